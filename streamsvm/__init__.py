@@ -1,0 +1,35 @@
+"""Support vector machines for data larger than RAM, with a proof of optimality."""
+
+from importlib import import_module
+from typing import Any
+
+__version__ = "0.1.0"
+
+# Names are imported on first use, so that `streamsvm --help` does not wait for numba and dask.
+_HOMES = {
+    "BudgetError": "errors",
+    "DamagedError": "errors",
+    "InputError": "errors",
+    "Interrupted": "errors",
+    "StreamSVMError": "errors",
+    "UsageError": "errors",
+    "convert": "store.conversion",
+    "evaluate": "models.evaluation",
+    "export": "store.export",
+    "load_model": "models.linear",
+    "open_store": "store.reading",
+    "predict": "models.prediction",
+    "train": "training.run",
+}
+
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,1 @@
+"""Rows of features in several layouts, behind the same few operations."""

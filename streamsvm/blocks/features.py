@@ -1,0 +1,98 @@
+"""The view through which a pass sees rows.
+
+The view, not the store, knows the dimension. It may prepare a weight vector once before a pass
+and finish a sum once after it, which is where features that exist only implicitly do their work.
+
+Every row is extended by a constant 1, so a vector has `dimension + 1` entries and the intercept
+comes last.
+"""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from streamsvm.arrays import Array, Vector
+from streamsvm.blocks.rows import Rows
+from streamsvm.compiled import kernel
+
+
+class Features(Protocol):
+    @property
+    def dimension(self) -> int: ...
+
+    def prepare(self, w: Vector) -> Array:
+        """The form of w that `dot` takes."""
+
+    def dot(self, rows: Rows, prepared: Array) -> Vector:
+        """X·w"""
+
+    def new_sum(self) -> Array:
+        """An accumulator for `add_rows` or `add_squares`. Accumulators can be added."""
+
+    def add_rows(self, rows: Rows, scales: Vector, total: Array) -> None:
+        """Accumulate Xᵀ·scales."""
+
+    def add_squares(self, rows: Rows, scales: Vector, total: Array) -> None:
+        """Accumulate the diagonal of Xᵀ·diag(scales)·X."""
+
+    def finish(self, total: Array) -> Vector:
+        """The vector that an accumulator stands for."""
+
+    def add_gram(self, rows: Rows, scales: Vector, total: Array) -> None:
+        """Add at least the upper triangle of Xᵀ·diag(scales)·X to a square matrix."""
+
+
+@dataclass(frozen=True)
+class StoredFeatures:
+    """The columns of the data, as they are."""
+
+    dimension: int
+
+    def prepare(self, w: Vector) -> Array:
+        return w
+
+    def dot(self, rows: Rows, prepared: Array) -> Vector:
+        out = np.empty(rows.size())
+        _dot(rows, prepared, out)
+        return out
+
+    def new_sum(self) -> Array:
+        return np.zeros(self.dimension + 1)
+
+    def add_rows(self, rows: Rows, scales: Vector, total: Array) -> None:
+        _add_rows(rows, scales, total)
+        total[-1] += scales.sum()
+
+    def add_squares(self, rows: Rows, scales: Vector, total: Array) -> None:
+        _add_squares(rows, scales, total)
+        total[-1] += scales.sum()
+
+    def finish(self, total: Array) -> Vector:
+        return total
+
+    def add_gram(self, rows: Rows, scales: Vector, total: Array) -> None:
+        rows.add_gram(scales, total)
+        intercept_column = self.new_sum()
+        self.add_rows(rows, scales, intercept_column)
+        total[:, -1] += intercept_column
+
+
+@kernel
+def _dot(rows: Rows, w: Vector, out: Vector) -> None:
+    for i in range(np.uint64(len(out))):
+        out[i] = rows.row_dot(i, w) + w[-1]
+
+
+@kernel
+def _add_rows(rows: Rows, scales: Vector, total: Vector) -> None:
+    for i in range(np.uint64(len(scales))):
+        if scales[i] != 0:
+            rows.row_add(i, scales[i], total)
+
+
+@kernel
+def _add_squares(rows: Rows, scales: Vector, total: Vector) -> None:
+    for i in range(np.uint64(len(scales))):
+        if scales[i] != 0:
+            rows.row_add_squares(i, scales[i], total)

@@ -1,0 +1,114 @@
+"""The layouts that rows can have, and the choice of the narrowest."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+
+from streamsvm.arrays import Array
+from streamsvm.blocks.dense import DenseRows
+from streamsvm.blocks.rows import Rows
+from streamsvm.blocks.sparse import SparseRows
+from streamsvm.compiled import kernel
+
+ArraySpec = tuple[tuple[int, ...], str]  # shape and data type
+Count = TypeVar("Count", int, Array)
+
+
+@dataclass(frozen=True)
+class Layout:
+    features: int
+    index_dtype: str | None  # None for dense rows
+    value_dtype: str | None  # None when every value is 1
+
+    @classmethod
+    def narrowest(
+        cls, rows: int, features: int, nonzeros: int, value_dtype: str | None
+    ) -> "Layout":
+        sparse = cls(features, index_dtype_for(features), value_dtype)
+        dense = cls(features, None, value_dtype or "float32")
+        if features and dense.bytes_for(rows, rows * features) < sparse.bytes_for(rows, nonzeros):
+            return dense
+        return sparse
+
+    @property
+    def name(self) -> str:
+        if self.index_dtype is None:
+            return "dense"
+        return "csr" if self.value_dtype else "binary-csr"
+
+    def entries_for(self, rows: Count, nonzeros: Count) -> Count:
+        return nonzeros if self.index_dtype else rows * self.features
+
+    def bytes_for(self, rows: Count, entries: Count) -> Count:
+        per_entry = sum(
+            np.dtype(kind).itemsize for kind in (self.index_dtype, self.value_dtype) if kind
+        )
+        return entries * per_entry + (8 * rows if self.index_dtype else 0)
+
+    def arrays_for(self, rows: int, entries: int) -> dict[str, ArraySpec]:
+        if self.index_dtype is None:
+            return {"values": ((rows, self.features), str(self.value_dtype))}
+        arrays: dict[str, ArraySpec] = {
+            "indptr": ((rows + 1,), "uint64"),
+            "indices": ((entries,), self.index_dtype),
+        }
+        if self.value_dtype:
+            arrays["values"] = ((entries,), self.value_dtype)
+        return arrays
+
+    def wrap(self, arrays: Mapping[str, Array]) -> Rows:
+        if self.index_dtype is None:
+            return DenseRows(arrays["values"])
+        return SparseRows(arrays["indptr"], arrays["indices"], arrays.get("values"))
+
+    def allocate(self, rows: int, entries: int) -> Rows:
+        """Unwritten rows. They take up memory only as they are filled."""
+        specs = self.arrays_for(rows, entries)
+        return self.wrap({name: np.zeros(*spec) for name, spec in specs.items()})
+
+    def from_sparse(self, rows: SparseRows) -> dict[str, Array]:
+        """This layout's arrays, from sparse rows that start at entry 0 and have its data types."""
+        if self.index_dtype:
+            return {name: array for name, array in rows._asdict().items() if array is not None}
+        cells = np.zeros((rows.size(), self.features), self.value_dtype)
+        _spread(rows, cells)
+        return {"values": cells}
+
+    def to_sparse(self, rows: Rows) -> SparseRows:
+        if isinstance(rows, SparseRows):
+            return rows
+        assert isinstance(rows, DenseRows)
+        return rows_from_cells(rows.values)
+
+    def is_sound(self, arrays: Mapping[str, Array]) -> bool:
+        """Whether kernels, which check no bounds, can follow these offsets and indices."""
+        if self.index_dtype is None:
+            return True
+        indptr, indices = arrays["indptr"], arrays["indices"]
+        return bool(
+            indptr[0] == 0
+            and indptr[-1] == len(indices)
+            and (indptr[1:] >= indptr[:-1]).all()
+            and (len(indices) == 0 or int(indices.max()) < self.features)
+        )
+
+
+def index_dtype_for(features: int) -> str:
+    return "uint16" if features <= 2**16 else "uint32"
+
+
+def rows_from_cells(cells: Array) -> SparseRows:
+    """The non-zeros of a dense matrix."""
+    present = cells != 0
+    indptr = np.zeros(len(cells) + 1, np.uint64)
+    np.cumsum(present.sum(axis=1), out=indptr[1:])
+    columns = np.broadcast_to(np.arange(cells.shape[1], dtype=np.uint32), cells.shape)
+    return SparseRows(indptr, columns[present], cells[present])
+
+
+@kernel
+def _spread(rows: Rows, cells: Array) -> None:
+    for i in range(np.uint64(len(cells))):
+        rows.row_add(i, 1.0, cells[i])

@@ -1,0 +1,67 @@
+"""What every layout of rows can do, and the copy that keeps them packed."""
+
+from typing import Any, Protocol, Self
+
+import numpy as np
+
+from streamsvm.arrays import Array, Vector
+from streamsvm.compiled import kernel
+
+
+class Rows(Protocol):
+    """Consecutive rows. Methods named `row_*` are for kernels, and the others for Python.
+
+    An *entry* is a stored number: a non-zero of a sparse row, or any cell of a dense one.
+    """
+
+    def row_dot(self, i: Any, w: Vector) -> float:
+        """xᵢ·w"""
+
+    def row_add(self, i: Any, scale: float, w: Vector) -> None:
+        """w += scale·xᵢ"""
+
+    def row_add_squares(self, i: Any, scale: float, w: Vector) -> None:
+        """w += scale·xᵢ², entry by entry"""
+
+    def row_sqnorm(self, i: Any) -> float:
+        """‖xᵢ‖²"""
+
+    def row_locate(self, i: Any) -> None:
+        """Start loading whatever says where row i is, some time before `row_prefetch`."""
+
+    def row_prefetch(self, i: Any) -> None:
+        """Start loading row i into the cache."""
+
+    def row_copy(self, i: Any, target: Self, j: Any) -> None:
+        """Write row i as row j of `target`, right behind its row j − 1."""
+
+    def size(self) -> int:
+        """The number of rows."""
+
+    def entries(self) -> int:
+        """The number of entries in all rows."""
+
+    def lengths(self) -> Array:
+        """The number of entries in each row."""
+
+    def slice(self, start: int, stop: int) -> Self:
+        """A view of some of the rows."""
+
+    def begin_at(self, row: int, entry: int) -> None:
+        """In unwritten rows, choose the entry at which a row will start."""
+
+    def add_gram(self, scales: Vector, out: Array) -> None:
+        """Add Σ scaleᵢ·xᵢxᵢᵀ to at least the upper triangle of `out`. No scale is negative."""
+
+
+ROW_METHODS = tuple(name for name in vars(Rows) if name.startswith("row_"))
+
+
+@kernel
+def take(rows: Rows, picks: Array, target: Rows, first: int) -> None:
+    """Copy the picked rows to `target`, from its row `first` on.
+
+    Ascending picks may be taken from `target` itself, which closes the gaps between them.
+    """
+    for k in range(len(picks)):
+        rows.row_copy(np.uint64(picks[k]), target, np.uint64(first + k))

@@ -1,0 +1,132 @@
+"""Compressed sparse rows, with values or with ones alone."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import types
+
+from streamsvm.arrays import Array, Vector
+from streamsvm.blocks.rows import ROW_METHODS
+from streamsvm.compiled import kernel, methods, prefetch, specialised
+
+_ONE = np.uint64(1)  # An unsigned word plus a plain 1 is no longer unsigned.
+_ENTRIES_PER_LINE = np.uint64(16)  # of the cache, for the 4-byte entries that most rows have
+_PREFETCHED_ENTRIES = np.uint64(256)  # In a longer row, the processor takes over by itself.
+
+
+@methods(*ROW_METHODS)
+class SparseRows(NamedTuple):
+    """Row i has the entries indptr[i] to indptr[i + 1], with ascending indices."""
+
+    indptr: Array
+    indices: Array
+    values: Any  # An array, or None when every value is 1.
+
+    def row_dot(self, i: Any, w: Vector) -> float:
+        # Two sums hide the latency of the additions.
+        k, stop = self.indptr[i], self.indptr[i + _ONE]
+        even = odd = 0.0
+        while k + _ONE < stop:
+            even += _value(self.values, k) * w[self.indices[k]]
+            odd += _value(self.values, k + _ONE) * w[self.indices[k + _ONE]]
+            k += _ONE + _ONE
+        if k < stop:
+            even += _value(self.values, k) * w[self.indices[k]]
+        return even + odd
+
+    def row_add(self, i: Any, scale: float, w: Vector) -> None:
+        for k in range(self.indptr[i], self.indptr[i + _ONE]):
+            w[self.indices[k]] += scale * _value(self.values, k)
+
+    def row_add_squares(self, i: Any, scale: float, w: Vector) -> None:
+        for k in range(self.indptr[i], self.indptr[i + _ONE]):
+            w[self.indices[k]] += scale * _value(self.values, k) ** 2
+
+    def row_sqnorm(self, i: Any) -> float:
+        total = 0.0
+        for k in range(self.indptr[i], self.indptr[i + _ONE]):
+            total += _value(self.values, k) ** 2
+        return total
+
+    def row_locate(self, i: Any) -> None:
+        prefetch(self.indptr, i)
+
+    def row_prefetch(self, i: Any) -> None:
+        start = self.indptr[i]
+        stop = min(self.indptr[i + _ONE], start + _PREFETCHED_ENTRIES)
+        for k in range(start, stop + _ENTRIES_PER_LINE - _ONE, _ENTRIES_PER_LINE):
+            prefetch(self.indices, k)
+            _prefetch_value(self.values, k)
+
+    def row_copy(self, i: Any, target: "SparseRows", j: Any) -> None:
+        start, stop, to = self.indptr[i], self.indptr[i + _ONE], target.indptr[j]
+        for k in range(stop - start):
+            target.indices[to + k] = self.indices[start + k]
+        _copy_values(self.values, start, target.values, to, stop - start)
+        target.indptr[j + _ONE] = to + stop - start
+
+    def size(self) -> int:
+        return len(self.indptr) - 1
+
+    def entries(self) -> int:
+        return int(self.indptr[-1] - self.indptr[0])
+
+    def lengths(self) -> Array:
+        return np.diff(self.indptr.view(np.int64))
+
+    def slice(self, start: int, stop: int) -> "SparseRows":
+        return self._replace(indptr=self.indptr[start : stop + 1])
+
+    def begin_at(self, row: int, entry: int) -> None:
+        self.indptr[row] = entry
+
+    def add_gram(self, scales: Vector, out: Array) -> None:
+        _add_gram(self, scales, out)
+
+
+@kernel
+def _add_gram(rows: SparseRows, scales: Vector, out: Array) -> None:
+    for i in range(len(scales)):
+        if scales[i] != 0:
+            stop = rows.indptr[i + 1]
+            for k in range(rows.indptr[i], stop):
+                line, scale = rows.indices[k], scales[i] * _value(rows.values, k)
+                for other in range(k, stop):
+                    out[line, rows.indices[other]] += scale * _value(rows.values, other)
+
+
+# Values that may be absent. Each function below is compiled for the one case or the other.
+
+
+def _value(values: Any, k: Any) -> float:
+    return 1.0 if values is None else float(values[k])
+
+
+@specialised(_value)
+def _value_by_type(values: Any, k: Any) -> Any:
+    if values == types.none:
+        return lambda values, k: 1.0
+    return lambda values, k: np.float64(values[k])
+
+
+def _prefetch_value(values: Any, k: Any) -> None:
+    """Only compiled code can prefetch."""
+
+
+@specialised(_prefetch_value)
+def _prefetch_value_by_type(values: Any, k: Any) -> Any:
+    if values == types.none:
+        return lambda values, k: None
+    return lambda values, k: prefetch(values, k)
+
+
+def _copy_values(values: Any, start: Any, target: Any, to: Any, count: Any) -> None:
+    for k in range(count):
+        target[to + k] = values[start + k]
+
+
+@specialised(_copy_values)
+def _copy_values_by_type(values: Any, start: Any, target: Any, to: Any, count: Any) -> Any:
+    if values == types.none:
+        return lambda values, start, target, to, count: None
+    return _copy_values

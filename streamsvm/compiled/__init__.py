@@ -1,0 +1,16 @@
+"""How hot loops are compiled: numba's options, its disk cache, and a few primitives."""
+
+from streamsvm.compiled.decorators import inline, kernel, methods, specialised
+from streamsvm.compiled.primitives import at, leading_zeros, mix, multiply_wide, prefetch
+
+__all__ = [
+    "at",
+    "inline",
+    "kernel",
+    "leading_zeros",
+    "methods",
+    "mix",
+    "multiply_wide",
+    "prefetch",
+    "specialised",
+]

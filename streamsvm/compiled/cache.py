@@ -1,0 +1,105 @@
+"""A disk cache of kernels that is safe to share and never stale.
+
+numba's own cache has three faults, each mended here. It keeps running old code after a callee in
+another file changes, so the folder is named after all compiled sources. Two processes that
+compile at once corrupt its index, so they take turns. And it raises when no folder is writable,
+so kernels are then compiled for the one run.
+"""
+
+import fcntl
+import functools
+import logging
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import numba
+import xxhash
+from numba.core import event
+from numba.core.compiler_lock import global_compiler_lock
+
+logger = logging.getLogger(__name__)
+
+_PACKAGE = Path(__file__).parents[1]
+
+
+def attach(dispatcher: Any) -> None:
+    """Give a numba function the cache."""
+    if (folder := _folder()) is not None:
+        previous, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
+        try:
+            dispatcher.enable_caching()
+        finally:
+            numba.config.CACHE_DIR = previous
+    load_or_compile = dispatcher.compile
+
+    def compile_in_turn(signature: Any) -> Any:
+        with global_compiler_lock, _turn(), event.install_listener("numba:compile", _Herald()):
+            return load_or_compile(signature)
+
+    dispatcher.compile = compile_in_turn
+
+
+@functools.cache
+def _folder() -> Path | None:
+    digest = xxhash.xxh3_64(f"{numba.config.BOUNDSCHECK}".encode())
+    for path in sorted(_PACKAGE.rglob("*.py")):
+        if b"streamsvm.compiled" in (source := path.read_bytes()):
+            digest.update(source)
+    name = f"kernels-{digest.hexdigest()}"
+    in_package = _PACKAGE / "__pycache__"
+    of_user = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))  # noqa: PTH111
+    chosen = [Path(numba.config.CACHE_DIR) / "streamsvm"] if numba.config.CACHE_DIR else []
+    for parent in (*chosen, in_package, of_user / "streamsvm"):
+        with suppress(OSError):
+            (parent / name).mkdir(parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=parent / name).close()
+            if parent == in_package:  # Elsewhere, other folders may serve other installations.
+                for outdated in set(parent.glob("kernels-*")) - {parent / name}:
+                    shutil.rmtree(outdated, ignore_errors=True)
+            return parent / name
+    return None
+
+
+_holding_turn = False  # Guarded by numba's compiler lock. A kernel compiles its callees in turn.
+
+
+@contextmanager
+def _turn() -> Iterator[None]:
+    global _holding_turn
+    folder = _folder()
+    if folder is None or _holding_turn:
+        yield
+        return
+    folder.mkdir(parents=True, exist_ok=True)
+    with (folder / "lock").open("a") as lock:
+        with suppress(OSError):
+            fcntl.flock(lock, fcntl.LOCK_EX)
+        _holding_turn = True
+        try:
+            yield
+        finally:
+            _holding_turn = False
+
+
+class _Herald(event.Listener):  # type: ignore[misc]
+    def on_start(self, _: Any) -> None:
+        _announce()
+
+    def on_end(self, _: Any) -> None:
+        pass
+
+
+@functools.cache
+def _announce() -> None:
+    if _folder() is None:
+        logger.warning(
+            "Compiling kernels for this run alone, as no cache folder is writable. "
+            "Set NUMBA_CACHE_DIR to keep them."
+        )
+    else:
+        logger.info("Compiling kernels for this kind of data. This happens once per installation.")

@@ -1,0 +1,69 @@
+"""The decorators that turn Python into machine code, so that numba's options stand once."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+from numba.extending import overload, overload_method, register_jitable
+
+from streamsvm.compiled import cache
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+Class = TypeVar("Class", bound=type)
+
+# No compiled function allocates, so reference counting is off: it would cost two atomic
+# operations for each array in each call of a row operation.
+_OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False}
+_INLINE_OPTIONS = _OPTIONS | {"forceinline": True}
+
+
+def kernel(function: Function) -> Function:
+    """A loop that Python calls. It releases the GIL, and writes into arrays that it is given."""
+    dispatcher = numba.njit(**_OPTIONS)(function)
+    cache.attach(dispatcher)
+    return cast(Function, dispatcher)
+
+
+def inline(function: Function) -> Function:
+    """A part of a kernel."""
+    return cast(Function, register_jitable(**_INLINE_OPTIONS)(function))
+
+
+def specialised(stub: Callable[..., Any]) -> Callable[[Function], Function]:
+    """Decorates a function that picks the code of `stub` from the types of its arguments."""
+    return cast(Any, overload(stub, jit_options=_INLINE_OPTIONS, strict=False))  # type: ignore[no-any-return]
+
+
+def methods(*names: str) -> Callable[[Class], Class]:
+    """Lets kernels call the named methods of a NamedTuple.
+
+    numba picks the method by the tuple's type, so a kernel is written once for every class that
+    has them, and it caches, which a kernel that took functions as arguments would not. Sums in
+    these methods may be reordered, which lets them use SIMD.
+    """
+    options = _INLINE_OPTIONS | {"fastmath": {"reassoc", "contract", "nsz"}}
+
+    def register(owner: Class) -> Class:
+        for name in names:
+            if name not in _owners:
+                expose = overload_method(
+                    numba.types.BaseNamedTuple, name, jit_options=options, strict=False
+                )
+                expose(_finder(getattr(owner, name)))
+            _owners.setdefault(name, set()).add(owner)
+        return owner
+
+    return register
+
+
+_owners: dict[str, set[type]] = {}
+
+
+def _finder(method: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(method)  # numba reads the signature.
+    def find(self: Any, *arguments: Any) -> Any:
+        owner, name = self.instance_class, method.__name__
+        return getattr(owner, name) if owner in _owners[name] else None
+
+    return find

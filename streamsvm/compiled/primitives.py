@@ -1,0 +1,69 @@
+"""Machine operations that Python cannot spell, for use inside kernels."""
+
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from streamsvm.arrays import Array
+from streamsvm.compiled.decorators import inline
+
+
+@inline
+def at(array: Array, index: Any) -> Any:
+    """`array[index]`, without the test for a negative index that nearly doubles a tight loop."""
+    return array[np.uint64(index)]
+
+
+@inline
+def mix(seed: Any, counter: Any) -> Any:
+    """Number `counter` of the SplitMix64 stream `seed`. Distinct counters give distinct numbers."""
+    z = np.uint64(seed) + (np.uint64(counter) + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
+    z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return z ^ (z >> np.uint64(31))
+
+
+def _prefetch(_: Any, array: Any, index: Any) -> Any:
+    """Start loading `array[index]` into the cache. An index out of range is harmless."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        data = context.make_array(array)(context, builder, arguments[0]).data
+        address = builder.bitcast(builder.gep(data, [arguments[1]]), cgutils.voidptr_t)
+        word = ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, word, word, word])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        for_reading, keep_everywhere, is_data = word(0), word(3), word(1)
+        builder.call(function, [address, for_reading, keep_everywhere, is_data])
+
+    return types.void(array, types.uint64), generate
+
+
+def _multiply_wide(_: Any, left: Any, right: Any) -> Any:
+    """The high and the low word of the product of two 64-bit words."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        word, wide = ir.IntType(64), ir.IntType(128)
+        product = builder.mul(*(builder.zext(argument, wide) for argument in arguments))
+        halves = builder.lshr(product, wide(64)), product
+        words = [builder.trunc(half, word) for half in halves]
+        return context.make_tuple(builder, signature.return_type, words)
+
+    return types.UniTuple(types.uint64, 2)(types.uint64, types.uint64), generate
+
+
+def _leading_zeros(_: Any, word: Any) -> Any:
+    """The zero bits above the highest one in a 64-bit word."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.ctlz(arguments[0], cgutils.false_bit)
+
+    return types.int64(types.uint64), generate
+
+
+prefetch = intrinsic(_prefetch)
+multiply_wide = intrinsic(_multiply_wide)
+leading_zeros = intrinsic(_leading_zeros)

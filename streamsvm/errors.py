@@ -1,0 +1,43 @@
+"""The failures that are the user's to mend. Any other exception is a bug."""
+
+import signal
+
+
+class StreamSVMError(Exception):
+    """A refusal whose message says what was found, where, and what to do."""
+
+
+class UsageError(StreamSVMError, ValueError):
+    """Settings that are out of range, or that do not go together."""
+
+
+class InputError(StreamSVMError, ValueError):
+    """Data that cannot be read, or cannot be used for what was asked."""
+
+
+class DamagedError(StreamSVMError):
+    """A store, model or checkpoint that is not as it was written."""
+
+
+class BudgetError(StreamSVMError):
+    """A memory budget too small for the job."""
+
+
+class Interrupted(KeyboardInterrupt):
+    """A signal ended the job."""
+
+    def __init__(self, signum: int, detail: str = "") -> None:
+        cause = "interrupted" if signum == signal.SIGINT else "terminated"
+        super().__init__(f"{cause}; {detail}" if detail else cause)
+        self.signum = signum
+
+
+def require_version(found: object, newest: int, what: str) -> None:
+    """Refuse a file whose format version this release cannot read."""
+    if not isinstance(found, int) or found < 1:
+        raise DamagedError(f"{what} has no valid format version; it is damaged.")
+    if found > newest:
+        raise InputError(
+            f"{what} has format version {found}, and this release reads up to {newest}. "
+            "Upgrade streamsvm."
+        )

@@ -1,0 +1,35 @@
+"""What long jobs tell a listener. Notes and warnings go to the `streamsvm` logger instead."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Advanced:
+    """A stage of known or unknown length has come this far, in bytes."""
+
+    stage: str
+    done: int
+    total: int | None
+
+
+@dataclass(frozen=True)
+class Stepped:
+    """A solver has finished a step. Objective and bound are the best so far."""
+
+    iteration: int
+    passes: float
+    seconds: float
+    bytes_read: int
+    objective: float
+    lower_bound: float
+    gap: float
+    tol: float
+
+
+Event = Advanced | Stepped
+Listener = Callable[[Event], None]
+
+
+def ignore(event: Event) -> None:
+    """The listener of a job that nobody watches."""

@@ -1,0 +1,67 @@
+"""What a reader is asked for, and what it yields."""
+
+from collections.abc import Iterator
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from streamsvm.arrays import Array, Vector
+from streamsvm.blocks.sparse import SparseRows
+from streamsvm.readers.decimals import all_survive_float32
+from streamsvm.readers.labels import LabelBook
+from streamsvm.settings import OnError, ValueType
+
+MAX_INDEX = 2**28  # A weight vector of this length already takes 2 GB.
+FLOAT32_MAX = float(np.finfo(np.float32).max)
+MAX_VALUE = 1e100  # Squares of larger values, summed, could overflow.
+
+CHUNK_BYTES = 2 * 2**20
+# What a thread holds at the worst, when a chunk is all rows of a few bytes: text, parsed rows,
+# and the copies that wait for the next stage.
+BYTES_PER_THREAD = 16 * CHUNK_BYTES
+
+
+@dataclass(frozen=True)
+class Reading:
+    threads: int
+    spare_bytes: int  # for lines longer than a chunk
+    dtype: ValueType = "auto"
+    on_error: OnError = "fail"
+    labels: bool = True  # False passes over labels without a look
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Consecutive rows of the input, with indices as they were written and no stored zeros."""
+
+    rows: SparseRows
+    labels: Array  # codes in the reader's label book
+    lowest_index: int  # These two count explicit zeros.
+    highest_index: int
+
+
+class Reader(Protocol):
+    name: str
+    book: LabelBook
+    indexed: bool  # whether columns have written indices, or only positions
+    skipped: int
+
+    def batches(self, pool: Executor) -> Iterator[Batch]: ...
+
+    def position(self) -> tuple[int, int | None]:
+        """The bytes of input read so far, and their total if it is known."""
+
+
+def narrowed(values: Vector, dtype: ValueType, known_short: bool = False) -> Array | None:
+    """A copy of the values in the narrowest form that `dtype` allows: None if all are 1."""
+    if (values[:64] == 1).all() and (values == 1).all():
+        return None
+    if dtype == "float32" or (dtype == "auto" and (known_short or all_survive_float32(values))):
+        return values.astype(np.float32)
+    return values.copy()
+
+
+def largest_value(dtype: ValueType) -> float:
+    return FLOAT32_MAX if dtype == "float32" else MAX_VALUE

@@ -1,0 +1,106 @@
+"""Exact conversion between decimal numbers and binary ones, in compiled code.
+
+A decimal is mantissa × 10^exponent. Where both parts are exact doubles, one multiplication or
+division rounds correctly (Clinger's fast path). Otherwise the mantissa is multiplied by the
+leading 128 bits of the power, as in the Eisel-Lemire method. In the rare case that this cannot
+settle the rounding, the result is NaN and the caller asks Python.
+"""
+
+import math
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+
+from streamsvm.arrays import Array, Vector
+from streamsvm.compiled import at, inline, kernel, leading_zeros, multiply_wide
+
+_EXACT_POWERS = np.array([float(10**exponent) for exponent in range(23)])
+# With at most 19 digits, these exponents give normal, finite doubles.
+_LEAST_EXPONENT, _GREATEST_EXPONENT = -307, 288
+
+
+def _power_table() -> tuple[Array, Array, Array]:
+    """For each power of ten, its leading 128 bits as two words, and the power of two they omit."""
+    highs, lows, scales = [], [], []
+    for exponent in range(_LEAST_EXPONENT, _GREATEST_EXPONENT + 1):
+        scale = math.floor(exponent * math.log2(10)) - 127
+        bits = math.floor(Fraction(10) ** exponent / Fraction(2) ** scale)
+        highs.append(bits >> 64)
+        lows.append(bits % 2**64)
+        scales.append(scale)
+    return np.array(highs, np.uint64), np.array(lows, np.uint64), np.array(scales)
+
+
+_POWER_HIGH, _POWER_LOW, _POWER_SCALE = _power_table()
+_ONE = np.uint64(1)
+_SCALE_ZERO = 60
+_SCALES = 10.0 ** np.arange(-_SCALE_ZERO, _SCALE_ZERO)  # Near enough to find nine digits.
+
+
+@inline
+def to_float(mantissa: Any, exponent: int) -> float:
+    """The double nearest to the decimal, or NaN if it cannot be told. The mantissa is unsigned."""
+    if mantissa < np.uint64(2**53) and -22 <= exponent <= 22:
+        exact = float(np.int64(mantissa))
+        if exponent < 0:
+            return exact / float(at(_EXACT_POWERS, -exponent))
+        return exact * float(at(_EXACT_POWERS, exponent))
+    return _to_float_widely(mantissa, exponent)
+
+
+@inline
+def _to_float_widely(mantissa: Any, exponent: int) -> float:
+    if mantissa == 0:
+        return 0.0
+    if not _LEAST_EXPONENT <= exponent <= _GREATEST_EXPONENT:
+        return math.nan
+    power, shift = exponent - _LEAST_EXPONENT, leading_zeros(mantissa)
+    high, low = multiply_wide(mantissa << np.uint64(shift), _POWER_HIGH[power])
+    carry, _ = multiply_wide(mantissa << np.uint64(shift), _POWER_LOW[power])
+    low += carry
+    high += np.uint64(low < carry)
+    # The true product is less than two units of `low` above this one.
+    dropped = 11 - leading_zeros(high)
+    half = _ONE << np.uint64(dropped - 1)
+    rest = high & (half + half - _ONE)
+    if (rest == half and low == 0) or (rest == half - _ONE and ~low <= _ONE):
+        return math.nan
+    rounded = (high >> np.uint64(dropped)) + np.uint64(rest >= half)
+    return math.ldexp(float(rounded), int(_POWER_SCALE[power] + 128 + dropped - shift))
+
+
+@inline
+def is_short(mantissa: Any, exponent: int) -> bool:
+    """Whether the decimal surely survives float32, which keeps any six digits."""
+    return bool(mantissa < np.uint64(10**6) and -22 <= exponent <= 22)
+
+
+@inline
+def shortest_decimal(single: Any) -> tuple[Any, int]:
+    """The decimal of fewest digits that rounds to a positive float32, padded to at least six."""
+    exponent = math.floor(math.log10(np.float64(single))) - 4
+    mantissa = np.uint64(0)
+    for _digits in range(6, 11):
+        exponent -= 1
+        mantissa = np.uint64(np.rint(single * at(_SCALES, _SCALE_ZERO - exponent)))
+        if np.float32(to_float(mantissa, exponent)) == single:
+            break
+    return mantissa, exponent
+
+
+@inline
+def as_written(single: Any) -> float:
+    """The double that a non-zero float32 stands for: the one nearest its shortest decimal."""
+    mantissa, exponent = shortest_decimal(abs(single))
+    return math.copysign(to_float(mantissa, exponent), single)
+
+
+@kernel
+def all_survive_float32(values: Vector) -> bool:
+    """Whether each of the non-zero values can be had back from its float32."""
+    for value in values:
+        single = np.float32(value)
+        if single == 0 or math.isinf(single) or as_written(single) != value:
+            return False
+    return True

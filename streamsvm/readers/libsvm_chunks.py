@@ -1,0 +1,117 @@
+"""One chunk of LIBSVM text into rows: the scanner takes most lines, and Python the rest."""
+
+import threading
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from streamsvm.arrays import Array
+from streamsvm.blocks.sparse import SparseRows
+from streamsvm.errors import InputError
+from streamsvm.readers import libsvm_scanner as scanner
+from streamsvm.readers.batch import CHUNK_BYTES, MAX_INDEX, Batch, Reading, largest_value, narrowed
+from streamsvm.readers.labels import LabelBook
+from streamsvm.readers.libsvm_lines import check_label, parse_line
+
+FAULTS_SHOWN = 5
+
+
+class Fault(NamedTuple):
+    line: int  # from 0, within its chunk
+    description: str
+
+
+@dataclass(frozen=True)
+class Chunk:
+    batch: Batch
+    row_lines: Array
+    lines: int
+    faults: list[Fault]  # the first few
+    fault_count: int
+
+
+class ChunkParser:
+    """Runs the scanner over a chunk, and steps in at each line that it passes up."""
+
+    def __init__(self, reading: Reading, book: LabelBook, name: str) -> None:
+        self._reading, self._book, self._name = reading, book, name
+        no_labels = np.zeros(0, np.uint64), np.zeros(0, np.uint16)
+        self._rules = scanner.Rules(*no_labels, reading.labels, largest_value(reading.dtype))
+        self._rules_lock = threading.Lock()
+        self._of_thread = threading.local()
+
+    def parse(self, chunk: bytearray) -> Chunk:
+        text, out = np.frombuffer(chunk, np.uint8), self._room(len(chunk))
+        cursors = np.zeros(1, scanner.CURSOR)
+        cursor = cursors[0]
+        cursor["lowest_index"], cursor["highest_index"], cursor["all_short"] = MAX_INDEX, -1, True
+        faults, fault_count = list[Fault](), 0
+        while (reason := scanner.scan(text, self._rules, cursors, out)) != scanner.FINISHED:
+            if reason == scanner.NEW_LABEL and self._learn_label(chunk, cursor):
+                continue
+            stop = scanner.next_line(text, cursor["position"])
+            try:
+                self._append_line(bytes(chunk[cursor["position"] : stop]), cursor, out)
+            except InputError:
+                raise
+            except ValueError as error:
+                faults = [*faults, Fault(int(cursor["line"]), str(error))][:FAULTS_SHOWN]
+                fault_count += 1
+                if self._reading.on_error == "fail":
+                    break
+            cursor["position"] = stop
+            cursor["line"] += 1
+        rows = cursor["rows"]
+        entries = out.indptr[rows]
+        values = narrowed(out.values[:entries], self._reading.dtype, bool(cursor["all_short"]))
+        batch = Batch(
+            SparseRows(out.indptr[: rows + 1].copy(), out.indices[:entries].copy(), values),
+            out.labels[:rows].copy(),
+            int(cursor["lowest_index"]),
+            int(cursor["highest_index"]),
+        )
+        return Chunk(batch, out.lines[:rows].copy(), int(cursor["line"]), faults, fault_count)
+
+    def _room(self, size: int) -> scanner.Scanned:
+        """Each thread reuses its arrays, since fresh pages would cost as much as the parsing."""
+        if size > CHUNK_BYTES:
+            return scanner.Scanned.for_text(size)
+        if not hasattr(self._of_thread, "room"):
+            self._of_thread.room = scanner.Scanned.for_text(CHUNK_BYTES)
+        room: scanner.Scanned = self._of_thread.room
+        return room
+
+    def _learn_label(self, chunk: bytearray, cursor: np.void) -> bool:
+        """Teach the scanner the spelling that it stopped at, unless that is no plain label."""
+        try:
+            token = chunk[cursor["label_start"] : cursor["label_stop"]].decode()
+            label = check_label(token) if token else None
+        except ValueError:
+            return False
+        code = self._book.code(label, self._name)
+        with self._rules_lock:
+            hashes, codes = self._rules.label_hashes, self._rules.label_codes
+            place = np.searchsorted(hashes, cursor["label_hash"])
+            self._rules = self._rules._replace(
+                label_hashes=np.insert(hashes, place, cursor["label_hash"]),
+                label_codes=np.insert(codes, place, code),
+            )
+        return True
+
+    def _append_line(self, raw: bytes, cursor: np.void, out: scanner.Scanned) -> None:
+        line = parse_line(raw, self._rules.largest_value, self._reading.labels)
+        if line is None:
+            return
+        row = cursor["rows"]
+        out.labels[row] = self._book.code(line.label, self._name) if self._reading.labels else 0
+        out.lines[row] = cursor["line"]
+        indices = sorted(index for index, value in line.pairs.items() if value)
+        start = int(out.indptr[row])
+        out.indptr[row + 1] = stop = start + len(indices)
+        out.indices[start:stop] = indices
+        out.values[start:stop] = [line.pairs[index] for index in indices]
+        cursor["lowest_index"] = min([cursor["lowest_index"], *line.pairs])
+        cursor["highest_index"] = max([cursor["highest_index"], *line.pairs])
+        cursor["all_short"] = False
+        cursor["rows"] += 1

@@ -1,0 +1,90 @@
+"""The plain half of the LIBSVM reader: the grammar of a line, and what is wrong with a bad one.
+
+It is slow, and sees only the lines that the scanner passes up. ValueError describes a fault.
+"""
+
+import math
+import re
+from typing import NamedTuple
+
+from streamsvm.readers.batch import FLOAT32_MAX, MAX_INDEX
+from streamsvm.readers.labels import parse_label
+from streamsvm.settings import Label
+
+
+class Line(NamedTuple):
+    label: Label | None
+    pairs: dict[int, float]
+
+
+def parse_line(raw: bytes, largest_value: float, read_label: bool = True) -> Line | None:
+    """The row on a line, or None if it has none."""
+    # A byte order mark and an end-of-file character remain where files were joined.
+    text = _decode(raw.partition(b"#")[0]).replace("\ufeff", "").replace("\x1a", "")
+    tokens = (match[0] for match in re.finditer(r"[^\s:]*:[^\S\r\n]*\S*|\S+", text))
+    label, pairs, count = None, dict[int, float](), 0
+    for count, token in enumerate(tokens, 1):
+        if count == 1 and ":" not in token:
+            label = check_label(token) if read_label else None
+        elif pairs or not re.fullmatch(r"qid:\s*\d+", token):
+            index, value = _parse_pair(token, largest_value, text)
+            if index in pairs:
+                raise ValueError(f"index {index} is repeated in {_quote(token)}. Write it once")
+            pairs[index] = value
+    return Line(label, pairs) if count else None
+
+
+def check_label(token: str) -> Label:
+    if "," in token or ";" in token:
+        raise ValueError(
+            f"the label {_quote(token)} has a separator in it, as in multi-label or CSV data. "
+            "Give each row one label, then index:value pairs"
+        )
+    if not token.isprintable() or len(token) > 256:
+        raise ValueError(f"{_quote(token)} is not a label. Check that this is LIBSVM text")
+    try:
+        return parse_label(token)
+    except ValueError as error:
+        raise ValueError(f"{error}. Give the row a class") from None
+
+
+def _parse_pair(token: str, largest_value: float, line: str) -> tuple[int, float]:
+    index, colon, number = token.partition(":")
+    shown = _quote(token)
+    if not colon:
+        if re.fullmatch(r"\s*\d+\s+\d+(\s+\d+)?\s*", line):
+            raise ValueError(
+                f"{_quote(line.strip())} looks like a header of counts, not a row. Remove it"
+            )
+        raise ValueError(f"{shown} is not an index:value pair. Write it like 3:0.5")
+    if not (index.isascii() and index.isdigit()):
+        raise ValueError(
+            f"the index in {shown} is not a whole number from 0 up. Write it like 3:0.5"
+        )
+    if len(index.lstrip("0")) > 18 or int(index.lstrip("0") or 0) > MAX_INDEX:
+        raise ValueError(
+            f"the index in {shown} is above the limit of {MAX_INDEX:,}. Renumber or hash the features"
+        )
+    try:
+        value = float(number if number.strip().isascii() and "_" not in number else "")
+    except ValueError:
+        fault = "is not a number" if number.strip() else "is missing"
+        raise ValueError(f"the value in {shown} {fault}. Write it like 3:0.5") from None
+    if not math.isfinite(value):
+        raise ValueError(f"the value in {shown} is not finite. Replace it or leave the pair out")
+    if abs(value) > largest_value:
+        remedy = "Pass --dtype float64" if largest_value == FLOAT32_MAX else "Scale the feature"
+        raise ValueError(f"the value in {shown} is beyond ±{largest_value:.2g}. {remedy}")
+    return int(index.lstrip("0") or 0), value
+
+
+def _decode(raw: bytes) -> str:
+    try:
+        return raw.decode()
+    except UnicodeDecodeError as error:
+        around = raw[max(error.start - 10, 0) : error.end + 10].strip()
+        raise ValueError(f"{bytes(around)!r} is not UTF-8 text. Save the file as UTF-8") from None
+
+
+def _quote(token: str) -> str:
+    return repr(token if len(token) <= 40 else token[:37] + "...")

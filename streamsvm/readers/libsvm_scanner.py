@@ -1,0 +1,277 @@
+"""The compiled half of the LIBSVM reader: it takes ordinary lines and stops at any other.
+
+Text always ends in a line end, which stops every inner loop, so none of them tests for the end.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from streamsvm.arrays import Array, Vector
+from streamsvm.compiled import at, inline, kernel
+from streamsvm.readers.batch import MAX_INDEX
+from streamsvm.readers.decimals import is_short, to_float
+
+FINISHED, NEW_LABEL, UNUSUAL_LINE = range(3)
+
+CURSOR = np.dtype(
+    [
+        ("position", "i8"),  # of the next line
+        ("line", "i8"),  # how many came before it
+        ("rows", "i8"),
+        ("lowest_index", "i8"),
+        ("highest_index", "i8"),
+        ("all_short", "i8"),  # whether float32 surely keeps every value
+        ("label_start", "i8"),  # These three describe a NEW_LABEL.
+        ("label_stop", "i8"),
+        ("label_hash", "u8"),
+    ]
+)
+
+
+class Scanned(NamedTuple):
+    """Room for the rows of a chunk."""
+
+    indptr: Array
+    indices: Array
+    values: Vector
+    labels: Array
+    lines: Array
+
+    @classmethod
+    def for_text(cls, size: int) -> "Scanned":
+        rows, entries = size // 2 + 1, size // 4 + 1  # "1\n" and "1:1 " are the shortest.
+        return cls(
+            np.zeros(rows + 1, np.uint64),
+            np.zeros(entries, np.uint32),
+            np.zeros(entries),
+            np.zeros(rows, np.uint16),
+            np.zeros(rows, np.uint32),
+        )
+
+
+class Rules(NamedTuple):
+    label_hashes: Array  # of the known spellings, ascending
+    label_codes: Array
+    read_labels: bool
+    largest_value: float
+
+
+_TAB, _NEWLINE, _RETURN, _SPACE, _HASH, _PLUS, _MINUS, _POINT, _ZERO, _COLON = b"\t\n\r #+-.0:"
+_SMALL_E, _SMALL_Q, _SMALL_I, _SMALL_D = b"eqid"
+_TEN = np.uint64(10)
+_NO_LABEL = np.uint64(0xCBF29CE484222325)  # the FNV-1a hash of no bytes
+
+
+@kernel
+def scan(text: Array, rules: Rules, cursors: Array, out: Scanned) -> int:
+    """Append rows until the text ends or a line needs Python, and say which it was."""
+    cursor = cursors[0]
+    while cursor.position < len(text):
+        p = _skip_blanks(text, cursor.position)
+        if not _ends_row(at(text, p)):
+            stop, spelling = _scan_label(text, p)
+            code = _look_up(rules, spelling) if rules.read_labels else 0
+            if code < 0:
+                cursor.label_start, cursor.label_stop, cursor.label_hash = p, stop, spelling
+                return NEW_LABEL
+            p = _scan_pairs(text, _skip_query(text, _skip_blanks(text, stop)), rules, cursor, out)
+            if p < 0:
+                return UNUSUAL_LINE
+            out.labels[cursor.rows], out.lines[cursor.rows] = code, cursor.line
+            cursor.rows += 1
+        cursor.position = _next_line(text, p)
+        cursor.line += 1
+    return FINISHED
+
+
+@kernel
+def next_line(text: Array, position: int) -> int:
+    return _next_line(text, position)
+
+
+@inline
+def _next_line(text: Array, p: int) -> int:
+    while at(text, p) != _NEWLINE and at(text, p) != _RETURN:
+        p += 1
+    is_pair = at(text, p) == _RETURN and p + 1 < len(text) and at(text, p + 1) == _NEWLINE
+    return p + 2 if is_pair else p + 1
+
+
+@inline
+def _is_blank(byte: int) -> bool:
+    return (byte == _SPACE) | (byte == _TAB)
+
+
+@inline
+def _ends_row(byte: int) -> bool:
+    return (byte == _NEWLINE) | (byte == _RETURN) | (byte == _HASH)
+
+
+@inline
+def _skip_blanks(text: Array, p: int) -> int:
+    while _is_blank(at(text, p)):
+        p += 1
+    return p
+
+
+@inline
+def _scan_label(text: Array, start: int) -> tuple[int, Any]:
+    """The end and the hash of the first token, or of nothing if that token is a pair."""
+    p, spelling = start, _NO_LABEL
+    while not (_is_blank(at(text, p)) or _ends_row(at(text, p))):
+        if at(text, p) == _COLON:
+            return start, _NO_LABEL
+        spelling = (spelling ^ np.uint64(at(text, p))) * np.uint64(0x100000001B3)
+        p += 1
+    return p, spelling
+
+
+@inline
+def _look_up(rules: Rules, spelling: Any) -> int:
+    low, high = 0, len(rules.label_hashes)
+    while low < high:
+        middle = (low + high) // 2
+        if rules.label_hashes[middle] == spelling:
+            return int(rules.label_codes[middle])
+        if rules.label_hashes[middle] < spelling:
+            low = middle + 1
+        else:
+            high = middle
+    return -1
+
+
+@inline
+def _skip_query(text: Array, p: int) -> int:
+    if not (
+        at(text, p) == _SMALL_Q
+        and at(text, p + 1) == _SMALL_I
+        and at(text, p + 2) == _SMALL_D
+        and at(text, p + 3) == _COLON
+    ):
+        return p
+    stop, _ = _scan_digits(text, p + 4, np.uint64(0))
+    is_whole = stop > p + 4 and (_is_blank(at(text, stop)) or _ends_row(at(text, stop)))
+    return _skip_blanks(text, stop) if is_whole else p
+
+
+@inline
+def _scan_pairs(text: Array, p: int, rules: Rules, cursor: Any, out: Scanned) -> int:
+    """Read the index:value pairs of a row. Returns where they end, or -1 for an unusual line."""
+    first = k = int(np.int64(out.indptr[cursor.rows]))
+    previous, ascending, all_short, has_zeros = -1, True, True, False
+    while not _ends_row(at(text, p)):
+        stop, digits = _scan_digits(text, p, np.uint64(0))
+        index = int(np.int64(digits))
+        if at(text, stop) != _COLON or not 0 < stop - p < 19 or index > MAX_INDEX:
+            return -1
+        p, value, short = _scan_number(text, _skip_blanks(text, stop + 1))
+        if not abs(value) <= rules.largest_value:
+            return -1
+        if _is_blank(at(text, p)):
+            p = _skip_blanks(text, p + 1)
+        elif not _ends_row(at(text, p)):
+            return -1
+        out.indices[np.uint64(k)], out.values[np.uint64(k)] = index, value
+        k += 1
+        ascending &= index > previous
+        all_short &= short
+        has_zeros |= value == 0
+        previous = index
+    if not ascending and not _sort_distinct(out, first, k):
+        return -1
+    if k > first:
+        cursor.lowest_index = min(cursor.lowest_index, out.indices[first])
+        cursor.highest_index = max(cursor.highest_index, out.indices[k - 1])
+    cursor.all_short &= all_short
+    out.indptr[cursor.rows + 1] = _drop_zeros(out, first, k) if has_zeros else k
+    return p
+
+
+@inline
+def _scan_digits(text: Array, p: int, number: Any) -> tuple[int, Any]:
+    """Append digits to an unsigned number, which wraps after 19 of them."""
+    digit = np.uint64(at(text, p)) - np.uint64(_ZERO)
+    while digit < _TEN:
+        number = number * _TEN + digit
+        p += 1
+        digit = np.uint64(at(text, p)) - np.uint64(_ZERO)
+    return p, number
+
+
+@inline
+def _scan_number(text: Array, p: int) -> tuple[int, float, bool]:
+    """The end of a decimal, its value (NaN if there is none to tell), and whether it is short."""
+    sign = 1.0 - 2.0 * (at(text, p) == _MINUS)
+    start = p + ((at(text, p) == _MINUS) | (at(text, p) == _PLUS))
+    point, mantissa = _scan_digits(text, start, np.uint64(0))
+    p, decimals = point, 0
+    if at(text, point) == _POINT:
+        p, mantissa = _scan_digits(text, point + 1, mantissa)
+        decimals = p - point - 1
+    digits, stop, exponent = point - start + decimals, p, -decimals
+    if digits == 0:
+        return p, math.nan, False
+    if at(text, p) | 0x20 == _SMALL_E:
+        p, power = _scan_exponent(text, p + 1)
+        if p < 0:
+            return stop, math.nan, False
+        exponent += power
+    if digits > 19:
+        return p, sign * _long_decimal(text, start, stop, exponent), False
+    return p, sign * to_float(mantissa, exponent), is_short(mantissa, exponent)
+
+
+@inline
+def _scan_exponent(text: Array, p: int) -> tuple[int, int]:
+    sign = -1 if at(text, p) == _MINUS else 1
+    start = p + ((at(text, p) == _MINUS) | (at(text, p) == _PLUS))
+    stop, power = _scan_digits(text, start, np.uint64(0))
+    return (stop if 0 < stop - start < 9 else -1), sign * int(np.int64(power))
+
+
+@inline
+def _long_decimal(text: Array, start: int, stop: int, exponent: int) -> float:
+    """A decimal lies between its first 19 digits and their successor, which mostly round alike."""
+    mantissa, is_cut = np.uint64(0), False
+    for p in range(start, stop):
+        if text[p] == _POINT:
+            continue
+        if mantissa < np.uint64(10**18):
+            mantissa = mantissa * _TEN + np.uint64(text[p] - _ZERO)
+        else:
+            exponent += 1
+            is_cut |= text[p] != _ZERO
+    value = to_float(mantissa, exponent)
+    return value if value == to_float(mantissa + np.uint64(is_cut), exponent) else math.nan
+
+
+@inline
+def _sort_distinct(out: Scanned, first: int, stop: int) -> bool:
+    """Shell-sort a row by index. False if an index repeats."""
+    gap = stop - first
+    while gap > 1:
+        gap = max(gap * 5 // 11, 1)
+        for k in range(first + gap, stop):
+            index, value, hole = out.indices[k], out.values[k], k
+            while hole - gap >= first and out.indices[hole - gap] > index:
+                out.indices[hole], out.values[hole] = (
+                    out.indices[hole - gap],
+                    out.values[hole - gap],
+                )
+                hole -= gap
+            out.indices[hole], out.values[hole] = index, value
+    repeats = 0
+    for k in range(first + 1, stop):
+        repeats += out.indices[k] == out.indices[k - 1]
+    return repeats == 0
+
+
+@inline
+def _drop_zeros(out: Scanned, first: int, stop: int) -> int:
+    kept = first
+    for k in range(first, stop):
+        out.indices[kept], out.values[kept] = out.indices[k], out.values[k]
+        kept += out.values[k] != 0
+    return kept

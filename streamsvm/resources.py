@@ -1,0 +1,104 @@
+"""What a job may use: memory, threads and a folder for scratch files."""
+
+import math
+import os
+import re
+import resource
+from dataclasses import dataclass
+from pathlib import Path
+
+from streamsvm.errors import BudgetError, UsageError
+
+MB = 10**6
+
+# Python, numpy, numba, dask and the loaded kernels, with room for the allocator's slack. It is a
+# constant rather than a reading so that equal budgets always give equal plans, and equal models.
+RUNTIME_BYTES = 185 * MB
+
+PathLike = str | os.PathLike[str]
+
+
+def parse_size(size: int | str) -> int:
+    """Bytes in a size such as `512MB` (powers of 1000) or `4GiB` (powers of 1024)."""
+    match = re.fullmatch(r"\s*(\d+\.?\d*|\.\d+)\s*(?:([kmgt])(i?))?b?\s*", str(size).lower())
+    if match is None:
+        raise UsageError(f"{size!r} is not a size. Write it like 512MB, 4GB or 4GiB.")
+    number, prefix, binary = match.groups()
+    power = "kmgt".index(prefix) + 1 if prefix else 0
+    return int(float(number) * (1024 if binary else 1000) ** power)
+
+
+def format_size(size: float) -> str:
+    for unit in ("B", "kB", "MB", "GB"):
+        if size < 999.5:
+            return f"{size:.3g} {unit}"
+        size /= 1000
+    return f"{size:.3g} TB"
+
+
+@dataclass(frozen=True)
+class Resources:
+    memory: int
+    threads: int
+    scratch: Path
+
+    @classmethod
+    def resolve(
+        cls, memory: int | str | None, threads: int | None, scratch: PathLike | None, beside: Path
+    ) -> "Resources":
+        """Fill in the defaults. Scratch goes `beside` the output, since /tmp may be RAM."""
+        if threads is not None and threads < 1:
+            raise UsageError(f"--threads must be at least 1, not {threads}.")
+        if scratch is not None and not Path(scratch).is_dir():
+            raise UsageError(f"The scratch folder {scratch} does not exist. Create it first.")
+        return cls(
+            memory=usable_memory() // 2 if memory is None else parse_size(memory),
+            threads=threads or usable_cores(),
+            scratch=beside.absolute().parent if scratch is None else Path(scratch),
+        )
+
+    def share(self, fixed: int, per_thread: int, job: str) -> tuple[int, int]:
+        """The threads that a job gets and the bytes left over, or a refusal.
+
+        Threads after the first take at most half of what is spare, so that a machine with many
+        cores and a small budget still has room for data.
+        """
+        needed = RUNTIME_BYTES + fixed + per_thread
+        if needed > self.memory:
+            raise BudgetError(
+                f"A memory budget of {format_size(self.memory)} is too small to {job}. "
+                f"Pass --memory {math.ceil(needed / MB)}MB or more."
+            )
+        spare = self.memory - needed
+        extra_threads = min(self.threads - 1, spare // 2 // max(per_thread, 1))
+        return 1 + extra_threads, spare - extra_threads * per_thread
+
+
+def usable_cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def usable_memory(root: Path = Path("/")) -> int:
+    """The least of the machine's memory, the process's limit and those of its control groups."""
+    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    address_space, _ = resource.getrlimit(resource.RLIMIT_AS)
+    if address_space != resource.RLIM_INFINITY:
+        limits.append(address_space)
+    for line in _read_text(root / "proc/self/cgroup").splitlines():
+        _, controllers, name = line.split(":", 2)
+        group = Path(name.lstrip("/"))
+        file = "memory.limit_in_bytes" if controllers else "memory.max"
+        for folder in (group, *group.parents):
+            limit = _read_text(root / "sys/fs/cgroup" / controllers / folder / file).strip()
+            if limit.isdigit():
+                limits.append(int(limit))
+    return min(limits)
+
+
+def _read_text(path: Path) -> str:
+    try:
+        return path.read_text()
+    except OSError:
+        return ""

@@ -1,0 +1,1 @@
+"""Stores: their manifest, their files, and the conversion that writes them."""

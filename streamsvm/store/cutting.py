@@ -1,0 +1,80 @@
+"""Cutting a stream of rows into blocks, and adding up its columns on the way."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from streamsvm.arrays import Array, Vector
+from streamsvm.blocks.layout import Layout
+from streamsvm.blocks.sparse import SparseRows
+from streamsvm.compiled import kernel
+from streamsvm.store.manifest import COLUMN_DTYPES
+from streamsvm.store.records import Piece
+
+# A pass holds about ten numbers for each row of a block. Counting them keeps a block of short
+# rows from taking several times its size in memory.
+WORKING_BYTES_PER_ROW = 80
+
+
+def cut_blocks(pieces: Iterable[Piece], layout: Layout, block_size: int) -> Iterator[list[Piece]]:
+    """The parts of each block. Cuts depend on the rows alone, not on how they were pieced."""
+    parts: list[Piece] = []
+    room = block_size
+    for piece in pieces:
+        counts = np.arange(piece.rows.size() + 1)
+        entries = layout.entries_for(counts, piece.rows.indptr.view(np.int64))
+        sizes: Array = layout.bytes_for(counts, entries) + WORKING_BYTES_PER_ROW * counts
+        start = 0
+        while start < piece.rows.size():
+            stop = int(np.searchsorted(sizes, sizes[start] + room, "right")) - 1
+            stop = max(stop, start + (not parts))  # One row may exceed a block by itself.
+            if stop > start:
+                rows = piece.rows.slice(start, stop)
+                parts.append(Piece(rows, piece.labels[start:stop], piece.positions[start:stop]))
+                room -= int(sizes[stop] - sizes[start])
+            if stop < piece.rows.size():
+                yield parts
+                parts, room = [], block_size
+            start = stop
+    if parts:
+        yield parts
+
+
+def join(parts: list[Piece]) -> Piece:
+    indptr = np.cumsum(np.concatenate([[0], *(part.rows.lengths() for part in parts)]))
+    spans = [(part.rows, slice(part.rows.indptr[0], part.rows.indptr[-1])) for part in parts]
+    indices = np.concatenate([rows.indices[span] for rows, span in spans])
+    values = parts[0].rows.values
+    if values is not None:
+        values = np.concatenate([rows.values[span] for rows, span in spans])
+    return Piece(
+        SparseRows(indptr.view(np.uint64), indices, values),
+        np.concatenate([part.labels for part in parts]),
+        np.concatenate([part.positions for part in parts]),
+    )
+
+
+class ColumnTotals:
+    """Sums run over the rows in store order, so that their rounding is the same every time."""
+
+    BYTES_PER_COLUMN = 32  # three totals, and one of them again while it is written
+
+    def __init__(self, features: int) -> None:
+        self._totals = np.zeros((features, len(COLUMN_DTYPES)))  # A column's share a cache line.
+
+    def add(self, rows: SparseRows) -> None:
+        values = np.zeros(0, np.float32) if rows.values is None else rows.values
+        _add_entries(rows.indices, values, self._totals)
+
+    def arrays(self) -> Iterator[tuple[str, Array]]:
+        for place, (name, dtype) in enumerate(COLUMN_DTYPES.items()):
+            yield name, self._totals[:, place].astype(dtype)
+
+
+@kernel
+def _add_entries(indices: Array, values: Array, totals: Vector) -> None:
+    for k in range(np.uint64(len(indices))):
+        j, value = indices[k], np.float64(values[k]) if len(values) else 1.0
+        totals[j, 0] += 1
+        totals[j, 1] += value * value
+        totals[j, 2] = max(totals[j, 2], abs(value))

@@ -1,0 +1,108 @@
+"""A store back to LIBSVM text, in the input's row order."""
+
+import re
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from streamsvm.atomic import atomic_file, require_distinct
+from streamsvm.blocks.layout import index_dtype_for
+from streamsvm.errors import InputError
+from streamsvm.events import Advanced, Listener, ignore
+from streamsvm.resources import PathLike, Resources
+from streamsvm.store.libsvm_text import format_rows
+from streamsvm.store.reading import Store, as_store
+from streamsvm.store.records import Piece, Unpacking
+from streamsvm.store.reordering import BYTES_PER_LOAD, Reordering, in_input_order
+from streamsvm.threads import ordered_map
+
+_ENTRIES_PER_SLICE = 2**16
+_BYTES_PER_SLICE = 256 * _ENTRIES_PER_SLICE  # Doubles are spelled by Python, an object each.
+
+
+def export(
+    store: Any,
+    output: PathLike,
+    *,
+    memory: int | str | None = None,
+    threads: int | None = None,
+    scratch: PathLike | None = None,
+    listener: Listener = ignore,
+) -> None:
+    """Write a store, or the store at a path, as LIBSVM text that converts to the same store."""
+    source, target = as_store(store), Path(output)
+    require_distinct(target, source.path)
+    manifest, layout = source.manifest, source.manifest.layout
+    names = _label_names(source)
+    base = 1 if manifest.index_base is None else manifest.index_base
+    resources = Resources.resolve(memory, threads, scratch, beside=target)
+    largest = max(layout.bytes_for(block.rows, block.entries) for block in manifest.blocks)
+    per_thread = BYTES_PER_LOAD + _BYTES_PER_SLICE
+    count, spare = resources.share(per_thread + largest, per_thread, f"export {source.path}")
+    form = Unpacking(index_dtype_for(layout.features), 0, layout.value_dtype)
+
+    def spell(piece: Piece) -> bytes:
+        text = format_rows(piece.rows, piece.labels, names, base).tobytes()
+        if not source.classes:  # An empty row without a label would be a blank line.
+            text = re.sub(rb"(?m)^\n", b"%d:0\n" % base, text)
+        return _with_outer_columns(text, source, base) if piece.positions[0] == 0 else text
+
+    with (
+        atomic_file(target) as file,
+        Reordering(in_input_order(source.rows), resources.scratch) as rows,
+        ThreadPoolExecutor(count) as pool,
+    ):
+        for piece in _stored_pieces(source, listener):
+            rows.add(piece)
+        slices = _slices(rows.pieces(form, pool, count, spare))
+        written = 0
+        for text in ordered_map(spell, slices, pool, count + 1):
+            written += file.write(text)
+            listener(Advanced("writing", written, None))
+
+
+def _label_names(store: Store) -> list[str]:
+    names = [str(label) for label in store.classes]
+    for name in names:
+        if not re.fullmatch(r"[^\s:#,;]+", name):
+            raise InputError(f"LIBSVM text cannot hold the label {name!r} of {store.path}.")
+    return names or [""]
+
+
+def _stored_pieces(store: Store, listener: Listener) -> Iterator[Piece]:
+    layout, blocks = store.manifest.layout, store.manifest.blocks
+    for index, block in enumerate(blocks):
+        rows, labels = store.block_rows(index), store.block_labels(index)
+        positions = store.block_positions(index)
+        height = max(block.rows * 8 * _ENTRIES_PER_SLICE // (block.entries + 8 * block.rows), 1)
+        for start in range(0, block.rows, height):
+            span = slice(start, start + height)
+            some = layout.to_sparse(rows.slice(span.start, span.stop))
+            yield Piece(some, labels[span], positions[span])
+        listener(Advanced("reading", store.bytes * (index + 1) // len(blocks), store.bytes))
+
+
+def _slices(pieces: Iterable[Piece]) -> Iterator[Piece]:
+    for rows, labels, positions in pieces:
+        sizes = rows.indptr.view(np.int64) + np.arange(rows.size() + 1)
+        cuts = np.searchsorted(sizes, np.arange(0, sizes[-1], _ENTRIES_PER_SLICE))
+        edges = np.unique(np.append(cuts, rows.size())).tolist()
+        for start, stop in zip(edges, edges[1:], strict=False):
+            yield Piece(rows.slice(start, stop), labels[start:stop], positions[start:stop])
+
+
+def _with_outer_columns(text: bytes, store: Store, base: int) -> bytes:
+    """Add explicit zeros to the first line where the width or the base would otherwise be lost."""
+    if store.features == 0:
+        return text
+    line, _, rest = text.partition(b"\n")
+    tokens, nonzeros = line.split(), store.column("nonzeros")
+    first, last = b"0:0", b"%d:0" % (store.features - 1 + base)
+    if base == 0 and not nonzeros[0] and first not in tokens:
+        tokens.insert(1 if store.classes else 0, first)
+    if not nonzeros[-1] and last not in tokens:
+        tokens.append(last)
+    return b" ".join(tokens) + b"\n" + rest

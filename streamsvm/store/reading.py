@@ -1,0 +1,129 @@
+"""An open store."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from streamsvm.arrays import Array
+from streamsvm.blocks.rows import Rows
+from streamsvm.events import Advanced, Listener, ignore
+from streamsvm.hashing import checksum
+from streamsvm.resources import PathLike
+from streamsvm.settings import Label
+from streamsvm.store.manifest import COLUMNS, VERSION, Manifest, block_group, damaged
+from streamsvm.store.zarr_files import ZarrFiles
+
+
+def open_store(path: PathLike) -> "Store":
+    """Open a store that `convert` wrote. Sizes are checked now, and contents on first use."""
+    return Store(Path(path))
+
+
+def is_store(data: Any) -> bool:
+    """Whether `data` is, or names, a store rather than something to convert."""
+    if isinstance(data, str | os.PathLike):
+        return Path(data).is_dir() or Path(data).suffix == ".zarr"
+    return isinstance(data, Store)
+
+
+def as_store(data: Any) -> "Store":
+    return data if isinstance(data, Store) else open_store(data)
+
+
+class Store:
+    """Rows in blocks on disk. Nothing stays open, so there is nothing to close."""
+
+    def __init__(self, path: Path, skipped: int = 0) -> None:
+        self.path = path
+        self.skipped = skipped  # bad rows, if this store comes straight from `convert`
+        self._files = ZarrFiles(path)
+        self.manifest = Manifest.from_document(self._files.read_manifest(), str(path))
+        self._checked: set[tuple[str, str]] = set()
+        self.bytes = sum(
+            self._files.check_size(group, name, spec)
+            for group, (specs, _) in self.manifest.groups.items()
+            for name, spec in specs.items()
+        )
+
+    def __repr__(self) -> str:
+        return f"<Store {self.path}: {self.rows:,} rows, {self.features:,} features>"
+
+    @property
+    def rows(self) -> int:
+        return self.manifest.rows
+
+    @property
+    def features(self) -> int:
+        return self.manifest.layout.features
+
+    @property
+    def classes(self) -> list[Label]:
+        return self.manifest.classes
+
+    def info(self) -> dict[str, Any]:
+        """What `streamsvm info` prints."""
+        manifest = self.manifest
+        return {
+            "kind": "store",
+            "path": str(self.path),
+            "format_version": VERSION,
+            "rows": self.rows,
+            "features": self.features,
+            "nonzeros": manifest.nonzeros,
+            "blocks": len(manifest.blocks),
+            "bytes": self.bytes,
+            "classes": manifest.classes,
+            "class_counts": manifest.class_counts,
+            "layout": manifest.layout.name,
+            "dtype": manifest.layout.value_dtype,
+            "index_base": manifest.index_base,
+            "shuffled": manifest.shuffle_seed is not None,
+            "fingerprint": manifest.fingerprint,
+        }
+
+    def verify(self, *, listener: Listener = ignore) -> None:
+        """Check every checksum, offset, index and label, or raise DamagedError."""
+        self._checked.clear()
+        done = 0
+        for group, (specs, _) in self.manifest.groups.items():
+            for name, spec in specs.items():
+                self._files.check_metadata(group, name, spec)
+            for names in [[name] for name in specs] if group == COLUMNS else [list(specs)]:
+                done += sum(array.nbytes for array in self._load(group, names).values())
+            listener(Advanced("verifying", done, self.bytes))
+
+    def block_rows(self, index: int) -> Rows:
+        names = self.manifest.layout.arrays_for(0, 0)
+        return self.manifest.layout.wrap(self._load(block_group(index), names))
+
+    def block_labels(self, index: int) -> Array:
+        """Each row's class, as its place in `classes`."""
+        return self._load(block_group(index), ["labels"])["labels"]
+
+    def block_positions(self, index: int) -> Array:
+        """Each row's place in the input."""
+        return self._load(block_group(index), ["positions"])["positions"]
+
+    def column(self, name: str) -> Array:
+        return self._load(COLUMNS, [name])[name]
+
+    def _load(self, group: str, names: Iterable[str]) -> dict[str, Array]:
+        specs, checksums = self.manifest.groups[group]
+        arrays = {name: self._files.map(group, name, specs[name]) for name in names}
+        if not self._checked.issuperset((group, name) for name in arrays):
+            for name, array in arrays.items():
+                if checksum(array) != checksums.get(name):
+                    raise damaged(self.path, f"{group}/{name} does not match its checksum")
+            if not self._is_in_range(arrays):
+                raise damaged(self.path, f"{group} has an offset, index or label out of range")
+            self._checked.update((group, name) for name in arrays)
+        return arrays
+
+    def _is_in_range(self, arrays: dict[str, Array]) -> bool:
+        limits = {"labels": max(len(self.classes), 1), "positions": self.rows}
+        return ("indptr" not in arrays or self.manifest.layout.is_sound(arrays)) and all(
+            int(np.max(arrays[name])) < limit for name, limit in limits.items() if name in arrays
+        )

@@ -1,0 +1,132 @@
+#!/usr/bin/env python3
+"""Write a seeded synthetic data set as LIBSVM text.
+
+text    like rcv1: 47,236 Zipf-distributed features, about 80 tf-idf values a row, unit length
+tall    like HIGGS: 28 dense correlated columns, very noisy labels
+clicks  like click logs: 39 ones a row in a million columns
+
+The planted model depends on the shape alone, so a set with another seed is a test set.
+"""
+
+import argparse
+import sys
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
+from pathlib import Path
+
+import numpy as np
+from scipy import sparse
+
+from streamsvm.blocks.layout import rows_from_cells
+from streamsvm.blocks.sparse import SparseRows
+from streamsvm.resources import usable_cores
+from streamsvm.store.libsvm_text import format_rows
+from streamsvm.threads import ordered_map
+
+BATCH_ROWS = 10_000
+
+# Draws some rows, and the scores whose signs are their labels.
+Draw = Callable[[np.random.Generator, int], tuple[SparseRows, np.ndarray]]
+
+
+def six_digits(values: np.ndarray) -> np.ndarray:
+    scale = 10.0 ** (5 - np.floor(np.log10(np.abs(values) + 1e-30)))
+    return (np.rint(values * scale) / scale).astype(np.float32)
+
+
+def zipf_ranks(rng: np.random.Generator, size, count, offset: float) -> np.ndarray:
+    """Ranks below `count`, with chances proportional to 1 / (rank + offset)."""
+    return (offset * ((count / offset + 1) ** rng.random(size) - 1)).astype(np.int32)
+
+
+def text(world: np.random.Generator) -> Draw:
+    features, offset, mean_words = 47_236, 10.0, 90
+    columns = world.permutation(features).astype(np.int32)
+    chance = 1 / (np.arange(features) + offset) / np.log(features / offset + 1)
+    idf, truth = np.empty(features), world.normal(size=features)
+    idf[columns] = 1 - np.log(-np.expm1(-mean_words * chance))
+
+    def draw(rng, count):
+        words = 1 + rng.lognormal(np.log(mean_words) - 0.125, 0.5, count).astype(int)
+        indptr = np.concatenate([[0], np.cumsum(words)])
+        indices = columns[zipf_ranks(rng, indptr[-1], features, offset)]
+        X = sparse.csr_array((np.ones(len(indices)), indices, indptr), (count, features))
+        X.sum_duplicates()
+        X.data = (1 + np.log(X.data)) * idf[X.indices]
+        X.data /= np.repeat(np.sqrt(np.add.reduceat(X.data**2, X.indptr[:-1])), np.diff(X.indptr))
+        rows = SparseRows(X.indptr.astype(np.uint64), X.indices, six_digits(X.data))
+        return rows, X @ truth + rng.normal(0, 0.3, count)
+
+    return draw
+
+
+def tall(world: np.random.Generator) -> Draw:
+    features = 28
+    mixing = np.eye(features) + world.normal(0, 0.2, (features, features))
+    mixing /= np.linalg.norm(mixing, axis=0)
+    truth = world.normal(size=features)
+    truth /= np.linalg.norm(mixing @ truth)
+
+    def draw(rng, count):
+        X = rng.normal(size=(count, features)) @ mixing
+        return rows_from_cells(six_digits(X)), X @ truth + 0.1 + rng.normal(0, 2, count)
+
+    return draw
+
+
+def clicks(world: np.random.Generator) -> Draw:
+    features, fields = 1_000_000, 39
+    sizes = np.geomspace(4, 250_000, fields)
+    sizes = np.maximum(sizes * features / sizes.sum(), 2).astype(int)
+    sizes[-1] += features - sizes.sum()
+    ends = np.cumsum(sizes)
+    truth = world.normal(size=features) / np.sqrt(fields)
+
+    def draw(rng, count):
+        # Counting down from each field's end makes the last column a common one.
+        indices = ends - 1 - zipf_ranks(rng, (count, fields), sizes, 1.0)
+        rows = SparseRows(fields * np.arange(count + 1, dtype=np.uint64), indices.ravel(), None)
+        return rows, truth[indices].sum(axis=1) - 0.8 + rng.normal(0, 1, count)
+
+    return draw
+
+
+SHAPES = {"text": text, "tall": tall, "clicks": clicks}
+
+
+def generate(shape: str, rows: int, seed: int = 0, sort_by_label: bool = False) -> Iterator[bytes]:
+    """The set's text, a batch at a time. Sorting gives the same rows, negative ones first."""
+    draw = SHAPES[shape](np.random.default_rng(list(shape.encode())))
+
+    def batch(job: tuple[bytes, int]) -> bytes:
+        prefix, start = job
+        drawn, scores = draw(np.random.default_rng([seed, start]), min(BATCH_ROWS, rows - start))
+        lines = format_rows(drawn, (scores > 0).astype(np.uint16), ["-1", "+1"], 1).tobytes()
+        if prefix:
+            return b"".join(line for line in lines.splitlines(True) if line.startswith(prefix))
+        return lines
+
+    prefixes = [b"-", b"+"] if sort_by_label else [b""]
+    jobs = ((prefix, start) for prefix in prefixes for start in range(0, rows, BATCH_ROWS))
+    with ThreadPoolExecutor(usable_cores()) as pool:
+        yield from ordered_map(batch, jobs, pool, usable_cores() + 1)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("shape", choices=SHAPES)
+    parser.add_argument("rows", type=int)
+    parser.add_argument("output", help="a file, or - for standard output")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--sort-by-label", action="store_true")
+    args = parser.parse_args()
+    to_pipe = args.output == "-"
+    with nullcontext(sys.stdout.buffer) if to_pipe else Path(args.output).open("wb") as file:
+        file.writelines(generate(args.shape, args.rows, args.seed, args.sort_by_label))
+
+
+if __name__ == "__main__":
+    main()
