@@ -20,7 +20,7 @@ class Stepped:
     iteration: int
     passes: float
     seconds: float
-    bytes_read: int
+    bytes_per_second: float
     objective: float
     lower_bound: float
     gap: float

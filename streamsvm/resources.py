@@ -1,9 +1,12 @@
 """What a job may use: memory, threads and a folder for scratch files."""
 
+import ctypes
 import math
 import os
 import re
 import resource
+import tempfile
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -44,9 +47,17 @@ class Resources:
 
     @classmethod
     def resolve(
-        cls, memory: int | str | None, threads: int | None, scratch: PathLike | None, beside: Path
+        cls,
+        memory: int | str | None,
+        threads: int | None,
+        scratch: PathLike | None,
+        *beside: object,
     ) -> "Resources":
-        """Fill in the defaults. Scratch goes `beside` the output, since /tmp may be RAM."""
+        """Fill in the defaults.
+
+        A system's temporary folder may be RAM, so scratch goes beside the first of the given paths
+        that is in a writable folder, or else in the current one.
+        """
         if threads is not None and threads < 1:
             raise UsageError(f"--threads must be at least 1, not {threads}.")
         if scratch is not None and not Path(scratch).is_dir():
@@ -54,7 +65,7 @@ class Resources:
         return cls(
             memory=usable_memory() // 2 if memory is None else parse_size(memory),
             threads=threads or usable_cores(),
-            scratch=beside.absolute().parent if scratch is None else Path(scratch),
+            scratch=_writable_neighbour(beside) if scratch is None else Path(scratch),
         )
 
     def share(self, fixed: int, per_thread: int, job: str) -> tuple[int, int]:
@@ -72,6 +83,19 @@ class Resources:
         spare = self.memory - needed
         extra_threads = min(self.threads - 1, spare // 2 // max(per_thread, 1))
         return 1 + extra_threads, spare - extra_threads * per_thread
+
+
+def _writable_neighbour(candidates: Iterable[object]) -> Path:
+    paths = [Path(path) for path in candidates if isinstance(path, str | os.PathLike)]
+    folders = [path.absolute().parent for path in paths if not path.is_relative_to("/dev")]
+    writable = (folder for folder in (*folders, Path.cwd()) if os.access(folder, os.W_OK))
+    return next(writable, None) or Path(tempfile.gettempdir())
+
+
+def release_freed_memory() -> None:
+    """Have glibc hand back what one stage of a job freed, before the next claims the budget."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
 
 
 def usable_cores() -> int:

@@ -1,8 +1,9 @@
 """The user's choices, each with its default and its range. Field names follow the flags."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, fields
-from typing import Any, Literal, get_args, get_origin
+from typing import Any, Literal, Self, get_args, get_origin
 
 from streamsvm.errors import UsageError
 
@@ -30,6 +31,17 @@ class _Settings:
                 choices = get_args(field.type)
                 valid = getattr(self, field.name) in choices
                 self._require(field.name, valid, f"one of {', '.join(choices)}")
+
+    @classmethod
+    def from_document(cls, document: Mapping[str, Any]) -> Self:
+        """From JSON, where tuples are lists and a setting that came later is absent."""
+        known = {
+            field.name: document[field.name] for field in fields(cls) if field.name in document
+        }
+        return cls(**{k: tuple(v) if isinstance(v, list) else v for k, v in known.items()})
+
+    def to_document(self) -> dict[str, Any]:
+        return {k: list(v) if isinstance(v, tuple) else v for k, v in vars(self).items()}
 
     def _require(self, name: str, valid: bool, expected: str) -> None:
         if not valid:

@@ -42,10 +42,11 @@ class Layout:
         return nonzeros if self.index_dtype else rows * self.features
 
     def bytes_for(self, rows: Count, entries: Count) -> Count:
-        per_entry = sum(
+        per_entry: int = sum(
             np.dtype(kind).itemsize for kind in (self.index_dtype, self.value_dtype) if kind
         )
-        return entries * per_entry + (8 * rows if self.index_dtype else 0)
+        size: Count = entries * per_entry + rows * (8 if self.index_dtype else 0)
+        return size
 
     def arrays_for(self, rows: int, entries: int) -> dict[str, ArraySpec]:
         if self.index_dtype is None:

@@ -9,6 +9,7 @@ import numpy as np
 
 from streamsvm.arrays import Array, Vector
 from streamsvm.blocks.sparse import SparseRows
+from streamsvm.errors import InputError
 from streamsvm.readers.decimals import all_survive_float32
 from streamsvm.readers.labels import LabelBook
 from streamsvm.settings import OnError, ValueType
@@ -65,3 +66,7 @@ def narrowed(values: Vector, dtype: ValueType, known_short: bool = False) -> Arr
 
 def largest_value(dtype: ValueType) -> float:
     return FLOAT32_MAX if dtype == "float32" else MAX_VALUE
+
+
+def no_rows(name: str) -> InputError:
+    return InputError(f"There are no rows in {name}. Check that it is the right input.")

@@ -34,6 +34,10 @@ def list_labels(labels: Iterable[Label], most: int = 10) -> str:
     return ", ".join(shown[:most]) + (", ..." if len(shown) > most else "")
 
 
+def missing_labels(name: str, job: str) -> InputError:
+    return InputError(f"The labels are missing from {name}. To {job}, start each row with one.")
+
+
 class LabelBook:
     """The distinct labels of an input. Codes follow first sight, which varies with the threads.
 

@@ -1,21 +1,18 @@
 """LIBSVM text: `label index:value index:value ...`, parsed a chunk to a thread."""
 
 import logging
-import threading
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
 from streamsvm.arrays import Array
 from streamsvm.blocks.sparse import SparseRows
 from streamsvm.errors import InputError
-from streamsvm.readers import libsvm_scanner as scanner
-from streamsvm.readers.batch import CHUNK_BYTES, MAX_INDEX, Batch, Reading, largest_value, narrowed
+from streamsvm.readers.batch import CHUNK_BYTES, MAX_INDEX, Batch, Reading
 from streamsvm.readers.labels import LabelBook
 from streamsvm.readers.libsvm_chunks import FAULTS_SHOWN, Chunk, ChunkParser, Fault
 from streamsvm.readers.streams import LineTooLongError, TextSource

@@ -63,7 +63,8 @@ def _parse_pair(token: str, largest_value: float, line: str) -> tuple[int, float
         )
     if len(index.lstrip("0")) > 18 or int(index.lstrip("0") or 0) > MAX_INDEX:
         raise ValueError(
-            f"the index in {shown} is above the limit of {MAX_INDEX:,}. Renumber or hash the features"
+            f"the index in {shown} is above the limit of {MAX_INDEX:,}. "
+            "Renumber or hash the features"
         )
     try:
         value = float(number if number.strip().isascii() and "_" not in number else "")

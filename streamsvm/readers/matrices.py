@@ -13,6 +13,7 @@ from streamsvm.blocks.sparse import SparseRows
 from streamsvm.errors import InputError
 from streamsvm.readers.batch import MAX_INDEX, Batch, Reading, largest_value, narrowed
 from streamsvm.readers.labels import LabelBook, plain_number
+from streamsvm.settings import Label
 
 _ENTRIES_PER_BATCH = 2**18
 
@@ -39,7 +40,7 @@ class MatrixReader:
         for pair in self._pairs:
             if not (isinstance(pair, tuple | list) and len(pair) == 2):
                 raise InputError("Each batch of the data must be a pair (X, y).")
-            X, y = _as_matrix(pair[0]), pair[1] if self._reading.labels else None
+            X, y = as_matrix(pair[0]), pair[1] if self._reading.labels else None
             y = None if y is None else np.asarray(y)
             if y is not None and y.shape != X.shape[:1]:
                 raise InputError(f"X has {X.shape[0]} rows, but y has the shape {y.shape}.")
@@ -69,6 +70,7 @@ class MatrixReader:
         return rows._replace(values=narrowed(values, dtype, X.dtype == np.float32))
 
     def _codes(self, y: Array | None, count: int) -> Array:
+        distinct: list[Label | None]
         if y is None:
             distinct, places = [None], np.zeros(count, np.intp)
         else:
@@ -83,7 +85,7 @@ class MatrixReader:
         return np.array(codes, np.uint16)[places]
 
 
-def _as_matrix(X: Any) -> Any:
+def as_matrix(X: Any) -> Any:
     matrix = X.tocsr() if sparse.issparse(X) else np.asarray(X)
     if matrix.ndim != 2 or matrix.dtype.kind not in "biuf":
         raise InputError(

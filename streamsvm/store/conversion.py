@@ -12,13 +12,12 @@ import numpy as np
 from streamsvm.arrays import Array
 from streamsvm.atomic import publish_folder, require_writable, workspace
 from streamsvm.blocks.layout import Layout, index_dtype_for
-from streamsvm.errors import InputError, UsageError
+from streamsvm.errors import UsageError
 from streamsvm.events import Advanced, Listener, ignore
-from streamsvm.hashing import checksum
 from streamsvm.readers import as_paths, open_reader
-from streamsvm.readers.batch import BYTES_PER_THREAD, MAX_INDEX, Batch, Reader, Reading
+from streamsvm.readers.batch import BYTES_PER_THREAD, MAX_INDEX, Batch, Reader, Reading, no_rows
 from streamsvm.readers.labels import MAX_CLASSES
-from streamsvm.resources import PathLike, Resources, parse_size
+from streamsvm.resources import PathLike, Resources, parse_size, release_freed_memory
 from streamsvm.settings import Conversion, InputFormat, Label, OnError, ValueType
 from streamsvm.store.cutting import ColumnTotals, cut_blocks, join
 from streamsvm.store.manifest import COLUMNS, BlockInfo, Manifest, block_group
@@ -54,7 +53,7 @@ def convert(
     settings = Conversion(
         format or Conversion.format, seed, shuffle, dtype, on_error, parse_size(block_size)
     )
-    resources = Resources.resolve(memory, threads, scratch, beside=target)
+    resources = Resources.resolve(memory, threads, scratch, target)
     _require_free(target, overwrite, as_paths(data) or [])
     target = target.resolve() if target.is_symlink() else target
     with workspace(target) as folder:
@@ -145,7 +144,9 @@ class _Conversion:
         with Reordering(keys, self.resources.scratch) as rows:
             with ThreadPoolExecutor(threads) as pool:
                 survey = self._read(reader, rows, pool, threads if keys else 1)
+            release_freed_memory()
             self._write(reader, survey, rows, ZarrFiles(root))
+        release_freed_memory()
         return reader.skipped
 
     def _read(self, reader: Reader, rows: Reordering, pool: Executor, ahead: int) -> _Survey:
@@ -154,9 +155,7 @@ class _Conversion:
             self._share_for_writing(survey.features)  # A refusal should not wait for the end.
             self.listener(Advanced("reading", *reader.position()))
         if survey.rows == 0:
-            raise InputError(
-                f"There are no rows in {reader.name}. Check that it is the right input."
-            )
+            raise no_rows(reader.name)
         return survey
 
     def _share_for_writing(self, features: int) -> tuple[int, int]:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -38,7 +39,7 @@ def export(
     manifest, layout = source.manifest, source.manifest.layout
     names = _label_names(source)
     base = 1 if manifest.index_base is None else manifest.index_base
-    resources = Resources.resolve(memory, threads, scratch, beside=target)
+    resources = Resources.resolve(memory, threads, scratch, target)
     largest = max(layout.bytes_for(block.rows, block.entries) for block in manifest.blocks)
     per_thread = BYTES_PER_LOAD + _BYTES_PER_SLICE
     count, spare = resources.share(per_thread + largest, per_thread, f"export {source.path}")
@@ -90,7 +91,7 @@ def _slices(pieces: Iterable[Piece]) -> Iterator[Piece]:
         sizes = rows.indptr.view(np.int64) + np.arange(rows.size() + 1)
         cuts = np.searchsorted(sizes, np.arange(0, sizes[-1], _ENTRIES_PER_SLICE))
         edges = np.unique(np.append(cuts, rows.size())).tolist()
-        for start, stop in zip(edges, edges[1:], strict=False):
+        for start, stop in pairwise(edges):
             yield Piece(rows.slice(start, stop), labels[start:stop], positions[start:stop])
 
 

@@ -2,6 +2,8 @@
 
 import os
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +13,11 @@ from streamsvm.arrays import Array
 from streamsvm.blocks.rows import Rows
 from streamsvm.events import Advanced, Listener, ignore
 from streamsvm.hashing import checksum
-from streamsvm.resources import PathLike
+from streamsvm.resources import PathLike, Resources
 from streamsvm.settings import Label
 from streamsvm.store.manifest import COLUMNS, VERSION, Manifest, block_group, damaged
 from streamsvm.store.zarr_files import ZarrFiles
+from streamsvm.threads import ordered_map
 
 
 def open_store(path: PathLike) -> "Store":
@@ -41,6 +44,7 @@ class Store:
         self.skipped = skipped  # bad rows, if this store comes straight from `convert`
         self._files = ZarrFiles(path)
         self.manifest = Manifest.from_document(self._files.read_manifest(), str(path))
+        self.layout, self.blocks = self.manifest.layout, self.manifest.blocks
         self._checked: set[tuple[str, str]] = set()
         self.bytes = sum(
             self._files.check_size(group, name, spec)
@@ -57,7 +61,7 @@ class Store:
 
     @property
     def features(self) -> int:
-        return self.manifest.layout.features
+        return self.layout.features
 
     @property
     def classes(self) -> list[Label]:
@@ -84,20 +88,32 @@ class Store:
             "fingerprint": manifest.fingerprint,
         }
 
-    def verify(self, *, listener: Listener = ignore) -> None:
+    def verify(
+        self,
+        *,
+        memory: int | str | None = None,
+        threads: int | None = None,
+        listener: Listener = ignore,
+    ) -> None:
         """Check every checksum, offset, index and label, or raise DamagedError."""
         self._checked.clear()
-        done = 0
-        for group, (specs, _) in self.manifest.groups.items():
+        largest = max(self.layout.bytes_for(b.rows, b.entries) + 12 * b.rows for b in self.blocks)
+        resources = Resources.resolve(memory, threads, None)
+        count, _ = resources.share(24 * self.features, largest, f"verify {self.path}")
+
+        def check(group: str) -> int:
+            specs, _ = self.manifest.groups[group]
             for name, spec in specs.items():
                 self._files.check_metadata(group, name, spec)
-            for names in [[name] for name in specs] if group == COLUMNS else [list(specs)]:
-                done += sum(array.nbytes for array in self._load(group, names).values())
-            listener(Advanced("verifying", done, self.bytes))
+            return sum(array.nbytes for array in self._load(group, specs).values())
+
+        with ThreadPoolExecutor(count) as pool:
+            for done in accumulate(ordered_map(check, self.manifest.groups, pool, count)):
+                listener(Advanced("verifying", done, self.bytes))
 
     def block_rows(self, index: int) -> Rows:
-        names = self.manifest.layout.arrays_for(0, 0)
-        return self.manifest.layout.wrap(self._load(block_group(index), names))
+        names = self.layout.arrays_for(0, 0)
+        return self.layout.wrap(self._load(block_group(index), names))
 
     def block_labels(self, index: int) -> Array:
         """Each row's class, as its place in `classes`."""
@@ -124,6 +140,6 @@ class Store:
 
     def _is_in_range(self, arrays: dict[str, Array]) -> bool:
         limits = {"labels": max(len(self.classes), 1), "positions": self.rows}
-        return ("indptr" not in arrays or self.manifest.layout.is_sound(arrays)) and all(
+        return ("indptr" not in arrays or self.layout.is_sound(arrays)) and all(
             int(np.max(arrays[name])) < limit for name, limit in limits.items() if name in arrays
         )

@@ -110,7 +110,7 @@ class Reordering:
         _deal(*records.pack(piece, buckets, 2**bits), self._buckets)
 
     def pieces(self, form: Unpacking, pool: Executor, ahead: int, spare: int) -> Iterator[Piece]:
-        """The rows in order, with `ahead` loads being sorted in BYTES_PER_LOAD each, plus `spare`."""
+        """The rows in order. `ahead` loads are sorted at once, in BYTES_PER_LOAD plus `spare`."""
         load_bytes = LOAD_BYTES + spare // ((ahead + 2) * _BYTES_PER_LOADED_BYTE)
         load_bytes = min(load_bytes, 2**28)
         if self._keys is None:

@@ -1,0 +1,47 @@
+"""The command line. Commands import the library when they run, so that --help is quick."""
+
+from typing import Annotated
+
+import typer
+
+import streamsvm
+from streamsvm.cli import models, stores, training
+
+app = typer.Typer(
+    help=streamsvm.__doc__,
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+for _command in (
+    stores.convert,
+    training.train,
+    models.predict,
+    models.evaluate,
+    stores.info,
+    stores.verify,
+    stores.export,
+):
+    app.command()(_command)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        typer.echo(f"streamsvm {streamsvm.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _global_options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+def main() -> None:
+    app(prog_name="streamsvm")

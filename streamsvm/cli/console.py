@@ -1,0 +1,109 @@
+"""What a command prints, and how its failures become exit codes."""
+
+import errno
+import json
+import logging
+import os
+import signal
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext, suppress
+from typing import Any, NoReturn
+
+import typer
+
+from streamsvm.errors import Interrupted, StreamSVMError
+from streamsvm.events import Listener, ignore
+from streamsvm.monitor.progress import show_progress
+from streamsvm.resources import format_size
+
+REFUSED, STOPPED = 2, 3
+_LONGEST_LIST = 30
+
+
+@contextmanager
+def running(quiet: bool, progress: bool = True) -> Iterator[Listener]:
+    """Surrounds a command's work: shows notes and progress, and exits on a failure."""
+    logger, handler = logging.getLogger("streamsvm"), _Notes()
+    logger.setLevel(logging.WARNING if quiet else logging.INFO)
+    logger.addHandler(handler)
+    # As an exception, SIGTERM unwinds the stack, which removes what is half written.
+    previous = signal.signal(signal.SIGTERM, _terminate)
+    try:
+        with show_progress() if progress and not quiet else nullcontext(ignore) as listener:
+            yield listener
+    except StreamSVMError as error:
+        leave(REFUSED, f"Error: {error}")
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Exit flushes it again.
+        raise typer.Exit(128 + signal.SIGPIPE) from None
+    except OSError as error:
+        leave(REFUSED, f"Error: {_describe(error)}")
+    except MemoryError:
+        leave(REFUSED, "Error: the system has less free memory than the budget. Lower --memory.")
+    except KeyboardInterrupt as error:
+        stop = error if isinstance(error, Interrupted) else Interrupted(signal.SIGINT)
+        leave(128 + stop.signum, f"{str(stop)[0].upper()}{str(stop)[1:]}.")
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+        logger.removeHandler(handler)
+
+
+def leave(code: int, message: str) -> NoReturn:
+    sys.stderr.write(f"{message}\n")
+    raise typer.Exit(code)
+
+
+def report(result: Mapping[str, Any], as_json: bool) -> None:
+    if as_json:
+        typer.echo(json.dumps(result))
+        return
+    width = max(map(len, result))
+    for key, value in result.items():
+        text = format_size(value) if key == "bytes" else _plain(value)
+        typer.echo(f"{key.replace('_', ' '):<{width}}  {text}")
+
+
+def _plain(value: Any) -> str:
+    match value:
+        case None:
+            return "-"
+        case bool():
+            return "yes" if value else "no"
+        case int():
+            return f"{value:,}"
+        case float():
+            return f"{value:.7g}"
+        case dict():
+            return "  ".join(
+                f"{key}={_plain(item)}" for key, item in value.items() if item is not None
+            )
+        case list():
+            separator = "  /  " if value and isinstance(value[0], list) else "  "
+            return separator.join(map(_plain, value[:_LONGEST_LIST])) + "  ..." * (
+                len(value) > _LONGEST_LIST
+            )
+    return str(value)
+
+
+def _describe(error: OSError) -> str:
+    where = f"{error.filename}: " if error.filename else ""
+    if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        return (
+            f"{where}{error.strerror}. Free some space, or put the output or --scratch on "
+            "another disk."
+        )
+    return f"{where}{error.strerror or error}."
+
+
+def _terminate(signum: int, _: object) -> None:
+    raise Interrupted(signum)
+
+
+class _Notes(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = "Warning: " if record.levelno >= logging.WARNING else ""
+        # The stream is looked up now, since a live bar puts its own in its place. A note from a
+        # signal handler is dropped if it lands in the middle of another write.
+        with suppress(RuntimeError):
+            sys.stderr.write(f"{prefix}{record.getMessage()}\n")

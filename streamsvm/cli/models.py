@@ -1,0 +1,89 @@
+"""predict and evaluate."""
+
+import sys
+from collections.abc import Iterable
+from contextlib import nullcontext
+from json import dumps
+from pathlib import Path
+from typing import Annotated, Any, BinaryIO
+
+from typer import Argument, Option
+
+import streamsvm
+from streamsvm.atomic import atomic_file, require_distinct
+from streamsvm.cli.console import report, running
+from streamsvm.cli.options import Json, Memory, Quiet, Scratch, Threads
+from streamsvm.resources import Resources
+
+Model = Annotated[Path, Argument(help="A model that train wrote.")]
+Data = Annotated[Path, Argument(help="A store, or a file that convert reads.")]
+
+
+def predict(
+    model: Model,
+    data: Data,
+    output: Annotated[
+        Path | None, Option("-o", "--output", metavar="FILE", help="[default: standard output]")
+    ] = None,
+    scores: Annotated[bool, Option("--scores", help="Write scores instead of labels.")] = False,
+    memory: Memory = None,
+    threads: Threads = None,
+    scratch: Scratch = None,
+    quiet: Quiet = False,
+    json: Json = False,
+) -> None:
+    """Write one label a line, in the input's row order."""
+    with running(quiet, progress=output is not None or not sys.stdout.isatty()) as listener:
+        from streamsvm.models.prediction import predictions
+
+        if output is not None:
+            require_distinct(output, model, data)
+        resources = Resources.resolve(memory, threads, scratch, output, model, data)
+        chunks = predictions(streamsvm.load_model(model), data, scores, resources, listener)
+        with atomic_file(output) if output else nullcontext(sys.stdout.buffer) as file:
+            rows = _write_json(chunks, file) if json and not output else _write_lines(chunks, file)
+            file.flush()
+    if output is not None:
+        report({"rows": rows, "output": str(output)}, json)
+
+
+def _write_lines(chunks: Iterable[Any], file: BinaryIO) -> int:
+    rows = 0
+    for chunk in chunks:
+        values = chunk.tolist()
+        text = "\n".join(map(str, values)) + "\n"
+        file.write((text.replace(".0\n", "\n") if chunk.dtype.kind == "f" else text).encode())
+        rows += len(values)
+    return rows
+
+
+def _write_json(chunks: Iterable[Any], file: BinaryIO) -> int:
+    rows = 0
+    for chunk in chunks:
+        file.write(b", " if rows else b'{"predictions": [')
+        file.write(dumps(chunk.tolist())[1:-1].encode())
+        rows += len(chunk)
+    file.write(b'], "rows": %d}\n' % rows)
+    return rows
+
+
+def evaluate(
+    model: Model,
+    data: Data,
+    memory: Memory = None,
+    threads: Threads = None,
+    scratch: Scratch = None,
+    quiet: Quiet = False,
+    json: Json = False,
+) -> None:
+    """Measure a model on labelled data."""
+    with running(quiet) as listener:
+        result = streamsvm.evaluate(
+            model, data, memory=memory, threads=threads, scratch=scratch, listener=listener
+        )
+    if not json:
+        classes, confusion = result.pop("classes"), result.pop("confusion")
+        for label, counts in zip(classes, confusion, strict=True):
+            taken = (f"{count:,} as {other}" for other, count in zip(classes, counts, strict=True))
+            result[f"class {label}"] = ", ".join(taken)
+    report(result, json)

@@ -1,0 +1,116 @@
+"""train."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+import streamsvm
+from streamsvm.cli.console import STOPPED, leave, report, running
+from streamsvm.cli.options import Json, Memory, Quiet, Scratch, Threads
+from streamsvm.settings import (
+    AlmStep,
+    DcdOrder,
+    Intercept,
+    Limits,
+    LossName,
+    Method,
+    Objective,
+    SolverName,
+)
+from streamsvm.training.paths import model_path
+
+
+def train(
+    data: Annotated[Path, Argument(help="A store, or a file that convert reads.")],
+    output: Annotated[
+        Path | None,
+        Option("-o", "--output", metavar="MODEL", help="[default: DATA's name with .model.npz]"),
+    ] = None,
+    solver: Annotated[SolverName, Option(help="The method.")] = Method.solver,
+    cost: Annotated[float, Option("-C", help="Weight of the summed loss.")] = Objective.C,
+    loss: Annotated[LossName, Option(help="The loss.")] = Objective.loss,
+    p: Annotated[
+        float | None,
+        Option("--p", help=f"Exponent of the lp loss, 1 to 2.  [default: {Objective.DEFAULT_P}]"),
+    ] = None,
+    intercept: Annotated[Intercept, Option(help="How b is treated.")] = Objective.intercept,
+    positive: Annotated[
+        str | None, Option(metavar="LABEL[,LABEL]", help="Train these classes against the rest.")
+    ] = None,
+    tol: Annotated[float, Option(help="Stop at this relative duality gap.")] = Limits.tol,
+    max_passes: Annotated[float | None, Option(help="Stop after this many passes.")] = None,
+    max_time: Annotated[float | None, Option(metavar="SECONDS", help="Stop after this.")] = None,
+    seed: Annotated[int, Option(help="Seed of the solver's permutations.")] = Method.seed,
+    alm_step: Annotated[AlmStep, Option(help="How alm updates w.")] = Method.alm_step,
+    dcd_order: Annotated[DcdOrder, Option(help="How dcd visits rows.")] = Method.dcd_order,
+    no_shrinking: Annotated[
+        bool, Option("--no-shrinking", help="dcd steps on every row, with no working set.")
+    ] = False,
+    resume: Annotated[bool, Option("--resume", help="Continue an earlier run, if any.")] = False,
+    restart: Annotated[bool, Option("--restart", help="Discard an unfinished run.")] = False,
+    checkpoint: Annotated[
+        Path | None, Option(metavar="DIR", help="[default: MODEL's name with .checkpoint]")
+    ] = None,
+    checkpoint_every: Annotated[
+        float, Option(metavar="SECONDS", help="Time between checkpoints; 0 is every step.")
+    ] = Limits.checkpoint_every,
+    keep_checkpoint: Annotated[
+        bool, Option("--keep-checkpoint", help="Keep the checkpoint of a converged run.")
+    ] = False,
+    memory: Memory = None,
+    threads: Threads = None,
+    scratch: Scratch = None,
+    quiet: Quiet = False,
+    json: Json = False,
+) -> None:
+    """Train a model, and prove how near it is to the optimum."""
+    with running(quiet) as listener:
+        output = output or model_path([data])
+        result = streamsvm.train(
+            data,
+            output=output,
+            solver=solver,
+            C=cost,
+            loss=loss,
+            p=p,
+            intercept=intercept,
+            positive=positive,
+            tol=tol,
+            max_passes=max_passes,
+            max_time=max_time,
+            seed=seed,
+            alm_step=alm_step,
+            dcd_order=dcd_order,
+            shrinking=not no_shrinking,
+            resume=resume,
+            restart=restart,
+            checkpoint=checkpoint,
+            checkpoint_every=checkpoint_every,
+            keep_checkpoint=keep_checkpoint,
+            memory=memory,
+            threads=threads,
+            scratch=scratch,
+            listener=listener,
+        )
+    report(result.summary() | {"model": str(output)}, json)
+    if not result.converged:
+        leave(
+            STOPPED,
+            _advice(result, tol, has_newton=solver == "alm" and alm_step in ("auto", "newton")),
+        )
+
+
+def _advice(result: Any, tol: float, has_newton: bool) -> str:
+    if result.stop_reason != "stalled":
+        limit = "--" + result.stop_reason.replace("_", "-")
+        cause, remedy = f"Stopped by {limit}", f"Raise {limit} and pass --resume to continue"
+    elif has_newton:
+        cause, remedy = "Stalled", "Scale the features, or try a larger --tol or a smaller -C"
+    else:
+        cause = "Stalled"
+        remedy = "Scale the features, or try --resume --solver alm, which does not mind their scale"
+    return (
+        f"{cause} at a gap of {result.gap:.2e}, above --tol {tol:g}. "
+        f"The best model and a checkpoint are written. {remedy}."
+    )

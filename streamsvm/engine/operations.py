@@ -1,0 +1,145 @@
+"""What a solver can ask of the engine: its only ways to the data.
+
+A solver's step is a generator. `result = yield from operation` hands the operation to whoever
+drives the step, which may run it here or elsewhere, alone or in one pass with those of others.
+A function that visits blocks must therefore leave its mark through the block alone.
+"""
+
+from collections.abc import Callable, Generator, Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import Any, Generic, Protocol, TypeVar
+
+from streamsvm.arrays import Array, Vector
+from streamsvm.blocks.rows import Rows
+
+Result = TypeVar("Result")
+
+
+class Block(Protocol):
+    """Some rows, as a visiting function sees them. Features are read only if they are used.
+
+    Rows are extended by a constant 1 in `dot` and the sums, though not in `rows`.
+    """
+
+    @property
+    def index(self) -> int: ...
+
+    @property
+    def labels(self) -> Array:
+        """Each row's class code."""
+
+    @property
+    def rows(self) -> Rows: ...
+
+    def read(self, name: str) -> Vector:
+        """These rows' part of a named vector of row state, which starts as zeros."""
+
+    def write(self, name: str) -> Vector:
+        """The same, to be changed in place."""
+
+    def dot(self, name: str) -> Vector:
+        """X·w, for the operation's weight vector of that name."""
+
+    def add(self, name: str, value: float | Array) -> None:
+        """Add to a named total."""
+
+    def add_rows(self, name: str, scales: Vector) -> None:
+        """Add Xᵀ·scales to a named total."""
+
+    def add_squares(self, name: str, scales: Vector) -> None:
+        """Add the diagonal of Xᵀ·diag(scales)·X to a named total."""
+
+    def add_gram(self, name: str, scales: Vector) -> None:
+        """Add Xᵀ·diag(scales)·X to a named total, of which only the upper triangle counts."""
+
+    def offer(self, scores: Vector, spares: int = 0) -> None:
+        """In a gather, ask for the rows that score above 0, and for the best `spares` others.
+
+        On the working set, rank its rows for the next gather that keeps some of them.
+        """
+
+
+class Scope(Enum):
+    ALL_BLOCKS = auto()
+    WORKING_SET = auto()
+
+
+class Totals(dict[str, Any]):
+    """The named totals of a reduce. One that nothing was added to is 0."""
+
+    gathered_all = True  # whether every row that scored above 0 found room
+    wanted_share = 0.0  # the largest share of any block that such rows were
+
+    def __missing__(self, name: str) -> float:
+        return 0.0
+
+
+@dataclass(frozen=True)
+class Gather:
+    """Refill the working set from the rows that a reduce's blocks offer, best first.
+
+    The rows bring copies of the row state in `vectors`. With `keep`, the best-ranked rows that the
+    set has from other blocks stay, in at most KEPT_SHARE of the room.
+    """
+
+    vectors: tuple[str, ...]
+    keep: bool = False
+
+    KEPT_SHARE = 0.5
+
+
+class Operation(Generic[Result]):
+    def __iter__(self) -> "Steps[Result]":
+        result: Result = yield self
+        return result
+
+
+Steps = Generator[Operation[Any], Any, Result]
+
+
+@dataclass(frozen=True)
+class Reduce(Operation[Totals]):
+    """Visit blocks in parallel, and add up their totals in a fixed order."""
+
+    visit: Callable[[Block], None]
+    weights: Mapping[str, Vector] = field(default_factory=dict)
+    over: Scope | Sequence[int] = Scope.ALL_BLOCKS
+    gather: Gather | None = None
+
+
+@dataclass(frozen=True)
+class Sweep(Operation[Result]):
+    """Visit blocks one after another, each time with what the last visit returned.
+
+    The working set is visited as a single block, and not at all while it is empty.
+    """
+
+    visit: Callable[[Block, Result], Result]
+    carry: Result
+    over: Scope | Sequence[int]
+
+
+@dataclass(frozen=True)
+class Scatter(Operation[None]):
+    """Write the working set's row state back. A step that changes it must end with it written."""
+
+
+@dataclass(frozen=True)
+class Extent:
+    """What a solver may know of the data and of the room that it has."""
+
+    dimension: int
+    rows: int
+    blocks: int
+    working_share: float  # of the data, that the working set can hold
+
+
+@dataclass(frozen=True)
+class Needs:
+    """A solver's memory, apart from the data."""
+
+    fixed_bytes: int = 0
+    thread_bytes: int = 0  # accumulators
+    row_vectors: int = 0
+    working_row_bytes: int | None = None  # None for a solver that has no working set

@@ -1,0 +1,30 @@
+"""Where blocks come from."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from streamsvm.arrays import Array
+from streamsvm.blocks.layout import Layout
+from streamsvm.blocks.rows import Rows
+
+
+class BlockSize(Protocol):
+    @property
+    def rows(self) -> int: ...
+
+    @property
+    def entries(self) -> int: ...
+
+
+class BlockSource(Protocol):
+    """A store, or anything else that can hand out numbered blocks from any thread."""
+
+    @property
+    def layout(self) -> Layout: ...
+
+    @property
+    def blocks(self) -> Sequence[BlockSize]: ...
+
+    def block_rows(self, index: int) -> Rows: ...
+
+    def block_labels(self, index: int) -> Array: ...

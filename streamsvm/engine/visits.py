@@ -1,0 +1,89 @@
+"""The blocks that visiting functions see, and the accumulators behind them."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from streamsvm.arrays import Array, Vector
+from streamsvm.blocks.features import Features
+from streamsvm.blocks.rows import Rows
+from streamsvm.engine.operations import Totals
+from streamsvm.engine.working_set import Slot
+
+
+class Task:
+    """One thread's part of an operation. It has one accumulator for each total, not one a block."""
+
+    def __init__(
+        self, features: Features, prepared: Mapping[str, Array], slots: Mapping[int, Slot]
+    ) -> None:
+        self.features, self.prepared, self.slots = features, prepared, slots
+        self.plain: dict[str, Any] = {}
+        self.unfinished: dict[str, Array] = {}
+        self.bytes_read = 0
+
+    def accumulator(self, name: str) -> Array:
+        if name not in self.unfinished:
+            self.unfinished[name] = self.features.new_sum()
+        return self.unfinished[name]
+
+
+def combine(tasks: Sequence[Task]) -> Totals:
+    """The sums over the tasks, in their order."""
+    first = tasks[0]
+    for task in tasks[1:]:
+        for ours, theirs in ((first.plain, task.plain), (first.unfinished, task.unfinished)):
+            for name, value in theirs.items():
+                _add(ours, name, value)
+    finished = {name: first.features.finish(total) for name, total in first.unfinished.items()}
+    return Totals(first.plain | finished)
+
+
+def _add(totals: dict[str, Any], name: str, value: Any) -> None:
+    if name in totals:
+        totals[name] += value
+    else:
+        totals[name] = value
+
+
+class Visit(ABC):
+    """The products and sums of a `Block`, wherever its rows and row state come from."""
+
+    def __init__(self, task: Task, index: int) -> None:
+        self.task, self.index = task, index
+
+    @property
+    @abstractmethod
+    def rows(self) -> Rows: ...
+
+    @property
+    @abstractmethod
+    def labels(self) -> Array: ...
+
+    @abstractmethod
+    def read(self, name: str) -> Vector: ...
+
+    @abstractmethod
+    def write(self, name: str) -> Vector: ...
+
+    @abstractmethod
+    def offer(self, scores: Vector, spares: int = 0) -> None: ...
+
+    def dot(self, name: str) -> Vector:
+        return self.task.features.dot(self.rows, self.task.prepared[name])
+
+    def add(self, name: str, value: float | Array) -> None:
+        _add(self.task.plain, name, value.copy() if isinstance(value, np.ndarray) else value)
+
+    def add_rows(self, name: str, scales: Vector) -> None:
+        self.task.features.add_rows(self.rows, scales, self.task.accumulator(name))
+
+    def add_squares(self, name: str, scales: Vector) -> None:
+        self.task.features.add_squares(self.rows, scales, self.task.accumulator(name))
+
+    def add_gram(self, name: str, scales: Vector) -> None:
+        if name not in self.task.plain:
+            self.task.plain[name] = np.zeros((self.task.features.dimension + 1,) * 2)
+        self.task.features.add_gram(self.rows, scales, self.task.plain[name])

@@ -1,0 +1,157 @@
+"""The rows that are kept in memory between passes.
+
+They live in one arena of fixed size. Before a gather, each block is given a slot in proportion
+to its size, which its own thread fills with its best rows; afterwards the gaps are closed in
+place. So the set never exceeds its budget, and does not depend on which thread came first. Rows
+are shuffled, so the best of each block are much the same as the best of all.
+"""
+
+import threading
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from streamsvm.arrays import Array, Vector
+from streamsvm.blocks.rows import Rows, take
+from streamsvm.engine.operations import Block, Gather
+from streamsvm.engine.plan import Plan
+from streamsvm.engine.row_state import RowState
+from streamsvm.engine.source import BlockSource
+
+
+@dataclass
+class Slot:
+    first_row: int
+    first_entry: int
+    rows: int
+    entries: int
+    filled: int = 0
+    gathered_all: bool = True
+    wanted_share: float = 0.0
+
+
+class WorkingSet:
+    def __init__(self, source: BlockSource, plan: Plan) -> None:
+        self._sizes = source.blocks
+        self.block_starts = np.cumsum([0, *(block.rows for block in source.blocks)])
+        self._room = plan.working_rows, plan.working_entries
+        self.size = 0
+        self._rows = source.layout.allocate(*self._room)
+        self._numbers = np.zeros(plan.working_rows, np.int64)  # in the store, across blocks
+        self._labels = np.zeros(plan.working_rows, np.uint16)
+        self.ranks = np.zeros(plan.working_rows)
+        self.vectors: dict[str, Vector] = {}
+        self._as_gathered: dict[str, Vector] = {}
+        self._lock = threading.Lock()
+
+    @property
+    def numbers(self) -> Array:
+        return self._numbers[: self.size]
+
+    def part(self, start: int, stop: int) -> tuple[Rows, Array]:
+        return self._rows.slice(start, stop), self._labels[start:stop]
+
+    def open_slots(self, gather: Gather, blocks: Sequence[int]) -> dict[int, Slot]:
+        """Drop the rows that do not stay, and share the room among the blocks."""
+        if not gather.keep or set(gather.vectors) != set(self.vectors):
+            self.clear(gather.vectors)
+        else:
+            visited = np.zeros(len(self._sizes), bool)
+            visited[list(blocks)] = True
+            others = np.flatnonzero(~visited[self.blocks_of(self.numbers)])
+            rows, entries = (int(Gather.KEPT_SHARE * room) for room in self._room)
+            lengths = self._rows.slice(0, self.size).lengths()[others]
+            self._close_gaps(others[_best(self.ranks[others], lengths, rows, entries)])
+        row, entry = self.size, self._rows.slice(0, self.size).entries()
+        # An unused row before each slot spans the gap to it.
+        free_rows, free_entries = max(self._room[0] - row - len(blocks), 0), self._room[1] - entry
+        all_rows = sum(self._sizes[index].rows for index in blocks)
+        all_entries = sum(self._sizes[index].entries for index in blocks)
+        slots = {}
+        for index in blocks:
+            size = self._sizes[index]
+            rows = min(size.rows, size.rows * free_rows // all_rows)
+            entries = min(size.entries, size.entries * free_entries // max(all_entries, 1))
+            slots[index] = Slot(row + 1, entry, rows, entries)
+            row, entry = row + 1 + rows, entry + entries
+        return slots
+
+    def fill(self, slot: Slot, block: Block, scores: Vector, spares: int) -> None:
+        wanted, lengths = scores > 0, block.rows.lengths()
+        count = int(np.count_nonzero(wanted))
+        picks = _best(scores, lengths, min(count + spares, slot.rows), slot.entries)
+        slot.gathered_all = len(picks) >= count
+        slot.wanted_share = max(
+            count / len(scores), int(lengths @ wanted) / max(block.rows.entries(), 1)
+        )
+        if len(picks):
+            self._rows.begin_at(slot.first_row, slot.first_entry)
+            self._copy(block, picks, slot.first_row)
+            slot.filled = len(picks)
+
+    def close_slots(self, slots: Mapping[int, Slot]) -> None:
+        spans = [np.arange(slot.first_row, slot.first_row + slot.filled) for slot in slots.values()]
+        self._close_gaps(np.concatenate([np.arange(self.size), *spans]))
+
+    def clear(self, vectors: Sequence[str]) -> None:
+        self.size = 0
+        if set(vectors) != set(self.vectors):
+            self.vectors = {name: np.zeros(self._room[0]) for name in vectors}
+        self._as_gathered = {}
+
+    def append(self, block: Block, picks: Array) -> None:
+        """Add as many of the picked rows as fit."""
+        picks = picks[: self._room[0] - self.size]
+        free_entries = self._room[1] - self._rows.slice(0, self.size).entries()
+        picks = picks[np.cumsum(block.rows.lengths()[picks]) <= free_entries]
+        self._copy(block, picks, self.size)
+        self.size += len(picks)
+
+    def about_to_change(self, name: str) -> None:
+        """Remember a vector, so that a scatter can pass over the rows that keep their value."""
+        with self._lock:
+            if name not in self._as_gathered:
+                self._as_gathered[name] = self.vectors[name][: self.size].copy()
+
+    def scatter(self, row_state: RowState) -> None:
+        for name, before in self._as_gathered.items():
+            changed = np.flatnonzero(self.vectors[name][: self.size] != before)
+            row_state[name].put(self._numbers[changed], self.vectors[name][changed])
+        self._as_gathered = {}
+
+    def blocks_of(self, numbers: Array) -> Array:
+        return np.searchsorted(self.block_starts, numbers, "right") - 1
+
+    def _copy(self, block: Block, picks: Array, first: int) -> None:
+        span = slice(first, first + len(picks))
+        take(block.rows, picks, self._rows, first)
+        self._numbers[span] = self.block_starts[block.index] + picks
+        self._labels[span] = block.labels[picks]
+        for name, vector in self.vectors.items():
+            vector[span] = block.read(name)[picks]
+
+    def _close_gaps(self, picks: Array) -> None:
+        self.size = len(picks)
+        settled = int(np.count_nonzero(picks == np.arange(self.size)))
+        take(self._rows, picks[settled:], self._rows, settled)
+        arrays: list[Array] = [self._numbers, self._labels, *self.vectors.values()]
+        for array in arrays:
+            array[settled : self.size] = array[picks[settled:]]
+
+
+def _best(scores: Vector, lengths: Array, rows: int, entries: int) -> Array:
+    """The best-scoring rows that stay within both limits, in their own order."""
+    if rows <= 0:
+        return np.zeros(0, np.intp)
+    if rows < len(scores):
+        threshold = np.partition(scores, -rows)[-rows]
+        chosen = scores > threshold
+        chosen[np.flatnonzero(scores == threshold)[: rows - np.count_nonzero(chosen)]] = True
+        picks = np.flatnonzero(chosen)
+    else:
+        picks = np.arange(len(scores))
+    if lengths[picks].sum() > entries:
+        picks = picks[np.argsort(-scores[picks], kind="stable")]
+        picks = np.sort(picks[np.cumsum(lengths[picks]) <= entries])
+    return picks

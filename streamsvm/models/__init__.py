@@ -1,0 +1,1 @@
+"""Models, their files, and what is done with them: scoring, prediction and evaluation."""

@@ -1,0 +1,87 @@
+"""How well a model does on labelled data."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from streamsvm.arrays import Array
+from streamsvm.errors import InputError
+from streamsvm.events import Listener, ignore
+from streamsvm.models.linear import LinearModel, as_model
+from streamsvm.models.ranking import areas
+from streamsvm.models.scoring import open_scorer
+from streamsvm.models.sorting import PairSorter
+from streamsvm.problem.binary import Problem
+from streamsvm.readers.labels import list_labels, missing_labels
+from streamsvm.resources import PathLike, Resources
+from streamsvm.settings import Label
+
+
+class Evaluation(dict[str, Any]):
+    """The keys of `streamsvm evaluate --json`, which are attributes too."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in self:
+            raise AttributeError(name)
+        return self[name]
+
+
+def evaluate(
+    model: LinearModel | PathLike,
+    data: Any,
+    *,
+    memory: int | str | None = None,
+    threads: int | None = None,
+    scratch: PathLike | None = None,
+    listener: Listener = ignore,
+) -> Evaluation:
+    """Score a store, or anything that `convert` reads, and compare with its labels."""
+    resources = Resources.resolve(memory, threads, scratch, model, getattr(data, "path", data))
+    model = as_model(model)
+    scorer = open_scorer(model, data, resources, listener, read_labels=True)
+    problem = Problem.of(model.objective, np.array([False, True]))
+    objective, confusion = problem.penalty(model.weights), np.zeros(4, np.int64)
+    with PairSorter(scorer.spare_bytes, resources.scratch) as sorter:
+        for scores, labels, _ in scorer:
+            truth = _truth(model, labels, scorer.labels, scorer.name)
+            signs, costs = problem.targets(truth)
+            objective += problem.total_loss(signs * scores, costs)
+            confusion += np.bincount(2 * truth + (scores > 0), minlength=4)
+            sorter.add(-scores, truth)
+        auroc, auprc = areas(sorter.chunks())
+    table = confusion.reshape(2, 2)
+    right, sizes = table.diagonal(), table.sum(axis=1)
+    return Evaluation(
+        rows=int(sizes.sum()),
+        accuracy=float(right.sum() / sizes.sum()),
+        balanced_error=float(1 - np.mean(right[sizes > 0] / sizes[sizes > 0])),
+        auroc=auroc,
+        auprc=auprc,
+        objective=objective,
+        classes=model.classes.tolist(),
+        confusion=table.tolist(),
+    )
+
+
+def _truth(model: LinearModel, codes: Array, labels: Sequence[Label | None], name: str) -> Array:
+    """1 for each row of the model's second class, and 0 for each of its first."""
+    positive, classes = model.objective.positive, model.classes.tolist()
+    by_code = np.zeros(int(codes.max()) + 1, np.uint16)
+    for code in np.flatnonzero(np.bincount(codes)).tolist():
+        label = labels[code]
+        if label is None:
+            raise missing_labels(name, "evaluate")
+        if positive and isinstance(label, str) == isinstance(positive[0], str):
+            by_code[code] = label in positive
+        elif not positive and label in classes:
+            by_code[code] = classes.index(label)
+        else:
+            known = (
+                f"{list_labels(positive)} against the rest" if positive else list_labels(classes)
+            )
+            raise InputError(
+                f"{name} has the label {label!r}, but the model knows {known}. "
+                "Label the test data as the training data was."
+            )
+    return by_code[codes]

@@ -1,0 +1,132 @@
+"""A linear model for two classes, and its file. `formats/model.md` is the specification."""
+
+import json
+import logging
+import zipfile
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from streamsvm.arrays import Array, Vector
+from streamsvm.atomic import atomic_file
+from streamsvm.errors import DamagedError, InputError, require_version
+from streamsvm.resources import PathLike
+from streamsvm.settings import Objective
+
+logger = logging.getLogger(__name__)
+
+FORMAT = "streamsvm-model"
+VERSION = 1
+
+
+@dataclass(frozen=True, eq=False)
+class LinearModel:
+    classes: Array  # A score above 0 means classes[1].
+    coef: Array  # (1, features)
+    intercept: Array  # (1,)
+    meta: dict[str, Any] = field(repr=False)
+
+    @property
+    def features(self) -> int:
+        return int(self.coef.shape[1])
+
+    @property
+    def weights(self) -> Vector:
+        """The coefficients, and then the intercept."""
+        return np.append(self.coef[0], self.intercept)
+
+    @property
+    def objective(self) -> Objective:
+        return Objective.from_document(self.meta["settings"])
+
+    def decision_function(self, X: Any) -> Vector:
+        """The score of each row of a numpy or scipy matrix."""
+        from streamsvm.readers.matrices import as_matrix  # This imports scipy.sparse, slowly.
+
+        matrix = as_matrix(X)
+        width = min(matrix.shape[1], self.features)
+        if matrix.shape[1] > width:
+            warn_of_unseen(int((matrix[:, width:] != 0).sum()))
+            matrix = matrix[:, :width]
+        with np.errstate(all="ignore"):
+            scores: Vector = matrix @ self.coef[0, :width] + self.intercept[0]
+        if len(bad := np.flatnonzero(~np.isfinite(scores))):
+            raise InputError(f"Row {bad[0]} of X has a value that is not finite.")
+        return scores
+
+    def predict(self, X: Any) -> Array:
+        """The class of each row of a numpy or scipy matrix."""
+        return self.classes_for(self.decision_function(X))
+
+    def classes_for(self, scores: Vector) -> Array:
+        return self.classes[(scores > 0).astype(np.intp)]
+
+    def save(self, path: PathLike) -> None:
+        """Write the model, replacing any older file atomically."""
+        meta = np.array(json.dumps(self.meta))
+        with atomic_file(Path(path)) as file:
+            np.savez(
+                file, classes=self.classes, coef=self.coef, intercept=self.intercept, meta=meta
+            )
+
+    def info(self) -> dict[str, Any]:
+        """What `streamsvm info` prints."""
+        return {
+            "kind": "model",
+            "format_version": self.meta["version"],
+            "features": self.features,
+            "classes": self.classes.tolist(),
+            "index_base": self.meta["index_base"],
+            "settings": self.meta["settings"],
+            **self.meta["result"],
+        }
+
+
+def warn_of_unseen(count: int) -> None:
+    if count:
+        noun = "value" if count == 1 else "values"
+        logger.warning("Ignored %s %s of features that training never saw.", f"{count:,}", noun)
+
+
+def as_model(model: LinearModel | PathLike) -> LinearModel:
+    return model if isinstance(model, LinearModel) else load_model(model)
+
+
+def load_model(path: PathLike) -> LinearModel:
+    """Read a model that `train` or `save` wrote."""
+    if not Path(path).exists():
+        raise InputError(f"{path}: no such model. Check the path.")
+    unreadable = DamagedError(f"{path} is damaged, or is not a streamsvm model. Train it again.")
+    if not zipfile.is_zipfile(path):
+        raise unreadable
+    with Path(path).open("rb") as file:
+        try:
+            arrays = dict(np.load(file, allow_pickle=False))
+            meta = json.loads(arrays["meta"].item())
+            is_ours = meta["format"] == FORMAT
+        except Exception as error:  # A damaged archive can fail in a dozen ways.
+            raise unreadable from error
+    if not is_ours:
+        raise unreadable
+    require_version(meta.get("version"), VERSION, f"The model {path}")
+    try:
+        model = LinearModel(arrays["classes"], arrays["coef"], arrays["intercept"], meta)
+        if _is_sound(model):
+            return model
+    except (KeyError, TypeError, ValueError):
+        pass
+    raise unreadable
+
+
+def _is_sound(model: LinearModel) -> bool:
+    shapes = model.classes.shape, model.coef.shape[:-1], model.intercept.shape
+    return bool(
+        shapes == ((2,), (1,), (1,))
+        and model.coef.dtype == model.intercept.dtype == np.float64
+        and np.isfinite(model.weights).all()
+        and model.meta["index_base"] in (0, 1, None)
+        and model.meta.keys() >= {"data", "result", "history"}
+        and model.objective
+    )

@@ -1,0 +1,46 @@
+"""The areas under the ROC and precision-recall curves, from a sorted stream.
+
+Rows with equal scores share one threshold, as in scikit-learn.
+"""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from streamsvm.arrays import Array, Vector
+
+
+def areas(chunks: Iterable[tuple[Vector, Vector]]) -> tuple[float | None, float | None]:
+    """auROC and average precision, or None where a class is missing.
+
+    A chunk has keys, by which the best-scoring rows come first, and 1 for each positive row.
+    """
+    roc = precision = 0.0
+    last = np.zeros((2, 1))
+    for counts in _counts_at_thresholds(chunks):
+        hits, rows = counts
+        new_hits, new_rows = np.diff(counts, prepend=last)
+        roc += float((new_rows - new_hits) @ (hits - new_hits / 2))
+        precision += float(new_hits @ (hits / rows))
+        last = counts[:, -1:]
+    positives, negatives = float(last[0, 0]), float(last[1, 0] - last[0, 0])
+    return (
+        roc / (positives * negatives) if positives and negatives else None,
+        precision / positives if positives else None,
+    )
+
+
+def _counts_at_thresholds(chunks: Iterable[tuple[Vector, Vector]]) -> Iterator[Array]:
+    """The positive rows and all rows up to the end of each run of equal keys."""
+    # The last row so far waits, since only the next one tells whether its run has ended.
+    last_key, last = np.zeros(0), np.zeros((2, 0))
+    for keys, is_positive in chunks:
+        counts = np.cumsum([is_positive, np.ones(len(keys))], axis=1) + last.sum(
+            axis=1, keepdims=True
+        )
+        keys, counts = np.append(last_key, keys), np.hstack([last, counts])
+        if len(ends := np.flatnonzero(keys[1:] != keys[:-1])):
+            yield counts[:, ends]
+        last_key, last = keys[-1:], counts[:, -1:]
+    if len(last_key):
+        yield last

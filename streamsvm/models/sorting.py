@@ -1,0 +1,77 @@
+"""Sorting pairs of numbers in bounded memory: sorted runs on disk, then one merge."""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO, Self
+
+import numpy as np
+
+from streamsvm.arrays import Array, Vector
+
+LEAST_SORTING_BYTES = 16 * 2**20
+_BYTES_PER_PAIR = 80  # the pair, its copies while it is sorted, and its rank
+_PAIRS_PER_CHUNK = 2**15
+
+
+class PairSorter:
+    def __init__(self, memory: int, scratch: Path) -> None:
+        self._capacity, self._scratch = max(memory // _BYTES_PER_PAIR, 1), scratch
+        self._waiting: list[Array] = []
+        self._waiting_count = 0
+        self._file: BinaryIO | None = None
+        self._run_edges = [0]
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._file:
+            self._file.close()
+
+    def add(self, keys: Array, values: Array) -> None:
+        if self._waiting and self._waiting_count + len(keys) > self._capacity:
+            self._write_run()
+        self._waiting.append(np.stack([keys, values], axis=1, dtype=np.float64, casting="unsafe"))
+        self._waiting_count += len(keys)
+
+    def chunks(self) -> Iterator[tuple[Vector, Vector]]:
+        """Keys and values by ascending key. Equal keys may straddle chunks."""
+        if self._file is not None:
+            self._write_run()
+        for pairs in self._merged() if self._file else [_sorted(self._waiting)]:
+            for start in range(0, len(pairs), _PAIRS_PER_CHUNK):
+                chunk = pairs[start : start + _PAIRS_PER_CHUNK]
+                yield chunk[:, 0], chunk[:, 1]
+
+    def _write_run(self) -> None:
+        self._file = self._file or tempfile.TemporaryFile(dir=self._scratch)  # noqa: SIM115
+        self._file.write(_sorted(self._waiting).data)
+        self._file.flush()
+        self._run_edges.append(self._run_edges[-1] + self._waiting_count)
+        self._waiting_count = 0
+
+    def _merged(self) -> Iterator[Array]:
+        assert self._file is not None
+        cursors, ends = self._run_edges[:-1], self._run_edges[1:]
+        window = max(self._capacity // (2 * len(ends)), 1)
+        while runs := [run for run, end in enumerate(ends) if cursors[run] < end]:
+            heads = []
+            for run in runs:
+                size = 16 * min(window, ends[run] - cursors[run])
+                data = os.pread(self._file.fileno(), size, 16 * cursors[run])
+                heads.append(np.frombuffer(data).reshape(-1, 2))
+            # Nothing unread is below the least of the last keys read.
+            safe = min(head[-1, 0] for head in heads)
+            heads = [head[: np.searchsorted(head[:, 0], safe, "right")] for head in heads]
+            for run, head in zip(runs, heads, strict=True):
+                cursors[run] += len(head)
+            yield _sorted(heads)
+
+
+def _sorted(parts: list[Array]) -> Array:
+    """The pairs of all parts in order. The list is emptied, to free them."""
+    pairs = np.concatenate([np.zeros((0, 2)), *parts])
+    parts.clear()
+    return np.take(pairs, np.argsort(pairs[:, 0]), axis=0)

@@ -1,0 +1,104 @@
+"""Linear systems H·p = r, for H = R + Xᵀ·diag(h)·X, where R is the penalty's Hessian.
+
+With few features, a pass builds H and it is factored. With many, conjugate gradients ask for one
+product with H at a time, preconditioned by its diagonal.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import linalg
+
+from streamsvm.arrays import Array, Vector
+from streamsvm.engine.operations import Block, Reduce, Scope, Steps
+from streamsvm.problem.binary import Problem
+
+Curvature = Callable[[Block], Vector | float]  # h, for a block's rows
+
+_MOST_EXPLICIT_FEATURES = 1024  # The matrix then takes 8 MB, and 20 ms to factor.
+_MOST_PRODUCTS = 250
+_FREE_RIDGE = 1e-8  # keeps H regular when the intercept is free and no row has curvature
+
+
+def is_explicit(dimension: int) -> bool:
+    return dimension <= _MOST_EXPLICIT_FEATURES
+
+
+def matrix_bytes(dimension: int) -> int:
+    return 8 * (dimension + 1) ** 2 if is_explicit(dimension) else 0
+
+
+def factor(problem: Problem, gram: Array) -> Array:
+    """The Cholesky factor of H, from the upper triangle of Xᵀ·diag(h)·X, which is overwritten."""
+    size = len(gram) - (problem.intercept == "none")
+    diagonal = _diagonal(problem, gram.diagonal())
+    # With huge or collinear columns, rounding in the sum can outweigh the penalty.
+    for inflation in 10.0 ** np.arange(-15, 1):
+        np.fill_diagonal(gram, diagonal * (1 + inflation))
+        try:
+            return np.ascontiguousarray(linalg.cholesky(gram[:size, :size], check_finite=False))
+        except linalg.LinAlgError:
+            continue
+    return np.diag(np.sqrt(diagonal[:size]))
+
+
+def solve_factored(upper: Array, rhs: Vector) -> Vector:
+    solution = np.zeros(len(rhs))
+    if size := len(upper):
+        solution[:size] = linalg.cho_solve((upper.T, True), rhs[:size], check_finite=False)
+    return solution
+
+
+def preconditioner(problem: Problem, squares: Vector) -> Vector:
+    """The inverse diagonal of H, from the diagonal of Xᵀ·diag(h)·X."""
+    return problem.movable(1 / _diagonal(problem, squares))
+
+
+def _diagonal(problem: Problem, squares: Vector) -> Vector:
+    return squares + np.maximum(problem.penalized(np.ones(len(squares))), _FREE_RIDGE)
+
+
+@dataclass(frozen=True)
+class ConjugateGradients:
+    """A solve in progress. Each product may be a pass, so it can be saved between them."""
+
+    solution: Vector
+    residual: Vector
+    direction: Vector
+    scales: Vector  # the preconditioner
+    norm: float  # of the residual: squared, and weighted by the scales
+    target: float
+    products: int = 0
+
+    @classmethod
+    def start(cls, rhs: Vector, scales: Vector, reduction: float) -> "ConjugateGradients":
+        direction = scales * rhs
+        norm = float(rhs @ direction)
+        return cls(np.zeros(len(rhs)), rhs, direction, scales, norm, reduction**2 * norm)
+
+    @property
+    def is_done(self) -> bool:
+        return self.norm <= self.target or self.products >= _MOST_PRODUCTS
+
+    def advance(
+        self, problem: Problem, curvature: Curvature, over: Scope
+    ) -> Steps["ConjugateGradients"]:
+        def visit(block: Block) -> None:
+            block.add_rows("product", curvature(block) * block.dot("direction"))
+
+        if self.is_done:
+            return self
+        totals = yield from Reduce(visit, {"direction": self.direction}, over)
+        product = totals["product"] + problem.penalized(self.direction)
+        if problem.intercept == "free":
+            product[-1] += _FREE_RIDGE * self.direction[-1]
+        length = self.norm / float(self.direction @ product)
+        residual = self.residual - length * product
+        direction = self.scales * residual
+        norm = float(residual @ direction)
+        direction += norm / self.norm * self.direction
+        solution = self.solution + length * self.direction
+        return ConjugateGradients(
+            solution, residual, direction, self.scales, norm, self.target, self.products + 1
+        )

@@ -1,0 +1,155 @@
+"""DCD with a working set: shrinking, carried across the disk.
+
+Descending on one block at a time converges very slowly, because each block pulls w its own way.
+As in selective block minimization (Chang and Roth, 2011), the undecided rows therefore stay in
+memory and absorb those pulls. A step
+
+1. solves the working set, with all other α fixed, and then
+2. screens the next *segment* of blocks in parallel, gathering the rows whose α is free or would
+   move, and some that are nearly so. They join the most urgent rows of the old set.
+
+A segment is as many blocks as should fill the set, so it grows as rows are decided. When all
+undecided rows fit, it is the whole store.
+
+The iterate's objective jumps about, so the model is the iterate averaged over a solve's epochs.
+The average with which a round of segments starts is evaluated on the way round.
+
+Passes: 1 a round, certificate included. Memory: one row vector, and see `needs`.
+"""
+
+import functools
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from streamsvm.arrays import Vector
+from streamsvm.engine.operations import Block, Gather, Needs, Reduce, Scatter, Scope, Steps, Sweep
+from streamsvm.problem.binary import Problem
+from streamsvm.problem.certificate import add_dual, dual_parts, lower_bound
+from streamsvm.solvers.dcd.descent import (
+    ALPHA,
+    BYTES_PER_ROW,
+    Descent,
+    Iterate,
+    start_from,
+    urgencies,
+)
+from streamsvm.solvers.solver import Candidate, Job, Step, visiting_order
+
+_SPARES = 0.5  # rows gathered in case they move, for each one that would move now
+_LEAST_SPARES = 0.02  # as a share of all rows
+_REDUCTION = 0.1  # of the working set's gap, in one solve
+_GOOD_ENOUGH = 0.3  # as a share of the tolerance
+
+# A solve visits each row about this often at most, or less if that would keep a signal waiting.
+_MOST_EPOCHS, _LEAST_EPOCHS = 30, 3
+_FEW_VISITS, _MANY_VISITS = 10**6, 3 * 10**7
+_EPOCH_OVERHEAD = 200  # in visits, apart from the work on w
+
+
+@dataclass(frozen=True)
+class ScreeningState:
+    iterate: Iterate
+    average: Vector
+    rounds: int = 0
+    cursor: int = 0  # blocks screened in this round
+    judged: Vector | None = None  # the weights being evaluated in this round
+    judged_loss: float = 0.0
+    wanted_share: float = 1.0  # of a block, in the last segment
+
+
+@dataclass(frozen=True)
+class Screening:
+    seed: int
+    permuted: bool
+
+    state_type = ScreeningState
+    state_version = 1
+
+    def needs(self, dimension: int) -> Needs:
+        vector = 8 * (dimension + 1)
+        return Needs(10 * vector, 2 * vector, 1, BYTES_PER_ROW + 24)
+
+    def init(self, job: Job, start: Vector | None) -> Steps[ScreeningState]:
+        iterate = yield from start_from(job, start, Gather((ALPHA,)))
+        return ScreeningState(iterate, iterate.w if start is None else start)
+
+    def weights(self, state: ScreeningState) -> Vector:
+        return state.average
+
+    def step(self, job: Job, state: ScreeningState) -> Steps[Step[ScreeningState]]:
+        problem, blocks = job.problem, self._segment(job, state)
+        is_whole_store = len(blocks) == job.extent.blocks
+        state = yield from Sweep(functools.partial(self._solve, job), state, Scope.WORKING_SET)
+        yield from Scatter()
+
+        def review(block: Block) -> None:
+            signs, costs = problem.targets(block.labels)
+            if problem.intercept == "free":
+                add_dual(problem, block, block.read(ALPHA), signs, costs)
+            if not is_whole_store:
+                block.offer(
+                    urgencies(problem.loss, signs * block.dot("w"), block.read(ALPHA), costs)
+                )
+
+        totals = yield from Reduce(review, {"w": state.average}, Scope.WORKING_SET)
+        bound = lower_bound(problem, state.iterate.dual(), dual_parts(totals))
+        state = yield from _screen(problem, state, blocks, keep=not is_whole_store)
+        if state.cursor < job.extent.blocks:
+            return Step(state, lower_bound=bound)
+        assert state.judged is not None
+        candidate = Candidate(state.judged, problem.penalty(state.judged) + state.judged_loss)
+        state = replace(state, rounds=state.rounds + 1, cursor=0, judged=None, judged_loss=0.0)
+        return Step(state, candidate, bound)
+
+    def _solve(self, job: Job, block: Block, state: ScreeningState) -> ScreeningState:
+        descent = Descent(job.problem, block, state.iterate)
+        seeds = np.random.default_rng([self.seed, state.rounds, state.cursor, 1])
+        dual = state.iterate.gain - job.problem.penalty(state.iterate.w)
+        visits_left = min(_MOST_EPOCHS * descent.active, _MANY_VISITS)
+        visits_left = max(visits_left, _LEAST_EPOCHS * descent.active, _FEW_VISITS)
+        average, epochs, gap, target = descent.w.copy(), 0, math.inf, 0.0
+        while gap > target and visits_left > 0:
+            visits_left -= descent.active + _EPOCH_OVERHEAD + len(average) // 50
+            gap = descent.epoch(int(seeds.integers(2**63)) if self.permuted else None)
+            epochs += 1
+            average += 2 / (epochs + 1) * (descent.w - average)  # Epoch k weighs in with k.
+            if epochs == 1:
+                target = max(_REDUCTION * gap, min(_GOOD_ENOUGH * job.tol * dual, gap / 2))
+        return replace(state, iterate=descent.finish(), average=average)
+
+    def _segment(self, job: Job, state: ScreeningState) -> list[int]:
+        blocks = job.extent.blocks
+        gathered_share = min((1 + _SPARES) * state.wanted_share + _LEAST_SPARES, 1.0)
+        fitting = job.extent.working_share * blocks / gathered_share
+        if fitting < blocks:
+            fitting *= 1 - Gather.KEPT_SHARE
+        left = blocks - state.cursor
+        count = math.ceil(left / math.ceil(left / max(int(fitting), 1)))
+        order = visiting_order(blocks, self.seed if self.permuted else None, state.rounds)
+        return order[state.cursor : state.cursor + count]
+
+
+def _screen(
+    problem: Problem, state: ScreeningState, blocks: list[int], keep: bool
+) -> Steps[ScreeningState]:
+    weights = {"w": state.average} | ({} if state.judged is None else {"judged": state.judged})
+
+    def visit(block: Block) -> None:
+        signs, costs = problem.targets(block.labels)
+        margins = signs * block.dot("w")
+        judged = signs * block.dot("judged") if "judged" in weights else margins
+        block.add("loss", problem.total_loss(judged, costs))
+        scores = urgencies(problem.loss, margins, block.read(ALPHA), costs)
+        spares = _SPARES * np.count_nonzero(scores > 0) + _LEAST_SPARES * len(scores)
+        block.offer(scores, math.ceil(spares))
+
+    totals = yield from Reduce(visit, weights, blocks, Gather((ALPHA,), keep))
+    return replace(
+        state,
+        cursor=state.cursor + len(blocks),
+        judged=weights.get("judged", state.average),
+        judged_loss=state.judged_loss + float(totals["loss"]),
+        wanted_share=totals.wanted_share,
+    )

@@ -1,0 +1,70 @@
+"""Algorithm 1 without shrinking: every epoch steps on every row, a block at a time.
+
+It needs no working set, and many times the passes. Permutation is of the blocks, and of the rows
+within each.
+
+Passes: 2 an epoch, of which one is the certificate. Memory: one row vector, and see `needs`.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from streamsvm.arrays import Vector
+from streamsvm.engine.operations import Block, Needs, Reduce, Steps, Sweep
+from streamsvm.problem.certificate import add_dual, dual_parts, lower_bound
+from streamsvm.solvers.dcd.descent import ALPHA, Descent, Iterate, start_from
+from streamsvm.solvers.solver import Candidate, Job, Step, visiting_order
+
+_BLOCKS_PER_STEP = 64
+
+
+@dataclass(frozen=True)
+class SweepingState:
+    iterate: Iterate
+    epoch: int = 0
+    cursor: int = 0  # blocks swept in this epoch
+
+
+@dataclass(frozen=True)
+class Sweeping:
+    seed: int
+    permuted: bool
+
+    state_type = SweepingState
+    state_version = 1
+
+    def needs(self, dimension: int) -> Needs:
+        vector = 8 * (dimension + 1)
+        return Needs(8 * vector, 2 * vector, row_vectors=1)
+
+    def init(self, job: Job, start: Vector | None) -> Steps[SweepingState]:
+        return SweepingState((yield from start_from(job, start)))
+
+    def weights(self, state: SweepingState) -> Vector:
+        return state.iterate.w
+
+    def step(self, job: Job, state: SweepingState) -> Steps[Step[SweepingState]]:
+        problem = job.problem
+
+        def descend(block: Block, iterate: Iterate) -> Iterate:
+            seeds = np.random.default_rng([self.seed, state.epoch, block.index, 1])
+            run = Descent(problem, block, iterate)
+            run.epoch(int(seeds.integers(2**63)) if self.permuted else None)
+            return run.finish()
+
+        def certify(block: Block) -> None:
+            signs, costs = problem.targets(block.labels)
+            block.add("loss", problem.total_loss(signs * block.dot("w"), costs))
+            if problem.intercept == "free":
+                add_dual(problem, block, block.read(ALPHA), signs, costs)
+
+        order = visiting_order(job.extent.blocks, self.seed if self.permuted else None, state.epoch)
+        cursor = state.cursor + _BLOCKS_PER_STEP
+        iterate = yield from Sweep(descend, state.iterate, order[state.cursor : cursor])
+        if cursor < len(order):
+            return Step(SweepingState(iterate, state.epoch, cursor), ends_iteration=False)
+        totals = yield from Reduce(certify, {"w": iterate.w})
+        candidate = Candidate(iterate.w, problem.penalty(iterate.w) + float(totals["loss"]))
+        bound = lower_bound(problem, iterate.dual(), dual_parts(totals))
+        return Step(SweepingState(iterate, state.epoch + 1), candidate, bound)

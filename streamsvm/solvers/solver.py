@@ -1,0 +1,72 @@
+"""What the training loop asks of a solver."""
+
+from dataclasses import dataclass
+from typing import Generic, NamedTuple, Protocol, TypeVar
+
+import numpy as np
+
+from streamsvm.arrays import Vector
+from streamsvm.engine.operations import Extent, Needs, Steps
+from streamsvm.problem.binary import Problem
+
+State = TypeVar("State")
+Other = TypeVar("Other")
+
+
+@dataclass(frozen=True)
+class Job:
+    problem: Problem
+    extent: Extent
+    tol: float  # the loop decides when to stop; a solver uses this only to pace itself
+
+
+class Candidate(NamedTuple):
+    """Weights, and their objective over all rows."""
+
+    w: Vector
+    objective: float
+
+
+@dataclass(frozen=True)
+class Step(Generic[State]):
+    state: State
+    candidate: Candidate | None = None
+    lower_bound: float = 0.0
+    ends_iteration: bool = True  # A long iteration is cut into steps, so that it can be saved.
+
+    def with_state(self, state: Other) -> "Step[Other]":
+        return Step(state, self.candidate, self.lower_bound, self.ends_iteration)
+
+
+class Solver(Protocol[State]):
+    """Frozen settings. Everything that changes is in the state, or in the engine's row state.
+
+    A state is a frozen dataclass of scalars, arrays, None and other such dataclasses. Its arrays
+    are never changed in place, and none has an entry for each row. A step depends on its state
+    alone, never on the clock, which is what makes a resumed run identical to an unbroken one.
+    """
+
+    @property
+    def state_type(self) -> type[State]: ...
+
+    @property
+    def state_version(self) -> int:
+        """Raised whenever a saved state, or its row state, would mean something else."""
+
+    def needs(self, dimension: int) -> Needs: ...
+
+    def init(self, job: Job, start: Vector | None) -> Steps[State]:
+        """The first state, from nothing or from the weights of a saved model."""
+
+    def step(self, job: Job, state: State) -> Steps[Step[State]]: ...
+
+    def weights(self, state: State) -> Vector:
+        """The current iterate, whose objective may not be known yet."""
+
+
+def visiting_order(blocks: int, seed: int | None, epoch: int) -> list[int]:
+    """The order of the blocks in an epoch: their own, or one drawn from the seed."""
+    if seed is None:
+        return list(range(blocks))
+    order: list[int] = np.random.default_rng([seed, epoch]).permutation(blocks).tolist()
+    return order

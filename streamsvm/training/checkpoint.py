@@ -1,0 +1,182 @@
+"""A folder that always holds one whole checkpoint. `formats/checkpoint.md` is the specification.
+
+Arrays go to new files, and then the manifest is replaced atomically; only after that are the
+files of the last checkpoint removed. So a kill at any moment leaves the old one or the new one.
+"""
+
+import json
+import math
+import re
+import weakref
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xxhash
+
+from streamsvm.arrays import Array
+from streamsvm.atomic import durable_file, sync
+from streamsvm.engine.row_state import RowVector
+from streamsvm.errors import DamagedError, InputError, UsageError, require_version
+from streamsvm.hashing import is_sealed, seal
+
+FORMAT = "streamsvm-checkpoint"
+VERSION = 1
+
+_MANIFEST = "checkpoint.json"
+_NEXT_MANIFEST = "checkpoint.json.next"
+_ARRAY_FILE = re.compile(r"\d{8,}-(core|state|rows|working)\.[\w.]+\.bin")
+
+
+def is_checkpoint(folder: Path) -> bool:
+    return (folder / _MANIFEST).is_file()
+
+
+class Checkpoint:
+    """A checkpoint as it was found."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        try:
+            self.header: dict[str, Any] = json.loads((folder / _MANIFEST).read_bytes())
+            is_ours = self.header["format"] == FORMAT
+        except (ValueError, KeyError, TypeError):
+            raise self._damaged(f"{_MANIFEST} cannot be read") from None
+        if not is_ours:
+            raise InputError(f"{folder} is not a streamsvm checkpoint. Name another --checkpoint.")
+        require_version(self.header.get("version"), VERSION, f"The checkpoint {folder}")
+        if not is_sealed(self.header):
+            raise self._damaged(f"{_MANIFEST} does not match its fingerprint")
+
+    def values(self, part: str) -> dict[str, Any]:
+        """The scalars and arrays of one part, by their full names."""
+        prefix = f"{part}."
+        found = {
+            key: value for key, value in self.header["scalars"].items() if key.startswith(prefix)
+        }
+        for key in self.names(part):
+            entry = self.header["arrays"][prefix + key]
+            self._locate(entry)
+            found[prefix + key] = array = np.empty(entry["shape"], entry["dtype"])
+            self.read_into(prefix + key, [array])
+        return found
+
+    def names(self, part: str) -> list[str]:
+        prefix = f"{part}."
+        return [key.removeprefix(prefix) for key in self.header["arrays"] if key.startswith(prefix)]
+
+    def read_into(self, key: str, windows: Iterable[Array]) -> None:
+        entry, digest = self.header["arrays"][key], xxhash.xxh3_64()
+        with self._locate(entry).open("rb") as file:
+            for window in windows:
+                file.readinto(_bytes_of(window))
+                digest.update(_bytes_of(window))
+        if digest.hexdigest() != entry["checksum"]:
+            raise self._damaged(f"{entry['file']} does not match its checksum")
+
+    def info(self) -> dict[str, Any]:
+        """What `streamsvm info` prints."""
+        header, scalars = self.header, self.header["scalars"]
+        objective, bound = scalars["core.objective"], scalars["core.lower_bound"]
+        return {
+            "kind": "checkpoint",
+            "format_version": header["version"],
+            "settings": header["objective"] | header["method"],
+            "data": header["data"],
+            "solver": header["method"]["solver"],
+            "objective": objective,
+            "lower_bound": bound,
+            "gap": (objective - bound) / objective,
+            "stop_reason": header["stop_reason"],
+            **{name: scalars[f"core.{name}"] for name in ("iterations", "passes", "seconds")},
+            "bytes": sum(self._locate(entry).stat().st_size for entry in header["arrays"].values()),
+        }
+
+    def _locate(self, entry: Mapping[str, Any]) -> Path:
+        path = self.folder / str(entry["file"])
+        size = 8 * math.prod(entry["shape"])
+        is_plain = _ARRAY_FILE.fullmatch(entry["file"]) and entry["dtype"] in ("float64", "int64")
+        if not (is_plain and path.is_file() and path.stat().st_size == size):
+            raise self._damaged(f"{entry['file']} is missing or has the wrong size")
+        return path
+
+    def _damaged(self, fault: str) -> DamagedError:
+        return DamagedError(
+            f"The checkpoint {self.folder} is damaged: {fault}. Pass --restart to start again."
+        )
+
+
+class CheckpointWriter:
+    def __init__(self, folder: Path) -> None:
+        if folder.exists() and not folder.is_dir():
+            raise UsageError(f"The checkpoint {folder} is a file. Name a folder with --checkpoint.")
+        self.folder = folder
+        # For each array: what was written, how often it had changed by then, and its entry.
+        self._written: dict[str, tuple[weakref.ref[Any], int, dict[str, Any]]] = {}
+
+    def save(self, header: Mapping[str, Any], values: Mapping[str, Any]) -> None:
+        """`values` are scalars, arrays that never change, and row vectors."""
+        if not self.folder.exists():
+            self.folder.mkdir(parents=True)
+            sync(self.folder.absolute().parent)
+        generation = 1 + max(
+            (int(path.name.split("-")[0]) for path in self._array_files()), default=0
+        )
+        scalars, arrays = {}, {}
+        for key, value in values.items():
+            if isinstance(value, np.ndarray | RowVector):
+                arrays[key] = self._entry(key, value, generation)
+            else:
+                scalars[key] = value.item() if isinstance(value, np.generic) else value
+        document = {"format": FORMAT, "version": VERSION, **header}
+        with durable_file(self.folder / _NEXT_MANIFEST) as file:
+            sealed = seal(document | {"scalars": scalars, "arrays": arrays})
+            file.write(json.dumps(sealed, indent=1).encode())
+        sync(self.folder)
+        (self.folder / _NEXT_MANIFEST).replace(self.folder / _MANIFEST)
+        sync(self.folder)
+        self._written = {key: self._written[key] for key in arrays}
+        in_use = {entry["file"] for entry in arrays.values()}
+        for path in self._array_files():
+            if path.name not in in_use:
+                path.unlink()
+
+    def remove(self) -> None:
+        """Remove the checkpoint, and the folder too unless it holds something else."""
+        for path in (self.folder / _MANIFEST, self.folder / _NEXT_MANIFEST, *self._array_files()):
+            path.unlink(missing_ok=True)
+        self._written = {}
+        with suppress(OSError):
+            self.folder.rmdir()
+
+    def _array_files(self) -> list[Path]:
+        return [path for path in self.folder.glob("*.bin") if _ARRAY_FILE.fullmatch(path.name)]
+
+    def _entry(self, key: str, value: Array | RowVector, generation: int) -> dict[str, Any]:
+        changes = value.changes if isinstance(value, RowVector) else 0
+        if key in self._written:
+            written, changes_then, entry = self._written[key]
+            if written() is value and changes_then == changes:
+                return entry
+        if isinstance(value, RowVector):
+            windows, shape, dtype = value.windows(), [value.length], "float64"
+        else:
+            windows, shape, dtype = (
+                iter([np.ascontiguousarray(value)]),
+                list(value.shape),
+                str(value.dtype),
+            )
+        name, digest = f"{generation:08d}-{key}.bin", xxhash.xxh3_64()
+        with durable_file(self.folder / name) as file:
+            for window in windows:
+                file.write(_bytes_of(window))
+                digest.update(_bytes_of(window))
+        entry = {"file": name, "dtype": dtype, "shape": shape, "checksum": digest.hexdigest()}
+        self._written[key] = weakref.ref(value), changes, entry
+        return entry
+
+
+def _bytes_of(array: Array) -> memoryview:
+    return array.reshape(-1).view(np.uint8).data
