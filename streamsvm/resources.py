@@ -16,7 +16,7 @@ MB = 10**6
 
 # Python, numpy, numba, dask and the loaded kernels, with room for the allocator's slack. It is a
 # constant rather than a reading so that equal budgets always give equal plans, and equal models.
-RUNTIME_BYTES = 185 * MB
+RUNTIME_BYTES = 200 * MB
 
 PathLike = str | os.PathLike[str]
 

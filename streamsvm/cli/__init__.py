@@ -1,5 +1,6 @@
 """The command line. Commands import the library when they run, so that --help is quick."""
 
+import gc
 from typing import Annotated
 
 import typer
@@ -44,4 +45,7 @@ def _global_options(
 
 
 def main() -> None:
-    app(prog_name="streamsvm")
+    try:
+        app(prog_name="streamsvm")
+    finally:
+        gc.freeze()  # Collecting all that numba imported would hold up the exit by 0.2 s.

@@ -1,7 +1,15 @@
 """How hot loops are compiled: numba's options, its disk cache, and a few primitives."""
 
 from streamsvm.compiled.decorators import inline, kernel, methods, specialised
-from streamsvm.compiled.primitives import at, leading_zeros, mix, multiply_wide, prefetch
+from streamsvm.compiled.primitives import (
+    at,
+    leading_zeros,
+    mix,
+    multiply_wide,
+    prefetch,
+    trailing_zeros,
+    word_at,
+)
 
 __all__ = [
     "at",
@@ -13,4 +21,6 @@ __all__ = [
     "multiply_wide",
     "prefetch",
     "specialised",
+    "trailing_zeros",
+    "word_at",
 ]

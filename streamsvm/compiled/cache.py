@@ -20,7 +20,9 @@ from typing import Any
 import numba
 import xxhash
 from numba.core import event
+from numba.core.caching import FunctionCache
 from numba.core.compiler_lock import global_compiler_lock
+from numba.core.runtime import rtsys
 
 logger = logging.getLogger(__name__)
 
@@ -32,7 +34,7 @@ def attach(dispatcher: Any) -> None:
     if (folder := _folder()) is not None:
         previous, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
         try:
-            dispatcher.enable_caching()
+            dispatcher._cache = _QuickCache(dispatcher.py_func)
         finally:
             numba.config.CACHE_DIR = previous
     load_or_compile = dispatcher.compile
@@ -42,6 +44,14 @@ def attach(dispatcher: Any) -> None:
             return load_or_compile(signature)
 
     dispatcher.compile = compile_in_turn
+
+
+class _QuickCache(FunctionCache):  # type: ignore[misc]
+    """Loads machine code without importing the whole compiler, which takes 0.3 s and 55 MB."""
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        rtsys.initialize(context)
+        return self._load_overload(signature, context)
 
 
 @functools.cache

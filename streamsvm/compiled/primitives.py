@@ -64,6 +64,28 @@ def _leading_zeros(_: Any, word: Any) -> Any:
     return types.int64(types.uint64), generate
 
 
+def _trailing_zeros(_: Any, word: Any) -> Any:
+    """The zero bits below the lowest one in a 64-bit word: 64 if there is none."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.cttz(arguments[0], cgutils.false_bit)
+
+    return types.int64(types.uint64), generate
+
+
+def _word_at(_: Any, text: Any, index: Any) -> Any:
+    """Eight bytes of an array as one word, the first byte lowest. Bounds are never checked."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        data = context.make_array(text)(context, builder, arguments[0]).data
+        address = builder.bitcast(builder.gep(data, [arguments[1]]), ir.IntType(64).as_pointer())
+        return builder.load(address, align=1)
+
+    return types.uint64(text, types.uint64), generate
+
+
+trailing_zeros = intrinsic(_trailing_zeros)
+word_at = intrinsic(_word_at)
 prefetch = intrinsic(_prefetch)
 multiply_wide = intrinsic(_multiply_wide)
 leading_zeros = intrinsic(_leading_zeros)

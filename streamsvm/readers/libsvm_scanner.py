@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamsvm.arrays import Array, Vector
-from streamsvm.compiled import at, inline, kernel
+from streamsvm.compiled import at, inline, kernel, trailing_zeros, word_at
 from streamsvm.readers.batch import MAX_INDEX
 from streamsvm.readers.decimals import is_short, to_float
 
@@ -61,6 +61,7 @@ class Rules(NamedTuple):
 _TAB, _NEWLINE, _RETURN, _SPACE, _HASH, _PLUS, _MINUS, _POINT, _ZERO, _COLON = b"\t\n\r #+-.0:"
 _SMALL_E, _SMALL_Q, _SMALL_I, _SMALL_D = b"eqid"
 _TEN = np.uint64(10)
+_POWERS_OF_TEN = 10 ** np.arange(9, dtype=np.uint64)
 _NO_LABEL = np.uint64(0xCBF29CE484222325)  # the FNV-1a hash of no bytes
 
 
@@ -190,6 +191,21 @@ def _scan_pairs(text: Array, p: int, rules: Rules, cursor: Any, out: Scanned) ->
 
 
 @inline
+def _scan_fraction(text: Array, p: int, number: Any) -> tuple[int, Any]:
+    """Like `_scan_digits`, a word at a time, since a loop mispredicts where fractions end."""
+    while p + 8 <= len(text):
+        digits = word_at(text, p) ^ _each_byte(_ZERO)
+        count = trailing_zeros(((digits + _each_byte(0x80 - 10)) | digits) & _each_byte(0x80)) >> 3
+        # Push out what follows the digits. Two shifts, since one of 64 bits is not defined.
+        half = np.uint64(32 - 4 * count)
+        number = number * at(_POWERS_OF_TEN, count) + _eight_digits(digits << half << half)
+        p += count
+        if count < 8:
+            return p, number
+    return _scan_digits(text, p, number)
+
+
+@inline
 def _scan_digits(text: Array, p: int, number: Any) -> tuple[int, Any]:
     """Append digits to an unsigned number, which wraps after 19 of them."""
     digit = np.uint64(at(text, p)) - np.uint64(_ZERO)
@@ -201,6 +217,19 @@ def _scan_digits(text: Array, p: int, number: Any) -> tuple[int, Any]:
 
 
 @inline
+def _each_byte(byte: int) -> Any:
+    return np.uint64(byte) * np.uint64(0x0101010101010101)
+
+
+@inline
+def _eight_digits(digits: Any) -> Any:
+    """The number whose digits are a word's bytes, by joining neighbours three times."""
+    pairs = (digits * np.uint64(10 << 8 | 1) >> np.uint64(8)) & np.uint64(0x00FF00FF00FF00FF)
+    fours = (pairs * np.uint64(100 << 16 | 1) >> np.uint64(16)) & np.uint64(0x0000FFFF0000FFFF)
+    return fours * np.uint64(10_000 << 32 | 1) >> np.uint64(32)
+
+
+@inline
 def _scan_number(text: Array, p: int) -> tuple[int, float, bool]:
     """The end of a decimal, its value (NaN if there is none to tell), and whether it is short."""
     sign = 1.0 - 2.0 * (at(text, p) == _MINUS)
@@ -208,7 +237,7 @@ def _scan_number(text: Array, p: int) -> tuple[int, float, bool]:
     point, mantissa = _scan_digits(text, start, np.uint64(0))
     p, decimals = point, 0
     if at(text, point) == _POINT:
-        p, mantissa = _scan_digits(text, point + 1, mantissa)
+        p, mantissa = _scan_fraction(text, point + 1, mantissa)
         decimals = p - point - 1
     digits, stop, exponent = point - start + decimals, p, -decimals
     if digits == 0:

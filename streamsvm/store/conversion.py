@@ -27,6 +27,8 @@ from streamsvm.store.reordering import BYTES_PER_LOAD, Reordering, shuffled
 from streamsvm.store.zarr_files import ZarrFiles
 from streamsvm.threads import ordered_map
 
+_SYNC_THREADS = 8  # They only wait for the disk, while the others go on.
+
 
 def convert(
     data: Any,
@@ -189,15 +191,19 @@ class _Conversion:
             entries = layout.entries_for(count, block.rows.entries())
             return BlockInfo(count, entries, files.write_group(block_group(index), arrays.items()))
 
-        # Writers mostly wait for the disk, so they have threads of their own.
-        with ThreadPoolExecutor(threads) as sorters, ThreadPoolExecutor(threads) as writers:
-            pieces = counted(rows.pieces(form, sorters, threads, spare))
+        with ThreadPoolExecutor(threads) as pool, ThreadPoolExecutor(_SYNC_THREADS) as waiters:
+            pieces = counted(rows.pieces(form, pool, threads, spare))
             cuts = enumerate(cut_blocks(pieces, layout, self.settings.block_size))
-            blocks, done = [], 0
-            for block in ordered_map(write_block, cuts, writers, threads + 1):
+            blocks, syncs, done = list[BlockInfo](), [], 0
+            for block in ordered_map(write_block, cuts, pool, threads + 1):
+                syncs.append(waiters.submit(files.sync_group, block_group(len(blocks))))
                 blocks.append(block)
                 done += layout.bytes_for(block.rows, block.entries)
                 self.listener(Advanced("writing", done, total))
+            column_checksums = files.write_group(COLUMNS, columns.arrays())
+            files.sync_group(COLUMNS)
+            for pending in syncs:
+                pending.result()
         manifest = Manifest(
             layout,
             survey.nonzeros,
@@ -205,7 +211,7 @@ class _Conversion:
             classes,
             class_counts,
             int(self.settings.seed) if self.settings.shuffle else None,
-            files.write_group(COLUMNS, columns.arrays()),
+            column_checksums,
             blocks,
         )
         files.write_manifest(manifest.to_document())

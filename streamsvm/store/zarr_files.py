@@ -7,6 +7,7 @@ for each array, under the GIL, and never syncs. `check_metadata` has the library
 import json
 import math
 import mmap
+import os
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -30,24 +31,24 @@ class ZarrFiles:
         self.root = root
 
     def write_group(self, group: str, arrays: Iterable[tuple[str, Array]]) -> dict[str, str]:
-        """Put a group on disk and return its checksums. Threads may write groups at once."""
-        folder = self.root / group
+        """Write a group and return its checksums. Threads may write groups at once."""
+        folder, checksums = self.root / group, {}
         folder.mkdir(parents=True)
-        written = [self._write_metadata(folder, _group_metadata({})), folder]
-        checksums = {}
+        self._write_metadata(folder, _group_metadata({}))
         for name, array in arrays:
             checksums[name] = checksum(array)
             chunk = self._chunk(group, name, array.ndim)
             chunk.parent.mkdir(parents=True)
             if array.size:
-                with chunk.open("wb") as file:
-                    file.write(np.ascontiguousarray(array).data)
-                written.append(chunk)
-            written.append(self._write_metadata(folder / name, _array_metadata(array)))
-            written.extend(chunk.parents[: array.ndim + 1])
-        for path in written:
-            sync(path)
+                chunk.write_bytes(np.ascontiguousarray(array).data)
+            self._write_metadata(folder / name, _array_metadata(array))
         return checksums
+
+    def sync_group(self, group: str) -> None:
+        """Wait until a group is on disk. The manifest may be written only after that."""
+        for folder, _, names in os.walk(self.root / group, topdown=False):
+            for name in (*names, "."):
+                sync(Path(folder, name))
 
     def write_manifest(self, document: dict[str, Any]) -> None:
         sync(self._write_metadata(self.root / "blocks", _group_metadata({})))
