@@ -1,0 +1,83 @@
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import streamsvm
+from streamsvm.blocks.features import StoredFeatures
+from streamsvm.engine import row_state
+from streamsvm.engine.operations import Gather, Reduce, Scatter, Scope, Sweep
+from streamsvm.engine.plan import Plan
+from streamsvm.engine.threaded import ThreadedEngine
+from tests.support.data import LAYOUTS, as_csr, stored, synthetic
+
+
+@pytest.fixture(params=LAYOUTS)
+def store(request):
+    return streamsvm.convert(synthetic(request.param, 2000), "data.zarr", block_size="24KiB")
+
+
+@contextmanager
+def serving(store, spill=False, working_rows=3000):
+    """The engine, and a function that runs one operation on it."""
+    plan = Plan(2, spill, working_rows, 8 * working_rows, resident_blocks=3, spare_bytes=0)
+    with ThreadedEngine(store, StoredFeatures(store.features), plan, Path()) as engine:
+        yield engine, lambda operation: engine.run(iter(operation))
+
+
+def column(engine, name):
+    return np.concatenate(list(engine.row_state[name].windows()))
+
+
+@pytest.mark.parametrize("spill", [False, True])
+def test_a_reduce_is_the_dense_product_and_counts_only_features_read(store, spill):
+    X = np.column_stack([stored(store)[0].toarray(), np.ones(store.rows)])
+    w = np.random.default_rng(0).normal(size=X.shape[1])
+
+    def visit(block):
+        block.write("score")[:] = block.dot("w")
+        block.add_rows("back", block.read("score"))
+
+    with serving(store, spill) as (engine, run):
+        assert run(Reduce(visit, {"w": w}))["back"] == pytest.approx(X.T @ (X @ w))
+        assert column(engine, "score") == pytest.approx(X @ w)
+        totals = run(Reduce(lambda block: block.add("sum", block.read("score").sum())))
+        assert totals["sum"] == pytest.approx((X @ w).sum())
+        assert engine.passes == 1
+
+
+def test_a_sweep_keeps_the_order_given(store):
+    with serving(store) as (_, run):
+        assert run(Sweep(lambda block, seen: [*seen, block.index], [], [4, 0, 2])) == [4, 0, 2]
+
+
+@pytest.mark.parametrize("spill", [False, True])
+@pytest.mark.parametrize("room", [3000, 300])
+def test_gather_takes_the_best_that_fit_and_scatter_writes_them_back(
+    store, spill, room, monkeypatch
+):
+    monkeypatch.setattr(row_state, "_WINDOW_ROWS", 700)
+    X, w = stored(store)[0].toarray(), np.random.default_rng(0).normal(size=store.features + 1)
+    w[-1] = 0.01
+
+    def offer(block):
+        block.write("score")[:] = block.dot("w")
+        block.offer(block.read("score"))
+
+    def negate(block, _):
+        block.write("score")[:] *= -1
+        return as_csr(block.rows, store.features).toarray()
+
+    with serving(store, spill, room) as (engine, run):
+        totals = run(Reduce(offer, {"w": w}, gather=Gather(("score",))))
+        scores, numbers = column(engine, "score").copy(), engine.working_set.numbers
+        assert np.array_equal(run(Sweep(negate, None, Scope.WORKING_SET)), X[numbers])
+        run(Scatter())
+        is_taken = np.isin(np.arange(store.rows), numbers)
+        assert np.array_equal(column(engine, "score"), np.where(is_taken, -scores, scores))
+
+    assert totals.gathered_all == (room == 3000) == np.array_equal(is_taken, scores > 0)
+    assert 0.6 * min(room, np.count_nonzero(scores > 0)) < len(numbers) <= room
+    for block in np.split(np.arange(store.rows), np.cumsum([b.rows for b in store.blocks])[:-1]):
+        assert scores[block][is_taken[block]].min() >= scores[block][~is_taken[block]].max()

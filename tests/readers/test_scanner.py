@@ -1,0 +1,103 @@
+"""The compiled parser against Python's `float` and scikit-learn's loader, on generated text."""
+
+import random
+import struct
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from decimal import Decimal, localcontext
+from pathlib import Path
+
+import numpy as np
+import pytest
+from scipy import sparse
+from sklearn.datasets import load_svmlight_file
+
+from streamsvm import InputError
+from streamsvm.readers.batch import CHUNK_BYTES, MAX_INDEX, MAX_VALUE, Reading
+from streamsvm.readers.decimals import all_survive_float32
+from streamsvm.readers.libsvm import LibsvmReader
+from streamsvm.readers.libsvm_lines import parse_line
+from tests.support.data import as_csr
+
+
+def read(text, chunk_bytes=CHUNK_BYTES, **reading):
+    Path("data").write_bytes(text)
+    reader = LibsvmReader([Path("data")], Reading(2, 0, "float64", **reading), chunk_bytes)
+    with ThreadPoolExecutor(2) as pool:
+        batches = list(reader.batches(pool))
+    X = sparse.vstack([as_csr(batch.rows, MAX_INDEX + 1) for batch in batches], format="csr")
+    return X, [reader.book.labels[code] for batch in batches for code in batch.labels]
+
+
+def spelling(rng):
+    digits = "".join(rng.choices("0123456789", k=rng.randint(1, 24)))
+    point = rng.randint(0, len(digits))
+    number = rng.choice([digits, f"{digits[:point]}.{digits[point:]}"])
+    power = rng.choice(["", "", f"e{rng.randint(-330, 70)}", f"E+{rng.randint(0, 30):02d}"])
+    return rng.choice(["", "-", "+"]) + number + power
+
+
+def near_a_tie(rng):
+    """A decimal at or beside the midpoint of two doubles, where rounding is hardest."""
+    low = rng.random() * 10.0 ** rng.randint(-40, 40)
+    with localcontext(prec=200):
+        middle = (Decimal(low) + Decimal(float(np.nextafter(low, np.inf)))) / 2
+    return f"{middle:.{rng.choice([16, 17, 18, 19, 25, 150])}e}"
+
+
+@pytest.mark.parametrize("draw", [spelling, near_a_tie])
+def test_values_are_what_float_gives(draw):
+    rng = random.Random(0)
+    numbers = [draw(rng) for _ in range(30_000)] + ["9007199254740993", "4.9e-324", "1e23"]
+    X, _ = read("".join(f"1 1:{number}\n" for number in numbers).encode())
+    assert X[:, :2].toarray()[:, 1].tolist() == [float(number) for number in numbers]
+
+
+@pytest.mark.parametrize("chunk_bytes", [1, 7, 64, 1000, CHUNK_BYTES])
+@pytest.mark.parametrize("end", ["\n", "\r\n"])
+def test_rows_are_scikit_learns_wherever_chunks_end(chunk_bytes, end):
+    rng = random.Random(chunk_bytes)
+    lines = []
+    for _ in range(200):
+        indices = sorted(rng.sample(range(500), rng.randint(0, 9)))
+        pairs = [f"{index}:{spelling(rng)}" for index in indices]
+        note = rng.choice(["", "", " # 1:2"])
+        lines.append(rng.choice([" ", "\t", "  "]).join([rng.choice(["1", "-1", "+2.5"]), *pairs]))
+        lines[-1] += note
+    X, y = read(end.join(lines).encode(), chunk_bytes)
+    expected_X, expected_y = load_svmlight_file("data", n_features=500, zero_based=True)
+    assert np.array_equal(X[:, :500].toarray(), expected_X.toarray())
+    assert y == expected_y.tolist()
+
+
+def test_on_mutated_lines_the_scanner_agrees_with_the_plain_grammar():
+    rng = random.Random(0)
+    lines, expected = [], []
+    for _ in range(20_000):
+        line = bytearray(b"-1 qid:3 12:0.12345678901 7:-5e-3 300:1 # x")
+        for _ in range(rng.randint(1, 3)):
+            place = rng.randrange(len("-1 "), len(line))
+            line[place : place + rng.randint(0, 2)] = rng.choices(b"019.:-+e #\tq\xff", k=1)
+        lines.append(bytes(line))
+        with suppress(ValueError):
+            pairs = parse_line(lines[-1], MAX_VALUE).pairs
+            expected.append({index: value for index, value in pairs.items() if value})
+    X, _ = read(b"\n".join(lines), on_error="skip")
+    spans = map(slice, X.indptr, X.indptr[1:])
+    found = [dict(zip(X.indices[span].tolist(), X.data[span], strict=True)) for span in spans]
+    assert 2000 < len(expected) < 18_000
+    assert found == expected
+
+
+def test_a_value_survives_float32_if_it_is_that_float32s_shortest_decimal():
+    rng = random.Random(0)
+    for _ in range(5000):
+        (single,) = struct.unpack("f", struct.pack("I", rng.randrange(0x00800000, 0x7F000000)))
+        shortest = float(str(np.float32(single)))
+        assert all_survive_float32(np.array([shortest, -shortest]))
+        assert not all_survive_float32(np.array([shortest * (1 + 1e-12)]))
+
+
+def test_more_labels_than_codes_look_like_regression():
+    with pytest.raises(InputError, match="looks like regression"):
+        read("".join(f"{k}.5 1:1\n" for k in range(66_000)).encode())

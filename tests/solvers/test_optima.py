@@ -1,0 +1,123 @@
+"""Every method against an independent solver: bound ≤ optimum ≤ objective, and all three close."""
+
+import functools
+
+import numpy as np
+import pytest
+from scipy import sparse
+from sklearn.datasets import load_breast_cancer
+
+import streamsvm
+from streamsvm.solvers import curvature
+from tests.support import reference
+from tests.support.data import LAYOUTS, synthetic
+from tests.support.engines import cramp
+from tests.support.methods import METHODS, problems_of
+
+CASES = [(method, *problem) for method in METHODS for problem in problems_of(method)]
+
+
+@pytest.fixture(scope="module")
+def store_of(tmp_path_factory):
+    @functools.cache
+    def convert(layout, block_size):
+        path = tmp_path_factory.mktemp("stores") / "data.zarr"
+        return streamsvm.convert(synthetic(layout), path, block_size=block_size)
+
+    return convert
+
+
+@functools.cache
+def optimum_of(layout, **problem):
+    return reference.optimum(*synthetic(layout), **problem)
+
+
+def assert_certified(result, X, y, optimum, tol=1e-3, **problem):
+    assert result.converged
+    assert result.objective == pytest.approx(reference.objective_of(result.model, X, y, **problem))
+    assert result.objective * (1 - tol) <= result.lower_bound <= optimum * (1 + 1e-12)
+    assert optimum <= result.objective * (1 + 1e-5)  # Otherwise the reference proves nothing.
+
+
+@pytest.mark.parametrize(("method", "loss", "intercept"), CASES)
+@pytest.mark.parametrize("block_size", ["16MiB", "8KiB"], ids=["one-block", "many-blocks"])
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_the_optimum_is_reached(store_of, layout, block_size, method, loss, intercept):
+    problem = {"loss": loss, "intercept": intercept}
+    result = streamsvm.train(store_of(layout, block_size), threads=2, **METHODS[method], **problem)
+    assert_certified(result, *synthetic(layout), optimum_of(layout, **problem), **problem)
+
+
+@pytest.mark.parametrize(("method", "loss", "intercept"), CASES)
+def test_it_is_reached_when_nothing_fits(store_of, monkeypatch, method, loss, intercept):
+    """No Hessian, no resident block, row state on disk, and too small a working set."""
+    cramp(monkeypatch.setattr)
+    monkeypatch.setattr(curvature, "_MOST_EXPLICIT_FEATURES", 0)
+    problem = {"loss": loss, "intercept": intercept}
+    result = streamsvm.train(store_of("csr", "16KiB"), threads=1, **METHODS[method], **problem)
+    assert_certified(result, *synthetic("csr"), optimum_of("csr", **problem), **problem)
+
+
+@pytest.mark.parametrize("method", ["dcd", "alm"])
+def test_a_tight_tolerance_on_wide_indices_and_doubles(method):
+    X, y = synthetic("csr")
+    X = sparse.csr_array((X.data / 3, X.indices * 1200, X.indptr), (len(y), 72_000))
+    store = streamsvm.convert((X, y), "data.zarr", block_size="16KiB")
+    assert (store.layout.index_dtype, store.layout.value_dtype) == ("uint32", "float64")
+    result = streamsvm.train(store, C=5, tol=1e-8, **METHODS[method])
+    assert_certified(result, X, y, reference.optimum(X, y, C=5), tol=1e-8, C=5)
+
+
+def test_badly_scaled_real_data_is_solved_by_alm_and_never_misreported():
+    X, y = load_breast_cancer(return_X_y=True)
+    y = 2 * y - 1
+    solved = streamsvm.train((X, y), solver="alm", intercept="free", tol=1e-6)
+    assert solved.converged
+    assert solved.objective <= reference.optimum(X, y, intercept="free") * (1 + 1e-6)
+
+    result = streamsvm.train((X, y), solver="dcd", intercept="free", max_passes=20)
+    assert result.objective == pytest.approx(
+        reference.objective_of(result.model, X, y, intercept="free")
+    )
+    assert result.lower_bound <= solved.objective
+    assert result.converged == (result.gap <= 1e-3)
+
+
+def test_dcd_needs_few_passes_even_on_rows_sorted_by_label(monkeypatch):
+    cramp(monkeypatch.setattr, share=0.1)
+    X, y = synthetic("binary-csr", rows=20_000, features=300)
+    order = np.argsort(y)
+    store = streamsvm.convert((X[order], y[order]), "data.zarr", block_size="50kB")
+    assert streamsvm.train(store, solver="dcd", max_passes=12).converged
+    assert not streamsvm.train(store, solver="dcd", shrinking=False, max_passes=12).converged
+
+
+def awkward_problem(rng):
+    """Few rows, some repeated and some empty, perhaps separable, at any scale."""
+    X = rng.normal(size=(rng.integers(4, 40), rng.integers(1, 8)))
+    X = (X * (rng.random(X.shape) < 0.7) * 10 ** rng.uniform(-1, 1)).astype(np.float32)
+    X[rng.random(len(X)) < 0.1] = 0
+    y = np.where(
+        X @ rng.normal(size=X.shape[1]) + rng.choice([0, 1]) * rng.normal(size=len(X)) > 0, 1, -1
+    )
+    y[:2] = 1, -1
+    rows = np.append(np.arange(len(X)), rng.integers(len(X), size=len(X) // 2))
+    return X[rows].astype(np.float64), y[rows]
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize("seed", range(30))
+def test_no_bound_is_above_any_models_objective(seed):
+    rng = np.random.default_rng(seed)
+    X, y = awkward_problem(rng)
+    store = streamsvm.convert((X, y), "data.zarr", block_size="2KiB")
+    loss, intercept = rng.permutation(problems_of("alm"))[0].tolist()
+    problem = {"C": 10 ** rng.uniform(-4, 4), "loss": loss, "intercept": intercept}
+    objectives, bounds = [reference.optimum(X, y, **problem)], []
+    for method in METHODS:
+        if (loss, intercept) in problems_of(method):
+            result = streamsvm.train(store, tol=1e-9, max_passes=60, **METHODS[method], **problem)
+            objectives.append(reference.objective_of(result.model, X, y, **problem))
+            bounds.append(result.lower_bound)
+            assert result.objective == pytest.approx(objectives[-1])
+    assert 0 < max(bounds) <= min(objectives) * (1 + 1e-10)

@@ -1,0 +1,1 @@
+"""What the tests share: synthetic data, independent solvers, and real processes."""

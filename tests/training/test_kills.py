@@ -1,0 +1,112 @@
+"""Real processes, really killed, must resume to the very model of an unbroken run."""
+
+import os
+import signal
+import time
+from pathlib import Path
+
+import pytest
+
+import streamsvm
+from tests.support.commands import finish, process, start
+from tests.support.data import synthetic
+from tests.support.methods import METHODS, flags
+
+TRAIN = "train", "data.zarr", "--resume", "--checkpoint-every", 0, "--threads", 2, "--json"
+CHECKPOINT = Path("data.model.checkpoint/checkpoint.json")
+
+CRAMPED = f"""
+import sys; sys.path.append({str(Path(__file__).parents[2])!r})
+from tests.support.engines import cramp; cramp()
+"""
+
+# Every file operation of a checkpoint, and of saving a model, is followed by one of these calls.
+SIGNAL_AT_CALL = """
+import itertools, os
+calls = itertools.count(1)
+def trapped(function):
+    def call(*arguments, **options):
+        if next(calls) == {call}:
+            for signum in {signals}:
+                os.kill(os.getpid(), signum)
+        return function(*arguments, **options)
+    return call
+os.fsync, os.replace, os.unlink = map(trapped, (os.fsync, os.replace, os.unlink))
+"""
+
+
+def signal_at(call, *signals):
+    return CRAMPED + SIGNAL_AT_CALL.format(call=call, signals=list(map(int, signals)))
+
+
+@pytest.fixture(autouse=True)
+def _store():
+    streamsvm.convert(synthetic(rows=3000, features=1100), "data.zarr", block_size="64KiB")
+
+
+def unbroken(*words):
+    assert process(*TRAIN, *words, "-o", "unbroken.npz", prelude=CRAMPED).code == 0
+    return essence("unbroken.npz")
+
+
+def essence(path):
+    model = streamsvm.load_model(path)
+    history = [(entry["objective"], entry["lower_bound"]) for entry in model.meta["history"]]
+    return model.weights.tobytes(), model.meta["result"]["iterations"], history
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_kills_in_the_middle_of_checkpoints(method):
+    words = *flags(method), "--tol", 0.02 if method.endswith(("gradient", "shrinking")) else 0.003
+    for call in (3, 24, 27, 30, 33):
+        outcome = process(*TRAIN, *words, prelude=signal_at(call, signal.SIGKILL))
+        assert outcome.code == -signal.SIGKILL
+    outcome = process(*TRAIN, *words, prelude=CRAMPED)
+    assert outcome.code == 0
+    assert outcome.json["resumed_from"] > 0
+    assert essence("data.model.npz") == unbroken(*words)
+    assert not CHECKPOINT.parent.exists()
+
+
+@pytest.mark.parametrize("method", ["dcd", "alm"])
+def test_kills_from_outside_at_any_moment(method):
+    words = *flags(method), "--tol", 1e-6
+    for delay in (0.0, 0.003, 0.011, 0.029):
+        before = CHECKPOINT.exists() and CHECKPOINT.read_bytes()
+        child = start(*TRAIN, *words, prelude=CRAMPED)
+        while child.poll() is None and before == (CHECKPOINT.exists() and CHECKPOINT.read_bytes()):
+            time.sleep(0.001)
+        time.sleep(delay)
+        child.kill()
+        assert finish(child).code == -signal.SIGKILL
+    assert process(*TRAIN, *words, prelude=CRAMPED).code == 0
+    assert essence("data.model.npz") == unbroken(*words)
+
+
+def test_a_kill_while_the_model_is_saved_leaves_the_older_one():
+    streamsvm.train("data.zarr", C=0.01, output="data.model.npz")
+    older = Path("data.model.npz").read_bytes()
+    at_once = "import os; os.replace = lambda *_: os.kill(os.getpid(), 9)"
+    assert process("train", "data.zarr", prelude=at_once).code == -signal.SIGKILL
+    assert Path("data.model.npz").read_bytes() == older
+
+    assert process("train", "data.zarr").code == 0
+    assert sorted(os.listdir()) == ["data.model.npz", "data.zarr"]  # noqa: PTH208
+
+
+@pytest.mark.parametrize(
+    ("signals", "code", "message"),
+    [
+        ([signal.SIGINT], 130, "Interrupted; the checkpoint is saved"),
+        ([signal.SIGTERM], 143, "Terminated; the checkpoint is saved"),
+        ([signal.SIGINT, signal.SIGINT], 130, "the last checkpoint, if there is one, stands"),
+    ],
+)
+def test_a_signal_ends_the_run_with_a_checkpoint(signals, code, message):
+    outcome = process(*TRAIN, prelude=signal_at(30, *signals))
+    assert (outcome.code, outcome.out) == (code, "")
+    assert message in outcome.err
+    assert "Traceback" not in outcome.err
+
+    assert process(*TRAIN, prelude=CRAMPED).json["resumed_from"] > 0
+    assert essence("data.model.npz") == unbroken()
