@@ -118,9 +118,7 @@ class RunFiles:
     def restore(self, start: Start, solver: Solver[Any], engine: ThreadedEngine) -> Any:
         """The solver's saved state, with its rows put back in the engine; or None."""
         if (checkpoint := start.checkpoint) is None:
-            if start.weights is None:
-                self.remove_checkpoint()
-            return None
+            return None  # An older checkpoint stays until this run has one to put in its place.
         for name in checkpoint.names("rows"):
             checkpoint.read_into(f"rows.{name}", engine.row_state[name].windows())
         working = checkpoint.values("working")

@@ -54,7 +54,7 @@ def test_it_is_reached_when_nothing_fits(store_of, monkeypatch, method, loss, in
     cramp(monkeypatch.setattr)
     monkeypatch.setattr(curvature, "_MOST_EXPLICIT_FEATURES", 0)
     problem = {"loss": loss, "intercept": intercept}
-    result = streamsvm.train(store_of("csr", "16KiB"), threads=1, **METHODS[method], **problem)
+    result = streamsvm.train(store_of("csr", "8KiB"), threads=1, **METHODS[method], **problem)
     assert_certified(result, *synthetic("csr"), optimum_of("csr", **problem), **problem)
 
 

@@ -15,7 +15,7 @@ def synthetic(layout="csr", rows=400, features=None, seed=0):
     else:
         X = sparse.random_array((rows, features), density=6 / features, format="csr", rng=rng)
         X.data = np.ones(X.nnz) if layout == "binary-csr" else rng.normal(size=X.nnz)
-    X = X.astype(np.float32).astype(np.float64)
+    X.data = (np.floor(8 * X.data) + 0.5 * (layout != "binary-csr")) / 8  # Exact in float32.
     scores = X @ rng.normal(size=features)
     noisy = scores / scores.std() + rng.normal(0.4, 0.5, rows)
     return X, np.where(noisy > 0, 1, -1)

@@ -11,11 +11,12 @@ def cramp(patch=setattr, share=0.2):
 
     def make_plan(source, *arguments):
         roomy = plan.make_plan(source, *arguments)
+        least = 2.5 / len(source.blocks)  # Every plan has room for two blocks.
         return replace(
             roomy,
             spill_row_state=True,
-            working_rows=int(share * roomy.working_rows),
-            working_entries=int(share * roomy.working_entries),
+            working_rows=int(max(share, least) * roomy.working_rows),
+            working_entries=int(max(share, least) * roomy.working_entries),
             resident_blocks=0,
         )
 

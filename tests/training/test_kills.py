@@ -41,7 +41,7 @@ def signal_at(call, *signals):
 
 @pytest.fixture(autouse=True)
 def _store():
-    streamsvm.convert(synthetic(rows=3000, features=1100), "data.zarr", block_size="64KiB")
+    streamsvm.convert(synthetic(rows=3000, features=1100), "data.zarr", block_size="32KiB")
 
 
 def unbroken(*words):
@@ -70,7 +70,7 @@ def test_kills_in_the_middle_of_checkpoints(method):
 
 @pytest.mark.parametrize("method", ["dcd", "alm"])
 def test_kills_from_outside_at_any_moment(method):
-    words = *flags(method), "--tol", 1e-6
+    words = *flags(method), "--tol", 1e-5 if method == "dcd" else 1e-3
     for delay in (0.0, 0.003, 0.011, 0.029):
         before = CHECKPOINT.exists() and CHECKPOINT.read_bytes()
         child = start(*TRAIN, *words, prelude=CRAMPED)

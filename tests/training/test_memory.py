@@ -13,7 +13,10 @@ from tools.generate import generate
 pytestmark = pytest.mark.skipif(not Path("/proc/self/status").exists(), reason="needs VmHWM")
 
 # A child inherits ru_maxrss from its parent, but not VmHWM.
-REPORT_PEAK = "import atexit, sys; atexit.register(lambda: sys.stderr.write(open('/proc/self/status').read()))"
+REPORT_PEAK = """
+import atexit, sys
+atexit.register(lambda: sys.stderr.write(open("/proc/self/status").read()))
+"""
 
 
 @pytest.fixture(scope="module")

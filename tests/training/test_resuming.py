@@ -21,7 +21,7 @@ CHECKPOINT = Path("m.checkpoint")
 @pytest.fixture(autouse=True)
 def _store(caplog):
     caplog.set_level(logging.INFO, "streamsvm")
-    streamsvm.convert((X, Y), "data.zarr", block_size="32KiB")
+    streamsvm.convert((X, Y), "data.zarr", block_size="16KiB")
 
 
 def train(data="data.zarr", **options):

@@ -1,0 +1,59 @@
+"""What the benchmarks share: timed processes, their peak memory, and a table."""
+
+import json
+import os
+import platform
+import re
+import subprocess
+import sys
+import time
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+# VmHWM counts mapped pages, and unlike ru_maxrss it is not inherited from this process.
+_STREAMSVM = """
+import atexit, sys
+atexit.register(lambda: sys.stderr.write(open("/proc/self/status").read()))
+from streamsvm.cli import main
+main()
+"""
+
+
+@dataclass(frozen=True)
+class Run:
+    result: dict[str, Any]
+    wall_seconds: float
+    peak_mb: float
+
+
+def streamsvm(*words: object, feed: Iterable[bytes] = ()) -> Run:
+    """Run a command in a process of its own, with `feed` on its standard input."""
+    line = [sys.executable, "-c", _STREAMSVM, *map(str, words), "--json", "--quiet"]
+    began, pipe = time.perf_counter(), subprocess.PIPE
+    with subprocess.Popen(line, stdin=pipe, stdout=pipe, stderr=pipe) as child:
+        with suppress(BrokenPipeError):
+            child.stdin.writelines(feed)
+        out, err = child.communicate()
+    seconds = time.perf_counter() - began
+    if child.returncode not in (0, 3):
+        sys.exit(err.decode().partition("Name:")[0])
+    return Run(json.loads(out), seconds, int(re.search(rb"VmHWM:\s*(\d+)", err)[1]) * 1024 / 1e6)
+
+
+def print_table(head: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """As Markdown."""
+    print(f"\n| {' | '.join(head)} |\n{'|---' * len(head)}|")
+    for row in rows:
+        print(f"| {' | '.join(map(str, row))} |", flush=True)
+
+
+def describe_machine() -> str:
+    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30
+    processor = model[1] if model else platform.machine()
+    return (
+        f"{processor}, {os.cpu_count()} cores, {memory:.0f} GiB, Python {platform.python_version()}"
+    )
