@@ -1,6 +1,7 @@
 """The command line. Commands import the library when they run, so that --help is quick."""
 
 import gc
+import os
 from typing import Annotated
 
 import typer
@@ -45,6 +46,8 @@ def _global_options(
 
 
 def main() -> None:
+    # The engine runs BLAS on its own threads. OpenBLAS's would only spin while numpy is imported.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     try:
         app(prog_name="streamsvm")
     finally:
