@@ -19,7 +19,7 @@ _HOMES = {
     "load_model": "models.linear",
     "open_store": "store.reading",
     "predict": "models.prediction",
-    "train": "training.run",
+    "train": "training.train",
 }
 
 __all__ = list(_HOMES)

@@ -22,6 +22,10 @@ class DamagedError(StreamSVMError):
 class BudgetError(StreamSVMError):
     """A memory budget too small for the job."""
 
+    def __init__(self, message: str, needed: int = 0) -> None:
+        super().__init__(message)
+        self.needed = needed  # bytes
+
 
 class Interrupted(KeyboardInterrupt):
     """A signal ended the job."""

@@ -25,6 +25,7 @@ class Stepped:
     lower_bound: float
     gap: float
     tol: float
+    validation: dict[str, float | None] | None = None
 
 
 Event = Advanced | Stepped

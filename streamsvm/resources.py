@@ -9,6 +9,7 @@ import tempfile
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from streamsvm.errors import BudgetError, UsageError
 
@@ -19,6 +20,14 @@ MB = 10**6
 RUNTIME_BYTES = 200 * MB
 
 PathLike = str | os.PathLike[str]
+
+
+def as_paths(data: Any) -> list[Path] | None:
+    """The files that `data` names, or None if it is data itself."""
+    items = data if isinstance(data, list | tuple) else [data]
+    if items and all(isinstance(item, str | os.PathLike) for item in items):
+        return [Path(item) for item in items]
+    return None
 
 
 def parse_size(size: int | str) -> int:
@@ -78,7 +87,8 @@ class Resources:
         if needed > self.memory:
             raise BudgetError(
                 f"A memory budget of {format_size(self.memory)} is too small to {job}. "
-                f"Pass --memory {math.ceil(needed / MB)}MB or more."
+                f"Pass --memory {math.ceil(needed / MB)}MB or more.",
+                needed,
             )
         spare = self.memory - needed
         extra_threads = min(self.threads - 1, spare // 2 // max(per_thread, 1))

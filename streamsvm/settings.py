@@ -1,8 +1,9 @@
 """The user's choices, each with its default and its range. Field names follow the flags."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
+from pathlib import Path
 from typing import Any, Literal, Self, get_args, get_origin
 
 from streamsvm.errors import UsageError
@@ -12,15 +13,21 @@ Label = int | float | str
 InputFormat = Literal["libsvm"]
 ValueType = Literal["auto", "float32", "float64"]
 OnError = Literal["fail", "skip"]
-LossName = Literal["hinge", "squared-hinge", "lp"]
+LossName = Literal["hinge", "squared-hinge", "lp", "huber", "logistic"]
 Intercept = Literal["penalized", "free", "none"]
-SolverName = Literal["dcd", "alm"]
+SolverName = Literal["auto", "dcd", "alm", "ocas", "cpa", "newton", "hyperpass", "pegasos"]
 AlmStep = Literal["auto", "gradient", "exact", "newton"]
-DcdOrder = Literal["permuted", "cyclic"]
+DcdOrder = Literal["permuted", "cyclic", "online"]
+
+MAX_WEIGHT = 1e30  # of a row or a class
 
 
 def flag(name: str) -> str:
     return "-C" if name == "C" else "--" + name.replace("_", "-")
+
+
+def _nested(kind: Any, value: Any) -> Any:
+    return kind(_nested(kind, item) for item in value) if isinstance(value, list | tuple) else value
 
 
 @dataclass(frozen=True)
@@ -38,14 +45,17 @@ class _Settings:
         known = {
             field.name: document[field.name] for field in fields(cls) if field.name in document
         }
-        return cls(**{k: tuple(v) if isinstance(v, list) else v for k, v in known.items()})
+        return cls(**{name: _nested(tuple, value) for name, value in known.items()})
 
     def to_document(self) -> dict[str, Any]:
-        return {k: list(v) if isinstance(v, tuple) else v for k, v in vars(self).items()}
+        return {name: _nested(list, value) for name, value in vars(self).items()}
 
     def _require(self, name: str, valid: bool, expected: str) -> None:
         if not valid:
             raise UsageError(f"{flag(name)} must be {expected}, not {getattr(self, name)!r}.")
+
+    def _set(self, name: str, value: Any) -> None:
+        object.__setattr__(self, name, value)
 
     def _require_seed(self, seed: Any) -> None:
         self._require("seed", 0 <= seed < 2**63 and seed == int(seed), "a whole number from 0 up")
@@ -61,11 +71,14 @@ class Conversion(_Settings):
     dtype: ValueType = "auto"
     on_error: OnError = "fail"
     block_size: int = 16 * 2**20
+    weight_file: Path | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self._require_seed(self.seed)
         self._require("block_size", self.block_size >= 1024, "at least 1KiB")
+        if self.weight_file and self.on_error == "skip":
+            raise UsageError("Skipped rows would put --weight-file out of step. Mend them instead.")
 
 
 @dataclass(frozen=True)
@@ -75,44 +88,84 @@ class Objective(_Settings):
     C: float = 1.0
     loss: LossName = "hinge"
     p: float | None = None
+    huber_width: float | None = None
     intercept: Intercept = "penalized"
     positive: tuple[Label, ...] | None = None
+    class_weight: tuple[tuple[Label, float], ...] | None = None  # A class not named weighs 1.
+    validate: tuple[float, int] | None = None  # the share of the rows held out, and its seed
 
     DEFAULT_P = 1.5
+    DEFAULT_HUBER_WIDTH = 0.5
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self._require("C", 1e-100 <= self.C <= 1e100, "a positive number from 1e-100 to 1e100")
-        if self.loss != "lp" and self.p is not None:
-            raise UsageError("--p is the exponent of the Lp loss. Pass --loss lp with it.")
-        if self.loss == "lp":
-            p = self.DEFAULT_P if self.p is None else self.p
-            self._require("p", 1 <= p <= 2, "between 1 and 2")
-            object.__setattr__(self, "p", float(p))
-        object.__setattr__(self, "C", float(self.C))
+        self._set("C", float(self.C))
+        for name, loss, default, low, high in (
+            ("p", "lp", self.DEFAULT_P, 1, 2),
+            ("huber_width", "huber", self.DEFAULT_HUBER_WIDTH, 1e-12, 1e12),
+        ):
+            given = getattr(self, name)
+            if self.loss == loss:
+                value = float(default if given is None else given)
+                self._require(name, low <= value <= high, f"between {low:g} and {high:g}")
+                self._set(name, value)
+            elif given is not None:
+                raise UsageError(
+                    f"{flag(name)} shapes the {loss} loss. Pass --loss {loss} with it."
+                )
+        if self.validate and not 0 < self.validate[0] < 1:
+            raise UsageError(
+                f"--validate takes data or a fraction between 0 and 1, not {self.validate[0]}."
+            )
+
+    def sides(self, classes: Sequence[Label]) -> list[bool]:
+        """Whether each of the training data's classes is positive."""
+        positive = set(self.positive or classes[1:])
+        return [label in positive for label in classes]
+
+    def costs(self, classes: Sequence[Label | None]) -> list[float]:
+        """C times each class's weight."""
+        weights: dict[Label | None, float] = dict(self.class_weight or ())
+        return [self.C * weights.get(label, 1.0) for label in classes]
+
+
+# The solvers that take each option. With `auto`, an option chooses the first of them.
+_OPTIONS: dict[str, tuple[SolverName, ...]] = {
+    "alm_step": ("alm",),
+    "dcd_order": ("dcd",),
+    "shrinking": ("dcd", "hyperpass"),
+    "batch_size": ("pegasos",),
+}
 
 
 @dataclass(frozen=True)
 class Method(_Settings):
     """How it is minimised. A solver's saved state serves only the method that wrote it."""
 
-    solver: SolverName = "dcd"
+    solver: SolverName = "auto"
     seed: int = 0
     alm_step: AlmStep = "auto"
     dcd_order: DcdOrder = "permuted"
     shrinking: bool = True
+    batch_size: int = 16
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self._require_seed(self.seed)
-        object.__setattr__(self, "seed", int(self.seed))
-        for solver, option, given in (
-            ("alm", "--alm-step", self.alm_step != Method.alm_step),
-            ("dcd", "--dcd-order", self.dcd_order != Method.dcd_order),
-            ("dcd", "--no-shrinking", not self.shrinking),
-        ):
-            if given and self.solver != solver:
-                raise UsageError(f"{option} is an option of --solver {solver}, not {self.solver}.")
+        is_count = 1 <= self.batch_size < 2**31 and self.batch_size == int(self.batch_size)
+        self._require("batch_size", is_count, "a whole number from 1 up")
+        self._set("seed", int(self.seed))
+        self._set("batch_size", int(self.batch_size))
+        for name, solvers in _OPTIONS.items():
+            if getattr(self, name) == getattr(Method, name) or self.solver in solvers:
+                continue
+            if self.solver != "auto":
+                option = flag(name).replace("--shrinking", "--no-shrinking")
+                raise UsageError(
+                    f"{option} is an option of --solver {' and '.join(solvers)}, not {self.solver}."
+                )
+            self._set("solver", solvers[0])
 
 
 @dataclass(frozen=True)

@@ -28,6 +28,9 @@ def convert(
     block_size: Annotated[
         str | None, Option(metavar="SIZE", help="Memory that a block takes.  [default: 16MiB]")
     ] = None,
+    weight_file: Annotated[
+        Path | None, Option(metavar="FILE", help="The rows' weights, one a line.")
+    ] = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace an existing store.")] = False,
     memory: Memory = None,
     threads: Threads = None,
@@ -46,6 +49,7 @@ def convert(
             dtype=dtype,
             on_error=on_error,
             block_size=block_size or Conversion.block_size,
+            weight_file=weight_file,
             overwrite=overwrite,
             memory=memory,
             threads=threads,
@@ -91,6 +95,9 @@ def verify(
 def export(
     store: Annotated[Path, Argument(help="The store to write out.")],
     output: Annotated[Path, Argument(help="The LIBSVM file to write.")],
+    weight_file: Annotated[
+        Path | None, Option(metavar="FILE", help="Also write the rows' weights, one a line.")
+    ] = None,
     memory: Memory = None,
     threads: Threads = None,
     scratch: Scratch = None,
@@ -101,6 +108,12 @@ def export(
     with running(quiet) as listener:
         opened = streamsvm.open_store(store)
         streamsvm.export(
-            opened, output, memory=memory, threads=threads, scratch=scratch, listener=listener
+            opened,
+            output,
+            weight_file=weight_file,
+            memory=memory,
+            threads=threads,
+            scratch=scratch,
+            listener=listener,
         )
     report({"rows": opened.rows, "output": str(output)}, json)

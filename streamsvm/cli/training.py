@@ -1,5 +1,6 @@
 """train."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -34,19 +35,34 @@ def train(
         float | None,
         Option("--p", help=f"Exponent of the lp loss, 1 to 2.  [default: {Objective.DEFAULT_P}]"),
     ] = None,
+    huber_width: Annotated[
+        float | None,
+        Option(help=f"Half-width of the huber loss.  [default: {Objective.DEFAULT_HUBER_WIDTH}]"),
+    ] = None,
     intercept: Annotated[Intercept, Option(help="How b is treated.")] = Objective.intercept,
     positive: Annotated[
         str | None, Option(metavar="LABEL[,LABEL]", help="Train these classes against the rest.")
     ] = None,
+    class_weight: Annotated[
+        str | None, Option(metavar="balanced|LABEL=W,...", help="Weights of the classes.")
+    ] = None,
+    warm_start: Annotated[
+        Path | None, Option(metavar="MODEL", help="Start from this model's weights.")
+    ] = None,
+    validate: Annotated[
+        str | None,
+        Option(metavar="DATA|FRACTION", help="Follow metrics on this data, or on held-out rows."),
+    ] = None,
     tol: Annotated[float, Option(help="Stop at this relative duality gap.")] = Limits.tol,
     max_passes: Annotated[float | None, Option(help="Stop after this many passes.")] = None,
     max_time: Annotated[float | None, Option(metavar="SECONDS", help="Stop after this.")] = None,
-    seed: Annotated[int, Option(help="Seed of the solver's permutations.")] = Method.seed,
+    seed: Annotated[int, Option(help="Seed of permutations and of held-out rows.")] = Method.seed,
     alm_step: Annotated[AlmStep, Option(help="How alm updates w.")] = Method.alm_step,
     dcd_order: Annotated[DcdOrder, Option(help="How dcd visits rows.")] = Method.dcd_order,
     no_shrinking: Annotated[
-        bool, Option("--no-shrinking", help="dcd steps on every row, with no working set.")
+        bool, Option("--no-shrinking", help="dcd and hyperpass use no working set.")
     ] = False,
+    batch_size: Annotated[int, Option(help="Rows in a step of pegasos.")] = Method.batch_size,
     resume: Annotated[bool, Option("--resume", help="Continue an earlier run, if any.")] = False,
     restart: Annotated[bool, Option("--restart", help="Discard an unfinished run.")] = False,
     checkpoint: Annotated[
@@ -74,8 +90,12 @@ def train(
             C=cost,
             loss=loss,
             p=p,
+            huber_width=huber_width,
             intercept=intercept,
             positive=positive,
+            class_weight=class_weight,
+            warm_start=warm_start,
+            validate=_fraction_or_path(validate),
             tol=tol,
             max_passes=max_passes,
             max_time=max_time,
@@ -83,6 +103,7 @@ def train(
             alm_step=alm_step,
             dcd_order=dcd_order,
             shrinking=not no_shrinking,
+            batch_size=batch_size,
             resume=resume,
             restart=restart,
             checkpoint=checkpoint,
@@ -95,21 +116,22 @@ def train(
         )
     report(result.summary() | {"model": str(output)}, json)
     if not result.converged:
-        leave(
-            STOPPED,
-            _advice(result, tol, has_newton=solver == "alm" and alm_step in ("auto", "newton")),
-        )
+        leave(STOPPED, _advice(result, tol, solver))
 
 
-def _advice(result: Any, tol: float, has_newton: bool) -> str:
+def _fraction_or_path(text: str | None) -> float | str | None:
+    with suppress(ValueError):
+        return None if text is None else float(text)
+    return text
+
+
+def _advice(result: Any, tol: float, solver: SolverName) -> str:
+    cause, remedy = "Stalled", "Scale the features, or try --resume --solver auto"
     if result.stop_reason != "stalled":
         limit = "--" + result.stop_reason.replace("_", "-")
         cause, remedy = f"Stopped by {limit}", f"Raise {limit} and pass --resume to continue"
-    elif has_newton:
-        cause, remedy = "Stalled", "Scale the features, or try a larger --tol or a smaller -C"
-    else:
-        cause = "Stalled"
-        remedy = "Scale the features, or try --resume --solver alm, which does not mind their scale"
+    elif solver == "auto":
+        remedy = "Scale the features, or try a larger --tol or a smaller -C"
     return (
         f"{cause} at a gap of {result.gap:.2e}, above --tol {tol:g}. "
         f"The best model and a checkpoint are written. {remedy}."

@@ -30,6 +30,14 @@ class Block(Protocol):
         """Each row's class code."""
 
     @property
+    def weights(self) -> Vector | None:
+        """Each row's weight, unless all are 1."""
+
+    @property
+    def numbers(self) -> Array:
+        """Each row's number in the store, across blocks."""
+
+    @property
     def rows(self) -> Rows: ...
 
     def read(self, name: str) -> Vector:
@@ -63,6 +71,9 @@ class Block(Protocol):
 class Scope(Enum):
     ALL_BLOCKS = auto()
     WORKING_SET = auto()
+
+
+Over = Scope | Sequence[int]  # or the numbers of some blocks
 
 
 class Totals(dict[str, Any]):
@@ -104,7 +115,7 @@ class Reduce(Operation[Totals]):
 
     visit: Callable[[Block], None]
     weights: Mapping[str, Vector] = field(default_factory=dict)
-    over: Scope | Sequence[int] = Scope.ALL_BLOCKS
+    over: Over = Scope.ALL_BLOCKS
     gather: Gather | None = None
 
 
@@ -117,12 +128,38 @@ class Sweep(Operation[Result]):
 
     visit: Callable[[Block, Result], Result]
     carry: Result
-    over: Scope | Sequence[int]
+    over: Over
 
 
 @dataclass(frozen=True)
 class Scatter(Operation[None]):
     """Write the working set's row state back. A step that changes it must end with it written."""
+
+
+# The shelf keeps weight vectors in numbered slots, for a solver that has more than memory holds.
+
+
+@dataclass(frozen=True)
+class Shelve(Operation[None]):
+    """Copy a vector into a slot."""
+
+    slot: int
+    vector: Vector
+
+
+@dataclass(frozen=True)
+class Products(Operation[Vector]):
+    """The dot product of a vector with each of the first `count` slots."""
+
+    vector: Vector
+    count: int
+
+
+@dataclass(frozen=True)
+class Combine(Operation[Vector]):
+    """The sum of the first slots, each times its scale. One whose scale is 0 is not read."""
+
+    scales: Vector
 
 
 @dataclass(frozen=True)
@@ -133,6 +170,7 @@ class Extent:
     rows: int
     blocks: int
     working_share: float  # of the data, that the working set can hold
+    shelf_slots: int
 
 
 @dataclass(frozen=True)
@@ -143,3 +181,5 @@ class Needs:
     thread_bytes: int = 0  # accumulators
     row_vectors: int = 0
     working_row_bytes: int | None = None  # None for a solver that has no working set
+    shelf_slots: int = 0  # the most that are of use
+    slot_bytes: int = 0

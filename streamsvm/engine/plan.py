@@ -8,8 +8,9 @@ from streamsvm.engine.source import BlockSource
 from streamsvm.resources import Resources
 from streamsvm.store.cutting import WORKING_BYTES_PER_ROW
 
-_ROW_STATE_SHARE = 0.25  # of the spare memory. Larger row state goes to disk.
-_FILES_PER_BLOCK = 4
+_ROW_STATE_SHARE = 0.25  # of the spare memory. Row state beyond that goes to disk.
+_SHELF_FILES = 32  # vectors of the shelf that are on disk, when memory does not hold them all
+_FILES_PER_BLOCK = 5
 # Besides its features and the solver's needs, a row of the working set has a number, a label
 # and a rank, and a place while the gaps between slots are closed.
 _WORKING_ROW_BYTES = 26
@@ -18,27 +19,26 @@ _WORKING_ROW_BYTES = 26
 @dataclass(frozen=True)
 class Plan:
     threads: int
-    spill_row_state: bool
+    row_vectors_in_memory: int
     working_rows: int
     working_entries: int
     resident_blocks: int  # These first blocks stay mapped. The others are mapped for each visit.
-    spare_bytes: int
+    shelf_slots: int = 0
+    shelf_slots_in_memory: int = 0
+    spare_bytes: int = 0
 
 
 def make_plan(
     source: BlockSource, needs: Needs, resources: Resources, job: str, revisits: bool = True
 ) -> Plan:
-    """Give each part its minimum or refuse; then spend on row state, working set and blocks."""
+    """Give each part its minimum or refuse; then spend on row state, shelf, working set, blocks."""
     blocks, size = source.blocks, source.layout.bytes_for
     rows, entries = sum(block.rows for block in blocks), sum(block.entries for block in blocks)
-    block_bytes = max(size(b.rows, b.entries) + 2 * b.rows for b in blocks)
-    visit_bytes = max(
-        size(b.rows, b.entries) + (WORKING_BYTES_PER_ROW + 8 * needs.row_vectors) * b.rows
-        for b in blocks
-    )
+    weight_bytes = 8 * source.weighted
 
     def working_bytes(rows: int, entries: int) -> int:
-        return size(rows, entries) + rows * (_WORKING_ROW_BYTES + (needs.working_row_bytes or 0))
+        row_bytes = _WORKING_ROW_BYTES + weight_bytes + (needs.working_row_bytes or 0)
+        return size(rows, entries) + rows * row_bytes
 
     # The working set holds at least one whole block beside the rows that it keeps.
     most = least = (0, 0)
@@ -50,21 +50,40 @@ def make_plan(
         )
     fixed = needs.fixed_bytes + working_bytes(*least)
     limited = Resources(resources.memory, min(resources.threads, len(blocks)), resources.scratch)
-    threads, spare = limited.share(fixed, visit_bytes + needs.thread_bytes, job)
+    threads, spare = limited.share(fixed, bytes_per_thread(source, needs), job)
 
-    row_state = 8 * needs.row_vectors * rows
-    spill = row_state > _ROW_STATE_SHARE * spare
-    spare -= 0 if spill else row_state
+    row_vectors = min(needs.row_vectors, int(_ROW_STATE_SHARE * spare) // (8 * rows))
+    spare -= 8 * rows * row_vectors
+
+    shelved = min(needs.shelf_slots, spare // needs.slot_bytes) if needs.shelf_slots else 0
+    spare -= shelved * needs.slot_bytes
 
     missing = working_bytes(*most) - working_bytes(*least)
     granted = min(spare, missing)
-    working = [
+    working_rows, working_entries = (
         low + (high - low) * granted // max(missing, 1)
         for low, high in zip(least, most, strict=True)
-    ]
+    )
     spare -= granted
 
+    block_bytes = max(size(b.rows, b.entries) + (2 + weight_bytes) * b.rows for b in blocks)
     open_files, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
     mappable = len(blocks) if open_files < 0 else open_files // 2 // _FILES_PER_BLOCK
     resident = min(len(blocks), spare // block_bytes, mappable) if revisits else 0
-    return Plan(threads, spill, working[0], working[1], resident, spare - resident * block_bytes)
+    return Plan(
+        threads,
+        row_vectors,
+        working_rows,
+        working_entries,
+        resident,
+        shelf_slots=min(needs.shelf_slots, shelved + _SHELF_FILES),
+        shelf_slots_in_memory=shelved,
+        spare_bytes=spare - resident * block_bytes,
+    )
+
+
+def bytes_per_thread(source: BlockSource, needs: Needs) -> int:
+    """What a visit to the largest block holds."""
+    row_bytes = WORKING_BYTES_PER_ROW + 8 * (needs.row_vectors + source.weighted)
+    sizes = (source.layout.bytes_for(b.rows, b.entries) + row_bytes * b.rows for b in source.blocks)
+    return needs.thread_bytes + max(sizes)

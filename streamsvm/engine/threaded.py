@@ -15,9 +15,22 @@ from threadpoolctl import threadpool_limits
 from streamsvm.arrays import Array, Vector
 from streamsvm.blocks.features import Features
 from streamsvm.blocks.rows import Rows
-from streamsvm.engine.operations import Extent, Reduce, Result, Scatter, Scope, Steps, Sweep, Totals
+from streamsvm.engine.operations import (
+    Combine,
+    Extent,
+    Over,
+    Products,
+    Reduce,
+    Result,
+    Scatter,
+    Scope,
+    Shelve,
+    Steps,
+    Sweep,
+    Totals,
+)
+from streamsvm.engine.paged import PagedVectors
 from streamsvm.engine.plan import Plan
-from streamsvm.engine.row_state import RowState
 from streamsvm.engine.source import BlockSource
 from streamsvm.engine.visits import Task, Visit, combine
 from streamsvm.engine.working_set import WorkingSet
@@ -31,8 +44,9 @@ class ThreadedEngine:
         self.source, self._features, self._plan = source, features, plan
         rows = sum(block.rows for block in source.blocks)
         share = min(plan.working_rows / (rows + len(source.blocks)), 1.0)
-        self.extent = Extent(features.dimension, rows, len(source.blocks), share)
-        self.row_state = RowState(rows, scratch if plan.spill_row_state else None)
+        self.extent = Extent(features.dimension, rows, len(source.blocks), share, plan.shelf_slots)
+        self.row_state = PagedVectors(rows, plan.row_vectors_in_memory, scratch)
+        self.shelf = PagedVectors(features.dimension + 1, plan.shelf_slots_in_memory, scratch)
         self.working_set = WorkingSet(source, plan)
         self.block_bytes = [source.layout.bytes_for(b.rows, b.entries) for b in source.blocks]
         self.bytes_read = 0
@@ -44,6 +58,7 @@ class ThreadedEngine:
         with ExitStack() as stack:
             stack.enter_context(threadpool_limits(1))  # BLAS's threads would nest under ours.
             stack.callback(self.row_state.close)
+            stack.callback(self.shelf.close)
             self._pool = stack.enter_context(ThreadPoolExecutor(self._plan.threads))
             stack.callback(self._closing.set)
             self._exit = stack.pop_all()
@@ -72,6 +87,14 @@ class ThreadedEngine:
                     result = self._sweep(operation)
                 case Scatter():
                     self.working_set.scatter(self.row_state)
+                case Shelve(slot, vector):
+                    self.shelf[str(slot)].assign(vector)
+                case Products(vector, count):
+                    result = np.array([self.shelf[str(slot)].dot(vector) for slot in range(count)])
+                case Combine(scales):
+                    result = np.zeros(self.extent.dimension + 1)
+                    for slot in np.flatnonzero(scales).tolist():
+                        self.shelf[str(slot)].add_to(result, scales[slot])
                 case _:
                     raise TypeError(f"{operation!r} is not an operation")
 
@@ -131,10 +154,10 @@ class ThreadedEngine:
         self.bytes_read += task.bytes_read
         return carry
 
-    def _blocks(self, over: Scope | Sequence[int]) -> Sequence[int]:
+    def _blocks(self, over: Over) -> Sequence[int]:
         return range(self.extent.blocks) if isinstance(over, Scope) else over
 
-    def _visits(self, over: Scope | Sequence[int], tiles: int) -> list[Callable[[Task], Visit]]:
+    def _visits(self, over: Over, tiles: int) -> list[Callable[[Task], Visit]]:
         if over is not Scope.WORKING_SET:
             return [functools.partial(_StoredVisit, self, index=i) for i in self._blocks(over)]
         size = self.working_set.size
@@ -146,7 +169,7 @@ class ThreadedEngine:
         ]
 
     def _tile_count(self) -> int:
-        rows, _ = self.working_set.part(0, self.working_set.size)
+        rows = self.working_set.part(0, self.working_set.size)
         threads = min(self._plan.threads, rows.entries() // _LEAST_TILE_ENTRIES + 1)
         return threads * (rows.size() // (threads * self._tile_rows) + 1)
 
@@ -156,6 +179,7 @@ class _StoredVisit(Visit):
         super().__init__(task, index)
         self._engine = engine
         self._rows: Rows | None = None
+        self._start, self._stop = engine.working_set.block_starts[index : index + 2].tolist()
 
     @property
     def rows(self) -> Rows:
@@ -168,9 +192,16 @@ class _StoredVisit(Visit):
     def labels(self) -> Array:
         return self._engine.load(self._engine.source.block_labels, self.index)
 
+    @property
+    def weights(self) -> Vector | None:
+        return self._engine.load(self._engine.source.block_weights, self.index)
+
+    @property
+    def numbers(self) -> Array:
+        return np.arange(self._start, self._stop)
+
     def read(self, name: str) -> Vector:
-        start, stop = self._engine.working_set.block_starts[self.index : self.index + 2].tolist()
-        return self._engine.row_state[name].view(start, stop)
+        return self._engine.row_state[name].view(self._start, self._stop)
 
     def write(self, name: str) -> Vector:
         self._engine.row_state[name].changes += 1
@@ -184,7 +215,7 @@ class _WorkingVisit(Visit):
     def __init__(self, working_set: WorkingSet, task: Task, start: int, stop: int) -> None:
         super().__init__(task, index=-1)
         self._working_set, self._span = working_set, slice(start, stop)
-        self._rows, self._labels = working_set.part(start, stop)
+        self._rows = working_set.part(start, stop)
 
     @property
     def rows(self) -> Rows:
@@ -192,7 +223,16 @@ class _WorkingVisit(Visit):
 
     @property
     def labels(self) -> Array:
-        return self._labels
+        return self._working_set.labels[self._span]
+
+    @property
+    def weights(self) -> Vector | None:
+        weights = self._working_set.weights
+        return None if weights is None else weights[self._span]
+
+    @property
+    def numbers(self) -> Array:
+        return self._working_set.numbers[self._span]
 
     def read(self, name: str) -> Vector:
         return self._working_set.vectors[name][self._span]

@@ -62,6 +62,14 @@ class Visit(ABC):
     @abstractmethod
     def labels(self) -> Array: ...
 
+    @property
+    @abstractmethod
+    def weights(self) -> Vector | None: ...
+
+    @property
+    @abstractmethod
+    def numbers(self) -> Array: ...
+
     @abstractmethod
     def read(self, name: str) -> Vector: ...
 

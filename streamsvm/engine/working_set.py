@@ -15,8 +15,8 @@ import numpy as np
 from streamsvm.arrays import Array, Vector
 from streamsvm.blocks.rows import Rows, take
 from streamsvm.engine.operations import Block, Gather
+from streamsvm.engine.paged import PagedVectors
 from streamsvm.engine.plan import Plan
-from streamsvm.engine.row_state import RowState
 from streamsvm.engine.source import BlockSource
 
 
@@ -39,7 +39,8 @@ class WorkingSet:
         self.size = 0
         self._rows = source.layout.allocate(*self._room)
         self._numbers = np.zeros(plan.working_rows, np.int64)  # in the store, across blocks
-        self._labels = np.zeros(plan.working_rows, np.uint16)
+        self.labels = np.zeros(plan.working_rows, np.uint16)
+        self.weights = np.zeros(plan.working_rows) if source.weighted else None
         self.ranks = np.zeros(plan.working_rows)
         self.vectors: dict[str, Vector] = {}
         self._as_gathered: dict[str, Vector] = {}
@@ -49,8 +50,8 @@ class WorkingSet:
     def numbers(self) -> Array:
         return self._numbers[: self.size]
 
-    def part(self, start: int, stop: int) -> tuple[Rows, Array]:
-        return self._rows.slice(start, stop), self._labels[start:stop]
+    def part(self, start: int, stop: int) -> Rows:
+        return self._rows.slice(start, stop)
 
     def open_slots(self, gather: Gather, blocks: Sequence[int]) -> dict[int, Slot]:
         """Drop the rows that do not stay, and share the room among the blocks."""
@@ -114,7 +115,7 @@ class WorkingSet:
             if name not in self._as_gathered:
                 self._as_gathered[name] = self.vectors[name][: self.size].copy()
 
-    def scatter(self, row_state: RowState) -> None:
+    def scatter(self, row_state: PagedVectors) -> None:
         for name, before in self._as_gathered.items():
             changed = np.flatnonzero(self.vectors[name][: self.size] != before)
             row_state[name].put(self._numbers[changed], self.vectors[name][changed])
@@ -127,7 +128,9 @@ class WorkingSet:
         span = slice(first, first + len(picks))
         take(block.rows, picks, self._rows, first)
         self._numbers[span] = self.block_starts[block.index] + picks
-        self._labels[span] = block.labels[picks]
+        self.labels[span] = block.labels[picks]
+        if self.weights is not None and (weights := block.weights) is not None:
+            self.weights[span] = weights[picks]
         for name, vector in self.vectors.items():
             vector[span] = block.read(name)[picks]
 
@@ -135,8 +138,8 @@ class WorkingSet:
         self.size = len(picks)
         settled = int(np.count_nonzero(picks == np.arange(self.size)))
         take(self._rows, picks[settled:], self._rows, settled)
-        arrays: list[Array] = [self._numbers, self._labels, *self.vectors.values()]
-        for array in arrays:
+        arrays: list[Array] = [self._numbers, self.labels, *self.vectors.values()]
+        for array in arrays if self.weights is None else [*arrays, self.weights]:
             array[settled : self.size] = array[picks[settled:]]
 
 

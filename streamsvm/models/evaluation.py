@@ -1,6 +1,6 @@
 """How well a model does on labelled data."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,9 +10,10 @@ from streamsvm.errors import InputError
 from streamsvm.events import Listener, ignore
 from streamsvm.models.linear import LinearModel, as_model
 from streamsvm.models.ranking import areas
-from streamsvm.models.scoring import open_scorer
+from streamsvm.models.scoring import Scored, Scorer, open_scorer
 from streamsvm.models.sorting import PairSorter
-from streamsvm.problem.binary import Problem
+from streamsvm.problem.binary import total_loss
+from streamsvm.problem.losses import loss_of
 from streamsvm.readers.labels import list_labels, missing_labels
 from streamsvm.resources import PathLike, Resources
 from streamsvm.settings import Label
@@ -40,13 +41,23 @@ def evaluate(
     resources = Resources.resolve(memory, threads, scratch, model, getattr(data, "path", data))
     model = as_model(model)
     scorer = open_scorer(model, data, resources, listener, read_labels=True)
-    problem = Problem.of(model.objective, np.array([False, True]))
-    objective, confusion = problem.penalty(model.weights), np.zeros(4, np.int64)
+    return compare(model, scorer, scorer, resources)
+
+
+def compare(
+    model: LinearModel, scorer: Scorer, scored: Iterable[Scored], resources: Resources
+) -> Evaluation:
+    """The metrics of some of a scorer's rows. Weights count in the objective alone."""
+    settings, confusion = model.objective, np.zeros(4, np.int64)
+    loss, w = loss_of(settings), model.weights[: None if settings.intercept == "penalized" else -1]
+    objective = 0.5 * float(w @ w)
     with PairSorter(scorer.spare_bytes, resources.scratch) as sorter:
-        for scores, labels, _ in scorer:
-            truth = _truth(model, labels, scorer.labels, scorer.name)
-            signs, costs = problem.targets(truth)
-            objective += problem.total_loss(signs * scores, costs)
+        for scores, labels, weights, _ in scored:
+            truth = truth_of(model, labels, scorer.labels, scorer.name)
+            costs = np.take(settings.costs(scorer.labels), labels) * (
+                1 if weights is None else weights
+            )
+            objective += total_loss(loss, np.where(truth, scores, -scores), costs)
             confusion += np.bincount(2 * truth + (scores > 0), minlength=4)
             sorter.add(-scores, truth)
         auroc, auprc = areas(sorter.chunks())
@@ -64,7 +75,7 @@ def evaluate(
     )
 
 
-def _truth(model: LinearModel, codes: Array, labels: Sequence[Label | None], name: str) -> Array:
+def truth_of(model: LinearModel, codes: Array, labels: Sequence[Label | None], name: str) -> Array:
     """1 for each row of the model's second class, and 0 for each of its first."""
     positive, classes = model.objective.positive, model.classes.tolist()
     by_code = np.zeros(int(codes.max()) + 1, np.uint16)

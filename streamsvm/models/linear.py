@@ -41,6 +41,26 @@ class LinearModel:
     def objective(self) -> Objective:
         return Objective.from_document(self.meta["settings"])
 
+    def column_offset(self, base: int | None) -> int:
+        """What to add to a column of some data, whose indices start at `base`, to get ours."""
+        own_base = self.meta["index_base"]
+        return 0 if base is None else base - (1 if own_base is None else int(own_base))
+
+    def known_columns(self, features: int, base: int | None) -> slice:
+        """The columns of such data that have a weight here."""
+        start = max(-self.column_offset(base), 0)
+        return slice(start, max(min(features, self.features - self.column_offset(base)), start))
+
+    def weights_for(self, features: int, base: int | None) -> Vector:
+        """`weights`, in the columns of such data."""
+        known, offset = self.known_columns(features, base), self.column_offset(base)
+        w = np.zeros(features + 1)
+        w[known], w[-1] = (
+            self.coef[0, known.start + offset : known.stop + offset],
+            self.intercept[0],
+        )
+        return w
+
     def decision_function(self, X: Any) -> Vector:
         """The score of each row of a numpy or scipy matrix."""
         from streamsvm.readers.matrices import as_matrix  # This imports scipy.sparse, slowly.

@@ -46,7 +46,7 @@ def predictions(
 
 def _in_input_order(scorer: Scorer, resources: Resources) -> Iterator[Vector]:
     with PairSorter(scorer.spare_bytes, resources.scratch) as sorter:
-        for scores, _, positions in scorer:
+        for scores, _, _, positions in scorer:
             if positions is None:
                 yield scores
             else:

@@ -9,7 +9,7 @@ import numpy as np
 from streamsvm.arrays import Array, Vector
 from streamsvm.blocks.features import StoredFeatures
 from streamsvm.engine.operations import Block, Needs, Reduce, Sweep
-from streamsvm.engine.plan import make_plan
+from streamsvm.engine.plan import bytes_per_thread, make_plan
 from streamsvm.engine.threaded import ThreadedEngine
 from streamsvm.errors import InputError
 from streamsvm.events import Advanced, Listener
@@ -25,7 +25,8 @@ from streamsvm.store.reading import Store, as_store, is_store
 class Scored(NamedTuple):
     scores: Vector
     labels: Array  # places in the scorer's `labels`
-    positions: Array | None  # in the input; None for rows that come in its order
+    weights: Vector | None = None
+    positions: Array | None = None  # in the input; None for rows that come in its order
 
 
 class Scorer(Protocol):
@@ -43,42 +44,61 @@ def open_scorer(
     model: LinearModel, data: Any, resources: Resources, listener: Listener, read_labels: bool
 ) -> Scorer:
     if is_store(data):
-        return _StoreScorer(model, as_store(data), resources, listener)
+        return StoreScorer(model, as_store(data), resources, listener)
     return _StreamScorer(model, data, resources, listener, read_labels)
 
 
-def _offset(model: LinearModel, base: int | None, lowest_index: int, name: str) -> int:
-    """What to add to a column of the data, counted from `base`, to get the model's."""
-    if base is None:
-        return 0
-    if model.meta["index_base"] is None and lowest_index == 0:
+def _require_index_base(model: LinearModel, uses_index_0: bool, name: str) -> None:
+    if model.meta["index_base"] is None and uses_index_0:
         raise InputError(
             f"{name} uses index 0, but the model was trained on arrays, whose first column is "
             "index 1. Write the file with indices from 1."
         )
-    return base - (1 if model.meta["index_base"] is None else int(model.meta["index_base"]))
 
 
-class _StoreScorer:
+class StoreScorer:
     def __init__(self, model: LinearModel, store: Store, resources: Resources, listener: Listener):
         self._model, self._store, self._listener = model, store, listener
         self._scratch = resources.scratch
         self.name = str(store.path)
         self.labels: Sequence[Label | None] = store.classes or [None]
-        needs = Needs(16 * (model.features + store.features) + LEAST_SORTING_BYTES, row_vectors=1)
+        needs = self._needs(model, store)
         self._plan = make_plan(store, needs, resources, f"score {self.name}", revisits=False)
         self.spare_bytes = self._plan.spare_bytes + LEAST_SORTING_BYTES
+        self._base = store.manifest.index_base
+        _require_index_base(model, self._base == 0, self.name)
+
+    @classmethod
+    def least_bytes(cls, model: LinearModel, store: Store) -> int:
+        needs = cls._needs(model, store)
+        return needs.fixed_bytes + bytes_per_thread(store, needs)
+
+    @staticmethod
+    def _needs(model: LinearModel, store: Store) -> Needs:
+        return Needs(16 * (model.features + store.features) + LEAST_SORTING_BYTES, row_vectors=1)
 
     def __iter__(self) -> Iterator[Scored]:
+        self.warn_of_unseen()
+        return self.scores()
+
+    def warn_of_unseen(self) -> None:
+        known = self._model.known_columns(self._store.features, self._base)
+        nonzeros = self._store.column("nonzeros")
+        warn_of_unseen(int(nonzeros.sum() - nonzeros[known].sum()))
+
+    def scores(self) -> Iterator[Scored]:
+        """A block at a time, in the store's order."""
         store, count = self._store, len(self._store.blocks)
 
         def score(block: Block) -> None:
             block.write("score")[:] = block.dot("w")
 
         def collect(block: Block, _: Any) -> Scored:
-            return Scored(block.read("score"), block.labels, store.block_positions(block.index))
+            positions = store.block_positions(block.index)
+            return Scored(block.read("score"), block.labels, block.weights, positions)
 
-        weights, features = {"w": self._aligned_weights()}, StoredFeatures(store.features)
+        weights = {"w": self._model.weights_for(store.features, self._base)}
+        features = StoredFeatures(store.features)
         with ThreadedEngine(store, features, self._plan, self._scratch) as engine:
             for first in range(0, count, 8 * self._plan.threads):
                 blocks = range(first, min(first + 8 * self._plan.threads, count))
@@ -86,18 +106,6 @@ class _StoreScorer:
                 for index in blocks:
                     yield engine.run(iter(Sweep[Any](collect, None, [index])))
                 self._listener(Advanced("scoring", engine.bytes_read, sum(engine.block_bytes)))
-
-    def _aligned_weights(self) -> Vector:
-        model, store = self._model, self._store
-        base = store.manifest.index_base
-        offset = _offset(model, base, base or 0, self.name)
-        start = max(-offset, 0)
-        stop = max(min(store.features, model.features - offset), start)
-        w = np.zeros(store.features + 1)
-        w[start:stop], w[-1] = model.coef[0, start + offset : stop + offset], model.intercept[0]
-        nonzeros = store.column("nonzeros")
-        warn_of_unseen(int(nonzeros[:start].sum() + nonzeros[stop:].sum()))
-        return w
 
 
 class _StreamScorer:
@@ -127,15 +135,16 @@ class _StreamScorer:
         unseen = rows = 0
         with ThreadPoolExecutor(self._threads) as pool:
             for batch in reader.batches(pool):
-                offset = _offset(
-                    model, 0 if reader.indexed else None, batch.lowest_index, self.name
-                )
+                _require_index_base(model, reader.indexed and batch.lowest_index == 0, self.name)
+                offset = model.column_offset(0 if reader.indexed else None)
                 # A column below the first wraps around, and so is unseen too.
                 columns = np.minimum(batch.rows.indices - np.uint32(-offset), unseen_column)
                 unseen += int(np.count_nonzero(columns == unseen_column))
                 rows += len(batch.labels)
                 yield Scored(
-                    features.dot(batch.rows._replace(indices=columns), w), batch.labels, None
+                    features.dot(batch.rows._replace(indices=columns), w),
+                    batch.labels,
+                    batch.weights,
                 )
                 self._listener(Advanced("scoring", *reader.position()))
         if rows == 0:

@@ -48,6 +48,8 @@ class Narrator:
             f"bound {event.lower_bound:.7g}  gap {event.gap:.2e}  "
             f"{event.bytes_per_second / MB:.0f} MB/s"
         )
+        if event.validation:
+            text += f"  held-out accuracy {event.validation['accuracy']:.4f}"
         if event.gap <= event.tol:
             return Status(text, 1.0)
         if event.gap < (self._recent[-1].gap if self._recent else 1.0):

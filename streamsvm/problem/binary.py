@@ -1,9 +1,11 @@
 """A two-class problem: P(w, b) = ½‖w‖² + [½b²] + Σ costᵢ·loss(yᵢ(w·xᵢ + b)).
 
-A weight vector has the intercept as its last entry. The problem maps the store's classes to signs
-and costs itself, so one class against the rest is only another problem on the same store.
+A weight vector has the intercept as its last entry. A row's cost is C times its own weight and its
+class's, or 0 if it is held out. The problem maps rows to signs and costs itself, so one class
+against the rest, or a fold, is only another problem on the same store.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,8 +13,9 @@ import numpy as np
 from streamsvm.arrays import Array, Vector
 from streamsvm.compiled import kernel
 from streamsvm.engine.operations import Block, Reduce, Steps
-from streamsvm.problem.losses import Loss, loss_of
-from streamsvm.settings import Intercept, Objective
+from streamsvm.problem.holdout import Holdout
+from streamsvm.problem.losses import Loss, PowerHinge, ProximalLoss, loss_of
+from streamsvm.settings import Intercept, Label, Objective
 
 
 @dataclass(frozen=True)
@@ -21,21 +24,39 @@ class Problem:
     intercept: Intercept
     class_signs: Vector
     class_costs: Vector
+    holdout: Holdout | None
+    total_cost: float
 
     @classmethod
-    def of(cls, objective: Objective, is_positive: Array) -> "Problem":
-        """`is_positive` has an entry for each class of the data."""
-        signs = np.where(is_positive, 1.0, -1.0)
-        return cls(loss_of(objective), objective.intercept, signs, np.full(len(signs), objective.C))
+    def of(cls, objective: Objective, classes: Sequence[Label], sizes: Vector) -> "Problem":
+        """`sizes` has the summed weights of each class's rows, without those held out."""
+        signs = np.where(objective.sides(classes), 1.0, -1.0)
+        costs = np.array(objective.costs(classes))
+        holdout = Holdout(*objective.validate) if objective.validate else None
+        total = float(costs @ sizes)
+        return cls(loss_of(objective), objective.intercept, signs, costs, holdout, total)
 
-    def targets(self, labels: Array) -> tuple[Vector, Vector]:
+    @property
+    def proximal_loss(self) -> ProximalLoss:
+        assert isinstance(self.loss, PowerHinge)
+        return self.loss
+
+    def targets(self, block: Block) -> tuple[Vector, Vector]:
         """The rows' signs y and their costs."""
+        labels = block.labels
         signs, costs = np.empty(len(labels)), np.empty(len(labels))
         _look_up(labels, self.class_signs, self.class_costs, signs, costs)
+        if (weights := block.weights) is not None:
+            costs *= weights
+        if self.holdout:
+            costs[self.holdout.holds(block.numbers)] = 0
         return signs, costs
 
+    def objective_at_zero(self) -> float:
+        return self.total_loss(np.zeros(1), np.array([self.total_cost]))
+
     def total_loss(self, margins: Vector, costs: Vector) -> float:
-        return _total_loss(self.loss, margins, costs)
+        return total_loss(self.loss, margins, costs)
 
     def total_gain(self, alpha: Vector, costs: Vector) -> float:
         return _total_gain(self.loss, alpha, costs)
@@ -61,7 +82,7 @@ class Problem:
         """P(w), in a pass of its own."""
 
         def visit(block: Block) -> None:
-            signs, costs = self.targets(block.labels)
+            signs, costs = self.targets(block)
             block.add("loss", self.total_loss(signs * block.dot("w"), costs))
 
         totals = yield from Reduce(visit, {"w": w})
@@ -77,7 +98,7 @@ def _look_up(
 
 
 @kernel
-def _total_loss(loss: Loss, margins: Vector, costs: Vector) -> float:
+def total_loss(loss: Loss, margins: Vector, costs: Vector) -> float:
     total = 0.0
     for i in range(len(margins)):
         total += costs[i] * loss.value(margins[i])

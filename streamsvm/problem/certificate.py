@@ -26,20 +26,20 @@ class Dual(NamedTuple):
     gain: float
 
 
-def add_dual(problem: Problem, block: Block, alpha: Vector, signs: Vector, costs: Vector) -> None:
+def add_dual(problem: Problem, block: Block, alpha: Vector, signs: Vector, costs: Vector, name: str = "dual") -> None:
     """Let the sums ride in a reduce. With a free intercept, each class has its own."""
     parts = [alpha]
     if problem.intercept == "free":
         parts = [alpha * (signs > 0), alpha * (signs < 0)]
     for k, part in enumerate(parts):
-        block.add_rows(f"image {k}", part * signs)
-        block.add(f"gain {k}", problem.total_gain(part, costs))
+        block.add_rows(f"{name} image {k}", part * signs)
+        block.add(f"{name} gain {k}", problem.total_gain(part, costs))
 
 
-def dual_parts(totals: Totals) -> list[Dual]:
+def dual_parts(totals: Totals, name: str = "dual") -> list[Dual]:
     """What `add_dual` added up."""
-    found = [k for k in range(2) if f"image {k}" in totals]
-    return [Dual(totals.pop(f"image {k}"), float(totals[f"gain {k}"])) for k in found]
+    found = [k for k in range(2) if f"{name} image {k}" in totals]
+    return [Dual(totals.pop(f"{name} image {k}"), float(totals[f"{name} gain {k}"])) for k in found]
 
 
 def combined(parts: Sequence[Dual]) -> Dual:

@@ -17,8 +17,14 @@ class Loss(Protocol):
     def descent(self, margin: float) -> float:
         """Minus the slope: at the optimum, α is the cost times this."""
 
+    def curvature(self, margin: float) -> float: ...
+
     def gain(self, alpha: float, cost: float) -> float:
         """The conjugate: the row's term of the dual."""
+
+
+class ProximalLoss(Loss, Protocol):
+    """A loss for the solvers that move α."""
 
     def balance(self, alpha: float, cost: float) -> float:
         """The slope of the gain, which is the margin at which α would not move."""
@@ -34,10 +40,12 @@ class Loss(Protocol):
         """
 
 
-LOSS_METHODS = tuple(name for name in vars(Loss) if not name.startswith("_"))
+_METHODS, _PROXIMAL_METHODS = (
+    [name for name in vars(kind) if not name.startswith("_")] for kind in (Loss, ProximalLoss)
+)
 
 
-@methods(*LOSS_METHODS)
+@methods(*_METHODS, *_PROXIMAL_METHODS)
 class PowerHinge(NamedTuple):
     """max(0, 1 − m)ᵖ for p in [1, 2]. The hinge and its square have closed forms."""
 
@@ -50,7 +58,15 @@ class PowerHinge(NamedTuple):
         return shortfall * shortfall if self.p == 2 else math.pow(shortfall, self.p)
 
     def descent(self, margin: float) -> float:
-        return self.p * math.pow(1.0 - margin, self.p - 1) if margin < 1 else 0.0
+        shortfall = max(1.0 - margin, 0.0)
+        if self.p == 2 or shortfall == 0:
+            return 2 * shortfall
+        return self.p * math.pow(shortfall, self.p - 1)
+
+    def curvature(self, margin: float) -> float:
+        if margin >= 1:
+            return 0.0
+        return 2.0 if self.p == 2 else self.p * (self.p - 1) * math.pow(1.0 - margin, self.p - 2)
 
     def gain(self, alpha: float, cost: float) -> float:
         shortfall = 1.0 - self.balance(alpha, cost)
@@ -98,5 +114,57 @@ def _power_prox(p: float, pull: float, cost: float, give: float) -> tuple[float,
     return cost * p * u, cost * p / rate
 
 
+@methods(*_METHODS)
+class Huber(NamedTuple):
+    """The hinge, with a parabola for its corner within `width` of 1 (Chapelle, equation 2.18)."""
+
+    width: float
+
+    def value(self, margin: float) -> float:
+        if margin < 1 - self.width:
+            return 1.0 - margin
+        return self.width * self.descent(margin) ** 2
+
+    def descent(self, margin: float) -> float:
+        return min(max(0.5 + (1.0 - margin) / (2 * self.width), 0.0), 1.0)
+
+    def curvature(self, margin: float) -> float:
+        return 1 / (2 * self.width) if abs(1.0 - margin) <= self.width else 0.0
+
+    def gain(self, alpha: float, cost: float) -> float:
+        return alpha * (1.0 + self.width * (1.0 - alpha / cost)) if alpha else 0.0
+
+
+@methods(*_METHODS)
+class Logistic(NamedTuple):
+    """log(1 + e⁻ᵐ)"""
+
+    unused: float = 0.0  # numba cannot pass a tuple without fields.
+
+    def value(self, margin: float) -> float:
+        return max(-margin, 0.0) + math.log1p(math.exp(-abs(margin)))
+
+    def descent(self, margin: float) -> float:
+        small = math.exp(-abs(margin))
+        return (small if margin > 0 else 1.0) / (1.0 + small)
+
+    def curvature(self, margin: float) -> float:
+        small = math.exp(-abs(margin))
+        return small / (1.0 + small) ** 2
+
+    def gain(self, alpha: float, cost: float) -> float:
+        share = alpha / cost if alpha else 0.0
+        if not 0 < share < 1:
+            return 0.0
+        return -cost * (share * math.log(share) + (1.0 - share) * math.log1p(-share))
+
+
+HINGE = PowerHinge(1.0)
+
+
 def loss_of(objective: Objective) -> Loss:
-    return PowerHinge(objective.p or {"hinge": 1.0, "squared-hinge": 2.0}[objective.loss])
+    if objective.huber_width is not None:
+        return Huber(objective.huber_width)
+    if objective.loss == "logistic":
+        return Logistic()
+    return HINGE if objective.loss == "hinge" else PowerHinge(objective.p or 2.0)

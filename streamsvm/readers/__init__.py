@@ -1,18 +1,9 @@
 """Input formats, one a file, each yielding batches of rows."""
 
-import os
-from pathlib import Path
 from typing import Any
 
 from streamsvm.readers.batch import Reader, Reading
-
-
-def as_paths(data: Any) -> list[Path] | None:
-    """The files that `data` names, or None if it is data itself."""
-    items = data if isinstance(data, list | tuple) else [data]
-    if items and all(isinstance(item, str | os.PathLike) for item in items):
-        return [Path(item) for item in items]
-    return None
+from streamsvm.resources import as_paths
 
 
 def open_reader(data: Any, reading: Reading) -> Reader:

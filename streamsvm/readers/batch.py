@@ -41,6 +41,7 @@ class Batch:
     labels: Array  # codes in the reader's label book
     lowest_index: int  # These two count explicit zeros.
     highest_index: int
+    weights: Vector | None = None
 
 
 class Reader(Protocol):

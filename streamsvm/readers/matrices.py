@@ -1,4 +1,4 @@
-"""Rows from Python: (X, y) with a numpy or scipy X, or an iterator of such pairs."""
+"""Rows from Python: (X, y) or (X, y, weights) with a numpy or scipy X, or an iterator of them."""
 
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Executor
@@ -13,7 +13,8 @@ from streamsvm.blocks.sparse import SparseRows
 from streamsvm.errors import InputError
 from streamsvm.readers.batch import MAX_INDEX, Batch, Reading, largest_value, narrowed
 from streamsvm.readers.labels import LabelBook, plain_number
-from streamsvm.settings import Label
+from streamsvm.readers.weights import WEIGHT_RANGE
+from streamsvm.settings import MAX_WEIGHT, Label
 
 _ENTRIES_PER_BATCH = 2**18
 
@@ -38,17 +39,19 @@ class MatrixReader:
     def batches(self, pool: Executor | None = None) -> Iterator[Batch]:
         first_row = 0
         for pair in self._pairs:
-            if not (isinstance(pair, tuple | list) and len(pair) == 2):
-                raise InputError("Each batch of the data must be a pair (X, y).")
+            if not (isinstance(pair, tuple | list) and len(pair) in (2, 3)):
+                raise InputError("Each batch of the data must be (X, y) or (X, y, weights).")
             X, y = as_matrix(pair[0]), pair[1] if self._reading.labels else None
             y = None if y is None else np.asarray(y)
             if y is not None and y.shape != X.shape[:1]:
                 raise InputError(f"X has {X.shape[0]} rows, but y has the shape {y.shape}.")
+            weights = None if len(pair) == 2 else _as_weights(pair[2], X.shape[0], first_row)
             for start, stop in _slices(X):
                 rows = self._rows(X[start:stop], first_row + start)
                 labels = self._codes(None if y is None else y[start:stop], stop - start)
                 self._bytes_read += 12 * rows.entries()
-                yield Batch(rows, labels, 0, X.shape[1] - 1)
+                some = None if weights is None else weights[start:stop].astype(np.float64)
+                yield Batch(rows, labels, 0, X.shape[1] - 1, some)
             first_row += X.shape[0]
 
     def _rows(self, X: Any, first_row: int) -> SparseRows:
@@ -94,6 +97,19 @@ def as_matrix(X: Any) -> Any:
     if matrix.shape[1] > MAX_INDEX:
         raise InputError(f"X has {matrix.shape[1]:,} columns, above the limit of {MAX_INDEX:,}.")
     return matrix
+
+
+def _as_weights(given: Any, rows: int, first_row: int) -> Array | None:
+    if given is None:
+        return None
+    weights = np.asarray(given)
+    if weights.shape != (rows,) or weights.dtype.kind not in "biuf":
+        raise InputError(f"X has {rows} rows, so the weights must be {rows} numbers.")
+    if len(bad := np.flatnonzero(~((weights >= 0) & (weights <= np.float64(MAX_WEIGHT))))):
+        raise InputError(
+            f"The weight of row {first_row + bad[0]} is {weights[bad[0]]}, not {WEIGHT_RANGE}."
+        )
+    return weights
 
 
 def _slices(X: Any) -> Iterator[tuple[int, int]]:

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import linalg
 
 from streamsvm.arrays import Array, Vector
-from streamsvm.engine.operations import Block, Reduce, Scope, Steps
+from streamsvm.engine.operations import Block, Over, Reduce, Steps
 from streamsvm.problem.binary import Problem
 
 Curvature = Callable[[Block], Vector | float]  # h, for a block's rows
@@ -82,7 +82,7 @@ class ConjugateGradients:
         return self.norm <= self.target or self.products >= _MOST_PRODUCTS
 
     def advance(
-        self, problem: Problem, curvature: Curvature, over: Scope
+        self, problem: Problem, curvature: Curvature, over: Over
     ) -> Steps["ConjugateGradients"]:
         def visit(block: Block) -> None:
             block.add_rows("product", curvature(block) * block.dot("direction"))

@@ -3,8 +3,6 @@
 from dataclasses import dataclass
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
-import numpy as np
-
 from streamsvm.arrays import Vector
 from streamsvm.engine.operations import Extent, Needs, Steps
 from streamsvm.problem.binary import Problem
@@ -32,18 +30,20 @@ class Step(Generic[State]):
     state: State
     candidate: Candidate | None = None
     lower_bound: float = 0.0
-    ends_iteration: bool = True  # A long iteration is cut into steps, so that it can be saved.
+    iterations: int = 1  # that it ended. A long one is cut into steps, so that it can be saved.
+    dot_products: int = 0  # with rows, for a solver that counts them
 
     def with_state(self, state: Other) -> "Step[Other]":
-        return Step(state, self.candidate, self.lower_bound, self.ends_iteration)
+        return Step(state, self.candidate, self.lower_bound, self.iterations, self.dot_products)
 
 
 class Solver(Protocol[State]):
     """Frozen settings. Everything that changes is in the state, or in the engine's row state.
 
-    A state is a frozen dataclass of scalars, arrays, None and other such dataclasses. Its arrays
-    are never changed in place, and none has an entry for each row. A step depends on its state
-    alone, never on the clock, which is what makes a resumed run identical to an unbroken one.
+    A state is a frozen dataclass of scalars, arrays, and dataclasses or named tuples of those. A
+    field that may be None has that default. Its arrays are never changed in place, and none has an
+    entry for each row. A step depends on its state alone, never on the clock, which is what makes a
+    resumed run identical to an unbroken one.
     """
 
     @property
@@ -62,11 +62,3 @@ class Solver(Protocol[State]):
 
     def weights(self, state: State) -> Vector:
         """The current iterate, whose objective may not be known yet."""
-
-
-def visiting_order(blocks: int, seed: int | None, epoch: int) -> list[int]:
-    """The order of the blocks in an epoch: their own, or one drawn from the seed."""
-    if seed is None:
-        return list(range(blocks))
-    order: list[int] = np.random.default_rng([seed, epoch]).permutation(blocks).tolist()
-    return order

@@ -14,10 +14,11 @@ from streamsvm.atomic import publish_folder, require_writable, workspace
 from streamsvm.blocks.layout import Layout, index_dtype_for
 from streamsvm.errors import UsageError
 from streamsvm.events import Advanced, Listener, ignore
-from streamsvm.readers import as_paths, open_reader
+from streamsvm.readers import open_reader
 from streamsvm.readers.batch import BYTES_PER_THREAD, MAX_INDEX, Batch, Reader, Reading, no_rows
 from streamsvm.readers.labels import MAX_CLASSES
-from streamsvm.resources import PathLike, Resources, parse_size, release_freed_memory
+from streamsvm.readers.weights import weighted_batches
+from streamsvm.resources import PathLike, Resources, as_paths, parse_size, release_freed_memory
 from streamsvm.settings import Conversion, InputFormat, Label, OnError, ValueType
 from streamsvm.store.cutting import ColumnTotals, cut_blocks, join
 from streamsvm.store.manifest import COLUMNS, BlockInfo, Manifest, block_group
@@ -40,6 +41,7 @@ def convert(
     dtype: ValueType = Conversion.dtype,
     on_error: OnError = Conversion.on_error,
     block_size: int | str = Conversion.block_size,
+    weight_file: PathLike | None = None,
     overwrite: bool = False,
     memory: int | str | None = None,
     threads: int | None = None,
@@ -48,15 +50,17 @@ def convert(
 ) -> Store:
     """Convert data into a store, which appears whole or not at all.
 
-    `data` is a path or a list of paths (`-` is standard input), a pair (X, y) with a numpy or
-    scipy X, or an iterator of such pairs. The other arguments are the flags of `streamsvm convert`.
+    `data` is a path or a list of paths (`-` is standard input), (X, y) or (X, y, weights) with a
+    numpy or scipy X, or an iterator of those. The other arguments are the flags of
+    `streamsvm convert`.
     """
     target = Path(store)
+    weights = None if weight_file is None else Path(weight_file)
     settings = Conversion(
-        format or Conversion.format, seed, shuffle, dtype, on_error, parse_size(block_size)
+        format or Conversion.format, seed, shuffle, dtype, on_error, parse_size(block_size), weights
     )
     resources = Resources.resolve(memory, threads, scratch, target)
-    _require_free(target, overwrite, as_paths(data) or [])
+    _require_free(target, overwrite, [*(as_paths(data) or []), *filter(None, [weights])])
     target = target.resolve() if target.is_symlink() else target
     with workspace(target) as folder:
         skipped = _Conversion(settings, resources, listener).run(data, folder / "store")
@@ -96,6 +100,7 @@ class _Survey:
     lowest_index: int = MAX_INDEX
     highest_index: int = -1
     value_width: int = 0
+    weighted: bool = False
     label_counts: Array = field(default_factory=lambda: np.zeros(MAX_CLASSES, np.int64))
 
     def admit(self, batch: Batch) -> Piece:
@@ -107,7 +112,9 @@ class _Survey:
         self.value_width = max(self.value_width, value_width(batch.rows.values))
         counts = np.bincount(batch.labels)
         self.label_counts[: len(counts)] += counts
-        return Piece(batch.rows, batch.labels, positions)
+        weights = np.ones(len(positions)) if batch.weights is None else batch.weights
+        self.weighted |= bool((weights != 1).any())
+        return Piece(batch.rows, batch.labels, positions, weights)
 
     @property
     def base(self) -> int:
@@ -152,8 +159,9 @@ class _Conversion:
         return reader.skipped
 
     def _read(self, reader: Reader, rows: Reordering, pool: Executor, ahead: int) -> _Survey:
-        survey = _Survey()
-        for _ in ordered_map(rows.add, map(survey.admit, reader.batches(pool)), pool, ahead):
+        survey, weights = _Survey(), self.settings.weight_file
+        batches = weighted_batches(reader, weights, pool) if weights else reader.batches(pool)
+        for _ in ordered_map(rows.add, map(survey.admit, batches), pool, ahead):
             self._share_for_writing(survey.features)  # A refusal should not wait for the end.
             self.listener(Advanced("reading", *reader.position()))
         if survey.rows == 0:
@@ -187,6 +195,8 @@ class _Conversion:
             parts.clear()
             arrays = layout.from_sparse(block.rows)
             arrays |= {"labels": places[block.labels], "positions": block.positions}
+            if survey.weighted:
+                arrays["weights"] = block.weights
             count = block.rows.size()
             entries = layout.entries_for(count, block.rows.entries())
             return BlockInfo(count, entries, files.write_group(block_group(index), arrays.items()))
@@ -210,6 +220,7 @@ class _Conversion:
             survey.base if reader.indexed else None,
             classes,
             class_counts,
+            survey.weighted,
             int(self.settings.seed) if self.settings.shuffle else None,
             column_checksums,
             blocks,

@@ -29,8 +29,7 @@ def cut_blocks(pieces: Iterable[Piece], layout: Layout, block_size: int) -> Iter
             stop = int(np.searchsorted(sizes, sizes[start] + room, "right")) - 1
             stop = max(stop, start + (not parts))  # One row may exceed a block by itself.
             if stop > start:
-                rows = piece.rows.slice(start, stop)
-                parts.append(Piece(rows, piece.labels[start:stop], piece.positions[start:stop]))
+                parts.append(piece.slice(start, stop))
                 room -= int(sizes[stop] - sizes[start])
             if stop < piece.rows.size():
                 yield parts
@@ -51,6 +50,7 @@ def join(parts: list[Piece]) -> Piece:
         SparseRows(indptr.view(np.uint64), indices, values),
         np.concatenate([part.labels for part in parts]),
         np.concatenate([part.positions for part in parts]),
+        np.concatenate([part.weights for part in parts]),
     )
 
 

@@ -30,6 +30,7 @@ class Manifest:
     index_base: int | None  # None for columns that were never given indices
     classes: list[Label]  # empty for rows without labels
     class_counts: list[int]
+    weighted: bool
     shuffle_seed: int | None
     column_checksums: dict[str, str]
     blocks: list[BlockInfo]
@@ -52,6 +53,8 @@ class Manifest:
         for index, block in enumerate(self.blocks):
             arrays = self.layout.arrays_for(block.rows, block.entries)
             arrays |= {"labels": ((block.rows,), "uint16"), "positions": ((block.rows,), "uint64")}
+            if self.weighted:
+                arrays["weights"] = (block.rows,), "float64"
             groups[block_group(index)] = arrays, block.checksums
         return groups
 
@@ -70,6 +73,7 @@ class Manifest:
                 document["index_base"],
                 document["classes"],
                 document["class_counts"],
+                document["weighted"],
                 document["shuffle_seed"],
                 document["column_checksums"],
                 [BlockInfo(**block) for block in document["blocks"]],

@@ -45,6 +45,7 @@ class Store:
         self._files = ZarrFiles(path)
         self.manifest = Manifest.from_document(self._files.read_manifest(), str(path))
         self.layout, self.blocks = self.manifest.layout, self.manifest.blocks
+        self.weighted = self.manifest.weighted
         self._checked: set[tuple[str, str]] = set()
         self.bytes = sum(
             self._files.check_size(group, name, spec)
@@ -81,6 +82,7 @@ class Store:
             "bytes": self.bytes,
             "classes": manifest.classes,
             "class_counts": manifest.class_counts,
+            "weighted": manifest.weighted,
             "layout": manifest.layout.name,
             "dtype": manifest.layout.value_dtype,
             "index_base": manifest.index_base,
@@ -97,7 +99,7 @@ class Store:
     ) -> None:
         """Check every checksum, offset, index and label, or raise DamagedError."""
         self._checked.clear()
-        largest = max(self.layout.bytes_for(b.rows, b.entries) + 12 * b.rows for b in self.blocks)
+        largest = max(self.layout.bytes_for(b.rows, b.entries) + 20 * b.rows for b in self.blocks)
         resources = Resources.resolve(memory, threads, None)
         count, _ = resources.share(24 * self.features, largest, f"verify {self.path}")
 
@@ -119,6 +121,10 @@ class Store:
         """Each row's class, as its place in `classes`."""
         return self._load(block_group(index), ["labels"])["labels"]
 
+    def block_weights(self, index: int) -> Array | None:
+        """None if every row weighs 1."""
+        return self._load(block_group(index), ["weights"])["weights"] if self.weighted else None
+
     def block_positions(self, index: int) -> Array:
         """Each row's place in the input."""
         return self._load(block_group(index), ["positions"])["positions"]
@@ -134,12 +140,16 @@ class Store:
                 if checksum(array) != checksums.get(name):
                     raise damaged(self.path, f"{group}/{name} does not match its checksum")
             if not self._is_in_range(arrays):
-                raise damaged(self.path, f"{group} has an offset, index or label out of range")
+                raise damaged(
+                    self.path, f"{group} has an offset, index, label or weight out of range"
+                )
             self._checked.update((group, name) for name in arrays)
         return arrays
 
     def _is_in_range(self, arrays: dict[str, Array]) -> bool:
-        limits = {"labels": max(len(self.classes), 1), "positions": self.rows}
+        limits = {"labels": max(len(self.classes), 1), "positions": self.rows, "weights": np.inf}
         return ("indptr" not in arrays or self.layout.is_sound(arrays)) and all(
-            int(np.max(arrays[name])) < limit for name, limit in limits.items() if name in arrays
+            0 <= arrays[name].min() <= arrays[name].max() < limit
+            for name, limit in limits.items()
+            if name in arrays
         )

@@ -1,29 +1,33 @@
 """Rows as self-contained records, the form in which they wait on disk to be reordered.
 
 A record is 32-bit words: the row's position (two words), its label code and value width, its
-length, its indices, and its values at 0, 1 or 2 words each. Widths differ between batches, since
-the store's is known only when the input ends.
+length, its weight (two words), its indices, and its values at 0, 1 or 2 words each. Widths differ
+between batches, since the store's is known only when the input ends.
 """
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamsvm.arrays import Array
+from streamsvm.arrays import Array, Vector
 from streamsvm.blocks.sparse import SparseRows
 from streamsvm.compiled import at, inline, kernel
 from streamsvm.readers.decimals import as_written
 
-HEADER_WORDS = 4
+HEADER_WORDS = 6
 VALUE_DTYPES = (None, "float32", "float64")  # by their width in words
 
 
 class Piece(NamedTuple):
-    """Rows with their labels and their positions in the input."""
+    """Rows with their labels, their positions in the input, and their weights."""
 
     rows: SparseRows
     labels: Array
     positions: Array
+    weights: Vector
+
+    def slice(self, start: int, stop: int) -> "Piece":
+        return Piece(self.rows.slice(start, stop), *(column[start:stop] for column in self[1:]))
 
 
 def value_width(values: Array | None) -> int:
@@ -38,7 +42,7 @@ def pack(piece: Piece, buckets: Array, bucket_count: int) -> tuple[Array, Array]
     words = np.empty(starts[-1], np.uint32)
     values = np.zeros(0, np.uint32) if rows.values is None else rows.values.view(np.uint32)
     indptr, indices = rows.indptr.view(np.int64), rows.indices.astype(np.uint32, copy=False)
-    row_arrays = piece.labels, piece.positions, buckets
+    row_arrays = piece.labels, piece.positions, piece.weights.view(np.uint32), buckets
     _pack(indptr, indices, values, width, *row_arrays, starts.copy(), words)
     return words, starts
 
@@ -81,7 +85,8 @@ def unpack(words: Array, offsets: Array, positions: Array, form: Unpacking) -> P
         values.view(np.uint32),
     )
     rows = SparseRows(indptr, indices, values if form.value_dtype else None)
-    return Piece(rows, words[offsets + 2].astype(np.uint16), positions)
+    weights = np.column_stack([words[offsets + 4], words[offsets + 5]]).view(np.float64).ravel()
+    return Piece(rows, words[offsets + 2].astype(np.uint16), positions, weights)
 
 
 def _group_starts(buckets: Array, sizes: Array, bucket_count: int) -> Array:
@@ -109,6 +114,7 @@ def _pack(
     width: int,
     labels: Array,
     positions: Array,
+    weights: Array,
     buckets: Array,
     cursors: Array,
     words: Array,
@@ -117,6 +123,7 @@ def _pack(
         start, length, to = indptr[i], indptr[i + 1] - indptr[i], cursors[buckets[i]]
         words[to], words[to + 1] = positions[i], positions[i] >> np.uint64(32)
         words[to + 2], words[to + 3] = labels[i] | width << 16, length
+        _copy(weights, 2 * i, words, to + 4, 2)
         _copy(indices, start, words, to + HEADER_WORDS, length)
         _copy(values, start * width, words, to + HEADER_WORDS + length, length * width)
         cursors[buckets[i]] = to + HEADER_WORDS + length * (1 + width)

@@ -18,7 +18,7 @@ import xxhash
 
 from streamsvm.arrays import Array
 from streamsvm.atomic import durable_file, sync
-from streamsvm.engine.row_state import RowVector
+from streamsvm.engine.paged import PagedVector
 from streamsvm.errors import DamagedError, InputError, UsageError, require_version
 from streamsvm.hashing import is_sealed, seal
 
@@ -27,7 +27,7 @@ VERSION = 1
 
 _MANIFEST = "checkpoint.json"
 _NEXT_MANIFEST = "checkpoint.json.next"
-_ARRAY_FILE = re.compile(r"\d{8,}-(core|state|rows|working)\.[\w.]+\.bin")
+_ARRAY_FILE = re.compile(r"\d{8,}-(core|state|rows|shelf|working)\.[\w.]+\.bin")
 
 
 def is_checkpoint(folder: Path) -> bool:
@@ -117,7 +117,7 @@ class CheckpointWriter:
         self._written: dict[str, tuple[weakref.ref[Any], int, dict[str, Any]]] = {}
 
     def save(self, header: Mapping[str, Any], values: Mapping[str, Any]) -> None:
-        """`values` are scalars, arrays that never change, and row vectors."""
+        """`values` are scalars, arrays that never change, and paged vectors."""
         if not self.folder.exists():
             self.folder.mkdir(parents=True)
             sync(self.folder.absolute().parent)
@@ -126,7 +126,7 @@ class CheckpointWriter:
         )
         scalars, arrays = {}, {}
         for key, value in values.items():
-            if isinstance(value, np.ndarray | RowVector):
+            if isinstance(value, np.ndarray | PagedVector):
                 arrays[key] = self._entry(key, value, generation)
             else:
                 scalars[key] = value.item() if isinstance(value, np.generic) else value
@@ -154,13 +154,13 @@ class CheckpointWriter:
     def _array_files(self) -> list[Path]:
         return [path for path in self.folder.glob("*.bin") if _ARRAY_FILE.fullmatch(path.name)]
 
-    def _entry(self, key: str, value: Array | RowVector, generation: int) -> dict[str, Any]:
-        changes = value.changes if isinstance(value, RowVector) else 0
+    def _entry(self, key: str, value: Array | PagedVector, generation: int) -> dict[str, Any]:
+        changes = value.changes if isinstance(value, PagedVector) else 0
         if key in self._written:
             written, changes_then, entry = self._written[key]
             if written() is value and changes_then == changes:
                 return entry
-        if isinstance(value, RowVector):
+        if isinstance(value, PagedVector):
             windows, shape, dtype = value.windows(), [value.length], "float64"
         else:
             windows, shape, dtype = (

@@ -1,13 +1,41 @@
-"""Where a run's files go when the user does not say."""
+"""Where a run's files go."""
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
+from streamsvm.atomic import require_distinct, require_writable
 from streamsvm.errors import UsageError
+from streamsvm.resources import PathLike, as_paths
 
 _ARCHIVES = {".gz", ".bz2", ".xz", ".zst"}
 # Any other ending may be all that tells two data sets apart, as in a9a and a9a.t.
 _FORMATS = {".zarr", ".libsvm", ".svm", ".svmlight", ".light", ".txt", ".dat"}
+
+
+def paths_of(data: Any) -> list[Path]:
+    """Those of a store or of files. Arrays have none."""
+    return as_paths(getattr(data, "path", data)) or []
+
+
+def run_paths(
+    data: Any, held_out: Any, output: PathLike | None, checkpoint: PathLike | None, resume: bool
+) -> tuple[Path | None, Path | None]:
+    """The model and the checkpoint, if the run writes them, or a refusal if it could not."""
+    target = None if output is None else Path(output)
+    folder = None if checkpoint is None else Path(checkpoint)
+    if folder is None and (target or resume):
+        folder = checkpoint_path(target or model_path(paths_of(data)))
+    for path in filter(None, (target, folder)):
+        require_distinct(path, *paths_of(data), *paths_of(held_out))
+    if target is not None:
+        require_writable(target)
+        if target.is_dir():
+            raise UsageError(f"Cannot write the model to {target}: it is a folder.")
+    if folder is not None:
+        lineage = folder, *folder.absolute().parents
+        require_writable(next(path for path in lineage if path.absolute().parent.exists()))
+    return target, folder
 
 
 def model_path(inputs: Sequence[Path]) -> Path:

@@ -6,15 +6,19 @@ from typing import Any
 import numpy as np
 
 from streamsvm.arrays import Array, Vector
+from streamsvm.models.linear import LinearModel
 from streamsvm.solvers.solver import Candidate, Step
 
-HISTORY_COLUMNS = ("iteration", "passes", "seconds", "objective", "lower_bound")
+METRICS = ("accuracy", "balanced_error", "auroc", "auprc")  # on held-out rows
+_COLUMNS = ("iteration", "passes", "seconds", "objective", "lower_bound")  # of the history
+_NO_METRICS = np.full(len(METRICS), np.nan)
 
 _LONGEST_HISTORY = 2000  # Then every other entry goes.
 # A run has stalled when the gap has not fallen by a tenth in this many evaluations, nor in as
 # many as came before them.
 _PATIENCE = 50
 _PROGRESS = 0.9
+_EVALUATIONS_TO_HALVE = 10  # A solver that takes longer gives way, if there is another.
 
 
 @dataclass(frozen=True)
@@ -27,7 +31,9 @@ class Record:
     iterations: int = 0
     passes: float = 0.0
     seconds: float = 0.0
-    history: Array = field(default_factory=lambda: np.zeros((0, len(HISTORY_COLUMNS))))
+    history: Array = field(default_factory=lambda: np.zeros((0, len(_COLUMNS + METRICS))))
+    metrics: Vector | None = None  # of w, once they are measured
+    dot_products: int = 0
     evaluations: int = 0
     last_progress: int = 0  # an evaluation, and the absolute gap that it left
     gap_at_last_progress: float | None = None
@@ -40,33 +46,53 @@ class Record:
     def has_stalled(self) -> bool:
         return self.evaluations - self.last_progress >= max(_PATIENCE, self.last_progress)
 
+    @property
+    def is_slow(self) -> bool:
+        if min(self.evaluations, len(self.history)) <= _EVALUATIONS_TO_HALVE:
+            return False
+        objective, bound = self.history[-1 - _EVALUATIONS_TO_HALVE, 3:5]
+        return bool(self.objective - self.lower_bound > (objective - bound) / 2)
+
+    @classmethod
+    def of_model(cls, model: LinearModel) -> "Record":
+        result, entries = model.meta["result"], model.meta["history"]
+        history = np.full((len(entries), len(_COLUMNS + METRICS)), np.nan)
+        for row, entry in zip(history, entries, strict=True):
+            figures = entry | entry.get("validation", {})
+            row[:] = [figures.get(name) for name in _COLUMNS + METRICS]
+        names = "objective", "lower_bound", "iterations", "passes", "seconds"
+        return cls(model.weights, history=history, **{name: result[name] for name in names})
+
     def with_fresh_patience(self) -> "Record":
         return replace(self, evaluations=0, last_progress=0, gap_at_last_progress=None)
 
-    def after(self, step: Step[Any], passes: float, seconds: float) -> "Record":
-        iterations = self.iterations + step.ends_iteration
-        record = replace(self, iterations=iterations, passes=passes, seconds=seconds)
-        record = record.improved(step.candidate, step.lower_bound)
+    def after(self, step: Step[Any]) -> "Record":
+        record = replace(
+            self.improved(step.candidate, step.lower_bound),
+            iterations=self.iterations + step.iterations,
+            dot_products=self.dot_products + step.dot_products,
+        )
         if step.candidate is None:
             return record
         record = replace(record, evaluations=record.evaluations + 1)
         gap, mark = record.objective - record.lower_bound, record.gap_at_last_progress
         if mark is None or gap < _PROGRESS * mark:
             record = replace(record, last_progress=record.evaluations, gap_at_last_progress=gap)
-        return record.noted()
+        return record
 
     def improved(self, candidate: Candidate | None, bound: float = 0.0) -> "Record":
         """Only a better number counts, so one that is not a number never does."""
-        w, objective = self.w, self.objective
-        if candidate is not None and candidate.objective < objective:
-            w, objective = candidate
+        record = self
+        if candidate is not None and candidate.objective < self.objective:
+            record = replace(self, w=candidate.w, objective=candidate.objective, metrics=None)
         best_bound = bound if bound > self.lower_bound else self.lower_bound
         # At the optimum itself, rounding can put the bound a hair above the objective.
-        return replace(self, w=w, objective=objective, lower_bound=min(best_bound, objective))
+        return replace(record, lower_bound=min(best_bound, record.objective))
 
     def noted(self) -> "Record":
         """With the present figures as the last entry of the history."""
         entry = [self.iterations, self.passes, self.seconds, self.objective, self.lower_bound]
+        entry.extend(_NO_METRICS if self.metrics is None else self.metrics)
         history = self.history
         if len(history) and history[-1, 1] == self.passes:
             history = history[:-1]
@@ -74,11 +100,19 @@ class Record:
             history = history[::2]
         return replace(self, history=np.vstack([history, entry]))
 
-    def history_entries(self) -> list[dict[str, float]]:
-        entries = [dict(zip(HISTORY_COLUMNS, row, strict=True)) for row in self.history.tolist()]
-        return [
-            entry
-            | {"iteration": int(entry["iteration"])}
-            | {"gap": (entry["objective"] - entry["lower_bound"]) / entry["objective"]}
-            for entry in entries
-        ]
+    def history_entries(self) -> list[dict[str, Any]]:
+        entries = []
+        for row in self.history:
+            entry = dict(zip(_COLUMNS, row.tolist(), strict=False))
+            entry["iteration"] = int(entry["iteration"])
+            entry["gap"] = (entry["objective"] - entry["lower_bound"]) / entry["objective"]
+            metrics = named_metrics(row[len(_COLUMNS) :])
+            entries.append(entry | {"validation": metrics} if metrics else entry)
+        return entries
+
+
+def named_metrics(metrics: Vector | None) -> dict[str, float | None] | None:
+    if metrics is None or np.isnan(metrics).all():
+        return None
+    values = (None if np.isnan(value) else float(value) for value in metrics)
+    return dict(zip(METRICS, values, strict=True))

@@ -1,13 +1,13 @@
 """Where a run starts: afresh, from its checkpoint, or from a model that it wrote before."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from streamsvm.arrays import Vector
+from streamsvm.engine.paged import PagedVectors
 from streamsvm.engine.threaded import ThreadedEngine
 from streamsvm.errors import InputError, StreamSVMError, UsageError
 from streamsvm.models.linear import LinearModel, load_model
@@ -16,23 +16,23 @@ from streamsvm.solvers.solver import Solver
 from streamsvm.store.reading import Store
 from streamsvm.training.checkpoint import Checkpoint, CheckpointWriter, is_checkpoint
 from streamsvm.training.flattening import flatten, unflatten
-from streamsvm.training.record import HISTORY_COLUMNS, Record
+from streamsvm.training.record import Record
+from streamsvm.training.stages import Stage
 
 logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Identity:
-    """What makes two runs the same one."""
+    """What makes two runs solve the same problem."""
 
     data: dict[str, Any]
     objective: Objective
-    method: Method
 
     @classmethod
-    def of(cls, store: Store, objective: Objective, method: Method) -> "Identity":
+    def of(cls, store: Store, objective: Objective) -> "Identity":
         data = {"rows": store.rows, "features": store.features}
-        return cls(data | {"fingerprint": store.manifest.fingerprint}, objective, method)
+        return cls(data | {"fingerprint": store.manifest.fingerprint}, objective)
 
     def mismatch(self, data: dict[str, Any], objective: Objective) -> str | None:
         """How the problem of an earlier run differs from this one, if it does."""
@@ -58,10 +58,12 @@ class Start:
     weights: Vector | None = None  # for the solver to start from, unless it has
     checkpoint: Checkpoint | None = None  # its own state here
     finished: LinearModel | None = None  # a model that leaves nothing to do
+    stage: int = 0
+    is_warm: bool = False  # The weights are of another run, and their objective is not known.
 
     @property
     def resumed_from(self) -> int | None:
-        return None if self.weights is None else self.record.iterations
+        return None if self.weights is None or self.is_warm else self.record.iterations
 
 
 class RunFiles:
@@ -84,26 +86,26 @@ class RunFiles:
                 )
 
     def find_start(
-        self, identity: Identity, solver: Solver[Any], tol: float, zero: Record
+        self, identity: Identity, stages: Sequence[Stage], tol: float, afresh: Start
     ) -> Start:
         """Decide where to start, and say so. This changes no file."""
         self._identity = identity
         if not self._resume:
-            return Start(zero)
+            return afresh
         if self._found is not None:
-            return self._from_checkpoint(self._found, solver)
+            return self._from_checkpoint(self._found, stages)
         model = self._converged_model()
         if model is None:
             logger.info("There is no checkpoint to resume, so training starts afresh.")
-            return Start(zero)
+            return afresh
         if mismatch := identity.mismatch(model.meta["data"], model.objective):
             logger.info(
                 "There is no checkpoint, and %s is a model of %s, so training starts afresh.",
                 self.model_path,
                 mismatch,
             )
-            return Start(zero)
-        record = _record_of(model)
+            return afresh
+        record = Record.of_model(model)
         if record.gap > tol:
             logger.info(
                 "Starting from the saved model %s, whose gap is %.2e.", self.model_path, record.gap
@@ -119,8 +121,9 @@ class RunFiles:
         """The solver's saved state, with its rows put back in the engine; or None."""
         if (checkpoint := start.checkpoint) is None:
             return None  # An older checkpoint stays until this run has one to put in its place.
-        for name in checkpoint.names("rows"):
-            checkpoint.read_into(f"rows.{name}", engine.row_state[name].windows())
+        for part, vectors in _paged(engine).items():
+            for name in checkpoint.names(part):
+                checkpoint.read_into(f"{part}.{name}", vectors[name].windows())
         working = checkpoint.values("working")
         engine.restore_working_set(working["working.rows"], working["working.vectors"])
         return unflatten(solver.state_type, checkpoint.values("state"), "state")
@@ -128,17 +131,18 @@ class RunFiles:
     def save(
         self,
         record: Record,
-        solver: Solver[Any],
+        stage: Stage,
         state: Any,
         engine: ThreadedEngine,
         stop_reason: str | None,
     ) -> None:
         if self._writer is None:
             return
-        header = asdict(self._identity)
-        header |= {"state_version": solver.state_version, "stop_reason": stop_reason}
+        header = asdict(self._identity) | {"method": asdict(stage.method)}
+        header |= {"state_version": stage.solver.state_version, "stop_reason": stop_reason}
         values = flatten(record, "core") | flatten(state, "state")
-        values |= {f"rows.{name}": vector for name, vector in engine.row_state.vectors.items()}
+        for part, paged in _paged(engine).items():
+            values |= {f"{part}.{name}": vector for name, vector in paged.vectors.items()}
         values["working.rows"] = engine.working_set.numbers.copy()
         values["working.vectors"] = list(engine.working_set.vectors)
         self._writer.save(header, values)
@@ -152,7 +156,7 @@ class RunFiles:
             return "this run keeps no checkpoint"
         return f"the checkpoint is saved in {self._writer.folder}, and --resume continues from it"
 
-    def _from_checkpoint(self, checkpoint: Checkpoint, solver: Solver[Any]) -> Start:
+    def _from_checkpoint(self, checkpoint: Checkpoint, stages: Sequence[Stage]) -> Start:
         header = checkpoint.header
         objective = Objective.from_document(header["objective"])
         if mismatch := self._identity.mismatch(header["data"], objective):
@@ -161,8 +165,9 @@ class RunFiles:
                 "Pass --restart to discard it, or name another with --checkpoint."
             )
         record = unflatten(Record, checkpoint.values("core"), "core")
-        is_same_method = Method.from_document(header["method"]) == self._identity.method
-        if not is_same_method or header["state_version"] != solver.state_version:
+        writer = Method.from_document(header["method"]), header["state_version"]
+        readers = [(stage.method, stage.solver.state_version) for stage in stages]
+        if writer not in readers:
             logger.info(
                 "The checkpoint is of another solver or other solver settings, "
                 "so training starts from its saved model, whose gap is %.2e.",
@@ -175,7 +180,7 @@ class RunFiles:
         logger.info(
             "Resuming %s at iteration %d%s.", checkpoint.folder, record.iterations, finished
         )
-        return Start(record, record.w, checkpoint)
+        return Start(record, record.w, checkpoint, stage=readers.index(writer))
 
     def _converged_model(self) -> LinearModel | None:
         try:
@@ -185,9 +190,5 @@ class RunFiles:
         return model if model and model.meta["result"]["converged"] else None
 
 
-def _record_of(model: LinearModel) -> Record:
-    result = model.meta["result"]
-    history = [[entry[column] for column in HISTORY_COLUMNS] for entry in model.meta["history"]]
-    names = "objective", "lower_bound", "iterations", "passes", "seconds"
-    table = np.reshape(history, (-1, len(HISTORY_COLUMNS)))
-    return Record(model.weights, history=table, **{name: result[name] for name in names})
+def _paged(engine: ThreadedEngine) -> dict[str, PagedVectors]:
+    return {"rows": engine.row_state, "shelf": engine.shelf}

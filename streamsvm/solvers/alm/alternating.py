@@ -24,8 +24,9 @@ import numpy as np
 from streamsvm.arrays import Array, Vector
 from streamsvm.engine.operations import Block, Needs, Reduce, Scope, Steps
 from streamsvm.solvers import curvature
-from streamsvm.solvers.alm.lagrangian import Certificate, Margins, first_mu
+from streamsvm.solvers.alm.lagrangian import estimates, first_mu
 from streamsvm.solvers.curvature import ConjugateGradients
+from streamsvm.solvers.margins import Certificate, Margins
 from streamsvm.solvers.solver import Job, Step
 
 CARRIED = "multiplier"
@@ -64,7 +65,7 @@ class Alternating:
         return state.w
 
     def step(self, job: Job, state: AlternatingState) -> Steps[Step[AlternatingState]]:
-        problem, mu = job.problem, first_mu(job.problem)
+        problem, mu = job.problem, first_mu(job)
         step, solve = Step(state), state.solve
         if solve is None:
             certificate, system = yield from self._update_rows(job, state)
@@ -79,7 +80,7 @@ class Alternating:
             solve = ConjugateGradients.start(descent, system, _EXACT_REDUCTION)
         solve = yield from solve.advance(problem, lambda block: mu, Scope.ALL_BLOCKS)
         if self.exact and not solve.is_done:
-            return replace(step, state=replace(step.state, solve=solve), ends_iteration=False)
+            return replace(step, state=replace(step.state, solve=solve), iterations=0)
         w = state.w + solve.solution
         image = problem.penalized(w) + solve.residual
         return replace(step, state=AlternatingState(w, image, step.state.system))
@@ -90,13 +91,13 @@ class Alternating:
 
     def _update_rows(self, job: Job, state: AlternatingState) -> Steps[tuple[Certificate, Array]]:
         """Step 3 of the last iteration and step 1 of this one. The first pass also sums up H."""
-        problem, mu, is_first = job.problem, first_mu(job.problem), state.system is None
+        problem, mu, is_first = job.problem, first_mu(job), state.system is None
         is_explicit = self.exact and curvature.is_explicit(job.extent.dimension)
 
         def visit(block: Block) -> None:
             margins, carried = Margins.of(problem, block), block.write(CARRIED)
             alpha = np.zeros(len(carried)) if is_first else carried - mu * margins.values
-            estimate, _ = margins.estimate(alpha, mu)
+            estimate, _ = estimates(margins, alpha, mu)
             margins.add_certificate(block, estimate)
             carried[:] = alpha + self._relaxation * (estimate - alpha) + mu * margins.values
             if is_first:

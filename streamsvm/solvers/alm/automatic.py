@@ -11,8 +11,9 @@ import numpy as np
 from streamsvm.arrays import Vector
 from streamsvm.engine.operations import Block, Needs, Reduce, Steps
 from streamsvm.solvers.alm.alternating import CARRIED, Alternating, AlternatingState
-from streamsvm.solvers.alm.lagrangian import Margins, first_mu
+from streamsvm.solvers.alm.lagrangian import first_mu
 from streamsvm.solvers.alm.newton import MULTIPLIER, Newton, NewtonState
+from streamsvm.solvers.margins import Margins
 from streamsvm.solvers.solver import Job, Step
 
 _STEPS_TO_HALVE = 3
@@ -65,7 +66,7 @@ class Automatic:
 
 def _hand_over(job: Job, w: Vector) -> Steps[NewtonState]:
     """Finish the update of α that Algorithm 2 leaves for its next pass."""
-    mu = first_mu(job.problem)
+    mu = first_mu(job)
 
     def visit(block: Block) -> None:
         margins = Margins.of(job.problem, block).values

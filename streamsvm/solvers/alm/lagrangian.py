@@ -1,63 +1,30 @@
 """What every variant of the method computes in its pass over the rows."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from streamsvm.arrays import Vector
 from streamsvm.compiled import kernel
-from streamsvm.engine.operations import Block, Totals
-from streamsvm.problem.binary import Problem
-from streamsvm.problem.certificate import Dual, add_dual, combined, dual_parts, lower_bound
-from streamsvm.problem.losses import Loss
-from streamsvm.solvers.solver import Candidate
+from streamsvm.problem.losses import ProximalLoss
+from streamsvm.solvers.margins import Margins
+from streamsvm.solvers.solver import Job
 
 
-def first_mu(problem: Problem) -> float:
-    """A multiplier takes 20 steps to reach its row's cost under a margin that is 1 too small."""
-    return 0.05 * float(problem.class_costs.max())
+def first_mu(job: Job) -> float:
+    """A multiplier takes 20 steps to reach the mean cost under a margin that is 1 too small."""
+    return 0.05 * (job.problem.total_cost / job.extent.rows)
 
 
-class Margins(NamedTuple):
-    """A block's rows at the weights "w"."""
-
-    problem: Problem
-    values: Vector
-    signs: Vector
-    costs: Vector
-
-    @classmethod
-    def of(cls, problem: Problem, block: Block) -> "Margins":
-        signs, costs = problem.targets(block.labels)
-        return cls(problem, signs * block.dot("w"), signs, costs)
-
-    def estimate(self, alpha: Vector, mu: float) -> tuple[Vector, Vector]:
-        """â, and the curvature of L in each margin once z has been minimised out."""
-        estimate, curvature = np.empty(len(alpha)), np.empty(len(alpha))
-        _estimate(self.problem.loss, self.values, alpha, self.costs, mu, estimate, curvature)
-        return estimate, curvature
-
-    def add_certificate(self, block: Block, estimate: Vector) -> None:
-        block.add("loss", self.problem.total_loss(self.values, self.costs))
-        add_dual(self.problem, block, estimate, self.signs, self.costs)
-
-
-class Certificate(NamedTuple):
-    candidate: Candidate
-    dual: Dual
-    lower_bound: float
-
-    @classmethod
-    def of(cls, problem: Problem, w: Vector, totals: Totals) -> "Certificate":
-        parts = dual_parts(totals)
-        dual = combined(parts)
-        candidate = Candidate(w, problem.penalty(w) + float(totals["loss"]))
-        return cls(candidate, dual, lower_bound(problem, dual, parts))
+def estimates(margins: Margins, alpha: Vector, mu: float) -> tuple[Vector, Vector]:
+    """â, and the curvature of L in each margin once z has been minimised out."""
+    loss = margins.problem.proximal_loss
+    estimate, curvature = np.empty(len(alpha)), np.empty(len(alpha))
+    _estimate(loss, margins.values, alpha, margins.costs, mu, estimate, curvature)
+    return estimate, curvature
 
 
 @kernel
 def _estimate(
-    loss: Loss,
+    loss: ProximalLoss,
     margins: Vector,
     alpha: Vector,
     costs: Vector,

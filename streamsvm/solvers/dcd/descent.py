@@ -1,5 +1,7 @@
 """Algorithm 1 on rows in memory, with the permutation of section 3.1 and the shrinking of 3.2.
 
+In the online order of Algorithm 2, each step draws its row anew, and no row is shrunk.
+
 Departures from the paper, each of which saves epochs:
 
 - Steps are over-relaxed, and rows are shrunk at a fraction of the paper's thresholds, as its
@@ -19,11 +21,13 @@ import numpy as np
 
 from streamsvm.arrays import Array, Vector
 from streamsvm.blocks.rows import Rows
-from streamsvm.compiled import kernel, mix, multiply_wide, prefetch
+from streamsvm.compiled import kernel, prefetch
 from streamsvm.engine.operations import Block, Gather, Reduce, Steps
 from streamsvm.problem.binary import Problem
 from streamsvm.problem.certificate import Dual, add_dual, combined, dual_parts
-from streamsvm.problem.losses import Loss
+from streamsvm.problem.losses import ProximalLoss
+from streamsvm.settings import DcdOrder
+from streamsvm.solvers.order import permute
 from streamsvm.solvers.solver import Job
 
 ALPHA = "alpha"
@@ -34,6 +38,7 @@ BYTES_PER_ROW = _ROW.itemsize + 4  # with its place in the order
 
 _RELAXATION = 1.4  # Any value below 2 still raises the dual.
 _SHRINK_AT = 0.2  # times M and m of equation 16
+_NO_SHRINKING = math.inf, -math.inf
 _RHO = 0.1  # times the rows' mean ‖x‖²
 _AHEAD = 4  # steps, by which a row is prefetched
 
@@ -55,7 +60,7 @@ def start_from(job: Job, start: Vector | None, gather: Gather | None = None) -> 
         return Iterate(np.zeros(job.extent.dimension + 1))
 
     def visit(block: Block) -> None:
-        signs, costs = problem.targets(block.labels)
+        signs, costs = problem.targets(block)
         margins = signs * block.dot("w")
         block.write(ALPHA)[:] = alpha = problem.alpha_for(margins, costs)
         add_dual(problem, block, alpha, signs, costs)
@@ -74,22 +79,26 @@ class Descent:
         self.w, self._imbalance = start.w.copy(), start.imbalance
         self._table = np.empty(len(block.labels), _ROW)
         self._table["alpha"] = block.read(ALPHA)
-        self._table["sign"], self._table["cost"] = problem.targets(block.labels)
+        self._table["sign"], self._table["cost"] = problem.targets(block)
         _measure(block.rows, self._table)
         rho = _RHO * float(self._table["sqnorm"].mean()) or 1.0
         self._rho = {"none": 0.0, "penalized": rho / (1 + rho), "free": rho}[problem.intercept]
         self._order = np.arange(len(self._table), dtype=np.uint32)
-        self._band = math.inf, -math.inf  # Rows held at a bound outside it are shrunk.
+        self._band = _NO_SHRINKING  # Rows held at a bound outside it are shrunk.
 
     @property
     def active(self) -> int:
         return len(self._order)
 
-    def epoch(self, seed: int | None) -> float:
-        """Step once on each active row, permuted if there is a seed, and estimate their gap."""
-        if seed is not None:
-            _permute(self._order, seed)
-        rows, loss, w = self._block.rows, self._problem.loss, self.w
+    def epoch(self, order: DcdOrder, seed: int) -> float:
+        """Take as many steps as there are active rows, and estimate their gap."""
+        if order == "permuted":
+            permute(self._order, seed)
+        elif order == "online":
+            count = len(self._table)
+            self._order = np.random.default_rng(seed).integers(count, size=count, dtype=np.uint32)
+            self._band = _NO_SHRINKING
+        rows, loss, w = self._block.rows, self._problem.proximal_loss, self.w
         active, highest, lowest, gap, imbalance = _descend(
             rows, loss, self._order, self._table, w, self._rho, self._band
         )
@@ -106,11 +115,11 @@ class Descent:
         return gap
 
     def finish(self) -> Iterate:
-        gained = _store(self._problem.loss, self._table, self._block.write(ALPHA))
+        gained = _store(self._problem.proximal_loss, self._table, self._block.write(ALPHA))
         return Iterate(self.w, self._start.gain + gained, self._imbalance)
 
 
-def urgencies(loss: Loss, margins: Vector, alpha: Vector, costs: Vector) -> Vector:
+def urgencies(loss: ProximalLoss, margins: Vector, alpha: Vector, costs: Vector) -> Vector:
     """Above 0 for a row whose α is free or would move; otherwise minus its distance from that."""
     out = np.empty(len(margins))
     _urgencies(loss, margins, alpha, costs, out)
@@ -120,7 +129,7 @@ def urgencies(loss: Loss, margins: Vector, alpha: Vector, costs: Vector) -> Vect
 @kernel
 def _descend(
     rows: Rows,
-    loss: Loss,
+    loss: ProximalLoss,
     order: Array,
     table: Array,
     w: Vector,
@@ -162,20 +171,13 @@ def _descend(
 
 
 @kernel
-def _permute(order: Array, seed: int) -> None:
-    for k in range(len(order) - 1, 0, -1):
-        other, _ = multiply_wide(mix(seed, k), np.uint64(k + 1))
-        order[k], order[other] = order[other], order[k]
-
-
-@kernel
 def _measure(rows: Rows, table: Array) -> None:
     for i in range(np.uint64(len(table))):
         table[i].sqnorm = rows.row_sqnorm(i)
 
 
 @kernel
-def _store(loss: Loss, table: Array, stored: Vector) -> float:
+def _store(loss: ProximalLoss, table: Array, stored: Vector) -> float:
     """Write α back, and return the change in its gain."""
     gained = 0.0
     for i in range(len(table)):
@@ -186,7 +188,9 @@ def _store(loss: Loss, table: Array, stored: Vector) -> float:
 
 
 @kernel
-def _urgencies(loss: Loss, margins: Vector, alpha: Vector, costs: Vector, out: Vector) -> None:
+def _urgencies(
+    loss: ProximalLoss, margins: Vector, alpha: Vector, costs: Vector, out: Vector
+) -> None:
     for i in range(len(out)):
         gradient = margins[i] - loss.balance(alpha[i], costs[i])
         if costs[i] == 0:

@@ -27,6 +27,7 @@ from streamsvm.arrays import Vector
 from streamsvm.engine.operations import Block, Gather, Needs, Reduce, Scatter, Scope, Steps, Sweep
 from streamsvm.problem.binary import Problem
 from streamsvm.problem.certificate import add_dual, dual_parts, lower_bound
+from streamsvm.settings import DcdOrder
 from streamsvm.solvers.dcd.descent import (
     ALPHA,
     BYTES_PER_ROW,
@@ -35,7 +36,8 @@ from streamsvm.solvers.dcd.descent import (
     start_from,
     urgencies,
 )
-from streamsvm.solvers.solver import Candidate, Job, Step, visiting_order
+from streamsvm.solvers.order import block_order, row_seed
+from streamsvm.solvers.solver import Candidate, Job, Step
 
 _SPARES = 0.5  # rows gathered in case they move, for each one that would move now
 _LEAST_SPARES = 0.02  # as a share of all rows
@@ -62,7 +64,7 @@ class ScreeningState:
 @dataclass(frozen=True)
 class Screening:
     seed: int
-    permuted: bool
+    order: DcdOrder
 
     state_type = ScreeningState
     state_version = 1
@@ -85,12 +87,14 @@ class Screening:
         yield from Scatter()
 
         def review(block: Block) -> None:
-            signs, costs = problem.targets(block.labels)
+            signs, costs = problem.targets(block)
             if problem.intercept == "free":
                 add_dual(problem, block, block.read(ALPHA), signs, costs)
             if not is_whole_store:
                 block.offer(
-                    urgencies(problem.loss, signs * block.dot("w"), block.read(ALPHA), costs)
+                    urgencies(
+                        problem.proximal_loss, signs * block.dot("w"), block.read(ALPHA), costs
+                    )
                 )
 
         totals = yield from Reduce(review, {"w": state.average}, Scope.WORKING_SET)
@@ -105,14 +109,14 @@ class Screening:
 
     def _solve(self, job: Job, block: Block, state: ScreeningState) -> ScreeningState:
         descent = Descent(job.problem, block, state.iterate)
-        seeds = np.random.default_rng([self.seed, state.rounds, state.cursor, 1])
+        seeds = np.random.default_rng(row_seed(self.seed, state.rounds, state.cursor))
         dual = state.iterate.gain - job.problem.penalty(state.iterate.w)
         visits_left = min(_MOST_EPOCHS * descent.active, _MANY_VISITS)
         visits_left = max(visits_left, _LEAST_EPOCHS * descent.active, _FEW_VISITS)
         average, epochs, gap, target = descent.w.copy(), 0, math.inf, 0.0
         while gap > target and visits_left > 0:
             visits_left -= descent.active + _EPOCH_OVERHEAD + len(average) // 50
-            gap = descent.epoch(int(seeds.integers(2**63)) if self.permuted else None)
+            gap = descent.epoch(self.order, int(seeds.integers(2**63)))
             epochs += 1
             average += 2 / (epochs + 1) * (descent.w - average)  # Epoch k weighs in with k.
             if epochs == 1:
@@ -127,7 +131,7 @@ class Screening:
             fitting *= 1 - Gather.KEPT_SHARE
         left = blocks - state.cursor
         count = math.ceil(left / math.ceil(left / max(int(fitting), 1)))
-        order = visiting_order(blocks, self.seed if self.permuted else None, state.rounds)
+        order = block_order(blocks, None if self.order == "cyclic" else self.seed, state.rounds)
         return order[state.cursor : state.cursor + count]
 
 
@@ -137,11 +141,11 @@ def _screen(
     weights = {"w": state.average} | ({} if state.judged is None else {"judged": state.judged})
 
     def visit(block: Block) -> None:
-        signs, costs = problem.targets(block.labels)
+        signs, costs = problem.targets(block)
         margins = signs * block.dot("w")
         judged = signs * block.dot("judged") if "judged" in weights else margins
         block.add("loss", problem.total_loss(judged, costs))
-        scores = urgencies(problem.loss, margins, block.read(ALPHA), costs)
+        scores = urgencies(problem.proximal_loss, margins, block.read(ALPHA), costs)
         spares = _SPARES * np.count_nonzero(scores > 0) + _LEAST_SPARES * len(scores)
         block.offer(scores, math.ceil(spares))
 

@@ -8,15 +8,13 @@ Passes: 2 an epoch, of which one is the certificate. Memory: one row vector, and
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from streamsvm.arrays import Vector
 from streamsvm.engine.operations import Block, Needs, Reduce, Steps, Sweep
 from streamsvm.problem.certificate import add_dual, dual_parts, lower_bound
+from streamsvm.settings import DcdOrder
 from streamsvm.solvers.dcd.descent import ALPHA, Descent, Iterate, start_from
-from streamsvm.solvers.solver import Candidate, Job, Step, visiting_order
-
-_BLOCKS_PER_STEP = 64
+from streamsvm.solvers.order import BLOCKS_PER_STEP, block_order, row_seed
+from streamsvm.solvers.solver import Candidate, Job, Step
 
 
 @dataclass(frozen=True)
@@ -29,7 +27,7 @@ class SweepingState:
 @dataclass(frozen=True)
 class Sweeping:
     seed: int
-    permuted: bool
+    order: DcdOrder
 
     state_type = SweepingState
     state_version = 1
@@ -48,22 +46,22 @@ class Sweeping:
         problem = job.problem
 
         def descend(block: Block, iterate: Iterate) -> Iterate:
-            seeds = np.random.default_rng([self.seed, state.epoch, block.index, 1])
             run = Descent(problem, block, iterate)
-            run.epoch(int(seeds.integers(2**63)) if self.permuted else None)
+            run.epoch(self.order, row_seed(self.seed, state.epoch, block.index))
             return run.finish()
 
         def certify(block: Block) -> None:
-            signs, costs = problem.targets(block.labels)
+            signs, costs = problem.targets(block)
             block.add("loss", problem.total_loss(signs * block.dot("w"), costs))
             if problem.intercept == "free":
                 add_dual(problem, block, block.read(ALPHA), signs, costs)
 
-        order = visiting_order(job.extent.blocks, self.seed if self.permuted else None, state.epoch)
-        cursor = state.cursor + _BLOCKS_PER_STEP
+        seed = None if self.order == "cyclic" else self.seed
+        order = block_order(job.extent.blocks, seed, state.epoch)
+        cursor = state.cursor + BLOCKS_PER_STEP
         iterate = yield from Sweep(descend, state.iterate, order[state.cursor : cursor])
         if cursor < len(order):
-            return Step(SweepingState(iterate, state.epoch, cursor), ends_iteration=False)
+            return Step(SweepingState(iterate, state.epoch, cursor), iterations=0)
         totals = yield from Reduce(certify, {"w": iterate.w})
         candidate = Candidate(iterate.w, problem.penalty(iterate.w) + float(totals["loss"]))
         bound = lower_bound(problem, iterate.dual(), dual_parts(totals))

@@ -1,0 +1,91 @@
+"""Long vectors that the engine owns: in memory while they fit, in mapped files when not."""
+
+import mmap
+import os
+import tempfile
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from streamsvm.arrays import Array, Vector
+
+_WINDOW = 2**19  # the most entries that are mapped at once, other than for a block
+
+
+class PagedVector:
+    def __init__(self, length: int, scratch: Path | None) -> None:
+        self.length = length
+        self.changes = 0  # A checkpoint does not write a vector again while this stands still.
+        self._memory = np.zeros(length) if scratch is None else None
+        if scratch is not None:
+            self._file = tempfile.TemporaryFile(dir=scratch)  # noqa: SIM115
+            # A write to a map cannot report a full disk, except by killing the process.
+            if hasattr(os, "posix_fallocate"):
+                os.posix_fallocate(self._file.fileno(), 0, 8 * length)
+            self._file.truncate(8 * length)
+
+    def view(self, start: int, stop: int) -> Vector:
+        """A writable part. From a file, it takes up memory only while it is referred to."""
+        if self._memory is not None:
+            return self._memory[start:stop]
+        skip = 8 * start % mmap.ALLOCATIONGRANULARITY
+        pages = mmap.mmap(self._file.fileno(), skip + 8 * (stop - start), offset=8 * start - skip)
+        return np.frombuffer(pages, np.float64, offset=skip)
+
+    def windows(self) -> Iterator[Vector]:
+        for start in range(0, self.length, _WINDOW):
+            yield self.view(start, min(start + _WINDOW, self.length))
+
+    def beside(self, other: Vector) -> Iterator[tuple[Vector, Vector]]:
+        """Each window, with the same part of a vector in memory."""
+        for start, window in zip(range(0, self.length, _WINDOW), self.windows(), strict=True):
+            yield window, other[start : start + _WINDOW]
+
+    def assign(self, values: Vector) -> None:
+        self.changes += 1
+        for window, part in self.beside(values):
+            window[:] = part
+
+    def dot(self, other: Vector) -> float:
+        return sum(float(window @ part) for window, part in self.beside(other))
+
+    def add_to(self, total: Vector, scale: float) -> None:
+        for window, part in self.beside(total):
+            part += scale * window
+
+    def put(self, places: Array, values: Vector) -> None:
+        self.changes += 1
+        if self._memory is not None:
+            self._memory[places] = values
+            return
+        order = np.argsort(places, kind="stable")
+        starts = np.arange(0, self.length, _WINDOW)
+        groups = np.split(order, np.searchsorted(places[order], starts[1:]))
+        for start, window, group in zip(starts, self.windows(), groups, strict=True):
+            window[places[group] - start] = values[group]
+
+    def close(self) -> None:
+        if self._memory is None:
+            self._file.close()
+
+
+class PagedVectors:
+    """Named vectors of one length, which start as zeros. The first few asked for stay in memory."""
+
+    def __init__(self, length: int, in_memory: int, scratch: Path) -> None:
+        self._length, self._in_memory, self._scratch = length, in_memory, scratch
+        self._lock = threading.Lock()
+        self.vectors: dict[str, PagedVector] = {}
+
+    def __getitem__(self, name: str) -> PagedVector:
+        with self._lock:
+            if name not in self.vectors:
+                fits = len(self.vectors) < self._in_memory
+                self.vectors[name] = PagedVector(self._length, None if fits else self._scratch)
+            return self.vectors[name]
+
+    def close(self) -> None:
+        for vector in self.vectors.values():
+            vector.close()

@@ -1,0 +1,48 @@
+"""The part of a pass that primal methods share: margins, and the certificate that rides along."""
+
+from typing import NamedTuple
+
+from streamsvm.arrays import Vector
+from streamsvm.engine.operations import Block, Totals
+from streamsvm.problem.binary import Problem
+from streamsvm.problem.certificate import Dual, add_dual, combined, dual_parts, lower_bound
+from streamsvm.solvers.solver import Candidate
+
+# Row state for line searches: the margins at w, and their change for a step of length 1.
+MARGIN, CHANGE = "margin", "change"
+
+
+class Margins(NamedTuple):
+    """A block's rows at some weights."""
+
+    problem: Problem
+    values: Vector
+    signs: Vector
+    costs: Vector
+
+    @classmethod
+    def of(cls, problem: Problem, block: Block, weights: str = "w") -> "Margins":
+        signs, costs = problem.targets(block)
+        return cls(problem, signs * block.dot(weights), signs, costs)
+
+    def add_loss(self, block: Block) -> None:
+        block.add("loss", self.problem.total_loss(self.values, self.costs))
+
+    def add_certificate(self, block: Block, alpha: Vector) -> None:
+        self.add_loss(block)
+        add_dual(self.problem, block, alpha, self.signs, self.costs)
+
+
+class Certificate(NamedTuple):
+    candidate: Candidate
+    dual: Dual
+    lower_bound: float
+    slack: float  # Σ cost·loss(m) − gain(α) + α·m: the gap that would remain if w were α's image
+
+    @classmethod
+    def of(cls, problem: Problem, w: Vector, totals: Totals) -> "Certificate":
+        parts, loss = dual_parts(totals), float(totals["loss"])
+        dual = combined(parts)
+        slack = loss - dual.gain + float(dual.image @ w)
+        bound = lower_bound(problem, dual, parts)
+        return cls(Candidate(w, problem.penalty(w) + loss), dual, bound, slack)

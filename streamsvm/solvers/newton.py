@@ -1,0 +1,196 @@
+"""Newton's method in the primal, of Chapelle (2007), for a linear model.
+
+For a smooth loss, αᵢ = −costᵢ·loss′(mᵢ) is a feasible dual variable and the gradient is
+w − Σ αᵢyᵢxᵢ. So one pass gives the objective, the bound, the gradient and the Hessian.
+
+That bound lags by ½‖gradient‖², which is large on badly scaled data even when w is good. So the
+pass also tries the α that the last Newton step predicted, whose image is the new w itself.
+
+The hinge is minimised as the Huber loss of equation 2.18, and certified as itself. The width
+shrinks once a step gains little beside the *slack*, the part of the gap that the smoothing causes.
+
+As in Algorithm 2.1, the problem is first solved on a sample, recursively. Samples here are every
+8th block, every 64th and so on, not halves, so that all of them together cost about one pass.
+
+Departures from the paper: it takes full steps unchecked. Here the next pass checks the full step,
+and if that fell short, a line search between the cached margins of both ends corrects it.
+
+Passes a step: 1, or 2 with a correction; and see `newton_direction`. Memory: two row vectors.
+"""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from streamsvm.arrays import Vector
+from streamsvm.compiled import kernel
+from streamsvm.engine.operations import Block, Needs, Reduce, Steps
+from streamsvm.problem.binary import total_loss
+from streamsvm.problem.certificate import add_dual, combined, dual_parts, lower_bound
+from streamsvm.problem.losses import HINGE, Huber, Loss
+from streamsvm.solvers import line_search, newton_direction
+from streamsvm.solvers.margins import CHANGE, MARGIN, Certificate, Margins
+from streamsvm.solvers.newton_direction import Direction
+from streamsvm.solvers.solver import Job, Step
+
+_COLD_WIDTH, _WARM_WIDTH, _LEAST_WIDTH = 0.5, 0.1, 1e-9
+_NARROWING = 1 / 3
+_SMALL_GAIN = 0.01  # as a share of the slack
+_SMALL_SLACK = 0.5  # as a share of the tolerance
+_ENOUGH_DECREASE = 0.2  # times the slope. On a parabola, a full step gives 0.5.
+
+_SAMPLE_RATIO = 8
+_SAMPLE_TOL = 1e-3  # A sample's optimum is only near the real one, so more care is lost on it.
+_MOST_SAMPLE_STEPS = 20
+
+
+@dataclass(frozen=True)
+class Trial:
+    """The full step that led to w."""
+
+    direction: Vector
+    slope: float
+    value_before: float
+
+
+@dataclass(frozen=True)
+class NewtonState:
+    w: Vector
+    width: float
+    stride: int = 1  # between the blocks of the sample
+    sample_steps: int = 0
+    trial: Trial | None = None
+    direction: Direction | None = None  # This and the rest describe w while products take passes.
+    value: float = 0.0
+    slack: float = 0.0
+
+
+@dataclass(frozen=True)
+class Newton:
+    state_type = NewtonState
+    state_version = 1
+
+    def needs(self, dimension: int) -> Needs:
+        return newton_direction.needs(dimension, row_vectors=2)
+
+    def init(self, job: Job, start: Vector | None) -> Steps[NewtonState]:
+        yield from ()
+        if start is not None:
+            return NewtonState(start, _WARM_WIDTH)
+        # Below some rows for each feature, a sample says little about the optimum.
+        extent, stride = job.extent, 1
+        while stride * _SAMPLE_RATIO <= min(
+            2 * extent.blocks, extent.rows / (extent.dimension + 1)
+        ):
+            stride *= _SAMPLE_RATIO
+        return NewtonState(np.zeros(extent.dimension + 1), _COLD_WIDTH, stride)
+
+    def weights(self, state: NewtonState) -> Vector:
+        return state.w
+
+    def step(self, job: Job, state: NewtonState) -> Steps[Step[NewtonState]]:
+        problem, step = job.problem, Step(state)
+        if state.direction is not None:
+            direction = yield from state.direction.refined(job, _sample(job, state))
+        else:
+            totals = yield from _differentiate(job, state)
+            candidate, dual, bound, slack = Certificate.of(problem, state.w, totals)
+            if parts := dual_parts(totals, "predicted"):
+                bound = max(bound, lower_bound(problem, combined(parts), parts))
+            # A sample's α is feasible for all rows, so its bound counts. Its objective does not.
+            step = Step(state, candidate if state.stride == 1 else None, bound)
+            value, trial = problem.penalty(state.w) + float(totals["smooth loss"]), state.trial
+            if trial and not value <= trial.value_before + _ENOUGH_DECREASE * trial.slope:
+                corrected = yield from _corrected(job, state, trial)
+                return replace(step, state=corrected, iterations=0)
+            state = replace(state, trial=None, value=value, slack=slack)
+            gradient = problem.penalized(state.w) - dual.image
+            direction = yield from Direction.find(job, gradient, totals)
+        if direction.solve is not None:
+            return replace(step, state=replace(state, direction=direction), iterations=0)
+        return replace(step, state=_moved(job, state, direction))
+
+
+def _sample(job: Job, state: NewtonState) -> range:
+    return range(0, job.extent.blocks, state.stride)
+
+
+def _smooth_loss(job: Job, state: NewtonState) -> Loss:
+    return Huber(state.width) if job.problem.loss is HINGE else job.problem.loss
+
+
+def _differentiate(job: Job, state: NewtonState) -> Reduce:
+    loss = _smooth_loss(job, state)
+
+    def visit(block: Block) -> None:
+        margins, cached = Margins.of(job.problem, block), block.write(MARGIN)
+        alpha, h = np.empty(len(cached)), np.empty(len(cached))
+        if state.trial:
+            changes = np.subtract(margins.values, cached, out=block.write(CHANGE))
+            _predict(loss, cached, changes, margins.costs, alpha)
+            add_dual(job.problem, block, alpha, margins.signs, margins.costs, "predicted")
+        cached[:] = margins.values
+        _derivatives(loss, margins.values, margins.costs, alpha, h)
+        margins.add_certificate(block, alpha)
+        block.add("smooth loss", total_loss(loss, margins.values, margins.costs))
+        newton_direction.add_hessian(job, block, h)
+
+    return Reduce(visit, {"w": state.w}, _sample(job, state), newton_direction.gather(job))
+
+
+def _moved(job: Job, state: NewtonState, direction: Direction) -> NewtonState:
+    """Try the full step. Or, if it promises little, go on to a narrower width or more rows."""
+    gain, is_sample = -0.5 * direction.slope, state.stride > 1
+    # A sample leaves some room, so that the width need not change when steps are dear.
+    allowed = (max(job.tol, _SAMPLE_TOL) / 2 if is_sample else job.tol) * state.value
+    stays = NewtonState(state.w, state.width, state.stride, state.sample_steps + 1)
+    if is_sample and state.sample_steps >= _MOST_SAMPLE_STEPS:
+        return NewtonState(state.w, state.width, state.stride // _SAMPLE_RATIO)
+    if state.slack > _SMALL_SLACK * allowed and state.width > _LEAST_WIDTH:
+        if gain <= _SMALL_GAIN * state.slack and job.problem.loss is HINGE:
+            return replace(stays, width=_NARROWING * state.width)
+    elif is_sample and gain <= _SMALL_SLACK * allowed:
+        return NewtonState(state.w, state.width, state.stride // _SAMPLE_RATIO)
+    trial = Trial(direction.vector, direction.slope, state.value)
+    return replace(stays, w=state.w + direction.vector, trial=trial)
+
+
+def _corrected(job: Job, state: NewtonState, trial: Trial) -> Steps[NewtonState]:
+    """The minimum along the trial's direction. This reads no features."""
+    loss, origin = _smooth_loss(job, state), state.w - trial.direction
+
+    def along(block: Block, length: float) -> tuple[float, float]:
+        _, costs = job.problem.targets(block)
+        return _along(loss, block.read(MARGIN), block.read(CHANGE), costs, length - 1)
+
+    line = line_search.Line(job.problem, origin, trial.direction, _sample(job, state))
+    length = yield from line.minimise(along, trial.slope)
+    return replace(state, w=origin + length * trial.direction, trial=None)
+
+
+@kernel
+def _derivatives(loss: Loss, margins: Vector, costs: Vector, alpha: Vector, h: Vector) -> None:
+    for i in range(len(margins)):
+        alpha[i], h[i] = costs[i] * loss.descent(margins[i]), costs[i] * loss.curvature(margins[i])
+
+
+@kernel
+def _predict(loss: Loss, margins: Vector, changes: Vector, costs: Vector, alpha: Vector) -> None:
+    """α after the step, had each row kept its curvature, within the dual's limits."""
+    steepest = loss.descent(-math.inf)
+    for i in range(len(margins)):
+        descent = loss.descent(margins[i]) - loss.curvature(margins[i]) * changes[i]
+        alpha[i] = costs[i] * min(max(descent, 0.0), steepest)
+
+
+@kernel
+def _along(
+    loss: Loss, margins: Vector, changes: Vector, costs: Vector, length: float
+) -> tuple[float, float]:
+    slope = bend = 0.0
+    for i in range(len(margins)):
+        margin = margins[i] + length * changes[i]
+        slope -= costs[i] * loss.descent(margin) * changes[i]
+        bend += costs[i] * loss.curvature(margin) * changes[i] * changes[i]
+    return slope, bend

@@ -1,0 +1,28 @@
+"""The orders in which sequential methods visit blocks and rows. They follow from the seed alone."""
+
+import numpy as np
+
+from streamsvm.arrays import Array
+from streamsvm.compiled import kernel, mix, multiply_wide
+
+BLOCKS_PER_STEP = 64  # of a sweep, so that a long one can be saved on the way
+
+
+def block_order(blocks: int, seed: int | None, epoch: int) -> list[int]:
+    """The order of the blocks in an epoch: their own, or one drawn from the seed."""
+    if seed is None:
+        return list(range(blocks))
+    order: list[int] = np.random.default_rng([seed, epoch]).permutation(blocks).tolist()
+    return order
+
+
+def row_seed(seed: int, *place: int) -> int:
+    """The seed for the rows at one place in a run, such as an epoch and a block."""
+    return int(np.random.default_rng([seed, *place, 1]).integers(2**63))
+
+
+@kernel
+def permute(order: Array, seed: int) -> None:
+    for k in range(len(order) - 1, 0, -1):
+        other, _ = multiply_wide(mix(seed, k), np.uint64(k + 1))
+        order[k], order[other] = order[other], order[k]

@@ -1,0 +1,137 @@
+"""Pegasos, the stochastic subgradient method of Shalev-Shwartz, Singer and Srebro (2007).
+
+With λ = 1/(C·n) and the step 1/(λt), its iterate is the sum of costᵢyᵢxᵢ over all visits that found
+a row violating its margin, divided by the epochs so far. Keeping that sum rather than w makes an
+update cost only the non-zeros of its mini-batch.
+
+After a whole epoch, w is the image of αᵢ = costᵢ × violations / visits, which is a feasible dual
+point. So the bound needs one more sum, and no number for each row.
+
+Departures from the paper:
+
+- Each epoch visits every row once, in a random order, instead of drawing rows independently.
+- Epoch k counts k times in the sums, so that the first wild steps are forgotten sooner.
+- There is no projection onto a ball, which would part w from its dual point.
+
+Passes an epoch: 2, of which one is the objective. Memory: no row vector.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from streamsvm.arrays import Array, Vector
+from streamsvm.blocks.rows import Rows
+from streamsvm.compiled import kernel
+from streamsvm.engine.operations import Block, Needs, Steps, Sweep
+from streamsvm.problem.certificate import Dual, lower_bound
+from streamsvm.solvers.order import BLOCKS_PER_STEP, block_order, permute, row_seed
+from streamsvm.solvers.solver import Candidate, Job, Step
+
+_WARM_EPOCHS = 10  # Saved weights count as much as this many epochs.
+_AHEAD = 4  # rows, by which a row is prefetched
+
+
+@dataclass(frozen=True)
+class PegasosState:
+    total: Vector  # w times `mass`
+    mass: float = 0.0  # the epochs so far, each as often as it counts
+    gain: float = 0.0  # Σ αᵢ times `mass`
+    epoch: int = 1
+    cursor: int = 0  # blocks swept in this epoch
+    prior: Vector | None = None  # the share of `total` that is a warm start, and has no α
+    prior_mass: float = 0.0
+
+    @property
+    def w(self) -> Vector:
+        return self.total / (self.mass or 1.0)
+
+    def dual(self) -> Dual:
+        """Feasible at the end of an epoch."""
+        mass = self.mass - self.prior_mass
+        own = self.total if self.prior is None else self.total - self.prior
+        return Dual(own / mass, self.gain / mass)
+
+
+@dataclass(frozen=True)
+class Pegasos:
+    seed: int
+    batch_size: int
+
+    state_type = PegasosState
+    state_version = 1
+
+    def needs(self, dimension: int) -> Needs:
+        return Needs(8 * 8 * (dimension + 1))
+
+    def init(self, job: Job, start: Vector | None) -> Steps[PegasosState]:
+        yield from ()
+        if start is None:
+            return PegasosState(np.zeros(job.extent.dimension + 1))
+        mass = _WARM_EPOCHS * (_WARM_EPOCHS + 1) / 2
+        prior = mass * start
+        return PegasosState(prior, mass, epoch=_WARM_EPOCHS + 1, prior=prior, prior_mass=mass)
+
+    def weights(self, state: PegasosState) -> Vector:
+        return state.w
+
+    def step(self, job: Job, state: PegasosState) -> Steps[Step[PegasosState]]:
+        state = yield from self.advance(job, state)
+        if state.cursor:
+            return Step(state, iterations=0)
+        w = state.w
+        candidate = Candidate(w, (yield from job.problem.objective(w)))
+        return Step(state, candidate, lower_bound(job.problem, state.dual(), []))
+
+    def advance(self, job: Job, state: PegasosState) -> Steps[PegasosState]:
+        """Sweep the next blocks of the epoch."""
+        problem, epoch = job.problem, state.epoch
+        mass_of_row, bias = epoch / job.extent.rows, float(problem.intercept != "none")
+
+        def descend(block: Block, state: PegasosState) -> PegasosState:
+            signs, costs = problem.targets(block)
+            order = np.arange(len(signs), dtype=np.uint32)
+            permute(order, row_seed(self.seed, epoch, block.index))
+            steps = epoch * signs * costs
+            rates = state.mass, mass_of_row, bias
+            gained = _descend(block.rows, order, self.batch_size, steps, state.total, rates)
+            mass = state.mass + mass_of_row * len(order)
+            return replace(state, mass=mass, gain=state.gain + gained)
+
+        order, cursor = block_order(job.extent.blocks, self.seed, epoch), state.cursor
+        state = replace(state, total=state.total.copy(), cursor=cursor + BLOCKS_PER_STEP)
+        state = yield from Sweep(descend, state, order[cursor : state.cursor])
+        if state.cursor < len(order):
+            return state
+        return replace(state, mass=epoch * (epoch + 1) / 2, epoch=epoch + 1, cursor=0)
+
+
+@kernel
+def _descend(
+    rows: Rows,
+    order: Array,
+    batch_size: int,
+    steps: Vector,
+    total: Vector,
+    rates: tuple[float, float, float],
+) -> float:
+    """Add to `total` the steps of the rows that violate their margin, and return their sizes."""
+    mass, mass_of_row, bias = rates
+    gained, last = 0.0, len(order) - 1
+    for start in range(0, len(order), batch_size):
+        stop = start
+        for position in range(start, min(start + batch_size, len(order))):
+            rows.row_locate(np.uint64(order[min(position + 2 * _AHEAD, last)]))
+            rows.row_prefetch(np.uint64(order[min(position + _AHEAD, last)]))
+            i = np.uint64(order[position])
+            if (
+                np.sign(steps[i]) * (rows.row_dot(i, total) + total[-1])
+                <= mass + start * mass_of_row
+            ):
+                order[stop] = i  # The batch's violators move to its front.
+                stop += 1
+        for i in order[start:stop]:
+            rows.row_add(np.uint64(i), steps[i], total)
+            total[-1] += bias * steps[i]
+            gained += abs(steps[i])
+    return gained

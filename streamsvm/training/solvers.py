@@ -1,0 +1,73 @@
+"""Each solver's name, the problems that it takes, and how it is built."""
+
+from typing import Any, NamedTuple, get_args
+
+from streamsvm.errors import UsageError
+from streamsvm.settings import Intercept, LossName, Method, Objective, SolverName
+from streamsvm.solvers.alm.alternating import Alternating
+from streamsvm.solvers.alm.automatic import Automatic
+from streamsvm.solvers.alm.newton import Newton as LagrangianNewton
+from streamsvm.solvers.cutting.optimized import Optimized
+from streamsvm.solvers.cutting.plain import Plain
+from streamsvm.solvers.dcd.screening import Screening
+from streamsvm.solvers.dcd.sweeping import Sweeping
+from streamsvm.solvers.hyperpass.descent import Hyperpass
+from streamsvm.solvers.newton import Newton
+from streamsvm.solvers.pegasos import Pegasos
+from streamsvm.solvers.solver import Solver
+
+
+class _Range(NamedTuple):
+    losses: tuple[LossName, ...]
+    intercepts: tuple[Intercept, ...] = get_args(Intercept)
+
+
+_STRONGLY_CONVEX_HINGE = _Range(("hinge",), ("penalized", "none"))
+_RANGES: dict[SolverName, _Range] = {
+    "auto": _Range(get_args(LossName)),
+    "alm": _Range(("hinge", "squared-hinge", "lp")),
+    "dcd": _Range(("hinge", "squared-hinge")),
+    "newton": _Range(("hinge", "squared-hinge", "huber", "logistic")),
+    "ocas": _STRONGLY_CONVEX_HINGE,
+    "cpa": _STRONGLY_CONVEX_HINGE,
+    "hyperpass": _STRONGLY_CONVEX_HINGE,
+    "pegasos": _STRONGLY_CONVEX_HINGE,
+}
+
+PEGASOS_PASSES = 200  # 100 epochs, where the user sets no limit
+
+
+def takes(solver: SolverName, objective: Objective) -> bool:
+    losses, intercepts = _RANGES[solver]
+    return objective.loss in losses and objective.intercept in intercepts
+
+
+def require_takes(solver: SolverName, objective: Objective) -> None:
+    if not takes(solver, objective):
+        *some, last = (name for name in _RANGES if takes(name, objective))
+        takes_loss = objective.loss in _RANGES[solver].losses
+        what = f"a {objective.intercept} intercept" if takes_loss else f"the {objective.loss} loss"
+        raise UsageError(
+            f"The solver {solver} does not take {what}. Use --solver {', '.join(some)} or {last}."
+        )
+
+
+def build(method: Method) -> Solver[Any]:
+    match method.solver:
+        case "dcd":
+            return (Screening if method.shrinking else Sweeping)(method.seed, method.dcd_order)
+        case "alm" if method.alm_step in ("gradient", "exact"):
+            return Alternating(exact=method.alm_step == "exact")
+        case "alm":
+            return LagrangianNewton() if method.alm_step == "newton" else Automatic()
+        case "newton":
+            return Newton()
+        case "ocas":
+            return Optimized()
+        case "cpa":
+            return Plain()
+        case "hyperpass":
+            return Hyperpass(method.shrinking, Pegasos(method.seed, method.batch_size))
+        case "pegasos":
+            return Pegasos(method.seed, method.batch_size)
+    raise AssertionError(f"{method.solver} stands for a choice among solvers")

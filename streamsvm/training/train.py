@@ -1,0 +1,93 @@
+"""`train`: its arguments are checked and its data opened, before any work is spent."""
+
+from collections.abc import Iterable, Mapping
+from contextlib import ExitStack
+from numbers import Real
+from typing import Any
+
+from streamsvm.events import Listener, ignore
+from streamsvm.models.linear import LinearModel, as_model
+from streamsvm.resources import PathLike, Resources
+from streamsvm.settings import (
+    AlmStep,
+    DcdOrder,
+    Intercept,
+    Label,
+    Limits,
+    LossName,
+    Method,
+    Objective,
+    SolverName,
+)
+from streamsvm.store.conversion import temporary_store
+from streamsvm.store.reading import as_store, is_store
+from streamsvm.training.classes import as_class_weight, as_labels
+from streamsvm.training.paths import paths_of, run_paths
+from streamsvm.training.resuming import RunFiles
+from streamsvm.training.run import NamedStore, Result, Training
+from streamsvm.training.solvers import PEGASOS_PASSES, require_takes
+
+
+def train(
+    data: Any,
+    *,
+    output: PathLike | None = None,
+    solver: SolverName = Method.solver,
+    C: float = Objective.C,
+    loss: LossName = Objective.loss,
+    p: float | None = None,
+    huber_width: float | None = None,
+    intercept: Intercept = Objective.intercept,
+    positive: Label | Iterable[Label] | None = None,
+    class_weight: str | Mapping[Label, float] | None = None,
+    warm_start: LinearModel | PathLike | None = None,
+    validate: Any = None,
+    tol: float = Limits.tol,
+    max_passes: float | None = None,
+    max_time: float | None = None,
+    seed: int = Method.seed,
+    alm_step: AlmStep = Method.alm_step,
+    dcd_order: DcdOrder = Method.dcd_order,
+    shrinking: bool = Method.shrinking,
+    batch_size: int = Method.batch_size,
+    resume: bool = False,
+    restart: bool = False,
+    checkpoint: PathLike | None = None,
+    checkpoint_every: float = Limits.checkpoint_every,
+    keep_checkpoint: bool = False,
+    memory: int | str | None = None,
+    threads: int | None = None,
+    scratch: PathLike | None = None,
+    listener: Listener = ignore,
+) -> Result:
+    """Train on a store, or on anything that `convert` reads, until the gap is at most `tol`.
+
+    The arguments are the flags of `streamsvm train`. The model is written only if `output` is
+    given, and checkpoints are kept only with `output`, `checkpoint` or `resume`. A run that a
+    limit stops returns its best model, with `converged` false.
+    """
+    method = Method(solver, seed, alm_step, dcd_order, shrinking, batch_size)
+    holdout = (float(validate), method.seed) if isinstance(validate, Real) else None
+    objective = Objective(C, loss, p, huber_width, intercept, as_labels(positive), None, holdout)
+    require_takes(method.solver, objective)
+    if method.solver == "pegasos" and max_passes is None:
+        max_passes = PEGASOS_PASSES
+    limits = Limits(tol, max_passes, max_time, checkpoint_every)
+    weighing, warm = as_class_weight(class_weight), warm_start and as_model(warm_start)
+    held_out = None if holdout else validate
+
+    target, folder = run_paths(data, held_out, output, checkpoint, resume)
+    resources = Resources.resolve(memory, threads, scratch, target, folder, *paths_of(data))
+    files = RunFiles(target, folder, resume, restart, keep_checkpoint)
+    with ExitStack() as stack:
+
+        def opened(data: Any) -> NamedStore:
+            name = ", ".join(map(str, paths_of(data))) or "the data"
+            if is_store(data):
+                return NamedStore(as_store(data), name)
+            return NamedStore(stack.enter_context(temporary_store(data, resources, listener)), name)
+
+        # The smaller input goes first, so that a fault in it costs little.
+        other = None if held_out is None else opened(held_out)
+        training = Training(opened(data), other, method, limits, resources, files, listener)
+        return training.run(objective, weighing, warm or None)

@@ -1,0 +1,55 @@
+"""Metrics on rows that training does not see: other data, or a share of its own."""
+
+from collections.abc import Callable, Iterable, Iterator
+
+import numpy as np
+
+from streamsvm.arrays import Vector
+from streamsvm.events import ignore
+from streamsvm.models.evaluation import compare, truth_of
+from streamsvm.models.linear import LinearModel
+from streamsvm.models.scoring import Scored, StoreScorer
+from streamsvm.problem.holdout import Holdout
+from streamsvm.resources import RUNTIME_BYTES, Resources
+from streamsvm.store.reading import Store
+from streamsvm.training.record import METRICS
+
+
+class Validation:
+    """It runs between steps, on one thread and in `bytes` of the budget."""
+
+    def __init__(
+        self,
+        store: Store,
+        name: str,
+        holdout: Holdout | None,
+        model_of: Callable[[Vector], LinearModel],
+        zeros: Vector,
+        resources: Resources,
+    ) -> None:
+        self._store, self._holdout, self._model_of = store, holdout, model_of
+        model = model_of(zeros)
+        self.bytes = StoreScorer.least_bytes(model, store) + 2 * zeros.nbytes
+        self._resources = Resources(RUNTIME_BYTES + self.bytes, 1, resources.scratch)
+        self.passes = int(holdout is not None)  # over the training data, each time
+        # Wrong labels and unseen features are reported now, and once.
+        scorer = StoreScorer(model, store, self._resources, ignore)
+        truth_of(model, np.arange(len(scorer.labels)), scorer.labels, name)
+        scorer.warn_of_unseen()
+
+    def measure(self, w: Vector) -> Vector:
+        """The METRICS, with NaN for one that a missing class leaves undefined."""
+        model = self._model_of(w)
+        scorer = StoreScorer(model, self._store, self._resources, ignore)
+        scored = scorer.scores() if self._holdout is None else _held(scorer.scores(), self._holdout)
+        found = compare(model, scorer, scored, self._resources)
+        return np.array([found[name] for name in METRICS], np.float64)
+
+
+def _held(blocks: Iterable[Scored], holdout: Holdout) -> Iterator[Scored]:
+    first = 0
+    for block in blocks:
+        held = holdout.holds(np.arange(first, first + len(block.scores)))
+        first += len(held)
+        if held.any():
+            yield Scored(block.scores[held], block.labels[held])
