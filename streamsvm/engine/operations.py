@@ -169,6 +169,7 @@ class Extent:
     dimension: int
     rows: int
     blocks: int
+    mean_sqnorm: float  # of a row
     working_share: float  # of the data, that the working set can hold
     shelf_slots: int
 

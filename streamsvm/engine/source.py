@@ -28,6 +28,10 @@ class BlockSource(Protocol):
     @property
     def weighted(self) -> bool: ...
 
+    @property
+    def mean_sqnorm(self) -> float:
+        """Of a row."""
+
     def block_rows(self, index: int) -> Rows: ...
 
     def block_labels(self, index: int) -> Array: ...

@@ -44,7 +44,14 @@ class ThreadedEngine:
         self.source, self._features, self._plan = source, features, plan
         rows = sum(block.rows for block in source.blocks)
         share = min(plan.working_rows / (rows + len(source.blocks)), 1.0)
-        self.extent = Extent(features.dimension, rows, len(source.blocks), share, plan.shelf_slots)
+        self.extent = Extent(
+            features.dimension,
+            rows,
+            len(source.blocks),
+            source.mean_sqnorm,
+            share,
+            plan.shelf_slots,
+        )
         self.row_state = PagedVectors(rows, plan.row_vectors_in_memory, scratch)
         self.shelf = PagedVectors(features.dimension + 1, plan.shelf_slots_in_memory, scratch)
         self.working_set = WorkingSet(source, plan)

@@ -41,6 +41,11 @@ class Problem:
         assert isinstance(self.loss, PowerHinge)
         return self.loss
 
+    @property
+    def bias(self) -> float:
+        """The constant feature whose weight is the intercept."""
+        return float(self.intercept != "none")
+
     def targets(self, block: Block) -> tuple[Vector, Vector]:
         """The rows' signs y and their costs."""
         labels = block.labels

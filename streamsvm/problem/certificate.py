@@ -26,7 +26,9 @@ class Dual(NamedTuple):
     gain: float
 
 
-def add_dual(problem: Problem, block: Block, alpha: Vector, signs: Vector, costs: Vector, name: str = "dual") -> None:
+def add_dual(
+    problem: Problem, block: Block, alpha: Vector, signs: Vector, costs: Vector, name: str = "dual"
+) -> None:
     """Let the sums ride in a reduce. With a free intercept, each class has its own."""
     parts = [alpha]
     if problem.intercept == "free":

@@ -1,9 +1,11 @@
 """Linear systems H·p = r, for H = R + Xᵀ·diag(h)·X, where R is the penalty's Hessian.
 
 With few features, a pass builds H and it is factored. With many, conjugate gradients ask for one
-product with H at a time, preconditioned by its diagonal.
+product with H at a time, preconditioned by its diagonal; or, if few rows have curvature, the system
+is solved in the space of those rows.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -11,13 +13,17 @@ import numpy as np
 from scipy import linalg
 
 from streamsvm.arrays import Array, Vector
+from streamsvm.blocks.rows import Rows
 from streamsvm.engine.operations import Block, Over, Reduce, Steps
 from streamsvm.problem.binary import Problem
+from streamsvm.solvers.few_rows import FewRows, sqnorms
 
 Curvature = Callable[[Block], Vector | float]  # h, for a block's rows
 
 _MOST_EXPLICIT_FEATURES = 1024  # The matrix then takes 8 MB, and 20 ms to factor.
 _MOST_PRODUCTS = 250
+_FREE_BIAS = 10  # times the rows' length
+_REFINEMENTS = 3
 _FREE_RIDGE = 1e-8  # keeps H regular when the intercept is free and no row has curvature
 
 
@@ -32,7 +38,10 @@ def matrix_bytes(dimension: int) -> int:
 def factor(problem: Problem, gram: Array) -> Array:
     """The Cholesky factor of H, from the upper triangle of Xᵀ·diag(h)·X, which is overwritten."""
     size = len(gram) - (problem.intercept == "none")
-    diagonal = _diagonal(problem, gram.diagonal())
+    return _cholesky(gram, _diagonal(problem, gram.diagonal()), size)
+
+
+def _cholesky(gram: Array, diagonal: Vector, size: int) -> Array:
     # With huge or collinear columns, rounding in the sum can outweigh the penalty.
     for inflation in 10.0 ** np.arange(-15, 1):
         np.fill_diagonal(gram, diagonal * (1 + inflation))
@@ -47,6 +56,22 @@ def solve_factored(upper: Array, rhs: Vector) -> Vector:
     solution = np.zeros(len(rhs))
     if size := len(upper):
         solution[:size] = linalg.cho_solve((upper.T, True), rhs[:size], check_finite=False)
+    return solution
+
+
+def solve_in_row_space(problem: Problem, rows: Rows, h: Vector, rhs: Vector) -> Vector:
+    """By (I + AᵀA)⁻¹ = I − Aᵀ(I + AAᵀ)⁻¹A, for A = diag(√h)·X. Scale does not matter to it."""
+    # A free intercept is taken for the weight of a large constant, which is barely penalized.
+    is_free = problem.intercept == "free"
+    bias = _FREE_BIAS * math.sqrt(1 + sqnorms(rows).mean()) if is_free else problem.bias
+    few = FewRows(rows, np.arange(len(h)), np.sqrt(h), bias)
+    gram = few.upper_gram(len(rhs) - 1)
+    upper = _cholesky(gram, 1 + gram.diagonal(), len(gram))
+    rhs, solution = np.append(rhs[:-1], bias * rhs[-1]), np.zeros(len(rhs))
+    for _ in range(_REFINEMENTS):  # The identity subtracts large numbers, and so loses digits.
+        residual = few.added_to(rhs - solution, -few.dot(solution))
+        solution += few.added_to(residual, -solve_factored(upper, few.dot(residual)))
+    solution[-1] *= bias
     return solution
 
 

@@ -14,7 +14,7 @@ from streamsvm.solvers.margins import CHANGE, MARGIN
 # Some rows' share of the first two derivatives, at a step of the given length.
 Along = Callable[[Block, float], tuple[float, float]]
 
-_MOST_TRIALS = 60
+_MOST_TRIALS = 100
 _FLAT_ENOUGH = 1e-3  # as a share of the slope at 0
 
 _BIN_BITS = 12
@@ -57,6 +57,10 @@ class Line:
             length = length - slope / curvature if curvature > 0 else math.inf
             if math.isinf(high):
                 length = min(length, 10 * low)
+            elif low < high / 100:  # Where no row had curvature, 1 can be too long by any factor.
+                length = (
+                    length if high / 100 < length < high else math.sqrt(low * high) or high / 1000
+                )
             elif not low < length < high:
                 # The secant is quick where the slope is nearly linear, and halving is sure.
                 share = 0.5 if trial % 2 else low_slope / (low_slope - high_slope)

@@ -30,9 +30,11 @@ from streamsvm.problem.binary import total_loss
 from streamsvm.problem.certificate import add_dual, combined, dual_parts, lower_bound
 from streamsvm.problem.losses import HINGE, Huber, Loss
 from streamsvm.solvers import line_search, newton_direction
-from streamsvm.solvers.margins import CHANGE, MARGIN, Certificate, Margins
+from streamsvm.solvers.margins import MARGIN, Certificate, Margins
 from streamsvm.solvers.newton_direction import Direction
 from streamsvm.solvers.solver import Job, Step
+
+_AT_ORIGIN = "origin"  # row state: the margins before the step
 
 _COLD_WIDTH, _WARM_WIDTH, _LEAST_WIDTH = 0.5, 0.1, 1e-9
 _NARROWING = 1 / 3
@@ -49,6 +51,7 @@ _MOST_SAMPLE_STEPS = 20
 class Trial:
     """The full step that led to w."""
 
+    origin: Vector
     direction: Vector
     slope: float
     value_before: float
@@ -109,7 +112,8 @@ class Newton:
             direction = yield from Direction.find(job, gradient, totals)
         if direction.solve is not None:
             return replace(step, state=replace(state, direction=direction), iterations=0)
-        return replace(step, state=_moved(job, state, direction))
+        moved = _moved(job, state, direction)
+        return replace(step, state=moved, is_milestone=moved.width < state.width)
 
 
 def _sample(job: Job, state: NewtonState) -> range:
@@ -127,8 +131,8 @@ def _differentiate(job: Job, state: NewtonState) -> Reduce:
         margins, cached = Margins.of(job.problem, block), block.write(MARGIN)
         alpha, h = np.empty(len(cached)), np.empty(len(cached))
         if state.trial:
-            changes = np.subtract(margins.values, cached, out=block.write(CHANGE))
-            _predict(loss, cached, changes, margins.costs, alpha)
+            block.write(_AT_ORIGIN)[:] = cached
+            _predict(loss, cached, margins.values, margins.costs, alpha)
             add_dual(job.problem, block, alpha, margins.signs, margins.costs, "predicted")
         cached[:] = margins.values
         _derivatives(loss, margins.values, margins.costs, alpha, h)
@@ -152,21 +156,21 @@ def _moved(job: Job, state: NewtonState, direction: Direction) -> NewtonState:
             return replace(stays, width=_NARROWING * state.width)
     elif is_sample and gain <= _SMALL_SLACK * allowed:
         return NewtonState(state.w, state.width, state.stride // _SAMPLE_RATIO)
-    trial = Trial(direction.vector, direction.slope, state.value)
+    trial = Trial(state.w, direction.vector, direction.slope, state.value)
     return replace(stays, w=state.w + direction.vector, trial=trial)
 
 
 def _corrected(job: Job, state: NewtonState, trial: Trial) -> Steps[NewtonState]:
     """The minimum along the trial's direction. This reads no features."""
-    loss, origin = _smooth_loss(job, state), state.w - trial.direction
+    loss = _smooth_loss(job, state)
 
     def along(block: Block, length: float) -> tuple[float, float]:
         _, costs = job.problem.targets(block)
-        return _along(loss, block.read(MARGIN), block.read(CHANGE), costs, length - 1)
+        return _along(loss, block.read(_AT_ORIGIN), block.read(MARGIN), costs, length)
 
-    line = line_search.Line(job.problem, origin, trial.direction, _sample(job, state))
+    line = line_search.Line(job.problem, trial.origin, trial.direction, _sample(job, state))
     length = yield from line.minimise(along, trial.slope)
-    return replace(state, w=origin + length * trial.direction, trial=None)
+    return replace(state, w=trial.origin + length * trial.direction, trial=None)
 
 
 @kernel
@@ -176,21 +180,22 @@ def _derivatives(loss: Loss, margins: Vector, costs: Vector, alpha: Vector, h: V
 
 
 @kernel
-def _predict(loss: Loss, margins: Vector, changes: Vector, costs: Vector, alpha: Vector) -> None:
+def _predict(loss: Loss, before: Vector, after: Vector, costs: Vector, alpha: Vector) -> None:
     """α after the step, had each row kept its curvature, within the dual's limits."""
     steepest = loss.descent(-math.inf)
-    for i in range(len(margins)):
-        descent = loss.descent(margins[i]) - loss.curvature(margins[i]) * changes[i]
+    for i in range(len(before)):
+        descent = loss.descent(before[i]) - loss.curvature(before[i]) * (after[i] - before[i])
         alpha[i] = costs[i] * min(max(descent, 0.0), steepest)
 
 
 @kernel
 def _along(
-    loss: Loss, margins: Vector, changes: Vector, costs: Vector, length: float
+    loss: Loss, before: Vector, after: Vector, costs: Vector, length: float
 ) -> tuple[float, float]:
     slope = bend = 0.0
-    for i in range(len(margins)):
-        margin = margins[i] + length * changes[i]
-        slope -= costs[i] * loss.descent(margin) * changes[i]
-        bend += costs[i] * loss.curvature(margin) * changes[i] * changes[i]
+    for i in range(len(before)):
+        change = after[i] - before[i]
+        margin = before[i] + length * change
+        slope -= costs[i] * loss.descent(margin) * change
+        bend += costs[i] * loss.curvature(margin) * change * change
     return slope, bend

@@ -2,18 +2,24 @@
 
 With few features the pass that finds the gradient also builds H. With many, it gathers the rows
 that have curvature for conjugate gradients; if they do not fit, each product is one more pass.
+Conjugate gradients fail where those rows are long and of many scales, as in unscaled data that is
+separable. They are then few, and the system is solved directly.
 """
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from streamsvm.arrays import Vector
-from streamsvm.engine.operations import Block, Gather, Needs, Over, Scope, Steps, Totals
+from streamsvm.engine.operations import Block, Gather, Needs, Over, Scope, Steps, Sweep, Totals
 from streamsvm.solvers import curvature
 from streamsvm.solvers.curvature import ConjugateGradients
 from streamsvm.solvers.solver import Job
 
 _CURVATURE = "curvature"
 _REDUCTION = 0.1  # of the residual, in a solve by conjugate gradients
+_FEW_ROWS = 1500  # Their products take 18 MB.
+_STIFF = 100.0  # the rows' mean h·‖x‖², above which the direct solve pays
 
 
 def needs(dimension: int, row_vectors: int) -> Needs:
@@ -22,7 +28,7 @@ def needs(dimension: int, row_vectors: int) -> Needs:
     fixed, of_thread = 18 * vector + 2 * matrix, 5 * vector + 2 * matrix
     if curvature.is_explicit(dimension):
         return Needs(fixed, of_thread, row_vectors)
-    return Needs(fixed, of_thread, row_vectors + 1, working_row_bytes=8)
+    return Needs(fixed + 3 * 8 * _FEW_ROWS**2, of_thread, row_vectors + 1, working_row_bytes=8)
 
 
 def gather(job: Job) -> Gather | None:
@@ -36,7 +42,14 @@ def add_hessian(job: Job, block: Block, h: Vector) -> None:
     else:
         block.add_squares("hessian", h)
         block.write(_CURVATURE)[:] = h
+        block.add("curved rows", int(np.count_nonzero(h)))
         block.offer(h)
+
+
+def _suits_row_space(squares: Vector, rows: float) -> bool:
+    # A single huge column would drown the others in the rows' products, and the diagonal mends it.
+    total = squares.sum()
+    return bool(0 < rows <= _FEW_ROWS and total > _STIFF * rows and squares.max() < total / 2)
 
 
 @dataclass(frozen=True)
@@ -55,7 +68,17 @@ class Direction:
         if curvature.is_explicit(job.extent.dimension):
             upper = curvature.factor(job.problem, totals.pop("hessian"))
             return cls(gradient, curvature.solve_factored(upper, -gradient))
-        scales = curvature.preconditioner(job.problem, totals.pop("hessian"))
+        squares = totals.pop("hessian")
+        if totals.gathered_all and _suits_row_space(squares, totals["curved rows"]):
+
+            def visit(block: Block, rhs: Vector) -> Vector:
+                h = block.read(_CURVATURE)
+                return curvature.solve_in_row_space(job.problem, block.rows, h, rhs)
+
+            direction = cls(gradient, (yield from Sweep(visit, -gradient, Scope.WORKING_SET)))
+            if direction.slope < 0:  # Otherwise rounding has spoilt it.
+                return direction
+        scales = curvature.preconditioner(job.problem, squares)
         solve = ConjugateGradients.start(-gradient, scales, _REDUCTION)
         direction = cls(gradient, solve.solution, solve)
         while direction.solve and totals.gathered_all:

@@ -86,14 +86,14 @@ class Pegasos:
     def advance(self, job: Job, state: PegasosState) -> Steps[PegasosState]:
         """Sweep the next blocks of the epoch."""
         problem, epoch = job.problem, state.epoch
-        mass_of_row, bias = epoch / job.extent.rows, float(problem.intercept != "none")
+        mass_of_row = epoch / job.extent.rows
 
         def descend(block: Block, state: PegasosState) -> PegasosState:
             signs, costs = problem.targets(block)
             order = np.arange(len(signs), dtype=np.uint32)
             permute(order, row_seed(self.seed, epoch, block.index))
             steps = epoch * signs * costs
-            rates = state.mass, mass_of_row, bias
+            rates = state.mass, mass_of_row, problem.bias
             gained = _descend(block.rows, order, self.batch_size, steps, state.total, rates)
             mass = state.mass + mass_of_row * len(order)
             return replace(state, mass=mass, gain=state.gain + gained)

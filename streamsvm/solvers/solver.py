@@ -1,7 +1,7 @@
 """What the training loop asks of a solver."""
 
-from dataclasses import dataclass
-from typing import Generic, NamedTuple, Protocol, TypeVar
+from dataclasses import dataclass, replace
+from typing import Generic, NamedTuple, Protocol, TypeVar, cast
 
 from streamsvm.arrays import Vector
 from streamsvm.engine.operations import Extent, Needs, Steps
@@ -32,9 +32,11 @@ class Step(Generic[State]):
     lower_bound: float = 0.0
     iterations: int = 1  # that it ended. A long one is cut into steps, so that it can be saved.
     dot_products: int = 0  # with rows, for a solver that counts them
+    # It began the next of a finite series of subproblems, which is progress that the gap may hide.
+    is_milestone: bool = False
 
     def with_state(self, state: Other) -> "Step[Other]":
-        return Step(state, self.candidate, self.lower_bound, self.iterations, self.dot_products)
+        return replace(cast("Step[Other]", self), state=state)
 
 
 class Solver(Protocol[State]):

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
@@ -67,6 +68,10 @@ class Store:
     @property
     def classes(self) -> list[Label]:
         return self.manifest.classes
+
+    @cached_property
+    def mean_sqnorm(self) -> float:
+        return float(self.column("sum_squares").sum()) / self.rows
 
     def info(self) -> dict[str, Any]:
         """What `streamsvm info` prints."""

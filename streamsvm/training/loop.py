@@ -82,11 +82,13 @@ class _Loop:
             state = engine.run(solver.init(job, start.weights))
         is_evaluated, saved_at = start.checkpoint is None, time.monotonic()
         while not (reason := self._reason_to_stop(record, is_evaluated)):
-            if self._has_successor and record.is_slow:
+            if self._has_successor and self._stage.gives_way(record):
                 return record, None
             step = engine.run(solver.step(job, state))
             state, record = step.state, self._accounted(record.after(step), bool(step.candidate))
-            is_evaluated = bool(step.candidate and step.candidate.w is solver.weights(state))
+            is_evaluated = bool(
+                step.candidate and (step.candidate.w == solver.weights(state)).all()
+            )
             del step
             self._tell(record)
             if record.gap <= limits.tol:
@@ -109,7 +111,7 @@ class _Loop:
             return "max_passes"
         if limits.max_time is not None and record.seconds >= limits.max_time:
             return "max_time"
-        return "stalled" if record.has_stalled else None
+        return "stalled" if record.has_stalled and not self._has_successor else None
 
     def _finish(
         self, record: Record, state: Any, reason: StopReason, is_evaluated: bool

@@ -18,7 +18,6 @@ _LONGEST_HISTORY = 2000  # Then every other entry goes.
 # many as came before them.
 _PATIENCE = 50
 _PROGRESS = 0.9
-_EVALUATIONS_TO_HALVE = 10  # A solver that takes longer gives way, if there is another.
 
 
 @dataclass(frozen=True)
@@ -46,12 +45,12 @@ class Record:
     def has_stalled(self) -> bool:
         return self.evaluations - self.last_progress >= max(_PATIENCE, self.last_progress)
 
-    @property
-    def is_slow(self) -> bool:
-        if min(self.evaluations, len(self.history)) <= _EVALUATIONS_TO_HALVE:
-            return False
-        objective, bound = self.history[-1 - _EVALUATIONS_TO_HALVE, 3:5]
-        return bool(self.objective - self.lower_bound > (objective - bound) / 2)
+    def has_halved_within(self, evaluations: int) -> bool:
+        """Whether the absolute gap has, or this solver has not had that many yet."""
+        if min(self.evaluations, len(self.history)) <= evaluations:
+            return True
+        objective, bound = self.history[-1 - evaluations, 3:5]
+        return bool(self.objective - self.lower_bound <= (objective - bound) / 2)
 
     @classmethod
     def of_model(cls, model: LinearModel) -> "Record":
@@ -72,11 +71,11 @@ class Record:
             iterations=self.iterations + step.iterations,
             dot_products=self.dot_products + step.dot_products,
         )
-        if step.candidate is None:
+        if step.candidate is None and not step.is_milestone:
             return record
         record = replace(record, evaluations=record.evaluations + 1)
         gap, mark = record.objective - record.lower_bound, record.gap_at_last_progress
-        if mark is None or gap < _PROGRESS * mark:
+        if step.is_milestone or mark is None or gap < _PROGRESS * mark:
             record = replace(record, last_progress=record.evaluations, gap_at_last_progress=gap)
         return record
 

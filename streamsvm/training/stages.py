@@ -2,11 +2,12 @@
 
 Three things decide which goes first:
 
-- Newton's method does not mind how columns are scaled, and where its Hessian is small enough to
-  build in a pass it needs only a few of those.
-- Otherwise dual coordinate descent needs the fewest passes, but its epochs grow with the
-  *stiffness*, a row's cost times its squared length.
-- The Lagrangian method is the one that keeps converging on the hinge at a tight tolerance.
+- Dual coordinate descent needs few passes and little work, as long as the problem is well
+  conditioned. Its epochs grow with the *stiffness*, a row's cost times its squared length, and
+  with the rows for each feature.
+- Newton's method minds neither. It is at its best where a pass can build the Hessian.
+- Where many rows end near a sharp corner of the loss, Newton's method needs the multipliers of its
+  Lagrangian form: on wide or stiff data, and for the hinge at a tight tolerance.
 """
 
 from dataclasses import dataclass, replace
@@ -20,11 +21,14 @@ from streamsvm.settings import Method, Objective, SolverName
 from streamsvm.solvers import curvature
 from streamsvm.solvers.solver import Solver
 from streamsvm.store.reading import Store
+from streamsvm.training.record import Record
 from streamsvm.training.solvers import build, takes
 
-_TALL = 20  # rows for each feature
-_DEAR_HESSIAN = 100  # entries a row, whose square the Hessian costs
 _STIFF = 100.0
+_DOMINANT = 0.2  # one column's share of all squares
+_VERY_TALL = 2000  # rows for each feature
+_DCD_PATIENCE = 8  # evaluations, in which it must halve the gap
+_ILL_CONDITIONED = 2e4  # stiffness times the rows for each feature
 _TIGHT = 1e-4
 
 
@@ -34,6 +38,11 @@ class Stage:
     solver: Solver[Any]
     plan: Plan
     reason: str | None = None  # why `auto` begins with it
+
+    def gives_way(self, record: Record) -> bool:
+        """Whether a later stage should take over. A Newton method's bound moves in late jumps."""
+        is_slow = self.method.solver == "dcd" and not record.has_halved_within(_DCD_PATIENCE)
+        return is_slow or record.has_stalled
 
 
 def plan_stages(
@@ -73,20 +82,26 @@ def _rank(
     objective: Objective, problem: Problem, tol: float, store: Store
 ) -> tuple[list[SolverName], str]:
     """The solvers from the most promising on, and the reason for the first."""
-    sqnorm = float(store.column("sum_squares").sum()) / store.rows
-    stiffness = problem.total_cost / store.rows * sqnorm
-    is_small = curvature.is_explicit(store.features) and store.rows >= _TALL * store.features
-    second_order: list[SolverName] = ["newton", "alm"]
-    if objective.loss == "hinge" and (tol < _TIGHT or not is_small):
-        second_order.reverse()
-    order: list[SolverName] = [*second_order, "dcd"]
+    stiffness = problem.total_cost / store.rows * store.mean_sqnorm
+    height, is_small = store.rows / max(store.features, 1), curvature.is_explicit(store.features)
+    is_stiff = stiffness > _STIFF
+    if objective.loss == "hinge":
+        needs_multipliers = tol < _TIGHT or not is_small or (is_stiff and height < _VERY_TALL)
+    else:
+        needs_multipliers = is_stiff and not is_small
+    order: list[SolverName] = ["alm", "newton"] if needs_multipliers else ["newton", "alm"]
+    order.append("dcd")
     if not takes("dcd", objective):
         reason = f"it is the one for the {objective.loss} loss"
-    elif stiffness > _STIFF:
-        reason = f"the columns are large for this C (C·‖x‖² is about {stiffness:.2g})"
-    elif is_small and store.manifest.nonzeros <= _DEAR_HESSIAN * store.rows:
-        reason = f"{store.features:,} features are few enough to build the Hessian in a pass"
+    elif is_stiff and (is_small or _largest_column_share(store) > _DOMINANT):
+        reason = f"some columns are large for this C (C·‖x‖² is about {stiffness:.2g})"
+    elif is_small and stiffness * height > _ILL_CONDITIONED:
+        reason = f"the rows are many, and {store.features:,} features make a small Hessian"
     else:
-        order = ["dcd", *second_order]
-        reason = f"it needs the fewest passes on {store.features:,} well-scaled features"
+        order.insert(0, order.pop())
+        reason = f"it needs the least work on {store.features:,} features of such scales"
     return [solver for solver in order if takes(solver, objective)], reason
+
+
+def _largest_column_share(store: Store) -> float:
+    return float(store.column("sum_squares").max()) / (store.mean_sqnorm * store.rows)

@@ -12,7 +12,7 @@ from streamsvm.arrays import Vector
 from streamsvm.engine.operations import Block, Needs, Reduce, Steps
 from streamsvm.solvers.alm.alternating import CARRIED, Alternating, AlternatingState
 from streamsvm.solvers.alm.lagrangian import first_mu
-from streamsvm.solvers.alm.newton import MULTIPLIER, Newton, NewtonState
+from streamsvm.solvers.alm.newton import MULTIPLIER, Newton, NewtonState, is_stiff
 from streamsvm.solvers.margins import Margins
 from streamsvm.solvers.solver import Job, Step
 
@@ -38,7 +38,8 @@ class Automatic:
         return _NEWTON.needs(dimension)
 
     def init(self, job: Job, start: Vector | None) -> Steps[AutomaticState]:
-        if start is not None:  # A saved model is past the part that Algorithm 2 is good at.
+        # A saved model is past the part that Algorithm 2 is good at, and a stiff problem has none.
+        if start is not None or is_stiff(job):
             return AutomaticState(newton=(yield from _NEWTON.init(job, start)))
         return AutomaticState(gradient=(yield from _GRADIENT.init(job, start)))
 

@@ -13,6 +13,9 @@ For w and â, the duality gap is the sum of two parts:
 So α is updated once a step gains little beside the slack, and no more once the slack is well
 within the tolerance.
 
+Where rows are long for their cost, the usual μ makes every step cross many kinks. Such a *stiff*
+problem starts from a smaller μ, and has each L minimised more closely before α is updated.
+
 Passes a step: 2; and see `newton_direction`. Memory: three row vectors.
 """
 
@@ -33,9 +36,11 @@ from streamsvm.solvers.solver import Job, Step
 
 MULTIPLIER = "multiplier"
 
-_GROWTH = 2.0
+_GROWTH, _QUICK_GROWTH = 2.0, 16.0  # The second is for a μ so small that L hardly changed.
+_NO_GAIN = 1e-6  # as a share of the slack
 _MOST_MU = 1e6  # times the first. Beyond that, rounding in the margins swamps â.
-_SMALL_GAIN = 0.1  # as a share of the slack
+_SMALL_GAIN, _SMALL_GAIN_IF_STIFF = 0.1, 0.01  # as shares of the slack
+_MOST_STIFFNESS = 10  # μ·‖x‖² at the start, for each row that a feature has
 _SMALL_SLACK = 0.5  # as a share of the tolerance
 
 
@@ -43,10 +48,11 @@ _SMALL_SLACK = 0.5  # as a share of the tolerance
 class NewtonState:
     w: Vector
     mu: float
-    updates_alpha: bool = False  # at the start of the next pass
+    growth: float | None = None  # of μ, if the next pass starts with an update of α
     direction: Direction | None = None  # This and the rest describe w while products take passes.
     slack: float = 0.0
     objective: float = 0.0
+    dual_gain: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -60,7 +66,7 @@ class Newton:
     def init(self, job: Job, start: Vector | None) -> Steps[NewtonState]:
         yield from ()
         w = np.zeros(job.extent.dimension + 1) if start is None else start
-        return NewtonState(w, first_mu(job))
+        return NewtonState(w, min(first_mu(job), _gentle_mu(job)))
 
     def weights(self, state: NewtonState) -> Vector:
         return state.w
@@ -72,8 +78,10 @@ class Newton:
         else:
             mu, totals = yield from _differentiate(job, state)
             candidate, dual, bound, slack = Certificate.of(problem, state.w, totals)
-            state = NewtonState(state.w, mu, slack=slack, objective=candidate.objective)
-            step = Step(state, candidate, bound)
+            step = Step(state, candidate, bound, is_milestone=mu > state.mu)
+            state = NewtonState(
+                state.w, mu, slack=slack, objective=candidate.objective, dual_gain=dual.gain
+            )
             gradient = problem.penalized(state.w) - dual.image
             direction = yield from Direction.find(job, gradient, totals)
         if direction.solve is not None:
@@ -81,14 +89,23 @@ class Newton:
         return replace(step, state=(yield from _move(job, state, direction)))
 
 
+def is_stiff(job: Job) -> bool:
+    return _gentle_mu(job) < first_mu(job)
+
+
+def _gentle_mu(job: Job) -> float:
+    extent = job.extent
+    return _MOST_STIFFNESS * max(extent.rows / (extent.dimension + 1), 1) / (extent.mean_sqnorm + 1)
+
+
 def _differentiate(job: Job, state: NewtonState) -> Steps[tuple[float, Totals]]:
     """The pass for the certificate, the gradient and the Hessian, and the μ that it used."""
-    mu = min(_GROWTH * state.mu, _MOST_MU * first_mu(job)) if state.updates_alpha else state.mu
+    mu = min((state.growth or 1) * state.mu, _MOST_MU * first_mu(job))
 
     def visit(block: Block) -> None:
         margins = Margins.of(job.problem, block)
         block.write(MARGIN)[:] = margins.values
-        if state.updates_alpha:
+        if state.growth:
             alpha = block.write(MULTIPLIER)
             alpha[:], _ = estimates(margins, alpha, state.mu)
         estimate, h = estimates(margins, block.read(MULTIPLIER), mu)
@@ -111,9 +128,14 @@ def _move(job: Job, state: NewtonState, direction: Direction) -> Steps[NewtonSta
     length = yield from line.minimise(along, direction.slope)
     # The gain that the Newton step promised, which a short step has yet to deliver.
     gain = -0.5 * direction.slope * max(length, 1)
-    is_due = gain <= _SMALL_GAIN * state.slack
-    is_needed = state.slack > _SMALL_SLACK * job.tol * state.objective
-    return NewtonState(state.w + length * direction.vector, state.mu, is_due and is_needed)
+    small = _SMALL_GAIN * state.slack
+    if is_stiff(job):  # On separable data, L can be far smaller than the slack.
+        small = _SMALL_GAIN_IF_STIFF * min(state.slack, state.dual_gain)
+    growth = None
+    if gain <= small and state.slack > _SMALL_SLACK * job.tol * state.objective:
+        is_idle = state.mu < first_mu(job) and gain <= _NO_GAIN * state.slack
+        growth = _QUICK_GROWTH if is_idle else _GROWTH
+    return NewtonState(state.w + length * direction.vector, state.mu, growth)
 
 
 @kernel

@@ -6,8 +6,6 @@ of the highest slope, from the one where that gains most.
 
 import math
 
-import numpy as np
-
 from streamsvm.arrays import Array, Vector
 from streamsvm.compiled import kernel
 

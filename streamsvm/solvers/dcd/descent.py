@@ -27,6 +27,7 @@ from streamsvm.problem.binary import Problem
 from streamsvm.problem.certificate import Dual, add_dual, combined, dual_parts
 from streamsvm.problem.losses import ProximalLoss
 from streamsvm.settings import DcdOrder
+from streamsvm.solvers.few_rows import sqnorms
 from streamsvm.solvers.order import permute
 from streamsvm.solvers.solver import Job
 
@@ -80,7 +81,7 @@ class Descent:
         self._table = np.empty(len(block.labels), _ROW)
         self._table["alpha"] = block.read(ALPHA)
         self._table["sign"], self._table["cost"] = problem.targets(block)
-        _measure(block.rows, self._table)
+        self._table["sqnorm"] = sqnorms(block.rows)
         rho = _RHO * float(self._table["sqnorm"].mean()) or 1.0
         self._rho = {"none": 0.0, "penalized": rho / (1 + rho), "free": rho}[problem.intercept]
         self._order = np.arange(len(self._table), dtype=np.uint32)
@@ -168,12 +169,6 @@ def _descend(
         w[-1] += rho * change
         imbalance += change
     return active, highest or math.inf, lowest or -math.inf, gap, imbalance
-
-
-@kernel
-def _measure(rows: Rows, table: Array) -> None:
-    for i in range(np.uint64(len(table))):
-        table[i].sqnorm = rows.row_sqnorm(i)
 
 
 @kernel

@@ -17,15 +17,14 @@ from typing import NamedTuple
 import numpy as np
 
 from streamsvm.arrays import Array, Vector
-from streamsvm.blocks.rows import Rows
-from streamsvm.compiled import kernel
 from streamsvm.engine.operations import Block
 from streamsvm.problem.binary import Problem
-from streamsvm.problem.certificate import Dual
+from streamsvm.problem.certificate import Dual, combined
+from streamsvm.solvers.few_rows import FewRows, sqnorms
 from streamsvm.solvers.margins import MARGIN
 
 NORM = "norm"  # row state: ‖x‖, with the intercept's 1
-KEPT_ROWS = 48
+KEPT_ROWS = 32
 
 
 class Parts(NamedTuple):
@@ -42,9 +41,7 @@ def distances(block: Block, costs: Vector) -> Vector:
 
 
 def norms(problem: Problem, block: Block) -> Vector:
-    squares = np.empty(len(block.labels))
-    _measure(block.rows, squares)
-    return np.sqrt(squares + (problem.intercept != "none"))
+    return np.sqrt(sqnorms(block.rows) + problem.bias)
 
 
 def minimise(problem: Problem, block: Block, parts: Parts, scale: float) -> tuple[Dual, int]:
@@ -52,30 +49,24 @@ def minimise(problem: Problem, block: Block, parts: Parts, scale: float) -> tupl
 
     `block` has the rows nearest to w, and `scale` is about the size of the objective.
     """
-    rows, (signs, costs) = block.rows, problem.targets(block)
-    away, count = distances(block, costs), min(KEPT_ROWS, len(costs))
-    kept = np.sort(np.argpartition(away, count - 1)[:count])
-    signed, bias = signs[kept] * costs[kept], float(problem.intercept != "none")
+    signs, costs = problem.targets(block)
+    count = min(KEPT_ROWS, len(costs))
+    picks = np.sort(np.argpartition(distances(block, costs), count - 1)[:count])
+    kept = FewRows(block.rows, picks, signs[picks] * costs[picks], problem.bias)
 
-    def plus_rows(plane: Dual, shares: Vector) -> Dual:
-        _add(rows, kept, shares * signed, bias, image := plane.image.copy())
-        return Dual(image, plane.gain + float(shares @ costs[kept]))
+    def with_kept(plane: Dual, shares: Vector) -> Dual:
+        return Dual(kept.added_to(plane.image, shares), plane.gain + float(shares @ costs[picks]))
 
-    planes = [
-        *parts[:2],
-        plus_rows(parts.tangent, np.where(block.read(MARGIN)[kept] <= 1, -1.0, 0.0)),
-    ]
-    gram = np.zeros((3 + count, 3 + count))
+    violating = block.read(MARGIN)[picks] <= 1
+    planes = parts.cut, parts.aggregate, with_kept(parts.tangent, np.where(violating, -1.0, 0.0))
+    gram = np.pad(kept.upper_gram(len(parts.cut.image) - 1), (3, 0))
     for k, plane in enumerate(planes):
-        gram[k, k:3] = [plane.image @ other.image for other in planes[k:]]
-        _dots(rows, kept, signed, plane.image, gram[k, 3:])
-    _gram(rows, kept, signed, bias, np.zeros(len(parts.cut.image)), gram)
-    gains = np.append([plane.gain for plane in planes], costs[kept])
+        gram[k, k:] = [*(plane.image @ other.image for other in planes[k:]), *kept.dot(plane.image)]
+    gains = np.append([plane.gain for plane in planes], costs[picks])
 
     mixture, shares = _solve(gram / scale, gains / scale)
-    image = sum((m * plane.image for m, plane in zip(mixture, planes, strict=True)), np.zeros(1))
-    aggregate = plus_rows(Dual(image, float(mixture @ gains[:3])), shares)
-    return aggregate, 3 * count + count * (count + 1) // 2
+    mixed = [Dual(m * image, m * gain) for m, (image, gain) in zip(mixture, planes, strict=True)]
+    return with_kept(combined(mixed), shares), 3 * count + count * (count + 1) // 2
 
 
 def _solve(upper_gram: Array, gains: Vector) -> tuple[Vector, Vector]:
@@ -97,34 +88,3 @@ def _solve(upper_gram: Array, gains: Vector) -> tuple[Vector, Vector]:
     found = np.clip(np.nan_to_num(clarabel.DefaultSolver(*programme).solve().x), 0, 1)
     mixture = found[:3] / max(found[:3].sum(), 1)
     return mixture, np.minimum(found[3:], mixture[2])
-
-
-@kernel
-def _measure(rows: Rows, squares: Vector) -> None:
-    for i in range(np.uint64(len(squares))):
-        squares[i] = rows.row_sqnorm(i)
-
-
-@kernel
-def _add(rows: Rows, picks: Array, scales: Vector, bias: float, w: Vector) -> None:
-    for k in range(len(picks)):
-        rows.row_add(np.uint64(picks[k]), scales[k], w)
-        w[-1] += bias * scales[k]
-
-
-@kernel
-def _dots(rows: Rows, picks: Array, scales: Vector, w: Vector, out: Vector) -> None:
-    for k in range(len(picks)):
-        out[k] = scales[k] * (rows.row_dot(np.uint64(picks[k]), w) + w[-1])
-
-
-@kernel
-def _gram(rows: Rows, picks: Array, scales: Vector, bias: float, zeros: Vector, out: Array) -> None:
-    """The upper triangle of the scaled rows' products, in the last rows and columns of `out`."""
-    first = len(out) - len(picks)
-    for k in range(len(picks)):
-        rows.row_add(np.uint64(picks[k]), 1.0, zeros)
-        for other in range(k, len(picks)):
-            product = rows.row_dot(np.uint64(picks[other]), zeros) + bias
-            out[first + k, first + other] = scales[k] * scales[other] * product
-        rows.row_add(np.uint64(picks[k]), -1.0, zeros)

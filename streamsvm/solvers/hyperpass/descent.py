@@ -10,8 +10,7 @@ Departures from the paper:
 - Iterations go on beyond the ball, since few of the rows that could change sides do. A search on
   the true objective, from the centre towards where they ended, then gives the next centre. So the
   objective still never rises. The ball grows when that search stops short.
-- Data with more features than the kept rows can span starts with ten epochs of Pegasos, whose dual
-  point is also the first aggregate.
+- The ten epochs of Pegasos that start wide data also give the first aggregate: their dual point.
 
 Passes: 2 for each ball, or without shrinking for each iteration. Memory: three row vectors.
 """
@@ -35,9 +34,11 @@ from streamsvm.solvers.solver import Candidate, Job, Step
 _WIDE = 1000  # features
 _PEGASOS_EPOCHS = 10
 
-_FIRST_SHARE, _LEAST_SHARE = 0.1, 0.01
-_MOST_ITERATIONS = 30  # in one ball
-_REDUCTION = 0.3  # of the gap, in one ball
+_FIRST_SHARE, _LEAST_SHARE = 0.5, 0.01  # of the rows, in the ball
+_SHORT = 0.5  # a length at which the true objective turns up well before f^Q does
+# A ball is left once it has cut the gap to this share, or has had as many dot products as some
+# passes, or after some iterations.
+_REDUCTION, _MOST_PASSES, _MOST_ITERATIONS = 0.3, 2, 60
 
 
 @dataclass(frozen=True)
@@ -46,9 +47,7 @@ class Point:
 
     w: Vector
     objective: float
-    cut: Dual
-    aggregate: Dual
-    tangent: Dual
+    parts: Parts
 
 
 @dataclass(frozen=True)
@@ -62,7 +61,19 @@ class _Rows(NamedTuple):
     """The rows that an iteration visits, and the linear term that stands for all others."""
 
     scope: Scope
-    others: Dual
+    others: Dual = Dual(np.zeros(1), 0.0)
+
+
+class _Aim(NamedTuple):
+    """Where to search towards, and what it took to find that."""
+
+    target: Vector
+    aggregate: Dual
+    dot_products: int
+    iterations: int = 1
+
+
+_ALL_ROWS = _Rows(Scope.ALL_BLOCKS)
 
 
 @dataclass(frozen=True)
@@ -74,16 +85,15 @@ class Hyperpass:
     state_version = 1
 
     def needs(self, dimension: int) -> Needs:
-        vector = 8 * (dimension + 1)
-        return Needs(24 * vector + 30 * 10**6, vector, 3, working_row_bytes=120)
+        vector, qp_library = 8 * (dimension + 1), 20 * 10**6
+        return Needs(24 * vector + qp_library, vector, 3, working_row_bytes=120)
 
     def init(self, job: Job, start: Vector | None) -> Steps[HyperpassState]:
         if start is None and job.extent.dimension > _WIDE:
             return HyperpassState(pegasos=(yield from self.starter.init(job, None)))
         zero = Dual(np.zeros(job.extent.dimension + 1), 0.0)
-        return HyperpassState(
-            (yield from self._begin(job, zero.image if start is None else start, zero))
-        )
+        point = yield from self._begin(job, zero.image if start is None else start, zero)
+        return HyperpassState(point)
 
     def weights(self, state: HyperpassState) -> Vector:
         current = state.point or state.pegasos
@@ -91,31 +101,31 @@ class Hyperpass:
         return current.w
 
     def step(self, job: Job, state: HyperpassState) -> Steps[Step[HyperpassState]]:
-        rows, share = job.extent.rows, state.share
         if state.pegasos is not None:
-            late = yield from self.starter.advance(job, state.pegasos)
-            products = (late.epoch - state.pegasos.epoch) * rows
-            if late.epoch <= _PEGASOS_EPOCHS:
-                return Step(HyperpassState(pegasos=late), iterations=0, dot_products=products)
-            point, iterations = (yield from self._begin(job, late.w, late.dual())), 0
-        else:
-            assert state.point is not None
-            target, aggregate, iterations, products = yield from self._aim(job, state.point)
-            everything = _Rows(Scope.ALL_BLOCKS, Dual(np.zeros(1), 0.0))
-            length, cut = yield from _search(job, everything, state.point.w, target)
-            share = min(2 * share, 1.0) if length < 0.5 else max(0.7 * share, _LEAST_SHARE)
-            w = state.point.w + length * (target - state.point.w)
-            objective, tangent = yield from _move(job, everything, w, length, self._ball(share))
-            point = Point(w, objective, cut, aggregate, tangent)
-        candidate = Candidate(point.w, point.objective)
-        best = lower_bound(job.problem, point.aggregate, [])
+            return (yield from self._start_by_pegasos(job, state.pegasos))
+        assert state.point is not None
+        point = state.point
+        aim = yield from _aim_in_ball(job, point) if self.shrinking else _aim(job, point)
+        length, cut = yield from _search(job, _ALL_ROWS, point.w, aim.target)
+        share = min(2 * state.share, 1.0) if length < _SHORT else max(state.share / 2, _LEAST_SHARE)
+        w = point.w + length * (aim.target - point.w)
+        objective, tangent = yield from _move(job, _ALL_ROWS, w, length, self._ball(share))
         return Step(
-            HyperpassState(point, share=share), candidate, best, iterations, products + rows
+            HyperpassState(Point(w, objective, Parts(cut, aim.aggregate, tangent)), share=share),
+            Candidate(w, objective),
+            lower_bound(job.problem, aim.aggregate, []),
+            aim.iterations,
+            aim.dot_products + job.extent.rows,
         )
 
-    def _ball(self, share: float) -> float:
-        """Without shrinking, the working set has only the rows that the bound may keep."""
-        return share if self.shrinking else 0.0
+    def _start_by_pegasos(self, job: Job, before: PegasosState) -> Steps[Step[HyperpassState]]:
+        after = yield from self.starter.advance(job, before)
+        products = (after.epoch - before.epoch) * job.extent.rows
+        if after.epoch <= _PEGASOS_EPOCHS:
+            return Step(HyperpassState(pegasos=after), iterations=0, dot_products=products)
+        point = yield from self._begin(job, after.w, after.dual())
+        candidate = Candidate(point.w, point.objective)
+        return Step(HyperpassState(point), candidate, dot_products=products + job.extent.rows)
 
     def _begin(self, job: Job, w: Vector, aggregate: Dual) -> Steps[Point]:
         def visit(block: Block) -> None:
@@ -123,41 +133,48 @@ class Hyperpass:
             block.write(NORM)[:] = bound.norms(job.problem, block)
 
         yield from Reduce(visit, {"w": w})
-        everything = _Rows(Scope.ALL_BLOCKS, Dual(np.zeros(1), 0.0))
-        objective, tangent = yield from _move(job, everything, w, 0.0, self._ball(_FIRST_SHARE))
-        return Point(w, objective, tangent, aggregate, tangent)
+        objective, tangent = yield from _move(job, _ALL_ROWS, w, 0.0, self._ball(_FIRST_SHARE))
+        return Point(w, objective, Parts(tangent, aggregate, tangent))
 
-    def _aim(self, job: Job, point: Point) -> Steps[tuple[Vector, Dual, int, int]]:
-        """Where to search towards, the aggregate, and the iterations and dot products spent."""
-        problem = job.problem
-        if not self.shrinking:
-            aggregate, products, _ = yield from _minimise_bound(job, point)
-            return aggregate.image, aggregate, 1, products
-        _, inside = yield from _move(
-            job, _Rows(Scope.WORKING_SET, Dual(np.zeros(1), 0.0)), point.w, 0.0
-        )
-        others = Dual(point.tangent.image - inside.image, point.tangent.gain - inside.gain)
-        ball, spent = _Rows(Scope.WORKING_SET, others), 0
-        enough = _REDUCTION * (point.objective - lower_bound(problem, point.aggregate, []))
-        for iterations in range(1, _MOST_ITERATIONS + 1):  # noqa: B007
-            aggregate, products, size = yield from _minimise_bound(job, point)
-            length, cut = yield from _search(job, ball, point.w, aggregate.image)
-            w = point.w + length * (aggregate.image - point.w)
-            objective, tangent = yield from _move(job, ball, w, length)
-            point, spent = Point(w, objective, cut, aggregate, tangent), spent + products + size
-            if objective - lower_bound(problem, aggregate, []) <= enough:
-                break
-        return point.w, point.aggregate, iterations, spent
+    def _ball(self, share: float) -> float:
+        """Without shrinking, the working set has only the rows that the bound may keep."""
+        return share if self.shrinking else 0.0
 
 
-def _minimise_bound(job: Job, point: Point) -> Steps[tuple[Dual, int, int]]:
-    """The new aggregate, the dot products spent, and the size of the working set."""
-    parts = Parts(point.cut, point.aggregate, point.tangent)
+def _aim(job: Job, point: Point) -> Steps[_Aim]:
+    """The minimum of the bound."""
 
-    def visit(block: Block, _: object) -> tuple[Dual, int, int]:
-        return *bound.minimise(job.problem, block, parts, job.problem.total_cost), len(block.labels)
+    def visit(block: Block, _: _Aim) -> _Aim:
+        aggregate, products = bound.minimise(job.problem, block, point.parts, point.objective)
+        return _Aim(aggregate.image, aggregate, products)
 
-    return (yield from Sweep(visit, (point.aggregate, 0, 0), Scope.WORKING_SET))
+    without_rows = _Aim(point.parts.aggregate.image, point.parts.aggregate, 0)
+    return (yield from Sweep(visit, without_rows, Scope.WORKING_SET))
+
+
+def _aim_in_ball(job: Job, point: Point) -> Steps[_Aim]:
+    """Where iterations on f^Q lead."""
+    problem, tangent = job.problem, point.parts.tangent
+    size = yield from Sweep(lambda block, _: len(block.labels), 0, Scope.WORKING_SET)
+    _, inside = yield from _move(job, _Rows(Scope.WORKING_SET), point.w, 0.0)
+    ball = _Rows(Scope.WORKING_SET, Dual(tangent.image - inside.image, tangent.gain - inside.gain))
+
+    def gap(point: Point) -> float:
+        return point.objective - lower_bound(problem, point.parts.aggregate, [])
+
+    enough, products, iterations = _REDUCTION * gap(point), 0, 0
+    while not iterations or (
+        gap(point) > enough
+        and products < _MOST_PASSES * job.extent.rows
+        and iterations < _MOST_ITERATIONS
+    ):
+        aim = yield from _aim(job, point)
+        length, cut = yield from _search(job, ball, point.w, aim.target)
+        w = point.w + length * (aim.target - point.w)
+        objective, tangent = yield from _move(job, ball, w, length)
+        point = Point(w, objective, Parts(cut, aim.aggregate, tangent))
+        products, iterations = products + aim.dot_products + size, iterations + 1
+    return _Aim(point.w, point.parts.aggregate, products, iterations)
 
 
 def _search(job: Job, rows: _Rows, w: Vector, target: Vector) -> Steps[tuple[float, Dual]]:

@@ -1,0 +1,70 @@
+"""A few picked rows as a small matrix: its products with weight vectors, and with itself."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from streamsvm.arrays import Array, Vector
+from streamsvm.blocks.rows import Rows
+from streamsvm.compiled import kernel
+
+
+class FewRows(NamedTuple):
+    """Row k is scales[k] times the row picks[k], extended by the constant `bias`."""
+
+    rows: Rows
+    picks: Array
+    scales: Vector
+    bias: float
+
+    def dot(self, w: Vector) -> Vector:
+        out = np.empty(len(self.picks))
+        _dot(self.rows, self.picks, w, out)
+        return self.scales * (out + self.bias * float(w[-1]))
+
+    def added_to(self, w: Vector, amounts: Vector) -> Vector:
+        """w + Σ amountₖ·rowₖ"""
+        total, scaled = w.copy(), self.scales * amounts
+        _add(self.rows, self.picks, scaled, total)
+        total[-1] += self.bias * scaled.sum()
+        return total
+
+    def upper_gram(self, dimension: int) -> Array:
+        """The upper triangle of the rows' products with one another."""
+        out = np.zeros((len(self.picks),) * 2)
+        _gram(self.rows, self.picks, self.scales, self.bias**2, np.zeros(dimension + 1), out)
+        return out
+
+
+def sqnorms(rows: Rows) -> Vector:
+    out = np.empty(rows.size())
+    _measure(rows, out)
+    return out
+
+
+@kernel
+def _measure(rows: Rows, out: Vector) -> None:
+    for i in range(np.uint64(len(out))):
+        out[i] = rows.row_sqnorm(i)
+
+
+@kernel
+def _dot(rows: Rows, picks: Array, w: Vector, out: Vector) -> None:
+    for k in range(len(picks)):
+        out[k] = rows.row_dot(np.uint64(picks[k]), w)
+
+
+@kernel
+def _add(rows: Rows, picks: Array, scales: Vector, w: Vector) -> None:
+    for k in range(len(picks)):
+        rows.row_add(np.uint64(picks[k]), scales[k], w)
+
+
+@kernel
+def _gram(rows: Rows, picks: Array, scales: Vector, base: float, zeros: Vector, out: Array) -> None:
+    for k in range(len(picks)):
+        rows.row_add(np.uint64(picks[k]), 1.0, zeros)
+        for other in range(k, len(picks)):
+            product = rows.row_dot(np.uint64(picks[other]), zeros) + base
+            out[k, other] = scales[k] * scales[other] * product
+        rows.row_add(np.uint64(picks[k]), -1.0, zeros)
