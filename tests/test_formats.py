@@ -32,6 +32,12 @@ def test_a_frozen_store_holds_its_text(samples, layout):
 
 
 @every_version
+def test_a_frozen_store_holds_its_weights(samples):
+    streamsvm.export(samples / "weighted.zarr", "text", weight_file="weights")
+    assert np.array_equal(np.loadtxt("weights"), np.loadtxt(samples / "weights.txt"))
+
+
+@every_version
 def test_a_frozen_model_scores_as_it_did(samples):
     model = streamsvm.load_model(samples / "model.npz")
     X, y = load_svmlight_file(str(samples / "csr.libsvm"))
@@ -41,7 +47,7 @@ def test_a_frozen_model_scores_as_it_did(samples):
 
 
 @every_version
-@pytest.mark.parametrize("solver", ["dcd", "alm"])
+@pytest.mark.parametrize("solver", ["dcd", "alm", "ocas"])
 def test_a_frozen_checkpoint_resumes(samples, solver):
     shutil.copytree(samples / f"{solver}.checkpoint", "run")
     saved = json.loads(Path("run/checkpoint.json").read_text())["scalars"]
@@ -54,7 +60,9 @@ def test_a_frozen_checkpoint_resumes(samples, solver):
 
 def test_new_files_follow_their_schemas():
     store = streamsvm.convert(synthetic(), "data.zarr")
-    streamsvm.train(store, output="m.npz", max_passes=2)
+    streamsvm.train(
+        store, output="m.npz", solver="ocas", max_passes=6, validate=0.2, class_weight={1: 2}
+    )
     documents = {
         "store": json.loads(Path("data.zarr/zarr.json").read_text())["attributes"]["streamsvm"],
         "model": json.loads(np.load("m.npz")["meta"].item()),

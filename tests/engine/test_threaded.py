@@ -6,8 +6,17 @@ import pytest
 
 import streamsvm
 from streamsvm.blocks.features import StoredFeatures
-from streamsvm.engine import row_state
-from streamsvm.engine.operations import Gather, Reduce, Scatter, Scope, Sweep
+from streamsvm.engine import paged
+from streamsvm.engine.operations import (
+    Combine,
+    Gather,
+    Products,
+    Reduce,
+    Scatter,
+    Scope,
+    Shelve,
+    Sweep,
+)
 from streamsvm.engine.plan import Plan
 from streamsvm.engine.threaded import ThreadedEngine
 from tests.support.data import LAYOUTS, as_csr, stored, synthetic
@@ -21,7 +30,7 @@ def store(request):
 @contextmanager
 def serving(store, spill=False, working_rows=3000):
     """The engine, and a function that runs one operation on it."""
-    plan = Plan(2, spill, working_rows, 8 * working_rows, resident_blocks=3, spare_bytes=0)
+    plan = Plan(2, 0 if spill else 1, working_rows, 8 * working_rows, 3, shelf_slots_in_memory=2)
     with ThreadedEngine(store, StoredFeatures(store.features), plan, Path()) as engine:
         yield engine, lambda operation: engine.run(iter(operation))
 
@@ -47,6 +56,17 @@ def test_a_reduce_is_the_dense_product_and_counts_only_features_read(store, spil
         assert engine.passes == 1
 
 
+def test_the_shelf_is_a_matrix_partly_on_disk(store, monkeypatch):
+    monkeypatch.setattr(paged, "_WINDOW", 4)
+    vector, *matrix = np.random.default_rng(0).normal(size=(6, store.features + 1))
+    scales = np.array([0.5, 0, -2, 0, 1])
+    with serving(store) as (_, run):
+        for slot, row in [(3, vector), *enumerate(matrix)]:
+            run(Shelve(slot, row))
+        assert run(Products(vector, 5)) == pytest.approx(matrix @ vector)
+        assert run(Combine(scales)) == pytest.approx(scales @ matrix)
+
+
 def test_a_sweep_keeps_the_order_given(store):
     with serving(store) as (_, run):
         assert run(Sweep(lambda block, seen: [*seen, block.index], [], [4, 0, 2])) == [4, 0, 2]
@@ -57,7 +77,7 @@ def test_a_sweep_keeps_the_order_given(store):
 def test_gather_takes_the_best_that_fit_and_scatter_writes_them_back(
     store, spill, room, monkeypatch
 ):
-    monkeypatch.setattr(row_state, "_WINDOW_ROWS", 700)
+    monkeypatch.setattr(paged, "_WINDOW", 700)
     X, w = stored(store)[0].toarray(), np.random.default_rng(0).normal(size=store.features + 1)
     w[-1] = 0.01
 

@@ -9,21 +9,22 @@ from streamsvm.problem.losses import loss_of
 from streamsvm.settings import Objective
 from tests.support.reference import loss_and_slope
 
-pytestmark = pytest.mark.parametrize(
-    "settings",
-    [{"loss": "hinge"}, {"loss": "squared-hinge"}, *({"loss": "lp", "p": p} for p in (1.1, 1.7))],
-    ids=str,
-)
+PROXIMAL = [
+    {"loss": "hinge"},
+    {"loss": "squared-hinge"},
+    *({"loss": "lp", "p": p} for p in (1.1, 1.7)),
+]
+ALL = [*PROXIMAL, {"loss": "logistic"}, *({"loss": "huber", "huber_width": h} for h in (0.1, 2))]
 
 
 @numba.njit
-def compiled(loss, margin, alpha, cost, give):
-    return (
-        loss.value(margin),
-        loss.descent(margin),
-        loss.gain(alpha, cost),
-        *loss.prox(margin, alpha, cost, give),
-    )
+def compiled(loss, margin, alpha, cost):
+    return loss.value(margin), -loss.descent(margin), loss.curvature(margin), loss.gain(alpha, cost)
+
+
+@numba.njit
+def prox(loss, margin, alpha, cost, give):
+    return loss.prox(margin, alpha, cost, give)
 
 
 def draws():
@@ -37,20 +38,26 @@ def least(function):
     return minimize_scalar(function, bounds=(-60, 60), options={"xatol": 1e-11})
 
 
-def test_value_and_slope(settings):
+@pytest.mark.parametrize("settings", ALL, ids=str)
+def test_value_slope_and_curvature(settings):
     loss = loss_of(Objective(**settings))
-    for point in draws():
-        value, descent, *_ = compiled(loss, *point)
-        assert (value, -descent) == pytest.approx(loss_and_slope(point[0], **settings))
+    for margin, alpha, cost, _ in [*draws(), (-800.0, 0.0, 0.0, 1), (800.0, 1.0, 1.0, 1)]:
+        value, slope = loss_and_slope(margin, **settings)
+        curvature = (loss_and_slope(margin + 1e-7, **settings)[1] - slope) / 1e-7
+        found = compiled(loss, margin, alpha, cost)
+        assert found[:2] == pytest.approx((value, slope))
+        assert found[2] == pytest.approx(curvature, abs=1e-4)
 
 
+@pytest.mark.parametrize("settings", ALL, ids=str)
 def test_gain_is_the_conjugate(settings):
     loss = loss_of(Objective(**settings))
-    for margin, alpha, cost, give in draws():
+    for margin, alpha, cost, _ in [*draws(), (0.0, 0.0, 0.0, 1), (0.0, 2.0, 2.0, 1)]:
         found = least(lambda m, a=alpha, c=cost: c * loss_and_slope(m, **settings)[0] + a * m)
-        assert compiled(loss, margin, alpha, cost, give)[2] == pytest.approx(found.fun, abs=1e-6)
+        assert compiled(loss, margin, alpha, cost)[3] == pytest.approx(found.fun, abs=1e-6)
 
 
+@pytest.mark.parametrize("settings", PROXIMAL, ids=str)
 def test_prox_is_the_multiplier_update_and_its_derivative(settings):
     loss = loss_of(Objective(**settings))
     for margin, alpha, cost, give in draws():
@@ -58,7 +65,7 @@ def test_prox_is_the_multiplier_update_and_its_derivative(settings):
         def lagrangian(z, m=margin, a=alpha, c=cost, g=give):
             return c * loss_and_slope(z, **settings)[0] + a * (z - m) + (z - m) ** 2 / (2 * g)
 
-        *_, updated, curvature = compiled(loss, margin, alpha, cost, give)
-        nudged = compiled(loss, margin + 1e-7, alpha, cost, give)[3]
+        updated, curvature = prox(loss, margin, alpha, cost, give)
+        nudged = prox(loss, margin + 1e-7, alpha, cost, give)[0]
         assert updated == pytest.approx(alpha + (least(lagrangian).x - margin) / give, abs=1e-5)
         assert curvature == pytest.approx((updated - nudged) / 1e-7, abs=1e-4)

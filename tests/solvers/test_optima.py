@@ -12,7 +12,8 @@ from streamsvm.solvers import curvature
 from tests.support import reference
 from tests.support.data import LAYOUTS, synthetic
 from tests.support.engines import cramp
-from tests.support.methods import METHODS, problems_of
+from tests.support.methods import METHODS, problems_of, reach
+from tests.support.reference import assert_certified
 
 CASES = [(method, *problem) for method in METHODS for problem in problems_of(method)]
 
@@ -32,33 +33,28 @@ def optimum_of(layout, **problem):
     return reference.optimum(*synthetic(layout), **problem)
 
 
-def assert_certified(result, X, y, optimum, tol=1e-3, **problem):
-    assert result.converged
-    assert result.objective == pytest.approx(reference.objective_of(result.model, X, y, **problem))
-    assert result.objective * (1 - tol) <= result.lower_bound <= optimum * (1 + 1e-12)
-    assert optimum <= result.objective * (1 + 1e-5)  # Otherwise the reference proves nothing.
+def assert_reaches(store, layout, method, threads, **problem):
+    tol = reach(method)
+    result = streamsvm.train(store, threads=threads, tol=tol, **METHODS[method], **problem)
+    assert_certified(result, *synthetic(layout), optimum_of(layout, **problem), tol, **problem)
 
 
 @pytest.mark.parametrize(("method", "loss", "intercept"), CASES)
 @pytest.mark.parametrize("block_size", ["16MiB", "8KiB"], ids=["one-block", "many-blocks"])
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_the_optimum_is_reached(store_of, layout, block_size, method, loss, intercept):
-    problem = {"loss": loss, "intercept": intercept}
-    result = streamsvm.train(store_of(layout, block_size), threads=2, **METHODS[method], **problem)
-    assert_certified(result, *synthetic(layout), optimum_of(layout, **problem), **problem)
+    assert_reaches(store_of(layout, block_size), layout, method, 2, loss=loss, intercept=intercept)
 
 
 @pytest.mark.parametrize(("method", "loss", "intercept"), CASES)
 def test_it_is_reached_when_nothing_fits(store_of, monkeypatch, method, loss, intercept):
-    """No Hessian, no resident block, row state on disk, and too small a working set."""
+    """No Hessian, no resident block, vectors on disk, too small a working set, too few planes."""
     cramp(monkeypatch.setattr)
     monkeypatch.setattr(curvature, "_MOST_EXPLICIT_FEATURES", 0)
-    problem = {"loss": loss, "intercept": intercept}
-    result = streamsvm.train(store_of("csr", "8KiB"), threads=1, **METHODS[method], **problem)
-    assert_certified(result, *synthetic("csr"), optimum_of("csr", **problem), **problem)
+    assert_reaches(store_of("csr", "8KiB"), "csr", method, 1, loss=loss, intercept=intercept)
 
 
-@pytest.mark.parametrize("method", ["dcd", "alm"])
+@pytest.mark.parametrize("method", ["dcd", "alm", "auto"])
 def test_a_tight_tolerance_on_wide_indices_and_doubles(method):
     X, y = synthetic("csr")
     X = sparse.csr_array((X.data / 3, X.indices * 1200, X.indptr), (len(y), 72_000))
@@ -93,7 +89,7 @@ def test_dcd_needs_few_passes_even_on_rows_sorted_by_label(monkeypatch):
 
 
 def awkward_problem(rng):
-    """Few rows, some repeated and some empty, perhaps separable, at any scale."""
+    """Few rows, some repeated, empty or weightless, perhaps separable, at any scale."""
     X = rng.normal(size=(rng.integers(4, 40), rng.integers(1, 8)))
     X = (X * (rng.random(X.shape) < 0.7) * 10 ** rng.uniform(-1, 1)).astype(np.float32)
     X[rng.random(len(X)) < 0.1] = 0
@@ -102,22 +98,25 @@ def awkward_problem(rng):
     )
     y[:2] = 1, -1
     rows = np.append(np.arange(len(X)), rng.integers(len(X), size=len(X) // 2))
-    return X[rows].astype(np.float64), y[rows]
+    weights = rng.choice([0, 0.5, 1, 1, 7], len(rows)) if rng.random() < 0.5 else np.ones(len(rows))
+    weights[:2] = 1
+    return X[rows].astype(np.float64), y[rows], weights
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", range(40))
 def test_no_bound_is_above_any_models_objective(seed):
     rng = np.random.default_rng(seed)
-    X, y = awkward_problem(rng)
-    store = streamsvm.convert((X, y), "data.zarr", block_size="2KiB")
-    loss, intercept = rng.permutation(problems_of("alm"))[0].tolist()
-    problem = {"C": 10 ** rng.uniform(-4, 4), "loss": loss, "intercept": intercept}
-    objectives, bounds = [reference.optimum(X, y, **problem)], []
-    for method in METHODS:
+    X, y, weights = awkward_problem(rng)
+    store = streamsvm.convert((X, y, weights), "data.zarr", block_size="2KiB")
+    # Every other problem is one that all the solvers take.
+    loss, intercept = rng.permutation(problems_of("auto" if seed % 2 else "ocas"))[0].tolist()
+    C, problem = 10 ** rng.uniform(-4, 4), {"loss": loss, "intercept": intercept}
+    objectives, bounds = [reference.optimum(X, y, C * weights, **problem)], []
+    for method, options in METHODS.items():
         if (loss, intercept) in problems_of(method):
-            result = streamsvm.train(store, tol=1e-9, max_passes=60, **METHODS[method], **problem)
-            objectives.append(reference.objective_of(result.model, X, y, **problem))
+            result = streamsvm.train(store, C=C, tol=1e-9, max_passes=40, **options, **problem)
+            objectives.append(reference.objective_of(result.model, X, y, C=C * weights, **problem))
             bounds.append(result.lower_bound)
             assert result.objective == pytest.approx(objectives[-1])
     assert 0 < max(bounds) <= min(objectives) * (1 + 1e-10)

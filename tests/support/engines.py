@@ -3,21 +3,23 @@
 from dataclasses import replace
 
 from streamsvm.engine import plan
-from streamsvm.training import run
+from streamsvm.training import stages
 
 
 def cramp(patch=setattr, share=0.2):
-    """Make `train` spill its row state and keep only a share of the rows in its working set."""
+    """Make `train` spill row state and planes, and keep only a share of the rows in memory."""
 
     def make_plan(source, *arguments):
         roomy = plan.make_plan(source, *arguments)
         least = 2.5 / len(source.blocks)  # Every plan has room for two blocks.
         return replace(
             roomy,
-            spill_row_state=True,
+            row_vectors_in_memory=0,
             working_rows=int(max(share, least) * roomy.working_rows),
             working_entries=int(max(share, least) * roomy.working_entries),
             resident_blocks=0,
+            shelf_slots=min(roomy.shelf_slots, 24),
+            shelf_slots_in_memory=4,
         )
 
-    patch(run, "make_plan", make_plan)
+    patch(stages, "make_plan", make_plan)

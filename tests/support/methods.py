@@ -1,23 +1,42 @@
 """Every way to train, in one list, so that a new one meets all the tests that run over it."""
 
 METHODS = {
+    "auto": {"solver": "auto"},
     "dcd": {"solver": "dcd"},
     "dcd-cyclic": {"solver": "dcd", "dcd_order": "cyclic"},
+    "dcd-online": {"solver": "dcd", "dcd_order": "online"},
     "dcd-no-shrinking": {"solver": "dcd", "shrinking": False},
     "alm": {"solver": "alm"},
     "alm-gradient": {"solver": "alm", "alm_step": "gradient"},
     "alm-exact": {"solver": "alm", "alm_step": "exact"},
     "alm-newton": {"solver": "alm", "alm_step": "newton"},
+    "newton": {"solver": "newton"},
+    "ocas": {"solver": "ocas"},
+    "cpa": {"solver": "cpa"},
+    "hyperpass": {"solver": "hyperpass"},
+    "hyperpass-no-shrinking": {"solver": "hyperpass", "shrinking": False},
+    "pegasos": {"solver": "pegasos"},
 }
 
-LOSSES = {"dcd": ("hinge", "squared-hinge"), "alm": ("hinge", "squared-hinge", "lp")}
-INTERCEPTS = ("penalized", "free", "none")
+# The solvers that take every intercept. The others take the hinge, and no free intercept.
+LOSSES = {
+    "auto": ("hinge", "squared-hinge", "lp", "huber", "logistic"),
+    "dcd": ("hinge", "squared-hinge"),
+    "alm": ("hinge", "squared-hinge", "lp"),
+    "newton": ("hinge", "squared-hinge", "huber", "logistic"),
+}
 
 
 def problems_of(method):
     """The pairs of loss and intercept that a method takes."""
-    losses = LOSSES[METHODS[method]["solver"]]
-    return [(loss, intercept) for loss in losses for intercept in INTERCEPTS]
+    if (losses := LOSSES.get(METHODS[method]["solver"])) is None:
+        return [("hinge", "penalized"), ("hinge", "none")]
+    return [(loss, intercept) for loss in losses for intercept in ("penalized", "free", "none")]
+
+
+def reach(method, tol=1e-3):
+    """A tolerance that the method can be held to. Pegasos's gap falls only as 1/epochs."""
+    return max(tol, 0.05) if method == "pegasos" else tol
 
 
 def flags(method):

@@ -1,29 +1,47 @@
 """The objective as a dense formula, and its optimum from solvers that share no code with ours."""
 
 import numpy as np
-from scipy import optimize, sparse
+import pytest
+from scipy import optimize, sparse, special
 from sklearn.svm import SVC, LinearSVC
 
 
-def loss_and_slope(margins, loss, p=1.5):
+def loss_and_slope(margins, loss, p=1.5, huber_width=0.5):
+    if loss == "logistic":
+        return np.logaddexp(0, -margins), -special.expit(-margins)
+    if loss == "huber":
+        h = huber_width
+        parabola = np.maximum(1 + h - margins, 0)
+        is_linear = margins < 1 - h
+        values = np.where(is_linear, 1 - margins, parabola**2 / (4 * h))
+        return values, np.where(is_linear, -1, -parabola / (2 * h))
     p = {"hinge": 1, "squared-hinge": 2, "lp": p}[loss]
     shortfall = np.maximum(1 - margins, 0)
     return shortfall**p, -p * shortfall ** (p - 1) * (shortfall > 0)
 
 
 def objective(w, b, X, y, C=1.0, loss="hinge", intercept="penalized", **shape):
+    """C may have a number for each row."""
     assert intercept != "none" or b == 0
     values, _ = loss_and_slope(y * (X @ w + b), loss, **shape)
-    return 0.5 * (w @ w + (intercept == "penalized") * b * b) + C * values.sum()
+    return 0.5 * (w @ w + (intercept == "penalized") * b * b) + (C * values).sum()
 
 
 def objective_of(model, X, y, **settings):
     return objective(model.coef[0], model.intercept[0], X, y, **settings)
 
 
+def assert_certified(result, X, y, optimum, tol=1e-3, **problem):
+    assert result.converged
+    assert result.objective == pytest.approx(objective_of(result.model, X, y, **problem))
+    assert result.objective * (1 - tol) <= result.lower_bound <= optimum * (1 + 1e-12)
+    assert optimum <= result.objective * (1 + 1e-5)  # Otherwise the reference proves nothing.
+
+
 def optimum(X, y, C=1.0, loss="hinge", intercept="penalized", **shape):
     """The objective of another solver's model: never below the optimum, and barely above it."""
-    X = sparse.csr_matrix(X)
+    X, C = sparse.csr_matrix(X), np.broadcast_to(C, len(y))
+    X, y, C = X[C > 0], y[C > 0], C[C > 0]
     X.indices, X.indptr = X.indices.astype(np.int32), X.indptr.astype(np.int32)
     if loss == "hinge":
         w, b = _by_scikit_learn(X, y, C, intercept)
@@ -34,12 +52,10 @@ def optimum(X, y, C=1.0, loss="hinge", intercept="penalized", **shape):
 
 def _by_scikit_learn(X, y, C, intercept):
     if intercept == "free":
-        fitted = SVC(kernel="linear", C=C, tol=1e-7).fit(X, y)
+        fitted = SVC(kernel="linear", tol=1e-7, max_iter=10**6).fit(X, y, sample_weight=C)
         return fitted.coef_.toarray()[0], fitted.intercept_[0]
-    fitted = LinearSVC(
-        C=C, loss="hinge", fit_intercept=intercept != "none", tol=1e-7, max_iter=10**6
-    )
-    fitted.set_params(random_state=0).fit(X, y)
+    fitted = LinearSVC(loss="hinge", fit_intercept=intercept != "none", tol=1e-7, max_iter=10**6)
+    fitted.set_params(random_state=0).fit(X, y, sample_weight=C)
     return fitted.coef_[0], np.ravel(fitted.intercept_)[0]
 
 

@@ -10,7 +10,7 @@ import pytest
 import streamsvm
 from tests.support.commands import finish, process, start
 from tests.support.data import synthetic
-from tests.support.methods import METHODS, flags
+from tests.support.methods import METHODS, flags, reach
 
 TRAIN = "train", "data.zarr", "--resume", "--checkpoint-every", 0, "--threads", 2, "--json"
 CHECKPOINT = Path("data.model.checkpoint/checkpoint.json")
@@ -57,8 +57,9 @@ def essence(path):
 
 @pytest.mark.parametrize("method", METHODS)
 def test_kills_in_the_middle_of_checkpoints(method):
-    words = *flags(method), "--tol", 0.02 if method.endswith(("gradient", "shrinking")) else 0.003
-    for call in (3, 24, 27, 30, 33):
+    is_slow = method in ("alm-gradient", "dcd-no-shrinking", "cpa", "hyperpass-no-shrinking")
+    words = *flags(method), "--tol", reach(method, 0.03 if is_slow else 0.005)
+    for call in (3, 25, 29, 33):
         outcome = process(*TRAIN, *words, prelude=signal_at(call, signal.SIGKILL))
         assert outcome.code == -signal.SIGKILL
     outcome = process(*TRAIN, *words, prelude=CRAMPED)

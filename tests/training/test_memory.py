@@ -1,12 +1,16 @@
 """Peak resident memory, mapped pages included, on data several times the room that is left."""
 
 import re
+import shutil
 from pathlib import Path
 
 import pytest
+from scipy import sparse
 
+import streamsvm
 from streamsvm.resources import MB, RUNTIME_BYTES
 from tests.support.commands import process
+from tests.support.data import synthetic
 from tests.support.methods import METHODS, flags
 from tools.generate import generate
 
@@ -30,9 +34,11 @@ def folder(tmp_path_factory):
     assert size > RUNTIME_BYTES
     assert process("train", "small.zarr", "-o", "model.npz", cwd=folder).code == 0
     yield folder
-    for path in folder.glob("large.*"):
-        for file in [path] if path.is_file() else path.rglob("0"):
-            file.unlink()
+    shutil.rmtree(folder)
+
+
+def peak(outcome):
+    return 1024 * int(re.search(r"VmHWM:\s*(\d+) kB", outcome.err)[1])
 
 
 def assert_within_least_budget(folder, line):
@@ -45,19 +51,23 @@ def assert_within_least_budget(folder, line):
             break
         budget = 10 + int(re.search(r"too small .* Pass --memory (\d+)MB or more", outcome.err)[1])
     assert outcome.code in (0, 3)
-    assert 1024 * int(re.search(r"VmHWM:\s*(\d+) kB", outcome.err)[1]) <= budget * MB < 350 * MB
+    assert peak(outcome) <= budget * MB < 350 * MB
 
 
 @pytest.mark.parametrize("method", METHODS)
 def test_training(folder, method):
     options = " ".join(flags(method))
-    assert_within_least_budget(folder, f"train {{}}.zarr -o m --restart --max-passes 10 {options}")
+    passes = 16 if "hyperpass" in method else 8  # Hyperpass starts with ten of Pegasos.
+    assert_within_least_budget(
+        folder, f"train {{}}.zarr -o m --max-passes {passes} --restart {options}"
+    )
 
 
 @pytest.mark.parametrize(
     "line",
     [
         "convert {}.libsvm out.zarr --overwrite",
+        "train {}.zarr -o m --restart --max-passes 5 --validate 0.5 --warm-start MODEL",
         "evaluate MODEL {}.libsvm",
         "evaluate MODEL {}.zarr",
         "predict MODEL {}.zarr -o /dev/null",
@@ -67,3 +77,16 @@ def test_training(folder, method):
 )
 def test_other_commands(folder, line):
     assert_within_least_budget(folder, line.replace("MODEL", str(folder / "model.npz")))
+
+
+def test_planes_of_twelve_million_features_stay_within_the_budget():
+    X, y = synthetic(rows=2000, features=500)
+    wide = sparse.csr_array((X.data, X.indices * 24_000, X.indptr), (len(y), 12_000_000))
+    streamsvm.convert((wide, y), "wide.zarr")
+    words = "train", "wide.zarr", "--solver", "ocas", "--threads", 1, "--restart", "--json"
+    process(*words, "--max-passes", 3)
+    outcome = process(*words, "--max-passes", 27, "--memory", "1300MB", prelude=REPORT_PEAK)
+    assert outcome.json["iterations"] * 8 * wide.shape[1] > 1300 * MB >= peak(outcome)
+    narrow = streamsvm.train((X, y), solver="ocas", max_passes=27)
+    assert outcome.json["lower_bound"] == pytest.approx(narrow.lower_bound)
+    shutil.rmtree("wide.model.checkpoint")

@@ -12,7 +12,7 @@ from streamsvm.training.checkpoint import Checkpoint
 from tests.support import reference
 from tests.support.data import flip_byte, libsvm_text, snapshot, synthetic
 from tests.support.engines import cramp
-from tests.support.methods import METHODS, problems_of
+from tests.support.methods import METHODS, problems_of, reach
 
 X, Y = synthetic(rows=1000)
 CHECKPOINT = Path("m.checkpoint")
@@ -37,14 +37,14 @@ def interrupt(event):
 def test_a_run_that_is_stopped_after_every_step_is_the_unbroken_one(method, monkeypatch):
     cramp(monkeypatch.setattr)
     loss, intercept = problems_of(method)[1]
-    options = METHODS[method] | {"loss": loss, "intercept": intercept, "tol": 0.01}
+    options = METHODS[method] | {"loss": loss, "intercept": intercept, "tol": reach(method, 0.01)}
     whole, resumed, stops = streamsvm.train("data.zarr", **options), None, 0
     while resumed is None:
         try:
             resumed = train(**options, listener=interrupt)
         except streamsvm.Interrupted:
             stops += 1
-    assert stops >= whole.iterations - 1 > 0
+    assert stops >= max(len(whole.history) - 2, 1)
     assert resumed.model.weights.tobytes() == whole.model.weights.tobytes()
     assert (resumed.iterations, resumed.lower_bound) == (whole.iterations, whole.lower_bound)
 
@@ -81,7 +81,7 @@ def test_a_finished_run_is_not_repeated(keep, caplog):
 
 @pytest.mark.parametrize("method", METHODS)
 def test_a_tighter_tolerance_starts_from_the_saved_model(method, caplog):
-    first, second = train(tol=0.01), train(tol=1e-3, **METHODS[method])
+    first, second = train(tol=0.3, solver="cpa"), train(tol=reach(method), **METHODS[method])
     assert "Starting from the saved model" in caplog.text
     assert (second.converged, second.resumed_from) == (True, first.iterations)
     assert second.history[: len(first.history) - 1] == first.history[:-1]
@@ -94,11 +94,11 @@ def test_another_solver_starts_from_the_checkpoints_model(caplog):
     assert (resumed.converged, resumed.resumed_from) == (True, stopped.iterations)
 
 
-@pytest.mark.parametrize("method", ["dcd", "alm"])
+@pytest.mark.parametrize("method", ["dcd", "alm", "newton", "ocas", "hyperpass"])
 def test_another_budget_and_thread_count_are_accepted(method, monkeypatch):
     stopped = train(max_passes=4, threads=2, **METHODS[method])
     cramp(monkeypatch.setattr)
-    resumed = train(threads=1, **METHODS[method])
+    resumed = train(threads=1, tol=1e-3, **METHODS[method])
     assert (resumed.converged, resumed.resumed_from) == (True, stopped.iterations)
     assert resumed.lower_bound <= reference.optimum(X, Y)
 

@@ -1,0 +1,88 @@
+"""`auto`: what it chooses, what it says, and that it gets there on data of any scale."""
+
+import logging
+import os
+import signal
+
+import numpy as np
+import pytest
+from sklearn.datasets import load_breast_cancer, load_digits, load_wine
+
+import streamsvm
+from streamsvm.training import stages
+from tests.support import reference
+from tests.support.data import synthetic
+
+
+@pytest.fixture(autouse=True)
+def _notes(caplog):
+    caplog.set_level(logging.INFO, "streamsvm")
+
+
+def rescaled(features, powers, rows=400):
+    X, y = synthetic(rows=rows, features=features)
+    return X * 2.0 ** np.random.default_rng(0).integers(*powers, features), y
+
+
+def with_a_huge_column():
+    X, y = synthetic(features=1100)
+    return np.column_stack([X.toarray(), 10**6 + 1000 * np.arange(len(y))]), y
+
+
+@pytest.mark.parametrize(
+    ("data", "options", "note"),
+    [
+        (lambda: synthetic(features=1100), {}, "dcd, because it needs the least work on 1,"),
+        (lambda: synthetic("dense", 40_000), {}, "newton, because the rows are many"),
+        (lambda: synthetic("dense", 40_000), {"tol": 1e-6}, "alm, because the rows are many"),
+        (lambda: rescaled(60, (0, 12)), {}, "alm, because some columns are large"),
+        (with_a_huge_column, {}, "alm, because some columns are large"),
+        (synthetic, {"loss": "logistic"}, "newton, because it is the one for the logistic loss"),
+        (synthetic, {"loss": "lp"}, "alm, because it is the one for the lp loss"),
+    ],
+)
+def test_it_says_what_it_chose_and_why(data, options, note, caplog):
+    result = streamsvm.train(data(), **options)
+    assert f"Training with {note}" in caplog.text
+    assert (result.converged, result.solver) == (True, note.split(",")[0])
+
+
+def test_a_solver_that_the_budget_refuses_is_passed_over(caplog):
+    store = streamsvm.convert(rescaled(1000, (0, 8)), "data.zarr")
+    with pytest.raises(streamsvm.BudgetError, match="with dcd") as refusal:
+        streamsvm.train(store, memory="100MB")
+    result = streamsvm.train(store, memory=refusal.value.needed, max_passes=2)
+    assert (result.solver, "because --memory is too small for alm" in caplog.text) == ("dcd", True)
+
+
+def test_an_option_of_one_solver_chooses_it():
+    assert streamsvm.train(synthetic(), alm_step="exact").solver == "alm"
+
+
+@pytest.mark.parametrize("loss", ["hinge", "squared-hinge", "lp", "huber", "logistic"])
+@pytest.mark.parametrize("intercept", ["penalized", "free"])
+@pytest.mark.parametrize("load", [load_breast_cancer, load_digits, load_wine])
+def test_unscaled_real_data_is_certified(load, intercept, loss):
+    X, y = load(return_X_y=True)
+    y, problem = np.where(y == 1, 1, -1), {"loss": loss, "intercept": intercept}
+    result = streamsvm.train((X, y), **problem)
+    assert result.converged
+    assert result.objective == pytest.approx(reference.objective_of(result.model, X, y, **problem))
+
+
+def test_it_changes_method_at_a_stall_and_resumes_across_the_change(monkeypatch, caplog):
+    monkeypatch.setattr(stages, "_DOMINANT", 1.0)  # So it mistakes this data for dcd's.
+    store = streamsvm.convert(with_a_huge_column(), "data.zarr", block_size="16KiB")
+    whole, resumed = streamsvm.train(store), None
+    assert (whole.converged, whole.solver) == (True, "alm")
+    assert "Changing to alm, because dcd has slowed" in caplog.text
+
+    def interrupt(_):
+        os.kill(os.getpid(), signal.SIGINT)
+
+    for _ in range(whole.iterations + 1):
+        try:
+            resumed = streamsvm.train(store, output="m.npz", resume=True, listener=interrupt)
+        except streamsvm.Interrupted:
+            continue
+    assert resumed.model.weights.tobytes() == whole.model.weights.tobytes()
