@@ -4,6 +4,8 @@ import pytest
 
 import streamsvm
 
+pytest.register_assert_rewrite("tests.support")
+
 
 @pytest.fixture(autouse=True)
 def _in_own_folder(tmp_path, monkeypatch):

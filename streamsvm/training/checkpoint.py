@@ -85,7 +85,7 @@ class Checkpoint:
             "format_version": header["version"],
             "settings": header["objective"] | header["method"],
             "data": header["data"],
-            "solver": header["method"]["solver"],
+            "solver": header["solver"],
             "objective": objective,
             "lower_bound": bound,
             "gap": (objective - bound) / objective,

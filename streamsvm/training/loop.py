@@ -45,7 +45,7 @@ class Run:
         """Train until there is a reason to stop. A run that can go on is left in its checkpoint."""
         stage, *later = stages[start.stage :]
         if stage.reason and start.stage == 0:
-            logger.info("Training with %s, because %s.", stage.method.solver, stage.reason)
+            logger.info("Training with %s, because %s.", stage.name, stage.reason)
         with DeferredSignals() as signals:
             while True:
                 with ThreadedEngine(self.source, self.features, stage.plan, self.scratch) as engine:
@@ -57,7 +57,7 @@ class Run:
                 slow, (stage, *later) = stage, later
                 logger.info(
                     "Changing to %s, because %s has slowed at a gap of %.2e.",
-                    *(stage.method.solver, slow.method.solver, record.gap),
+                    *(stage.name, slow.name, record.gap),
                 )
                 start = Start(record.with_fresh_patience(), record.w)
 

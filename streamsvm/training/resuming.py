@@ -138,7 +138,7 @@ class RunFiles:
     ) -> None:
         if self._writer is None:
             return
-        header = asdict(self._identity) | {"method": asdict(stage.method)}
+        header = asdict(self._identity) | {"method": asdict(stage.method), "solver": stage.name}
         header |= {"state_version": stage.solver.state_version, "stop_reason": stop_reason}
         values = flatten(record, "core") | flatten(state, "state")
         for part, paged in _paged(engine).items():
@@ -165,8 +165,8 @@ class RunFiles:
                 "Pass --restart to discard it, or name another with --checkpoint."
             )
         record = unflatten(Record, checkpoint.values("core"), "core")
-        writer = Method.from_document(header["method"]), header["state_version"]
-        readers = [(stage.method, stage.solver.state_version) for stage in stages]
+        writer = Method.from_document(header["method"]), header["solver"], header["state_version"]
+        readers = [(stage.method, stage.name, stage.solver.state_version) for stage in stages]
         if writer not in readers:
             logger.info(
                 "The checkpoint is of another solver or other solver settings, "

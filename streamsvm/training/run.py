@@ -20,6 +20,7 @@ from streamsvm.settings import (
     Limits,
     Method,
     Objective,
+    SolverName,
 )
 from streamsvm.store.reading import Store
 from streamsvm.training.classes import ClassWeight, pose
@@ -100,7 +101,7 @@ class Training:
             )
             record, reason, stage = run.through(stages, start)
             model = self._model(identity, record.w)
-            model.meta["result"] = _result(record, reason, stage.method)
+            model.meta["result"] = _result(record, reason, stage.name)
             model.meta["history"] = record.history_entries()
             if files.model_path is not None:
                 model.save(files.model_path)
@@ -136,10 +137,10 @@ class Training:
         return LinearModel(classes, w[None, :-1].copy(), w[-1:].copy(), meta)
 
 
-def _result(record: Record, reason: StopReason, method: Method) -> dict[str, Any]:
+def _result(record: Record, reason: StopReason, solver: SolverName) -> dict[str, Any]:
     optional = {"validation": named_metrics(record.metrics), "dot_products": record.dot_products}
     return {
-        "solver": method.solver,
+        "solver": solver,
         "objective": float(record.objective),
         "lower_bound": float(record.lower_bound),
         "gap": float(record.gap),

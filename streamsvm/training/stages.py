@@ -34,14 +34,15 @@ _TIGHT = 1e-4
 
 @dataclass(frozen=True)
 class Stage:
-    method: Method
+    name: SolverName
+    method: Method  # as the user gave it
     solver: Solver[Any]
     plan: Plan
     reason: str | None = None  # why `auto` begins with it
 
     def gives_way(self, record: Record) -> bool:
         """Whether a later stage should take over. A Newton method's bound moves in late jumps."""
-        is_slow = self.method.solver == "dcd" and not record.has_halved_within(_DCD_PATIENCE)
+        is_slow = self.name == "dcd" and not record.has_halved_within(_DCD_PATIENCE)
         return is_slow or record.has_stalled
 
 
@@ -72,7 +73,7 @@ def plan_stages(
             continue
         first = next(iter(choices)).solver
         why = f"--memory is too small for {first}" if refusals else why
-        stages.append(Stage(choice, solver, plan, why))
+        stages.append(Stage(choice.solver, method, solver, plan, why))
     if not stages:
         raise min(refusals, key=lambda refusal: refusal.needed)
     return stages

@@ -159,7 +159,7 @@ def test_bad_input_is_exit_2_with_one_message_and_changes_nothing(line, fault, t
     flip_byte(Path("damaged.zarr/blocks/000000/values/c/0"))
     before = snapshot(tmp_path)
 
-    outcome = command(*line.split(), "--json")
+    outcome = command(*line.split(), "--json", "--quiet")
     assert (outcome.code, outcome.out) == (2, "")
     assert re.fullmatch(f"Error: .*{fault}.*\n", outcome.err)
     assert snapshot(tmp_path) == before

@@ -42,7 +42,7 @@ def least(function):
 def test_value_slope_and_curvature(settings):
     loss = loss_of(Objective(**settings))
     for margin, alpha, cost, _ in [*draws(), (-800.0, 0.0, 0.0, 1), (800.0, 1.0, 1.0, 1)]:
-        value, slope = loss_and_slope(margin, **settings)
+        value, slope = map(float, loss_and_slope(margin, **settings))
         curvature = (loss_and_slope(margin + 1e-7, **settings)[1] - slope) / 1e-7
         found = compiled(loss, margin, alpha, cost)
         assert found[:2] == pytest.approx((value, slope))

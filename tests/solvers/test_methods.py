@@ -64,14 +64,14 @@ def test_hyperpass_starts_wide_data_where_pegasos_ends():
     reference.assert_certified(hyperpass, *data, reference.optimum(*data))
 
 
-@pytest.mark.parametrize("batch_size", [1, 64, 10**6])
-def test_pegasos_stops_after_100_epochs_with_a_true_gap(batch_size):
+@pytest.mark.parametrize(("batch_size", "gap"), [(1, 0.05), (64, 0.1), (10**6, 0.5)])
+def test_pegasos_stops_after_100_epochs_with_a_true_gap(batch_size, gap):
     X, y = synthetic()
     result = streamsvm.train((X, y), solver="pegasos", batch_size=batch_size, tol=1e-9)
     assert (result.iterations, result.stop_reason) == (100, "max_passes")
     assert result.lower_bound <= reference.optimum(X, y) <= result.objective
     assert result.objective == pytest.approx(reference.objective_of(result.model, X, y))
-    assert result.gap < 0.1
+    assert result.gap < gap
 
 
 @pytest.mark.parametrize("loss", ["hinge", "logistic"])

@@ -64,6 +64,7 @@ def test_a_tight_tolerance_on_wide_indices_and_doubles(method):
     assert_certified(result, X, y, reference.optimum(X, y, C=5), tol=1e-8, C=5)
 
 
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 def test_badly_scaled_real_data_is_solved_by_alm_and_never_misreported():
     X, y = load_breast_cancer(return_X_y=True)
     y = 2 * y - 1

@@ -20,7 +20,7 @@ REPEATED = np.repeat(np.arange(len(Y)), COUNTS)
 def test_a_row_of_weight_k_is_that_row_written_k_times(method, monkeypatch):
     cramp(monkeypatch.setattr, share=0.5)
     store, tol = streamsvm.convert((X, Y, COUNTS), "data.zarr", block_size="8KiB"), reach(method)
-    result = streamsvm.train(store, tol=tol, **METHODS[method])
+    result = streamsvm.train(store, tol=tol, max_passes=5000, **METHODS[method])
     repeated = X[REPEATED], Y[REPEATED]
     reference.assert_certified(result, *repeated, reference.optimum(*repeated), tol)
 
@@ -29,7 +29,7 @@ def test_a_row_of_weight_k_is_that_row_written_k_times(method, monkeypatch):
 def test_class_weights_multiply_row_weights(method):
     C, tol = 0.5 * COUNTS * np.where(Y > 0, 0.25, 3), reach(method)
     options = {"C": 0.5, "class_weight": "+1=0.25, -1=3", "tol": tol} | METHODS[method]
-    result = streamsvm.train((X, Y, COUNTS), **options)
+    result = streamsvm.train((X, Y, COUNTS), max_passes=5000, **options)
     reference.assert_certified(result, X, Y, reference.optimum(X, Y, C), tol, C=C)
     assert streamsvm.evaluate(result.model, (X, Y, COUNTS)).objective == pytest.approx(
         result.objective

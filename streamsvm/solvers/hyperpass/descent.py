@@ -120,9 +120,10 @@ class Hyperpass:
 
     def _start_by_pegasos(self, job: Job, before: PegasosState) -> Steps[Step[HyperpassState]]:
         after = yield from self.starter.advance(job, before)
-        products = (after.epoch - before.epoch) * job.extent.rows
+        epochs = after.epoch - before.epoch
+        products = epochs * job.extent.rows
         if after.epoch <= _PEGASOS_EPOCHS:
-            return Step(HyperpassState(pegasos=after), iterations=0, dot_products=products)
+            return Step(HyperpassState(pegasos=after), iterations=epochs, dot_products=products)
         point = yield from self._begin(job, after.w, after.dual())
         candidate = Candidate(point.w, point.objective)
         return Step(HyperpassState(point), candidate, dot_products=products + job.extent.rows)
