@@ -34,6 +34,8 @@ def _nested(kind: Any, value: Any) -> Any:
 class _Settings:
     def __post_init__(self) -> None:
         for field in fields(self):
+            if hasattr(value := getattr(self, field.name), "item"):  # JSON takes no numpy scalar.
+                self._set(field.name, value.item())
             if get_origin(field.type) is Literal:
                 choices = get_args(field.type)
                 valid = getattr(self, field.name) in choices

@@ -3,13 +3,15 @@
 from typing import NamedTuple
 
 from streamsvm.arrays import Vector
-from streamsvm.engine.operations import Block, Totals
+from streamsvm.engine.operations import Block, Reduce, Steps, Totals
 from streamsvm.problem.binary import Problem
 from streamsvm.problem.certificate import Dual, add_dual, combined, dual_parts, lower_bound
 from streamsvm.solvers.solver import Candidate
 
 # Row state for line searches: the margins at w, and their change for a step of length 1.
 MARGIN, CHANGE = "margin", "change"
+
+_LEAST_SHARP = 1e-5
 
 
 class Margins(NamedTuple):
@@ -31,6 +33,22 @@ class Margins(NamedTuple):
     def add_certificate(self, block: Block, alpha: Vector) -> None:
         self.add_loss(block)
         add_dual(self.problem, block, alpha, self.signs, self.costs)
+
+
+def cache_margins(problem: Problem, w: Vector) -> Steps[float]:
+    """Compute the margins at w afresh, and return its objective."""
+
+    def visit(block: Block) -> None:
+        margins = Margins.of(problem, block)
+        block.write(MARGIN)[:] = margins.values
+        margins.add_loss(block)
+
+    return problem.penalty(w) + float((yield from Reduce(visit, {"w": w}))["loss"])
+
+
+def is_blurred(problem: Problem, objective: float, first_objective: float) -> bool:
+    """Whether the rounding that margins gather as they are moved could show in this objective."""
+    return objective < _LEAST_SHARP * (problem.total_cost + first_objective)
 
 
 class Certificate(NamedTuple):

@@ -28,6 +28,7 @@ from streamsvm.problem.certificate import Dual, lower_bound
 from streamsvm.solvers.order import BLOCKS_PER_STEP, block_order, permute, row_seed
 from streamsvm.solvers.solver import Candidate, Job, Step
 
+_EPOCHS = 100
 _WARM_EPOCHS = 10  # Saved weights count as much as this many epochs.
 _AHEAD = 4  # rows, by which a row is prefetched
 
@@ -81,7 +82,8 @@ class Pegasos:
             return Step(state, iterations=0)
         w = state.w
         candidate = Candidate(w, (yield from job.problem.objective(w)))
-        return Step(state, candidate, lower_bound(job.problem, state.dual(), []))
+        is_spent = state.epoch > _EPOCHS + (0 if state.prior is None else _WARM_EPOCHS)
+        return Step(state, candidate, lower_bound(job.problem, state.dual(), []), is_spent=is_spent)
 
     def advance(self, job: Job, state: PegasosState) -> Steps[PegasosState]:
         """Sweep the next blocks of the epoch."""

@@ -34,6 +34,7 @@ class Step(Generic[State]):
     dot_products: int = 0  # with rows, for a solver that counts them
     # It began the next of a finite series of subproblems, which is progress that the gap may hide.
     is_milestone: bool = False
+    is_spent: bool = False  # It has done as much as it does, unless --max-passes asks for more.
 
     def with_state(self, state: Other) -> "Step[Other]":
         return replace(cast("Step[Other]", self), state=state)

@@ -107,7 +107,8 @@ class _Loop:
         if record.iterations == 0 and record.passes == 0:  # Any limit allows one step.
             return None
         closing_pass = 0 if is_evaluated else 1
-        if limits.max_passes is not None and record.passes + closing_pass >= limits.max_passes:
+        most = limits.max_passes
+        if record.is_spent if most is None else record.passes + closing_pass >= most:
             return "max_passes"
         if limits.max_time is not None and record.seconds >= limits.max_time:
             return "max_time"

@@ -33,6 +33,8 @@ def run_paths(
         if target.is_dir():
             raise UsageError(f"Cannot write the model to {target}: it is a folder.")
     if folder is not None:
+        if target is not None and folder.resolve().is_relative_to(target.resolve()):
+            raise UsageError(f"The checkpoint {folder} would take the model's place. Name another.")
         lineage = folder, *folder.absolute().parents
         require_writable(next(path for path in lineage if path.absolute().parent.exists()))
     return target, folder

@@ -18,6 +18,7 @@ _LONGEST_HISTORY = 2000  # Then every other entry goes.
 # many as came before them.
 _PATIENCE = 50
 _PROGRESS = 0.9
+_HAIR = 1e-7
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,7 @@ class Record:
     history: Array = field(default_factory=lambda: np.zeros((0, len(_COLUMNS + METRICS))))
     metrics: Vector | None = None  # of w, once they are measured
     dot_products: int = 0
+    is_spent: bool = False  # as the last step said
     evaluations: int = 0
     last_progress: int = 0  # an evaluation, and the absolute gap that it left
     gap_at_last_progress: float | None = None
@@ -63,13 +65,16 @@ class Record:
         return cls(model.weights, history=history, **{name: result[name] for name in names})
 
     def with_fresh_patience(self) -> "Record":
-        return replace(self, evaluations=0, last_progress=0, gap_at_last_progress=None)
+        return replace(
+            self, evaluations=0, last_progress=0, gap_at_last_progress=None, is_spent=False
+        )
 
     def after(self, step: Step[Any]) -> "Record":
         record = replace(
             self.improved(step.candidate, step.lower_bound),
             iterations=self.iterations + step.iterations,
             dot_products=self.dot_products + step.dot_products,
+            is_spent=step.is_spent,
         )
         if step.candidate is None and not step.is_milestone:
             return record
@@ -85,7 +90,10 @@ class Record:
         if candidate is not None and candidate.objective < self.objective:
             record = replace(self, w=candidate.w, objective=candidate.objective, metrics=None)
         best_bound = bound if bound > self.lower_bound else self.lower_bound
-        # At the optimum itself, rounding can put the bound a hair above the objective.
+        # At the optimum itself, rounding can put the bound a hair above the objective. Any more
+        # than that is no proof of optimality, but a sign that rounding has spoilt the bound.
+        if best_bound > record.objective * (1 + _HAIR):
+            best_bound = 0.0
         return replace(record, lower_bound=min(best_bound, record.objective))
 
     def noted(self) -> "Record":

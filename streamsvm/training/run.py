@@ -1,7 +1,7 @@
 """From open data and settings to a certified model."""
 
 import functools
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -94,7 +94,14 @@ class Training:
             afresh = Start(zero, problem.movable(self._warm_weights(objective, warm)), is_warm=True)
 
         start = files.find_start(identity, stages, tol, afresh)
-        if (model := start.finished) is None:
+        if not problem.holdout:  # An earlier run may have had other data to validate on.
+            start = replace(start, record=replace(start.record, metrics=None))
+        if (model := start.finished) is not None:
+            if self.held_out and validation:
+                model.meta["result"]["validation"] = named_metrics(
+                    validation.measure(model.weights)
+                )
+        else:
             scratch = self.resources.scratch
             run = Run(
                 store, features, problem, self.limits, files, validation, scratch, self.listener

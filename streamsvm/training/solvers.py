@@ -34,8 +34,6 @@ _RANGES: dict[SolverName, _Range] = {
     "pegasos": _STRONGLY_CONVEX_HINGE,
 }
 
-PEGASOS_PASSES = 200  # 100 epochs, where the user sets no limit
-
 
 def takes(solver: SolverName, objective: Objective) -> bool:
     losses, intercepts = _RANGES[solver]

@@ -25,7 +25,7 @@ from streamsvm.training.classes import as_class_weight, as_labels
 from streamsvm.training.paths import paths_of, run_paths
 from streamsvm.training.resuming import RunFiles
 from streamsvm.training.run import NamedStore, Result, Training
-from streamsvm.training.solvers import PEGASOS_PASSES, require_takes
+from streamsvm.training.solvers import require_takes
 
 
 def train(
@@ -70,8 +70,6 @@ def train(
     holdout = (float(validate), method.seed) if isinstance(validate, Real) else None
     objective = Objective(C, loss, p, huber_width, intercept, as_labels(positive), None, holdout)
     require_takes(method.solver, objective)
-    if method.solver == "pegasos" and max_passes is None:
-        max_passes = PEGASOS_PASSES
     limits = Limits(tol, max_passes, max_time, checkpoint_every)
     weighing, warm = as_class_weight(class_weight), warm_start and as_model(warm_start)
     held_out = None if holdout else validate

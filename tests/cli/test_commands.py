@@ -119,6 +119,7 @@ BAD_FILES = {
         ("train other -o m.npz --resume", "m.checkpoint belongs to other data"),
         ("train store.zarr -o m.npz", "m.checkpoint holds an unfinished run"),
         ("train store.zarr -o store.zarr/m.npz", "would change the input"),
+        ("train store.zarr -o new --checkpoint new", "would take the model's place"),
         ("train store.zarr --memory 100MB", r"Pass --memory \d+MB or more"),
         ("train absent --solver dcd --loss lp", "does not take the lp loss. Use --solver a"),
         ("train absent --solver dcd --alm-step exact", "an option of --solver alm"),

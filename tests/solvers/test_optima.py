@@ -121,3 +121,19 @@ def test_no_bound_is_above_any_models_objective(seed):
             bounds.append(result.lower_bound)
             assert result.objective == pytest.approx(objectives[-1])
     assert 0 < max(bounds) <= min(objectives) * (1 + 1e-10)
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("is_warm", [False, True], ids=["cold", "from-a-poor-model"])
+def test_reports_stay_true_where_the_optimum_is_tiny_beside_the_costs(method, is_warm):
+    rng = np.random.default_rng(0)
+    X, y = (1000 * rng.normal(size=(30, 1100))).round(), np.arange(30) % 2 * 2 - 1
+    # Every row is a support vector here, so the optimum is the least w with all margins at 1.
+    alpha = y * np.linalg.solve(X @ X.T + 1, y)
+    assert (alpha > 0).all()
+    poor = streamsvm.train((X / 1000, rng.permutation(y)), solver="dcd").model if is_warm else None
+    problem = {"C": 100, "loss": problems_of(method)[-1][0] if "dcd" in method else "hinge"}
+    result = streamsvm.train((X, y), warm_start=poor, max_passes=60, **METHODS[method], **problem)
+    actual = reference.objective_of(result.model, X, y, **problem)
+    assert result.objective == pytest.approx(actual, rel=1e-4, abs=0)
+    assert result.lower_bound <= alpha.sum() / 2 * (1 + 1e-9)

@@ -163,3 +163,15 @@ def test_an_array_that_has_not_changed_is_not_written_again():
     train(solver="alm", alm_step="exact", max_passes=6, checkpoint_every=0, listener=look)
     factors, iterates = zip(*files, strict=True)
     assert len(set(factors)) == 1 < len(set(iterates))
+
+
+def test_pegasos_has_its_100_epochs_after_any_other_solver_and_more_on_request():
+    first = train(solver="cpa", validate=0.2, max_passes=6)
+    for _ in range(2):
+        assert train(solver="pegasos", validate=0.2).iterations == first.iterations + 100
+    assert train(solver="pegasos", validate=0.2, max_passes=350).iterations > first.iterations + 100
+
+
+def test_settings_may_be_numpy_scalars():
+    train(tol=np.float32(0.5), C=np.int64(2), shrinking=np.False_, seed=np.uint8(1), max_passes=2)
+    assert streamsvm.load_model("m.npz").meta["settings"]["shrinking"] is False

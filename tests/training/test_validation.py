@@ -71,3 +71,11 @@ def test_metrics_survive_a_resume_but_other_held_rows_do_not():
     assert metrics_of[0] == metrics_of[1]
     tighter = streamsvm.train((X, Y), tol=1e-5, **options)
     assert tighter.history[0] == resumed.history[0]
+
+
+@pytest.mark.parametrize("limit", [{}, {"max_passes": 3}], ids=["finished", "stopped"])
+def test_a_resume_measures_the_data_that_it_is_given(limit):
+    options = {"output": "m.npz", "resume": True} | limit
+    streamsvm.train((X, Y), validate=(X, Y), **options)
+    result = streamsvm.train((X, Y), validate=(X, -Y), **options)
+    assert result.validation == expected_metrics(result.model, X, -Y)

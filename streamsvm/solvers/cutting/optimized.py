@@ -10,7 +10,7 @@ Passes an iteration: 2, of which the second touches only violating rows. Memory:
 and the planes.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from streamsvm.engine.operations import Block, Needs, Reduce, Steps
 from streamsvm.solvers.cutting import bundle
 from streamsvm.solvers.cutting.bundle import Bundle, Reduced
 from streamsvm.solvers.line_search import Line
-from streamsvm.solvers.margins import CHANGE, MARGIN, Margins
+from streamsvm.solvers.margins import CHANGE, MARGIN, Margins, cache_margins, is_blurred
 from streamsvm.solvers.solver import Candidate, Job, Step
 
 _MU = 0.1
@@ -29,6 +29,7 @@ _MU = 0.1
 class OptimizedState:
     best: Vector
     reduced: Reduced
+    first_objective: float
 
 
 @dataclass(frozen=True)
@@ -40,14 +41,11 @@ class Optimized:
         return bundle.needs(dimension, row_vectors=2)
 
     def init(self, job: Job, start: Vector | None) -> Steps[OptimizedState]:
-        def visit(block: Block) -> None:
-            block.write(MARGIN)[:] = Margins.of(job.problem, block).values
-
         if start is None:
-            start = np.zeros(job.extent.dimension + 1)
+            start, objective = np.zeros(job.extent.dimension + 1), job.problem.objective_at_zero()
         else:
-            yield from Reduce(visit, {"w": start})
-        return OptimizedState(start, Reduced(Bundle.empty(), start, 0.0))
+            objective = yield from cache_margins(job.problem, start)
+        return OptimizedState(start, Reduced(Bundle.empty(), start, 0.0), objective)
 
     def weights(self, state: OptimizedState) -> Vector:
         return state.best
@@ -71,6 +69,9 @@ class Optimized:
 
         totals = yield from Reduce(visit)
         objective = problem.penalty(best) + float(totals["loss"])
+        if is_blurred(problem, objective, state.first_objective):
+            objective = yield from cache_margins(problem, best)
         plane = bundle.plane_of(problem, totals)
         reduced = yield from state.reduced.bundle.cut(job, plane, objective)
-        return Step(OptimizedState(best, reduced), Candidate(best, objective), reduced.lower_bound)
+        state = replace(state, best=best, reduced=reduced)
+        return Step(state, Candidate(best, objective), reduced.lower_bound)

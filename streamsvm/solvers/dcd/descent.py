@@ -14,6 +14,7 @@ Departures from the paper, each of which saves epochs:
   the duality gap, which is what the run is judged by.
 """
 
+import functools
 import math
 from dataclasses import dataclass
 
@@ -41,6 +42,7 @@ _RELAXATION = 1.4  # Any value below 2 still raises the dual.
 _SHRINK_AT = 0.2  # times M and m of equation 16
 _NO_SHRINKING = math.inf, -math.inf
 _RHO = 0.1  # times the rows' mean ‖x‖²
+_MOST_EXCESS = 1000  # of ‖w‖² over the gain, in a start. At the optimum it is at most 1.
 _AHEAD = 4  # steps, by which a row is prefetched
 
 
@@ -60,15 +62,23 @@ def start_from(job: Job, start: Vector | None, gather: Gather | None = None) -> 
     if start is None:
         return Iterate(np.zeros(job.extent.dimension + 1))
 
-    def visit(block: Block) -> None:
+    def visit(scale: float, block: Block) -> None:
         signs, costs = problem.targets(block)
         margins = signs * block.dot("w")
-        block.write(ALPHA)[:] = alpha = problem.alpha_for(margins, costs)
+        block.write(ALPHA)[:] = alpha = scale * problem.alpha_for(np.maximum(margins, 0), costs)
         add_dual(problem, block, alpha, signs, costs)
         if gather:
             block.offer(-np.abs(margins - 1), spares=len(margins) // 3 + 1)
 
-    image, gain = combined(dual_parts((yield from Reduce(visit, {"w": start}, gather=gather))))
+    def dual_at(scale: float) -> Steps[Dual]:
+        totals = yield from Reduce(functools.partial(visit, scale), {"w": start}, gather=gather)
+        return combined(dual_parts(totals))
+
+    image, gain = yield from dual_at(1.0)
+    # Steps only add to the sums, so rounding in sums far above the optimum's would spoil the bound.
+    if (size := float(problem.movable(image) @ image)) > _MOST_EXCESS * gain:
+        image, gain = yield from dual_at(gain / size)
+        return Iterate(np.append(image[:-1], 0.0), gain, float(image[-1]))
     return Iterate(np.append(image[:-1], start[-1]), gain, float(image[-1]))
 
 

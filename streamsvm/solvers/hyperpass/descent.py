@@ -15,7 +15,7 @@ Departures from the paper:
 Passes: 2 for each ball, or without shrinking for each iteration. Memory: three row vectors.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -27,7 +27,7 @@ from streamsvm.solvers.cutting.bundle import add_plane, plane_of
 from streamsvm.solvers.hyperpass import bound
 from streamsvm.solvers.hyperpass.bound import NORM, Parts
 from streamsvm.solvers.line_search import Line
-from streamsvm.solvers.margins import CHANGE, MARGIN, Margins
+from streamsvm.solvers.margins import CHANGE, MARGIN, Margins, cache_margins, is_blurred
 from streamsvm.solvers.pegasos import Pegasos, PegasosState
 from streamsvm.solvers.solver import Candidate, Job, Step
 
@@ -54,6 +54,7 @@ class Point:
 class HyperpassState:
     point: Point | None = None
     pegasos: PegasosState | None = None  # before there is a point
+    first_objective: float = 0.0
     share: float = _FIRST_SHARE
 
 
@@ -93,7 +94,7 @@ class Hyperpass:
             return HyperpassState(pegasos=(yield from self.starter.init(job, None)))
         zero = Dual(np.zeros(job.extent.dimension + 1), 0.0)
         point = yield from self._begin(job, zero.image if start is None else start, zero)
-        return HyperpassState(point)
+        return HyperpassState(point, first_objective=point.objective)
 
     def weights(self, state: HyperpassState) -> Vector:
         current = state.point or state.pegasos
@@ -110,12 +111,18 @@ class Hyperpass:
         share = min(2 * state.share, 1.0) if length < _SHORT else max(state.share / 2, _LEAST_SHARE)
         w = point.w + length * (aim.target - point.w)
         objective, tangent = yield from _move(job, _ALL_ROWS, w, length, self._ball(share))
+        passes = 1
+        if is_blurred(job.problem, objective, state.first_objective):
+            yield from cache_margins(job.problem, w)
+            objective, tangent = yield from _move(job, _ALL_ROWS, w, 0.0, self._ball(share))
+            passes = 2
+        point = Point(w, objective, Parts(cut, aim.aggregate, tangent))
         return Step(
-            HyperpassState(Point(w, objective, Parts(cut, aim.aggregate, tangent)), share=share),
+            replace(state, point=point, share=share),
             Candidate(w, objective),
             lower_bound(job.problem, aim.aggregate, []),
             aim.iterations,
-            aim.dot_products + job.extent.rows,
+            aim.dot_products + passes * job.extent.rows,
         )
 
     def _start_by_pegasos(self, job: Job, before: PegasosState) -> Steps[Step[HyperpassState]]:
@@ -126,7 +133,8 @@ class Hyperpass:
             return Step(HyperpassState(pegasos=after), iterations=epochs, dot_products=products)
         point = yield from self._begin(job, after.w, after.dual())
         candidate = Candidate(point.w, point.objective)
-        return Step(HyperpassState(point), candidate, dot_products=products + job.extent.rows)
+        state = HyperpassState(point, first_objective=point.objective)
+        return Step(state, candidate, dot_products=products + job.extent.rows)
 
     def _begin(self, job: Job, w: Vector, aggregate: Dual) -> Steps[Point]:
         def visit(block: Block) -> None:
@@ -202,6 +210,7 @@ def _move(
     def visit(block: Block) -> None:
         margins = Margins(problem, block.write(MARGIN), *problem.targets(block))
         margins.values[:] += length * block.read(CHANGE)
+        margins.add_loss(block)
         add_plane(block, margins)
         if ball is not None:
             count = max(int(ball * len(margins.costs)), bound.KEPT_ROWS)
@@ -209,5 +218,6 @@ def _move(
 
     gather = None if ball is None else Gather((MARGIN, CHANGE, NORM))
     totals = yield from Reduce(visit, over=rows.scope, gather=gather)
-    tangent = combined([plane_of(problem, totals), rows.others])
-    return problem.penalty(w) + tangent.gain - float(tangent.image @ w), tangent
+    linear_term = rows.others.gain - float((rows.others.image * w).sum())
+    objective = problem.penalty(w) + float(totals["loss"]) + linear_term
+    return objective, combined([plane_of(problem, totals), rows.others])
