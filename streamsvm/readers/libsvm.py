@@ -12,7 +12,7 @@ import numpy as np
 from streamsvm.arrays import Array
 from streamsvm.blocks.sparse import SparseRows
 from streamsvm.errors import InputError
-from streamsvm.readers.batch import CHUNK_BYTES, MAX_INDEX, Batch, Reading
+from streamsvm.readers.batch import BYTES_PER_THREAD, CHUNK_BYTES, MAX_INDEX, Batch, Reading
 from streamsvm.readers.labels import LabelBook
 from streamsvm.readers.libsvm_chunks import FAULTS_SHOWN, Chunk, ChunkParser, Fault
 from streamsvm.readers.streams import LineTooLongError, TextSource
@@ -21,6 +21,7 @@ from streamsvm.threads import ordered_map
 
 logger = logging.getLogger(__name__)
 
+_GROWTH = 2
 _BYTES_PER_LINE_BYTE = 16  # held for a long line, from its text to its place in a store
 
 
@@ -31,12 +32,15 @@ class LibsvmReader:
         self._sources = [TextSource(path) for path in paths]
         self._reading = reading
         self._chunk_bytes = chunk_bytes
+        # Longer chunks mean fewer and larger writes in the shuffle, where the budget has room.
+        has_room = reading.spare_bytes >= _GROWTH * (reading.threads + 1) * BYTES_PER_THREAD
+        self._later_chunk_bytes = chunk_bytes * (_GROWTH if has_room else 1)
         self._label_kind: str | None = None
         self._skipped_at: list[str] = []
         self.name = ", ".join(source.name for source in self._sources)
         self.book = LabelBook()
         self.skipped = 0
-        self._parser = ChunkParser(reading, self.book, self.name)
+        self._parser = ChunkParser(reading, self.book, self.name, self._later_chunk_bytes)
 
     def position(self) -> tuple[int, int | None]:
         sizes = [source.size for source in self._sources]
@@ -57,7 +61,7 @@ class LibsvmReader:
 
         def texts() -> Iterator[bytearray]:
             try:
-                yield from source.chunks(self._chunk_bytes, longest)
+                yield from source.chunks(self._chunk_bytes, self._later_chunk_bytes, longest)
             except LineTooLongError as error:  # Its number is known once the rest is parsed.
                 too_long.append(str(error))
 

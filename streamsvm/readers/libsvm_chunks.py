@@ -10,7 +10,7 @@ from streamsvm.arrays import Array
 from streamsvm.blocks.sparse import SparseRows
 from streamsvm.errors import InputError
 from streamsvm.readers import libsvm_scanner as scanner
-from streamsvm.readers.batch import CHUNK_BYTES, MAX_INDEX, Batch, Reading, largest_value, narrowed
+from streamsvm.readers.batch import MAX_INDEX, Batch, Reading, largest_value, narrowed
 from streamsvm.readers.labels import LabelBook
 from streamsvm.readers.libsvm_lines import check_label, parse_line
 
@@ -34,8 +34,9 @@ class Chunk:
 class ChunkParser:
     """Runs the scanner over a chunk, and steps in at each line that it passes up."""
 
-    def __init__(self, reading: Reading, book: LabelBook, name: str) -> None:
+    def __init__(self, reading: Reading, book: LabelBook, name: str, chunk_bytes: int) -> None:
         self._reading, self._book, self._name = reading, book, name
+        self._chunk_bytes = chunk_bytes
         no_labels = np.zeros(0, np.uint64), np.zeros(0, np.uint16)
         self._rules = scanner.Rules(*no_labels, reading.labels, largest_value(reading.dtype))
         self._rules_lock = threading.Lock()
@@ -75,10 +76,10 @@ class ChunkParser:
 
     def _room(self, size: int) -> scanner.Scanned:
         """Each thread reuses its arrays, since fresh pages would cost as much as the parsing."""
-        if size > CHUNK_BYTES:
+        if size > self._chunk_bytes:
             return scanner.Scanned.for_text(size)
         if not hasattr(self._of_thread, "room"):
-            self._of_thread.room = scanner.Scanned.for_text(CHUNK_BYTES)
+            self._of_thread.room = scanner.Scanned.for_text(self._chunk_bytes)
         room: scanner.Scanned = self._of_thread.room
         return room
 

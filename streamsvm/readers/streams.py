@@ -44,11 +44,11 @@ class TextSource:
             raise InputError(f"{path} is a folder. Name the data files in it.")
         self.size = status.st_size if stat.S_ISREG(status.st_mode) else None
 
-    def chunks(self, size: int, longest_line: int) -> Iterator[bytearray]:
-        """About `size` bytes at a time, each ending in a line end."""
+    def chunks(self, first: int, later: int, longest_line: int) -> Iterator[bytearray]:
+        """About `first` bytes, and then `later` at a time, each ending in a line end."""
         try:
             with self._open() as file:
-                yield from _whole_lines(self._text(file), size, longest_line)
+                yield from _whole_lines(self._text(file), first, later, longest_line)
         except (EOFError, OSError, lzma.LZMAError, zlib.error, zstd.ZstdError) as error:
             if isinstance(error, OSError) and error.errno:
                 raise InputError(f"Cannot read {self.name}: {error.strerror}.") from error
@@ -84,7 +84,7 @@ class TextSource:
         self.bytes_read += size
 
 
-def _whole_lines(stream: Any, size: int, longest_line: int) -> Iterator[bytearray]:
+def _whole_lines(stream: Any, size: int, later_size: int, longest_line: int) -> Iterator[bytearray]:
     rest = bytearray()
     while True:
         if len(rest) > longest_line:
@@ -104,7 +104,7 @@ def _whole_lines(stream: Any, size: int, longest_line: int) -> Iterator[bytearra
             return
         # A carriage return at the very end may be the first half of a line end.
         cut = chunk.rfind(b"\n") + 1 or chunk.rfind(b"\r", 0, -1) + 1
-        rest = chunk[cut:]
+        rest, size = chunk[cut:], later_size
         del chunk[cut:]
         if chunk:
             yield chunk

@@ -33,7 +33,7 @@ def weighted_batches(reader: Reader, path: Path, pool: Executor) -> Iterator[Bat
 
 
 def _numbers(source: TextSource) -> Iterator[float]:
-    chunks = source.chunks(_CHUNK_BYTES, _CHUNK_BYTES)
+    chunks = source.chunks(_CHUNK_BYTES, _CHUNK_BYTES, _CHUNK_BYTES)
     lines = (line for chunk in chunks for line in chunk.decode(errors="replace").splitlines())
     number = 0
     try:

@@ -1,8 +1,9 @@
 """Rows as self-contained records, the form in which they wait on disk to be reordered.
 
-A record is 32-bit words: the row's position (two words), its label code and value width, its
-length, its weight (two words), its indices, and its values at 0, 1 or 2 words each. Widths differ
-between batches, since the store's is known only when the input ends.
+A record is 32-bit words: the row's position (two words), its label code and the widths of its
+numbers, its length, its weight (two words), its indices at one or two half-words each, and its
+values at 0, 1 or 2 words each. Widths differ between batches, since the store's are known only when
+the input ends.
 """
 
 from typing import Any, NamedTuple
@@ -11,7 +12,7 @@ import numpy as np
 
 from streamsvm.arrays import Array, Vector
 from streamsvm.blocks.sparse import SparseRows
-from streamsvm.compiled import at, inline, kernel
+from streamsvm.compiled import inline, kernel
 from streamsvm.readers.decimals import as_written
 
 HEADER_WORDS = 6
@@ -37,13 +38,14 @@ def value_width(values: Array | None) -> int:
 def pack(piece: Piece, buckets: Array, bucket_count: int) -> tuple[Array, Array]:
     """The records grouped by bucket, each group in its rows' order, and where the groups start."""
     rows, width = piece.rows, value_width(piece.rows.values)
-    sizes = HEADER_WORDS + (1 + width) * rows.lengths()
+    indptr, halves = rows.indptr.view(np.int64), 1 + int(rows.indices.max(initial=0) >= 2**16)
+    sizes = HEADER_WORDS + (halves * rows.lengths() + 1) // 2 + width * rows.lengths()
     starts = _group_starts(buckets, sizes, bucket_count)
     words = np.empty(starts[-1], np.uint32)
     values = np.zeros(0, np.uint32) if rows.values is None else rows.values.view(np.uint32)
-    indptr, indices = rows.indptr.view(np.int64), rows.indices.astype(np.uint32, copy=False)
+    content = indptr, rows.indices.astype(np.uint32, copy=False), values
     row_arrays = piece.labels, piece.positions, piece.weights.view(np.uint32), buckets
-    _pack(indptr, indices, values, width, *row_arrays, starts.copy(), words)
+    _pack(content, halves, width, row_arrays, starts.copy(), words, words.view(np.uint16))
     return words, starts
 
 
@@ -75,15 +77,8 @@ def unpack(words: Array, offsets: Array, positions: Array, form: Unpacking) -> P
     np.cumsum(words[offsets + 3], out=indptr[1:])
     indices = np.empty(indptr[-1], form.index_dtype)
     values = np.empty(len(indices) if form.value_dtype else 0, form.value_dtype or "float32")
-    _unpack(
-        words,
-        words.view(np.float32),
-        offsets,
-        form.index_base,
-        indices,
-        values,
-        values.view(np.uint32),
-    )
+    views = words, words.view(np.uint16), words.view(np.float32)
+    _unpack(views, offsets, form.index_base, indices, values, values.view(np.uint32))
     rows = SparseRows(indptr, indices, values if form.value_dtype else None)
     weights = np.column_stack([words[offsets + 4], words[offsets + 5]]).view(np.float64).ravel()
     return Piece(rows, words[offsets + 2].astype(np.uint16), positions, weights)
@@ -95,38 +90,42 @@ def _group_starts(buckets: Array, sizes: Array, bucket_count: int) -> Array:
 
 
 @inline
-def _copy(source: Array, start: int, target: Array, to: int, count: int) -> None:
+def _copy(source: Array, start: int, target: Array, to: int, count: int, less: int = 0) -> None:
     for k in range(np.uint64(count)):
-        target[np.uint64(to) + k] = source[np.uint64(start) + k]
+        target[np.uint64(to) + k] = source[np.uint64(start) + k] - less
 
 
 @inline
-def _shape(words: Array, offset: int) -> tuple[int, int]:
-    """A record's length and value width."""
-    return int(np.int64(words[offset + 3])), int(np.int64(words[offset + 2])) >> 16
+def _shape(words: Array, offset: int) -> tuple[int, int, int, int]:
+    """A record's length, half-words an index, words a value, and where its values start."""
+    length, widths = int(np.int64(words[offset + 3])), int(np.int64(words[offset + 2])) >> 16
+    halves, width = widths >> 2, widths & 3
+    return length, halves, width, offset + HEADER_WORDS + (halves * length + 1) // 2
 
 
 @kernel
 def _pack(
-    indptr: Array,
-    indices: Array,
-    values: Array,
+    content: tuple[Array, Array, Array],
+    halves: int,
     width: int,
-    labels: Array,
-    positions: Array,
-    weights: Array,
-    buckets: Array,
+    row_arrays: tuple[Array, Array, Array, Array],
     cursors: Array,
     words: Array,
+    half_words: Array,
 ) -> None:
+    (indptr, indices, values), (labels, positions, weights, buckets) = content, row_arrays
     for i in range(len(labels)):
         start, length, to = indptr[i], indptr[i + 1] - indptr[i], cursors[buckets[i]]
         words[to], words[to + 1] = positions[i], positions[i] >> np.uint64(32)
-        words[to + 2], words[to + 3] = labels[i] | width << 16, length
+        words[to + 2], words[to + 3] = labels[i] | (halves << 2 | width) << 16, length
         _copy(weights, 2 * i, words, to + 4, 2)
-        _copy(indices, start, words, to + HEADER_WORDS, length)
-        _copy(values, start * width, words, to + HEADER_WORDS + length, length * width)
-        cursors[buckets[i]] = to + HEADER_WORDS + length * (1 + width)
+        if halves == 1:
+            _copy(indices, start, half_words, 2 * (to + HEADER_WORDS), length)
+        else:
+            _copy(indices, start, words, to + HEADER_WORDS, length)
+        first_value = _shape(words, to)[3]
+        _copy(values, start * width, words, first_value, length * width)
+        cursors[buckets[i]] = first_value + length * width
 
 
 @kernel
@@ -134,8 +133,8 @@ def _locate(words: Array, offsets: Array, positions: Array) -> int:
     """Count the whole records, and describe as many as there is room for."""
     count = offset = 0
     while offset + HEADER_WORDS <= len(words):
-        length, width = _shape(words, offset)
-        stop = offset + HEADER_WORDS + length * (1 + width)
+        length, _, width, first_value = _shape(words, offset)
+        stop = first_value + length * width
         if stop > len(words):
             break
         if count < len(positions):
@@ -155,18 +154,25 @@ def _regroup(words: Array, offsets: Array, buckets: Array, cursors: Array, out: 
 
 @kernel
 def _unpack(
-    words: Array, singles: Array, offsets: Array, base: int, indices: Array, values: Any, raw: Array
+    views: tuple[Array, Array, Array],
+    offsets: Array,
+    base: int,
+    indices: Array,
+    values: Any,
+    raw: Array,
 ) -> None:
-    """`singles` is `words` seen as float32, and `raw` is `values` seen as words."""
+    """`raw` is `values` seen as words."""
+    words, half_words, singles = views
     target_width, to = (values.itemsize // 4 if len(values) else 0), 0
     for offset in offsets:
-        length, width = _shape(words, offset)
-        start = offset + HEADER_WORDS
-        for k in range(length):
-            indices[np.uint64(to + k)] = at(words, start + k) - base
+        length, halves, width, first_value = _shape(words, offset)
+        if halves == 1:
+            _copy(half_words, 2 * (offset + HEADER_WORDS), indices, to, length, base)
+        else:
+            _copy(words, offset + HEADER_WORDS, indices, to, length, base)
         if width == target_width:
-            _copy(words, start + length, raw, to * width, length * width)
+            _copy(words, first_value, raw, to * width, length * width)
         else:
             for k in range(length):
-                values[to + k] = as_written(singles[start + length + k]) if width else 1.0
+                values[to + k] = as_written(singles[first_value + k]) if width else 1.0
         to += length
