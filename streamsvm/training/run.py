@@ -15,19 +15,13 @@ from streamsvm.models import linear
 from streamsvm.models.linear import LinearModel
 from streamsvm.readers.labels import list_labels
 from streamsvm.resources import Resources
-from streamsvm.settings import (
-    Label,
-    Limits,
-    Method,
-    Objective,
-    SolverName,
-)
+from streamsvm.settings import Label, Limits, Method, Objective, SolverName
 from streamsvm.store.reading import Store
 from streamsvm.training.classes import ClassWeight, pose
 from streamsvm.training.loop import Run, StopReason
 from streamsvm.training.record import Record, named_metrics
 from streamsvm.training.resuming import Identity, RunFiles, Start
-from streamsvm.training.stages import plan_stages
+from streamsvm.training.stages import Stage, plan_stages
 from streamsvm.training.validation import Validation
 
 
@@ -84,7 +78,7 @@ class Training:
             validation = Validation(
                 *(self.held_out or self.data), problem.holdout, model_of, zero.w, self.resources
             )
-        # The first record, and a warm start's model and weights, stay beside the solver's vectors.
+        # A warm start's model, and its weights in this data's columns, stay in memory.
         reserved = (validation.bytes if validation else 0) + (2 * warm.coef.nbytes if warm else 0)
         stages = plan_stages(
             self.method, objective, problem, tol, store, self.resources, reserved, name
@@ -96,22 +90,12 @@ class Training:
         start = files.find_start(identity, stages, tol, afresh)
         if not problem.holdout:  # An earlier run may have had other data to validate on.
             start = replace(start, record=replace(start.record, metrics=None))
-        if (model := start.finished) is not None:
-            if self.held_out and validation:
-                model.meta["result"]["validation"] = named_metrics(
-                    validation.measure(model.weights)
-                )
-        else:
-            scratch = self.resources.scratch
-            run = Run(
-                store, features, problem, self.limits, files, validation, scratch, self.listener
-            )
-            record, reason, stage = run.through(stages, start)
-            model = self._model(identity, record.w)
-            model.meta["result"] = _result(record, reason, stage.name)
-            model.meta["history"] = record.history_entries()
-            if files.model_path is not None:
-                model.save(files.model_path)
+        if (model := start.finished) is None:
+            scratch, listener = self.resources.scratch, self.listener
+            run = Run(store, features, problem, self.limits, files, validation, scratch, listener)
+            model = self._saved(identity, *run.through(stages, start))
+        elif self.held_out and validation:
+            model.meta["result"]["validation"] = named_metrics(validation.measure(model.weights))
         result = Result(model, **model.meta["result"], resumed_from=start.resumed_from)
         if result.converged and not files.keeps_checkpoint:
             files.remove_checkpoint()
@@ -128,6 +112,16 @@ class Training:
                 f"but this run has {list_labels(classes)}. Name a model of the same classes."
             )
         return model.weights_for(store.features, store.manifest.index_base)
+
+    def _saved(
+        self, identity: Identity, record: Record, reason: StopReason, stage: Stage
+    ) -> LinearModel:
+        model = self._model(identity, record.w)
+        model.meta["result"] = _result(record, reason, stage.name)
+        model.meta["history"] = record.history_entries()
+        if self.files.model_path is not None:
+            model.save(self.files.model_path)
+        return model
 
     def _model(self, identity: Identity, w: Vector) -> LinearModel:
         settings = identity.objective.to_document() | self.method.to_document()
