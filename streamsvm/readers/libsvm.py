@@ -15,7 +15,7 @@ from streamsvm.errors import InputError
 from streamsvm.readers.batch import BYTES_PER_THREAD, CHUNK_BYTES, MAX_INDEX, Batch, Reading
 from streamsvm.readers.labels import LabelBook
 from streamsvm.readers.libsvm_chunks import FAULTS_SHOWN, Chunk, ChunkParser, Fault
-from streamsvm.readers.streams import LineTooLongError, TextSource
+from streamsvm.readers.streams import Cutting, LineTooLongError, TextSource
 from streamsvm.settings import Label
 from streamsvm.threads import ordered_map
 
@@ -57,11 +57,12 @@ class LibsvmReader:
     def _read(self, source: TextSource, pool: Executor) -> Iterator[Batch]:
         ahead = self._reading.threads + 1
         longest = max(CHUNK_BYTES, self._reading.spare_bytes // (ahead * _BYTES_PER_LINE_BYTE))
+        cutting = Cutting(self._chunk_bytes, self._later_chunk_bytes, longest, buffers=ahead)
         too_long: list[str] = []
 
-        def texts() -> Iterator[bytearray]:
+        def texts() -> Iterator[memoryview]:
             try:
-                yield from source.chunks(self._chunk_bytes, self._later_chunk_bytes, longest)
+                yield from source.chunks(cutting)
             except LineTooLongError as error:  # Its number is known once the rest is parsed.
                 too_long.append(str(error))
 

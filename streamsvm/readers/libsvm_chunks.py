@@ -42,7 +42,7 @@ class ChunkParser:
         self._rules_lock = threading.Lock()
         self._of_thread = threading.local()
 
-    def parse(self, chunk: bytearray) -> Chunk:
+    def parse(self, chunk: memoryview) -> Chunk:
         text, out = np.frombuffer(chunk, np.uint8), self._room(len(chunk))
         cursors = np.zeros(1, scanner.CURSOR)
         cursor = cursors[0]
@@ -83,10 +83,10 @@ class ChunkParser:
         room: scanner.Scanned = self._of_thread.room
         return room
 
-    def _learn_label(self, chunk: bytearray, cursor: np.void) -> bool:
+    def _learn_label(self, chunk: memoryview, cursor: np.void) -> bool:
         """Teach the scanner the spelling that it stopped at, unless that is no plain label."""
         try:
-            token = chunk[cursor["label_start"] : cursor["label_stop"]].decode()
+            token = str(chunk[cursor["label_start"] : cursor["label_stop"]], "utf-8")
             label = check_label(token) if token else None
         except ValueError:
             return False

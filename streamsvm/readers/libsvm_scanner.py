@@ -163,17 +163,12 @@ def _scan_pairs(text: Array, p: int, rules: Rules, cursor: Any, out: Scanned) ->
     first = k = int(np.int64(out.indptr[cursor.rows]))
     previous, ascending, all_short, has_zeros = -1, True, True, False
     while not _ends_row(at(text, p)):
-        stop, digits = _scan_digits(text, p, np.uint64(0))
-        index = int(np.int64(digits))
-        if at(text, stop) != _COLON or not 0 < stop - p < 19 or index > MAX_INDEX:
-            return -1
-        p, value, short = _scan_number(text, _skip_blanks(text, stop + 1))
-        if not abs(value) <= rules.largest_value:
-            return -1
-        if _is_blank(at(text, p)):
-            p = _skip_blanks(text, p + 1)
-        elif not _ends_row(at(text, p)):
-            return -1
+        stop, index, value, short = _scan_plain_pair(text, p)
+        if stop < 0:
+            stop, index, value, short = _scan_any_pair(text, p)
+            if stop < 0 or not abs(value) <= rules.largest_value:
+                return -1
+        p = stop
         out.indices[np.uint64(k)], out.values[np.uint64(k)] = index, value
         k += 1
         ascending &= index > previous
@@ -191,15 +186,60 @@ def _scan_pairs(text: Array, p: int, rules: Rules, cursor: Any, out: Scanned) ->
 
 
 @inline
+def _scan_plain_pair(text: Array, p: int) -> tuple[int, int, float, bool]:
+    """Like `_scan_any_pair` for the commonest spelling, as in "12:-0.345 6", with a single test."""
+    if p + 24 > len(text):
+        return -1, 0, 0.0, False
+    index_digits, index = _leading_digits(word_at(text, p))
+    is_negative = at(text, p + index_digits + 1) == _MINUS
+    start = p + index_digits + 1 + is_negative
+    units = np.uint64(at(text, start)) - np.uint64(_ZERO)
+    decimals, fraction = _leading_digits(word_at(text, start + 2))
+    stop = start + 2 + decimals
+    is_plain = (
+        (index_digits > 0)
+        & (at(text, p + index_digits) == _COLON)
+        & (units < _TEN)
+        & (at(text, start + 1) == _POINT)
+        & (at(text, stop) == _SPACE)
+        & (at(text, stop + 1) > _SPACE)
+    )
+    if not is_plain:
+        return -1, 0, 0.0, False
+    power = at(_POWERS_OF_TEN, decimals)
+    mantissa = units * power + fraction
+    value = float(np.int64(mantissa)) / float(np.int64(power))  # Both are exact.
+    return stop + 1, int(np.int64(index)), -value if is_negative else value, is_short(mantissa, 0)
+
+
+@inline
+def _scan_any_pair(text: Array, p: int) -> tuple[int, int, float, bool]:
+    """The start of the next pair or else -1, the index, the value, and whether that is short."""
+    stop, digits = _scan_digits(text, p, np.uint64(0))
+    index = int(np.int64(digits))
+    if at(text, stop) != _COLON or not 0 < stop - p < 19 or index > MAX_INDEX:
+        return -1, 0, 0.0, False
+    p, value, short = _scan_number(text, _skip_blanks(text, stop + 1))
+    is_whole = _is_blank(at(text, p)) or _ends_row(at(text, p))
+    return (_skip_blanks(text, p) if is_whole else -1), index, value, short
+
+
+@inline
+def _leading_digits(word: Any) -> tuple[int, Any]:
+    """How many of a word's bytes are digits, from the first on, and the number that they spell."""
+    digits = word ^ _each_byte(_ZERO)
+    count = trailing_zeros(((digits + _each_byte(0x80 - 10)) | digits) & _each_byte(0x80)) >> 3
+    # Push out what follows the digits. Two shifts, since one of 64 bits is not defined.
+    half = np.uint64(32 - 4 * count)
+    return count, _eight_digits(digits << half << half)
+
+
+@inline
 def _scan_fraction(text: Array, p: int, number: Any) -> tuple[int, Any]:
     """Like `_scan_digits`, a word at a time, since a loop mispredicts where fractions end."""
     while p + 8 <= len(text):
-        digits = word_at(text, p) ^ _each_byte(_ZERO)
-        count = trailing_zeros(((digits + _each_byte(0x80 - 10)) | digits) & _each_byte(0x80)) >> 3
-        # Push out what follows the digits. Two shifts, since one of 64 bits is not defined.
-        half = np.uint64(32 - 4 * count)
-        number = number * at(_POWERS_OF_TEN, count) + _eight_digits(digits << half << half)
-        p += count
+        count, digits = _leading_digits(word_at(text, p))
+        number, p = number * at(_POWERS_OF_TEN, count) + digits, p + count
         if count < 8:
             return p, number
     return _scan_digits(text, p, number)

@@ -9,10 +9,11 @@ import re
 import stat
 import sys
 import zlib
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 from streamsvm.errors import InputError
 from streamsvm.resources import format_size
@@ -27,6 +28,15 @@ STANDARD_INPUT = Path("-")
 
 class LineTooLongError(Exception):
     """The reader, which counts the lines, says which one it was."""
+
+
+class Cutting(NamedTuple):
+    first_bytes: int  # about what the first chunk holds
+    later_bytes: int
+    longest_line: int
+    buffers: int = (
+        1  # These take turns, since fresh pages are dear. So few chunks are valid at once.
+    )
 
 
 class TextSource:
@@ -44,11 +54,11 @@ class TextSource:
             raise InputError(f"{path} is a folder. Name the data files in it.")
         self.size = status.st_size if stat.S_ISREG(status.st_mode) else None
 
-    def chunks(self, first: int, later: int, longest_line: int) -> Iterator[bytearray]:
-        """About `first` bytes, and then `later` at a time, each ending in a line end."""
+    def chunks(self, cutting: Cutting) -> Iterator[memoryview]:
+        """The text in parts that each end in a line end."""
         try:
             with self._open() as file:
-                yield from _whole_lines(self._text(file), first, later, longest_line)
+                yield from _whole_lines(self._text(file), cutting)
         except (EOFError, OSError, lzma.LZMAError, zlib.error, zstd.ZstdError) as error:
             if isinstance(error, OSError) and error.errno:
                 raise InputError(f"Cannot read {self.name}: {error.strerror}.") from error
@@ -84,30 +94,32 @@ class TextSource:
         self.bytes_read += size
 
 
-def _whole_lines(stream: Any, size: int, later_size: int, longest_line: int) -> Iterator[bytearray]:
-    rest = bytearray()
+def _whole_lines(stream: Any, cutting: Cutting) -> Iterator[memoryview]:
+    rest, size, longest = bytearray(), cutting.first_bytes, cutting.longest_line
+    buffers = deque(bytearray() for _ in range(cutting.buffers))
     while True:
-        if len(rest) > longest_line:
+        if len(rest) > longest:
             raise LineTooLongError(
-                f"the line has no end within {format_size(longest_line)}. "
+                f"the line has no end within {format_size(longest)}. "
                 "If it really is that long, pass a larger --memory"
             )
-        chunk = bytearray(max(size, min(2 * len(rest), longest_line + 2)))
-        chunk[: len(rest)] = rest
-        filled = len(rest)
-        with memoryview(chunk) as view:
-            while filled < len(chunk) and (count := stream.readinto(view[filled:])):
-                filled += count
-        if filled < len(chunk):
-            chunk[filled:] = b"\n"
-            yield chunk
+        size = max(size, min(2 * len(rest), longest + 2))
+        if len(buffers[0]) != size:
+            buffers[0] = bytearray(size)
+        buffer, view, filled = buffers[0], memoryview(buffers[0]), len(rest)
+        view[:filled] = rest
+        while filled < size and (count := stream.readinto(view[filled:])):
+            filled += count
+        if filled < size:
+            view[filled] = ord("\n")
+            yield view[: filled + 1]
             return
         # A carriage return at the very end may be the first half of a line end.
-        cut = chunk.rfind(b"\n") + 1 or chunk.rfind(b"\r", 0, -1) + 1
-        rest, size = chunk[cut:], later_size
-        del chunk[cut:]
-        if chunk:
-            yield chunk
+        cut = buffer.rfind(b"\n") + 1 or buffer.rfind(b"\r", 0, -1) + 1
+        rest, size = buffer[cut:], cutting.later_bytes
+        if cut:
+            buffers.rotate()
+            yield view[:cut]
 
 
 class _Rejoined(io.RawIOBase):

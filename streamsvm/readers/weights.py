@@ -10,7 +10,7 @@ import numpy as np
 
 from streamsvm.errors import InputError
 from streamsvm.readers.batch import Batch, Reader
-from streamsvm.readers.streams import LineTooLongError, TextSource
+from streamsvm.readers.streams import Cutting, LineTooLongError, TextSource
 from streamsvm.settings import MAX_WEIGHT
 
 WEIGHT_RANGE = f"a number from 0 to {MAX_WEIGHT:g}"
@@ -33,8 +33,8 @@ def weighted_batches(reader: Reader, path: Path, pool: Executor) -> Iterator[Bat
 
 
 def _numbers(source: TextSource) -> Iterator[float]:
-    chunks = source.chunks(_CHUNK_BYTES, _CHUNK_BYTES, _CHUNK_BYTES)
-    lines = (line for chunk in chunks for line in chunk.decode(errors="replace").splitlines())
+    chunks = source.chunks(Cutting(_CHUNK_BYTES, _CHUNK_BYTES, _CHUNK_BYTES))
+    lines = (line for chunk in chunks for line in str(chunk, "utf-8", "replace").splitlines())
     number = 0
     try:
         for number, line in enumerate(lines, 1):

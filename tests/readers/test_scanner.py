@@ -37,6 +37,10 @@ def spelling(rng):
     return rng.choice(["", "-", "+"]) + number + power
 
 
+def plain_spelling(rng):
+    return f"{rng.uniform(-11, 11):#.{rng.randint(0, 10)}f}"
+
+
 def near_a_tie(rng):
     """A decimal at or beside the midpoint of two doubles, where rounding is hardest."""
     low = rng.random() * 10.0 ** rng.randint(-40, 40)
@@ -45,11 +49,11 @@ def near_a_tie(rng):
     return f"{middle:.{rng.choice([16, 17, 18, 19, 25, 150])}e}"
 
 
-@pytest.mark.parametrize("draw", [spelling, near_a_tie])
+@pytest.mark.parametrize("draw", [spelling, plain_spelling, near_a_tie])
 def test_values_are_what_float_gives(draw):
     rng = random.Random(0)
     numbers = [draw(rng) for _ in range(30_000)] + ["9007199254740993", "4.9e-324", "1e23"]
-    X, _ = read("".join(f"1 1:{number}\n" for number in numbers).encode())
+    X, _ = read("".join(f"1 1:{number} 2:1\n" for number in numbers).encode())
     assert X[:, :2].toarray()[:, 1].tolist() == [float(number) for number in numbers]
 
 
@@ -74,7 +78,7 @@ def test_on_mutated_lines_the_scanner_agrees_with_the_plain_grammar():
     rng = random.Random(0)
     lines, expected = [], []
     for _ in range(20_000):
-        line = bytearray(b"-1 qid:3 12:0.12345678901 7:-5e-3 300:1 # x")
+        line = bytearray(b"-1 qid:3 40:-1.25 12:0.12345678901 9:0.5 7:-5e-3 300:1 # x")
         for _ in range(rng.randint(1, 3)):
             place = rng.randrange(len("-1 "), len(line))
             line[place : place + rng.randint(0, 2)] = rng.choices(b"019.:-+e #\tq\xff", k=1)
