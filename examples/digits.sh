@@ -19,5 +19,5 @@ show() {
 }
 
 show streamsvm convert digits.libsvm digits.zarr --overwrite
-show streamsvm train digits.zarr --positive 3 --solver alm --resume
+show streamsvm train digits.zarr --positive 3 --resume
 show streamsvm evaluate digits.model.npz test.libsvm
