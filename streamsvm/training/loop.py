@@ -112,7 +112,7 @@ class _Loop:
             return "max_passes"
         if limits.max_time is not None and record.seconds >= limits.max_time:
             return "max_time"
-        return "stalled" if record.has_stalled and not self._has_successor else None
+        return "stalled" if self._stage.has_stalled(record) and not self._has_successor else None
 
     def _finish(
         self, record: Record, state: Any, reason: StopReason, is_evaluated: bool

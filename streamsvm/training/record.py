@@ -14,9 +14,6 @@ _COLUMNS = ("iteration", "passes", "seconds", "objective", "lower_bound")  # of 
 _NO_METRICS = np.full(len(METRICS), np.nan)
 
 _LONGEST_HISTORY = 2000  # Then every other entry goes.
-# A run has stalled when the gap has not fallen by a tenth in this many evaluations, nor in as
-# many as came before them.
-_PATIENCE = 50
 _PROGRESS = 0.9
 _HAIR = 1e-7
 
@@ -43,9 +40,9 @@ class Record:
     def gap(self) -> float:
         return (self.objective - self.lower_bound) / self.objective
 
-    @property
-    def has_stalled(self) -> bool:
-        return self.evaluations - self.last_progress >= max(_PATIENCE, self.last_progress)
+    def has_stalled(self, patience: int) -> bool:
+        """The gap has not fallen by a tenth in so many evaluations, nor in as many as preceded."""
+        return self.evaluations - self.last_progress >= max(patience, self.last_progress)
 
     def has_halved_within(self, evaluations: int) -> bool:
         """Whether the absolute gap has, or this solver has not had that many yet."""

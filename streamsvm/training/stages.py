@@ -27,6 +27,8 @@ from streamsvm.training.solvers import build, takes
 _STIFF = 100.0
 _DOMINANT = 0.2  # one column's share of all squares
 _VERY_TALL = 2000  # rows for each feature
+_PATIENCE = 50
+_ALTERNATING_PATIENCE = 500  # Its bound can stay near 0 for hundreds of steps, and then converge.
 _DCD_PATIENCE = 8  # evaluations, in which it must halve the gap
 _ILL_CONDITIONED = 2e4  # stiffness times the rows for each feature
 _TIGHT = 1e-4
@@ -40,10 +42,14 @@ class Stage:
     plan: Plan
     reason: str | None = None  # why `auto` begins with it
 
+    def has_stalled(self, record: Record) -> bool:
+        is_alternating = self.method.alm_step in ("gradient", "exact")
+        return record.has_stalled(_ALTERNATING_PATIENCE if is_alternating else _PATIENCE)
+
     def gives_way(self, record: Record) -> bool:
         """Whether a later stage should take over. A Newton method's bound moves in late jumps."""
         is_slow = self.name == "dcd" and not record.has_halved_within(_DCD_PATIENCE)
-        return is_slow or record.has_stalled
+        return is_slow or self.has_stalled(record)
 
 
 def plan_stages(
