@@ -34,9 +34,8 @@ class Cutting(NamedTuple):
     first_bytes: int  # about what the first chunk holds
     later_bytes: int
     longest_line: int
-    buffers: int = (
-        1  # These take turns, since fresh pages are dear. So few chunks are valid at once.
-    )
+    # Buffers take turns, since fresh pages are dear. Only this many chunks are valid at once.
+    buffers: int = 1
 
 
 class TextSource:

@@ -21,6 +21,7 @@ from streamsvm.atomic import durable_file, sync
 from streamsvm.engine.paged import PagedVector
 from streamsvm.errors import DamagedError, InputError, UsageError, require_version
 from streamsvm.hashing import is_sealed, seal
+from streamsvm.training.record import relative_gap
 
 FORMAT = "streamsvm-checkpoint"
 VERSION = 1
@@ -88,7 +89,7 @@ class Checkpoint:
             "solver": header["solver"],
             "objective": objective,
             "lower_bound": bound,
-            "gap": (objective - bound) / objective,
+            "gap": relative_gap(objective, bound),
             "stop_reason": header["stop_reason"],
             **{name: scalars[f"core.{name}"] for name in ("iterations", "passes", "seconds")},
             "bytes": sum(self._locate(entry).stat().st_size for entry in header["arrays"].values()),

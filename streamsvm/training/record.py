@@ -38,7 +38,7 @@ class Record:
 
     @property
     def gap(self) -> float:
-        return (self.objective - self.lower_bound) / self.objective
+        return relative_gap(self.objective, self.lower_bound)
 
     def has_stalled(self, patience: int) -> bool:
         """The gap has not fallen by a tenth in so many evaluations, nor in as many as preceded."""
@@ -109,10 +109,14 @@ class Record:
         for row in self.history:
             entry = dict(zip(_COLUMNS, row.tolist(), strict=False))
             entry["iteration"] = int(entry["iteration"])
-            entry["gap"] = (entry["objective"] - entry["lower_bound"]) / entry["objective"]
+            entry["gap"] = relative_gap(entry["objective"], entry["lower_bound"])
             metrics = named_metrics(row[len(_COLUMNS) :])
             entries.append(entry | {"validation": metrics} if metrics else entry)
         return entries
+
+
+def relative_gap(objective: float, lower_bound: float) -> float:
+    return (objective - lower_bound) / objective
 
 
 def named_metrics(metrics: Vector | None) -> dict[str, float | None] | None:

@@ -51,12 +51,13 @@ class Optimized:
         return state.best
 
     def step(self, job: Job, state: OptimizedState) -> Steps[Step[OptimizedState]]:
-        problem, direction, length = job.problem, state.reduced.w - state.best, 0.0
+        problem, direction = job.problem, state.reduced.w - state.best
+        length = to_cut = 0.0
         if direction.any():  # At the start there is no line yet, and the cut is at the best point.
             line = Line(problem, state.best, direction)
             yield from line.cache_changes()
             length = yield from line.minimise_hinge()
-        to_cut = _MU * (1 - length) * bool(direction.any())
+            to_cut = _MU * (1 - length)
         best = state.best + length * direction
         del direction
 
