@@ -36,6 +36,11 @@ class Interrupted(KeyboardInterrupt):
         self.signum = signum
 
 
+def quote(token: str) -> str:
+    """A piece of the input, short enough for a message."""
+    return repr(token if len(token) <= 40 else token[:37] + "...")
+
+
 def require_version(found: object, newest: int, what: str) -> None:
     """Refuse a file whose format version this release cannot read."""
     if not isinstance(found, int) or found < 1:

@@ -1,6 +1,7 @@
 """The user's choices, each with its default and its range. Field names follow the flags."""
 
 import math
+import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
@@ -10,7 +11,7 @@ from streamsvm.errors import UsageError
 
 Label = int | float | str
 
-InputFormat = Literal["libsvm"]
+InputFormat = Literal["libsvm", "dna"]
 ValueType = Literal["auto", "float32", "float64"]
 OnError = Literal["fail", "skip"]
 LossName = Literal["hinge", "squared-hinge", "lp", "huber", "logistic"]
@@ -67,20 +68,66 @@ class _Settings:
 class Conversion(_Settings):
     """How data becomes a store."""
 
-    format: InputFormat = "libsvm"
+    format: InputFormat | None = None  # to be told by the content
     seed: int = 0
     shuffle: bool = True
     dtype: ValueType = "auto"
     on_error: OnError = "fail"
     block_size: int = 16 * 2**20
     weight_file: Path | None = None
+    label_file: Path | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        formats = get_args(InputFormat)
+        self._require("format", self.format in (None, *formats), f"one of {', '.join(formats)}")
         self._require_seed(self.seed)
         self._require("block_size", self.block_size >= 1024, "at least 1KiB")
-        if self.weight_file and self.on_error == "skip":
-            raise UsageError("Skipped rows would put --weight-file out of step. Mend them instead.")
+        for name in ("weight_file", "label_file"):
+            if getattr(self, name) and self.on_error == "skip":
+                raise UsageError(
+                    f"Skipped rows would put {flag(name)} out of step. Mend them instead."
+                )
+
+
+@dataclass(frozen=True)
+class Kmers(_Settings):
+    """The features of DNA. Ranges count from 1, and include both ends."""
+
+    wd_order: int = 8
+    wd_weights: int = 40
+    spectrum: tuple[tuple[int, int], ...] = ()
+    spectrum_order: int = 8
+
+    MOST_ORDER = 8
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._set("spectrum", as_ranges(self.spectrum))
+        for name, low, high in (
+            ("wd_order", 0 if self.spectrum else 1, self.MOST_ORDER),
+            ("wd_weights", self.wd_order, 10**6),
+            ("spectrum_order", 1, self.MOST_ORDER),
+        ):
+            is_valid = getattr(self, name) in range(int(low), high + 1)
+            self._require(name, is_valid, f"a whole number from {low} to {high}")
+            self._set(name, int(getattr(self, name)))
+        if not self.spectrum and self.spectrum_order != Kmers.spectrum_order:
+            raise UsageError("--spectrum-order shapes the spectrum. Pass --spectrum with it.")
+
+
+def as_ranges(given: Any) -> tuple[tuple[int, int], ...]:
+    """From pairs, or from a string as on the command line."""
+    try:
+        pairs = () if given is None else given
+        if isinstance(given, str):
+            pairs = [map(int, part.split("-")) for part in given.split(",")] if given else []
+        ranges = tuple((operator.index(first), operator.index(last)) for first, last in pairs)
+        if all(1 <= first <= last for first, last in ranges):
+            return ranges
+    except (TypeError, ValueError):
+        pass
+    raise UsageError(f"--spectrum must be ranges of positions like 1-59,62-141, not {given!r}.")
 
 
 @dataclass(frozen=True)

@@ -1,17 +1,18 @@
 """Dense rows."""
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from streamsvm.arrays import Array, Vector
-from streamsvm.blocks.rows import ROW_METHODS
-from streamsvm.compiled import methods, prefetch
+from streamsvm.blocks.rows import ROW_METHODS, Rows
+from streamsvm.compiled import kernel, methods, prefetch
 
 _GRAM_TILE_CELLS = 2**17
 
 
-@methods(*ROW_METHODS)
+@methods(*ROW_METHODS, "row_add_squares")
 class DenseRows(NamedTuple):
     values: Array  # (rows, features), in C order
 
@@ -65,9 +66,28 @@ class DenseRows(NamedTuple):
 
     def add_gram(self, scales: Vector, out: Array) -> None:
         width = self.values.shape[1]
-        picks = np.flatnonzero(scales)
-        height = max(_GRAM_TILE_CELLS // max(width, 1), width // 2)
-        for start in range(0, len(picks), height):
-            some = picks[start : start + height]
+        for some in _tiles(scales, width):
             tile = self.values[some] * np.sqrt(scales[some])[:, None]
             out[:width, :width] += tile.T @ tile
+
+
+def add_expanded_gram(rows: Rows, scales: Vector, out: Array) -> None:
+    """Add Σ scaleᵢ·xᵢxᵢᵀ for rows of any layout, each extended by a 1, through dense tiles."""
+    for some in _tiles(scales, len(out)):
+        tile = np.zeros((len(some), len(out)))
+        spread(rows, some, tile)
+        tile[:, -1] = 1
+        tile *= np.sqrt(scales[some])[:, None]
+        out += tile.T @ tile
+
+
+@kernel
+def spread(rows: Rows, picks: Array, cells: Array) -> None:
+    """Add the picked rows to those of a matrix."""
+    for k in range(len(picks)):
+        rows.row_add(np.uint64(picks[k]), 1.0, cells[k])
+
+
+def _tiles(scales: Vector, width: int) -> Iterator[Array]:
+    picks, height = np.flatnonzero(scales), max(_GRAM_TILE_CELLS // max(width, 1), width // 2)
+    return (picks[start : start + height] for start in range(0, len(picks), height))

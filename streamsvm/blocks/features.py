@@ -8,38 +8,43 @@ comes last.
 """
 
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 import numpy as np
 
 from streamsvm.arrays import Array, Vector
-from streamsvm.blocks.rows import Rows
+from streamsvm.blocks.rows import Rows, StoredRows
 from streamsvm.compiled import kernel
 
+SomeRows = TypeVar("SomeRows", bound=Rows, contravariant=True)
 
-class Features(Protocol):
+
+class Features(Protocol[SomeRows]):
     @property
     def dimension(self) -> int: ...
 
     def prepare(self, w: Vector) -> Array:
         """The form of w that `dot` takes."""
 
-    def dot(self, rows: Rows, prepared: Array) -> Vector:
+    def dot(self, rows: SomeRows, prepared: Array) -> Vector:
         """X·w"""
 
     def new_sum(self) -> Array:
         """An accumulator for `add_rows` or `add_squares`. Accumulators can be added."""
 
-    def add_rows(self, rows: Rows, scales: Vector, total: Array) -> None:
+    def add_rows(self, rows: SomeRows, scales: Vector, total: Array) -> None:
         """Accumulate Xᵀ·scales."""
 
-    def add_squares(self, rows: Rows, scales: Vector, total: Array) -> None:
+    def add_squares(self, rows: SomeRows, scales: Vector, total: Array) -> None:
         """Accumulate the diagonal of Xᵀ·diag(scales)·X."""
 
     def finish(self, total: Array) -> Vector:
-        """The vector that an accumulator stands for."""
+        """The vector that an accumulator of `add_rows` stands for. It may take its place."""
 
-    def add_gram(self, rows: Rows, scales: Vector, total: Array) -> None:
+    def finish_squares(self, total: Array) -> Vector:
+        """The same for `add_squares`."""
+
+    def add_gram(self, rows: SomeRows, scales: Vector, total: Array) -> None:
         """Add at least the upper triangle of Xᵀ·diag(scales)·X to a square matrix."""
 
 
@@ -64,14 +69,16 @@ class StoredFeatures:
         _add_rows(rows, scales, total)
         total[-1] += scales.sum()
 
-    def add_squares(self, rows: Rows, scales: Vector, total: Array) -> None:
+    def add_squares(self, rows: StoredRows, scales: Vector, total: Array) -> None:
         _add_squares(rows, scales, total)
         total[-1] += scales.sum()
 
     def finish(self, total: Array) -> Vector:
         return total
 
-    def add_gram(self, rows: Rows, scales: Vector, total: Array) -> None:
+    finish_squares = finish
+
+    def add_gram(self, rows: StoredRows, scales: Vector, total: Array) -> None:
         rows.add_gram(scales, total)
         intercept_column = self.new_sum()
         self.add_rows(rows, scales, intercept_column)
@@ -92,7 +99,7 @@ def _add_rows(rows: Rows, scales: Vector, total: Vector) -> None:
 
 
 @kernel
-def _add_squares(rows: Rows, scales: Vector, total: Vector) -> None:
+def _add_squares(rows: StoredRows, scales: Vector, total: Vector) -> None:
     for i in range(np.uint64(len(scales))):
         if scales[i] != 0:
             rows.row_add_squares(i, scales[i], total)

@@ -1,4 +1,4 @@
-"""The layouts that rows can have, and the choice of the narrowest."""
+"""The layouts that rows of numbers can have, and the choice of the narrowest."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -7,10 +7,9 @@ from typing import TypeVar
 import numpy as np
 
 from streamsvm.arrays import Array
-from streamsvm.blocks.dense import DenseRows
+from streamsvm.blocks.dense import DenseRows, spread
 from streamsvm.blocks.rows import Rows
 from streamsvm.blocks.sparse import SparseRows
-from streamsvm.compiled import kernel
 
 ArraySpec = tuple[tuple[int, ...], str]  # shape and data type
 Count = TypeVar("Count", int, Array)
@@ -74,7 +73,7 @@ class Layout:
         if self.index_dtype:
             return {name: array for name, array in rows._asdict().items() if array is not None}
         cells = np.zeros((rows.size(), self.features), self.value_dtype)
-        _spread(rows, cells)
+        spread(rows, np.arange(len(cells)), cells)
         return {"values": cells}
 
     def to_sparse(self, rows: Rows) -> SparseRows:
@@ -107,9 +106,3 @@ def rows_from_cells(cells: Array) -> SparseRows:
     np.cumsum(present.sum(axis=1), out=indptr[1:])
     columns = np.broadcast_to(np.arange(cells.shape[1], dtype=np.uint32), cells.shape)
     return SparseRows(indptr, columns[present], cells[present])
-
-
-@kernel
-def _spread(rows: Rows, cells: Array) -> None:
-    for i in range(np.uint64(len(cells))):
-        rows.row_add(i, 1.0, cells[i])

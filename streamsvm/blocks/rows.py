@@ -11,7 +11,8 @@ from streamsvm.compiled import kernel
 class Rows(Protocol):
     """Consecutive rows. Methods named `row_*` are for kernels, and the others for Python.
 
-    An *entry* is a stored number: a non-zero of a sparse row, or any cell of a dense one.
+    An *entry* is a stored number: a non-zero of a sparse row, any cell of a dense one, or a word
+    of a sequence.
     """
 
     def row_dot(self, i: Any, w: Vector) -> float:
@@ -19,9 +20,6 @@ class Rows(Protocol):
 
     def row_add(self, i: Any, scale: float, w: Vector) -> None:
         """w += scale·xᵢ"""
-
-    def row_add_squares(self, i: Any, scale: float, w: Vector) -> None:
-        """w += scale·xᵢ², entry by entry"""
 
     def row_sqnorm(self, i: Any) -> float:
         """‖xᵢ‖²"""
@@ -49,6 +47,13 @@ class Rows(Protocol):
 
     def begin_at(self, row: int, entry: int) -> None:
         """In unwritten rows, choose the entry at which a row will start."""
+
+
+class StoredRows(Rows, Protocol):
+    """Rows whose entries are their features."""
+
+    def row_add_squares(self, i: Any, scale: float, w: Vector) -> None:
+        """w += scale·xᵢ², entry by entry"""
 
     def add_gram(self, scales: Vector, out: Array) -> None:
         """Add Σ scaleᵢ·xᵢxᵢᵀ to at least the upper triangle of `out`. No scale is negative."""

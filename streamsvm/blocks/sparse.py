@@ -14,7 +14,7 @@ _ENTRIES_PER_LINE = np.uint64(16)  # of the cache, for the 4-byte entries that m
 _PREFETCHED_ENTRIES = np.uint64(256)  # In a longer row, the processor takes over by itself.
 
 
-@methods(*ROW_METHODS)
+@methods(*ROW_METHODS, "row_add_squares")
 class SparseRows(NamedTuple):
     """Row i has the entries indptr[i] to indptr[i + 1], with ascending indices."""
 

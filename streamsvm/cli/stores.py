@@ -15,10 +15,12 @@ from streamsvm.settings import Conversion, InputFormat, OnError, ValueType
 def convert(
     inputs: Annotated[
         list[Path],
-        Argument(metavar="INPUT...", help="LIBSVM text, plain or compressed; - is standard input."),
+        Argument(
+            metavar="INPUT...", help="LIBSVM text or DNA, plain or compressed; - is standard input."
+        ),
     ],
     store: Annotated[Path, Argument(metavar="STORE", help="The store to write, ending in .zarr.")],
-    format: Annotated[InputFormat | None, Option(help="The inputs' format.")] = None,
+    format: Annotated[InputFormat | None, Option(help="[default: told by the content]")] = None,
     seed: Annotated[int, Option(help="Seed of the shuffle.")] = Conversion.seed,
     no_shuffle: Annotated[bool, Option("--no-shuffle", help="Keep the rows' order.")] = False,
     dtype: Annotated[
@@ -30,6 +32,9 @@ def convert(
     ] = None,
     weight_file: Annotated[
         Path | None, Option(metavar="FILE", help="The rows' weights, one a line.")
+    ] = None,
+    label_file: Annotated[
+        Path | None, Option(metavar="FILE", help="The rows' labels, one a line.")
     ] = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace an existing store.")] = False,
     memory: Memory = None,
@@ -50,6 +55,7 @@ def convert(
             on_error=on_error,
             block_size=block_size or Conversion.block_size,
             weight_file=weight_file,
+            label_file=label_file,
             overwrite=overwrite,
             memory=memory,
             threads=threads,
@@ -94,7 +100,7 @@ def verify(
 
 def export(
     store: Annotated[Path, Argument(help="The store to write out.")],
-    output: Annotated[Path, Argument(help="The LIBSVM file to write.")],
+    output: Annotated[Path, Argument(help="The text file to write.")],
     weight_file: Annotated[
         Path | None, Option(metavar="FILE", help="Also write the rows' weights, one a line.")
     ] = None,
@@ -104,7 +110,7 @@ def export(
     quiet: Quiet = False,
     json: Json = False,
 ) -> None:
-    """Write a store as LIBSVM text, in the input's row order."""
+    """Write a store as LIBSVM text or labelled sequences, in the input's row order."""
     with running(quiet) as listener:
         opened = streamsvm.open_store(store)
         streamsvm.export(

@@ -13,6 +13,7 @@ from streamsvm.settings import (
     AlmStep,
     DcdOrder,
     Intercept,
+    Kmers,
     Limits,
     LossName,
     Method,
@@ -63,6 +64,21 @@ def train(
         bool, Option("--no-shrinking", help="dcd and hyperpass use no working set.")
     ] = False,
     batch_size: Annotated[int, Option(help="Rows in a step of pegasos.")] = Method.batch_size,
+    wd_order: Annotated[
+        int, Option(metavar="K", help="DNA: the longest k-mer counted at each position, up to 8.")
+    ] = Kmers.wd_order,
+    wd_weights: Annotated[
+        int, Option(metavar="D", help="DNA: k-mers weigh in proportion to D + 1 - k.")
+    ] = Kmers.wd_weights,
+    spectrum: Annotated[
+        str | None,
+        Option(
+            metavar="RANGES", help="DNA: also count k-mers anywhere in these, like 1-59,62-141."
+        ),
+    ] = None,
+    spectrum_order: Annotated[
+        int, Option(metavar="K", help="DNA: the longest k-mer of a spectrum, up to 8.")
+    ] = Kmers.spectrum_order,
     resume: Annotated[bool, Option("--resume", help="Continue an earlier run, if any.")] = False,
     restart: Annotated[bool, Option("--restart", help="Discard an unfinished run.")] = False,
     checkpoint: Annotated[
@@ -104,6 +120,10 @@ def train(
             dcd_order=dcd_order,
             shrinking=not no_shrinking,
             batch_size=batch_size,
+            wd_order=wd_order,
+            wd_weights=wd_weights,
+            spectrum=spectrum,
+            spectrum_order=spectrum_order,
             resume=resume,
             restart=restart,
             checkpoint=checkpoint,

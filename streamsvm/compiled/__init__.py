@@ -7,6 +7,7 @@ from streamsvm.compiled.primitives import (
     mix,
     multiply_wide,
     prefetch,
+    touch,
     trailing_zeros,
     word_at,
 )
@@ -21,6 +22,7 @@ __all__ = [
     "multiply_wide",
     "prefetch",
     "specialised",
+    "touch",
     "trailing_zeros",
     "word_at",
 ]

@@ -42,6 +42,17 @@ def _prefetch(_: Any, array: Any, index: Any) -> Any:
     return types.void(array, types.uint64), generate
 
 
+def _touch(_: Any, array: Any, index: Any) -> Any:
+    """Load `array[index]` and drop it. Unlike a prefetch, the processor may not skip this."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        data = context.make_array(array)(context, builder, arguments[0]).data
+        address = builder.bitcast(builder.gep(data, [arguments[1]]), cgutils.voidptr_t)
+        builder.load_atomic(address, "monotonic", 1)  # The compiler would remove a plain load.
+
+    return types.void(array, types.uint64), generate
+
+
 def _multiply_wide(_: Any, left: Any, right: Any) -> Any:
     """The high and the low word of the product of two 64-bit words."""
 
@@ -87,5 +98,6 @@ def _word_at(_: Any, text: Any, index: Any) -> Any:
 trailing_zeros = intrinsic(_trailing_zeros)
 word_at = intrinsic(_word_at)
 prefetch = intrinsic(_prefetch)
+touch = intrinsic(_touch)
 multiply_wide = intrinsic(_multiply_wide)
 leading_zeros = intrinsic(_leading_zeros)

@@ -40,7 +40,9 @@ _LEAST_TILE_ENTRIES = 2**18
 
 
 class ThreadedEngine:
-    def __init__(self, source: BlockSource, features: Features, plan: Plan, scratch: Path) -> None:
+    def __init__(
+        self, source: BlockSource, features: Features[Any], plan: Plan, scratch: Path
+    ) -> None:
         self.source, self._features, self._plan = source, features, plan
         rows = sum(block.rows for block in source.blocks)
         share = min(plan.working_rows / (rows + len(source.blocks)), 1.0)

@@ -17,11 +17,12 @@ class Task:
     """One thread's part of an operation. It has one accumulator for each total, not one a block."""
 
     def __init__(
-        self, features: Features, prepared: Mapping[str, Array], slots: Mapping[int, Slot]
+        self, features: Features[Any], prepared: Mapping[str, Array], slots: Mapping[int, Slot]
     ) -> None:
         self.features, self.prepared, self.slots = features, prepared, slots
         self.plain: dict[str, Any] = {}
         self.unfinished: dict[str, Array] = {}
+        self.squares: set[str] = set()  # the names of those that are sums of squares
         self.bytes_read = 0
 
     def accumulator(self, name: str) -> Array:
@@ -37,7 +38,12 @@ def combine(tasks: Sequence[Task]) -> Totals:
         for ours, theirs in ((first.plain, task.plain), (first.unfinished, task.unfinished)):
             for name, value in theirs.items():
                 _add(ours, name, value)
-    finished = {name: first.features.finish(total) for name, total in first.unfinished.items()}
+        first.squares |= task.squares
+    features = first.features
+    finished = {
+        name: (features.finish_squares if name in first.squares else features.finish)(total)
+        for name, total in first.unfinished.items()
+    }
     return Totals(first.plain | finished)
 
 
@@ -89,6 +95,7 @@ class Visit(ABC):
         self.task.features.add_rows(self.rows, scales, self.task.accumulator(name))
 
     def add_squares(self, name: str, scales: Vector) -> None:
+        self.task.squares.add(name)
         self.task.features.add_squares(self.rows, scales, self.task.accumulator(name))
 
     def add_gram(self, name: str, scales: Vector) -> None:

@@ -40,8 +40,8 @@ def evaluate(
     """Score a store, or anything that `convert` reads, and compare with its labels."""
     resources = Resources.resolve(memory, threads, scratch, model, getattr(data, "path", data))
     model = as_model(model)
-    scorer = open_scorer(model, data, resources, listener, read_labels=True)
-    return compare(model, scorer, scorer, resources)
+    with open_scorer(model, data, resources, listener, read_labels=True) as scorer:
+        return compare(model, scorer, scorer, resources)
 
 
 def compare(
@@ -49,8 +49,8 @@ def compare(
 ) -> Evaluation:
     """The metrics of some of a scorer's rows. Weights count in the objective alone."""
     settings, confusion = model.objective, np.zeros(4, np.int64)
-    loss, w = loss_of(settings), model.weights[: None if settings.intercept == "penalized" else -1]
-    objective = 0.5 * float(w @ w)
+    loss, w, b = loss_of(settings), model.coef[0], model.intercept[0]
+    objective = 0.5 * float(w @ w + (settings.intercept == "penalized") * b * b)
     with PairSorter(scorer.spare_bytes, resources.scratch) as sorter:
         for scores, labels, weights, _ in scored:
             truth = truth_of(model, labels, scorer.labels, scorer.name)

@@ -3,6 +3,7 @@
 import json
 import logging
 import zipfile
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,9 @@ import numpy as np
 
 from streamsvm.arrays import Array, Vector
 from streamsvm.atomic import atomic_file
+from streamsvm.blocks.kmers.feature_map import KmerMap
+from streamsvm.blocks.kmers.folded import KmerFeatures
+from streamsvm.blocks.kmers.rows import KmerRows
 from streamsvm.errors import DamagedError, InputError, require_version
 from streamsvm.resources import PathLike
 from streamsvm.settings import Objective
@@ -18,7 +22,7 @@ from streamsvm.settings import Objective
 logger = logging.getLogger(__name__)
 
 FORMAT = "streamsvm-model"
-VERSION = 1
+VERSION = 2  # the newest. A model has the lowest version that can express it.
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +45,21 @@ class LinearModel:
     def objective(self) -> Objective:
         return Objective.from_document(self.meta["settings"])
 
+    @property
+    def kmers(self) -> KmerMap | None:
+        """The features of a model of DNA."""
+        return kmers_of(self.meta)
+
+    def require_rows(self, length: int | None, name: str) -> None:
+        """Refuse data of another kind. `length` is that of its sequences, if it is DNA."""
+        ours = self.kmers and self.kmers.length
+        if length != ours:
+            has, takes = (f"sequences of {n:,} bases" if n else "numbers" for n in (length, ours))
+            raise InputError(
+                f"{name} has {has}, but the model takes {takes}. "
+                "Prepare the data as the training data was."
+            )
+
     def column_offset(self, base: int | None) -> int:
         """What to add to a column of some data, whose indices start at `base`, to get ours."""
         own_base = self.meta["index_base"]
@@ -62,9 +81,17 @@ class LinearModel:
         return w
 
     def decision_function(self, X: Any) -> Vector:
-        """The score of each row of a numpy or scipy matrix."""
-        from streamsvm.readers.matrices import as_matrix  # This imports scipy.sparse, slowly.
+        """The score of each row of a numpy or scipy matrix, or of each DNA string."""
+        # These import scipy.sparse and the compiled scanner, slowly.
+        from streamsvm.readers.dna.strings import as_strings, packed
+        from streamsvm.readers.matrices import as_matrix
 
+        strings = as_strings(X)
+        self.require_rows(None if strings is None else len(strings[0]), "X")
+        if strings is not None and (kmers := self.kmers):
+            features = KmerFeatures(kmers)
+            sequences = packed(strings, kmers.length, 0)
+            return features.dot(KmerRows.measured(kmers, sequences), features.prepare(self.weights))
         matrix = as_matrix(X)
         width = min(matrix.shape[1], self.features)
         if matrix.shape[1] > width:
@@ -77,7 +104,7 @@ class LinearModel:
         return scores
 
     def predict(self, X: Any) -> Array:
-        """The class of each row of a numpy or scipy matrix."""
+        """The class of each row of a numpy or scipy matrix, or of each DNA string."""
         return self.classes_for(self.decision_function(X))
 
     def classes_for(self, scores: Vector) -> Array:
@@ -99,9 +126,20 @@ class LinearModel:
             "features": self.features,
             "classes": self.classes.tolist(),
             "index_base": self.meta["index_base"],
+            "feature_map": self.meta["feature_map"],
             "settings": self.meta["settings"],
             **self.meta["result"],
         }
+
+
+def describe_features(kmers: KmerMap | None) -> dict[str, Any]:
+    """The `feature_map` of a model or a checkpoint."""
+    return kmers.to_document() if kmers else {"kind": "identity"}
+
+
+def kmers_of(document: Mapping[str, Any]) -> KmerMap | None:
+    feature_map = document.get("feature_map", describe_features(None))
+    return None if feature_map["kind"] == "identity" else KmerMap.from_document(feature_map)
 
 
 def warn_of_unseen(count: int) -> None:
@@ -147,6 +185,7 @@ def _is_sound(model: LinearModel) -> bool:
         and model.coef.dtype == model.intercept.dtype == np.float64
         and np.isfinite(model.weights).all()
         and model.meta["index_base"] in (0, 1, None)
-        and model.meta.keys() >= {"data", "result", "history"}
+        and model.meta.keys() >= {"feature_map", "data", "result", "history"}
+        and (model.kmers is None or model.kmers.dimension == model.features)
         and model.objective
     )

@@ -37,11 +37,11 @@ def predictions(
     model: LinearModel, data: Any, scores: bool, resources: Resources, listener: Listener
 ) -> Iterator[Array]:
     """The same, a chunk at a time."""
-    scorer = open_scorer(model, data, resources, listener, read_labels=False)
-    for found in _in_input_order(scorer, resources):
-        for start in range(0, len(found), _ROWS_PER_CHUNK):
-            chunk = found[start : start + _ROWS_PER_CHUNK]
-            yield chunk.copy() if scores else model.classes_for(chunk)
+    with open_scorer(model, data, resources, listener, read_labels=False) as scorer:
+        for found in _in_input_order(scorer, resources):
+            for start in range(0, len(found), _ROWS_PER_CHUNK):
+                chunk = found[start : start + _ROWS_PER_CHUNK]
+                yield chunk.copy() if scores else model.classes_for(chunk)
 
 
 def _in_input_order(scorer: Scorer, resources: Resources) -> Iterator[Vector]:

@@ -1,25 +1,38 @@
 """A model's scores for the rows of a store or a file, a bounded number at a time."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from streamsvm.arrays import Array, Vector
 from streamsvm.blocks.features import StoredFeatures
+from streamsvm.blocks.kmers.feature_map import KmerMap
+from streamsvm.blocks.kmers.folded import KmerFeatures
+from streamsvm.blocks.kmers.rows import KmerRows
 from streamsvm.engine.operations import Block, Needs, Reduce, Sweep
 from streamsvm.engine.plan import bytes_per_thread, make_plan
 from streamsvm.engine.threaded import ThreadedEngine
+from streamsvm.engine.view import View, open_view
 from streamsvm.errors import InputError
 from streamsvm.events import Advanced, Listener
 from streamsvm.models.linear import LinearModel, warn_of_unseen
 from streamsvm.models.sorting import LEAST_SORTING_BYTES
 from streamsvm.readers import open_reader
-from streamsvm.readers.batch import BYTES_PER_THREAD, Reading, no_rows
+from streamsvm.readers.batch import (
+    BYTES_PER_THREAD,
+    Batch,
+    Reader,
+    Reading,
+    no_rows,
+    note_ambiguous,
+)
 from streamsvm.resources import Resources
 from streamsvm.settings import Label
 from streamsvm.store.reading import Store, as_store, is_store
+from streamsvm.threads import ordered_map
 
 
 class Scored(NamedTuple):
@@ -40,12 +53,17 @@ class Scorer(Protocol):
     def __iter__(self) -> Iterator[Scored]: ...
 
 
+@contextmanager
 def open_scorer(
     model: LinearModel, data: Any, resources: Resources, listener: Listener, read_labels: bool
-) -> Scorer:
+) -> Iterator[Scorer]:
     if is_store(data):
-        return StoreScorer(model, as_store(data), resources, listener)
-    return _StreamScorer(model, data, resources, listener, read_labels)
+        store = as_store(data)
+        model.require_rows(store.manifest.length, str(store.path))
+        with open_view(store, model.kmers, resources.scratch) as view:
+            yield StoreScorer(model, store, view, resources, listener)
+    else:
+        yield _StreamScorer(model, data, resources, listener, read_labels)
 
 
 def _require_index_base(model: LinearModel, uses_index_0: bool, name: str) -> None:
@@ -57,31 +75,36 @@ def _require_index_base(model: LinearModel, uses_index_0: bool, name: str) -> No
 
 
 class StoreScorer:
-    def __init__(self, model: LinearModel, store: Store, resources: Resources, listener: Listener):
-        self._model, self._store, self._listener = model, store, listener
+    def __init__(
+        self, model: LinearModel, store: Store, view: View, resources: Resources, listener: Listener
+    ) -> None:
+        self._model, self._store, self._view, self._listener = model, store, view, listener
         self._scratch = resources.scratch
         self.name = str(store.path)
         self.labels: Sequence[Label | None] = store.classes or [None]
-        needs = self._needs(model, store)
-        self._plan = make_plan(store, needs, resources, f"score {self.name}", revisits=False)
+        needs = self._needs(model, view)
+        self._plan = make_plan(view.source, needs, resources, f"score {self.name}", revisits=False)
         self.spare_bytes = self._plan.spare_bytes + LEAST_SORTING_BYTES
         self._base = store.manifest.index_base
         _require_index_base(model, self._base == 0, self.name)
 
     @classmethod
-    def least_bytes(cls, model: LinearModel, store: Store) -> int:
-        needs = cls._needs(model, store)
-        return needs.fixed_bytes + bytes_per_thread(store, needs)
+    def least_bytes(cls, model: LinearModel, view: View) -> int:
+        needs = cls._needs(model, view)
+        return needs.fixed_bytes + bytes_per_thread(view.source, needs)
 
     @staticmethod
-    def _needs(model: LinearModel, store: Store) -> Needs:
-        return Needs(16 * (model.features + store.features) + LEAST_SORTING_BYTES, row_vectors=1)
+    def _needs(model: LinearModel, view: View) -> Needs:
+        fixed = 16 * (model.features + view.features.dimension) + LEAST_SORTING_BYTES
+        return view.with_own(Needs(fixed, row_vectors=1), prepared=1)
 
     def __iter__(self) -> Iterator[Scored]:
         self.warn_of_unseen()
         return self.scores()
 
     def warn_of_unseen(self) -> None:
+        if self._model.kmers:
+            return
         known = self._model.known_columns(self._store.features, self._base)
         nonzeros = self._store.column("nonzeros")
         warn_of_unseen(int(nonzeros.sum() - nonzeros[known].sum()))
@@ -97,9 +120,9 @@ class StoreScorer:
             positions = store.block_positions(block.index)
             return Scored(block.read("score"), block.labels, block.weights, positions)
 
-        weights = {"w": self._model.weights_for(store.features, self._base)}
-        features = StoredFeatures(store.features)
-        with ThreadedEngine(store, features, self._plan, self._scratch) as engine:
+        source, features = self._view.source, self._view.features
+        weights = {"w": self._model.weights_for(features.dimension, self._base)}
+        with ThreadedEngine(source, features, self._plan, self._scratch) as engine:
             for first in range(0, count, 8 * self._plan.threads):
                 blocks = range(first, min(first + 8 * self._plan.threads, count))
                 engine.run(iter(Reduce(score, weights, blocks)))
@@ -118,7 +141,9 @@ class _StreamScorer:
         read_labels: bool,
     ) -> None:
         self._model, self._listener = model, listener
-        fixed = 16 * model.features + BYTES_PER_THREAD + LEAST_SORTING_BYTES
+        fixed = (
+            (24 if model.kmers else 16) * model.features + BYTES_PER_THREAD + LEAST_SORTING_BYTES
+        )
         self._threads, spare = resources.share(fixed, BYTES_PER_THREAD, "score this data")
         self._reader = open_reader(
             data, Reading(self._threads, spare // 2, "float64", labels=read_labels)
@@ -128,25 +153,47 @@ class _StreamScorer:
 
     def __iter__(self) -> Iterator[Scored]:
         model, reader = self._model, self._reader
-        # Every unseen feature becomes one more column, whose weight is 0.
-        unseen_column = np.uint32(model.features)
-        features = StoredFeatures(model.features + 1)
-        w = np.concatenate([model.coef[0], [0.0], model.intercept])
-        unseen = rows = 0
+        score = _of_sequences(model, model.kmers) if model.kmers else _of_numbers(model, reader)
+        unseen = ambiguous = rows = 0
+
+        def scored(batch: Batch) -> tuple[Scored, int, int]:
+            model.require_rows(batch.length, self.name)
+            scores, unseen = score(batch)
+            return Scored(scores, batch.labels, batch.weights), unseen, batch.ambiguous_bases
+
         with ThreadPoolExecutor(self._threads) as pool:
-            for batch in reader.batches(pool):
-                _require_index_base(model, reader.indexed and batch.lowest_index == 0, self.name)
-                offset = model.column_offset(0 if reader.indexed else None)
-                # A column below the first wraps around, and so is unseen too.
-                columns = np.minimum(batch.rows.indices - np.uint32(-offset), unseen_column)
-                unseen += int(np.count_nonzero(columns == unseen_column))
-                rows += len(batch.labels)
-                yield Scored(
-                    features.dot(batch.rows._replace(indices=columns), w),
-                    batch.labels,
-                    batch.weights,
-                )
+            for found, *counts in ordered_map(scored, reader.batches(pool), pool, self._threads):
+                rows += len(found.scores)
+                unseen, ambiguous = unseen + counts[0], ambiguous + counts[1]
+                yield found
                 self._listener(Advanced("scoring", *reader.position()))
         if rows == 0:
             raise no_rows(self.name)
         warn_of_unseen(unseen)
+        note_ambiguous(ambiguous)
+
+
+# A batch's scores, and how many of its values are of features that training never saw.
+_Scoring = Callable[[Batch], tuple[Vector, int]]
+
+
+def _of_numbers(model: LinearModel, reader: Reader) -> _Scoring:
+    # Every unseen feature becomes one more column, whose weight is 0.
+    unseen_column, features = np.uint32(model.features), StoredFeatures(model.features + 1)
+    w = np.concatenate([model.coef[0], [0.0], model.intercept])
+    offset = model.column_offset(0 if reader.indexed else None)
+
+    def score(batch: Batch) -> tuple[Vector, int]:
+        _require_index_base(model, reader.indexed and batch.lowest_index == 0, reader.name)
+        # A column below the first wraps around, and so is unseen too.
+        columns = np.minimum(batch.rows.indices - np.uint32(-offset), unseen_column)
+        scores = features.dot(batch.rows._replace(indices=columns), w)
+        return scores, int(np.count_nonzero(columns == unseen_column))
+
+    return score
+
+
+def _of_sequences(model: LinearModel, kmers: KmerMap) -> _Scoring:
+    features = KmerFeatures(kmers)
+    prepared = features.prepare(model.weights)
+    return lambda batch: (features.dot(KmerRows.measured(kmers, batch.rows), prepared), 0)

@@ -1,5 +1,6 @@
 """What a reader is asked for, and what it yields."""
 
+import logging
 from collections.abc import Iterator
 from concurrent.futures import Executor
 from dataclasses import dataclass
@@ -8,11 +9,14 @@ from typing import Protocol
 import numpy as np
 
 from streamsvm.arrays import Array, Vector
+from streamsvm.blocks.sequences import words_for
 from streamsvm.blocks.sparse import SparseRows
 from streamsvm.errors import InputError
 from streamsvm.readers.decimals import all_survive_float32
 from streamsvm.readers.labels import LabelBook
-from streamsvm.settings import OnError, ValueType
+from streamsvm.settings import InputFormat, OnError, ValueType
+
+logger = logging.getLogger(__name__)
 
 MAX_INDEX = 2**28  # A weight vector of this length already takes 2 GB.
 FLOAT32_MAX = float(np.finfo(np.float32).max)
@@ -31,6 +35,7 @@ class Reading:
     dtype: ValueType = "auto"
     on_error: OnError = "fail"
     labels: bool = True  # False passes over labels without a look
+    format: InputFormat | None = None  # None tells it by the content
 
 
 @dataclass(frozen=True)
@@ -39,9 +44,14 @@ class Batch:
 
     rows: SparseRows
     labels: Array  # codes in the reader's label book
-    lowest_index: int  # These two count explicit zeros.
-    highest_index: int
+    lowest_index: int = 0  # These two count explicit zeros.
+    highest_index: int = -1
     weights: Vector | None = None
+    length: int | None = None  # of DNA, whose rows are the words of `blocks/sequences.py`
+
+    @property
+    def ambiguous_bases(self) -> int:
+        return self.rows.entries() - self.rows.size() * words_for(self.length) if self.length else 0
 
 
 class Reader(Protocol):
@@ -67,6 +77,12 @@ def narrowed(values: Vector, dtype: ValueType, known_short: bool = False) -> Arr
 
 def largest_value(dtype: ValueType) -> float:
     return FLOAT32_MAX if dtype == "float32" else MAX_VALUE
+
+
+def note_ambiguous(count: int) -> None:
+    if count:
+        found = "1 base is" if count == 1 else f"{count:,} bases are"
+        logger.info("%s ambiguous, such as N. No k-mer that touches one counts.", found)
 
 
 def no_rows(name: str) -> InputError:

@@ -4,7 +4,7 @@ import math
 import threading
 from collections.abc import Iterable
 
-from streamsvm.errors import InputError
+from streamsvm.errors import InputError, quote
 from streamsvm.settings import Label
 
 MAX_CLASSES = 2**16
@@ -25,6 +25,21 @@ def parse_label(token: str) -> Label:
     return plain_number(number)
 
 
+def check_label(token: str) -> Label:
+    """`parse_label` for a token in a file, where it may be something else."""
+    if "," in token or ";" in token:
+        raise ValueError(
+            f"the label {quote(token)} has a separator in it, as in multi-label or CSV data. "
+            "Give each row one label"
+        )
+    if not token.isprintable() or len(token) > 256:
+        raise ValueError(f"{quote(token)} is not a label. Check the file's format")
+    try:
+        return parse_label(token)
+    except ValueError as error:
+        raise ValueError(f"{error}. Give the row a class") from None
+
+
 def plain_number(number: float) -> int | float:
     return int(number) if number == int(number) and abs(number) < 2**63 else number
 
@@ -35,7 +50,10 @@ def list_labels(labels: Iterable[Label], most: int = 10) -> str:
 
 
 def missing_labels(name: str, job: str) -> InputError:
-    return InputError(f"The labels are missing from {name}. To {job}, start each row with one.")
+    return InputError(
+        f"The labels are missing from {name}. To {job}, start each row with one, write it in a "
+        "FASTA header as `>name label=1`, or convert with --label-file."
+    )
 
 
 class LabelBook:

@@ -1,34 +1,16 @@
 """One chunk of LIBSVM text into rows: the scanner takes most lines, and Python the rest."""
 
 import threading
-from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
-from streamsvm.arrays import Array
 from streamsvm.blocks.sparse import SparseRows
 from streamsvm.errors import InputError
 from streamsvm.readers import libsvm_scanner as scanner
 from streamsvm.readers.batch import MAX_INDEX, Batch, Reading, largest_value, narrowed
-from streamsvm.readers.labels import LabelBook
-from streamsvm.readers.libsvm_lines import check_label, parse_line
-
-FAULTS_SHOWN = 5
-
-
-class Fault(NamedTuple):
-    line: int  # from 0, within its chunk
-    description: str
-
-
-@dataclass(frozen=True)
-class Chunk:
-    batch: Batch
-    row_lines: Array
-    lines: int
-    faults: list[Fault]  # the first few
-    fault_count: int
+from streamsvm.readers.labels import LabelBook, check_label
+from streamsvm.readers.libsvm_lines import parse_line
+from streamsvm.readers.text import FAULTS_SHOWN, Chunk, Fault
 
 
 class ChunkParser:

@@ -7,8 +7,9 @@ import math
 import re
 from typing import NamedTuple
 
+from streamsvm.errors import quote
 from streamsvm.readers.batch import FLOAT32_MAX, MAX_INDEX
-from streamsvm.readers.labels import parse_label
+from streamsvm.readers.labels import check_label
 from streamsvm.settings import Label
 
 
@@ -29,32 +30,18 @@ def parse_line(raw: bytes, largest_value: float, read_label: bool = True) -> Lin
         elif pairs or not re.fullmatch(r"qid:\s*\d+", token):
             index, value = _parse_pair(token, largest_value, text)
             if index in pairs:
-                raise ValueError(f"index {index} is repeated in {_quote(token)}. Write it once")
+                raise ValueError(f"index {index} is repeated in {quote(token)}. Write it once")
             pairs[index] = value
     return Line(label, pairs) if count else None
 
 
-def check_label(token: str) -> Label:
-    if "," in token or ";" in token:
-        raise ValueError(
-            f"the label {_quote(token)} has a separator in it, as in multi-label or CSV data. "
-            "Give each row one label, then index:value pairs"
-        )
-    if not token.isprintable() or len(token) > 256:
-        raise ValueError(f"{_quote(token)} is not a label. Check that this is LIBSVM text")
-    try:
-        return parse_label(token)
-    except ValueError as error:
-        raise ValueError(f"{error}. Give the row a class") from None
-
-
 def _parse_pair(token: str, largest_value: float, line: str) -> tuple[int, float]:
     index, colon, number = token.partition(":")
-    shown = _quote(token)
+    shown = quote(token)
     if not colon:
         if re.fullmatch(r"\s*\d+\s+\d+(\s+\d+)?\s*", line):
             raise ValueError(
-                f"{_quote(line.strip())} looks like a header of counts, not a row. Remove it"
+                f"{quote(line.strip())} looks like a header of counts, not a row. Remove it"
             )
         raise ValueError(f"{shown} is not an index:value pair. Write it like 3:0.5")
     if not (index.isascii() and index.isdigit()):
@@ -85,7 +72,3 @@ def _decode(raw: bytes) -> str:
     except UnicodeDecodeError as error:
         around = raw[max(error.start - 10, 0) : error.end + 10].strip()
         raise ValueError(f"{bytes(around)!r} is not UTF-8 text. Save the file as UTF-8") from None
-
-
-def _quote(token: str) -> str:
-    return repr(token if len(token) <= 40 else token[:37] + "...")

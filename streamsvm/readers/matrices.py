@@ -1,7 +1,11 @@
-"""Rows from Python: (X, y) or (X, y, weights) with a numpy or scipy X, or an iterator of them."""
+"""Rows from Python: (X, y) or (X, y, weights), or an iterator of them.
+
+X is a numpy or scipy matrix, or DNA sequences as strings.
+"""
 
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Executor
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,11 +16,13 @@ from streamsvm.blocks.layout import rows_from_cells
 from streamsvm.blocks.sparse import SparseRows
 from streamsvm.errors import InputError
 from streamsvm.readers.batch import MAX_INDEX, Batch, Reading, largest_value, narrowed
+from streamsvm.readers.companions import WEIGHT_RANGE
+from streamsvm.readers.dna.strings import as_strings, packed
 from streamsvm.readers.labels import LabelBook, plain_number
-from streamsvm.readers.weights import WEIGHT_RANGE
 from streamsvm.settings import MAX_WEIGHT, Label
 
 _ENTRIES_PER_BATCH = 2**18
+_NO_LABELS = np.zeros(0, np.uint16)
 
 
 class MatrixReader:
@@ -31,6 +37,7 @@ class MatrixReader:
             raise InputError("Give the data as a path, as (X, y), or as an iterator of (X, y).")
         self._pairs, self._reading = data, reading
         self._bytes_read = 0
+        self._length: int | None = None  # of sequences
         self.book = LabelBook()
 
     def position(self) -> tuple[int, int | None]:
@@ -41,18 +48,38 @@ class MatrixReader:
         for pair in self._pairs:
             if not (isinstance(pair, tuple | list) and len(pair) in (2, 3)):
                 raise InputError("Each batch of the data must be (X, y) or (X, y, weights).")
-            X, y = as_matrix(pair[0]), pair[1] if self._reading.labels else None
-            y = None if y is None else np.asarray(y)
-            if y is not None and y.shape != X.shape[:1]:
-                raise InputError(f"X has {X.shape[0]} rows, but y has the shape {y.shape}.")
-            weights = None if len(pair) == 2 else _as_weights(pair[2], X.shape[0], first_row)
-            for start, stop in _slices(X):
-                rows = self._rows(X[start:stop], first_row + start)
-                labels = self._codes(None if y is None else y[start:stop], stop - start)
-                self._bytes_read += 12 * rows.entries()
-                some = None if weights is None else weights[start:stop].astype(np.float64)
-                yield Batch(rows, labels, 0, X.shape[1] - 1, some)
-            first_row += X.shape[0]
+            strings, y = as_strings(pair[0]), pair[1] if self._reading.labels else None
+            X: Any = as_matrix(pair[0]) if strings is None else strings
+            count, y = (
+                X.shape[0] if strings is None else len(X),
+                None if y is None else np.asarray(y),
+            )
+            if y is not None and y.shape != (count,):
+                raise InputError(f"X has {count} rows, but y has the shape {y.shape}.")
+            weights = None if len(pair) == 2 else _as_weights(pair[2], count, first_row)
+            if first_row == 0 and strings is not None:
+                self._length = len(strings[0])
+            if count and (strings is None) != (self._length is None):
+                raise InputError("The batches must be all matrices or all sequences.")
+            parts = self._matrix_parts if strings is None else self._sequence_parts
+            for span, batch in parts(X, first_row):
+                labels = self._codes(None if y is None else y[span], batch.rows.size())
+                self._bytes_read += 12 * batch.rows.entries()
+                some = None if weights is None else weights[span].astype(np.float64)
+                yield replace(batch, labels=labels, weights=some)
+            first_row += count
+
+    def _matrix_parts(self, X: Any, first_row: int) -> Iterator[tuple[slice, Batch]]:
+        for start, stop in _slices(X):
+            rows = self._rows(X[start:stop], first_row + start)
+            yield slice(start, stop), Batch(rows, _NO_LABELS, 0, X.shape[1] - 1)
+
+    def _sequence_parts(self, X: Any, first_row: int) -> Iterator[tuple[slice, Batch]]:
+        length = self._length or 0
+        height = _ENTRIES_PER_BATCH // (length // 4 + 8) + 1
+        for start in range(0, len(X), height):
+            rows = packed(X[start : start + height], length, first_row + start)
+            yield slice(start, start + height), Batch(rows, _NO_LABELS, length=length)
 
     def _rows(self, X: Any, first_row: int) -> SparseRows:
         if sparse.issparse(X):

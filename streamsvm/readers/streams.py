@@ -11,7 +11,7 @@ import sys
 import zlib
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
@@ -24,6 +24,9 @@ else:
     from backports import zstd
 
 STANDARD_INPUT = Path("-")
+ARCHIVE_ENDINGS = (".gz", ".bz2", ".xz", ".zst")
+
+_HEAD_BYTES = 2**16
 
 
 class LineTooLongError(Exception):
@@ -36,6 +39,7 @@ class Cutting(NamedTuple):
     longest_line: int
     # Buffers take turns, since fresh pages are dear. Only this many chunks are valid at once.
     buffers: int = 1
+    record_start: bytes = b""  # If given, chunks are cut only before a line that starts so.
 
 
 class TextSource:
@@ -44,6 +48,8 @@ class TextSource:
         self.name = "standard input" if path == STANDARD_INPUT else str(path)
         self.size: int | None = None
         self.bytes_read = 0
+        self._opened: tuple[bytes, Any] | None = None
+        self._files = ExitStack()
         if path == STANDARD_INPUT:
             return
         if not path.exists():
@@ -53,11 +59,23 @@ class TextSource:
             raise InputError(f"{path} is a folder. Name the data files in it.")
         self.size = status.st_size if stat.S_ISREG(status.st_mode) else None
 
+    def __del__(self) -> None:
+        self._files.close()
+
+    def head(self) -> bytes:
+        """The start of the text, which `chunks` still includes."""
+        return self._open()[0]
+
     def chunks(self, cutting: Cutting) -> Iterator[memoryview]:
-        """The text in parts that each end in a line end."""
+        """The text in parts that each end in a line end. It can be read once."""
+        with self._files, self._as_input_errors():
+            stream, self._opened = _Rejoined(*self._open()), None
+            yield from _whole_lines(stream, cutting)
+
+    @contextmanager
+    def _as_input_errors(self) -> Iterator[None]:
         try:
-            with self._open() as file:
-                yield from _whole_lines(self._text(file), cutting)
+            yield
         except (EOFError, OSError, lzma.LZMAError, zlib.error, zstd.ZstdError) as error:
             if isinstance(error, OSError) and error.errno:
                 raise InputError(f"Cannot read {self.name}: {error.strerror}.") from error
@@ -67,10 +85,19 @@ class TextSource:
         except UnicodeError as error:
             raise InputError(f"{self.name} is not valid UTF-16. Save it as UTF-8.") from error
 
-    def _open(self) -> AbstractContextManager[BinaryIO]:
-        return (
-            nullcontext(sys.stdin.buffer) if self.path == STANDARD_INPUT else self.path.open("rb")
-        )
+    def _open(self) -> tuple[bytes, Any]:
+        """The head, and the stream of the rest."""
+        if self._opened is None:
+            with self._as_input_errors():
+                is_file = self.path != STANDARD_INPUT
+                file = (
+                    self._files.enter_context(self.path.open("rb")) if is_file else sys.stdin.buffer
+                )
+                stream, head = self._text(file), b""
+                while len(head) < _HEAD_BYTES and (more := stream.read(_HEAD_BYTES - len(head))):
+                    head += more
+                self._opened = head, stream
+        return self._opened
 
     def _text(self, file: BinaryIO) -> Any:
         head = file.read(10)
@@ -95,11 +122,11 @@ class TextSource:
 
 def _whole_lines(stream: Any, cutting: Cutting) -> Iterator[memoryview]:
     rest, size, longest = bytearray(), cutting.first_bytes, cutting.longest_line
-    buffers = deque(bytearray() for _ in range(cutting.buffers))
+    buffers, mark = deque(bytearray() for _ in range(cutting.buffers)), cutting.record_start
     while True:
         if len(rest) > longest:
             raise LineTooLongError(
-                f"the line has no end within {format_size(longest)}. "
+                f"the {'record' if mark else 'line'} has no end within {format_size(longest)}. "
                 "If it really is that long, pass a larger --memory"
             )
         size = max(size, min(2 * len(rest), longest + 2))
@@ -114,7 +141,7 @@ def _whole_lines(stream: Any, cutting: Cutting) -> Iterator[memoryview]:
             yield view[: filled + 1]
             return
         # A carriage return at the very end may be the first half of a line end.
-        cut = buffer.rfind(b"\n") + 1 or buffer.rfind(b"\r", 0, -1) + 1
+        cut = buffer.rfind(b"\n" + mark) + 1 or buffer.rfind(b"\r" + mark, 0, -1) + 1
         rest, size = buffer[cut:], cutting.later_bytes
         if cut:
             buffers.rotate()

@@ -3,28 +3,30 @@
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from streamsvm.arrays import Array
 from streamsvm.atomic import publish_folder, require_writable, workspace
-from streamsvm.blocks.layout import Layout, index_dtype_for
 from streamsvm.errors import UsageError
 from streamsvm.events import Advanced, Listener, ignore
 from streamsvm.readers import open_reader
-from streamsvm.readers.batch import BYTES_PER_THREAD, MAX_INDEX, Batch, Reader, Reading, no_rows
-from streamsvm.readers.labels import MAX_CLASSES
-from streamsvm.readers.weights import weighted_batches
+from streamsvm.readers.batch import (
+    BYTES_PER_THREAD,
+    Reader,
+    Reading,
+    no_rows,
+    note_ambiguous,
+)
+from streamsvm.readers.companions import labelled_batches, weighted_batches
 from streamsvm.resources import PathLike, Resources, as_paths, parse_size, release_freed_memory
-from streamsvm.settings import Conversion, InputFormat, Label, OnError, ValueType
+from streamsvm.settings import Conversion, InputFormat, OnError, ValueType
 from streamsvm.store.cutting import ColumnTotals, cut_blocks, join
 from streamsvm.store.manifest import COLUMNS, BlockInfo, Manifest, block_group
 from streamsvm.store.reading import Store
-from streamsvm.store.records import VALUE_DTYPES, Piece, Unpacking, value_width
+from streamsvm.store.records import Piece, Unpacking
 from streamsvm.store.reordering import BYTES_PER_LOAD, Reordering, shuffled
+from streamsvm.store.survey import Survey
 from streamsvm.store.zarr_files import ZarrFiles
 from streamsvm.threads import ordered_map
 
@@ -42,6 +44,7 @@ def convert(
     on_error: OnError = Conversion.on_error,
     block_size: int | str = Conversion.block_size,
     weight_file: PathLike | None = None,
+    label_file: PathLike | None = None,
     overwrite: bool = False,
     memory: int | str | None = None,
     threads: int | None = None,
@@ -51,16 +54,16 @@ def convert(
     """Convert data into a store, which appears whole or not at all.
 
     `data` is a path or a list of paths (`-` is standard input), (X, y) or (X, y, weights) with a
-    numpy or scipy X, or an iterator of those. The other arguments are the flags of
-    `streamsvm convert`.
+    numpy or scipy X or a list of DNA strings, or an iterator of those. The other arguments are the
+    flags of `streamsvm convert`.
     """
     target = Path(store)
-    weights = None if weight_file is None else Path(weight_file)
+    companions = [None if path is None else Path(path) for path in (weight_file, label_file)]
     settings = Conversion(
-        format or Conversion.format, seed, shuffle, dtype, on_error, parse_size(block_size), weights
+        format, seed, shuffle, dtype, on_error, parse_size(block_size), *companions
     )
     resources = Resources.resolve(memory, threads, scratch, target)
-    _require_free(target, overwrite, [*(as_paths(data) or []), *filter(None, [weights])])
+    _require_free(target, overwrite, [*(as_paths(data) or []), *filter(None, companions)])
     target = target.resolve() if target.is_symlink() else target
     with workspace(target) as folder:
         skipped = _Conversion(settings, resources, listener).run(data, folder / "store")
@@ -91,52 +94,6 @@ def _require_free(target: Path, overwrite: bool, inputs: list[Path]) -> None:
         raise UsageError(f"Replacing {target} would delete an input. Name another store.")
 
 
-@dataclass
-class _Survey:
-    """What reading has found, from which the layout follows."""
-
-    rows: int = 0
-    nonzeros: int = 0
-    lowest_index: int = MAX_INDEX
-    highest_index: int = -1
-    value_width: int = 0
-    weighted: bool = False
-    label_counts: Array = field(default_factory=lambda: np.zeros(MAX_CLASSES, np.int64))
-
-    def admit(self, batch: Batch) -> Piece:
-        positions = np.arange(self.rows, self.rows + batch.rows.size(), dtype=np.uint64)
-        self.rows += batch.rows.size()
-        self.nonzeros += batch.rows.entries()
-        self.lowest_index = min(self.lowest_index, batch.lowest_index)
-        self.highest_index = max(self.highest_index, batch.highest_index)
-        self.value_width = max(self.value_width, value_width(batch.rows.values))
-        counts = np.bincount(batch.labels)
-        self.label_counts[: len(counts)] += counts
-        weights = np.ones(len(positions)) if batch.weights is None else batch.weights
-        self.weighted |= bool((weights != 1).any())
-        return Piece(batch.rows, batch.labels, positions, weights)
-
-    @property
-    def base(self) -> int:
-        return min(self.lowest_index, 1)
-
-    @property
-    def features(self) -> int:
-        return max(self.highest_index + 1 - self.base, 0)
-
-    def classes(self, labels: list[Label | None]) -> tuple[list[Label], list[int], Array]:
-        """The sorted classes, their counts, and the place among them of each label code."""
-        found = sorted(
-            (label, code)
-            for code, label in enumerate(labels)
-            if label is not None and self.label_counts[code]
-        )
-        codes = [code for _, code in found]
-        places = np.zeros(len(labels), np.uint16)
-        places[codes] = np.arange(len(codes))
-        return [label for label, _ in found], self.label_counts[codes].tolist(), places
-
-
 @dataclass(frozen=True)
 class _Conversion:
     settings: Conversion
@@ -147,9 +104,12 @@ class _Conversion:
         """Write the store at `root`, and return the number of rows skipped."""
         self._share_for_writing(0)
         threads, spare = self.resources.share(BYTES_PER_THREAD, BYTES_PER_THREAD, "convert")
-        reading = Reading(threads, spare, self.settings.dtype, self.settings.on_error)
+        settings, has_labels = self.settings, self.settings.label_file is None
+        reading = Reading(
+            threads, spare, settings.dtype, settings.on_error, has_labels, settings.format
+        )
         reader = open_reader(data, reading)
-        keys = shuffled(self.settings.seed) if self.settings.shuffle else None
+        keys = shuffled(settings.seed) if settings.shuffle else None
         with Reordering(keys, self.resources.scratch) as rows:
             with ThreadPoolExecutor(threads) as pool:
                 survey = self._read(reader, rows, pool, threads if keys else 1)
@@ -158,14 +118,18 @@ class _Conversion:
         release_freed_memory()
         return reader.skipped
 
-    def _read(self, reader: Reader, rows: Reordering, pool: Executor, ahead: int) -> _Survey:
-        survey, weights = _Survey(), self.settings.weight_file
-        batches = weighted_batches(reader, weights, pool) if weights else reader.batches(pool)
+    def _read(self, reader: Reader, rows: Reordering, pool: Executor, ahead: int) -> Survey:
+        survey, batches = Survey(), reader.batches(pool)
+        if path := self.settings.label_file:
+            batches = labelled_batches(batches, reader.book, path, reader.name)
+        if path := self.settings.weight_file:
+            batches = weighted_batches(batches, path, reader.name)
         for _ in ordered_map(rows.add, map(survey.admit, batches), pool, ahead):
-            self._share_for_writing(survey.features)  # A refusal should not wait for the end.
+            self._share_for_writing(survey.columns)  # A refusal should not wait for the end.
             self.listener(Advanced("reading", *reader.position()))
         if survey.rows == 0:
             raise no_rows(reader.name)
+        note_ambiguous(survey.ambiguous_bases)
         return survey
 
     def _share_for_writing(self, features: int) -> tuple[int, int]:
@@ -175,14 +139,13 @@ class _Conversion:
         job = f"convert data of {features:,} features" if features else "convert"
         return self.resources.share(fixed, per_thread, job)
 
-    def _write(self, reader: Reader, survey: _Survey, rows: Reordering, files: ZarrFiles) -> None:
-        value_dtype = VALUE_DTYPES[survey.value_width]
-        layout = Layout.narrowest(survey.rows, survey.features, survey.nonzeros, value_dtype)
-        form = Unpacking(index_dtype_for(layout.features), survey.base, value_dtype)
+    def _write(self, reader: Reader, survey: Survey, rows: Reordering, files: ZarrFiles) -> None:
+        layout = survey.layout()
+        form = Unpacking.for_layout(layout, survey.base)
         classes, class_counts, places = survey.classes(reader.book.labels)
-        total = layout.bytes_for(survey.rows, layout.entries_for(survey.rows, survey.nonzeros))
-        threads, spare = self._share_for_writing(survey.features)
-        columns = ColumnTotals(survey.features)
+        total = layout.bytes_for(survey.rows, layout.entries_for(survey.rows, survey.entries))
+        threads, spare = self._share_for_writing(survey.columns)
+        columns = ColumnTotals(survey.columns)
 
         def counted(pieces: Iterable[Piece]) -> Iterator[Piece]:
             for piece in pieces:
@@ -202,7 +165,8 @@ class _Conversion:
             return BlockInfo(count, entries, files.write_group(block_group(index), arrays.items()))
 
         with ThreadPoolExecutor(threads) as pool, ThreadPoolExecutor(_SYNC_THREADS) as waiters:
-            pieces = counted(rows.pieces(form, pool, threads, spare))
+            pieces = rows.pieces(form, pool, threads, spare)
+            pieces = pieces if survey.length else counted(pieces)
             cuts = enumerate(cut_blocks(pieces, layout, self.settings.block_size))
             blocks, syncs, done = list[BlockInfo](), [], 0
             for block in ordered_map(write_block, cuts, pool, threads + 1):
@@ -210,8 +174,10 @@ class _Conversion:
                 blocks.append(block)
                 done += layout.bytes_for(block.rows, block.entries)
                 self.listener(Advanced("writing", done, total))
-            column_checksums = files.write_group(COLUMNS, columns.arrays())
-            files.sync_group(COLUMNS)
+            column_checksums = {}
+            if not survey.length:
+                column_checksums = files.write_group(COLUMNS, columns.arrays())
+                files.sync_group(COLUMNS)
             for pending in syncs:
                 pending.result()
         manifest = Manifest(

@@ -5,10 +5,9 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from streamsvm.arrays import Array, Vector
-from streamsvm.blocks.layout import Layout
 from streamsvm.blocks.sparse import SparseRows
 from streamsvm.compiled import kernel
-from streamsvm.store.manifest import COLUMN_DTYPES
+from streamsvm.store.manifest import COLUMN_DTYPES, StoreLayout
 from streamsvm.store.records import Piece
 
 # A pass holds about ten numbers for each row of a block. Counting them keeps a block of short
@@ -16,7 +15,9 @@ from streamsvm.store.records import Piece
 WORKING_BYTES_PER_ROW = 80
 
 
-def cut_blocks(pieces: Iterable[Piece], layout: Layout, block_size: int) -> Iterator[list[Piece]]:
+def cut_blocks(
+    pieces: Iterable[Piece], layout: StoreLayout, block_size: int
+) -> Iterator[list[Piece]]:
     """The parts of each block. Cuts depend on the rows alone, not on how they were pieced."""
     parts: list[Piece] = []
     room = block_size

@@ -1,4 +1,4 @@
-"""A store back to LIBSVM text, in the input's row order."""
+"""A store back to LIBSVM text or to labelled sequences, in the input's row order."""
 
 import logging
 import re
@@ -13,7 +13,7 @@ import numpy as np
 
 from streamsvm.arrays import Vector
 from streamsvm.atomic import atomic_file, require_distinct
-from streamsvm.blocks.layout import index_dtype_for
+from streamsvm.blocks.sequences import SequenceLayout
 from streamsvm.errors import InputError
 from streamsvm.events import Advanced, Listener, ignore
 from streamsvm.resources import PathLike, Resources
@@ -39,9 +39,10 @@ def export(
     scratch: PathLike | None = None,
     listener: Listener = ignore,
 ) -> None:
-    """Write a store, or the store at a path, as LIBSVM text that converts to the same store.
+    """Write a store, or the store at a path, as text that converts to the same store.
 
-    The text has no place for row weights, so they go to `weight_file`.
+    That is LIBSVM text, or `label<TAB>sequence` lines for DNA. The text has no place for row
+    weights, so they go to `weight_file`.
     """
     source, target = as_store(store), Path(output)
     require_distinct(target, source.path)
@@ -56,9 +57,11 @@ def export(
     largest = max(layout.bytes_for(block.rows, block.entries) for block in manifest.blocks)
     per_thread = BYTES_PER_LOAD + _BYTES_PER_SLICE
     count, spare = resources.share(per_thread + largest, per_thread, f"export {source.path}")
-    form = Unpacking(index_dtype_for(layout.features), 0, layout.value_dtype)
+    form = Unpacking.for_layout(layout, 0)
 
     def spell(piece: Piece) -> tuple[bytes, Vector]:
+        if isinstance(layout, SequenceLayout):
+            return _sequence_lines(piece, layout, names), piece.weights
         text = format_rows(piece.rows, piece.labels, names, base).tobytes()
         if not source.classes:  # An empty row without a label would be a blank line.
             text = re.sub(rb"(?m)^\n", b"%d:0\n" % base, text)
@@ -84,10 +87,20 @@ def export(
 
 def _label_names(store: Store) -> list[str]:
     names = [str(label) for label in store.classes]
+    kind, spelling = "LIBSVM text", r"[^\s:#,;]+"
+    if store.manifest.length:
+        kind, spelling = "A line of text", r'[^\s#>,;"]([^\t\r\n,;"]*[^\s,;"])?'
     for name in names:
-        if not re.fullmatch(r"[^\s:#,;]+", name):
-            raise InputError(f"LIBSVM text cannot hold the label {name!r} of {store.path}.")
+        if not re.fullmatch(spelling, name):
+            raise InputError(f"{kind} cannot hold the label {name!r} of {store.path}.")
     return names or [""]
+
+
+def _sequence_lines(piece: Piece, layout: SequenceLayout, names: list[str]) -> bytes:
+    prefixes = [f"{name}\t".encode() if name else b"" for name in names]
+    sequences = layout.letters(piece.rows).view(f"S{layout.features}").ravel().tolist()
+    rows = zip(piece.labels.tolist(), sequences, strict=True)
+    return b"".join(b"%b%b\n" % (prefixes[label], sequence) for label, sequence in rows)
 
 
 def _stored_pieces(store: Store, listener: Listener) -> Iterator[Piece]:

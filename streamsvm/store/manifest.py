@@ -5,12 +5,15 @@ from functools import cached_property
 from typing import Any
 
 from streamsvm.blocks.layout import ArraySpec, Layout
+from streamsvm.blocks.sequences import SequenceLayout
 from streamsvm.errors import DamagedError, require_version
 from streamsvm.hashing import is_sealed, seal
 from streamsvm.settings import Label
 
 FORMAT = "streamsvm-store"
-VERSION = 1
+VERSION = 2  # the newest. A store has the lowest version that can express it.
+
+StoreLayout = Layout | SequenceLayout
 
 COLUMNS = "columns"
 COLUMN_DTYPES = {"nonzeros": "uint64", "sum_squares": "float64", "max_abs": "float64"}
@@ -25,7 +28,7 @@ class BlockInfo:
 
 @dataclass(frozen=True)
 class Manifest:
-    layout: Layout
+    layout: StoreLayout
     nonzeros: int
     index_base: int | None  # None for columns that were never given indices
     classes: list[Label]  # empty for rows without labels
@@ -34,6 +37,15 @@ class Manifest:
     shuffle_seed: int | None
     column_checksums: dict[str, str]
     blocks: list[BlockInfo]
+
+    @property
+    def length(self) -> int | None:
+        """The bases of a row, in a store of DNA."""
+        return self.layout.features if isinstance(self.layout, SequenceLayout) else None
+
+    @property
+    def version(self) -> int:
+        return 2 if self.length else 1
 
     @cached_property
     def rows(self) -> int:
@@ -49,7 +61,7 @@ class Manifest:
         columns: dict[str, ArraySpec] = {
             name: ((self.layout.features,), dtype) for name, dtype in COLUMN_DTYPES.items()
         }
-        groups = {COLUMNS: (columns, self.column_checksums)}
+        groups = {} if self.length else {COLUMNS: (columns, self.column_checksums)}
         for index, block in enumerate(self.blocks):
             arrays = self.layout.arrays_for(block.rows, block.entries)
             arrays |= {"labels": ((block.rows,), "uint16"), "positions": ((block.rows,), "uint64")}
@@ -61,14 +73,15 @@ class Manifest:
     def to_document(self) -> dict[str, Any]:
         content = asdict(self)
         layout = content.pop("layout") | {"layout": self.layout.name}
-        return seal({"format": FORMAT, "version": VERSION, "rows": self.rows} | layout | content)
+        head = {"format": FORMAT, "version": self.version, "rows": self.rows}
+        return seal(head | layout | content)
 
     @classmethod
     def from_document(cls, document: dict[str, Any], name: str) -> "Manifest":
         require_version(document.get("version"), VERSION, f"The store {name}")
         try:
             manifest = cls(
-                Layout(document["features"], document["index_dtype"], document["value_dtype"]),
+                _layout(document),
                 document["nonzeros"],
                 document["index_base"],
                 document["classes"],
@@ -83,6 +96,12 @@ class Manifest:
         except (KeyError, TypeError):
             pass
         raise damaged(name, "its manifest does not match its fingerprint")
+
+
+def _layout(document: dict[str, Any]) -> StoreLayout:
+    if document["layout"] == SequenceLayout.name:
+        return SequenceLayout(document["features"])
+    return Layout(document["features"], document["index_dtype"], document["value_dtype"])
 
 
 def block_group(index: int) -> str:

@@ -16,7 +16,7 @@ from streamsvm.events import Advanced, Listener, ignore
 from streamsvm.hashing import checksum
 from streamsvm.resources import PathLike, Resources
 from streamsvm.settings import Label
-from streamsvm.store.manifest import COLUMNS, VERSION, Manifest, block_group, damaged
+from streamsvm.store.manifest import COLUMNS, Manifest, block_group, damaged
 from streamsvm.store.zarr_files import ZarrFiles
 from streamsvm.threads import ordered_map
 
@@ -73,16 +73,23 @@ class Store:
     def mean_sqnorm(self) -> float:
         return float(self.column("sum_squares").sum()) / self.rows
 
+    @property
+    def largest_column_share(self) -> float:
+        return float(self.column("sum_squares").max()) / (self.mean_sqnorm * self.rows)
+
     def info(self) -> dict[str, Any]:
         """What `streamsvm info` prints."""
-        manifest = self.manifest
+        manifest, dna = self.manifest, {}
+        if length := manifest.length:
+            dna = {"length": length, "ambiguous": self.rows * length - manifest.nonzeros}
         return {
             "kind": "store",
             "path": str(self.path),
-            "format_version": VERSION,
+            "format_version": manifest.version,
             "rows": self.rows,
             "features": self.features,
             "nonzeros": manifest.nonzeros,
+            **dna,
             "blocks": len(manifest.blocks),
             "bytes": self.bytes,
             "classes": manifest.classes,
@@ -153,7 +160,8 @@ class Store:
 
     def _is_in_range(self, arrays: dict[str, Array]) -> bool:
         limits = {"labels": max(len(self.classes), 1), "positions": self.rows, "weights": np.inf}
-        return ("indptr" not in arrays or self.layout.is_sound(arrays)) and all(
+        has_rows = arrays.keys() >= self.layout.arrays_for(0, 0).keys()
+        return (not has_rows or self.layout.is_sound(arrays)) and all(
             0 <= arrays[name].min() <= arrays[name].max() < limit
             for name, limit in limits.items()
             if name in arrays

@@ -3,7 +3,7 @@
 A record is 32-bit words: the row's position (two words), its label code and the widths of its
 numbers, its length, its weight (two words), its indices at one or two half-words each, and its
 values at 0, 1 or 2 words each. Widths differ between batches, since the store's are known only when
-the input ends.
+the input ends. The words of a DNA sequence travel as indices.
 """
 
 from typing import Any, NamedTuple
@@ -11,9 +11,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamsvm.arrays import Array, Vector
+from streamsvm.blocks.layout import index_dtype_for
+from streamsvm.blocks.sequences import SequenceLayout
 from streamsvm.blocks.sparse import SparseRows
 from streamsvm.compiled import inline, kernel
 from streamsvm.readers.decimals import as_written
+from streamsvm.store.manifest import StoreLayout
 
 HEADER_WORDS = 6
 VALUE_DTYPES = (None, "float32", "float64")  # by their width in words
@@ -69,6 +72,12 @@ class Unpacking(NamedTuple):
     index_dtype: str
     index_base: int
     value_dtype: str | None
+
+    @classmethod
+    def for_layout(cls, layout: StoreLayout, index_base: int) -> "Unpacking":
+        if isinstance(layout, SequenceLayout):
+            return cls("uint32", 0, None)
+        return cls(index_dtype_for(layout.features), index_base, layout.value_dtype)
 
 
 def unpack(words: Array, offsets: Array, positions: Array, form: Unpacking) -> Piece:

@@ -79,8 +79,9 @@ class ZarrFiles:
         try:
             self.read_manifest()
         except StreamSVMError:
-            parts = ("blocks/000000/positions", "columns/max_abs")
-            return all((self.root / part).is_dir() for part in parts)
+            parts = "blocks/000000/positions", "columns/max_abs", "blocks/000000/ambiguous"
+            positions, *others = ((self.root / part).is_dir() for part in parts)
+            return positions and any(others)
         return True
 
     def check_size(self, group: str, name: str, spec: ArraySpec) -> int:

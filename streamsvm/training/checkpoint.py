@@ -21,6 +21,7 @@ from streamsvm.atomic import durable_file, sync
 from streamsvm.engine.paged import PagedVector
 from streamsvm.errors import DamagedError, InputError, UsageError, require_version
 from streamsvm.hashing import is_sealed, seal
+from streamsvm.models.linear import describe_features, kmers_of
 from streamsvm.training.record import relative_gap
 
 FORMAT = "streamsvm-checkpoint"
@@ -85,6 +86,7 @@ class Checkpoint:
             "kind": "checkpoint",
             "format_version": header["version"],
             "settings": header["objective"] | header["method"],
+            "feature_map": describe_features(kmers_of(header)),
             "data": header["data"],
             "solver": header["solver"],
             "objective": objective,

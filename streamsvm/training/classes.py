@@ -10,8 +10,8 @@ from streamsvm.arrays import Array, Vector
 from streamsvm.errors import InputError, UsageError
 from streamsvm.problem.binary import Problem
 from streamsvm.problem.holdout import Holdout
+from streamsvm.readers.companions import WEIGHT_RANGE
 from streamsvm.readers.labels import list_labels, missing_labels, parse_label, plain_number
-from streamsvm.readers.weights import WEIGHT_RANGE
 from streamsvm.settings import MAX_WEIGHT, Label, Objective
 from streamsvm.store.reading import Store
 

@@ -33,7 +33,7 @@ class Run:
     """What stays the same from stage to stage."""
 
     source: BlockSource
-    features: Features
+    features: Features[Any]
     problem: Problem
     limits: Limits
     files: RunFiles

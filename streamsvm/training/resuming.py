@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from streamsvm.arrays import Vector
+from streamsvm.blocks.kmers.feature_map import KmerMap
 from streamsvm.engine.paged import PagedVectors
 from streamsvm.engine.threaded import ThreadedEngine
 from streamsvm.errors import InputError, StreamSVMError, UsageError
-from streamsvm.models.linear import LinearModel, load_model
-from streamsvm.settings import Method, Objective, flag
+from streamsvm.models.linear import LinearModel, describe_features, kmers_of, load_model
+from streamsvm.settings import Kmers, Method, Objective, flag
 from streamsvm.solvers.solver import Solver
 from streamsvm.store.reading import Store
 from streamsvm.training.checkpoint import Checkpoint, CheckpointWriter, is_checkpoint
@@ -28,28 +29,39 @@ class Identity:
 
     data: dict[str, Any]
     objective: Objective
+    kmers: KmerMap | None
 
     @classmethod
-    def of(cls, store: Store, objective: Objective) -> "Identity":
+    def of(cls, store: Store, objective: Objective, kmers: KmerMap | None) -> "Identity":
         data = {"rows": store.rows, "features": store.features}
-        return cls(data | {"fingerprint": store.manifest.fingerprint}, objective)
+        return cls(data | {"fingerprint": store.manifest.fingerprint}, objective, kmers)
 
-    def mismatch(self, data: dict[str, Any], objective: Objective) -> str | None:
+    def to_document(self) -> dict[str, Any]:
+        features = {"feature_map": describe_features(self.kmers)}
+        return {"data": self.data, "objective": asdict(self.objective)} | features
+
+    def mismatch(self, earlier: "Identity") -> str | None:
         """How the problem of an earlier run differs from this one, if it does."""
-        if data["fingerprint"] != self.data["fingerprint"]:
+        if earlier.data["fingerprint"] != self.data["fingerprint"]:
             then, now = (
                 f"{some['rows']:,} rows, {some['features']:,} features, "
                 f"fingerprint {some['fingerprint'][:8]}"
-                for some in (data, self.data)
+                for some in (earlier.data, self.data)
             )
             return f"other data ({then}; now {now})"
-        ours = asdict(self.objective)
-        changes = [
-            f"{flag(name)} was {value}, now {ours[name]}"
-            for name, value in asdict(objective).items()
-            if value != ours[name]
-        ]
+        changes = _changes(earlier.objective, self.objective) + self.kmer_changes(earlier.kmers)
         return f"another objective ({'; '.join(changes)})" if changes else None
+
+    def kmer_changes(self, earlier: KmerMap | None) -> list[str]:
+        return _changes(earlier.settings, self.kmers.settings) if earlier and self.kmers else []
+
+
+def _changes(earlier: Objective | Kmers, now: Objective | Kmers) -> list[str]:
+    return [
+        f"{flag(name)} was {value}, now {getattr(now, name)}"
+        for name, value in asdict(earlier).items()
+        if value != getattr(now, name)
+    ]
 
 
 @dataclass(frozen=True)
@@ -98,7 +110,9 @@ class RunFiles:
         if model is None:
             logger.info("There is no checkpoint to resume, so training starts afresh.")
             return afresh
-        if mismatch := identity.mismatch(model.meta["data"], model.objective):
+        if mismatch := identity.mismatch(
+            Identity(model.meta["data"], model.objective, model.kmers)
+        ):
             logger.info(
                 "There is no checkpoint, and %s is a model of %s, so training starts afresh.",
                 self.model_path,
@@ -138,7 +152,10 @@ class RunFiles:
     ) -> None:
         if self._writer is None:
             return
-        header = asdict(self._identity) | {"method": asdict(stage.method), "solver": stage.name}
+        header = self._identity.to_document() | {
+            "method": asdict(stage.method),
+            "solver": stage.name,
+        }
         header |= {"state_version": stage.solver.state_version, "stop_reason": stop_reason}
         values = flatten(record, "core") | flatten(state, "state")
         for part, paged in _paged(engine).items():
@@ -159,7 +176,9 @@ class RunFiles:
     def _from_checkpoint(self, checkpoint: Checkpoint, stages: Sequence[Stage]) -> Start:
         header = checkpoint.header
         objective = Objective.from_document(header["objective"])
-        if mismatch := self._identity.mismatch(header["data"], objective):
+        if mismatch := self._identity.mismatch(
+            Identity(header["data"], objective, kmers_of(header))
+        ):
             raise InputError(
                 f"The checkpoint {checkpoint.folder} belongs to {mismatch}. "
                 "Pass --restart to discard it, or name another with --checkpoint."

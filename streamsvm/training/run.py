@@ -1,6 +1,7 @@
 """From open data and settings to a certified model."""
 
 import functools
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -8,11 +9,13 @@ import numpy as np
 
 import streamsvm
 from streamsvm.arrays import Vector
-from streamsvm.blocks.features import StoredFeatures
+from streamsvm.blocks.kmers.feature_map import KmerMap
+from streamsvm.engine.view import View, open_view
 from streamsvm.errors import InputError
 from streamsvm.events import Listener
 from streamsvm.models import linear
 from streamsvm.models.linear import LinearModel
+from streamsvm.problem.binary import Problem
 from streamsvm.readers.labels import list_labels
 from streamsvm.resources import Resources
 from streamsvm.settings import Label, Limits, Method, Objective, SolverName
@@ -66,33 +69,71 @@ class Training:
     files: RunFiles
     listener: Listener
 
-    def run(self, objective: Objective, weighing: ClassWeight, warm: LinearModel | None) -> Result:
-        (store, name), files, tol = self.data, self.files, self.limits.tol
+    def run(
+        self,
+        objective: Objective,
+        weighing: ClassWeight,
+        kmers: KmerMap | None,
+        warm: LinearModel | None,
+    ) -> Result:
+        store, name = self.data
         objective, problem = pose(objective, weighing, store, name)
-        identity, features = Identity.of(store, objective), StoredFeatures(store.features)
-        zero = Record(np.zeros(features.dimension + 1), problem.objective_at_zero())
+        identity = Identity.of(store, objective, kmers)
+        with ExitStack() as stack:
+            view = stack.enter_context(open_view(store, kmers, self.resources.scratch))
+            validation = self._validation(identity, problem, view, stack)
+            return self._solve(identity, problem, view, validation, warm)
 
-        validation = None
-        if self.held_out or problem.holdout:
-            model_of = functools.partial(self._model, identity)
-            validation = Validation(
-                *(self.held_out or self.data), problem.holdout, model_of, zero.w, self.resources
-            )
+    def _validation(
+        self, identity: Identity, problem: Problem, view: View, stack: ExitStack
+    ) -> Validation | None:
+        if not (self.held_out or problem.holdout):
+            return None
+        model_of, (store, name) = (
+            functools.partial(self._model, identity),
+            self.held_out or self.data,
+        )
+        # These zeros take no memory, of which the run has yet to be granted any.
+        model = model_of(np.broadcast_to(0.0, view.features.dimension + 1))
+        if self.held_out:
+            model.require_rows(store.manifest.length, name)
+            view = stack.enter_context(open_view(store, identity.kmers, self.resources.scratch))
+        return Validation(store, view, name, problem.holdout, model, model_of, self.resources)
+
+    def _solve(
+        self,
+        identity: Identity,
+        problem: Problem,
+        view: View,
+        validation: Validation | None,
+        warm: LinearModel | None,
+    ) -> Result:
+        objective, files, tol = identity.objective, self.files, self.limits.tol
         # A warm start's model, and its weights in this data's columns, stay in memory.
         reserved = (validation.bytes if validation else 0) + (2 * warm.coef.nbytes if warm else 0)
         stages = plan_stages(
-            self.method, objective, problem, tol, store, self.resources, reserved, name
+            self.method, objective, problem, tol, view, self.resources, reserved, self.data.name
         )
+        zero = Record(np.zeros(view.features.dimension + 1), problem.objective_at_zero())
         afresh = Start(zero)
         if warm is not None:
-            afresh = Start(zero, problem.movable(self._warm_weights(objective, warm)), is_warm=True)
+            afresh = Start(zero, problem.movable(self._warm_weights(identity, warm)), is_warm=True)
 
         start = files.find_start(identity, stages, tol, afresh)
         if not problem.holdout:  # An earlier run may have had other data to validate on.
             start = replace(start, record=replace(start.record, metrics=None))
         if (model := start.finished) is None:
             scratch, listener = self.resources.scratch, self.listener
-            run = Run(store, features, problem, self.limits, files, validation, scratch, listener)
+            run = Run(
+                view.source,
+                view.features,
+                problem,
+                self.limits,
+                files,
+                validation,
+                scratch,
+                listener,
+            )
             model = self._saved(identity, *run.through(stages, start))
         elif self.held_out and validation:
             model.meta["result"]["validation"] = named_metrics(validation.measure(model.weights))
@@ -104,14 +145,21 @@ class Training:
     def _classes(self, objective: Objective) -> list[Label]:
         return [-1, 1] if objective.positive else self.data.store.classes
 
-    def _warm_weights(self, objective: Objective, model: LinearModel) -> Vector:
-        store, classes = self.data.store, self._classes(objective)
+    def _warm_weights(self, identity: Identity, model: LinearModel) -> Vector:
+        (store, name), classes = self.data, self._classes(identity.objective)
+        model.require_rows(store.manifest.length, name)
+        if model.kmers != identity.kmers:
+            raise InputError(
+                "The model of --warm-start has other k-mer features "
+                f"({'; '.join(identity.kmer_changes(model.kmers))}). Name a model of the same ones."
+            )
         if model.classes.tolist() != classes:
             raise InputError(
                 f"The model of --warm-start has the classes {list_labels(model.classes.tolist())}, "
                 f"but this run has {list_labels(classes)}. Name a model of the same classes."
             )
-        return model.weights_for(store.features, store.manifest.index_base)
+        features = identity.kmers.dimension if identity.kmers else store.features
+        return model.weights_for(features, store.manifest.index_base)
 
     def _saved(
         self, identity: Identity, record: Record, reason: StopReason, stage: Stage
@@ -127,15 +175,15 @@ class Training:
         settings = identity.objective.to_document() | self.method.to_document()
         meta = {
             "format": linear.FORMAT,
-            "version": linear.VERSION,
+            "version": 2 if identity.kmers else 1,
             "written_by": f"streamsvm {streamsvm.__version__}",
             "settings": settings | {"tol": self.limits.tol},
             "index_base": self.data.store.manifest.index_base,
-            "feature_map": {"kind": "identity"},
+            "feature_map": linear.describe_features(identity.kmers),
             "data": identity.data,
         }
         classes = np.array(self._classes(identity.objective))
-        return LinearModel(classes, w[None, :-1].copy(), w[-1:].copy(), meta)
+        return LinearModel(classes, w[None, :-1], w[-1:], meta)
 
 
 def _result(record: Record, reason: StopReason, solver: SolverName) -> dict[str, Any]:

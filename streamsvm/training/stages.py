@@ -14,13 +14,13 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from streamsvm.engine.plan import Plan, make_plan
+from streamsvm.engine.view import View
 from streamsvm.errors import BudgetError
 from streamsvm.problem.binary import Problem
 from streamsvm.resources import Resources
 from streamsvm.settings import Method, Objective, SolverName
 from streamsvm.solvers import curvature
 from streamsvm.solvers.solver import Solver
-from streamsvm.store.reading import Store
 from streamsvm.training.record import Record
 from streamsvm.training.solvers import build, takes
 
@@ -32,6 +32,7 @@ _ALTERNATING_PATIENCE = 500  # Its bound can stay near 0 for hundreds of steps, 
 _DCD_PATIENCE = 8  # evaluations, in which it must halve the gap
 _ILL_CONDITIONED = 2e4  # stiffness times the rows for each feature
 _TIGHT = 1e-4
+_MOST_PREPARED = 2  # weight vectors, that any solver multiplies by in one pass
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,7 @@ def plan_stages(
     objective: Objective,
     problem: Problem,
     tol: float,
-    store: Store,
+    view: View,
     resources: Resources,
     reserved: int,
     name: str,
@@ -65,15 +66,15 @@ def plan_stages(
     """The stages that the budget allows, beside `reserved` bytes for others."""
     choices: dict[Method, str | None] = {method: None}
     if method.solver == "auto":
-        ranked, reason = _rank(objective, problem, tol, store)
+        ranked, reason = _rank(objective, problem, tol, view)
         choices = {Method(solver, method.seed): reason for solver in ranked}
     stages, refusals = list[Stage](), list[BudgetError]()
     for choice, why in choices.items():
         solver, job = build(choice), f"train on {name} with {choice.solver}"
-        needs = solver.needs(store.features)
+        needs = view.with_own(solver.needs(view.features.dimension), _MOST_PREPARED)
         needs = replace(needs, fixed_bytes=needs.fixed_bytes + reserved)
         try:
-            plan = make_plan(store, needs, resources, job)
+            plan = make_plan(view.source, needs, resources, job)
         except BudgetError as refusal:
             refusals.append(refusal)
             continue
@@ -86,11 +87,13 @@ def plan_stages(
 
 
 def _rank(
-    objective: Objective, problem: Problem, tol: float, store: Store
+    objective: Objective, problem: Problem, tol: float, view: View
 ) -> tuple[list[SolverName], str]:
     """The solvers from the most promising on, and the reason for the first."""
-    stiffness = problem.total_cost / store.rows * store.mean_sqnorm
-    height, is_small = store.rows / max(store.features, 1), curvature.is_explicit(store.features)
+    source, features = view.source, view.features.dimension
+    rows = sum(block.rows for block in source.blocks)
+    stiffness = problem.total_cost / rows * source.mean_sqnorm
+    height, is_small = rows / max(features, 1), curvature.is_explicit(features)
     is_stiff = stiffness > _STIFF
     if objective.loss == "hinge":
         needs_multipliers = tol < _TIGHT or not is_small or (is_stiff and height < _VERY_TALL)
@@ -100,15 +103,11 @@ def _rank(
     order.append("dcd")
     if not takes("dcd", objective):
         reason = f"it is the one for the {objective.loss} loss"
-    elif is_stiff and (is_small or _largest_column_share(store) > _DOMINANT):
+    elif is_stiff and (is_small or source.largest_column_share > _DOMINANT):
         reason = f"some columns are large for this C (C·‖x‖² is about {stiffness:.2g})"
     elif is_small and stiffness * height > _ILL_CONDITIONED:
-        reason = f"the rows are many, and {store.features:,} features make a small Hessian"
+        reason = f"the rows are many, and {features:,} features make a small Hessian"
     else:
         order.insert(0, order.pop())
-        reason = f"it needs the least work on {store.features:,} features of such scales"
+        reason = f"it needs the least work on {features:,} features of such scales"
     return [solver for solver in order if takes(solver, objective)], reason
-
-
-def _largest_column_share(store: Store) -> float:
-    return float(store.column("sum_squares").max()) / (store.mean_sqnorm * store.rows)

@@ -5,6 +5,8 @@ from contextlib import ExitStack
 from numbers import Real
 from typing import Any
 
+from streamsvm.blocks.kmers.feature_map import KmerMap
+from streamsvm.errors import UsageError
 from streamsvm.events import Listener, ignore
 from streamsvm.models.linear import LinearModel, as_model
 from streamsvm.resources import PathLike, Resources
@@ -12,15 +14,18 @@ from streamsvm.settings import (
     AlmStep,
     DcdOrder,
     Intercept,
+    Kmers,
     Label,
     Limits,
     LossName,
     Method,
     Objective,
     SolverName,
+    as_ranges,
+    flag,
 )
 from streamsvm.store.conversion import temporary_store
-from streamsvm.store.reading import as_store, is_store
+from streamsvm.store.reading import Store, as_store, is_store
 from streamsvm.training.classes import as_class_weight, as_labels
 from streamsvm.training.paths import paths_of, run_paths
 from streamsvm.training.resuming import RunFiles
@@ -50,6 +55,10 @@ def train(
     dcd_order: DcdOrder = Method.dcd_order,
     shrinking: bool = Method.shrinking,
     batch_size: int = Method.batch_size,
+    wd_order: int = Kmers.wd_order,
+    wd_weights: int = Kmers.wd_weights,
+    spectrum: str | Iterable[tuple[int, int]] | None = None,
+    spectrum_order: int = Kmers.spectrum_order,
     resume: bool = False,
     restart: bool = False,
     checkpoint: PathLike | None = None,
@@ -70,6 +79,7 @@ def train(
     holdout = (float(validate), method.seed) if isinstance(validate, Real) else None
     objective = Objective(C, loss, p, huber_width, intercept, as_labels(positive), None, holdout)
     require_takes(method.solver, objective)
+    kmers = Kmers(wd_order, wd_weights, as_ranges(spectrum), spectrum_order)
     limits = Limits(tol, max_passes, max_time, checkpoint_every)
     weighing, warm = as_class_weight(class_weight), warm_start and as_model(warm_start)
     held_out = None if holdout else validate
@@ -88,4 +98,12 @@ def train(
         # The smaller input goes first, so that a fault in it costs little.
         other = None if held_out is None else opened(held_out)
         training = Training(opened(data), other, method, limits, resources, files, listener)
-        return training.run(objective, weighing, warm or None)
+        return training.run(objective, weighing, _kmer_map(kmers, *training.data), warm or None)
+
+
+def _kmer_map(kmers: Kmers, store: Store, name: str) -> KmerMap | None:
+    if length := store.manifest.length:
+        return KmerMap(length, kmers)
+    if given := [flag(key) for key, value in vars(kmers).items() if value != getattr(Kmers, key)]:
+        raise UsageError(f"{given[0]} is an option for DNA, but {name} has numbers. Leave it out.")
+    return None

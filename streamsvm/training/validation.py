@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 import numpy as np
 
 from streamsvm.arrays import Vector
+from streamsvm.engine.view import View
 from streamsvm.events import ignore
 from streamsvm.models.evaluation import compare, truth_of
 from streamsvm.models.linear import LinearModel
@@ -21,26 +22,27 @@ class Validation:
     def __init__(
         self,
         store: Store,
+        view: View,
         name: str,
         holdout: Holdout | None,
+        model: LinearModel,
         model_of: Callable[[Vector], LinearModel],
-        zeros: Vector,
         resources: Resources,
     ) -> None:
-        self._store, self._holdout, self._model_of = store, holdout, model_of
-        model = model_of(zeros)
-        self.bytes = StoreScorer.least_bytes(model, store) + 2 * zeros.nbytes
+        """`model` is any of the run's, and `model_of` gives the one that has some weights."""
+        self._store, self._view, self._holdout, self._model_of = store, view, holdout, model_of
+        self.bytes = StoreScorer.least_bytes(model, view) + 2 * model.coef.nbytes
         self._resources = Resources(RUNTIME_BYTES + self.bytes, 1, resources.scratch)
         self.passes = int(holdout is not None)  # over the training data, each time
         # Wrong labels and unseen features are reported now, and once.
-        scorer = StoreScorer(model, store, self._resources, ignore)
+        scorer = StoreScorer(model, store, view, self._resources, ignore)
         truth_of(model, np.arange(len(scorer.labels)), scorer.labels, name)
         scorer.warn_of_unseen()
 
     def measure(self, w: Vector) -> Vector:
         """The METRICS, with NaN for one that a missing class leaves undefined."""
         model = self._model_of(w)
-        scorer = StoreScorer(model, self._store, self._resources, ignore)
+        scorer = StoreScorer(model, self._store, self._view, self._resources, ignore)
         scored = scorer.scores() if self._holdout is None else _held(scorer.scores(), self._holdout)
         found = compare(model, scorer, scored, self._resources)
         return np.array([found[name] for name in METRICS], np.float64)

@@ -17,12 +17,15 @@ from streamsvm.readers.batch import CHUNK_BYTES, MAX_INDEX, MAX_VALUE, Reading
 from streamsvm.readers.decimals import all_survive_float32
 from streamsvm.readers.libsvm import LibsvmReader
 from streamsvm.readers.libsvm_lines import parse_line
+from streamsvm.readers.streams import TextSource
 from tests.support.data import as_csr
 
 
 def read(text, chunk_bytes=CHUNK_BYTES, **reading):
     Path("data").write_bytes(text)
-    reader = LibsvmReader([Path("data")], Reading(2, 0, "float64", **reading), chunk_bytes)
+    reader = LibsvmReader(
+        [TextSource(Path("data"))], Reading(2, 0, "float64", **reading), chunk_bytes
+    )
     with ThreadPoolExecutor(2) as pool:
         batches = list(reader.batches(pool))
     X = sparse.vstack([as_csr(batch.rows, MAX_INDEX + 1) for batch in batches], format="csr")

@@ -1,0 +1,138 @@
+"""Files of sequences: a label and a sequence on each line, or FASTA."""
+
+import functools
+import logging
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Executor
+from itertools import chain
+from pathlib import Path
+
+import numpy as np
+
+from streamsvm.blocks.sparse import SparseRows
+from streamsvm.errors import InputError, quote
+from streamsvm.readers.batch import CHUNK_BYTES, Batch, Reading
+from streamsvm.readers.companions import labelled_batches
+from streamsvm.readers.dna import scanner
+from streamsvm.readers.dna.dialect import LETTERS, Dialect, dialect_of
+from streamsvm.readers.labels import check_label
+from streamsvm.readers.streams import ARCHIVE_ENDINGS, TextSource
+from streamsvm.readers.text import FAULTS_SHOWN, Chunk, Fault, Parsing, TextReader
+
+logger = logging.getLogger(__name__)
+
+_LABEL_ENDINGS = (".labels", ".label", ".lab")
+_FIRST_CHUNK_BYTES = 2**16
+_MOST_CHUNK_ROWS = 2**15  # Short rows take more memory than their text.
+_VOTERS = 1000  # rows, whose commonest length is the right one
+
+
+class DnaReader(TextReader):
+    indexed = False
+
+    def __init__(self, sources: Sequence[TextSource], reading: Reading) -> None:
+        super().__init__(sources, reading)
+        self._length: int | None = None
+
+    def _parsings(self, source: TextSource) -> Iterator[Parsing]:
+        head = source.head()
+        dialect = dialect_of(head, source.name, self._reading.labels)
+        first = self._length or _commonest_length(head + b"\n", dialect) or CHUNK_BYTES
+        cutting = self._cutting(_FIRST_CHUNK_BYTES, min(_MOST_CHUNK_ROWS * first, CHUNK_BYTES))
+        for text in source.chunks(cutting._replace(record_start=b">" * dialect.is_fasta)):
+            self._length = self._length or _commonest_length(text, dialect)
+            yield functools.partial(self._parse, text, dialect, self._length or 1)
+            dialect = dialect._replace(header_lines=0)
+
+    def _read(self, source: TextSource, pool: Executor) -> Iterator[Batch]:
+        """Sequences without labels take those of a file beside them, if there is one."""
+        batches = super()._read(source, pool)
+        if (first := next(batches, None)) is None:
+            return
+        batches = chain([first], batches)
+        is_unlabelled = self._reading.labels and self.book.labels[first.labels[0]] is None
+        del first
+        if is_unlabelled and (path := _labels_beside(source.path)):
+            logger.info("Reading the labels of %s from %s.", source.name, path)
+            batches = labelled_batches(batches, self.book, path, source.name)
+        yield from batches
+
+    def _parse(self, chunk: memoryview, dialect: Dialect, length: int) -> Chunk:
+        out = scanner.Scanned.for_text(len(chunk), length, FAULTS_SHOWN)
+        count, fault_count, lines = scanner.scan(
+            np.frombuffer(chunk, np.uint8), dialect, length, out
+        )
+        rows, indptr = out.rows[:count], out.indptr[: count + 1]
+        codes, refusals = np.zeros(count, np.uint16), dict[int, str]()
+        if self._reading.labels:
+            _, firsts, spellings = np.unique(
+                rows["label_hash"], return_index=True, return_inverse=True
+            )
+            by_spelling = np.zeros(len(firsts), np.uint16)
+            for spelling, row in enumerate(rows[firsts]):
+                try:
+                    by_spelling[spelling] = self._code(
+                        chunk[row["label_start"] : row["label_stop"]]
+                    )
+                except InputError:
+                    raise
+                except ValueError as error:
+                    refusals[spelling] = str(error)
+            codes = by_spelling[spellings]
+        words = SparseRows(indptr.copy(), out.words[: indptr[-1]].copy(), None)
+        faults = [_describe(fault, chunk, dialect, length) for fault in out.faults[:fault_count]]
+        found = Chunk(
+            Batch(words, codes, length=length), rows["line"].copy(), lines, faults, fault_count
+        )
+        if refusals:
+            bad = np.isin(spellings, list(refusals))
+            return found.without(bad, lambda row: refusals[spellings[row]])
+        return found
+
+    def _code(self, spelling: memoryview) -> int:
+        token = str(spelling, "utf-8", "replace").replace("\ufeff", "")
+        if "\ufffd" in token:
+            raise ValueError(f"the label {quote(token)} is not UTF-8. Save the file as UTF-8")
+        return self.book.code(check_label(token) if token else None, self.name)
+
+
+def _commonest_length(text: bytes | memoryview, dialect: Dialect) -> int | None:
+    lengths = np.empty(_VOTERS, np.int64)
+    count = scanner.first_lengths(np.frombuffer(bytearray(text), np.uint8), dialect, lengths)
+    return Counter(lengths[:count].tolist()).most_common(1)[0][0] if count else None
+
+
+def _labels_beside(path: Path) -> Path | None:
+    """For sites.fa.gz, a file such as sites.labels, sites.fa.labels or sites.lab.gz."""
+    plain = path.with_suffix("") if path.suffix in ARCHIVE_ENDINGS else path
+    candidates = (
+        path.parent / f"{stem}{ending}{archive}"
+        for stem in (plain.name, plain.stem)
+        for ending in _LABEL_ENDINGS
+        for archive in ("", *ARCHIVE_ENDINGS)
+    )
+    return next((found for found in candidates if found != path and found.is_file()), None)
+
+
+def _describe(fault: np.void, text: memoryview, dialect: Dialect, length: int) -> Fault:
+    line, kind, found, start = fault.tolist()
+    shown = quote(re.split("[\r\n]", str(text[start : start + 200], "utf-8", "replace"))[0])
+    if kind == scanner.WRONG_LETTER:
+        line += len((bytes(text[start:found]) + b".").splitlines()) - 1
+        letter = str(text[found : found + 4], "utf-8", "replace")[0]
+        return Fault(line, f"{letter!r} is not a base, in the row {shown}. {LETTERS}")
+    if kind == scanner.WRONG_LENGTH:
+        return Fault(
+            line,
+            f"the row {shown} has {found:,} bases, but others have {length:,}. "
+            "Cut all sequences to one length",
+        )
+    if kind == scanner.NO_HEADER:
+        return Fault(line, f"{shown} has no header above it. Start each FASTA record with >")
+    return Fault(
+        line,
+        f"the row {shown} has {found} column{'s' * (found != 1)}, but {dialect.columns} "
+        f"{'is' if dialect.columns == 1 else 'are'} expected. Write all rows as label<TAB>sequence",
+    )

@@ -1,0 +1,238 @@
+"""The compiled loop from text to packed bases. Every text that it is given ends in a line end."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from streamsvm.arrays import Array
+from streamsvm.blocks.sequences import AMBIGUOUS, BASES, BASES_PER_WORD, words_for
+from streamsvm.compiled import at, inline, kernel
+from streamsvm.readers.dna.dialect import Dialect
+
+# What a byte is: a base's code, or one of these. Blanks and separators ascend by their precedence.
+_AMBIGUOUS, _OTHER, _QUOTE, _SPACE, _COMMA, _SEMICOLON, _TAB, _LINE_END = range(4, 12)
+
+WRONG_COLUMNS, WRONG_LETTER, WRONG_LENGTH, NO_HEADER = range(1, 5)
+
+ROW = np.dtype([("line", "i8"), ("label_start", "i8"), ("label_stop", "i8"), ("label_hash", "u8")])
+# `found` is the number of columns or of bases, or the place of the wrong letter.
+FAULT = np.dtype([("line", "i8"), ("kind", "i8"), ("found", "i8"), ("start", "i8")])
+
+
+def _kinds() -> Array:
+    kinds = np.full(256, _OTHER, np.uint8)
+    named = {_AMBIGUOUS: AMBIGUOUS, _QUOTE: '"', _SPACE: " \x1a", _LINE_END: "\r\n"}
+    named |= {_TAB: "\t", _SEMICOLON: ";", _COMMA: ","}
+    for kind, letters in (*enumerate(BASES.decode()), (BASES.index(b"T"), "U"), *named.items()):
+        kinds[list((letters + letters.lower()).encode())] = kind
+    return kinds
+
+
+_KINDS = _kinds()
+_LABEL_KEY = np.frombuffer(b"label=", np.uint8).copy()
+_CR, _LF, _HASH, _HEADER, _BAR, _OPEN, _CLOSE = b"\r\n#>|[]"
+
+
+class Scanned(NamedTuple):
+    indptr: Array
+    words: Array
+    rows: Array
+    faults: Array  # the first few
+
+    @classmethod
+    def for_text(cls, size: int, length: int, faults: int) -> "Scanned":
+        """Room for the worst. Only what is written takes up memory."""
+        rows = size // length + 2
+        words = np.empty(rows * words_for(length) + size, np.uint32)
+        return cls(
+            np.zeros(rows + 1, np.uint64), words, np.empty(rows, ROW), np.empty(faults, FAULT)
+        )
+
+
+class _Record(NamedTuple):
+    columns: int  # 0 where there is no record
+    start: int  # of the sequence
+    stop: int
+    label_start: int
+    label_stop: int
+    end: int  # where the next record starts
+    lines: int
+
+
+@kernel
+def scan(text: Array, dialect: Dialect, length: int, out: Scanned) -> tuple[int, int, int]:
+    """Pack the sequences of the right length. Returns the counts of rows, faults and lines."""
+    rows = faults = line = position = 0
+    while position < len(text):
+        record = _next_record(text, position, dialect, line)
+        if record.columns:
+            kind, found = NO_HEADER if dialect.is_fasta else WRONG_COLUMNS, record.columns
+            if record.columns == dialect.columns:
+                kind, found = pack(text, record.start, record.stop, length, out, rows)
+            if kind == 0:
+                row = out.rows[rows]
+                row.line, row.label_start, row.label_stop = (
+                    line,
+                    record.label_start,
+                    record.label_stop,
+                )
+                row.label_hash = _hash(text, record.label_start, record.label_stop)
+                rows += 1
+            else:
+                if faults < len(out.faults):
+                    fault = out.faults[faults]
+                    fault.line, fault.kind, fault.found, fault.start = line, kind, found, position
+                faults += 1
+        position, line = record.end, line + record.lines
+    return rows, faults, line
+
+
+@kernel
+def first_lengths(text: Array, dialect: Dialect, lengths: Array) -> int:
+    """Note the lengths of the first sequences, and return how many there were."""
+    count = line = position = 0
+    while position < len(text) and count < len(lengths):
+        record, letters = _next_record(text, position, dialect, line), 0
+        for k in range(record.start, record.stop):
+            letters += not _is_blank(_kind(text, k))
+        if record.columns == dialect.columns and letters:
+            lengths[count] = letters
+            count += 1
+        position, line = record.end, line + record.lines
+    return count
+
+
+@kernel
+def pack(
+    text: Array, start: int, stop: int, length: int, out: Scanned, row: int
+) -> tuple[int, int]:
+    """Write a sequence as a row of words. Returns 0, or the kind of fault and what was found."""
+    first = int(np.int64(out.indptr[row]))
+    end, count, word = first + (length + BASES_PER_WORD - 1) // BASES_PER_WORD, 0, 0
+    for k in range(start, stop):
+        code = _kind(text, k)
+        if code >= _AMBIGUOUS:
+            if _is_blank(code):
+                continue
+            if code != _AMBIGUOUS:
+                return WRONG_LETTER, k
+            out.words[end], end, code = count, end + 1, 0
+        word, count = word << 2 | code, count + 1
+        if count % BASES_PER_WORD == 0 and count <= length:
+            out.words[first + count // BASES_PER_WORD - 1] = word
+    if count != length:
+        return WRONG_LENGTH, count
+    if count % BASES_PER_WORD:
+        out.words[first + count // BASES_PER_WORD] = word << 2 * (-count % BASES_PER_WORD)
+    out.indptr[row + 1] = end
+    return 0, count
+
+
+@inline
+def _kind(text: Array, k: int) -> int:
+    return int(np.int64(at(_KINDS, at(text, k))))
+
+
+@inline
+def _is_blank(kind: int) -> bool:
+    return kind in (_SPACE, _TAB, _LINE_END)
+
+
+@inline
+def _next_record(text: Array, position: int, dialect: Dialect, line: int) -> _Record:
+    if dialect.is_fasta:
+        return _fasta_record(text, position)
+    stop, end = _line(text, position)
+    while stop > position and _kind(text, stop - 1) > _QUOTE:
+        stop -= 1
+    first = position
+    while first < stop and _is_blank(_kind(text, first)):
+        first += 1
+    if line < dialect.header_lines or first == stop or text[first] == _HASH:
+        return _Record(0, 0, 0, 0, 0, end, 1)
+    return _table_record(text, position, stop, end, dialect)
+
+
+@inline
+def _line(text: Array, position: int) -> tuple[int, int]:
+    """Where the line's content stops, and where the next line starts."""
+    while at(text, position) != _LF and at(text, position) != _CR:
+        position += 1
+    is_pair = text[position] == _CR and position + 1 < len(text) and text[position + 1] == _LF
+    return position, position + 1 + is_pair
+
+
+@inline
+def _table_record(text: Array, position: int, stop: int, end: int, dialect: Dialect) -> _Record:
+    separator = _SPACE
+    for k in range(position, stop):
+        separator = max(separator, _kind(text, k))
+    columns, sequence, label = 0, (0, 0), (0, 0)
+    while position < stop:
+        start, is_quoted = position, False
+        while position < stop and (is_quoted or _kind(text, position) != separator):
+            is_quoted ^= _kind(text, position) == _QUOTE
+            position += 1
+        if position > start or separator != _SPACE:
+            if columns == dialect.sequence_column:
+                sequence = _trimmed(text, start, position)
+            elif columns == dialect.label_column:
+                label = _trimmed(text, start, position)
+            columns += 1
+        position += 1
+    return _Record(columns, sequence[0], sequence[1], label[0], label[1], end, 1)
+
+
+@inline
+def _trimmed(text: Array, start: int, stop: int) -> tuple[int, int]:
+    while start < stop and _QUOTE <= _kind(text, start) <= _SPACE:
+        start += 1
+    while start < stop and _QUOTE <= _kind(text, stop - 1) <= _SPACE:
+        stop -= 1
+    return start, stop
+
+
+@inline
+def _fasta_record(text: Array, position: int) -> _Record:
+    stop, start = _line(text, position)
+    if text[position] != _HEADER:
+        first, last = _trimmed(text, position, stop)
+        is_remark = first == last or text[first] == _HASH or _kind(text, first) == _SEMICOLON
+        return _Record(0 if is_remark else -1, 0, 0, 0, 0, start, 1)
+    end, lines = start, 1
+    while end < len(text) and text[end] not in (_HEADER, _HASH) and _kind(text, end) != _SEMICOLON:
+        end, lines = _line(text, end)[1], lines + 1
+    label_start, label_stop = _header_label(text, position + 1, stop)
+    return _Record(1, start, end, label_start, label_stop, end, lines)
+
+
+@inline
+def _header_label(text: Array, first: int, stop: int) -> tuple[int, int]:
+    """The value of the word `label=…`, in any case."""
+    for key in range(first, stop - len(_LABEL_KEY)):
+        if key > first and not _parts_words(text, key - 1):
+            continue
+        matched = 0
+        while matched < len(_LABEL_KEY) and text[key + matched] | 32 == _LABEL_KEY[matched]:
+            matched += 1
+        if matched == len(_LABEL_KEY):
+            end, is_quoted = key + matched, False
+            while end < stop and (is_quoted or not _parts_words(text, end)):
+                is_quoted ^= _kind(text, end) == _QUOTE
+                end += 1
+            return _trimmed(text, key + matched, end)
+    return 0, 0
+
+
+@inline
+def _parts_words(text: Array, k: int) -> bool:
+    return _kind(text, k) >= _SPACE or text[k] in (_BAR, _OPEN, _CLOSE)
+
+
+@inline
+def _hash(text: Array, start: int, stop: int) -> Any:
+    """FNV-1a"""
+    value = np.uint64(0xCBF29CE484222325)
+    for k in range(start, stop):
+        value = (value ^ np.uint64(text[k])) * np.uint64(0x100000001B3)
+    return value

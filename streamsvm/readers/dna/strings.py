@@ -1,0 +1,40 @@
+"""Sequences from Python: a list or an array of strings."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from streamsvm.blocks.sparse import SparseRows
+from streamsvm.errors import InputError, quote
+from streamsvm.readers.dna import scanner
+from streamsvm.readers.dna.dialect import LETTERS, Dialect
+
+
+def as_strings(X: Any) -> Sequence[Any] | None:
+    """X, if it is sequences rather than a matrix."""
+    if not isinstance(X, list | tuple):
+        if getattr(X, "ndim", None) != 1:
+            return None
+        X = np.asarray(X)
+    return X if len(X) and isinstance(X[0], str | bytes) else None
+
+
+def packed(strings: Sequence[Any], length: int, first_row: int) -> SparseRows:
+    """The sequences as rows of words."""
+    texts = []
+    for row, string in enumerate(strings, first_row):
+        if not isinstance(string, str | bytes) or len(string) != length or not length:
+            raise InputError(
+                f"Row {row} of X is {quote(str(string))}, not a sequence of {length or 1:,} bases. "
+                "Cut all sequences to one length."
+            )
+        text = string.encode("ascii", "replace") if isinstance(string, str) else string
+        texts.append(text if text.isalpha() else b"?" * length)
+    out = scanner.Scanned.for_text(len(texts) * (length + 1), length, faults=1)
+    joined = np.frombuffer(bytearray(b"\n".join([*texts, b""])), np.uint8)
+    rows, faults, _ = scanner.scan(joined, Dialect(is_fasta=False), length, out)
+    if faults:
+        row = first_row + int(out.faults[0]["line"])
+        raise InputError(f"Row {row} of X has a letter that is not a base. {LETTERS}.")
+    return SparseRows(out.indptr[: rows + 1].copy(), out.words[: out.indptr[rows]].copy(), None)
