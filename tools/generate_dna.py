@@ -29,9 +29,9 @@ BATCH_ROWS = 50_000
 
 A, C, G, T = range(4)
 GC_CONTENTS = np.array([0.36, 0.41, 0.47, 0.55])
-STRENGTHS = np.linspace(0, 1.4, 8)
+STRENGTHS = np.linspace(0, 2.3, 8)
 SITE_STRENGTHS = np.array([0, 0.02, 0.06, 0.14, 0.26, 0.28, 0.16, 0.08])  # their chances
-DECOY_STRENGTHS = np.array([0.80, 0.15, 0.04, 0.008, 0.0017, 0.0003, 0, 0])
+DECOY_STRENGTHS = np.array([0.86, 0.12, 0.018, 0.0018, 0.0002, 0, 0, 0])
 BRANCH_POINT = np.array([C, T, G, A, C])
 
 
@@ -92,9 +92,9 @@ def generate(rows: int, seed: int = 0, compress: bool = False) -> Iterator[bytes
         lines[:, 0], lines[:, 1:3], lines[:, -1] = np.where(is_site, *b"+-"), list(b"1\t"), 10
         bases = lines[:, 3:-1]
         run_chains(tables, kinds, rng.integers(2**16, size=(count, LENGTH + 1), dtype="u2"), bases)
-        plant(rng, bases, 0.6 * STRENGTHS[level], BRANCH_POINT[None], SITE - 38, SITE - 20)
+        plant(rng, bases, 0.4 * STRENGTHS[level], BRANCH_POINT[None], SITE - 38, SITE - 20)
         for _ in range(2):
-            plant(rng, bases, 0.5 * STRENGTHS[level], enhancers, SITE + 5, LENGTH - 6)
+            plant(rng, bases, 0.35 * STRENGTHS[level], enhancers, SITE + 5, LENGTH - 6)
         text = lines.tobytes().translate(letters)
         return gzip.compress(text, 1, mtime=0) if compress else text
 

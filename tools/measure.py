@@ -31,16 +31,37 @@ class Run:
 
 def streamsvm(*words: object, feed: Iterable[bytes] = ()) -> Run:
     """Run a command in a process of its own, with `feed` on its standard input."""
-    line = [sys.executable, "-c", _STREAMSVM, *map(str, words), "--json", "--quiet"]
     began, pipe = time.perf_counter(), subprocess.PIPE
-    with subprocess.Popen(line, stdin=pipe, stdout=pipe, stderr=pipe) as child:
+    with subprocess.Popen(_line(words), stdin=pipe, stdout=pipe, stderr=pipe) as child:
         with suppress(BrokenPipeError):
             child.stdin.writelines(feed)
         out, err = child.communicate()
     seconds = time.perf_counter() - began
     if child.returncode not in (0, 3):
         sys.exit(err.decode().partition("Name:")[0])
-    return Run(json.loads(out), seconds, int(re.search(rb"VmHWM:\s*(\d+)", err)[1]) * 1024 / 1e6)
+    return Run(json.loads(out), seconds, _peak_mb(err))
+
+
+def killed(*words: object, once: Path, delay: float) -> Run:
+    """Run a command, and SIGKILL it `delay` seconds after the file `once` appears."""
+    began = time.perf_counter()
+    with subprocess.Popen(_line(words), stdout=subprocess.DEVNULL) as child:
+        while child.poll() is None and not once.exists():
+            time.sleep(0.05)
+        time.sleep(delay)
+        if child.poll() is not None:
+            sys.exit("The command ended before it could be killed.")
+        status = Path(f"/proc/{child.pid}/status").read_bytes()
+        child.kill()
+    return Run({}, time.perf_counter() - began, _peak_mb(status))
+
+
+def _line(words: Iterable[object]) -> list[str]:
+    return [sys.executable, "-c", _STREAMSVM, *map(str, words), "--json", "--quiet"]
+
+
+def _peak_mb(status: bytes) -> float:
+    return int(re.search(rb"VmHWM:\s*(\d+)", status)[1]) * 1024 / 1e6
 
 
 def print_table(head: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -23,6 +23,10 @@ class Features(Protocol[SomeRows]):
     @property
     def dimension(self) -> int: ...
 
+    @property
+    def sweep_cost(self) -> int:
+        """About how many times as long a row takes on its own as it does in a pass."""
+
     def prepare(self, w: Vector) -> Array:
         """The form of w that `dot` takes."""
 
@@ -53,6 +57,8 @@ class StoredFeatures:
     """The columns of the data, as they are."""
 
     dimension: int
+
+    sweep_cost = 1
 
     def prepare(self, w: Vector) -> Array:
         return w

@@ -170,6 +170,7 @@ class Extent:
     rows: int
     blocks: int
     mean_sqnorm: float  # of a row
+    sweep_cost: int  # about how many times as long a row takes in a sweep as in a reduce
     working_share: float  # of the data, that the working set can hold
     shelf_slots: int
 

@@ -51,6 +51,7 @@ class ThreadedEngine:
             rows,
             len(source.blocks),
             source.mean_sqnorm,
+            features.sweep_cost,
             share,
             plan.shelf_slots,
         )

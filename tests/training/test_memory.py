@@ -12,6 +12,7 @@ from streamsvm.resources import MB, RUNTIME_BYTES
 from tests.support.commands import process
 from tests.support.data import synthetic
 from tests.support.methods import METHODS, flags
+from tools import generate_dna
 from tools.generate import generate
 
 pytestmark = pytest.mark.skipif(not Path("/proc/self/status").exists(), reason="needs VmHWM")
@@ -77,6 +78,21 @@ def test_training(folder, method):
 )
 def test_other_commands(folder, line):
     assert_within_least_budget(folder, line.replace("MODEL", str(folder / "model.npz")))
+
+
+def test_sequences(tmp_path):
+    for name, rows in (("small", 3000), ("large", 1_500_000)):
+        with Path(f"{name}.tsv").open("wb") as file:
+            file.writelines(generate_dna.generate(rows))
+    for line in (
+        "convert {0}.tsv {0}.zarr --overwrite --block-size 4MiB",
+        "train {}.zarr -o m --restart --max-passes 2 --wd-order 4 --spectrum 40-59",
+        "evaluate m {}.zarr",
+        "evaluate m {}.tsv",
+    ):
+        assert_within_least_budget(tmp_path, line)
+    Path("large.tsv").unlink()
+    shutil.rmtree("large.zarr")
 
 
 def test_planes_of_twelve_million_features_stay_within_the_budget():

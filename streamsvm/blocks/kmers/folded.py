@@ -39,6 +39,11 @@ class KmerFeatures:
     def dimension(self) -> int:
         return self.kmers.dimension
 
+    @property
+    def sweep_cost(self) -> int:
+        # A look-up for each k instead of one, and each from further away.
+        return 3 * int(self.kmers.parts["order"].max())
+
     def prepare(self, w: Vector) -> Array:
         tables = np.empty(len(w))
         tables[-1] = w[-1]

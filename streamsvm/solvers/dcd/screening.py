@@ -9,7 +9,8 @@ memory and absorb those pulls. A step
    move, and some that are nearly so. They join the most urgent rows of the old set.
 
 A segment is as many blocks as should fill the set, so it grows as rows are decided. When all
-undecided rows fit, it is the whole store.
+undecided rows fit, it is the whole store. At w = 0 every row would move, so where a sweep costs far
+more than a pass, the first segments are kept small, and their model screens the rows of the next.
 
 The iterate's objective jumps about, so the model is the iterate averaged over a solve's epochs.
 The average with which a round of segments starts is evaluated on the way round.
@@ -41,10 +42,12 @@ from streamsvm.solvers.solver import Candidate, Job, Step
 
 _SPARES = 0.5  # rows gathered in case they move, for each one that would move now
 _LEAST_SPARES = 0.02  # as a share of all rows
+_RAMP = 3  # blocks in a segment of a cold start, for each one screened so far
 _REDUCTION = 0.1  # of the working set's gap, in one solve
 _GOOD_ENOUGH = 0.3  # as a share of the tolerance
 
 # A solve visits each row about this often at most, or less if that would keep a signal waiting.
+# A visit to a row counts as many times as its sweep cost.
 _MOST_EPOCHS, _LEAST_EPOCHS = 30, 3
 _FEW_VISITS, _MANY_VISITS = 10**6, 3 * 10**7
 _EPOCH_OVERHEAD = 200  # in visits, apart from the work on w
@@ -59,6 +62,11 @@ class ScreeningState:
     judged: Vector | None = None  # the weights being evaluated in this round
     judged_loss: float = 0.0
     wanted_share: float = 1.0  # of a block, in the last segment
+
+    @property
+    def round_weights(self) -> Vector:
+        """Those that this round evaluates, or is about to."""
+        return self.average if self.judged is None else self.judged
 
 
 @dataclass(frozen=True)
@@ -111,11 +119,12 @@ class Screening:
         descent = Descent(job.problem, block, state.iterate)
         seeds = np.random.default_rng(row_seed(self.seed, state.rounds, state.cursor))
         dual = state.iterate.gain - job.problem.penalty(state.iterate.w)
-        visits_left = min(_MOST_EPOCHS * descent.active, _MANY_VISITS)
-        visits_left = max(visits_left, _LEAST_EPOCHS * descent.active, _FEW_VISITS)
+        cost = job.extent.sweep_cost
+        visits_left = min(_MOST_EPOCHS * cost * descent.active, _MANY_VISITS)
+        visits_left = max(visits_left, _LEAST_EPOCHS * cost * descent.active, _FEW_VISITS)
         average, epochs, gap, target = descent.w.copy(), 0, math.inf, 0.0
         while gap > target and visits_left > 0:
-            visits_left -= descent.active + _EPOCH_OVERHEAD + len(average) // 50
+            visits_left -= cost * descent.active + _EPOCH_OVERHEAD + len(average) // 50
             gap = descent.epoch(self.order, int(seeds.integers(2**63)))
             epochs += 1
             average += 2 / (epochs + 1) * (descent.w - average)  # Epoch k weighs in with k.
@@ -129,6 +138,8 @@ class Screening:
         fitting = job.extent.working_share * blocks / gathered_share
         if fitting < blocks:
             fitting *= 1 - Gather.KEPT_SHARE
+        if not state.round_weights.any():
+            fitting = min(fitting, max(blocks / job.extent.sweep_cost**2, _RAMP * state.cursor))
         left = blocks - state.cursor
         count = math.ceil(left / math.ceil(left / max(int(fitting), 1)))
         order = block_order(blocks, None if self.order == "cyclic" else self.seed, state.rounds)
@@ -153,7 +164,7 @@ def _screen(
     return replace(
         state,
         cursor=state.cursor + len(blocks),
-        judged=weights.get("judged", state.average),
+        judged=state.round_weights,
         judged_loss=state.judged_loss + float(totals["loss"]),
         wanted_share=totals.wanted_share,
     )

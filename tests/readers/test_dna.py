@@ -1,0 +1,136 @@
+"""Every form of labelled sequences gives the same rows, and every fault names its line."""
+
+import gzip
+import logging
+import textwrap
+from pathlib import Path
+
+import numpy as np
+import pytest
+import zarr
+
+import streamsvm
+from tests.support.data import flip_byte
+from tests.support.dna import exported, sequences, table
+
+X, Y = sequences(40, length=37)
+TABLE = table(X, Y)
+
+
+def each(form):
+    return "".join(form.format(i=i, x=x, y=y) for i, (x, y) in enumerate(zip(X, Y, strict=True)))
+
+
+def wrapped(X, y):
+    records = (f">r label={label}\n{textwrap.fill(x, 10)}\n" for x, label in zip(X, y, strict=True))
+    return "".join(records)
+
+
+def convert(text, name="data.txt", **options):
+    Path(name).write_bytes(text if isinstance(text, bytes) else text.encode())
+    return streamsvm.convert(name, "data.zarr", overwrite=True, **options)
+
+
+FORMS = {
+    "tabs": TABLE,
+    "spaces": each("{y:+}  {x} \n"),
+    "label last": each("{x},{y}\n"),
+    "header": "label\tsequence\n" + TABLE,
+    "spreadsheet": '\ufeff"id","seq","y"\r\n' + each('{i},"{x}",{y}.0\r\n'),
+    "comments and no last newline": "# sites\n\n" + TABLE.strip(),
+    "soft-masked RNA": TABLE.lower().replace("t", "u"),
+    "other ambiguity codes": TABLE.replace("N", "R", 2).replace("N", "y"),
+    "fasta": each(">chr1:{i} label={y} strand=+\n{x}\n"),
+    "wrapped fasta": wrapped(X, Y).replace("\n", "\r\n"),
+    "gzip": gzip.compress(TABLE.encode()),
+    "utf-16": TABLE.encode("utf-16"),
+}
+
+
+@pytest.mark.parametrize("text", FORMS.values(), ids=FORMS)
+def test_a_form_is_recognised_and_read(text):
+    assert exported(convert(text)) == TABLE
+
+
+@pytest.mark.parametrize("form", ["{x}\n", ">read {i}\n{x}\n"])
+def test_labels_come_from_a_file_that_is_named_or_lies_beside(form):
+    assert convert(each(form), "sites.fa").classes == []
+    Path("sites.labels").write_text(each("{y}\n"))
+    assert exported(convert(each(form), "sites.fa")) == TABLE
+    Path("other").write_text("".join(f"{-y}\n" for y in Y))
+    assert exported(convert(each(form), "sites.fa", label_file="other")) == table(X, -Y)
+    for labels, message in (("1\n" * 39, "ends after 39 labels"), ("1\n" * 41, "more labels")):
+        Path("sites.labels").write_text(labels)
+        with pytest.raises(streamsvm.InputError, match=message):
+            convert(each(form), "sites.fa")
+
+
+def test_strings_from_python_make_the_same_store():
+    from_python = streamsvm.convert((X, Y), "python.zarr")
+    assert from_python.info()["fingerprint"] == convert(TABLE).info()["fingerprint"]
+    with pytest.raises(streamsvm.InputError, match="Row 2 of X has a letter"):
+        streamsvm.convert((["AC", "GT", "A-"], [1, 0, 1]), "bad.zarr")
+
+
+@pytest.mark.parametrize("write", [table, wrapped])
+def test_chunks_threads_and_blocks_lose_no_row(write, caplog):
+    caplog.set_level(logging.INFO)
+    X, y = sequences(9000, length=141, ambiguous=0.002)
+    stores = [
+        convert(write(X, y), threads=threads, block_size="64KiB").info() for threads in (1, 2)
+    ]
+    ambiguous = "".join(X).count("N")
+    assert stores[0] == stores[1]
+    assert (stores[0]["ambiguous"], stores[0]["blocks"] > 10) == (ambiguous, True)
+    assert f"{ambiguous:,} bases are ambiguous" in caplog.text
+    assert exported("data.zarr") == table(X, y)
+
+
+def test_a_base_takes_two_bits():
+    X, y = sequences(5000, length=141, ambiguous=0)
+    assert convert(table(X, y)).info()["bytes"] < 50 * len(X)
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [
+        (f"1\t{X[0][1:]}", "has 36 bases, but others have 37"),
+        (f"1\t{X[0][1:]}-", "'-' is not a base"),
+        (X[0], "has 1 column, but 2 are expected"),
+        (f"site\t{X[0]}", "other rows have numbers"),
+    ],
+)
+@pytest.mark.parametrize("line", [2, 3001])
+def test_a_bad_row_is_named_or_skipped(row, message, line):
+    good = (TABLE * 100).splitlines(keepends=True)
+    text = "".join([*good[: line - 1], row + "\n", *good[line - 1 :]])
+    with pytest.raises(streamsvm.InputError, match=f"data.txt, line {line}: .*{message}"):
+        convert(text)
+    assert not Path("data.zarr").exists()
+    assert exported(convert(text, on_error="skip")) == TABLE * 100
+
+
+def test_a_short_first_row_is_the_one_blamed():
+    with pytest.raises(streamsvm.InputError, match=r"line 1: .* has 4 bases, but others have 37"):
+        convert(wrapped(["ACGT", *X], [1, *Y]))
+
+
+def test_libsvm_text_whose_labels_look_like_bases_stays_libsvm():
+    assert convert("cat\nact 1:2\ncat 2:1\ntag\n").info()["classes"] == ["act", "cat", "tag"]
+
+
+@pytest.mark.parametrize("array", ["bases", "ambiguous"])
+def test_damage_is_found(array):
+    store = convert(TABLE)
+    flip_byte(Path(f"data.zarr/blocks/000000/{array}/c/0/0"))
+    with pytest.raises(streamsvm.DamagedError):
+        streamsvm.train(store.path, wd_order=1)
+
+
+def test_stock_zarr_reads_the_bases_as_specified():
+    convert(TABLE, shuffle=False)
+    block = zarr.open_group("data.zarr", mode="r")["blocks/000000"]
+    codes = block["bases"][:][:, :, None] >> np.arange(30, -1, -2) & 3
+    letters = np.array(list("ACGT"))[codes.reshape(len(X), -1)[:, :37]]
+    letters[tuple(block["ambiguous"][:].T)] = "N"
+    assert ["".join(row) for row in letters] == X
