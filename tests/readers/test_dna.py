@@ -98,6 +98,7 @@ def test_a_base_takes_two_bits():
         (f"1\t{X[0][1:]}-", "'-' is not a base"),
         (X[0], "has 1 column, but 2 are expected"),
         (f"site\t{X[0]}", "other rows have numbers"),
+        (f"#N/A\t{X[0]}", "the label is '#N/A'"),
     ],
 )
 @pytest.mark.parametrize("line", [2, 3001])
@@ -113,6 +114,12 @@ def test_a_bad_row_is_named_or_skipped(row, message, line):
 def test_a_short_first_row_is_the_one_blamed():
     with pytest.raises(streamsvm.InputError, match=r"line 1: .* has 4 bases, but others have 37"):
         convert(wrapped(["ACGT", *X], [1, *Y]))
+
+
+@pytest.mark.parametrize("row", [f"{'-' * 37},1", f"<b>{X[0]}</b>&nbsp;,1"])
+def test_a_damaged_first_row_is_not_taken_for_the_header(row):
+    with pytest.raises(streamsvm.InputError, match="line 2: "):
+        convert(f"sequence,label\n{row}\n" + each("{x},{y}\n"))
 
 
 def test_libsvm_text_whose_labels_look_like_bases_stays_libsvm():

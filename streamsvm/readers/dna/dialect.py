@@ -111,9 +111,9 @@ def _header(rows: dict[int, list[str]], sequence: int) -> tuple[list[str], int]:
     for line, row in rows.items():
         cell = row[sequence] if sequence < len(row) else ""
         if not _is_sequence(cell) or cell.lower() in _SEQUENCE_NAMES:
+            if _has_data(row):
+                return header, number
             header, number = row, line
-            if len(row) > 1 and any(map(_is_number, row)) and row != ["0", "1"]:  # pandas's names
-                break
         elif header and len(cell) in map(len, header) and not _has_known_name(header):
             break
         else:
@@ -125,5 +125,7 @@ def _has_known_name(row: list[str]) -> bool:
     return any(cell.lower() in _SEQUENCE_NAMES + _LABEL_NAMES for cell in row)
 
 
-def _is_number(text: str) -> bool:
-    return bool(re.fullmatch(r"[+-]?\d+(\.\d*)?", text))
+def _has_data(row: list[str]) -> bool:
+    has_number = any(re.fullmatch(r"[+-]?\d+(\.\d*)?", cell) for cell in row)
+    is_labelled = has_number and len(row) > 1 and row != ["0", "1"]  # pandas's names
+    return is_labelled or any(re.search("[ACGTUN]{10}", cell.upper()) for cell in row)

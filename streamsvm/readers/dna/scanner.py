@@ -31,6 +31,8 @@ def _kinds() -> Array:
 _KINDS = _kinds()
 _LABEL_KEY = np.frombuffer(b"label=", np.uint8).copy()
 _CR, _LF, _HASH, _HEADER, _BAR, _OPEN, _CLOSE = b"\r\n#>|[]"
+_CAPITAL_A, _CAPITAL_Z = b"AZ"
+_ERROR_MARKS = tuple(b"/!?")
 
 
 class Scanned(NamedTuple):
@@ -71,11 +73,8 @@ def scan(text: Array, dialect: Dialect, length: int, out: Scanned) -> tuple[int,
                 kind, found = pack(text, record.start, record.stop, length, out, rows)
             if kind == 0:
                 row = out.rows[rows]
-                row.line, row.label_start, row.label_stop = (
-                    line,
-                    record.label_start,
-                    record.label_stop,
-                )
+                row.line = line
+                row.label_start, row.label_stop = record.label_start, record.label_stop
                 row.label_hash = _hash(text, record.label_start, record.label_stop)
                 rows += 1
             else:
@@ -148,9 +147,20 @@ def _next_record(text: Array, position: int, dialect: Dialect, line: int) -> _Re
     first = position
     while first < stop and _is_blank(_kind(text, first)):
         first += 1
-    if line < dialect.header_lines or first == stop or text[first] == _HASH:
+    if line < dialect.header_lines or first == stop or _is_comment(text, first):
         return _Record(0, 0, 0, 0, 0, end, 1)
     return _table_record(text, position, stop, end, dialect)
+
+
+@inline
+def _is_comment(text: Array, position: int) -> bool:
+    """A spreadsheet's #N/A or #REF! is none, so that its row is not lost in silence."""
+    if text[position] != _HASH:
+        return False
+    after = position + 1
+    while _CAPITAL_A <= text[after] <= _CAPITAL_Z:
+        after += 1
+    return after == position + 1 or text[after] not in _ERROR_MARKS
 
 
 @inline
