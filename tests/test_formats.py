@@ -11,58 +11,71 @@ import xxhash
 from sklearn.datasets import load_svmlight_file
 
 import streamsvm
-from tests.support import reference
+from tests.support import dna, reference
 from tests.support.data import LAYOUTS, contents, stored, synthetic
 
 FORMATS = Path(__file__).parents[1] / "formats"
-every_version = pytest.mark.parametrize(
-    "samples", sorted((FORMATS / "samples").iterdir()), ids=lambda path: path.name
-)
+V1, V2 = sorted((FORMATS / "samples").iterdir())  # A new folder needs tests of its own.
+V2_FEATURES = {"wd_order": 2, "wd_weights": 5, "spectrum": [(1, 9), (12, 20)], "spectrum_order": 2}
 
 
-@every_version
 @pytest.mark.parametrize("layout", LAYOUTS)
-def test_a_frozen_store_holds_its_text(samples, layout):
-    store = streamsvm.open_store(samples / f"{layout}.zarr")
+def test_a_frozen_store_holds_its_text(layout):
+    store = streamsvm.open_store(V1 / f"{layout}.zarr")
     store.verify()
-    X, y = load_svmlight_file(str(samples / f"{layout}.libsvm"))
+    X, y = load_svmlight_file(str(V1 / f"{layout}.libsvm"))
     found_X, found_y = contents(store)
     assert np.array_equal(found_X, X.toarray())
     assert (found_y, store.info()["layout"]) == (y.tolist(), layout)
 
 
-@every_version
-def test_a_frozen_store_holds_its_weights(samples):
-    streamsvm.export(samples / "weighted.zarr", "text", weight_file="weights")
-    assert np.array_equal(np.loadtxt("weights"), np.loadtxt(samples / "weights.txt"))
+def test_a_frozen_store_holds_its_weights():
+    streamsvm.export(V1 / "weighted.zarr", "text", weight_file="weights")
+    assert np.array_equal(np.loadtxt("weights"), np.loadtxt(V1 / "weights.txt"))
 
 
-@every_version
-def test_a_frozen_model_scores_as_it_did(samples):
-    model = streamsvm.load_model(samples / "model.npz")
-    X, y = load_svmlight_file(str(samples / "csr.libsvm"))
+def test_a_frozen_model_scores_as_it_did():
+    model = streamsvm.load_model(V1 / "model.npz")
+    X, y = load_svmlight_file(str(V1 / "csr.libsvm"))
     recorded = pytest.approx(model.meta["result"]["objective"])
     assert reference.objective_of(model, X, y) == recorded
-    assert streamsvm.evaluate(model, samples / "csr.zarr").objective == recorded
+    assert streamsvm.evaluate(model, V1 / "csr.zarr").objective == recorded
 
 
-@every_version
 @pytest.mark.parametrize("solver", ["dcd", "alm", "ocas"])
-def test_a_frozen_checkpoint_resumes(samples, solver):
-    shutil.copytree(samples / f"{solver}.checkpoint", "run")
+def test_a_frozen_checkpoint_resumes(solver):
+    shutil.copytree(V1 / f"{solver}.checkpoint", "run")
     saved = json.loads(Path("run/checkpoint.json").read_text())["scalars"]
-    result = streamsvm.train(samples / "csr.zarr", solver=solver, resume=True, checkpoint="run")
-    optimum = reference.optimum(*load_svmlight_file(str(samples / "csr.libsvm")))
+    result = streamsvm.train(V1 / "csr.zarr", solver=solver, resume=True, checkpoint="run")
+    optimum = reference.optimum(*load_svmlight_file(str(V1 / "csr.libsvm")))
     assert (result.converged, result.resumed_from) == (True, saved["core.iterations"])
     assert saved["core.lower_bound"] <= result.lower_bound <= optimum
     assert result.objective == pytest.approx(optimum, rel=1e-3)
 
 
-def test_new_files_follow_their_schemas():
-    store = streamsvm.convert(synthetic(), "data.zarr")
-    streamsvm.train(
-        store, output="m.npz", solver="ocas", max_passes=6, validate=0.2, class_weight={1: 2}
-    )
+def test_the_frozen_files_of_dna_open_whole():
+    text = (V2 / "dna.tsv").read_text()
+    y, X = np.loadtxt(V2 / "dna.tsv", str, unpack=True)
+    y, matrix = y.astype(int), dna.kmer_matrix(X, **V2_FEATURES)
+    store, model = streamsvm.open_store(V2 / "dna.zarr"), streamsvm.load_model(V2 / "model.npz")
+    store.verify()
+    assert dna.exported(store) == text
+    recorded = pytest.approx(model.meta["result"]["objective"])
+    assert reference.objective_of(model, matrix, y) == recorded
+    assert streamsvm.evaluate(model, store).objective == recorded
+
+    shutil.copytree(V2 / "dcd.checkpoint", "run")
+    result = streamsvm.train(store, solver="dcd", resume=True, checkpoint="run", **V2_FEATURES)
+    assert result.resumed_from > 0
+    reference.assert_certified(result, matrix, y, reference.optimum(matrix, y))
+
+
+@pytest.mark.parametrize(
+    ("data", "features", "version"), [(synthetic(), {}, 1), (dna.sequences(), dna.SMALL, 2)]
+)
+def test_new_files_follow_their_schemas(data, features, version):
+    store, problem = streamsvm.convert(data, "data.zarr"), {"validate": 0.2, "class_weight": {1: 2}}
+    streamsvm.train(store, output="m.npz", solver="ocas", max_passes=6, **problem, **features)
     documents = {
         "store": json.loads(Path("data.zarr/zarr.json").read_text())["attributes"]["streamsvm"],
         "model": json.loads(np.load("m.npz")["meta"].item()),
@@ -72,6 +85,7 @@ def test_new_files_follow_their_schemas():
         schema = json.loads((FORMATS / f"schemas/{name}.schema.json").read_text())
         jsonschema.validate(document, schema)
         assert document.keys() <= schema["properties"].keys()
+    assert documents["store"]["version"] == documents["model"]["version"] == version
 
 
 def test_order_checksums_and_fingerprint_are_as_specified():
