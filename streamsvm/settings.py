@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, Literal, Self, get_args, get_origin
@@ -114,6 +114,10 @@ class Kmers(_Settings):
             self._set(name, int(getattr(self, name)))
         if not self.spectrum and self.spectrum_order != Kmers.spectrum_order:
             raise UsageError("--spectrum-order shapes the spectrum. Pass --spectrum with it.")
+
+
+def format_ranges(ranges: Iterable[tuple[int, int]]) -> str:
+    return ",".join(f"{first}-{last}" for first, last in ranges) or "none"
 
 
 def as_ranges(given: Any) -> tuple[tuple[int, int], ...]:

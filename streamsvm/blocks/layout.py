@@ -47,6 +47,10 @@ class Layout:
         size: Count = entries * per_entry + rows * (8 if self.index_dtype else 0)
         return size
 
+    def loading_bytes(self, rows: int, entries: int) -> int:
+        """The most that a block holds while it is loaded."""
+        return self.bytes_for(rows, entries)
+
     def arrays_for(self, rows: int, entries: int) -> dict[str, ArraySpec]:
         if self.index_dtype is None:
             return {"values": ((rows, self.features), str(self.value_dtype))}

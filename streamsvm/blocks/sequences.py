@@ -62,6 +62,10 @@ class SequenceLayout:
         size: Count = 8 * rows + 4 * entries
         return size
 
+    def loading_bytes(self, rows: int, entries: int) -> int:
+        ambiguous = entries - rows * self.width  # With any, the mapped arrays are copied.
+        return self.bytes_for(rows, entries) + (4 * (entries + ambiguous) if ambiguous else 0)
+
     def arrays_for(self, rows: int, entries: int) -> dict[str, ArraySpec]:
         return {
             "bases": ((rows, self.width), "uint32"),
@@ -69,25 +73,23 @@ class SequenceLayout:
         }
 
     def wrap(self, arrays: Mapping[str, Array]) -> SparseRows:
-        bases, (owners, positions) = arrays["bases"], arrays["ambiguous"].T
-        indptr, words = np.arange(0, bases.size + 1, self.width, dtype=np.uint64), bases.ravel()
-        if len(owners):
-            words = np.insert(words, self.width * (owners.astype(np.intp) + 1), positions)
-            indptr[1:] += np.cumsum(np.bincount(owners, minlength=len(bases)), dtype=np.uint64)
-        return SparseRows(indptr, words, None)
+        bases, ambiguous = arrays["bases"], arrays["ambiguous"]
+        if not len(ambiguous):
+            indptr = np.arange(0, bases.size + 1, self.width, dtype=np.uint64)
+            return SparseRows(indptr, bases.ravel(), None)
+        rows = self.allocate(len(bases), bases.size + len(ambiguous))
+        _merge(bases, ambiguous, rows)
+        return rows
 
     def allocate(self, rows: int, entries: int) -> SparseRows:
         return SparseRows(np.zeros(rows + 1, np.uint64), np.zeros(entries, np.uint32), None)
 
     def from_sparse(self, rows: SparseRows) -> dict[str, Array]:
         """This layout's arrays, from rows of words that start at entry 0."""
-        extras = rows.lengths() - self.width
-        owners = np.repeat(np.arange(rows.size(), dtype=np.uint32), extras)
-        places = self.width * (owners.astype(np.intp) + 1) + np.arange(len(owners))
-        return {
-            "bases": np.delete(rows.indices, places).reshape(-1, self.width),
-            "ambiguous": np.column_stack([owners, rows.indices[places]]),
-        }
+        specs = self.arrays_for(rows.size(), rows.entries())
+        arrays = {name: np.empty(*spec) for name, spec in specs.items()}
+        _part(rows, arrays["bases"], arrays["ambiguous"])
+        return arrays
 
     def to_sparse(self, rows: Rows) -> SparseRows:
         assert isinstance(rows, SparseRows)
@@ -95,19 +97,46 @@ class SequenceLayout:
 
     def is_sound(self, arrays: Mapping[str, Array]) -> bool:
         """Whether kernels, which check no bounds, can follow the ambiguous positions."""
-        owners, positions = arrays["ambiguous"].T
-        places = owners.astype(np.int64) * self.features + positions
-        return bool(
-            (owners < len(arrays["bases"])).all()
-            and (positions < self.features).all()
-            and (places[1:] > places[:-1]).all()
-        )
+        return _ascends_within(arrays["ambiguous"], len(arrays["bases"]), self.features)
 
     def letters(self, rows: SparseRows) -> Array:
         """The sequences as a matrix of bytes, with N for every ambiguous base."""
         out = np.empty((rows.size(), self.features), np.uint8)
         _spell(rows, self.width, np.frombuffer(BASES + b"N", np.uint8), out)
         return out
+
+
+@kernel
+def _merge(bases: Array, ambiguous: Array, rows: SparseRows) -> None:
+    entry = k = 0
+    for i in range(len(bases)):
+        for word in bases[i]:
+            rows.indices[entry], entry = word, entry + 1
+        while k < len(ambiguous) and ambiguous[k, 0] == i:
+            rows.indices[entry], entry, k = ambiguous[k, 1], entry + 1, k + 1
+        rows.indptr[i + 1] = entry
+
+
+@kernel
+def _part(rows: SparseRows, bases: Array, ambiguous: Array) -> None:
+    k, width = 0, bases.shape[1]
+    for i in range(len(bases)):
+        words = rows.indices[rows.indptr[i] : rows.indptr[i + 1]]
+        for j in range(width):
+            bases[i, j] = words[j]
+        for position in words[width:]:
+            ambiguous[k, 0], ambiguous[k, 1], k = i, position, k + 1
+
+
+@kernel
+def _ascends_within(ambiguous: Array, rows: int, length: int) -> bool:
+    last = -1
+    for k in range(len(ambiguous)):
+        row, position = np.int64(ambiguous[k, 0]), np.int64(ambiguous[k, 1])
+        if row >= rows or position >= length or row * length + position <= last:
+            return False
+        last = int(row * length + position)
+    return True
 
 
 @kernel

@@ -16,6 +16,7 @@ from streamsvm.errors import Interrupted, StreamSVMError
 from streamsvm.events import Listener, ignore
 from streamsvm.monitor.progress import show_progress
 from streamsvm.resources import format_size
+from streamsvm.settings import format_ranges
 
 REFUSED, STOPPED = 2, 3
 _LONGEST_LIST = 30
@@ -74,6 +75,8 @@ def _plain(value: Any) -> str:
             return f"{value:,}"
         case float():
             return f"{value:.7g}"
+        case {"spectrum": list(ranges)}:
+            return _plain(value | {"spectrum": format_ranges(ranges)})
         case dict():
             return "  ".join(
                 f"{key}={_plain(item)}" for key, item in value.items() if item is not None

@@ -44,9 +44,12 @@ def open_view(store: Store, kmers: KmerMap | None, scratch: Path) -> Iterator[Vi
     if kmers is None:
         yield View(store, StoredFeatures(store.features))
         return
-    # A visit also holds the bases that its words were made from, and a spectrum's counts.
-    visit = max(BYTES_PER_ROW * block.rows + 4 * block.entries for block in store.blocks)
-    visit += 8 * slot_size(kmers.settings.spectrum_order)
+    # A visit also holds what its rows are loaded from, its products, and a spectrum's counts.
+    size, loading = store.layout.bytes_for, store.layout.loading_bytes
+    visit = 8 * slot_size(kmers.settings.spectrum_order) + max(
+        loading(b.rows, b.entries) - size(b.rows, b.entries) + BYTES_PER_ROW * b.rows
+        for b in store.blocks
+    )
     with closing(_KmerSource(store, kmers, scratch)) as source:
         yield View(source, KmerFeatures(kmers), 8 * (kmers.dimension + 1), visit)
 

@@ -87,6 +87,8 @@ class LinearModel:
         from streamsvm.readers.matrices import as_matrix
 
         strings = as_strings(X)
+        if strings is None and self.kmers:
+            raise InputError("The model takes DNA, so X must be a list or a 1-D array of strings.")
         self.require_rows(None if strings is None else len(strings[0]), "X")
         if strings is not None and (kmers := self.kmers):
             features = KmerFeatures(kmers)

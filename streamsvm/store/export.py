@@ -54,7 +54,7 @@ def export(
     names = _label_names(source)
     base = 1 if manifest.index_base is None else manifest.index_base
     resources = Resources.resolve(memory, threads, scratch, target)
-    largest = max(layout.bytes_for(block.rows, block.entries) for block in manifest.blocks)
+    largest = max(layout.loading_bytes(block.rows, block.entries) for block in manifest.blocks)
     per_thread = BYTES_PER_LOAD + _BYTES_PER_SLICE
     count, spare = resources.share(per_thread + largest, per_thread, f"export {source.path}")
     form = Unpacking.for_layout(layout, 0)

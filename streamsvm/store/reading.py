@@ -111,7 +111,9 @@ class Store:
     ) -> None:
         """Check every checksum, offset, index and label, or raise DamagedError."""
         self._checked.clear()
-        largest = max(self.layout.bytes_for(b.rows, b.entries) + 20 * b.rows for b in self.blocks)
+        largest = max(
+            self.layout.loading_bytes(b.rows, b.entries) + 20 * b.rows for b in self.blocks
+        )
         resources = Resources.resolve(memory, threads, None)
         count, _ = resources.share(24 * self.features, largest, f"verify {self.path}")
 

@@ -12,7 +12,7 @@ from streamsvm.engine.paged import PagedVectors
 from streamsvm.engine.threaded import ThreadedEngine
 from streamsvm.errors import InputError, StreamSVMError, UsageError
 from streamsvm.models.linear import LinearModel, describe_features, kmers_of, load_model
-from streamsvm.settings import Kmers, Method, Objective, flag
+from streamsvm.settings import Kmers, Method, Objective, flag, format_ranges
 from streamsvm.solvers.solver import Solver
 from streamsvm.store.reading import Store
 from streamsvm.training.checkpoint import Checkpoint, CheckpointWriter, is_checkpoint
@@ -57,8 +57,11 @@ class Identity:
 
 
 def _changes(earlier: Objective | Kmers, now: Objective | Kmers) -> list[str]:
+    def shown(name: str, value: Any) -> Any:
+        return format_ranges(value) if name == "spectrum" else value
+
     return [
-        f"{flag(name)} was {value}, now {getattr(now, name)}"
+        f"{flag(name)} was {shown(name, value)}, now {shown(name, getattr(now, name))}"
         for name, value in asdict(earlier).items()
         if value != getattr(now, name)
     ]

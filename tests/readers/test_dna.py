@@ -10,6 +10,7 @@ import pytest
 import zarr
 
 import streamsvm
+from streamsvm.readers.dna.dialect import looks_like_dna
 from tests.support.data import flip_byte
 from tests.support.dna import exported, sequences, table
 
@@ -37,10 +38,15 @@ FORMS = {
     "label last": each("{x},{y}\n"),
     "header": "label\tsequence\n" + TABLE,
     "spreadsheet": '\ufeff"id","seq","y"\r\n' + each('{i},"{x}",{y}.0\r\n'),
+    "titles": "Acceptor sites\n\nis_site,window\n" + each("{y},{x}\n"),
+    "a longer column of DNA": "label\tseq\tflank\n" + each("{y}\t{x}\t{x}{x}\n"),
+    "commented header, and loci": "#id\tseq\tlabel\n" + each("1:{i}\t{x}\t{y}\n"),
+    "R's write.table": '"seq" "label"\n' + each('"{i}" "{x}" {y}\n'),
     "comments and no last newline": "# sites\n\n" + TABLE.strip(),
     "soft-masked RNA": TABLE.lower().replace("t", "u"),
     "other ambiguity codes": TABLE.replace("N", "R", 2).replace("N", "y"),
     "fasta": each(">chr1:{i} label={y} strand=+\n{x}\n"),
+    "fasta with remarks": each(">r{i}|LABEL= {y}|x\n;a remark\n{x}\n"),
     "wrapped fasta": wrapped(X, Y).replace("\n", "\r\n"),
     "gzip": gzip.compress(TABLE.encode()),
     "utf-16": TABLE.encode("utf-16"),
@@ -116,14 +122,52 @@ def test_a_short_first_row_is_the_one_blamed():
         convert(wrapped(["ACGT", *X], [1, *Y]))
 
 
-@pytest.mark.parametrize("row", [f"{'-' * 37},1", f"<b>{X[0]}</b>&nbsp;,1"])
-def test_a_damaged_first_row_is_not_taken_for_the_header(row):
-    with pytest.raises(streamsvm.InputError, match="line 2: "):
-        convert(f"sequence,label\n{row}\n" + each("{x},{y}\n"))
+@pytest.mark.parametrize(
+    ("top", "form", "line"),
+    [
+        (f"sequence,label\n{'-' * 37},1\n", "{x},{y}\n", 2),
+        (f"sequence,label\n<b>{X[0]}</b>&nbsp;,1\n", "{x},{y}\n", 2),
+        ("ACGT--------------\n", "{x}\n", 1),
+        ("1\t\n0\t\n", "{y}\t{x}\n", 1),
+        ("pos\tnull\n", "neg\t{x}\n", 1),
+    ],
+)
+def test_a_damaged_first_row_is_not_taken_for_a_header(top, form, line):
+    with pytest.raises(streamsvm.InputError, match=f"line {line}: "):
+        convert(top + each(form))
 
 
-def test_libsvm_text_whose_labels_look_like_bases_stays_libsvm():
-    assert convert("cat\nact 1:2\ncat 2:1\ntag\n").info()["classes"] == ["act", "cat", "tag"]
+@pytest.mark.parametrize(
+    ("text", "classes"),
+    [
+        ("seq,label\nTTGA,CTAG\nACGT,GATA3\n", ["CTAG", "GATA3"]),
+        ('>a [label=a donor]\nACGT\n>b label="a site" x\nACGT\n', ["a donor", "a site"]),
+        ("y\tACGT\nn\tACGA\n", ["n", "y"]),
+        ("dna\tACGT\nrna\tACGU\n", ["dna", "rna"]),
+    ],
+)
+def test_labels_may_look_like_bases_or_have_spaces(text, classes):
+    store = convert(text)
+    assert (store.classes, store.rows, store.features) == (classes, 2, 4)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "cat\ntag\n",
+        "attack\nattack\nnormal 1:1\n",
+        ">50K 1:1 2:3\n<=50K 1:2\n<=50K\n",
+        "1 # a\n-1 # a b\n",
+        "gata\r" * 300 + "c qid:1 1: 2e-3 # 7\r",
+    ],
+)
+def test_libsvm_text_stays_libsvm(text):
+    assert not looks_like_dna(text.encode())
+
+
+def test_fastq_is_named():
+    with pytest.raises(streamsvm.InputError, match="is FASTQ"):
+        convert(each("@r{i}\n{x}\n+\n{x}\n"))
 
 
 @pytest.mark.parametrize("array", ["bases", "ambiguous"])

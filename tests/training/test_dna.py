@@ -34,7 +34,8 @@ def optimum(**problem):
 def test_every_method_reaches_the_optimum(store, monkeypatch, method):
     if method != "auto":
         cramp(monkeypatch.setattr)
-    result = streamsvm.train(store, threads=2, tol=reach(method), **METHODS[method], **SMALL)
+    limits = {"tol": reach(method), "max_passes": 5000}
+    result = streamsvm.train(store, threads=2, **limits, **METHODS[method], **SMALL)
     assert_certified(result, MATRIX, Y, optimum(), reach(method))
 
 
@@ -65,8 +66,8 @@ def test_a_run_resumes_with_its_own_features_alone(store):
     train = functools.partial(streamsvm.train, store, resume=True, output="m.npz", **SMALL)
     unbroken = streamsvm.train(store, **SMALL)
     assert not train(max_passes=1.5).converged
-    with pytest.raises(streamsvm.StreamSVMError, match="--wd-order was 3, now 2"):
-        train(wd_order=2)
+    with pytest.raises(streamsvm.StreamSVMError, match="--spectrum was 1-9,12-20, now 2-9"):
+        train(spectrum="2-9")
     resumed = train()
     assert resumed.resumed_from > 0
     assert_certified(resumed, MATRIX, Y, optimum())

@@ -81,14 +81,16 @@ def test_other_commands(folder, line):
 
 
 def test_sequences(tmp_path):
-    for name, rows in (("small", 3000), ("large", 1_500_000)):
+    gaps = bytes.maketrans(b"ACG", b"NNN")  # Ambiguous bases take the most memory.
+    for name, rows in (("small", 3000), ("large", 300_000)):
         with Path(f"{name}.tsv").open("wb") as file:
-            file.writelines(generate_dna.generate(rows))
+            file.writelines(text.translate(gaps) for text in generate_dna.generate(rows))
     for line in (
-        "convert {0}.tsv {0}.zarr --overwrite --block-size 4MiB",
-        "train {}.zarr -o m --restart --max-passes 2 --wd-order 4 --spectrum 40-59",
+        "convert {0}.tsv {0}.zarr --overwrite",
+        "train {}.zarr -o m --restart --max-passes 1 --wd-order 4 --spectrum 40-59",
         "evaluate m {}.zarr",
         "evaluate m {}.tsv",
+        "export {}.zarr /dev/null",
     ):
         assert_within_least_budget(tmp_path, line)
     Path("large.tsv").unlink()

@@ -3,7 +3,8 @@
 import csv
 import logging
 import re
-from collections import Counter
+from itertools import takewhile
+from statistics import mode
 from typing import NamedTuple
 
 from streamsvm.blocks.sequences import AMBIGUOUS
@@ -17,10 +18,13 @@ NONE = -1
 
 _LINES = 200
 _MOSTLY = 0.8
-_LEAST_LONE_BASES = 4  # In LIBSVM text, "cat" is an empty row.
+_LEAST_LONE_BASES = 4
+_LIBSVM_LINE = re.compile(
+    rb"(^|[\r\n])[ \t]*([^\s:#]+[ \t]+)?(qid:\d+[ \t]+)?(\d+: ?[-+.\deE]++[ \t]*+)++(?=[\r\n#]|$)"
+)
 _LABEL_NAMES = ("label", "target", "class", "y")
 _ID_NAMES = ("", "id", "name")
-_SEQUENCE_NAMES = ("sequence", "seq", "dna", "x")
+_SEQUENCE_NAMES = ("sequence", "seq", "dna")
 
 
 class Dialect(NamedTuple):
@@ -32,32 +36,37 @@ class Dialect(NamedTuple):
 
 
 def looks_like_dna(head: bytes) -> bool:
-    lines = list(_lines(head).values())
-    with_pairs = [bool(re.search(r"(^|\s)\d+:", line)) for line in lines]
+    lines = [line.partition("#")[0] for line in _lines(head).values()]
     if _is_fasta(lines):
-        return not all(with_pairs)
-    votes = 0
-    for line, has_pairs in zip(lines, with_pairs, strict=True):
-        fields = [] if has_pairs else _fields(line)
-        least = _LEAST_LONE_BASES if len(fields) == 1 else 1
-        votes += any(len(field) >= least and _is_sequence(field) for field in fields) - has_pairs
-    return votes > 0
+        return any(_is_lone_sequence(line.strip()) for line in lines)
+    if _LIBSVM_LINE.search(head):
+        return False
+    rows = map(_fields, lines)
+    return any(any(map(_is_sequence if row[1:] else _is_lone_sequence, row)) for row in rows)
 
 
 def dialect_of(head: bytes, name: str, needs_labels: bool) -> Dialect:
     lines = _lines(head)
-    if _is_fasta(list(lines.values())):
+    texts = list(lines.values())
+    if _is_fasta(texts):
         return Dialect(is_fasta=True)
-    rows = {number: _fields(line) for number, line in lines.items()}
-    shapes = Counter((len(row), _sequence_column(row)) for row in rows.values())
-    shape = next((shape for shape, _ in shapes.most_common() if shape[1] != NONE), None)
-    if shape is None:
+    if [text[0] for text in texts[:3:2]] == ["@", "+"]:
+        raise InputError(f"{name} is FASTQ. Make FASTA of it first, as with `seqtk seq -a`.")
+    rows = list(map(_fields, texts))
+    above = list(takewhile(_could_be_header, rows))
+    rows = [row for row in rows[len(above) :] if any(map(_is_sequence, row))]
+    if not rows:
         return Dialect(False, columns=2, sequence_column=1, label_column=0)  # The scan will tell.
-    columns, sequence = shape
-    header, header_lines = _header(rows, sequence)
-    if header:
+    columns = mode(map(len, rows))
+    rows = [row for row in rows if len(row) == columns]
+
+    # A damaged row must not pass for a header, so that needs a known name, or numbers below it.
+    header, header_lines = _commented_header(head), 0
+    if above and (_has_name(above[-1], _SEQUENCE_NAMES + _LABEL_NAMES) or _has_number(rows[0])):
+        header, header_lines = above[-1], list(lines)[len(above) - 1]
         logger.info("Took line %d of %s for a header.", header_lines, name)
-    names = [cell.lower() for cell in header] if len(header) == columns else [None] * columns
+    names = _names(header, columns)
+    sequence = _sequence_column(rows, names)
     others = [k for k in range(columns) if k != sequence and names[k] not in _ID_NAMES]
     labels = [k for k in others if names[k] in _LABEL_NAMES] or others
     if len(labels) > 1 and needs_labels:
@@ -96,36 +105,49 @@ def _is_sequence(field: str) -> bool:
     return plain > 0 and (plain >= _MOSTLY * len(letters) or set(letters) <= {*"ACGTU", *AMBIGUOUS})
 
 
-def _sequence_column(row: list[str]) -> int:
-    """The longest field that looks like DNA. A label such as `T` does too."""
-    lengths = [len(field) * _is_sequence(field) for field in row]
-    return max(reversed(range(len(row))), key=lengths.__getitem__) if any(lengths) else NONE
+def _is_lone_sequence(field: str) -> bool:
+    """In LIBSVM text, "cat" is an empty row."""
+    return len(field) >= _LEAST_LONE_BASES and _is_sequence(field)
 
 
-def _header(rows: dict[int, list[str]], sequence: int) -> tuple[list[str], int]:
-    """The line of names above the first sequence, and its number. Any lines above it are titles.
-
-    A line that could be a damaged row is no header, so that the scan reports it.
-    """
-    header, number = list[str](), 0
-    for line, row in rows.items():
-        cell = row[sequence] if sequence < len(row) else ""
-        if not _is_sequence(cell) or cell.lower() in _SEQUENCE_NAMES:
-            if _has_data(row):
-                return header, number
-            header, number = row, line
-        elif header and len(cell) in map(len, header) and not _has_known_name(header):
-            break
-        else:
-            return header, number
-    return [], 0
+def _could_be_header(row: list[str]) -> bool:
+    is_labelled = _has_number(row) and row != ["0", "1"]  # pandas's names
+    if is_labelled or any(re.search("[ACGTUN]{10}", cell.upper()) for cell in row):
+        return False
+    unknown = (cell for cell in row if cell.lower() not in _SEQUENCE_NAMES)
+    return _has_both_names(row) or not any(map(_is_sequence, unknown))
 
 
-def _has_known_name(row: list[str]) -> bool:
-    return any(cell.lower() in _SEQUENCE_NAMES + _LABEL_NAMES for cell in row)
+def _commented_header(head: bytes) -> list[str]:
+    """The names in the last comment at the top, as BED and VCF files have them."""
+    comments = list(takewhile(lambda line: line.startswith(b"#"), head.splitlines()))
+    row = _fields(comments[-1].lstrip(b"#").decode(errors="replace")) if comments else []
+    return row if _has_both_names(row) else []
 
 
-def _has_data(row: list[str]) -> bool:
-    has_number = any(re.fullmatch(r"[+-]?\d+(\.\d*)?", cell) for cell in row)
-    is_labelled = has_number and len(row) > 1 and row != ["0", "1"]  # pandas's names
-    return is_labelled or any(re.search("[ACGTUN]{10}", cell.upper()) for cell in row)
+def _names(header: list[str], columns: int) -> list[str | None]:
+    if header and len(header) == columns - 1:  # R gives its column of row names no name.
+        header = ["", *header]
+    return [cell.lower() for cell in header] if len(header) == columns else [None] * columns
+
+
+def _sequence_column(rows: list[list[str]], names: list[str | None]) -> int:
+    """By its name, or else that with the most DNA in it. A label such as `T` looks like DNA too."""
+
+    def claim(k: int) -> tuple[bool, bool, int, int]:
+        bases = sum(len(row[k]) for row in rows if _is_sequence(row[k]))
+        return bases > 0 and names[k] in _SEQUENCE_NAMES, names[k] not in _LABEL_NAMES, bases, k
+
+    return max(range(len(names)), key=claim)
+
+
+def _has_name(row: list[str], names: tuple[str, ...]) -> bool:
+    return any(cell.lower() in names for cell in row)
+
+
+def _has_both_names(row: list[str]) -> bool:
+    return _has_name(row, _SEQUENCE_NAMES) and _has_name(row, _LABEL_NAMES)
+
+
+def _has_number(row: list[str]) -> bool:
+    return any(re.fullmatch(r"[+-]?\d+(\.\d*)?", cell) for cell in row)

@@ -3,16 +3,16 @@
 import functools
 import logging
 import re
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor
 from itertools import chain
 from pathlib import Path
+from statistics import mode
 
 import numpy as np
 
 from streamsvm.blocks.sparse import SparseRows
-from streamsvm.errors import InputError, quote
+from streamsvm.errors import InputError, UsageError, quote
 from streamsvm.readers.batch import CHUNK_BYTES, Batch, Reading
 from streamsvm.readers.companions import labelled_batches
 from streamsvm.readers.dna import scanner
@@ -55,6 +55,8 @@ class DnaReader(TextReader):
         is_unlabelled = self._reading.labels and self.book.labels[first.labels[0]] is None
         del first
         if is_unlabelled and (path := _labels_beside(source.path)):
+            if self._reading.on_error == "skip":
+                raise UsageError(f"Skipped rows would put {path} out of step. Mend them instead.")
             logger.info("Reading the labels of %s from %s.", source.name, path)
             batches = labelled_batches(batches, self.book, path, source.name)
         yield from batches
@@ -101,7 +103,7 @@ class DnaReader(TextReader):
 def _commonest_length(text: bytes | memoryview, dialect: Dialect) -> int | None:
     lengths = np.empty(_VOTERS, np.int64)
     count = scanner.first_lengths(np.frombuffer(bytearray(text), np.uint8), dialect, lengths)
-    return Counter(lengths[:count].tolist()).most_common(1)[0][0] if count else None
+    return mode(lengths[:count].tolist()) if count else None
 
 
 def _labels_beside(path: Path) -> Path | None:
@@ -123,6 +125,8 @@ def _describe(fault: np.void, text: memoryview, dialect: Dialect, length: int) -
         line += len((bytes(text[start:found]) + b".").splitlines()) - 1
         letter = str(text[found : found + 4], "utf-8", "replace")[0]
         return Fault(line, f"{letter!r} is not a base, in the row {shown}. {LETTERS}")
+    if kind == scanner.WRONG_LENGTH and not found:
+        return Fault(line, f"the row {shown} has no bases. Give it its sequence")
     if kind == scanner.WRONG_LENGTH:
         return Fault(
             line,

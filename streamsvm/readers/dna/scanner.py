@@ -209,7 +209,10 @@ def _fasta_record(text: Array, position: int) -> _Record:
         first, last = _trimmed(text, position, stop)
         is_remark = first == last or text[first] == _HASH or _kind(text, first) == _SEMICOLON
         return _Record(0 if is_remark else -1, 0, 0, 0, 0, start, 1)
-    end, lines = start, 1
+    lines = 1
+    while start < len(text) and _kind(text, start) == _SEMICOLON:
+        start, lines = _line(text, start)[1], lines + 1
+    end = start
     while end < len(text) and text[end] not in (_HEADER, _HASH) and _kind(text, end) != _SEMICOLON:
         end, lines = _line(text, end)[1], lines + 1
     label_start, label_stop = _header_label(text, position + 1, stop)
@@ -218,7 +221,7 @@ def _fasta_record(text: Array, position: int) -> _Record:
 
 @inline
 def _header_label(text: Array, first: int, stop: int) -> tuple[int, int]:
-    """The value of the word `label=…`, in any case."""
+    """The value of `label=a`, `label="a b"` or `[label=a b]`, in any case."""
     for key in range(first, stop - len(_LABEL_KEY)):
         if key > first and not _parts_words(text, key - 1):
             continue
@@ -226,11 +229,14 @@ def _header_label(text: Array, first: int, stop: int) -> tuple[int, int]:
         while matched < len(_LABEL_KEY) and text[key + matched] | 32 == _LABEL_KEY[matched]:
             matched += 1
         if matched == len(_LABEL_KEY):
-            end, is_quoted = key + matched, False
-            while end < stop and (is_quoted or not _parts_words(text, end)):
-                is_quoted ^= _kind(text, end) == _QUOTE
+            start, _ = _trimmed(text, key + matched, stop)
+            is_quoted, is_bracketed = _kind(text, start - 1) == _QUOTE, text[key - 1] == _OPEN
+            end = start
+            while end < stop and text[end] != _CLOSE and _kind(text, end) != _QUOTE:
+                if _parts_words(text, end) and not (is_quoted or is_bracketed):
+                    break
                 end += 1
-            return _trimmed(text, key + matched, end)
+            return _trimmed(text, start, end)
     return 0, 0
 
 

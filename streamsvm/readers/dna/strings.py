@@ -13,11 +13,11 @@ from streamsvm.readers.dna.dialect import LETTERS, Dialect
 
 def as_strings(X: Any) -> Sequence[Any] | None:
     """X, if it is sequences rather than a matrix."""
-    if not isinstance(X, list | tuple):
-        if getattr(X, "ndim", None) != 1:
-            return None
+    is_list = isinstance(X, list | tuple)
+    if getattr(X, "ndim", None) == 1:
         X = np.asarray(X)
-    return X if len(X) and isinstance(X[0], str | bytes) else None
+        is_list = X.ndim == 1  # A sparse vector is not.
+    return X if is_list and len(X) and isinstance(X[0], str | bytes) else None
 
 
 def packed(strings: Sequence[Any], length: int, first_row: int) -> SparseRows:
