@@ -28,7 +28,7 @@ from streamsvm.solvers.few_rows import FewRows
 FULL_ROWS, SAMPLE_ROWS = 50_000_000, 1_000_000
 SPECTRUM = "1-59,62-141"
 PROBLEM = "--spectrum", SPECTRUM, "-C", 1, "--tol", 0.01
-REPEATS = 5
+ROUNDS, FOLDED_PASSES = 5, 3  # A short pass is timed more often, since it varies more.
 
 
 def time_output_passes(sample: Path) -> tuple[float, float]:
@@ -51,7 +51,10 @@ def time_output_passes(sample: Path) -> tuple[float, float]:
         return (time.perf_counter() - began) / store.rows
 
     np.testing.assert_allclose(folded(), row_by_row(), atol=1e-9)
-    fast, slow = zip(*((timed(folded), timed(row_by_row)) for _ in range(REPEATS)), strict=True)
+    fast, slow = [], []
+    for _ in range(ROUNDS):
+        fast += [timed(folded) for _ in range(FOLDED_PASSES)]
+        slow.append(timed(row_by_row))
     return median(fast), median(slow)
 
 

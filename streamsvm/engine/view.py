@@ -51,7 +51,8 @@ def open_view(store: Store, kmers: KmerMap | None, scratch: Path) -> Iterator[Vi
         for b in store.blocks
     )
     with closing(_KmerSource(store, kmers, scratch)) as source:
-        yield View(source, KmerFeatures(kmers), 8 * (kmers.dimension + 1), visit)
+        features = KmerFeatures(kmers)
+        yield View(source, features, 8 * features.prepared_size, visit)
 
 
 @dataclass(frozen=True)

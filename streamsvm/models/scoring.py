@@ -141,9 +141,8 @@ class _StreamScorer:
         read_labels: bool,
     ) -> None:
         self._model, self._listener = model, listener
-        fixed = (
-            (24 if model.kmers else 16) * model.features + BYTES_PER_THREAD + LEAST_SORTING_BYTES
-        )
+        prepared = KmerFeatures(model.kmers).prepared_size if model.kmers else 0
+        fixed = 16 * model.features + 8 * prepared + BYTES_PER_THREAD + LEAST_SORTING_BYTES
         self._threads, spare = resources.share(fixed, BYTES_PER_THREAD, "score this data")
         self._reader = open_reader(
             data, Reading(self._threads, spare // 2, "float64", labels=read_labels)

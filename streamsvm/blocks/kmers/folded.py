@@ -3,6 +3,7 @@
 Before a pass, w is *folded*: each k-mer gets the sum of value × weight over its prefixes, itself
 included. A position then takes one look-up, for its longest k-mer, instead of one for each k. And
 rows are walked position by position, so that only the 512 kB table of that position is in use.
+A spectrum has one table for all positions, so one of k + 1 bases serves a *pair* of them at once.
 Xᵀ·r is the same in reverse: r is added to the longest k-mers, and *unfolded* onto their prefixes.
 
 Rows with an ambiguous base have k-mers of other lengths, so they read the same tables row by row.
@@ -17,7 +18,7 @@ import numpy as np
 from streamsvm.arrays import Array, Vector
 from streamsvm.blocks.dense import add_expanded_gram
 from streamsvm.blocks.kmers.feature_map import KmerMap, kmers_below
-from streamsvm.blocks.kmers.folding import fold, unfold
+from streamsvm.blocks.kmers.folding import fold, fold_pairs, unfold
 from streamsvm.blocks.kmers.rows import Add, Count, KmerRows, Read, new_counts, scale_of, walk
 from streamsvm.blocks.sequences import RUN, window_at
 from streamsvm.compiled import inline, kernel, methods, touch
@@ -28,7 +29,7 @@ _ONE, _TWO = np.uint64(1), np.uint64(2)
 _PER_LINE = np.uint64(8)  # entries of a table in a line of the cache
 # Rows that are walked at once: enough to pay for loading a position's table, or so few that they
 # leave a spectrum's table in the cache.
-_POSITIONAL_ROWS, _SPECTRUM_ROWS = 2**18, 2**10
+_POSITIONAL_ROWS, _SPECTRUM_ROWS = 2**18, 2**11
 
 
 @dataclass(frozen=True)
@@ -44,19 +45,32 @@ class KmerFeatures:
         # A look-up for each k instead of one, and each from further away.
         return 3 * int(self.kmers.parts["order"].max())
 
+    @property
+    def prepared_size(self) -> int:
+        """The folded tables, the tables of pairs, and the intercept."""
+        return self._pairs_at(self.kmers.ranges) + 1
+
+    def _pairs_at(self, spectrum: int) -> int:
+        return int(self.dimension + spectrum * 4 ** (self.kmers.settings.spectrum_order + 1))
+
     def prepare(self, w: Vector) -> Array:
-        tables = np.empty(len(w))
+        tables = np.empty(self.prepared_size)
         tables[-1] = w[-1]
-        for number, values in enumerate(self.kmers.values):
-            fold(self.kmers.slots(w, number), values, self.kmers.slots(tables, number))
+        for number, part in enumerate(self.kmers.parts):
+            slots = self.kmers.slots(tables, number)
+            fold(self.kmers.slots(w, number), self.kmers.values[number], slots)
+            if part["range"] >= 0:
+                longest = slots[0, kmers_below(part["order"]) :]
+                fold_pairs(longest, tables[self._pairs_at(part["range"]) :])
         return tables
 
     def dot(self, rows: KmerRows, prepared: Array) -> Vector:
         out, picks = np.full(rows.size(), prepared[-1]), _Picks.of(rows, True)
-        for number in range(len(rows.parts)):
-            sums = np.zeros(len(picks.plain))
-            picks.walk(rows, number, _ReadTables(prepared, sums))
-            _add_scaled(rows, number, picks.plain, sums, out)
+        sums = np.zeros(len(picks.plain))
+        for number, spectrum in enumerate(rows.parts["range"].tolist()):
+            pairs = self._pairs_at(spectrum) if spectrum >= 0 else 0
+            picks.walk(rows, number, _ReadTables(prepared, sums), pairs)
+            _move_scaled(rows, number, picks.plain, sums, out)
         _dot_by_row(rows, picks.ambiguous, np.ones(rows.values.shape[1]), prepared, out)
         return out
 
@@ -107,15 +121,17 @@ class _Picks(NamedTuple):
 
     @classmethod
     def of(cls, rows: KmerRows, wanted: Array | bool) -> "_Picks":
+        if wanted is True and rows.entries() == rows.size() * int(rows.width):
+            return cls(np.arange(rows.size()), np.arange(0), rows.sequences.indptr[:-1])
         is_plain = rows.lengths() == int(rows.width)
         plain = np.flatnonzero(wanted & is_plain)
         return cls(plain, np.flatnonzero(wanted & ~is_plain), rows.sequences.indptr[plain])
 
-    def walk(self, rows: KmerRows, number: int, visitor: Any) -> None:
+    def walk(self, rows: KmerRows, number: int, visitor: Any, pairs: int = 0) -> None:
         most = _POSITIONAL_ROWS if rows.parts[number]["stride"] else _SPECTRUM_ROWS
         if count := len(self.plain):
             windows = np.empty(math.ceil(count / math.ceil(count / most)), np.uint64)
-            _walk_positions(rows, number, self.firsts, windows, visitor)
+            _walk_positions(rows, number, self.firsts, windows, visitor, np.uint64(pairs))
 
 
 @methods("visit_one", "visit_two")
@@ -146,9 +162,12 @@ class _AddToTables(NamedTuple):
 
 @kernel
 def _walk_positions(
-    rows: KmerRows, number: int, firsts: Array, windows: Array, visitor: Any
+    rows: KmerRows, number: int, firsts: Array, windows: Array, visitor: Any, pairs: Any
 ) -> None:
-    """Visit each position's longest k-mer in the rows at these words, a row to a window."""
+    """Visit each position's longest k-mer in the rows at these words, a row to a window.
+
+    `pairs` is where the part's table of pairs starts, or 0 if it has none.
+    """
     part, words = rows.parts[number], rows.sequences.indices
     for top in range(np.uint64(0), np.uint64(len(firsts)), np.uint64(len(windows))):
         count = min(np.uint64(len(windows)), np.uint64(len(firsts)) - top)
@@ -158,10 +177,14 @@ def _walk_positions(
             stop = min(start + RUN, part.stop)
             for position in range(max(start, part.start), stop, _TWO):
                 one = _table(part, position, start, count, visitor.tables)
-                if position + _ONE == stop:
+                is_last = position + _ONE == stop
+                is_pair = pairs > 0 and not is_last and position + part.order < part.stop
+                if is_pair:
+                    one = pairs, one[1] - _TWO, one[2] << _TWO | one[2]  # one base longer
+                if is_last or is_pair:
                     for row in range(count):
                         visitor.visit_one(top + row, _place(one, windows[row]))
-                    break
+                    continue
                 # Two positions at once halve the traffic in windows and sums.
                 other = _table(part, position + _ONE, start, count, visitor.tables)
                 for row in range(count):
@@ -187,10 +210,12 @@ def _place(table: tuple[Any, Any, Any], window: Any) -> Any:
 
 
 @kernel
-def _add_scaled(rows: KmerRows, number: int, picks: Array, sums: Vector, out: Vector) -> None:
+def _move_scaled(rows: KmerRows, number: int, picks: Array, sums: Vector, out: Vector) -> None:
+    part = rows.parts[number]
     for k in range(len(picks)):
         i = np.uint64(picks[k])
-        out[i] += scale_of(rows, i, rows.parts[number]) * sums[k]
+        out[i] += scale_of(rows, i, part) * sums[k]
+        sums[k] = 0
 
 
 @kernel

@@ -25,6 +25,13 @@ def fold(weights: Array, values: Vector, tables: Array) -> None:
 
 
 @kernel
+def fold_pairs(longest: Array, pairs: Array) -> None:
+    """For each (k + 1)-mer, the sum of the entries of its two k-mers."""
+    for both in range(4 * len(longest)):
+        pairs[both] = longest[both >> 2] + longest[both & len(longest) - 1]
+
+
+@kernel
 def unfold(tables: Array, values: Vector) -> None:
     order = _order_of(tables)
     for slot in range(len(tables)):
