@@ -80,7 +80,7 @@ def test_strings_from_python_make_the_same_store():
 
 @pytest.mark.parametrize("write", [table, wrapped])
 def test_chunks_threads_and_blocks_lose_no_row(write, caplog):
-    caplog.set_level(logging.INFO)
+    caplog.set_level(logging.INFO, "streamsvm")
     X, y = sequences(9000, length=141, ambiguous=0.002)
     stores = [
         convert(write(X, y), threads=threads, block_size="64KiB").info() for threads in (1, 2)

@@ -8,8 +8,9 @@ from pathlib import Path
 import pytest
 
 import streamsvm
-from tests.support.commands import finish, process, start
+from tests.support.commands import command, finish, process, start
 from tests.support.data import synthetic
+from tests.support.engines import cramp
 from tests.support.methods import METHODS, flags, reach
 
 TRAIN = "train", "data.zarr", "--resume", "--checkpoint-every", 0, "--threads", 2, "--json"
@@ -45,7 +46,9 @@ def _store():
 
 
 def unbroken(*words):
-    assert process(*TRAIN, *words, "-o", "unbroken.npz", prelude=CRAMPED).code == 0
+    with pytest.MonkeyPatch.context() as patch:
+        cramp(patch.setattr)
+        assert command(*TRAIN, *words, "-o", "unbroken.npz").code == 0
     return essence("unbroken.npz")
 
 

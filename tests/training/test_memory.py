@@ -9,7 +9,7 @@ from scipy import sparse
 
 import streamsvm
 from streamsvm.resources import MB, RUNTIME_BYTES
-from tests.support.commands import process
+from tests.support.commands import command, process
 from tests.support.data import synthetic
 from tests.support.methods import METHODS, flags
 from tools import generate_dna
@@ -44,7 +44,7 @@ def peak(outcome):
 
 def assert_within_least_budget(folder, line):
     """Run a command with the least budget that it asks for, plus 10 MB."""
-    process(*line.format(folder / "small").split())  # Compiling is not part of the budget.
+    command(*line.format(folder / "small").split())  # Compiling is not part of the budget.
     words, budget = line.format(folder / "large").split(), 1
     for _ in range(3):
         outcome = process(*words, "--memory", f"{budget}MB", prelude=REPORT_PEAK)
