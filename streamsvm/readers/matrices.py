@@ -50,10 +50,8 @@ class MatrixReader:
                 raise InputError("Each batch of the data must be (X, y) or (X, y, weights).")
             strings, y = as_strings(pair[0]), pair[1] if self._reading.labels else None
             X: Any = as_matrix(pair[0]) if strings is None else strings
-            count, y = (
-                X.shape[0] if strings is None else len(X),
-                None if y is None else np.asarray(y),
-            )
+            count = X.shape[0] if strings is None else len(X)
+            y = None if y is None else np.asarray(y)
             if y is not None and y.shape != (count,):
                 raise InputError(f"X has {count} rows, but y has the shape {y.shape}.")
             weights = None if len(pair) == 2 else _as_weights(pair[2], count, first_row)

@@ -26,7 +26,7 @@ else:
 STANDARD_INPUT = Path("-")
 ARCHIVE_ENDINGS = (".gz", ".bz2", ".xz", ".zst")
 
-_HEAD_BYTES = 2**16
+HEAD_BYTES = 2**16
 
 
 class LineTooLongError(Exception):
@@ -94,7 +94,7 @@ class TextSource:
                     self._files.enter_context(self.path.open("rb")) if is_file else sys.stdin.buffer
                 )
                 stream, head = self._text(file), b""
-                while len(head) < _HEAD_BYTES and (more := stream.read(_HEAD_BYTES - len(head))):
+                while len(head) < HEAD_BYTES and (more := stream.read(HEAD_BYTES - len(head))):
                     head += more
                 self._opened = head, stream
         return self._opened

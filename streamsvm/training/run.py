@@ -89,10 +89,8 @@ class Training:
     ) -> Validation | None:
         if not (self.held_out or problem.holdout):
             return None
-        model_of, (store, name) = (
-            functools.partial(self._model, identity),
-            self.held_out or self.data,
-        )
+        store, name = self.held_out or self.data
+        model_of = functools.partial(self._model, identity)
         # These zeros take no memory, of which the run has yet to be granted any.
         model = model_of(np.broadcast_to(0.0, view.features.dimension + 1))
         if self.held_out:

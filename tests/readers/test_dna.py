@@ -11,6 +11,7 @@ import zarr
 
 import streamsvm
 from streamsvm.readers.dna.dialect import looks_like_dna
+from streamsvm.readers.streams import HEAD_BYTES
 from tests.support.data import flip_byte
 from tests.support.dna import exported, sequences, table
 
@@ -157,12 +158,20 @@ def test_labels_may_look_like_bases_or_have_spaces(text, classes):
         "cat\ntag\n",
         "attack\nattack\nnormal 1:1\n",
         ">50K 1:1 2:3\n<=50K 1:2\n<=50K\n",
+        "cat 1:2",
+        "cat" + " 1:2" * 20_000,
         "1 # a\n-1 # a b\n",
         "gata\r" * 300 + "c qid:1 1: 2e-3 # 7\r",
     ],
+    ids=lambda text: text[:12],
 )
 def test_libsvm_text_stays_libsvm(text):
     assert not looks_like_dna(text.encode())
+
+
+def test_a_locus_at_the_end_of_the_head_is_no_pair():
+    head = (each("1:{i}\t{x}\t{y}\n") * 40)[: HEAD_BYTES - 6] + "\n1:500"
+    assert looks_like_dna(head.encode())
 
 
 def test_fastq_is_named():

@@ -211,6 +211,7 @@ def _place(table: tuple[Any, Any, Any], window: Any) -> Any:
 
 @kernel
 def _move_scaled(rows: KmerRows, number: int, picks: Array, sums: Vector, out: Vector) -> None:
+    """Add one part's sums to their rows, and clear them for the next part."""
     part = rows.parts[number]
     for k in range(len(picks)):
         i = np.uint64(picks[k])

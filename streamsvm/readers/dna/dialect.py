@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from streamsvm.blocks.sequences import AMBIGUOUS
 from streamsvm.errors import InputError
+from streamsvm.readers.streams import HEAD_BYTES
 
 logger = logging.getLogger(__name__)
 
@@ -19,9 +20,10 @@ NONE = -1
 _LINES = 200
 _MOSTLY = 0.8
 _LEAST_LONE_BASES = 4
-_LIBSVM_LINE = re.compile(
-    rb"(^|[\r\n])[ \t]*([^\s:#]+[ \t]+)?(qid:\d+[ \t]+)?(\d+: ?[-+.\deE]++[ \t]*+)++(?=[\r\n#]|$)"
-)
+# A whole line of pairs, or three in a row. One alone may be a locus, such as 1:500, in a cut line.
+_LINE_START = rb"(^|[\r\n])[ \t]*([^\s:#]+[ \t]+)?(qid:\d+[ \t]+)?"
+_PAIR = rb"(\d+: ?[-+.\deE]++[ \t]*+)"
+_LIBSVM_LINE = re.compile(rb"%b(%b++[\r\n#]|%b{3})" % (_LINE_START, _PAIR, _PAIR))
 _LABEL_NAMES = ("label", "target", "class", "y")
 _ID_NAMES = ("", "id", "name")
 _SEQUENCE_NAMES = ("sequence", "seq", "dna")
@@ -39,7 +41,7 @@ def looks_like_dna(head: bytes) -> bool:
     lines = [line.partition("#")[0] for line in _lines(head).values()]
     if _is_fasta(lines):
         return any(_is_lone_sequence(line.strip()) for line in lines)
-    if _LIBSVM_LINE.search(head):
+    if _LIBSVM_LINE.search(head + b"\n" if len(head) < HEAD_BYTES else head):
         return False
     rows = map(_fields, lines)
     return any(any(map(_is_sequence if row[1:] else _is_lone_sequence, row)) for row in rows)
