@@ -8,6 +8,7 @@ __version__ = "0.1.0"
 # Names are imported on first use, so that `streamsvm --help` does not wait for numba and dask.
 _HOMES = {
     "BudgetError": "errors",
+    "ClusterError": "errors",
     "DamagedError": "errors",
     "InputError": "errors",
     "Interrupted": "errors",
@@ -18,6 +19,7 @@ _HOMES = {
     "export": "store.export",
     "load_model": "models.linear",
     "open_store": "store.reading",
+    "plot": "training.plotting",
     "predict": "models.prediction",
     "train": "training.train",
 }

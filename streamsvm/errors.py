@@ -27,6 +27,14 @@ class BudgetError(StreamSVMError):
         self.needed = needed  # bytes
 
 
+class ClusterError(StreamSVMError):
+    """A cluster that cannot be reached, cannot do the job, or has gone."""
+
+
+class WorkersLost(ClusterError):
+    """Workers have gone, and their row state with them. A job can go on with the others."""
+
+
 class Interrupted(KeyboardInterrupt):
     """A signal ended the job."""
 

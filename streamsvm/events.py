@@ -14,6 +14,12 @@ class Advanced:
 
 
 @dataclass(frozen=True)
+class Saved:
+    iteration: int
+    time: float  # as time.time() gives it
+
+
+@dataclass(frozen=True)
 class Stepped:
     """A solver has finished a step. Objective and bound are the best so far."""
 
@@ -26,6 +32,10 @@ class Stepped:
     gap: float
     tol: float
     validation: dict[str, float | None] | None = None
+    solver: str = ""
+    working_rows: int = 0
+    workers: int = 0  # of a cluster
+    checkpoint: Saved | None = None  # the last one of this run
 
 
 Event = Advanced | Stepped

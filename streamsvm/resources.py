@@ -53,6 +53,7 @@ class Resources:
     memory: int
     threads: int
     scratch: Path
+    reserved: int = 0  # of the memory, for libraries beyond those of RUNTIME_BYTES
 
     @classmethod
     def resolve(
@@ -83,7 +84,7 @@ class Resources:
         Threads after the first take at most half of what is spare, so that a machine with many
         cores and a small budget still has room for data.
         """
-        needed = RUNTIME_BYTES + fixed + per_thread
+        needed = RUNTIME_BYTES + self.reserved + fixed + per_thread
         if needed > self.memory:
             raise BudgetError(
                 f"A memory budget of {format_size(self.memory)} is too small to {job}. "

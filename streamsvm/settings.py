@@ -236,3 +236,44 @@ class Limits(_Settings):
         self._require("max_passes", self.max_passes is None or self.max_passes > 0, "positive")
         self._require("max_time", self.max_time is None or self.max_time >= 0, "0 or more")
         self._require("checkpoint_every", 0 <= self.checkpoint_every <= math.inf, "0 or more")
+
+
+_CLUSTERS = "workers", "scheduler", "client"
+
+
+@dataclass(frozen=True)
+class Placement(_Settings):
+    """Where the passes run, and where they are shown. None of it changes the problem."""
+
+    workers: int | None = None
+    scheduler: str | None = None
+    client: Any = None
+    dashboard: int | str | None = None
+    threads: int | None = None  # of each worker, if the user chose them
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        given = [name for name in _CLUSTERS if getattr(self, name) is not None]
+        if len(given) > 1:
+            first, second = (name if name == "client" else flag(name) for name in given[:2])
+            raise UsageError(f"{first} and {second} each name a cluster. Pass one of them.")
+        is_count = type(self.workers) is int and self.workers >= 1
+        self._require("workers", self.workers is None or is_count, "a whole number from 1 up")
+        is_address = isinstance(self.scheduler, str) and bool(self.scheduler.strip())
+        expected = "an address, like tcp://host:8786 (a Client goes in client=)"
+        self._require("scheduler", self.scheduler is None or is_address, expected)
+        if self.dashboard is not None:
+            port = str(self.dashboard).rpartition(":")[2]
+            is_port = port.isascii() and port.isdigit() and int(port) < 2**16
+            is_plain = "/" not in str(self.dashboard)
+            self._require("dashboard", is_port and is_plain, "PORT or HOST:PORT, like 8787")
+
+    @property
+    def has_cluster(self) -> bool:
+        return any(getattr(self, name) is not None for name in _CLUSTERS)
+
+    @property
+    def listening(self) -> tuple[str, int]:
+        """The dashboard's host, which is empty unless it was named, and its port."""
+        host, _, port = str(self.dashboard).rpartition(":")
+        return host.strip("[]"), int(port)

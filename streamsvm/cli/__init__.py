@@ -26,6 +26,7 @@ for _command in (
     stores.info,
     stores.verify,
     stores.export,
+    training.plot,
 ):
     app.command()(_command)
 

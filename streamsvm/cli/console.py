@@ -28,6 +28,8 @@ def running(quiet: bool, progress: bool = True) -> Iterator[Listener]:
     logger, handler = logging.getLogger("streamsvm"), _Notes()
     logger.setLevel(logging.WARNING if quiet else logging.INFO)
     logger.addHandler(handler)
+    # The dashboard's address was asked for, so --quiet does not hide it.
+    logger.getChild("monitor.dashboard").setLevel(logging.INFO)
     # As an exception, SIGTERM unwinds the stack, which removes what is half written.
     previous = signal.signal(signal.SIGTERM, _terminate)
     try:

@@ -12,8 +12,9 @@ from typer import Argument, Option
 import streamsvm
 from streamsvm.atomic import atomic_file, require_distinct
 from streamsvm.cli.console import report, running
-from streamsvm.cli.options import Json, Memory, Quiet, Scratch, Threads
+from streamsvm.cli.options import Json, Memory, Quiet, Scheduler, Scratch, Threads, Workers
 from streamsvm.resources import Resources
+from streamsvm.settings import Placement
 
 Model = Annotated[Path, Argument(help="A model that train wrote.")]
 Data = Annotated[Path, Argument(help="A store, or a file that convert reads.")]
@@ -26,6 +27,8 @@ def predict(
         Path | None, Option("-o", "--output", metavar="FILE", help="[default: standard output]")
     ] = None,
     scores: Annotated[bool, Option("--scores", help="Write scores instead of labels.")] = False,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
     memory: Memory = None,
     threads: Threads = None,
     scratch: Scratch = None,
@@ -39,7 +42,9 @@ def predict(
         if output is not None:
             require_distinct(output, model, data)
         resources = Resources.resolve(memory, threads, scratch, output, model, data)
-        chunks = predictions(streamsvm.load_model(model), data, scores, resources, listener)
+        placement = Placement(workers, scheduler, threads=threads)
+        loaded = streamsvm.load_model(model)
+        chunks = predictions(loaded, data, scores, resources, placement, listener)
         with atomic_file(output) if output else nullcontext(sys.stdout.buffer) as file:
             rows = _write_json(chunks, file) if json and not output else _write_lines(chunks, file)
             file.flush()
@@ -70,6 +75,12 @@ def _write_json(chunks: Iterable[Any], file: BinaryIO) -> int:
 def evaluate(
     model: Model,
     data: Data,
+    plot: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="Draw the ROC and precision-recall curves: .png, .svg, .pdf."),
+    ] = None,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
     memory: Memory = None,
     threads: Threads = None,
     scratch: Scratch = None,
@@ -79,7 +90,15 @@ def evaluate(
     """Measure a model on labelled data."""
     with running(quiet) as listener:
         result = streamsvm.evaluate(
-            model, data, memory=memory, threads=threads, scratch=scratch, listener=listener
+            model,
+            data,
+            plot=plot,
+            memory=memory,
+            threads=threads,
+            scratch=scratch,
+            workers=workers,
+            scheduler=scheduler,
+            listener=listener,
         )
     if not json:
         classes, confusion = result.pop("classes"), result.pop("confusion")

@@ -1,4 +1,4 @@
-"""The flags that every command that reads data takes."""
+"""The flags that several commands take."""
 
 from pathlib import Path
 from typing import Annotated
@@ -18,3 +18,10 @@ Scratch = Annotated[
 ]
 Quiet = Annotated[bool, Option("--quiet", "-q", help="Show no progress and no notes.")]
 Json = Annotated[bool, Option("--json", help="Print the result as one JSON object.")]
+
+Workers = Annotated[
+    int | None, Option(metavar="N", help="Run passes on so many local worker processes.")
+]
+Scheduler = Annotated[
+    str | None, Option(metavar="ADDRESS", help="Run passes on this dask cluster's workers.")
+]

@@ -1,4 +1,4 @@
-"""train."""
+"""train and plot."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 import streamsvm
 from streamsvm.cli.console import STOPPED, leave, report, running
-from streamsvm.cli.options import Json, Memory, Quiet, Scratch, Threads
+from streamsvm.cli.options import Json, Memory, Quiet, Scheduler, Scratch, Threads, Workers
 from streamsvm.settings import (
     AlmStep,
     DcdOrder,
@@ -90,6 +90,12 @@ def train(
     keep_checkpoint: Annotated[
         bool, Option("--keep-checkpoint", help="Keep the checkpoint of a converged run.")
     ] = False,
+    dashboard: Annotated[
+        str | None,
+        Option(metavar="[HOST:]PORT", help="Show the run live, on 127.0.0.1 unless HOST is given."),
+    ] = None,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
     memory: Memory = None,
     threads: Threads = None,
     scratch: Scratch = None,
@@ -132,11 +138,35 @@ def train(
             memory=memory,
             threads=threads,
             scratch=scratch,
+            workers=workers,
+            scheduler=scheduler,
+            dashboard=dashboard,
             listener=listener,
         )
     report(result.summary() | {"model": str(output)}, json)
     if not result.converged:
         leave(STOPPED, _advice(result, tol, solver))
+
+
+def plot(
+    model: Annotated[Path, Argument(help="A model or a checkpoint.")],
+    output: Annotated[
+        Path | None,
+        Option(
+            "-o",
+            "--output",
+            metavar="FILE",
+            help="A .png, .svg or .pdf.  [default: MODEL's name with .png]",
+        ),
+    ] = None,
+    quiet: Quiet = False,
+    json: Json = False,
+) -> None:
+    """Draw the objective, bound and gap against passes and time."""
+    with running(quiet, progress=False):
+        output = output or Path(f"{str(model).removesuffix('.npz')}.png")
+        streamsvm.plot(model, output)
+    report({"output": str(output)}, json)
 
 
 def _fraction_or_path(text: str | None) -> float | str | None:

@@ -2,7 +2,8 @@
 
 A solver's step is a generator. `result = yield from operation` hands the operation to whoever
 drives the step, which may run it here or elsewhere, alone or in one pass with those of others.
-A function that visits blocks must therefore leave its mark through the block alone.
+A function that visits blocks must therefore leave its mark through the block alone. All that it
+refers to is sent to each worker of a cluster, so it should not refer to a whole state.
 """
 
 from collections.abc import Callable, Generator, Mapping, Sequence
@@ -117,18 +118,21 @@ class Reduce(Operation[Totals]):
     weights: Mapping[str, Vector] = field(default_factory=dict)
     over: Over = Scope.ALL_BLOCKS
     gather: Gather | None = None
+    name: str = "pass"  # on the dashboard
 
 
 @dataclass(frozen=True)
 class Sweep(Operation[Result]):
     """Visit blocks one after another, each time with what the last visit returned.
 
-    The working set is visited as a single block, and not at all while it is empty.
+    The working set is visited as a single block, and not at all while it is empty. A cluster keeps
+    the order within each worker's blocks, but takes those together, so that the carry seldom moves.
     """
 
     visit: Callable[[Block, Result], Result]
     carry: Result
     over: Over
+    name: str = "sweep"
 
 
 @dataclass(frozen=True)

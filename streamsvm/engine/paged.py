@@ -4,20 +4,53 @@ import mmap
 import os
 import tempfile
 import threading
-from collections.abc import Iterator
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Protocol
 
 import numpy as np
 
 from streamsvm.arrays import Array, Vector
 
-_WINDOW = 2**19  # the most entries that are mapped at once, other than for a block
+WINDOW = 2**19  # the most entries that are mapped or sent at once, other than for a block
 
 
-class PagedVector:
-    def __init__(self, length: int, scratch: Path | None) -> None:
+class LongVector(ABC):
+    """A vector that is seen a part at a time, wherever it is."""
+
+    def __init__(self, length: int) -> None:
         self.length = length
         self.changes = 0  # A checkpoint does not write a vector again while this stands still.
+
+    @abstractmethod
+    def read(self, start: int, stop: int) -> Vector: ...
+
+    @abstractmethod
+    def put(self, places: Array, values: Vector) -> None: ...
+
+    @abstractmethod
+    def blanks(self) -> Iterator[Vector]:
+        """The whole vector in parts, each of which is to be filled before the next is drawn."""
+
+    def windows(self) -> Iterator[Vector]:
+        for start in range(0, self.length, WINDOW):
+            yield self.read(start, min(start + WINDOW, self.length))
+
+
+class LongVectors(Protocol):
+    """Named vectors of one length, which start as zeros."""
+
+    @property
+    def vectors(self) -> Mapping[str, LongVector]:
+        """Those that have been asked for."""
+
+    def __getitem__(self, name: str) -> LongVector: ...
+
+
+class PagedVector(LongVector):
+    def __init__(self, length: int, scratch: Path | None) -> None:
+        super().__init__(length)
         self._memory = np.zeros(length) if scratch is None else None
         if scratch is not None:
             self._file = tempfile.TemporaryFile(dir=scratch)  # noqa: SIM115
@@ -34,14 +67,15 @@ class PagedVector:
         pages = mmap.mmap(self._file.fileno(), skip + 8 * (stop - start), offset=8 * start - skip)
         return np.frombuffer(pages, np.float64, offset=skip)
 
-    def windows(self) -> Iterator[Vector]:
-        for start in range(0, self.length, _WINDOW):
-            yield self.view(start, min(start + _WINDOW, self.length))
+    read = view
+
+    def blanks(self) -> Iterator[Vector]:
+        return self.windows()
 
     def beside(self, other: Vector) -> Iterator[tuple[Vector, Vector]]:
         """Each window, with the same part of a vector in memory."""
-        for start, window in zip(range(0, self.length, _WINDOW), self.windows(), strict=True):
-            yield window, other[start : start + _WINDOW]
+        for start, window in zip(range(0, self.length, WINDOW), self.windows(), strict=True):
+            yield window, other[start : start + WINDOW]
 
     def assign(self, values: Vector) -> None:
         self.changes += 1
@@ -61,7 +95,7 @@ class PagedVector:
             self._memory[places] = values
             return
         order = np.argsort(places, kind="stable")
-        starts = np.arange(0, self.length, _WINDOW)
+        starts = np.arange(0, self.length, WINDOW)
         groups = np.split(order, np.searchsorted(places[order], starts[1:]))
         for start, window, group in zip(starts, self.windows(), groups, strict=True):
             window[places[group] - start] = values[group]
@@ -72,7 +106,7 @@ class PagedVector:
 
 
 class PagedVectors:
-    """Named vectors of one length, which start as zeros. The first few asked for stay in memory."""
+    """The first few that are asked for stay in memory."""
 
     def __init__(self, length: int, in_memory: int, scratch: Path) -> None:
         self._length, self._in_memory, self._scratch = length, in_memory, scratch

@@ -1,7 +1,6 @@
 """How the one memory budget is divided."""
 
-import resource
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from streamsvm.engine.operations import Needs
 from streamsvm.engine.source import BlockSource
@@ -10,7 +9,6 @@ from streamsvm.store.cutting import WORKING_BYTES_PER_ROW
 
 _ROW_STATE_SHARE = 0.25  # of the spare memory. Row state beyond that goes to disk.
 _SHELF_FILES = 32  # vectors of the shelf that are on disk, when memory does not hold them all
-_FILES_PER_BLOCK = 5
 # Besides its features and the solver's needs, a row of the working set has a number, a label
 # and a rank, and a place while the gaps between slots are closed.
 _WORKING_ROW_BYTES = 26
@@ -28,11 +26,22 @@ class Plan:
     spare_bytes: int = 0
 
 
+LEAST_PLAN = Plan(1, 0, 0, 0, 0)
+
+
 def make_plan(
-    source: BlockSource, needs: Needs, resources: Resources, job: str, revisits: bool = True
+    source: BlockSource,
+    needs: Needs,
+    resources: Resources,
+    job: str,
+    revisits: bool = True,
+    share: slice = slice(None),
 ) -> Plan:
-    """Give each part its minimum or refuse; then spend on row state, shelf, working set, blocks."""
-    blocks, size = source.blocks, source.layout.bytes_for
+    """Give each part its minimum or refuse; then spend on row state, shelf, working set, blocks.
+
+    `share` has the blocks that the plan is for.
+    """
+    blocks, size = source.blocks[share], source.layout.bytes_for
     rows, entries = sum(block.rows for block in blocks), sum(block.entries for block in blocks)
     weight_bytes = 8 * source.weighted
 
@@ -49,7 +58,7 @@ def make_plan(
             min(most[1], 2 * max(block.entries for block in blocks)),
         )
     fixed = needs.fixed_bytes + working_bytes(*least)
-    limited = Resources(resources.memory, min(resources.threads, len(blocks)), resources.scratch)
+    limited = replace(resources, threads=min(resources.threads, len(blocks)))
     threads, spare = limited.share(fixed, bytes_per_thread(source, needs), job)
 
     row_vectors = min(needs.row_vectors, int(_ROW_STATE_SHARE * spare) // (8 * rows))
@@ -67,9 +76,7 @@ def make_plan(
     spare -= granted
 
     block_bytes = max(size(b.rows, b.entries) + (2 + weight_bytes) * b.rows for b in blocks)
-    open_files, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
-    mappable = len(blocks) if open_files < 0 else open_files // 2 // _FILES_PER_BLOCK
-    resident = min(len(blocks), spare // block_bytes, mappable) if revisits else 0
+    resident = min(len(blocks), spare // block_bytes) if revisits else 0
     return Plan(
         threads,
         row_vectors,

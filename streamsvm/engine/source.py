@@ -1,6 +1,7 @@
 """Where blocks come from."""
 
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import Protocol
 
 from streamsvm.arrays import Array
@@ -47,3 +48,12 @@ class BlockSource(Protocol):
     def block_labels(self, index: int) -> Array: ...
 
     def block_weights(self, index: int) -> Array | None: ...
+
+
+def block_starts(source: BlockSource) -> list[int]:
+    """The number of each block's first row, and then that of all rows."""
+    return list(accumulate((block.rows for block in source.blocks), initial=0))
+
+
+def block_bytes(source: BlockSource) -> list[int]:
+    return [source.layout.bytes_for(block.rows, block.entries) for block in source.blocks]

@@ -23,6 +23,8 @@ from streamsvm.store.reading import Store
 
 @dataclass(frozen=True)
 class View:
+    store: Store
+    kmers: KmerMap | None
     source: BlockSource
     features: Features[Any]
     prepared_bytes: int = 0  # for each weight vector of a pass
@@ -42,7 +44,7 @@ def open_view(store: Store, kmers: KmerMap | None, scratch: Path) -> Iterator[Vi
     if store.manifest.length != (kmers and kmers.length):
         raise TypeError(f"{kmers} does not suit {store}")  # Kernels would read out of bounds.
     if kmers is None:
-        yield View(store, StoredFeatures(store.features))
+        yield View(store, None, store, StoredFeatures(store.features))
         return
     # A visit also holds what its rows are loaded from, its products, and a spectrum's counts.
     size, loading = store.layout.bytes_for, store.layout.loading_bytes
@@ -52,7 +54,7 @@ def open_view(store: Store, kmers: KmerMap | None, scratch: Path) -> Iterator[Vi
     )
     with closing(_KmerSource(store, kmers, scratch)) as source:
         features = KmerFeatures(kmers)
-        yield View(source, features, 8 * features.prepared_size, visit)
+        yield View(store, kmers, source, features, 8 * features.prepared_size, visit)
 
 
 @dataclass(frozen=True)

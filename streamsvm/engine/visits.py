@@ -10,20 +10,16 @@ from streamsvm.arrays import Array, Vector
 from streamsvm.blocks.features import Features
 from streamsvm.blocks.rows import Rows
 from streamsvm.engine.operations import Totals
-from streamsvm.engine.working_set import Slot
 
 
 class Task:
     """One thread's part of an operation. It has one accumulator for each total, not one a block."""
 
-    def __init__(
-        self, features: Features[Any], prepared: Mapping[str, Array], slots: Mapping[int, Slot]
-    ) -> None:
-        self.features, self.prepared, self.slots = features, prepared, slots
+    def __init__(self, features: Features[Any], prepared: Mapping[str, Array]) -> None:
+        self.features, self.prepared = features, prepared
         self.plain: dict[str, Any] = {}
         self.unfinished: dict[str, Array] = {}
         self.squares: set[str] = set()  # the names of those that are sums of squares
-        self.bytes_read = 0
 
     def accumulator(self, name: str) -> Array:
         if name not in self.unfinished:
@@ -36,8 +32,7 @@ def combine(tasks: Sequence[Task]) -> Totals:
     first = tasks[0]
     for task in tasks[1:]:
         for ours, theirs in ((first.plain, task.plain), (first.unfinished, task.unfinished)):
-            for name, value in theirs.items():
-                _add(ours, name, value)
+            add_up(ours, theirs)
         first.squares |= task.squares
     features = first.features
     finished = {
@@ -47,11 +42,13 @@ def combine(tasks: Sequence[Task]) -> Totals:
     return Totals(first.plain | finished)
 
 
-def _add(totals: dict[str, Any], name: str, value: Any) -> None:
-    if name in totals:
-        totals[name] += value
-    else:
-        totals[name] = value
+def add_up(totals: dict[str, Any], more: Mapping[str, Any]) -> None:
+    """The arrays of `more` may become those of `totals`."""
+    for name, value in more.items():
+        if name in totals:
+            totals[name] += value
+        else:
+            totals[name] = value
 
 
 class Visit(ABC):
@@ -89,7 +86,7 @@ class Visit(ABC):
         return self.task.features.dot(self.rows, self.task.prepared[name])
 
     def add(self, name: str, value: float | Array) -> None:
-        _add(self.task.plain, name, value.copy() if isinstance(value, np.ndarray) else value)
+        add_up(self.task.plain, {name: value.copy() if isinstance(value, np.ndarray) else value})
 
     def add_rows(self, name: str, scales: Vector) -> None:
         self.task.features.add_rows(self.rows, scales, self.task.accumulator(name))

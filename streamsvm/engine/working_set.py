@@ -7,21 +7,20 @@ are shuffled, so the best of each block are much the same as the best of all.
 """
 
 import threading
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from streamsvm.arrays import Array, Vector
 from streamsvm.blocks.rows import Rows, take
 from streamsvm.engine.operations import Block, Gather
-from streamsvm.engine.paged import PagedVectors
+from streamsvm.engine.paged import LongVectors
 from streamsvm.engine.plan import Plan
-from streamsvm.engine.source import BlockSource
+from streamsvm.engine.source import BlockSource, RowLayout, block_starts
 
 
-@dataclass
-class Slot:
+class Slot(NamedTuple):
     first_row: int
     first_entry: int
     rows: int
@@ -30,11 +29,45 @@ class Slot:
     gathered_all: bool = True
     wanted_share: float = 0.0
 
+    def choose(self, rows: Rows, scores: Vector, spares: int) -> tuple["Slot", Array]:
+        """The slot as it will be with the best of a block's rows, and their places in the block."""
+        wanted, lengths = scores > 0, rows.lengths()
+        count = int(np.count_nonzero(wanted))
+        picks = _best(scores, lengths, min(count + spares, self.rows), self.entries)
+        share = max(count / len(scores), int(lengths @ wanted) / max(rows.entries(), 1))
+        full = self._replace(
+            filled=len(picks), gathered_all=len(picks) >= count, wanted_share=share
+        )
+        return full, picks
+
+
+class Haul(NamedTuple):
+    """Picked rows of one block, on their way to the working set."""
+
+    rows: Rows
+    picks: Array  # of `rows`. The other arrays have an entry for each.
+    numbers: Array
+    labels: Array
+    weights: Vector | None
+    vectors: dict[str, Vector]
+
+    @classmethod
+    def of(cls, block: Block, picks: Array, vectors: Sequence[str]) -> "Haul":
+        weights = None if (every := block.weights) is None else every[picks]
+        state = {name: block.read(name)[picks] for name in vectors}
+        return cls(block.rows, picks, block.numbers[picks], block.labels[picks], weights, state)
+
+    def packed(self, layout: RowLayout) -> "Haul":
+        """With a copy of the picked rows in place of the block, so that it can be sent."""
+        rows = layout.allocate(len(self.picks), int(self.rows.lengths()[self.picks].sum()))
+        take(self.rows, self.picks, rows, 0)
+        return self._replace(rows=rows, picks=np.arange(len(self.picks)))
+
 
 class WorkingSet:
     def __init__(self, source: BlockSource, plan: Plan) -> None:
         self._sizes = source.blocks
-        self.block_starts = np.cumsum([0, *(block.rows for block in source.blocks)])
+        self.block_starts = np.array(block_starts(source))
         self._room = plan.working_rows, plan.working_entries
         self.size = 0
         self._rows = source.layout.allocate(*self._room)
@@ -44,6 +77,7 @@ class WorkingSet:
         self.ranks = np.zeros(plan.working_rows)
         self.vectors: dict[str, Vector] = {}
         self._as_gathered: dict[str, Vector] = {}
+        self._filled: list[Slot] = []
         self._lock = threading.Lock()
 
     @property
@@ -78,22 +112,18 @@ class WorkingSet:
             row, entry = row + 1 + rows, entry + entries
         return slots
 
-    def fill(self, slot: Slot, block: Block, scores: Vector, spares: int) -> None:
-        wanted, lengths = scores > 0, block.rows.lengths()
-        count = int(np.count_nonzero(wanted))
-        picks = _best(scores, lengths, min(count + spares, slot.rows), slot.entries)
-        slot.gathered_all = len(picks) >= count
-        slot.wanted_share = max(
-            count / len(scores), int(lengths @ wanted) / max(block.rows.entries(), 1)
-        )
-        if len(picks):
+    def fill(self, slot: Slot, haul: Haul) -> None:
+        """Any thread may fill a slot, in any order."""
+        self._filled.append(slot)
+        if slot.filled:
             self._rows.begin_at(slot.first_row, slot.first_entry)
-            self._copy(block, picks, slot.first_row)
-            slot.filled = len(picks)
+            self._copy(haul, slot.filled, slot.first_row)
 
-    def close_slots(self, slots: Mapping[int, Slot]) -> None:
-        spans = [np.arange(slot.first_row, slot.first_row + slot.filled) for slot in slots.values()]
+    def close_slots(self) -> list[Slot]:
+        slots, self._filled = sorted(self._filled), []
+        spans = [np.arange(slot.first_row, slot.first_row + slot.filled) for slot in slots]
         self._close_gaps(np.concatenate([np.arange(self.size), *spans]))
+        return slots
 
     def clear(self, vectors: Sequence[str]) -> None:
         self.size = 0
@@ -101,13 +131,13 @@ class WorkingSet:
             self.vectors = {name: np.zeros(self._room[0]) for name in vectors}
         self._as_gathered = {}
 
-    def append(self, block: Block, picks: Array) -> None:
-        """Add as many of the picked rows as fit."""
-        picks = picks[: self._room[0] - self.size]
+    def append(self, haul: Haul) -> None:
+        """Add as many of the rows as fit."""
+        picks = haul.picks[: self._room[0] - self.size]
         free_entries = self._room[1] - self._rows.slice(0, self.size).entries()
-        picks = picks[np.cumsum(block.rows.lengths()[picks]) <= free_entries]
-        self._copy(block, picks, self.size)
-        self.size += len(picks)
+        count = int(np.count_nonzero(np.cumsum(haul.rows.lengths()[picks]) <= free_entries))
+        self._copy(haul, count, self.size)
+        self.size += count
 
     def about_to_change(self, name: str) -> None:
         """Remember a vector, so that a scatter can pass over the rows that keep their value."""
@@ -115,7 +145,7 @@ class WorkingSet:
             if name not in self._as_gathered:
                 self._as_gathered[name] = self.vectors[name][: self.size].copy()
 
-    def scatter(self, row_state: PagedVectors) -> None:
+    def scatter(self, row_state: LongVectors) -> None:
         for name, before in self._as_gathered.items():
             changed = np.flatnonzero(self.vectors[name][: self.size] != before)
             row_state[name].put(self._numbers[changed], self.vectors[name][changed])
@@ -124,15 +154,14 @@ class WorkingSet:
     def blocks_of(self, numbers: Array) -> Array:
         return np.searchsorted(self.block_starts, numbers, "right") - 1
 
-    def _copy(self, block: Block, picks: Array, first: int) -> None:
-        span = slice(first, first + len(picks))
-        take(block.rows, picks, self._rows, first)
-        self._numbers[span] = self.block_starts[block.index] + picks
-        self.labels[span] = block.labels[picks]
-        if self.weights is not None and (weights := block.weights) is not None:
-            self.weights[span] = weights[picks]
+    def _copy(self, haul: Haul, count: int, first: int) -> None:
+        span = slice(first, first + count)
+        take(haul.rows, haul.picks[:count], self._rows, first)
+        self._numbers[span], self.labels[span] = haul.numbers[:count], haul.labels[:count]
+        if self.weights is not None and haul.weights is not None:
+            self.weights[span] = haul.weights[:count]
         for name, vector in self.vectors.items():
-            vector[span] = block.read(name)[picks]
+            vector[span] = haul.vectors[name][:count]
 
     def _close_gaps(self, picks: Array) -> None:
         self.size = len(picks)

@@ -1,6 +1,8 @@
 """How well a model does on labelled data."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,14 +11,15 @@ from streamsvm.arrays import Array
 from streamsvm.errors import InputError
 from streamsvm.events import Listener, ignore
 from streamsvm.models.linear import LinearModel, as_model
-from streamsvm.models.ranking import areas
+from streamsvm.models.ranking import Curve, areas
 from streamsvm.models.scoring import Scored, Scorer, open_scorer
 from streamsvm.models.sorting import PairSorter
+from streamsvm.monitor.plots import Picture
 from streamsvm.problem.binary import total_loss
 from streamsvm.problem.losses import loss_of
 from streamsvm.readers.labels import list_labels, missing_labels
-from streamsvm.resources import PathLike, Resources
-from streamsvm.settings import Label
+from streamsvm.resources import PathLike, Resources, release_freed_memory
+from streamsvm.settings import Label, Placement
 
 
 class Evaluation(dict[str, Any]):
@@ -32,26 +35,45 @@ def evaluate(
     model: LinearModel | PathLike,
     data: Any,
     *,
+    plot: PathLike | None = None,
     memory: int | str | None = None,
     threads: int | None = None,
     scratch: PathLike | None = None,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    client: Any = None,
     listener: Listener = ignore,
 ) -> Evaluation:
-    """Score a store, or anything that `convert` reads, and compare with its labels."""
+    """Score a store, or anything that `convert` reads, and compare with its labels.
+
+    `plot` names a picture of the ROC and precision-recall curves, to be written.
+    """
     resources = Resources.resolve(memory, threads, scratch, model, getattr(data, "path", data))
-    model = as_model(model)
-    with open_scorer(model, data, resources, listener, read_labels=True) as scorer:
-        return compare(model, scorer, scorer, resources)
+    placement = Placement(workers, scheduler, client, threads=threads)
+    picture = None if plot is None else Picture(Path(plot), model, getattr(data, "path", data))
+    model, curve = as_model(model), Curve() if picture else None
+    if picture:
+        resources = replace(resources, reserved=Picture.BYTES)
+    with open_scorer(model, data, resources, placement, listener, read_labels=True) as scorer:
+        found = compare(model, scorer, scorer, resources.scratch, curve)
+    if picture and curve:
+        release_freed_memory()
+        picture.of_curves(curve.rates(), found, scorer.name)
+    return found
 
 
 def compare(
-    model: LinearModel, scorer: Scorer, scored: Iterable[Scored], resources: Resources
+    model: LinearModel,
+    scorer: Scorer,
+    scored: Iterable[Scored],
+    scratch: Path,
+    curve: Curve | None = None,
 ) -> Evaluation:
     """The metrics of some of a scorer's rows. Weights count in the objective alone."""
     settings, confusion = model.objective, np.zeros(4, np.int64)
     loss, w, b = loss_of(settings), model.coef[0], model.intercept[0]
     objective = 0.5 * float(w @ w + (settings.intercept == "penalized") * b * b)
-    with PairSorter(scorer.spare_bytes, resources.scratch) as sorter:
+    with PairSorter(scorer.spare_bytes, scratch) as sorter:
         for scores, labels, weights, _ in scored:
             truth = truth_of(model, labels, scorer.labels, scorer.name)
             costs = np.take(settings.costs(scorer.labels), labels) * (
@@ -60,7 +82,7 @@ def compare(
             objective += total_loss(loss, np.where(truth, scores, -scores), costs)
             confusion += np.bincount(2 * truth + (scores > 0), minlength=4)
             sorter.add(-scores, truth)
-        auroc, auprc = areas(sorter.chunks())
+        auroc, auprc = areas(sorter.chunks(), curve)
     table = confusion.reshape(2, 2)
     right, sizes = table.diagonal(), table.sum(axis=1)
     return Evaluation(

@@ -11,6 +11,7 @@ from streamsvm.models.linear import LinearModel, as_model
 from streamsvm.models.scoring import Scorer, open_scorer
 from streamsvm.models.sorting import PairSorter
 from streamsvm.resources import PathLike, Resources
+from streamsvm.settings import Placement
 
 _ROWS_PER_CHUNK = 2**15
 
@@ -23,6 +24,9 @@ def predict(
     memory: int | str | None = None,
     threads: int | None = None,
     scratch: PathLike | None = None,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    client: Any = None,
     listener: Listener = ignore,
 ) -> Array:
     """The label, or the score, of each row of a store or of anything that `convert` reads.
@@ -30,14 +34,21 @@ def predict(
     The array that is returned comes on top of `memory`.
     """
     resources = Resources.resolve(memory, threads, scratch, model, getattr(data, "path", data))
-    return np.concatenate(list(predictions(as_model(model), data, scores, resources, listener)))
+    placement = Placement(workers, scheduler, client, threads=threads)
+    chunks = predictions(as_model(model), data, scores, resources, placement, listener)
+    return np.concatenate(list(chunks))
 
 
 def predictions(
-    model: LinearModel, data: Any, scores: bool, resources: Resources, listener: Listener
+    model: LinearModel,
+    data: Any,
+    scores: bool,
+    resources: Resources,
+    placement: Placement,
+    listener: Listener,
 ) -> Iterator[Array]:
     """The same, a chunk at a time."""
-    with open_scorer(model, data, resources, listener, read_labels=False) as scorer:
+    with open_scorer(model, data, resources, placement, listener, read_labels=False) as scorer:
         for found in _in_input_order(scorer, resources):
             for start in range(0, len(found), _ROWS_PER_CHUNK):
                 chunk = found[start : start + _ROWS_PER_CHUNK]

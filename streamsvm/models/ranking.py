@@ -1,4 +1,4 @@
-"""The areas under the ROC and precision-recall curves, from a sorted stream.
+"""The ROC and precision-recall curves and their areas, from a sorted stream.
 
 Rows with equal scores share one threshold, as in scikit-learn.
 """
@@ -10,7 +10,38 @@ import numpy as np
 from streamsvm.arrays import Array, Vector
 
 
-def areas(chunks: Iterable[tuple[Vector, Vector]]) -> tuple[float | None, float | None]:
+class Curve:
+    """Both curves, in a bounded number of their exact points.
+
+    A point is kept where the count of either class has grown by a step since the last one, and so
+    is the point before it. Steps are in proportion to the counts, since the totals are not known
+    yet, and since the first rows decide the shape of the precision.
+    """
+
+    _STEPS_PER_E = 500
+
+    def __init__(self) -> None:
+        self._kept = [np.zeros((2, 1))]  # true and false positives
+        self._last = self._kept[0]
+
+    def add(self, hits: Vector, rows: Vector) -> None:
+        points = np.hstack([self._last, [hits, rows - hits]])
+        ends = np.flatnonzero(np.diff(np.floor(self._STEPS_PER_E * np.log1p(points))).any(axis=0))
+        self._kept.append(points[:, np.union1d(ends, ends + 1)])
+        self._last = points[:, -1:]
+
+    def rates(self) -> dict[str, Vector]:
+        """From the highest threshold down. A rate that needs a missing class is NaN."""
+        hits, misses = np.unique(np.hstack([*self._kept, self._last]), axis=1)
+        with np.errstate(invalid="ignore"):
+            precision = hits / (hits + misses)
+            rates = {"recall": hits / hits[-1], "false_alarms": misses / misses[-1]}
+        return rates | {"precision": np.append(precision[1], precision[1:])}
+
+
+def areas(
+    chunks: Iterable[tuple[Vector, Vector]], curve: Curve | None = None
+) -> tuple[float | None, float | None]:
     """auROC and average precision, or None where a class is missing.
 
     A chunk has keys, by which the best-scoring rows come first, and 1 for each positive row.
@@ -19,6 +50,8 @@ def areas(chunks: Iterable[tuple[Vector, Vector]]) -> tuple[float | None, float 
     last = np.zeros((2, 1))
     for counts in _counts_at_thresholds(chunks):
         hits, rows = counts
+        if curve:
+            curve.add(hits, rows)
         new_hits, new_rows = np.diff(counts, prepend=last)
         roc += float((new_rows - new_hits) @ (hits - new_hits / 2))
         precision += float(new_hits @ (hits / rows))

@@ -1,5 +1,7 @@
 """A model's scores for the rows of a store or a file, a bounded number at a time."""
 
+import logging
+import math
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -12,11 +14,13 @@ from streamsvm.blocks.features import StoredFeatures
 from streamsvm.blocks.kmers.feature_map import KmerMap
 from streamsvm.blocks.kmers.folded import KmerFeatures
 from streamsvm.blocks.kmers.rows import KmerRows
-from streamsvm.engine.operations import Block, Needs, Reduce, Sweep
-from streamsvm.engine.plan import bytes_per_thread, make_plan
-from streamsvm.engine.threaded import ThreadedEngine
+from streamsvm.engine.backend import Blueprint
+from streamsvm.engine.driver import Engine
+from streamsvm.engine.operations import Block, Needs, Reduce
+from streamsvm.engine.paged import WINDOW
+from streamsvm.engine.sites import Losses, open_site
 from streamsvm.engine.view import View, open_view
-from streamsvm.errors import InputError
+from streamsvm.errors import InputError, WorkersLost
 from streamsvm.events import Advanced, Listener
 from streamsvm.models.linear import LinearModel, warn_of_unseen
 from streamsvm.models.sorting import LEAST_SORTING_BYTES
@@ -30,9 +34,14 @@ from streamsvm.readers.batch import (
     note_ambiguous,
 )
 from streamsvm.resources import Resources
-from streamsvm.settings import Label
-from streamsvm.store.reading import Store, as_store, is_store
+from streamsvm.settings import Label, Placement
+from streamsvm.store.reading import as_store, is_store
 from streamsvm.threads import ordered_map
+
+logger = logging.getLogger(__name__)
+
+_SCORE = "score"
+_MOST_ROUNDS = 20
 
 
 class Scored(NamedTuple):
@@ -55,15 +64,27 @@ class Scorer(Protocol):
 
 @contextmanager
 def open_scorer(
-    model: LinearModel, data: Any, resources: Resources, listener: Listener, read_labels: bool
+    model: LinearModel,
+    data: Any,
+    resources: Resources,
+    placement: Placement,
+    listener: Listener,
+    read_labels: bool,
 ) -> Iterator[Scorer]:
-    if is_store(data):
-        store = as_store(data)
-        model.require_rows(store.manifest.length, str(store.path))
-        with open_view(store, model.kmers, resources.scratch) as view:
-            yield StoreScorer(model, store, view, resources, listener)
-    else:
+    if not is_store(data):
+        if placement.has_cluster:
+            logger.info("Workers read only stores, so this data is scored here as it is read.")
         yield _StreamScorer(model, data, resources, listener, read_labels)
+        return
+    store = as_store(data)
+    model.require_rows(store.manifest.length, str(store.path))
+    with (
+        open_site(placement, resources) as (backend, _),
+        open_view(store, model.kmers, resources.scratch) as view,
+    ):
+        needs = StoreScorer.needs(model, view)
+        blueprint = backend.plan(view, needs, f"score {store.path}", revisits=False)
+        yield StoreScorer(model, view, blueprint, listener)
 
 
 def _require_index_base(model: LinearModel, uses_index_0: bool, name: str) -> None:
@@ -76,25 +97,18 @@ def _require_index_base(model: LinearModel, uses_index_0: bool, name: str) -> No
 
 class StoreScorer:
     def __init__(
-        self, model: LinearModel, store: Store, view: View, resources: Resources, listener: Listener
+        self, model: LinearModel, view: View, blueprint: Blueprint, listener: Listener
     ) -> None:
-        self._model, self._store, self._view, self._listener = model, store, view, listener
-        self._scratch = resources.scratch
+        self._model, self._view, self._blueprint, self._listener = model, view, blueprint, listener
+        self._store = store = view.store
         self.name = str(store.path)
         self.labels: Sequence[Label | None] = store.classes or [None]
-        needs = self._needs(model, view)
-        self._plan = make_plan(view.source, needs, resources, f"score {self.name}", revisits=False)
-        self.spare_bytes = self._plan.spare_bytes + LEAST_SORTING_BYTES
+        self.spare_bytes = blueprint.spare_bytes + LEAST_SORTING_BYTES
         self._base = store.manifest.index_base
         _require_index_base(model, self._base == 0, self.name)
 
-    @classmethod
-    def least_bytes(cls, model: LinearModel, view: View) -> int:
-        needs = cls._needs(model, view)
-        return needs.fixed_bytes + bytes_per_thread(view.source, needs)
-
     @staticmethod
-    def _needs(model: LinearModel, view: View) -> Needs:
+    def needs(model: LinearModel, view: View) -> Needs:
         fixed = 16 * (model.features + view.features.dimension) + LEAST_SORTING_BYTES
         return view.with_own(Needs(fixed, row_vectors=1), prepared=1)
 
@@ -110,25 +124,40 @@ class StoreScorer:
         warn_of_unseen(int(nonzeros.sum() - nonzeros[known].sum()))
 
     def scores(self) -> Iterator[Scored]:
-        """A block at a time, in the store's order."""
-        store, count = self._store, len(self._store.blocks)
+        """A block at a time, in the store's order. A lost worker costs the rest a second pass."""
+        store, done, losses = self._store, 0, Losses()
+        while done < len(store.blocks):
+            first = done
+            try:
+                with self._blueprint.open() as engine:
+                    self._score(engine, range(first, len(store.blocks)))
+                    for scores in _by_block(engine, first):
+                        columns = store.block_labels, store.block_weights, store.block_positions
+                        yield Scored(scores, *(column(done) for column in columns))  # type: ignore[arg-type]
+                        done += 1
+            except WorkersLost as loss:
+                losses.survive(loss, has_advanced=done > first)
 
+    def _score(self, engine: Engine, blocks: range) -> None:
         def score(block: Block) -> None:
-            block.write("score")[:] = block.dot("w")
+            block.write(_SCORE)[:] = block.dot("w")
 
-        def collect(block: Block, _: Any) -> Scored:
-            positions = store.block_positions(block.index)
-            return Scored(block.read("score"), block.labels, block.weights, positions)
+        weights = {"w": self._model.weights_for(self._view.features.dimension, self._base)}
+        # Rounds are for showing progress. Each has blocks from all over, and so of every worker.
+        rounds = min(math.ceil(len(blocks) / (8 * engine.threads)), _MOST_ROUNDS)
+        for k in range(rounds):
+            engine.run(iter(Reduce(score, weights, blocks[k::rounds], name="score")))
+            self._listener(Advanced("scoring", engine.bytes_read, engine.store_bytes))
 
-        source, features = self._view.source, self._view.features
-        weights = {"w": self._model.weights_for(features.dimension, self._base)}
-        with ThreadedEngine(source, features, self._plan, self._scratch) as engine:
-            for first in range(0, count, 8 * self._plan.threads):
-                blocks = range(first, min(first + 8 * self._plan.threads, count))
-                engine.run(iter(Reduce(score, weights, blocks)))
-                for index in blocks:
-                    yield engine.run(iter(Sweep[Any](collect, None, [index])))
-                self._listener(Advanced("scoring", engine.bytes_read, sum(engine.block_bytes)))
+
+def _by_block(engine: Engine, first: int) -> Iterator[Vector]:
+    """The scores of the blocks from `first` on. Several are read at once, to save round trips."""
+    starts = engine.working_set.block_starts[first:]
+    while len(starts) > 1:
+        count = max(int(np.searchsorted(starts, starts[0] + WINDOW, "right")) - 1, 1)
+        scores = engine.row_state[_SCORE].read(int(starts[0]), int(starts[count]))
+        yield from np.split(scores, starts[1:count] - starts[0])
+        starts = starts[count:]
 
 
 class _StreamScorer:

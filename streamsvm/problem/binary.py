@@ -90,7 +90,7 @@ class Problem:
             signs, costs = self.targets(block)
             block.add("loss", self.total_loss(signs * block.dot("w"), costs))
 
-        totals = yield from Reduce(visit, {"w": w})
+        totals = yield from Reduce(visit, {"w": w}, name="objective")
         return self.penalty(w) + float(totals["loss"])
 
 

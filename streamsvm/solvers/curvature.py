@@ -114,7 +114,9 @@ class ConjugateGradients:
 
         if self.is_done:
             return self
-        totals = yield from Reduce(visit, {"direction": self.direction}, over)
+        totals = yield from Reduce(
+            visit, {"direction": self.direction}, over, name="hessian product"
+        )
         product = totals["product"] + problem.penalized(self.direction)
         if problem.intercept == "free":
             product[-1] += _FREE_RIDGE * self.direction[-1]

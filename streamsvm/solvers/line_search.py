@@ -33,12 +33,13 @@ class Line:
 
     def cache_changes(self) -> Reduce:
         """The one pass that a search needs."""
+        problem = self._problem
 
         def visit(block: Block) -> None:
-            signs, _ = self._problem.targets(block)
+            signs, _ = problem.targets(block)
             np.multiply(signs, block.dot("direction"), out=block.write(CHANGE))
 
-        return Reduce(visit, {"direction": self._direction}, self._over)
+        return Reduce(visit, {"direction": self._direction}, self._over, name="margins")
 
     def minimise(self, along: Along, slope_at_0: float) -> Steps[float]:
         """For a smooth loss: Newton's method from 1, in a bracket that closes on the minimum."""
@@ -99,17 +100,20 @@ class Line:
         def visit(block: Block) -> None:
             block.add("sums", np.array(along(block, length)))
 
-        slope, bend = (yield from Reduce(visit, over=self._over))["sums"].tolist()
+        totals = yield from Reduce(visit, over=self._over, name="line search")
+        slope, bend = totals["sums"].tolist()
         return self._slope + length * self._curvature + slope, self._curvature + bend
 
     def _histogram(self, first: int, shift: int, count: int) -> Steps[tuple[Array, float]]:
+        problem = self._problem
+
         def visit(block: Block) -> None:
-            (_, costs), bins = self._problem.targets(block), np.zeros((count, 3))
+            (_, costs), bins = problem.targets(block), np.zeros((count, 3))
             slope = _bin(block.read(MARGIN), block.read(CHANGE), costs, first, shift, bins)
             block.add("slope", slope)
             block.add("bins", bins)
 
-        totals = yield from Reduce(visit, over=self._over)
+        totals = yield from Reduce(visit, over=self._over, name="line search")
         return totals["bins"], float(totals["slope"])
 
 

@@ -43,7 +43,7 @@ def cache_margins(problem: Problem, w: Vector) -> Steps[float]:
         block.write(MARGIN)[:] = margins.values
         margins.add_loss(block)
 
-    return problem.penalty(w) + float((yield from Reduce(visit, {"w": w}))["loss"])
+    return problem.penalty(w) + float((yield from Reduce(visit, {"w": w}, name="margins"))["loss"])
 
 
 def is_blurred(problem: Problem, objective: float, first_objective: float) -> bool:

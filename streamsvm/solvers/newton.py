@@ -125,12 +125,12 @@ def _smooth_loss(job: Job, state: NewtonState) -> Loss:
 
 
 def _differentiate(job: Job, state: NewtonState) -> Reduce:
-    loss = _smooth_loss(job, state)
+    loss, is_trial = _smooth_loss(job, state), state.trial is not None
 
     def visit(block: Block) -> None:
         margins, cached = Margins.of(job.problem, block), block.write(MARGIN)
         alpha, h = np.empty(len(cached)), np.empty(len(cached))
-        if state.trial:
+        if is_trial:
             block.write(_AT_ORIGIN)[:] = cached
             _predict(loss, cached, margins.values, margins.costs, alpha)
             add_dual(job.problem, block, alpha, margins.signs, margins.costs, "predicted")
@@ -140,7 +140,8 @@ def _differentiate(job: Job, state: NewtonState) -> Reduce:
         block.add("smooth loss", total_loss(loss, margins.values, margins.costs))
         newton_direction.add_hessian(job, block, h)
 
-    return Reduce(visit, {"w": state.w}, _sample(job, state), newton_direction.gather(job))
+    gather = newton_direction.gather(job)
+    return Reduce(visit, {"w": state.w}, _sample(job, state), gather, "gradient")
 
 
 def _moved(job: Job, state: NewtonState, direction: Direction) -> NewtonState:

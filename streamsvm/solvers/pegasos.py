@@ -102,7 +102,7 @@ class Pegasos:
 
         order, cursor = block_order(job.extent.blocks, self.seed, epoch), state.cursor
         state = replace(state, total=state.total.copy(), cursor=cursor + BLOCKS_PER_STEP)
-        state = yield from Sweep(descend, state, order[cursor : state.cursor])
+        state = yield from Sweep(descend, state, order[cursor : state.cursor], "descend")
         if state.cursor < len(order):
             return state
         return replace(state, mass=epoch * (epoch + 1) / 2, epoch=epoch + 1, cursor=0)

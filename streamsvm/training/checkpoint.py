@@ -18,7 +18,7 @@ import xxhash
 
 from streamsvm.arrays import Array
 from streamsvm.atomic import durable_file, sync
-from streamsvm.engine.paged import PagedVector
+from streamsvm.engine.paged import LongVector
 from streamsvm.errors import DamagedError, InputError, UsageError, require_version
 from streamsvm.hashing import is_sealed, seal
 from streamsvm.models.linear import describe_features, kmers_of
@@ -120,7 +120,7 @@ class CheckpointWriter:
         self._written: dict[str, tuple[weakref.ref[Any], int, dict[str, Any]]] = {}
 
     def save(self, header: Mapping[str, Any], values: Mapping[str, Any]) -> None:
-        """`values` are scalars, arrays that never change, and paged vectors."""
+        """`values` are scalars, arrays that never change, and long vectors."""
         if not self.folder.exists():
             self.folder.mkdir(parents=True)
             sync(self.folder.absolute().parent)
@@ -129,7 +129,7 @@ class CheckpointWriter:
         )
         scalars, arrays = {}, {}
         for key, value in values.items():
-            if isinstance(value, np.ndarray | PagedVector):
+            if isinstance(value, np.ndarray | LongVector):
                 arrays[key] = self._entry(key, value, generation)
             else:
                 scalars[key] = value.item() if isinstance(value, np.generic) else value
@@ -157,13 +157,13 @@ class CheckpointWriter:
     def _array_files(self) -> list[Path]:
         return [path for path in self.folder.glob("*.bin") if _ARRAY_FILE.fullmatch(path.name)]
 
-    def _entry(self, key: str, value: Array | PagedVector, generation: int) -> dict[str, Any]:
-        changes = value.changes if isinstance(value, PagedVector) else 0
+    def _entry(self, key: str, value: Array | LongVector, generation: int) -> dict[str, Any]:
+        changes = value.changes if isinstance(value, LongVector) else 0
         if key in self._written:
             written, changes_then, entry = self._written[key]
             if written() is value and changes_then == changes:
                 return entry
-        if isinstance(value, PagedVector):
+        if isinstance(value, LongVector):
             windows, shape, dtype = value.windows(), [value.length], "float64"
         else:
             windows, shape, dtype = (

@@ -4,15 +4,13 @@ import logging
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any, Literal
 
 from streamsvm.arrays import Vector
-from streamsvm.blocks.features import Features
-from streamsvm.engine.source import BlockSource
-from streamsvm.engine.threaded import ThreadedEngine
-from streamsvm.errors import Interrupted
-from streamsvm.events import Listener, Stepped
+from streamsvm.engine.driver import Engine
+from streamsvm.engine.sites import Losses
+from streamsvm.errors import ClusterError, Interrupted, WorkersLost
+from streamsvm.events import Listener, Saved, Stepped
 from streamsvm.problem.binary import Problem
 from streamsvm.resources import release_freed_memory
 from streamsvm.settings import Limits
@@ -28,77 +26,126 @@ logger = logging.getLogger(__name__)
 StopReason = Literal["converged", "max_passes", "max_time", "stalled"]
 
 
+class _WorkersJoined(Exception):
+    """A checkpoint has just been saved, from which more workers can go on."""
+
+
 @dataclass(frozen=True)
 class Run:
     """What stays the same from stage to stage."""
 
-    source: BlockSource
-    features: Features[Any]
     problem: Problem
     limits: Limits
     files: RunFiles
     validation: Validation | None
-    scratch: Path
     listener: Listener
 
     def through(self, stages: Sequence[Stage], start: Start) -> tuple[Record, StopReason, Stage]:
         """Train until there is a reason to stop. A run that can go on is left in its checkpoint."""
-        stage, *later = stages[start.stage :]
-        if stage.reason and start.stage == 0:
-            logger.info("Training with %s, because %s.", stage.name, stage.reason)
+        if start.stage == 0 and (why := stages[0].reason):
+            logger.info("Training with %s, because %s.", stages[0].name, why)
         with DeferredSignals() as signals:
-            while True:
-                with ThreadedEngine(self.source, self.features, stage.plan, self.scratch) as engine:
-                    record, reason = _Loop(self, stage, engine, start, bool(later)).run(signals)
+            try:
+                return self._through(stages, start, signals)
+            except ClusterError as error:
+                stands = self.files.what_stands()
+                if signals.received:  # The cluster has had the signal too.
+                    raise Interrupted(signals.received, stands) from None
+                raise ClusterError(f"{error} {stands[0].upper()}{stands[1:]}.") from None
+
+    def _through(
+        self, stages: Sequence[Stage], start: Start, signals: DeferredSignals
+    ) -> tuple[Record, StopReason, Stage]:
+        losses, saved, is_retry = Losses(), None, False
+        while True:
+            stage, *later = stages[start.stage :]
+            loop = _Loop(self, stage, start, bool(later), saved)
+            try:
+                record, reason = loop.run(signals, saves_at_once=is_retry)
+            except (WorkersLost, _WorkersJoined) as change:
+                has_saved, is_retry = loop.saved is not saved, isinstance(change, WorkersLost)
+                if isinstance(change, WorkersLost):
+                    if signals.received:
+                        raise
+                    losses.survive(change, has_advanced=has_saved)
+                # The work since then is lost, but its passes and seconds have been spent.
+                start = self.files.last_saved(stages) if has_saved else start
+                start = replace(start, record=loop.with_costs(start.record))
+            else:
                 if reason is not None:
                     return record, reason, stage
-                del engine
-                release_freed_memory()
-                slow, (stage, *later) = stage, later
                 logger.info(
                     "Changing to %s, because %s has slowed at a gap of %.2e.",
-                    *(stage.name, slow.name, record.gap),
+                    *(later[0].name, stage.name, record.gap),
                 )
-                start = Start(record.with_fresh_patience(), record.w)
+                start = Start(record.with_fresh_patience(), record.w, stage=start.stage + 1)
+            saved = loop.saved
+            del loop
+            release_freed_memory()
 
 
 class _Loop:
+    """One solver on one engine."""
+
     def __init__(
-        self, run: Run, stage: Stage, engine: ThreadedEngine, start: Start, has_successor: bool
+        self, run: Run, stage: Stage, start: Start, has_successor: bool, saved: Saved | None
     ) -> None:
-        self._run, self._stage, self._engine, self._start = run, stage, engine, start
-        self._has_successor = has_successor
+        self._run, self._stage, self._start = run, stage, start
+        self._has_successor, self.saved = has_successor, saved
+        self._engine = stage.blueprint.open()
         self._began, self._validation_passes = time.monotonic(), 0
 
-    def run(self, signals: DeferredSignals) -> tuple[Record, StopReason | None]:
+    def run(
+        self, signals: DeferredSignals, saves_at_once: bool
+    ) -> tuple[Record, StopReason | None]:
         """The reason is None when the next stage should take over."""
-        solver, engine, start = self._stage.solver, self._engine, self._start
+        solver, start = self._stage.solver, self._start
         limits, files = self._run.limits, self._run.files
-        job, record = Job(self._run.problem, engine.extent, limits.tol), start.record
-        state = files.restore(start, solver, engine)
-        if state is None:
-            if start.is_warm and start.weights is not None:
-                record = record.improved(self._evaluate(start.weights))
-            state = engine.run(solver.init(job, start.weights))
-        is_evaluated, saved_at = start.checkpoint is None, time.monotonic()
-        while not (reason := self._reason_to_stop(record, is_evaluated)):
-            if self._has_successor and self._stage.gives_way(record):
-                return record, None
-            step = engine.run(solver.step(job, state))
-            state, record = step.state, self._accounted(record.after(step), bool(step.candidate))
-            is_evaluated = bool(
-                step.candidate and (step.candidate.w == solver.weights(state)).all()
-            )
-            del step
-            self._tell(record)
-            if record.gap <= limits.tol:
-                continue
-            if signals.received or time.monotonic() - saved_at >= limits.checkpoint_every:
-                files.save(record, self._stage, state, engine, None)
-                saved_at = time.monotonic()
-            if signals.received:
-                raise Interrupted(signals.received, files.how_to_continue())
-        return self._finish(record, state, reason, is_evaluated)
+        with self._engine as engine:
+            if engine.workers:
+                logger.info("Passes run on %s.", _describe(engine))
+            job, record = Job(self._run.problem, engine.extent, limits.tol), start.record
+            state = files.restore(start, solver, engine)
+            if state is None:
+                if start.is_warm and start.weights is not None:
+                    record = record.improved(self._evaluate(start.weights))
+                state = engine.run(solver.init(job, start.weights))
+            is_evaluated = start.checkpoint is None
+            self._due = time.monotonic() + (0 if saves_at_once else limits.checkpoint_every)
+            while not (reason := self._reason_to_stop(record, is_evaluated)):
+                if self._has_successor and self._stage.gives_way(record):
+                    return record, None
+                step = engine.run(solver.step(job, state))
+                state, candidate = step.state, step.candidate
+                record = self._accounted(record.after(step), bool(candidate))
+                is_evaluated = bool(candidate and (candidate.w == solver.weights(state)).all())
+                del step, candidate
+                self._between_steps(record, state, signals)
+            return self._finish(record, state, reason, is_evaluated)
+
+    def with_costs(self, record: Record) -> Record:
+        """With the passes and seconds since the run began."""
+        before = self._start.record
+        passes = before.passes + self._engine.passes + self._validation_passes
+        seconds = before.seconds + time.monotonic() - self._began
+        return replace(record, passes=passes, seconds=seconds)
+
+    def _between_steps(self, record: Record, state: Any, signals: DeferredSignals) -> None:
+        goes_on = record.gap > self._run.limits.tol
+        if is_due := goes_on and time.monotonic() >= self._due:
+            self._save(record, state)
+        self._tell(record)
+        if goes_on and signals.received:
+            if not is_due:
+                self._save(record, state)
+            raise Interrupted(signals.received, self._run.files.how_to_continue())
+        if is_due and self._engine.has_new_workers():
+            raise _WorkersJoined
+
+    def _save(self, record: Record, state: Any) -> None:
+        if self._run.files.save(record, self._stage, state, self._engine, None):
+            self.saved = Saved(record.iterations, time.time())
+        self._due = time.monotonic() + self._run.limits.checkpoint_every
 
     def _reason_to_stop(self, record: Record, is_evaluated: bool) -> StopReason | None:
         limits = self._run.limits
@@ -135,14 +182,12 @@ class _Loop:
         return Candidate(w, self._engine.run(self._run.problem.objective(w)))
 
     def _accounted(self, record: Record, is_noted: bool) -> Record:
-        """With passes and seconds since the run began, and perhaps a new entry of the history."""
-        validation, before = self._run.validation, self._start.record
+        """With its costs, and perhaps a new entry of the history."""
+        validation = self._run.validation
         if is_noted and validation and record.metrics is None:
             record = replace(record, metrics=validation.measure(record.w))
             self._validation_passes += validation.passes
-        passes = before.passes + self._engine.passes + self._validation_passes
-        seconds = before.seconds + time.monotonic() - self._began
-        record = replace(record, passes=passes, seconds=seconds)
+        record = self.with_costs(record)
         return record.noted() if is_noted else record
 
     def _tell(self, record: Record) -> None:
@@ -157,5 +202,16 @@ class _Loop:
                 record.gap,
                 self._run.limits.tol,
                 named_metrics(record.metrics),
+                self._stage.name,
+                self._engine.working_set.size,
+                self._engine.workers,
+                self.saved,
             )
         )
+
+
+def _describe(engine: Engine) -> str:
+    workers, threads = engine.workers, engine.threads
+    return (
+        f"{workers} worker{'s' * (workers > 1)}, with {threads} thread{'s' * (threads > 1)} in all"
+    )

@@ -1,15 +1,17 @@
 """Where a run starts: afresh, from its checkpoint, or from a model that it wrote before."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 from streamsvm.arrays import Vector
+from streamsvm.atomic import workspace
 from streamsvm.blocks.kmers.feature_map import KmerMap
-from streamsvm.engine.paged import PagedVectors
-from streamsvm.engine.threaded import ThreadedEngine
+from streamsvm.engine.driver import Engine
+from streamsvm.engine.paged import LongVectors
 from streamsvm.errors import InputError, StreamSVMError, UsageError
 from streamsvm.models.linear import LinearModel, describe_features, kmers_of, load_model
 from streamsvm.settings import Kmers, Method, Objective, flag, format_ranges
@@ -91,7 +93,7 @@ class RunFiles:
             raise UsageError("--resume and --restart contradict each other. Pass one of them.")
         self.model_path, self._resume, self.keeps_checkpoint = model, resume, keep
         self._writer = None if checkpoint is None else CheckpointWriter(checkpoint)
-        self._found = None
+        self._found, self._is_private = None, False
         if checkpoint is not None and not restart and is_checkpoint(checkpoint):
             self._found = Checkpoint(checkpoint)
             if not resume and self._found.header["stop_reason"] != "converged":
@@ -99,6 +101,15 @@ class RunFiles:
                     f"{checkpoint} holds an unfinished run. "
                     "Pass --resume to continue it, or --restart to discard it."
                 )
+
+    @contextmanager
+    def with_some_checkpoint(self, scratch: Path) -> Iterator[None]:
+        """A run that keeps no checkpoint still needs one to go back to, if it can lose workers."""
+        with ExitStack() as stack:
+            if self._writer is None:
+                folder = stack.enter_context(workspace(scratch / "streamsvm.checkpoint"))
+                self._writer, self._is_private = CheckpointWriter(folder / "checkpoint"), True
+            yield
 
     def find_start(
         self, identity: Identity, stages: Sequence[Stage], tol: float, afresh: Start
@@ -134,13 +145,17 @@ class RunFiles:
         )
         return Start(record, record.w, finished=model)
 
-    def restore(self, start: Start, solver: Solver[Any], engine: ThreadedEngine) -> Any:
+    def last_saved(self, stages: Sequence[Stage]) -> Start:
+        assert self._writer is not None
+        return self._from_checkpoint(Checkpoint(self._writer.folder), stages)
+
+    def restore(self, start: Start, solver: Solver[Any], engine: Engine) -> Any:
         """The solver's saved state, with its rows put back in the engine; or None."""
         if (checkpoint := start.checkpoint) is None:
             return None  # An older checkpoint stays until this run has one to put in its place.
         for part, vectors in _paged(engine).items():
             for name in checkpoint.names(part):
-                checkpoint.read_into(f"{part}.{name}", vectors[name].windows())
+                checkpoint.read_into(f"{part}.{name}", vectors[name].blanks())
         working = checkpoint.values("working")
         engine.restore_working_set(working["working.rows"], working["working.vectors"])
         return unflatten(solver.state_type, checkpoint.values("state"), "state")
@@ -150,11 +165,12 @@ class RunFiles:
         record: Record,
         stage: Stage,
         state: Any,
-        engine: ThreadedEngine,
+        engine: Engine,
         stop_reason: str | None,
-    ) -> None:
-        if self._writer is None:
-            return
+    ) -> bool:
+        """Whether there was a checkpoint to save to."""
+        if self._writer is None or (stop_reason and self._is_private):
+            return False
         header = self._identity.to_document() | {
             "method": asdict(stage.method),
             "solver": stage.name,
@@ -166,15 +182,22 @@ class RunFiles:
         values["working.rows"] = engine.working_set.numbers.copy()
         values["working.vectors"] = list(engine.working_set.vectors)
         self._writer.save(header, values)
+        return True
 
     def remove_checkpoint(self) -> None:
         if self._writer is not None:
             self._writer.remove()
 
     def how_to_continue(self) -> str:
-        if self._writer is None:
+        if self._writer is None or self._is_private:
             return "this run keeps no checkpoint"
         return f"the checkpoint is saved in {self._writer.folder}, and --resume continues from it"
+
+    def what_stands(self) -> str:
+        """For a run that ends with no chance to save."""
+        if self._writer is None or self._is_private or not is_checkpoint(self._writer.folder):
+            return "no checkpoint has been saved"
+        return self.how_to_continue()
 
     def _from_checkpoint(self, checkpoint: Checkpoint, stages: Sequence[Stage]) -> Start:
         header = checkpoint.header
@@ -199,9 +222,8 @@ class RunFiles:
         if header["stop_reason"] == "stalled":
             record = record.with_fresh_patience()
         finished = ", where the run had already finished" * (header["stop_reason"] == "converged")
-        logger.info(
-            "Resuming %s at iteration %d%s.", checkpoint.folder, record.iterations, finished
-        )
+        which = "" if self._is_private else f" {checkpoint.folder}"
+        logger.info("Resuming%s at iteration %d%s.", which, record.iterations, finished)
         return Start(record, record.w, checkpoint, stage=readers.index(writer))
 
     def _converged_model(self) -> LinearModel | None:
@@ -212,5 +234,5 @@ class RunFiles:
         return model if model and model.meta["result"]["converged"] else None
 
 
-def _paged(engine: ThreadedEngine) -> dict[str, PagedVectors]:
+def _paged(engine: Engine) -> dict[str, LongVectors]:
     return {"rows": engine.row_state, "shelf": engine.shelf}

@@ -10,6 +10,7 @@ import numpy as np
 import streamsvm
 from streamsvm.arrays import Vector
 from streamsvm.blocks.kmers.feature_map import KmerMap
+from streamsvm.engine.backend import Backend, Threads
 from streamsvm.engine.view import View, open_view
 from streamsvm.errors import InputError
 from streamsvm.events import Listener
@@ -17,7 +18,6 @@ from streamsvm.models import linear
 from streamsvm.models.linear import LinearModel
 from streamsvm.problem.binary import Problem
 from streamsvm.readers.labels import list_labels
-from streamsvm.resources import Resources
 from streamsvm.settings import Label, Limits, Method, Objective, SolverName
 from streamsvm.store.reading import Store
 from streamsvm.training.classes import ClassWeight, pose
@@ -65,7 +65,7 @@ class Training:
     held_out: NamedStore | None
     method: Method
     limits: Limits
-    resources: Resources
+    backend: Backend
     files: RunFiles
     listener: Listener
 
@@ -80,7 +80,10 @@ class Training:
         objective, problem = pose(objective, weighing, store, name)
         identity = Identity.of(store, objective, kmers)
         with ExitStack() as stack:
-            view = stack.enter_context(open_view(store, kmers, self.resources.scratch))
+            scratch = self.backend.resources.scratch
+            view = stack.enter_context(open_view(store, kmers, scratch))
+            if self.backend.can_lose_workers:
+                stack.enter_context(self.files.with_some_checkpoint(scratch))
             validation = self._validation(identity, problem, view, stack)
             return self._solve(identity, problem, view, validation, warm)
 
@@ -93,10 +96,12 @@ class Training:
         model_of = functools.partial(self._model, identity)
         # These zeros take no memory, of which the run has yet to be granted any.
         model = model_of(np.broadcast_to(0.0, view.features.dimension + 1))
-        if self.held_out:
+        backend = self.backend
+        if self.held_out:  # Workers need not be able to read it.
             model.require_rows(store.manifest.length, name)
-            view = stack.enter_context(open_view(store, identity.kmers, self.resources.scratch))
-        return Validation(store, view, name, problem.holdout, model, model_of, self.resources)
+            backend = Threads(backend.resources)
+            view = stack.enter_context(open_view(store, identity.kmers, backend.resources.scratch))
+        return Validation(view, name, problem.holdout, model, model_of, backend)
 
     def _solve(
         self,
@@ -110,7 +115,7 @@ class Training:
         # A warm start's model, and its weights in this data's columns, stay in memory.
         reserved = (validation.bytes if validation else 0) + (2 * warm.coef.nbytes if warm else 0)
         stages = plan_stages(
-            self.method, objective, problem, tol, view, self.resources, reserved, self.data.name
+            self.method, objective, problem, tol, view, self.backend, reserved, self.data.name
         )
         zero = Record(np.zeros(view.features.dimension + 1), problem.objective_at_zero())
         afresh = Start(zero)
@@ -121,17 +126,7 @@ class Training:
         if not problem.holdout:  # An earlier run may have had other data to validate on.
             start = replace(start, record=replace(start.record, metrics=None))
         if (model := start.finished) is None:
-            scratch, listener = self.resources.scratch, self.listener
-            run = Run(
-                view.source,
-                view.features,
-                problem,
-                self.limits,
-                files,
-                validation,
-                scratch,
-                listener,
-            )
+            run = Run(problem, self.limits, files, validation, self.listener)
             model = self._saved(identity, *run.through(stages, start))
         elif self.held_out and validation:
             model.meta["result"]["validation"] = named_metrics(validation.measure(model.weights))

@@ -13,11 +13,10 @@ Three things decide which goes first:
 from dataclasses import dataclass, replace
 from typing import Any
 
-from streamsvm.engine.plan import Plan, make_plan
+from streamsvm.engine.backend import Backend, Blueprint
 from streamsvm.engine.view import View
 from streamsvm.errors import BudgetError
 from streamsvm.problem.binary import Problem
-from streamsvm.resources import Resources
 from streamsvm.settings import Method, Objective, SolverName
 from streamsvm.solvers import curvature
 from streamsvm.solvers.solver import Solver
@@ -40,7 +39,7 @@ class Stage:
     name: SolverName
     method: Method  # as the user gave it
     solver: Solver[Any]
-    plan: Plan
+    blueprint: Blueprint
     reason: str | None = None  # why `auto` begins with it
 
     def has_stalled(self, record: Record) -> bool:
@@ -59,7 +58,7 @@ def plan_stages(
     problem: Problem,
     tol: float,
     view: View,
-    resources: Resources,
+    backend: Backend,
     reserved: int,
     name: str,
 ) -> list[Stage]:
@@ -74,13 +73,13 @@ def plan_stages(
         needs = view.with_own(solver.needs(view.features.dimension), _MOST_PREPARED)
         needs = replace(needs, fixed_bytes=needs.fixed_bytes + reserved)
         try:
-            plan = make_plan(view.source, needs, resources, job)
+            blueprint = backend.plan(view, needs, job)
         except BudgetError as refusal:
             refusals.append(refusal)
             continue
         first = next(iter(choices)).solver
         why = f"--memory is too small for {first}" if refusals else why
-        stages.append(Stage(choice.solver, method, solver, plan, why))
+        stages.append(Stage(choice.solver, method, solver, blueprint, why))
     if not stages:
         raise min(refusals, key=lambda refusal: refusal.needed)
     return stages

@@ -6,9 +6,11 @@ from numbers import Real
 from typing import Any
 
 from streamsvm.blocks.kmers.feature_map import KmerMap
+from streamsvm.engine.sites import open_site
 from streamsvm.errors import UsageError
 from streamsvm.events import Listener, ignore
 from streamsvm.models.linear import LinearModel, as_model
+from streamsvm.monitor.dashboard import live_page
 from streamsvm.resources import PathLike, Resources
 from streamsvm.settings import (
     AlmStep,
@@ -20,6 +22,7 @@ from streamsvm.settings import (
     LossName,
     Method,
     Objective,
+    Placement,
     SolverName,
     as_ranges,
     flag,
@@ -67,13 +70,18 @@ def train(
     memory: int | str | None = None,
     threads: int | None = None,
     scratch: PathLike | None = None,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    client: Any = None,
+    dashboard: int | str | None = None,
     listener: Listener = ignore,
 ) -> Result:
     """Train on a store, or on anything that `convert` reads, until the gap is at most `tol`.
 
-    The arguments are the flags of `streamsvm train`. The model is written only if `output` is
-    given, and checkpoints are kept only with `output`, `checkpoint` or `resume`. A run that a
-    limit stops returns its best model, with `converged` false.
+    The arguments are the flags of `streamsvm train`, and `client`, a `distributed.Client` to run
+    on. The model is written only if `output` is given, and checkpoints are kept only with `output`,
+    `checkpoint` or `resume`. A run that a limit stops returns its best model, with `converged`
+    false.
     """
     method = Method(solver, seed, alm_step, dcd_order, shrinking, batch_size)
     holdout = (float(validate), method.seed) if isinstance(validate, Real) else None
@@ -81,6 +89,7 @@ def train(
     require_takes(method.solver, objective)
     kmers = Kmers(wd_order, wd_weights, as_ranges(spectrum), spectrum_order)
     limits = Limits(tol, max_passes, max_time, checkpoint_every)
+    placement = Placement(workers, scheduler, client, dashboard, threads)
     weighing, warm = as_class_weight(class_weight), warm_start and as_model(warm_start)
     held_out = None if holdout else validate
 
@@ -88,6 +97,11 @@ def train(
     resources = Resources.resolve(memory, threads, scratch, target, folder, *paths_of(data))
     files = RunFiles(target, folder, resume, restart, keep_checkpoint)
     with ExitStack() as stack:
+        backend, shown_at = stack.enter_context(open_site(placement, resources))
+        resources = backend.resources
+        if shown_at:
+            title = ", ".join(map(str, paths_of(data))) or "data from Python"
+            listener = stack.enter_context(live_page(shown_at, title, listener))
 
         def opened(data: Any) -> NamedStore:
             name = ", ".join(map(str, paths_of(data))) or "the data"
@@ -97,7 +111,7 @@ def train(
 
         # The smaller input goes first, so that a fault in it costs little.
         other = None if held_out is None else opened(held_out)
-        training = Training(opened(data), other, method, limits, resources, files, listener)
+        training = Training(opened(data), other, method, limits, backend, files, listener)
         return training.run(objective, weighing, _kmer_map(kmers, *training.data), warm or None)
 
 

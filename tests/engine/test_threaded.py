@@ -57,7 +57,7 @@ def test_a_reduce_is_the_dense_product_and_counts_only_features_read(store, spil
 
 
 def test_the_shelf_is_a_matrix_partly_on_disk(store, monkeypatch):
-    monkeypatch.setattr(paged, "_WINDOW", 4)
+    monkeypatch.setattr(paged, "WINDOW", 4)
     vector, *matrix = np.random.default_rng(0).normal(size=(6, store.features + 1))
     scales = np.array([0.5, 0, -2, 0, 1])
     with serving(store) as (_, run):
@@ -77,7 +77,7 @@ def test_a_sweep_keeps_the_order_given(store):
 def test_gather_takes_the_best_that_fit_and_scatter_writes_them_back(
     store, spill, room, monkeypatch
 ):
-    monkeypatch.setattr(paged, "_WINDOW", 700)
+    monkeypatch.setattr(paged, "WINDOW", 700)
     X, w = stored(store)[0].toarray(), np.random.default_rng(0).normal(size=store.features + 1)
     w[-1] = 0.01
 

@@ -2,15 +2,14 @@
 
 from dataclasses import replace
 
-from streamsvm.engine import plan
-from streamsvm.training import stages
+from streamsvm.engine import backend, plan
 
 
-def cramp(patch=setattr, share=0.2):
+def cramp(patch=setattr, share=0.2, planner=backend):
     """Make `train` spill row state and planes, and keep only a share of the rows in memory."""
 
-    def make_plan(source, *arguments):
-        roomy = plan.make_plan(source, *arguments)
+    def make_plan(source, *arguments, **options):
+        roomy = plan.make_plan(source, *arguments, **options)
         least = 2.5 / len(source.blocks)  # Every plan has room for two blocks.
         return replace(
             roomy,
@@ -22,4 +21,4 @@ def cramp(patch=setattr, share=0.2):
             shelf_slots_in_memory=4,
         )
 
-    patch(stages, "make_plan", make_plan)
+    patch(planner, "make_plan", make_plan)

@@ -104,7 +104,7 @@ class Alternating:
                 add = block.add_gram if is_explicit else block.add_squares
                 add("hessian", np.full(len(carried), mu))
 
-        totals = yield from Reduce(visit, {"w": state.w})
+        totals = yield from Reduce(visit, {"w": state.w}, name="update multipliers")
         system = state.system
         if system is None:
             prepare = curvature.factor if is_explicit else curvature.preconditioner

@@ -73,5 +73,5 @@ def _hand_over(job: Job, w: Vector) -> Steps[NewtonState]:
         margins = Margins.of(job.problem, block).values
         np.subtract(block.read(CARRIED), mu * margins, out=block.write(MULTIPLIER))
 
-    yield from Reduce(visit, {"w": w})
+    yield from Reduce(visit, {"w": w}, name="update multipliers")
     return NewtonState(w, mu)

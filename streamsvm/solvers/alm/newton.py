@@ -101,27 +101,30 @@ def _gentle_mu(job: Job) -> float:
 def _differentiate(job: Job, state: NewtonState) -> Steps[tuple[float, Totals]]:
     """The pass for the certificate, the gradient and the Hessian, and the μ that it used."""
     mu = min((state.growth or 1) * state.mu, _MOST_MU * first_mu(job))
+    updated_at = state.mu if state.growth else None
 
     def visit(block: Block) -> None:
         margins = Margins.of(job.problem, block)
         block.write(MARGIN)[:] = margins.values
-        if state.growth:
+        if updated_at:
             alpha = block.write(MULTIPLIER)
-            alpha[:], _ = estimates(margins, alpha, state.mu)
+            alpha[:], _ = estimates(margins, alpha, updated_at)
         estimate, h = estimates(margins, block.read(MULTIPLIER), mu)
         margins.add_certificate(block, estimate)
         newton_direction.add_hessian(job, block, h)
 
-    return mu, (yield from Reduce(visit, {"w": state.w}, gather=newton_direction.gather(job)))
+    gather = newton_direction.gather(job)
+    return mu, (yield from Reduce(visit, {"w": state.w}, gather=gather, name="gradient"))
 
 
 def _move(job: Job, state: NewtonState, direction: Direction) -> Steps[NewtonState]:
     """Go to the minimum of L along the direction."""
+    mu = state.mu
 
     def along(block: Block, length: float) -> tuple[float, float]:
         _, costs = job.problem.targets(block)
         vectors = block.read(MARGIN), block.read(CHANGE), block.read(MULTIPLIER)
-        return _along(job.problem.proximal_loss, *vectors, costs, state.mu, length)
+        return _along(job.problem.proximal_loss, *vectors, costs, mu, length)
 
     line = Line(job.problem, state.w, direction.vector)
     yield from line.cache_changes()

@@ -68,7 +68,7 @@ class Optimized:
             margins.add_loss(block)
             bundle.add_plane(block, margins._replace(values=margins.values + to_cut * changes))
 
-        totals = yield from Reduce(visit)
+        totals = yield from Reduce(visit, name="cutting plane")
         objective = problem.penalty(best) + float(totals["loss"])
         if is_blurred(problem, objective, state.first_objective):
             objective = yield from cache_margins(problem, best)

@@ -45,7 +45,7 @@ class Plain:
             margins.add_loss(block)
             bundle.add_plane(block, margins)
 
-        totals = yield from Reduce(visit, {"w": w})
+        totals = yield from Reduce(visit, {"w": w}, name="cutting plane")
         candidate = Candidate(w, problem.penalty(w) + float(totals["loss"]))
         best = min(state.best_objective, candidate.objective)
         reduced = yield from state.reduced.bundle.cut(job, bundle.plane_of(problem, totals), best)

@@ -71,7 +71,9 @@ def start_from(job: Job, start: Vector | None, gather: Gather | None = None) -> 
             block.offer(-np.abs(margins - 1), spares=len(margins) // 3 + 1)
 
     def dual_at(scale: float) -> Steps[Dual]:
-        totals = yield from Reduce(functools.partial(visit, scale), {"w": start}, gather=gather)
+        totals = yield from Reduce(
+            functools.partial(visit, scale), {"w": start}, gather=gather, name="warm start"
+        )
         return combined(dual_parts(totals))
 
     image, gain = yield from dual_at(1.0)

@@ -160,7 +160,7 @@ def _screen(
         spares = _SPARES * np.count_nonzero(scores > 0) + _LEAST_SPARES * len(scores)
         block.offer(scores, math.ceil(spares))
 
-    totals = yield from Reduce(visit, weights, blocks, Gather((ALPHA,), keep))
+    totals = yield from Reduce(visit, weights, blocks, Gather((ALPHA,), keep), "screen")
     return replace(
         state,
         cursor=state.cursor + len(blocks),

@@ -43,11 +43,11 @@ class Sweeping:
         return state.iterate.w
 
     def step(self, job: Job, state: SweepingState) -> Steps[Step[SweepingState]]:
-        problem = job.problem
+        problem, epoch = job.problem, state.epoch
 
         def descend(block: Block, iterate: Iterate) -> Iterate:
             run = Descent(problem, block, iterate)
-            run.epoch(self.order, row_seed(self.seed, state.epoch, block.index))
+            run.epoch(self.order, row_seed(self.seed, epoch, block.index))
             return run.finish()
 
         def certify(block: Block) -> None:
@@ -59,10 +59,10 @@ class Sweeping:
         seed = None if self.order == "cyclic" else self.seed
         order = block_order(job.extent.blocks, seed, state.epoch)
         cursor = state.cursor + BLOCKS_PER_STEP
-        iterate = yield from Sweep(descend, state.iterate, order[state.cursor : cursor])
+        iterate = yield from Sweep(descend, state.iterate, order[state.cursor : cursor], "descend")
         if cursor < len(order):
             return Step(SweepingState(iterate, state.epoch, cursor), iterations=0)
-        totals = yield from Reduce(certify, {"w": iterate.w})
+        totals = yield from Reduce(certify, {"w": iterate.w}, name="certify")
         candidate = Candidate(iterate.w, problem.penalty(iterate.w) + float(totals["loss"]))
         bound = lower_bound(problem, iterate.dual(), dual_parts(totals))
         return Step(SweepingState(iterate, state.epoch + 1), candidate, bound)

@@ -141,7 +141,7 @@ class Hyperpass:
             block.write(MARGIN)[:] = Margins.of(job.problem, block).values
             block.write(NORM)[:] = bound.norms(job.problem, block)
 
-        yield from Reduce(visit, {"w": w})
+        yield from Reduce(visit, {"w": w}, name="margins")
         objective, tangent = yield from _move(job, _ALL_ROWS, w, 0.0, self._ball(_FIRST_SHARE))
         return Point(w, objective, Parts(tangent, aggregate, tangent))
 
@@ -195,7 +195,10 @@ def _search(job: Job, rows: _Rows, w: Vector, target: Vector) -> Steps[tuple[flo
         block.write(CHANGE)[:] = changes.values
         add_plane(block, changes._replace(values=block.read(MARGIN) + changes.values))
 
-    cut = plane_of(problem, (yield from Reduce(visit, {"direction": direction}, rows.scope)))
+    cut = plane_of(
+        problem,
+        (yield from Reduce(visit, {"direction": direction}, rows.scope, name="cutting plane")),
+    )
     other_slope = -float((rows.others.image * direction).sum())
     length = yield from Line(problem, w, direction, rows.scope).minimise_hinge(other_slope)
     return length, combined([cut, rows.others])
@@ -217,7 +220,7 @@ def _move(
             block.offer(-bound.distances(block, margins.costs), count)
 
     gather = None if ball is None else Gather((MARGIN, CHANGE, NORM))
-    totals = yield from Reduce(visit, over=rows.scope, gather=gather)
+    totals = yield from Reduce(visit, over=rows.scope, gather=gather, name="tangent")
     linear_term = rows.others.gain - float((rows.others.image * w).sum())
     objective = problem.penalty(w) + float(totals["loss"]) + linear_term
     return objective, combined([plane_of(problem, totals), rows.others])

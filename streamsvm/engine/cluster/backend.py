@@ -1,0 +1,106 @@
+"""How a job's blocks and memory are divided among the driver and the workers."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from itertools import accumulate
+
+from streamsvm.engine.backend import Blueprint, Threads
+from streamsvm.engine.cluster.crew import Crew, Member, Terms, limit_for
+from streamsvm.engine.cluster.engine import ClusterEngine
+from streamsvm.engine.cluster.link import Link
+from streamsvm.engine.cluster.station import Assignment, haul_row_bytes
+from streamsvm.engine.operations import Needs
+from streamsvm.engine.plan import LEAST_PLAN, Plan, make_plan
+from streamsvm.engine.view import View
+from streamsvm.errors import BudgetError
+from streamsvm.resources import MB, Resources, format_size
+
+# Weight vectors in transit. A request has up to two, which are held packed and unpacked while dask
+# may still hold the last request. A reply is no larger than a thread's accumulators, or a request.
+_REQUEST_VECTORS, _REQUEST_COPIES = 2, 4
+_REPLY_SHARE, _LARGEST_REPLY = 1 / 32, 64 * MB  # of a budget, for gathered rows and row state
+
+_Planner = Callable[[Member, slice], Plan]
+
+
+class Cluster:
+    can_lose_workers = True
+
+    def __init__(self, link: Link, resources: Resources, terms: Terms) -> None:
+        self.resources, self._link, self._terms = resources, link, terms
+        self._crews: dict[View, Crew] = {}
+
+    def close(self) -> None:
+        for crew in self._crews.values():
+            crew.close()
+
+    def plan(self, view: View, needs: Needs, job: str, revisits: bool = True) -> Blueprint:
+        driver = self._of_driver(view, needs)
+        plan = make_plan(view.source, driver, self.resources, job, revisits=False)
+
+        def plan_worker(member: Member, share: slice = slice(None)) -> Plan:
+            own = self._of_worker(view, needs, member)
+            try:
+                return make_plan(view.source, own, member.resources, job, revisits, share)
+            except BudgetError as refusal:
+                if not member.limit:
+                    raise
+                raise BudgetError(
+                    f"The worker {member.post.worker} is limited to {format_size(member.limit)}, "
+                    f"which is too small to {job}. Start it with "
+                    f"--memory-limit {math.ceil(limit_for(refusal.needed) / MB)}MB or more.",
+                    refusal.needed,
+                ) from None
+
+        self._crew(view).require(plan_worker)
+        opener = functools.partial(self._open, view, needs, plan, plan_worker)
+        return Blueprint(opener, plan.spare_bytes)
+
+    def plan_beside(self, view: View, needs: Needs) -> tuple[Blueprint, int]:
+        """The workers lend it what the other job uses only during a pass."""
+        opener = functools.partial(self._open, view, needs, LEAST_PLAN, lambda *_: LEAST_PLAN)
+        return Blueprint(opener), Threads(self.resources).plan_beside(view, needs)[1]
+
+    def _crew(self, view: View) -> Crew:
+        return self._crews.setdefault(view, Crew(self._link, view, self._terms))
+
+    def _open(self, view: View, needs: Needs, plan: Plan, planner: _Planner) -> ClusterEngine:
+        crew, assignments = self._crew(view), {}
+        members = crew.muster()
+        speeds = [planner(member, slice(None)).threads for member in members]
+        for member, blocks in zip(members, divide(len(view.source.blocks), speeds), strict=True):
+            if blocks:
+                own = planner(member, slice(blocks.start, blocks.stop))
+                reply_bytes = self._reply_bytes(view, needs, member.resources)
+                assignments[member] = Assignment(blocks, own, reply_bytes)
+        return ClusterEngine(crew, assignments, plan, self.resources.scratch)
+
+    def _reply_bytes(self, view: View, needs: Needs, resources: Resources) -> int:
+        """Room for a whole block. More, where memory allows, saves round trips."""
+        roomy = _REPLY_SHARE * min(self.resources.memory, resources.memory)
+        return max(_haul_bytes(view, needs), int(min(roomy, _LARGEST_REPLY)))
+
+    def _of_driver(self, view: View, needs: Needs) -> Needs:
+        reply = max(self._reply_bytes(view, needs, self.resources), needs.thread_bytes)
+        transit = 2 * _REQUEST_VECTORS * 8 * (view.features.dimension + 1) + 2 * reply
+        return replace(needs, fixed_bytes=needs.fixed_bytes + transit, row_vectors=0)
+
+    def _of_worker(self, view: View, needs: Needs, member: Member) -> Needs:
+        vector, gathers = 8 * (view.features.dimension + 1), needs.working_row_bytes is not None
+        reply = max(self._reply_bytes(view, needs, member.resources), needs.thread_bytes)
+        vectors = _REQUEST_VECTORS * (_REQUEST_COPIES * vector + view.prepared_bytes)
+        of_thread = needs.thread_bytes + gathers * _haul_bytes(view, needs)
+        return Needs(vectors + 3 * reply, of_thread, needs.row_vectors)
+
+
+def _haul_bytes(view: View, needs: Needs) -> int:
+    size, row_bytes = view.source.layout.bytes_for, haul_row_bytes(needs.row_vectors)
+    return max(size(b.rows, b.entries) + row_bytes * b.rows for b in view.source.blocks)
+
+
+def divide(blocks: int, speeds: Sequence[int]) -> list[range]:
+    """Consecutive blocks for each worker, in proportion to its speed."""
+    edges = [blocks * done // sum(speeds) for done in accumulate(speeds, initial=0)]
+    return list(map(range, edges, edges[1:]))

@@ -1,0 +1,138 @@
+"""From the flags to a backend on `dask.distributed`, and perhaps a dashboard."""
+
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
+from typing import Any
+
+import dask
+from dask.utils import parse_timedelta
+from distributed import Client
+
+from streamsvm.engine.backend import Backend, Dashboard, Site, Threads
+from streamsvm.engine.cluster.backend import Cluster
+from streamsvm.engine.cluster.crew import Terms, require_build
+from streamsvm.engine.cluster.link import Link
+from streamsvm.engine.cluster.local import Node, Nodes, local_nodes
+from streamsvm.engine.cluster.lockers import build
+from streamsvm.engine.cluster.node import HOST, PAGE_PATH
+from streamsvm.engine.cluster.watched import watched_threads
+from streamsvm.errors import ClusterError, StreamSVMError, UsageError
+from streamsvm.resources import MB, Resources
+from streamsvm.settings import Placement
+
+logger = logging.getLogger(__name__)
+
+_CLIENT_BYTES = 40 * MB  # dask.distributed in the driver
+
+
+@contextmanager
+def connect(placement: Placement, resources: Resources) -> Iterator[Site]:
+    resources = replace(resources, reserved=resources.reserved + _CLIENT_BYTES)
+    with ExitStack() as stack:
+        if placement.client is None:
+            stack.enter_context(_dask_silenced())
+        is_joining = placement.scheduler is not None or placement.client is not None
+        yield (_join if is_joining else _start)(placement, resources, stack)
+
+
+def _start(placement: Placement, resources: Resources, stack: ExitStack) -> Site:
+    nodes = stack.enter_context(local_nodes())
+    scheduler = nodes.start("scheduler")
+    workers = [nodes.start("worker") for _ in range(placement.workers or 0)]
+    found, dashboard = _serve(scheduler, nodes, placement, None)
+    threads = placement.threads or max(resources.threads // max(len(workers), 1), 1)
+    for name, worker in enumerate(workers):
+        worker.tell(address=found["address"], threads=threads, memory=resources.memory, name=name)
+    client = stack.enter_context(_client(found["address"], direct_to_workers=True))
+    for worker in workers:
+        worker.whereabouts()
+    backend: Backend
+    if workers:
+        terms = Terms(resources.memory, threads, resources.scratch, patience=0, is_limited=False)
+        backend = stack.enter_context(closing(Cluster(Link(client), resources, terms)))
+    else:
+        own = watched_threads(client, resources.threads, resources.memory, str(nodes.folder))
+        backend = Threads(resources, stack.enter_context(own))
+    return Site(backend, dashboard)
+
+
+def _join(placement: Placement, resources: Resources, stack: ExitStack) -> Site:
+    client = placement.client
+    if client is None:
+        client = stack.enter_context(_client(str(placement.scheduler)))
+    elif not isinstance(client, Client) or client.asynchronous or client.status != "running":
+        raise UsageError(f"client must be an open, blocking distributed.Client, not {client!r}.")
+    link = Link(client)
+    found: str | Exception
+    try:
+        found = link.call(client.run_on_scheduler, build)
+    except ImportError as error:
+        found = error
+    if isinstance(found, Exception):  # It only has to unpickle the names of our functions.
+        require_build(f"The scheduler at {link.address}", found)
+    dashboard = None
+    if placement.dashboard is not None:
+        nodes = stack.enter_context(local_nodes())
+        _, dashboard = _serve(nodes.start("page"), nodes, placement, client.dashboard_link)
+    terms = Terms(resources.memory, placement.threads, None, _patience(), is_limited=True)
+    return Site(stack.enter_context(closing(Cluster(link, resources, terms))), dashboard)
+
+
+def _serve(
+    node: Node, nodes: Nodes, placement: Placement, status_url: str | None
+) -> tuple[dict[str, Any], Dashboard | None]:
+    """Start the node that has the HTTP server. `status_url` is of a dashboard that runs already."""
+    if placement.dashboard is None:
+        node.tell(page=None, host=HOST, port=0)
+        return node.whereabouts(), None
+    host, port = placement.listening
+    (page := nodes.folder / "page").mkdir()
+    node.tell(page=str(page), host=host or HOST, port=port)
+    try:
+        found = node.whereabouts()
+    except StreamSVMError as error:
+        raise UsageError(f"--dashboard {placement.dashboard} cannot be served. {error}") from None
+    name = f"[{host}]" if ":" in host else host or HOST
+    root = f"http://{name}:{found['port']}"
+    if port not in (0, found["port"]):
+        logger.warning("Port %d cannot be had, so the dashboard is at %s.", port, root)
+    # A relative link also holds through a tunnel.
+    base = "/" if status_url is None else status_url.removesuffix("status")
+    return found, Dashboard(page, root + PAGE_PATH, status_url or f"{root}/status", base)
+
+
+def _patience() -> float:
+    return float(parse_timedelta(dask.config.get("distributed.comm.timeouts.connect")))
+
+
+@contextmanager
+def _client(address: str, **options: Any) -> Iterator[Client]:
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # Versions that matter are checked for each worker.
+            client = Client(address, set_as_default=False, name="streamsvm", **options)
+    except (OSError, ValueError) as error:
+        raise ClusterError(
+            f"Cannot reach a dask scheduler at {address} ({error}). Check the address."
+        ) from None
+    try:
+        yield client
+    finally:
+        client.close()
+
+
+@contextmanager
+def _dask_silenced() -> Iterator[None]:
+    """dask logs tracebacks for the failures that are reported here in a line."""
+    loggers = [logging.getLogger(name) for name in ("distributed", "distributed.client", "tornado")]
+    levels = [each.level for each in loggers]
+    for each in loggers:
+        each.setLevel(logging.CRITICAL + 1)
+    try:
+        yield
+    finally:
+        for each, level in zip(loggers, levels, strict=True):
+            each.setLevel(level)

@@ -1,0 +1,164 @@
+"""Calls to dask that end when a worker or the scheduler is lost.
+
+Tasks are pinned to the worker that has their row state, and dask would let one wait for ever for
+a worker that has died. So every wait also calls the roll.
+"""
+
+import asyncio
+import logging
+import uuid
+from collections.abc import Callable, Collection, Mapping
+from concurrent import futures
+from typing import Any, NoReturn, TypeVar
+
+from distributed import Client, Future, KilledWorker
+
+from streamsvm.arrays import Array
+from streamsvm.engine.cluster.lockers import Lease, Reply, serve, unpack
+from streamsvm.errors import ClusterError, StreamSVMError, WorkersLost
+
+logger = logging.getLogger(__name__)
+
+Key = TypeVar("Key")
+
+_ROLL_CALL_SECONDS = 0.5
+_LARGEST_INLINE = 2**22  # bytes. More is sent once, and the workers copy it from one another.
+_BROKEN = OSError, futures.CancelledError, asyncio.CancelledError, KilledWorker
+
+
+class Link:
+    def __init__(self, client: Client) -> None:
+        self.client, self.address = client, str(client.scheduler.address)
+        self._identity = client.scheduler.identity
+        self._paused: set[str] = set()
+
+    @property
+    def is_alive(self) -> bool:
+        stream = self.client.scheduler_comm
+        return self.client.status == "running" and stream is not None and not stream.comm.closed()
+
+    def call(
+        self,
+        method: Callable[..., Any],
+        *arguments: Any,
+        needs: Collection[str] = (),
+        **options: Any,
+    ) -> Any:
+        """A method of the client, which cannot end without the workers in `needs`."""
+        pending = self._start(method, *arguments, **options)
+        try:
+            self._wait([pending], needs)
+            return pending.result()
+        except _BROKEN as error:
+            if not needs:
+                raise self._no_scheduler() from error
+            self.fail(needs, f"{type(error).__name__}: {error}")
+        finally:
+            pending.cancel()
+
+    def workers(self) -> list[str]:
+        return sorted(self.call(self.client.nthreads))
+
+    def submit(self, name: str, worker: str, *call: Any, **options: Any) -> Future:
+        self._require_scheduler()
+        key = f"{name.replace(' ', '-')}-{uuid.uuid4()}"
+        return self.client.submit(*call, key=key, workers=[worker], **options)
+
+    def share(self, value: Array | Reply, workers: Collection[str]) -> Any:
+        """What stands for a value in the tasks of some workers."""
+        packed = value.value if isinstance(value, Reply) else value
+        if packed is None or packed.nbytes <= _LARGEST_INLINE:
+            return value
+        first = [next(iter(workers))]
+        return self.call(self.client.scatter, [value], workers=first, hash=False, needs=workers)[0]
+
+    def first_done(self, tasks: Mapping[Key, Future], needs: Collection[str]) -> Key:
+        """Wait for one of the tasks, and leave its result on its worker."""
+        if not (done := [key for key, task in tasks.items() if task.done()]):
+            self._wait([_ending(task) for task in tasks.values()], needs)
+            done = [key for key, task in tasks.items() if task.done()]
+        if not done:  # It has ended, and been lost since.
+            self.fail(needs, "a result has gone")
+        return done[0]
+
+    def fail(self, needs: Collection[str], cause: str) -> NoReturn:
+        self._require_workers(self.call(self._identity), needs)
+        raise WorkersLost(f"Lost touch with a worker ({cause}).")
+
+    def _start(self, method: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+        async def run() -> Any:
+            return await method(*arguments, **options)
+
+        self._require_scheduler()
+        return asyncio.run_coroutine_threadsafe(run(), self.client.loop.asyncio_loop)
+
+    def _wait(self, pending: Collection[futures.Future[Any]], needs: Collection[str]) -> None:
+        roll = None
+        while not futures.wait(pending, _ROLL_CALL_SECONDS, futures.FIRST_COMPLETED).done:
+            if any(one.cancelled() for one in pending):  # `wait` does not count these.
+                return
+            self._require_scheduler()
+            if roll and roll.done():
+                if not (roll.cancelled() or roll.exception()):
+                    self._require_workers(roll.result(), needs)
+                roll = None
+            if needs and not roll:
+                roll = self._start(self._identity)
+
+    def _require_scheduler(self) -> None:
+        if not self.is_alive:
+            raise self._no_scheduler()
+
+    def _no_scheduler(self) -> ClusterError:
+        return ClusterError(f"Lost the scheduler at {self.address}.")
+
+    def _require_workers(self, identity: Mapping[str, Any], needs: Collection[str]) -> None:
+        present = identity["workers"]
+        if lost := [worker for worker in needs if worker not in present]:
+            raise WorkersLost(f"Lost the worker{'s' * (len(lost) > 1)} {', '.join(lost)}.")
+        for worker in needs:
+            if present[worker].get("status") == "paused" and worker not in self._paused:
+                self._paused.add(worker)
+                logger.warning("Waiting for %s, which dask has paused for lack of memory.", worker)
+
+
+def _ending(task: Future) -> futures.Future[None]:
+    ending = futures.Future[None]()
+    task.add_done_callback(lambda _: ending.set_result(None))
+    return ending
+
+
+class Post:
+    """The driver's end of a locker on one worker."""
+
+    def __init__(self, link: Link, worker: str) -> None:
+        self.worker, self.key, self._link, self._turn = worker, uuid.uuid4().hex, link, 0
+        self.lease = link.submit("lease", worker, Lease, self.key, actor=True)
+        self.report: Any = None
+
+    def ask(self, name: str, request: Any, earlier: Any = None) -> Future:
+        """The last request must have been answered."""
+        if self._turn == 0:
+            self._link.first_done({self: self.lease}, [self.worker])
+        self._turn += 1
+        call = serve, self.key, self._turn - 1, request, earlier
+        return self._link.submit(name, self.worker, *call)
+
+    def close(self) -> None:
+        self.lease.release()
+
+
+def answer(link: Link, task: Future, posts: Collection[Post]) -> Any:
+    """The value of a request to one of the posts, all of whose workers are needed."""
+    by_key, needs = {post.key: post for post in posts}, [post.worker for post in posts]
+    reply: Reply = link.call(link.client.gather, task, needs=needs)
+    task.release()
+    if reply.failure:
+        key, error = reply.failure
+        kind = type(error) if isinstance(error, StreamSVMError) else ClusterError
+        raise kind(f"On the worker {by_key[key].worker}: {str(error) or 'out of memory'}")
+    if reply.value is None:
+        link.fail(needs, "it no longer has its blocks")
+    for key, report in reply.reports.items():
+        by_key[key].report = report
+    return unpack(reply.value)

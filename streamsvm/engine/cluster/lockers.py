@@ -1,0 +1,120 @@
+"""What dask's tasks run. The scheduler imports this too, so it is light.
+
+State that changes in place must not be among dask's results, which it may copy, spill or compute
+again. It is in a *locker* on one worker, for as long as dask keeps that locker's `Lease`. So a
+worker frees it when the driver lets go, and also when the driver is killed.
+"""
+
+import functools
+import inspect
+import io
+import pickle
+import sys
+import threading
+import weakref
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import cloudpickle
+import numpy as np
+import xxhash
+
+import streamsvm
+from streamsvm.arrays import Array
+from streamsvm.errors import StreamSVMError
+
+
+class Locker:
+    def __init__(self) -> None:
+        self.content: Any = None
+        self.report: Callable[[], Any] = lambda: None  # It goes with every reply.
+        self.stack = ExitStack()
+        self.closing = threading.Event()
+        self.lock = threading.Lock()
+        self.turn = 0
+
+    def close(self) -> None:
+        self.closing.set()
+        with self.lock:
+            self.content, self.report = None, lambda: None
+            self.stack.close()
+
+
+lockers: dict[str, Locker] = {}
+
+
+class Lease:
+    """A dask actor, since dask neither moves nor spills those."""
+
+    def __init__(self, key: str) -> None:
+        lockers[key] = Locker()
+        weakref.finalize(self, _end_lease, key).atexit = False
+
+
+def _end_lease(key: str) -> None:
+    # This is the worker's event loop, which must not wait for a task that is still running.
+    threading.Thread(target=lockers.pop(key).close, daemon=True).start()
+
+
+@dataclass(frozen=True)
+class Reply:
+    value: Array | None = None  # packed; None after a failure, or if the locker is gone
+    reports: dict[str, Any] = field(default_factory=dict)  # by the keys of lockers
+    failure: tuple[str, Exception] | None = None  # a key, and what the user has to mend there
+
+
+def serve(key: str, turn: int, request: Array, earlier: Reply | None = None) -> Reply:
+    """Call a packed function on a locker, and on the value of an earlier reply if there is one."""
+    if earlier is not None and earlier.value is None:
+        return earlier
+    if (locker := lockers.get(key)) is None:
+        return Reply()  # A new worker has taken the address of a lost one.
+    with locker.lock:
+        # Work that ran twice or was skipped would leave the row state silently wrong.
+        if locker.closing.is_set() or locker.turn != turn:
+            return Reply()
+        locker.turn += 1
+        try:
+            arguments = [] if earlier is None else [unpack(earlier.value)]
+            value = pack(unpack(request)(locker, *arguments))
+        except (StreamSVMError, OSError, MemoryError) as error:
+            return Reply(failure=(key, error.with_traceback(None)))
+        return Reply(value, (earlier.reports if earlier else {}) | {key: locker.report()})
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def reducer_override(self, value: Any) -> Any:
+        # numba would send a kernel's code, to be compiled afresh. Its name finds the cached one.
+        if inspect.isfunction(getattr(value, "py_func", None)):
+            return value.__name__
+        return super().reducer_override(value)
+
+
+def pack(value: Any) -> Array:
+    """Bytes that dask passes on uncopied. Their arrays unpack aligned and writable, for numba."""
+    buffer = io.BytesIO()
+    _Pickler(buffer).dump(value)
+    return np.frombuffer(buffer.getvalue(), np.uint8)
+
+
+def unpack(packed: Any) -> Any:
+    return pickle.loads(packed)
+
+
+@functools.cache
+def build() -> str:
+    """What must be equal in the driver and a worker, since functions travel as bytecode."""
+    digest = xxhash.xxh3_64()
+    for path in sorted(Path(streamsvm.__file__).parent.rglob("*.py")):
+        digest.update(path.read_bytes())
+    python = ".".join(map(str, sys.version_info[:2]))
+    return f"streamsvm {streamsvm.__version__} (sources {digest.hexdigest()[:8]}), Python {python}"
+
+
+def introduce(dask_worker: Any) -> tuple[str, int, int, int]:
+    """A worker's build, threads, memory limit (0 for none) and memory in use."""
+    limit, used = dask_worker.memory_manager.memory_limit, dask_worker.monitor.get_process_memory()
+    return build(), dask_worker.state.nthreads, limit or 0, used

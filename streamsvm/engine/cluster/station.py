@@ -1,0 +1,133 @@
+"""A worker's side of the engine: its shard, and the reduce that is under way on it."""
+
+from collections import deque
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from distributed import get_worker
+
+from streamsvm.arrays import Array, Vector
+from streamsvm.blocks.kmers.feature_map import KmerMap
+from streamsvm.engine.cluster.lockers import Locker, lockers
+from streamsvm.engine.operations import Reduce, Result, Sweep, Totals
+from streamsvm.engine.plan import Plan
+from streamsvm.engine.pool import Pool, Reduction
+from streamsvm.engine.shard import Gathering, Shard
+from streamsvm.engine.view import View, open_view
+from streamsvm.engine.working_set import Haul, Slot
+from streamsvm.errors import ClusterError, StreamSVMError, WorkersLost
+from streamsvm.resources import release_freed_memory
+from streamsvm.store.reading import Store
+
+
+def open_store(
+    path: Path, fingerprint: str, kmers: KmerMap | None, scratch: Path | None, locker: Locker
+) -> None:
+    """A view outlives the engines on it, so that blocks are checked and measured once."""
+    advice = "Every worker must see the store at that path, as on a shared file system."
+    try:
+        store = Store(path)
+    except (StreamSVMError, OSError) as error:
+        reason = str(error).removesuffix(" Check the path.").rstrip(".")
+        raise ClusterError(f"cannot read the store ({reason}). {advice}") from None
+    if store.manifest.fingerprint != fingerprint:
+        raise ClusterError(f"{path} is another store there. {advice}")
+    scratch = scratch or Path(get_worker().local_directory)
+    locker.content = locker.stack.enter_context(open_view(store, kmers, scratch)), scratch
+
+
+class Assignment(NamedTuple):
+    blocks: range
+    plan: Plan
+    reply_bytes: int  # the most rows, or row state, that are sent at once
+
+
+class Report(NamedTuple):
+    bytes_read: int
+    changes: dict[str, int]  # of each vector of row state
+
+
+def open_station(view_key: str, assignment: Assignment, locker: Locker) -> None:
+    if view_key not in lockers:
+        raise WorkersLost("it no longer has the store open.")
+    view, scratch = lockers[view_key].content
+    locker.stack.callback(release_freed_memory)
+    pool = locker.stack.enter_context(Pool(assignment.plan.threads, locker.closing))
+    locker.content = station = Station(view, scratch, assignment, pool)
+    locker.stack.callback(station.shard.close)
+    locker.report = station.report
+
+
+class Station:
+    def __init__(self, view: View, scratch: Path, assignment: Assignment, pool: Pool) -> None:
+        blocks, plan, self._reply_bytes = assignment
+        self.shard = Shard(view.source, view.features, plan, scratch, blocks, pool)
+        self._layout, self._pool = view.source.layout, pool
+        self._reduction: Reduction | None = None
+        self._outbox: deque[tuple[Slot, Haul]] = deque()
+
+    def report(self) -> Report:
+        vectors = self.shard.row_state.vectors
+        return Report(self.shard.bytes_read, {name: v.changes for name, v in vectors.items()})
+
+    def reduce(self, operation: Reduce, blocks: Sequence[int]) -> Totals:
+        return self.shard.reduction(operation, blocks, None).advance(self._pool.run).totals()
+
+    def gather(
+        self, operation: Reduce, slots: Mapping[int, Slot]
+    ) -> tuple[list[tuple[Slot, Haul]], bool]:
+        """Begin a reduce whose rows may be more than this worker can hold, and `proceed`."""
+
+        def deliver(slot: Slot, haul: Haul) -> None:
+            self._outbox.append((slot, haul.packed(self._layout)))
+
+        assert operation.gather is not None
+        gathering = Gathering(operation.gather.vectors, slots, deliver)
+        self._reduction = self.shard.reduction(operation, slots, gathering)
+        return self.proceed()
+
+    def proceed(self) -> tuple[list[tuple[Slot, Haul]], bool]:
+        """The next rows, and whether they are the last."""
+
+        def is_full() -> bool:
+            return sum(self._size(haul) for _, haul in self._outbox.copy()) >= self._reply_bytes
+
+        assert self._reduction is not None
+        self._reduction.advance(self._pool.run, is_full)
+        sent, room = list[tuple[Slot, Haul]](), self._reply_bytes
+        while self._outbox and ((room := room - self._size(self._outbox[0][1])) >= 0 or not sent):
+            sent.append(self._outbox.popleft())
+        return sent, self._reduction.is_done and not self._outbox
+
+    def totals(self) -> Totals:
+        reduction, self._reduction = self._reduction, None
+        assert reduction is not None
+        return reduction.totals()
+
+    def sweep(self, operation: Sweep[Any], blocks: Sequence[int], carry: Result) -> Result:
+        return self.shard.sweep(replace(operation, carry=carry), blocks)  # type: ignore[no-any-return]
+
+    def fetch(self, index: int, picks: Array, vectors: tuple[str, ...]) -> Haul:
+        return self.shard.fetch(index, picks, vectors).packed(self._layout)
+
+    def read(self, name: str, start: int, stop: int) -> Vector:
+        return self.shard.row_state[name].read(start, stop)
+
+    def put(self, name: str, places: Array, values: Vector) -> None:
+        self.shard.row_state[name].put(places, values)
+
+    def assign(self, name: str, start: int, values: Vector) -> None:
+        self.shard.row_state[name].view(start, start + len(values))[:] = values
+
+    def _size(self, haul: Haul) -> int:
+        count = len(haul.picks)
+        return self._layout.bytes_for(count, haul.rows.entries()) + count * haul_row_bytes(
+            len(haul.vectors)
+        )
+
+
+def haul_row_bytes(vectors: int) -> int:
+    """Beside its features, a row travels with its place, number, label, weight and row state."""
+    return 26 + 8 * vectors

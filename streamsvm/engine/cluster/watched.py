@@ -1,0 +1,77 @@
+"""The driver's own threads as a dask worker, so that a dashboard shows a run without a cluster.
+
+A task carries only the key of some work in this process. Nothing is copied, and the engine and its
+sums are those of a run that nobody watches. Work that no task claims in time runs anyway, so a
+busy or dead dashboard cannot hold up training.
+"""
+
+import functools
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from concurrent import futures
+from contextlib import contextmanager, suppress
+
+import dask
+from distributed import Client, Worker, fire_and_forget
+
+from streamsvm.engine.cluster.node import LOOPBACK, WORKER_CONFIG
+
+_GRACE_SECONDS = 0.5
+
+_unclaimed: dict[str, Callable[[], None]] = {}
+
+
+def _claim(key: str) -> None:
+    if work := _unclaimed.pop(key, None):
+        work()
+
+
+def _settle(end: futures.Future[None], work: Callable[[], None]) -> None:
+    try:
+        work()
+    except BaseException as error:
+        end.set_exception(error)
+    else:
+        end.set_result(None)
+
+
+@contextmanager
+def watched_threads(
+    client: Client, threads: int, memory: int, folder: str
+) -> Iterator[Callable[[str, Sequence[Callable[[], None]]], None]]:
+    async def start() -> Worker:
+        with dask.config.set(WORKER_CONFIG):
+            worker: Worker = await Worker(
+                client.scheduler.address,
+                nthreads=threads,
+                memory_limit=memory,
+                local_directory=folder,
+                name="streamsvm",
+                **LOOPBACK,
+            )
+        return worker
+
+    def run(name: str, work: Sequence[Callable[[], None]]) -> None:
+        ends = {f"{name.replace(' ', '-')}-{uuid.uuid4()}": futures.Future[None]() for _ in work}
+        is_shown = client.status == "running"
+        try:
+            for (key, end), part in zip(ends.items(), work, strict=True):
+                _unclaimed[key] = functools.partial(_settle, end, part)
+                if is_shown:
+                    fire_and_forget(client.submit(_claim, key, key=key))
+            futures.wait(ends.values(), _GRACE_SECONDS * is_shown)
+            for key in ends.keys() & _unclaimed.keys():
+                reserve.submit(_claim, key)
+            for end in ends.values():
+                end.result()
+        finally:
+            for key in ends:
+                _unclaimed.pop(key, None)
+
+    worker = client.sync(start)
+    try:
+        with futures.ThreadPoolExecutor(threads) as reserve:
+            yield run
+    finally:
+        with suppress(OSError):
+            client.sync(worker.close, executor_wait=False, callback_timeout=5)

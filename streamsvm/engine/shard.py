@@ -1,0 +1,135 @@
+"""Consecutive blocks of a store, and their row state, in the process that visits them."""
+
+import functools
+import resource
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from streamsvm.arrays import Array, Vector
+from streamsvm.blocks.features import Features
+from streamsvm.blocks.rows import Rows
+from streamsvm.engine.operations import Reduce, Result, Sweep
+from streamsvm.engine.paged import PagedVectors
+from streamsvm.engine.plan import Plan
+from streamsvm.engine.pool import Pool, Reduction
+from streamsvm.engine.source import BlockSource, block_bytes, block_starts
+from streamsvm.engine.visits import Task, Visit
+from streamsvm.engine.working_set import Haul, Slot
+
+_FILES_PER_BLOCK = 5
+
+
+class Gathering(NamedTuple):
+    """Where the rows go that a reduce's blocks offer."""
+
+    vectors: tuple[str, ...]
+    slots: Mapping[int, Slot]
+    deliver: Callable[[Slot, Haul], None]
+
+
+class Shard:
+    """On threads it has every block. On a cluster, each worker has one."""
+
+    def __init__(
+        self,
+        source: BlockSource,
+        features: Features[Any],
+        plan: Plan,
+        scratch: Path,
+        blocks: range,
+        pool: Pool,
+    ) -> None:
+        self.source, self._features, self._blocks, self._pool = source, features, blocks, pool
+        self.starts = block_starts(source)
+        self.first_row = self.starts[blocks.start]
+        rows = self.starts[blocks.stop] - self.first_row
+        self.row_state = PagedVectors(rows, plan.row_vectors_in_memory, scratch)
+        self.reads = np.zeros(len(source.blocks), np.int64)  # of each block's features
+        self._sizes = np.array(block_bytes(source))
+        open_files, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+        mappable = len(blocks) if open_files < 0 else open_files // 2 // _FILES_PER_BLOCK
+        self._staying = blocks[: min(plan.resident_blocks, mappable)]
+        self._resident: dict[tuple[Any, int], Any] = {}
+
+    @property
+    def bytes_read(self) -> int:
+        return int(self.reads @ self._sizes)
+
+    def reduction(
+        self, operation: Reduce, blocks: Iterable[int], gathering: Gathering | None
+    ) -> Reduction:
+        """Over those of the blocks that are here."""
+        visit = functools.partial(_StoredVisit, self, gathering=gathering)
+        visits = [functools.partial(visit, index=i) for i in blocks if i in self._blocks]
+        return Reduction(operation, self._features, visits, self._pool)
+
+    def sweep(self, operation: Sweep[Result], blocks: Iterable[int]) -> Result:
+        task, carry = Task(self._features, {}), operation.carry
+        for index in blocks:
+            if self._pool.closing.is_set():
+                break
+            if index in self._blocks:
+                carry = operation.visit(_StoredVisit(self, task, index), carry)
+        return carry
+
+    def fetch(self, index: int, picks: Array, vectors: tuple[str, ...]) -> Haul:
+        return Haul.of(_StoredVisit(self, Task(self._features, {}), index), picks, vectors)
+
+    def load(self, read: Callable[[int], Result], index: int) -> Result:
+        """A part of a block, which stays mapped if the plan has room for it."""
+        if index not in self._staying:
+            return read(index)
+        if (read, index) not in self._resident:
+            self._resident[read, index] = read(index)
+        part: Result = self._resident[read, index]
+        return part
+
+    def close(self) -> None:
+        self._resident.clear()
+        self.row_state.close()
+
+
+class _StoredVisit(Visit):
+    def __init__(
+        self, shard: Shard, task: Task, index: int, gathering: Gathering | None = None
+    ) -> None:
+        super().__init__(task, index)
+        self._shard, self._gathering = shard, gathering
+        self._rows: Rows | None = None
+        self._start, self._stop = shard.starts[index : index + 2]
+
+    @property
+    def rows(self) -> Rows:
+        if self._rows is None:
+            self._rows = self._shard.load(self._shard.source.block_rows, self.index)
+            self._shard.reads[self.index] += 1
+        return self._rows
+
+    @property
+    def labels(self) -> Array:
+        return self._shard.load(self._shard.source.block_labels, self.index)
+
+    @property
+    def weights(self) -> Vector | None:
+        return self._shard.load(self._shard.source.block_weights, self.index)
+
+    @property
+    def numbers(self) -> Array:
+        return np.arange(self._start, self._stop)
+
+    def read(self, name: str) -> Vector:
+        first = self._shard.first_row
+        return self._shard.row_state[name].view(self._start - first, self._stop - first)
+
+    def write(self, name: str) -> Vector:
+        self._shard.row_state[name].changes += 1
+        return self.read(name)
+
+    def offer(self, scores: Vector, spares: int = 0) -> None:
+        assert self._gathering is not None
+        vectors, slots, deliver = self._gathering
+        slot, picks = slots[self.index].choose(self.rows, scores, spares)
+        deliver(slot, Haul.of(self, picks, vectors))

@@ -1,0 +1,29 @@
+"""`plot`: the history that a model or a checkpoint holds, as a picture."""
+
+from pathlib import Path
+
+from streamsvm.errors import InputError
+from streamsvm.models.linear import LinearModel, as_model
+from streamsvm.monitor.plots import Picture
+from streamsvm.resources import PathLike
+from streamsvm.training.checkpoint import Checkpoint, is_checkpoint
+from streamsvm.training.flattening import unflatten
+from streamsvm.training.record import Record
+
+
+def plot(source: LinearModel | PathLike, output: PathLike) -> None:
+    """Draw the objective, bound and gap of a model or a checkpoint, against passes and time."""
+    picture = Picture(Path(output), source)
+    path = None if isinstance(source, LinearModel) else Path(source)
+    if path and is_checkpoint(path):
+        checkpoint = Checkpoint(path)
+        record = unflatten(Record, checkpoint.values("core"), "core")
+        history, solver, tol = record.noted().history_entries(), checkpoint.header["solver"], None
+    elif path and path.is_dir():
+        raise InputError(f"{path} is neither a model nor a checkpoint. Name one that train wrote.")
+    else:
+        meta = as_model(source).meta
+        history, solver, tol = meta["history"], meta["result"]["solver"], meta["settings"]["tol"]
+    last = history[-1]
+    title = f"{solver} reached a gap of {last['gap']:.2e} in {last['passes']:.1f} passes"
+    picture.of_convergence(history, tol, f"{path}: {title}" if path else title)
