@@ -25,6 +25,7 @@ class Loopback:
     def __enter__(self) -> "Loopback":
         self.folder.mkdir(exist_ok=True)
         card = self.folder / "scheduler.json"
+        card.unlink(missing_ok=True)
         words = "--port", 0, "--scheduler-file", card, self._dashboard
         self.scheduler = self._start("scheduler", "scheduler", *words)
         try:

@@ -46,7 +46,7 @@ def _start(placement: Placement, resources: Resources, stack: ExitStack) -> Site
     threads = placement.threads or max(resources.threads // max(len(workers), 1), 1)
     for name, worker in enumerate(workers):
         worker.tell(address=found["address"], threads=threads, memory=resources.memory, name=name)
-    client = stack.enter_context(_client(found["address"], direct_to_workers=True))
+    client = stack.enter_context(_client(found["address"]))
     for worker in workers:
         worker.whereabouts()
     backend: Backend
@@ -109,11 +109,11 @@ def _patience() -> float:
 
 
 @contextmanager
-def _client(address: str, **options: Any) -> Iterator[Client]:
+def _client(address: str) -> Iterator[Client]:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # Versions that matter are checked for each worker.
-            client = Client(address, set_as_default=False, name="streamsvm", **options)
+            client = Client(address, set_as_default=False, name="streamsvm")
     except (OSError, ValueError) as error:
         raise ClusterError(
             f"Cannot reach a dask scheduler at {address} ({error}). Check the address."

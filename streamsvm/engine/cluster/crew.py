@@ -108,6 +108,7 @@ class Crew:
         if isinstance(found, OSError):
             link.fail([worker], str(found))
         require_build(f"The worker {worker}", found if isinstance(found, Exception) else found[0])
+        link.try_direct(worker)
         _, threads, limit, in_use = found
         allowed = int(_SHARE_OF_LIMIT * limit)
         limit *= terms.is_limited and allowed < terms.memory

@@ -12,6 +12,7 @@ from concurrent import futures
 from typing import Any, NoReturn, TypeVar
 
 from distributed import Client, Future, KilledWorker
+from distributed.comm import connect
 
 from streamsvm.arrays import Array
 from streamsvm.engine.cluster.lockers import Lease, Reply, serve, unpack
@@ -22,6 +23,7 @@ logger = logging.getLogger(__name__)
 Key = TypeVar("Key")
 
 _ROLL_CALL_SECONDS = 0.5
+_KNOCK_SECONDS = 5
 _LARGEST_INLINE = 2**22  # bytes. More is sent once, and the workers copy it from one another.
 _BROKEN = OSError, futures.CancelledError, asyncio.CancelledError, KilledWorker
 
@@ -31,6 +33,7 @@ class Link:
         self.client, self.address = client, str(client.scheduler.address)
         self._identity = client.scheduler.identity
         self._paused: set[str] = set()
+        self.is_direct = client.direct_to_workers is not False  # or through the scheduler
 
     @property
     def is_alive(self) -> bool:
@@ -59,6 +62,21 @@ class Link:
     def workers(self) -> list[str]:
         return sorted(self.call(self.client.nthreads))
 
+    def try_direct(self, worker: str) -> None:
+        """Data goes straight to the workers and back, unless a firewall is in the way."""
+
+        async def is_reachable() -> bool:
+            try:
+                comm = await connect(worker, _KNOCK_SECONDS, **self.client.connection_args)
+            except OSError:
+                return False
+            await comm.close()
+            return True
+
+        if self.is_direct and not self.call(is_reachable, needs=[worker]):
+            logger.info("%s cannot be reached from here, so data goes via the scheduler.", worker)
+            self.is_direct = False
+
     def submit(self, name: str, worker: str, *call: Any, **options: Any) -> Future:
         self._require_scheduler()
         key = f"{name.replace(' ', '-')}-{uuid.uuid4()}"
@@ -69,8 +87,8 @@ class Link:
         packed = value.value if isinstance(value, Reply) else value
         if packed is None or packed.nbytes <= _LARGEST_INLINE:
             return value
-        first = [next(iter(workers))]
-        return self.call(self.client.scatter, [value], workers=first, hash=False, needs=workers)[0]
+        options = {"workers": [next(iter(workers))], "hash": False, "direct": self.is_direct}
+        return self.call(self.client.scatter, [value], needs=workers, **options)[0]
 
     def first_done(self, tasks: Mapping[Key, Future], needs: Collection[str]) -> Key:
         """Wait for one of the tasks, and leave its result on its worker."""
@@ -151,7 +169,7 @@ class Post:
 def answer(link: Link, task: Future, posts: Collection[Post]) -> Any:
     """The value of a request to one of the posts, all of whose workers are needed."""
     by_key, needs = {post.key: post for post in posts}, [post.worker for post in posts]
-    reply: Reply = link.call(link.client.gather, task, needs=needs)
+    reply: Reply = link.call(link.client.gather, task, direct=link.is_direct, needs=needs)
     task.release()
     if reply.failure:
         key, error = reply.failure
