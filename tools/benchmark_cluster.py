@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Passes on one and two dask workers beside the cost model, their memory, and the dashboard's cost.
 
-It makes synthetic stores of about 6 GB, unless --stores names a folder that has them. It needs Linux.
+It needs Linux, and 6 GB for synthetic stores.
 """
 
 import argparse

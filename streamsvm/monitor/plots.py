@@ -1,5 +1,6 @@
 """Pictures of a run's convergence, and of a model's ROC and precision-recall curves."""
 
+import textwrap
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -55,7 +56,7 @@ class Picture:
         upper.legend(loc="lower right")
         lower.set_ylabel("relative gap")
         if tol is not None:
-            lower.legend(loc="upper right")
+            lower.legend(loc="best")
         self._save(figure)
 
     def of_curves(self, rates: Mapping[str, Vector], found: Mapping[str, Any], name: str) -> None:
@@ -85,7 +86,7 @@ def _figure(title: str, rows: int, **sharing: Any) -> tuple[Any, Any]:
     from matplotlib.figure import Figure  # Unlike pyplot, this needs no screen and keeps no state.
 
     figure = Figure(figsize=(10, 3 + 1.8 * rows), layout="constrained")
-    figure.suptitle(title, parse_math=False, wrap=True)
+    figure.suptitle(textwrap.fill(title, 100), parse_math=False)
     grid = figure.subplots(rows, 2, squeeze=False, **sharing)
     for axes in grid.flat:
         axes.grid(color="#e6e8ec")

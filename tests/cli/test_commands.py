@@ -174,7 +174,7 @@ def test_help_imports_nothing_heavy(words):
     outcome = process(*words, prelude=list_modules)
     modules = set(outcome.err.split())
     assert (outcome.code, "typer" in modules) == (0, True)
-    assert not modules & {"numba", "dask", "zarr", "scipy"}
+    assert not modules & {"numba", "dask", "zarr", "scipy", "matplotlib"}
 
 
 def test_kernels_compile_once_with_a_message_even_when_two_runs_race(tmp_path):

@@ -5,7 +5,7 @@ import pytest
 from sklearn import metrics
 
 from streamsvm.models import sorting
-from streamsvm.models.ranking import areas
+from streamsvm.models.ranking import Curve, areas
 
 
 @pytest.mark.parametrize("memory", [10**8, 40_000], ids=["in-memory", "merged-from-disk"])
@@ -21,3 +21,20 @@ def test_areas_are_scikit_learns_however_ties_straddle_chunks(memory, distinct, 
         found = areas(sorter.chunks())
     expected = metrics.roc_auc_score(y, scores), metrics.average_precision_score(y, scores)
     assert found == pytest.approx(expected, rel=1e-12)
+
+
+@pytest.mark.parametrize("distinct", [7, 10**9])
+def test_a_curve_is_few_of_scikit_learns_points_with_the_same_areas(distinct):
+    rng = np.random.default_rng(0)
+    y = rng.random(300_000) < 0.01
+    scores = np.floor(distinct * rng.random(len(y)) ** np.where(y, 0.05, 1))
+    order, curve = np.argsort(-scores), Curve()
+    areas(((-scores[part], y[part]) for part in np.array_split(order, 23)), curve)
+    recall, false_alarms, precision = curve.rates().values()
+
+    exact = metrics.roc_curve(y, scores, drop_intermediate=False)[:2]
+    assert set(zip(false_alarms, recall, strict=True)) <= set(zip(*exact, strict=True))
+    assert len(recall) < 10_000
+    roc, average = np.trapezoid(recall, false_alarms), np.diff(recall) @ precision[1:]
+    assert roc == pytest.approx(metrics.roc_auc_score(y, scores), abs=1e-4)
+    assert average == pytest.approx(metrics.average_precision_score(y, scores), abs=1e-4)

@@ -70,7 +70,7 @@ def test_training(folder, method):
         "convert {}.libsvm out.zarr --overwrite",
         "train {}.zarr -o m --restart --max-passes 5 --validate 0.5 --warm-start MODEL",
         "evaluate MODEL {}.libsvm",
-        "evaluate MODEL {}.zarr",
+        "evaluate MODEL {}.zarr --plot curves.png",
         "predict MODEL {}.zarr -o /dev/null",
         "verify {}.zarr",
         "export {}.zarr /dev/null",

@@ -18,7 +18,7 @@ from streamsvm.engine.shard import Gathering, Shard
 from streamsvm.engine.view import View, open_view
 from streamsvm.engine.working_set import Haul, Slot
 from streamsvm.errors import ClusterError, StreamSVMError, WorkersLost
-from streamsvm.resources import release_freed_memory
+from streamsvm.resources import release_freed_memory, reusing_freed_memory
 from streamsvm.store.reading import Store
 
 
@@ -34,6 +34,7 @@ def open_store(
         raise ClusterError(f"cannot read the store ({reason}). {advice}") from None
     if store.manifest.fingerprint != fingerprint:
         raise ClusterError(f"{path} is another store there. {advice}")
+    locker.stack.enter_context(reusing_freed_memory())
     scratch = scratch or Path(get_worker().local_directory)
     locker.content = locker.stack.enter_context(open_view(store, kmers, scratch)), scratch
 

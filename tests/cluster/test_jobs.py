@@ -1,0 +1,197 @@
+"""Jobs on a real scheduler and real workers, started with dask's own commands."""
+
+import functools
+import logging
+import os
+import shutil
+import signal
+from pathlib import Path
+
+import numpy as np
+import pytest
+from scipy import sparse
+
+import streamsvm
+from streamsvm.engine.cluster import backend, link, stations
+from tests.support import reference
+from tests.support.clusters import PLAIN, lockers_on
+from tests.support.commands import command, finish, start
+from tests.support.data import flip_byte, libsvm_text, synthetic
+from tests.support.dna import SMALL, sequences
+from tests.support.engines import cramp
+from tests.support.methods import METHODS, reach
+from tools.loopback import Loopback, wait_for
+
+# Above 1,024 features, the Newton methods gather rows too.
+X, Y = synthetic(rows=1500, features=1100)
+C = 0.2
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    with Loopback(tmp_path_factory.mktemp("cluster")) as cluster:
+        cluster.add_workers(1, *PLAIN)
+        cluster.add_workers(1, *PLAIN, "--nthreads", 2)
+        yield cluster
+        assert "Traceback" not in cluster.logs()
+
+
+@pytest.fixture(autouse=True)
+def store(caplog):
+    caplog.set_level(logging.INFO, "streamsvm")
+    return streamsvm.convert((X, Y), "data.zarr", block_size="24KiB")
+
+
+@functools.cache
+def optimum():
+    return reference.optimum(X, Y, C=C)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_every_method_certifies_the_optimum_that_it_does_on_threads(cluster, store, method):
+    # Each operation costs a round trip, and these methods take hundreds of them.
+    is_slow = method in ("alm-gradient", "alm-exact") or method.endswith("no-shrinking")
+    options = METHODS[method] | {"C": C, "tol": reach(method, 0.02 if is_slow else 0.003)}
+    there = streamsvm.train(store, client=cluster.client, **options)
+    here = streamsvm.train(store, **options)
+    reference.assert_certified(there, X, Y, optimum(), options["tol"], C=C)
+    assert max(here.lower_bound, there.lower_bound) <= min(here.objective, there.objective)
+    assert there.passes == pytest.approx(here.passes, rel=0.5)
+
+
+@pytest.mark.parametrize("kind", ["dense", "binary-csr", "dna"])
+def test_other_rows_pass_through_a_working_set_that_is_too_small(cluster, kind, monkeypatch):
+    rows, y = sequences() if kind == "dna" else synthetic(kind)
+    weights = np.random.default_rng(0).uniform(0.5, 2, len(y))
+    store = streamsvm.convert((rows, y, weights), "other.zarr", block_size="6KiB")
+    options = {"solver": "dcd", "C": 0.05, "tol": 0.01} | (SMALL if kind == "dna" else {})
+    cramp(monkeypatch.setattr, 0.6)
+    cramp(monkeypatch.setattr, 0.6, backend)
+    monkeypatch.setattr(backend, "_LARGEST_REPLY", 0)  # Then a reply has about one block.
+    there, here = (streamsvm.train(store, client=at, **options) for at in (cluster.client, None))
+    assert there.converged
+    assert (there.iterations, there.passes) == (here.iterations, here.passes)
+    assert there.model.weights == pytest.approx(here.model.weights)
+
+
+@pytest.mark.parametrize("method", ["dcd", "ocas", "alm-newton"])
+def test_a_checkpoint_resumes_anywhere(cluster, store, method, monkeypatch):
+    monkeypatch.setattr(backend, "_LARGEST_REPLY", 0)
+    options = METHODS[method] | {"C": C, "tol": 1e-12, "output": "m", "resume": True}
+    # Two workers round as two threads do, which decides the rows that ocas puts on the margin.
+    two = {"client": cluster.client, "threads": 1}
+    others = {"dcd": [{"workers": 3}], "alm-newton": [{"client": cluster.client}, {"threads": 1}]}
+    places = [two, {"threads": 2}, two, *others.get(method, [])]
+    for leg, place in enumerate(places, 1):
+        moved = streamsvm.train(store, max_passes=2.5 * leg, **options, **place)
+        stayed = streamsvm.train(
+            store, max_passes=2.5 * leg, **options | {"output": "other", "threads": 2}
+        )
+        assert (moved.resumed_from, moved.iterations) == (stayed.resumed_from, stayed.iterations)
+        assert moved.model.weights == pytest.approx(stayed.model.weights, abs=1e-9)
+    assert moved.resumed_from > 0
+
+
+@pytest.mark.parametrize("method", ["alm-newton", "newton", "ocas", "dcd-no-shrinking", "pegasos"])
+def test_an_operation_sends_only_the_vectors_that_it_uses(cluster, method, monkeypatch):
+    wide = sparse.csr_array((X.data, 50 * X.indices, X.indptr), (len(Y), 55_000))
+    store, vector = streamsvm.convert((wide, Y), "wide.zarr", block_size="24KiB"), 8 * 55_000
+    sizes, pack = [], stations.pack
+
+    def measured(value):
+        sizes.append(len(packed := pack(value)))
+        return packed
+
+    monkeypatch.setattr(stations, "pack", measured)
+    monkeypatch.setattr(link, "_LARGEST_INLINE", vector // 2)  # Workers then pass them on.
+    options = METHODS[method] | {"max_passes": 7}
+    there = streamsvm.train(store, client=cluster.client, **options)
+    assert vector < max(sizes) < 1.1 * vector
+    assert there.objective == pytest.approx(reference.objective_of(there.model, wide, Y))
+
+
+def test_validation_and_a_warm_start(cluster, store):
+    options = {"validate": 0.3, "warm_start": streamsvm.train(store, C=0.1).model, "tol": 0.01}
+    there, here = (streamsvm.train(store, client=at, **options) for at in (cluster.client, None))
+    assert there.validation == pytest.approx(here.validation)
+    assert there.passes == here.passes
+
+
+def test_predict_and_evaluate(cluster, store, monkeypatch):
+    monkeypatch.setattr(backend, "_LARGEST_REPLY", 0)
+    model = streamsvm.train(store, output="m.npz").model
+    scores = streamsvm.predict(model, store, scores=True, client=cluster.client)
+    assert scores == pytest.approx(X @ model.coef[0] + model.intercept[0])
+    Path("data.libsvm").write_text(libsvm_text(X, Y))
+    for name in ("predict", "evaluate"):
+        here = command(name, "m.npz", "data.zarr", "--json")
+        there = command(name, "m.npz", "data.zarr", "--json", "--scheduler", cluster.address)
+        assert (there.code, there.out) == (0, here.out)
+    streamed = command("predict", "m.npz", "data.libsvm", "--workers", 2)
+    assert (streamed.code, "Workers read only stores" in streamed.err) == (0, True)
+
+
+def test_workers_free_what_they_hold_after_a_run_and_after_a_killed_one(cluster):
+    words = "train", "data.zarr", "--scheduler", cluster.address
+    assert command(*words).code == 0
+    wait_for(lambda: lockers_on(cluster) == 0)
+
+    driver = start(*words, "--solver", "pegasos", "--tol", 1e-9, "--max-passes", 1e9)
+    try:
+        wait_for(lambda: lockers_on(cluster) == 4)
+    finally:
+        driver.kill()
+    assert finish(driver).code == -signal.SIGKILL
+    wait_for(lambda: lockers_on(cluster) == 0)
+
+
+def refusal(cluster, data="data.zarr"):
+    outcome = command("train", data, "--scheduler", cluster.address, "-o", "m.npz")
+    assert (outcome.code, "Traceback" in outcome.err, Path("m.npz").exists()) == (2, False, False)
+    return outcome.err
+
+
+@pytest.mark.skipif(not Path("/proc/self/cwd").exists(), reason="needs a path that is relative")
+def test_a_store_that_workers_do_not_see_is_refused(cluster):
+    here_only = "/proc/self/cwd/data.zarr"  # The workers have another current folder.
+    assert "cannot read the store" in refusal(cluster, here_only)
+    streamsvm.convert((X, -Y), cluster.folder / "data.zarr")
+    assert "is another store there" in refusal(cluster, here_only)
+
+
+def test_damage_that_a_worker_finds_is_reported(cluster):
+    flip_byte(Path("data.zarr/blocks/000003/values/c/0"))
+    assert "blocks/000003/values does not match its checksum" in refusal(cluster)
+
+
+def test_unfit_workers_are_refused(cluster, tmp_path):
+    other = tmp_path / "other" / "streamsvm"
+    shutil.copytree(streamsvm.__path__[0], other, ignore=shutil.ignore_patterns("__pycache__"))
+    with (other / "errors.py").open("a") as source:
+        source.write("# Of another release.\n")
+    for flags, environment, message in (
+        ((), {"PYTHONPATH": os.fspath(other.parent)}, "Install the same on both."),
+        (("--memory-limit", "300MB"), {}, "Start it with --memory-limit"),
+    ):
+        [worker] = cluster.add_workers(1, *PLAIN, *flags, **environment)
+        try:
+            assert message in refusal(cluster)
+        finally:
+            worker.kill()
+        wait_for(lambda: len(cluster.workers()) == 2)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"workers": 0}, "--workers must be a whole number"),
+        ({"workers": 2, "scheduler": "tcp://127.0.0.1:1"}, "each name a cluster"),
+        ({"scheduler": 8786}, "--scheduler must be an address"),
+        ({"client": "tcp://127.0.0.1:1"}, "must be an open, blocking distributed.Client"),
+        ({"dashboard": "http://127.0.0.1:1"}, "--dashboard must be PORT or HOST:PORT"),
+        ({"dashboard": 70000}, "--dashboard must be PORT or HOST:PORT"),
+    ],
+)
+def test_bad_placements(store, options, message):
+    with pytest.raises(streamsvm.UsageError, match=message):
+        streamsvm.train(store, **options)

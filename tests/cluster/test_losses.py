@@ -1,0 +1,150 @@
+"""Workers, schedulers and drivers that are really killed."""
+
+import logging
+import os
+import signal
+from pathlib import Path
+
+import dask
+import psutil
+import pytest
+
+import streamsvm
+from streamsvm.engine.sites import Losses
+from streamsvm.errors import WorkersLost
+from tests.support import reference
+from tests.support.clusters import PLAIN, doom
+from tests.support.commands import command, finish, start
+from tests.support.data import synthetic
+from tests.support.methods import METHODS, reach
+from tools.loopback import Loopback, wait_for
+
+X, Y = synthetic(rows=1500)
+CHECKPOINT = Path("data.model.checkpoint/checkpoint.json")
+ENDLESS = "train", "data.zarr", "--solver", "cpa", "--tol", 1e-12, "--checkpoint-every", 0
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    with Loopback(tmp_path_factory.mktemp("cluster")) as cluster:
+        cluster.add_workers(5, *PLAIN)
+        yield cluster
+
+
+@pytest.fixture(autouse=True)
+def store(caplog):
+    caplog.set_level(logging.INFO, "streamsvm")
+    return streamsvm.convert((X, Y), "data.zarr", block_size="10KiB")
+
+
+def with_a_spare(cluster):
+    if len(cluster.workers()) < 2:
+        cluster.add_workers(1, *PLAIN)
+    return cluster
+
+
+@pytest.mark.parametrize(
+    ("method", "options", "where"),
+    [
+        ("dcd", {"checkpoint_every": 0, "output": "m"}, ("visits.Visit", "dot", 11)),
+        ("dcd", {"checkpoint_every": 0}, ("paged.PagedVector", "read", 3)),
+        ("pegasos", {}, ("shard.Shard", "load", 14)),
+    ],
+    ids=["in-a-pass", "in-a-checkpoint", "in-a-sweep-before-any-checkpoint"],
+)
+def test_a_run_outlives_a_worker(cluster, store, method, options, where, caplog):
+    victim, steps = doom(with_a_spare(cluster), *where), []
+    before = len(cluster.workers())
+    options |= METHODS[method] | {"tol": reach(method, 1e-5), "C": 0.1}
+    result = streamsvm.train(store, client=cluster.client, listener=steps.append, **options)
+
+    reference.assert_certified(result, X, Y, reference.optimum(X, Y, C=0.1), options["tol"], C=0.1)
+    assert f"Lost the worker {victim}." in caplog.text
+    assert steps[-1].workers == before - 1 == len(cluster.workers())
+    assert [step.passes for step in steps] == sorted(step.passes for step in steps)
+    if method == "dcd":  # No step before the checkpoint is taken again.
+        assert [step.iteration for step in steps] == list(range(1, result.iterations + 1))
+        assert result.model.weights == pytest.approx(
+            streamsvm.train(store, **options).model.weights
+        )
+    assert {path.name for path in Path().iterdir()} <= {"data.zarr", "m"}
+
+
+def test_scoring_outlives_a_worker(cluster, store, caplog):
+    model = streamsvm.train(store).model
+    victim = doom(with_a_spare(cluster), "visits.Visit", "dot", 2)
+    scores = streamsvm.predict(model, store, scores=True, client=cluster.client)
+    assert scores == pytest.approx(X @ model.coef[0] + model.intercept[0])
+    assert f"Lost the worker {victim}." in caplog.text
+
+
+def test_a_new_worker_joins_at_a_checkpoint(cluster, store):
+    counts = []
+
+    def listen(step):
+        counts.append(step.workers)
+        if step.iteration == 2:
+            cluster.add_workers(1, *PLAIN)
+
+    options = {"solver": "ocas", "max_passes": 9, "checkpoint_every": 0}
+    result = streamsvm.train(store, client=cluster.client, listener=listen, **options)
+    assert counts[:4] == [counts[0]] * 2 + [counts[0] + 1] * 2
+    assert result.objective == pytest.approx(streamsvm.train(store, **options).objective)
+
+
+def test_losses_without_progress_end_the_job():
+    losses = Losses()
+    for has_advanced in [False] * 4 + [True] + [False] * 3:
+        losses.survive(WorkersLost("Lost one."), has_advanced)
+    with pytest.raises(streamsvm.ClusterError, match="5 losses with no progress"):
+        losses.survive(WorkersLost("Lost one."), False)
+
+
+def assert_resumes():
+    resumed = command("train", "data.zarr", "--solver", "cpa", "--tol", 0.1, "--resume", "--json")
+    assert (resumed.code, resumed.json["resumed_from"] > 0) == (0, True)
+
+
+def test_a_killed_scheduler_is_an_error_and_the_run_resumes(tmp_path):
+    with Loopback(tmp_path / "cluster") as cluster:
+        with dask.config.set({"distributed.comm.timeouts.connect": "0.5s"}):
+            idle = command(*ENDLESS, "--scheduler", cluster.address)
+        assert (idle.code, "has no worker" in idle.err) == (2, True)
+        cluster.add_workers(1, *PLAIN)
+        driver = start(*ENDLESS, "--scheduler", cluster.address, "--quiet")
+        wait_for(CHECKPOINT.exists)
+        cluster.scheduler.kill()
+        outcome = finish(driver)
+    assert outcome.code == 2
+    assert outcome.err == (
+        f"Error: Lost the scheduler at {cluster.address}. "
+        "The checkpoint is saved in data.model.checkpoint, and --resume continues from it.\n"
+    )
+    assert_resumes()
+
+
+def has_ended(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+@pytest.mark.parametrize("signum", [signal.SIGTERM, signal.SIGKILL])
+def test_local_workers_serve_until_their_driver_ends_and_no_longer(signum, tmp_path):
+    (temporary := tmp_path / "temporary").mkdir()
+    driver = start(*ENDLESS, "--workers", 2, env=os.environ | {"TMPDIR": str(temporary)})
+    try:
+        wait_for(CHECKPOINT.exists)
+        nodes = psutil.Process(driver.pid).children()
+        for node in nodes:
+            node.terminate()  # A batch system signals every process of a job.
+    finally:
+        driver.send_signal(signum)
+    outcome = finish(driver)
+    if signum == signal.SIGTERM:
+        assert (outcome.code, "Lost" in outcome.err) == (143, False)
+    assert len(nodes) == 3
+    wait_for(lambda: all(map(has_ended, nodes)))
+    assert not list(temporary.iterdir())
+    assert_resumes()
