@@ -125,8 +125,7 @@ class Reduce(Operation[Totals]):
 class Sweep(Operation[Result]):
     """Visit blocks one after another, each time with what the last visit returned.
 
-    The working set is visited as a single block, and not at all while it is empty. A cluster keeps
-    the order within each worker's blocks, but takes those together, so that the carry seldom moves.
+    The working set is visited as a single block, and not at all while it is empty.
     """
 
     visit: Callable[[Block, Result], Result]

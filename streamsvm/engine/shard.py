@@ -71,8 +71,7 @@ class Shard:
         for index in blocks:
             if self._pool.closing.is_set():
                 break
-            if index in self._blocks:
-                carry = operation.visit(_StoredVisit(self, task, index), carry)
+            carry = operation.visit(_StoredVisit(self, task, index), carry)
         return carry
 
     def fetch(self, index: int, picks: Array, vectors: tuple[str, ...]) -> Haul:

@@ -32,6 +32,6 @@ class Losses:
         if self._in_a_row >= _MOST_LOSSES:
             raise ClusterError(
                 f"{loss} That makes {self._in_a_row} losses with no progress between them. "
-                "See the workers' logs for why."
+                "The workers may be running out of memory."
             ) from None
-        logger.warning("%s The others take over.", loss)
+        logger.warning("%s Dividing the blocks again.", loss)

@@ -69,8 +69,9 @@ class Run:
                         raise
                     losses.survive(change, has_advanced=has_saved)
                 # The work since then is lost, but its passes and seconds have been spent.
+                reached = loop.latest.with_best_of(start.reached) if is_retry else start.reached
                 start = self.files.last_saved(stages) if has_saved else start
-                start = replace(start, record=loop.with_costs(start.record))
+                start = replace(start, record=loop.with_costs(start.record), reached=reached)
             else:
                 if reason is not None:
                     return record, reason, stage
@@ -78,7 +79,8 @@ class Run:
                     "Changing to %s, because %s has slowed at a gap of %.2e.",
                     *(later[0].name, stage.name, record.gap),
                 )
-                start = Start(record.with_fresh_patience(), record.w, stage=start.stage + 1)
+                record = record.with_best_of(start.reached).with_fresh_patience()
+                start, is_retry = Start(record, record.w, stage=start.stage + 1), False
             saved = loop.saved
             del loop
             release_freed_memory()
@@ -92,6 +94,7 @@ class _Loop:
     ) -> None:
         self._run, self._stage, self._start = run, stage, start
         self._has_successor, self.saved = has_successor, saved
+        self.latest = start.record
         self._engine = stage.blueprint.open()
         self._began, self._validation_passes = time.monotonic(), 0
 
@@ -108,7 +111,7 @@ class _Loop:
             state = files.restore(start, solver, engine)
             if state is None:
                 if start.is_warm and start.weights is not None:
-                    record = record.improved(self._evaluate(start.weights))
+                    self.latest = record = record.improved(self._evaluate(start.weights))
                 state = engine.run(solver.init(job, start.weights))
             is_evaluated = start.checkpoint is None
             self._due = time.monotonic() + (0 if saves_at_once else limits.checkpoint_every)
@@ -117,7 +120,7 @@ class _Loop:
                     return record, None
                 step = engine.run(solver.step(job, state))
                 state, candidate = step.state, step.candidate
-                record = self._accounted(record.after(step), bool(candidate))
+                self.latest = record = self._accounted(record.after(step), bool(candidate))
                 is_evaluated = bool(candidate and (candidate.w == solver.weights(state)).all())
                 del step, candidate
                 self._between_steps(record, state, signals)
@@ -167,8 +170,9 @@ class _Loop:
         last = None
         if reason != "converged" and not is_evaluated:
             last = self._evaluate(self._stage.solver.weights(state))
-        best = self._accounted(record.improved(last), is_noted=True)
-        # The checkpoint goes without the last candidate, which an unbroken run would never see.
+        best = record.improved(last).with_best_of(self._start.reached)
+        best = self._accounted(best, is_noted=True)
+        # The checkpoint goes without those two, which an unbroken run would not have seen by now.
         record = replace(record, passes=best.passes, seconds=best.seconds)
         if best.gap <= self._run.limits.tol:
             record, reason = best, "converged"

@@ -93,6 +93,12 @@ class Record:
             best_bound = 0.0
         return replace(record, lower_bound=min(best_bound, record.objective))
 
+    def with_best_of(self, other: "Record | None") -> "Record":
+        if other is None:
+            return self
+        best = self.improved(Candidate(other.w, other.objective), other.lower_bound)
+        return replace(best, iterations=max(self.iterations, other.iterations))
+
     def noted(self) -> "Record":
         """With the present figures as the last entry of the history."""
         entry = [self.iterations, self.passes, self.seconds, self.objective, self.lower_bound]

@@ -77,6 +77,7 @@ class Start:
     finished: LinearModel | None = None  # a model that leaves nothing to do
     stage: int = 0
     is_warm: bool = False  # The weights are of another run, and their objective is not known.
+    reached: Record | None = None  # before lost workers set the run back
 
     @property
     def resumed_from(self) -> int | None:
@@ -94,6 +95,7 @@ class RunFiles:
         self.model_path, self._resume, self.keeps_checkpoint = model, resume, keep
         self._writer = None if checkpoint is None else CheckpointWriter(checkpoint)
         self._found, self._is_private = None, False
+        self._is_resumable = False  # It has saved or resumed a checkpoint.
         if checkpoint is not None and not restart and is_checkpoint(checkpoint):
             self._found = Checkpoint(checkpoint)
             if not resume and self._found.header["stop_reason"] != "converged":
@@ -119,6 +121,7 @@ class RunFiles:
         if not self._resume:
             return afresh
         if self._found is not None:
+            self._is_resumable = True
             return self._from_checkpoint(self._found, stages)
         model = self._converged_model()
         if model is None:
@@ -182,6 +185,7 @@ class RunFiles:
         values["working.rows"] = engine.working_set.numbers.copy()
         values["working.vectors"] = list(engine.working_set.vectors)
         self._writer.save(header, values)
+        self._is_resumable = True
         return True
 
     def remove_checkpoint(self) -> None:
@@ -195,9 +199,7 @@ class RunFiles:
 
     def what_stands(self) -> str:
         """For a run that ends with no chance to save."""
-        if self._writer is None or self._is_private or not is_checkpoint(self._writer.folder):
-            return "no checkpoint has been saved"
-        return self.how_to_continue()
+        return self.how_to_continue() if self._is_resumable else "this run has saved no checkpoint"
 
     def _from_checkpoint(self, checkpoint: Checkpoint, stages: Sequence[Stage]) -> Start:
         header = checkpoint.header

@@ -57,6 +57,8 @@ def test_every_method_certifies_the_optimum_that_it_does_on_threads(cluster, sto
     reference.assert_certified(there, X, Y, optimum(), options["tol"], C=C)
     assert max(here.lower_bound, there.lower_bound) <= min(here.objective, there.objective)
     assert there.passes == pytest.approx(here.passes, rel=0.5)
+    if method in ("dcd", "dcd-cyclic", "dcd-online", "dcd-no-shrinking", "pegasos"):
+        assert (there.model.weights == here.model.weights).all()  # No sum steers them.
 
 
 @pytest.mark.parametrize("kind", ["dense", "binary-csr", "dna"])

@@ -27,7 +27,7 @@ ENDLESS = "train", "data.zarr", "--solver", "cpa", "--tol", 1e-12, "--checkpoint
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
     with Loopback(tmp_path_factory.mktemp("cluster")) as cluster:
-        cluster.add_workers(5, *PLAIN)
+        cluster.add_workers(6, *PLAIN)
         yield cluster
 
 
@@ -48,7 +48,7 @@ def with_a_spare(cluster):
     [
         ("dcd", {"checkpoint_every": 0, "output": "m"}, ("visits.Visit", "dot", 11)),
         ("dcd", {"checkpoint_every": 0}, ("paged.PagedVector", "read", 3)),
-        ("pegasos", {}, ("shard.Shard", "load", 14)),
+        ("pegasos", {}, ("shard.Shard", "sweep", 3)),
     ],
     ids=["in-a-pass", "in-a-checkpoint", "in-a-sweep-before-any-checkpoint"],
 )
@@ -67,7 +67,18 @@ def test_a_run_outlives_a_worker(cluster, store, method, options, where, caplog)
         assert result.model.weights == pytest.approx(
             streamsvm.train(store, **options).model.weights
         )
+    assert "asyncio" not in caplog.text
     assert {path.name for path in Path().iterdir()} <= {"data.zarr", "m"}
+
+
+def test_a_loss_at_a_limit_keeps_the_best_model(cluster, store, caplog):
+    victim = doom(with_a_spare(cluster), "paged.PagedVector", "read", 1)  # in the only checkpoint
+    options = {"solver": "dcd", "tol": 1e-12, "max_passes": 5, "output": "m", "restart": True}
+    result = streamsvm.train(store, client=cluster.client, **options)
+    unbroken = streamsvm.train(store, **options)
+    assert f"Lost the worker {victim}." in caplog.text
+    assert result.lower_bound == unbroken.lower_bound
+    assert result.objective <= unbroken.history[-2]["objective"]
 
 
 def test_scoring_outlives_a_worker(cluster, store, caplog):
@@ -105,12 +116,27 @@ def assert_resumes():
     assert (resumed.code, resumed.json["resumed_from"] > 0) == (0, True)
 
 
+def assert_gives_up_when_frozen(cluster):
+    def freeze(step):
+        cluster.scheduler.suspend()
+
+    try:
+        with (
+            dask.config.set({"distributed.scheduler.worker-ttl": "2s"}),
+            pytest.raises(streamsvm.ClusterError, match=r"stopped answering.*saved no checkpoint"),
+        ):
+            streamsvm.train("data.zarr", solver="cpa", client=cluster.client, listener=freeze)
+    finally:
+        cluster.scheduler.resume()
+
+
 def test_a_killed_scheduler_is_an_error_and_the_run_resumes(tmp_path):
     with Loopback(tmp_path / "cluster") as cluster:
         with dask.config.set({"distributed.comm.timeouts.connect": "0.5s"}):
             idle = command(*ENDLESS, "--scheduler", cluster.address)
         assert (idle.code, "has no worker" in idle.err) == (2, True)
         cluster.add_workers(1, *PLAIN)
+        assert_gives_up_when_frozen(cluster)
         driver = start(*ENDLESS, "--scheduler", cluster.address, "--quiet")
         wait_for(CHECKPOINT.exists)
         cluster.scheduler.kill()

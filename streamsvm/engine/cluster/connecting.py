@@ -3,7 +3,7 @@
 import logging
 import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -26,6 +26,7 @@ from streamsvm.settings import Placement
 logger = logging.getLogger(__name__)
 
 _CLIENT_BYTES = 40 * MB  # dask.distributed in the driver
+_CLOSING_SECONDS = 2
 
 
 @contextmanager
@@ -114,20 +115,22 @@ def _client(address: str) -> Iterator[Client]:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # Versions that matter are checked for each worker.
             client = Client(address, set_as_default=False, name="streamsvm")
-    except (OSError, ValueError) as error:
+    except Exception as error:  # What dask raises depends on the scheme.
         raise ClusterError(
             f"Cannot reach a dask scheduler at {address} ({error}). Check the address."
         ) from None
     try:
         yield client
     finally:
-        client.close()
+        with suppress(OSError):  # The scheduler may be silent.
+            client.close(timeout=_CLOSING_SECONDS)
 
 
 @contextmanager
 def _dask_silenced() -> Iterator[None]:
     """dask logs tracebacks for the failures that are reported here in a line."""
-    loggers = [logging.getLogger(name) for name in ("distributed", "distributed.client", "tornado")]
+    names = "asyncio", "distributed", "distributed.client", "tornado"
+    loggers = list(map(logging.getLogger, names))
     levels = [each.level for each in loggers]
     for each in loggers:
         each.setLevel(logging.CRITICAL + 1)

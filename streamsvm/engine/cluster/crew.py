@@ -64,7 +64,8 @@ class Crew:
                 self._has_begun = True
                 return self.members
             if time.monotonic() >= deadline:
-                raise ClusterError(f"The scheduler at {self.link.address} has no worker to use.")
+                idle = f"The scheduler at {self.link.address} has no worker."
+                raise ClusterError("No worker is left." if self._has_begun else idle)
             if not has_said:
                 logger.info("Waiting up to %g seconds for a worker.", self._terms.patience)
             has_said = True

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import replace
 from pathlib import Path
 
 from streamsvm.arrays import Array
@@ -45,7 +44,7 @@ class ClusterEngine(Engine):
         self, operation: Reduce, blocks: Sequence[int], slots: Mapping[int, Slot]
     ) -> Totals:
         stations = self._stations
-        posts = stations.owners(sorted(blocks))
+        posts = [post for post, own in stations.blocks.items() if any(i in own for i in blocks)]
         if operation.gather:
             self._gather(operation, slots, posts)
             tasks = stations.ask(posts, f"{operation.name} sums", Station.totals)
@@ -68,10 +67,8 @@ class ClusterEngine(Engine):
                 self.working_set.fill(*hauls.pop())
 
     def _sweep(self, operation: Sweep[Result], blocks: Sequence[int]) -> Result:
-        stations, bare = self._stations, replace(operation, carry=None)  # type: ignore[arg-type]
-        posts = stations.owners(blocks)
-        return stations.relay(posts, operation.name, operation.carry, Station.sweep, bare, blocks)
+        return self._stations.relay(operation, blocks)
 
     def _fetch(self, index: int, picks: Array, vectors: tuple[str, ...]) -> Haul:
-        [post] = self._stations.owners([index])
+        post = self._stations.owner(index)
         return self._stations.call(post, "restore rows", Station.fetch, index, picks, vectors)

@@ -6,11 +6,15 @@ a worker that has died. So every wait also calls the roll.
 
 import asyncio
 import logging
+import math
+import time
 import uuid
 from collections.abc import Callable, Collection, Mapping
 from concurrent import futures
 from typing import Any, NoReturn, TypeVar
 
+import dask
+from dask.utils import parse_timedelta
 from distributed import Client, Future, KilledWorker
 from distributed.comm import connect
 
@@ -24,6 +28,7 @@ Key = TypeVar("Key")
 
 _ROLL_CALL_SECONDS = 0.5
 _KNOCK_SECONDS = 5
+_WORRYING_SECONDS = 20
 _LARGEST_INLINE = 2**22  # bytes. More is sent once, and the workers copy it from one another.
 _BROKEN = OSError, futures.CancelledError, asyncio.CancelledError, KilledWorker
 
@@ -32,7 +37,11 @@ class Link:
     def __init__(self, client: Client) -> None:
         self.client, self.address = client, str(client.scheduler.address)
         self._identity = client.scheduler.identity
-        self._paused: set[str] = set()
+        self._warnings: set[str] = set()
+        self._heartbeats: dict[str, tuple[float, float]] = {}  # the last, and when we heard of it
+        # The scheduler gets as long as dask gives a silent worker.
+        ttl = dask.config.get("distributed.scheduler.worker-ttl")
+        self._longest_silence = parse_timedelta(ttl) if ttl else math.inf
         self.is_direct = client.direct_to_workers is not False  # or through the scheduler
 
     @property
@@ -111,17 +120,22 @@ class Link:
         return asyncio.run_coroutine_threadsafe(run(), self.client.loop.asyncio_loop)
 
     def _wait(self, pending: Collection[futures.Future[Any]], needs: Collection[str]) -> None:
-        roll = None
+        # Silence is counted in calls, not read off the clock, since this process may be suspended.
+        roll, silence = None, 0.0
         while not futures.wait(pending, _ROLL_CALL_SECONDS, futures.FIRST_COMPLETED).done:
             if any(one.cancelled() for one in pending):  # `wait` does not count these.
                 return
             self._require_scheduler()
-            if roll and roll.done():
-                if not (roll.cancelled() or roll.exception()):
-                    self._require_workers(roll.result(), needs)
-                roll = None
-            if needs and not roll:
-                roll = self._start(self._identity)
+            if roll and not roll.done():
+                silence += _ROLL_CALL_SECONDS
+                if silence >= self._longest_silence:
+                    raise ClusterError(f"The scheduler at {self.address} has stopped answering.")
+                if silence >= _WORRYING_SECONDS:
+                    self._warn_once(f"Waiting for the scheduler at {self.address} to answer.")
+                continue
+            if roll and not (roll.cancelled() or roll.exception()):
+                self._require_workers(roll.result(), needs)
+            roll, silence = self._start(self._identity), 0.0
 
     def _require_scheduler(self) -> None:
         if not self.is_alive:
@@ -135,9 +149,18 @@ class Link:
         if lost := [worker for worker in needs if worker not in present]:
             raise WorkersLost(f"Lost the worker{'s' * (len(lost) > 1)} {', '.join(lost)}.")
         for worker in needs:
-            if present[worker].get("status") == "paused" and worker not in self._paused:
-                self._paused.add(worker)
-                logger.warning("Waiting for %s, which dask has paused for lack of memory.", worker)
+            beat, now = present[worker]["last_seen"], time.monotonic()
+            if self._heartbeats.get(worker, (None,))[0] != beat:
+                self._heartbeats[worker] = beat, now
+            if now - self._heartbeats[worker][1] >= _WORRYING_SECONDS:
+                self._warn_once(f"Waiting for {worker} to answer, or for dask to drop it.")
+            if present[worker]["status"] == "paused":
+                self._warn_once(f"Waiting for {worker}, which dask has paused for lack of memory.")
+
+    def _warn_once(self, warning: str) -> None:
+        if warning not in self._warnings:
+            self._warnings.add(warning)
+            logger.warning(warning)
 
 
 def _ending(task: Future) -> futures.Future[None]:
@@ -169,6 +192,7 @@ class Post:
 def answer(link: Link, task: Future, posts: Collection[Post]) -> Any:
     """The value of a request to one of the posts, all of whose workers are needed."""
     by_key, needs = {post.key: post for post in posts}, [post.worker for post in posts]
+    link.first_done({task: task}, needs)  # A gather that is given up on logs a traceback.
     reply: Reply = link.call(link.client.gather, task, direct=link.is_direct, needs=needs)
     task.release()
     if reply.failure:

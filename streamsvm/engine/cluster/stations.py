@@ -1,8 +1,10 @@
 """The driver's handle on the stations of one engine. Losing any of their workers ends it."""
 
 import functools
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import itertools
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from typing import Any
 
 from distributed import Future
@@ -10,8 +12,8 @@ from distributed import Future
 from streamsvm.engine.cluster.crew import Member
 from streamsvm.engine.cluster.link import Link, Post, answer
 from streamsvm.engine.cluster.lockers import Locker, Reply, pack
-from streamsvm.engine.cluster.station import Assignment, Report, open_station
-from streamsvm.engine.operations import Result
+from streamsvm.engine.cluster.station import Assignment, Report, Station, open_station
+from streamsvm.engine.operations import Result, Sweep
 
 
 class Stations:
@@ -32,10 +34,8 @@ class Stations:
     def reports(self) -> list[Report]:
         return [post.report for post in self.blocks if post.report]
 
-    def owners(self, blocks: Iterable[int]) -> list[Post]:
-        """In the order of their first blocks."""
-        found = (next(post for post, own in self.blocks.items() if i in own) for i in blocks)
-        return list(dict.fromkeys(found))
+    def owner(self, block: int) -> Post:
+        return next(post for post, own in self.blocks.items() if block in own)
 
     def ask(
         self, posts: Sequence[Post], name: str, method: Callable[..., Any], *arguments: Any
@@ -54,21 +54,15 @@ class Stations:
         result: Result = self.answer(self.ask([post], name, method, *arguments)[post])
         return result
 
-    def relay(
-        self,
-        posts: Sequence[Post],
-        name: str,
-        carry: Result,
-        method: Callable[..., Any],
-        *arguments: Any,
-    ) -> Result:
-        """Call a method on each in turn. Its result goes straight on, as the last argument."""
-        if not posts:
-            return carry
-        request = self._request(posts, method, arguments)
-        task = self._link.share(Reply(pack(carry)), [posts[0].worker])
-        for post in posts:
-            task = post.ask(name, request, task)
+    def relay(self, operation: Sweep[Result], blocks: Sequence[int]) -> Result:
+        """A sweep, whose carry goes straight from the owner of each block to that of the next."""
+        if not blocks:
+            return operation.carry
+        bare = replace(operation, carry=None)  # type: ignore[arg-type]
+        task = self._link.share(Reply(pack(operation.carry)), [self.owner(blocks[0]).worker])
+        for post, run in itertools.groupby(blocks, self.owner):
+            request = self._request([post], Station.sweep, (bare, list(run)))
+            task = post.ask(operation.name, request, task)
         result: Result = self.answer(task)
         return result
 
