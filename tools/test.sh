@@ -4,4 +4,6 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 
 tools/setup.sh test
-exec .venv/bin/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile "$@"
+# More processes than cores, since the cluster tests mostly wait.
+processes=$(($(getconf _NPROCESSORS_ONLN) + 1))
+exec .venv/bin/python -m pytest --numprocesses "$processes" --maxprocesses 4 --dist loadfile "$@"

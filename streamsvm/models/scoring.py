@@ -132,8 +132,8 @@ class StoreScorer:
                 with self._blueprint.open() as engine:
                     self._score(engine, range(first, len(store.blocks)))
                     for scores in _by_block(engine, first):
-                        columns = store.block_labels, store.block_weights, store.block_positions
-                        yield Scored(scores, *(column(done) for column in columns))  # type: ignore[arg-type]
+                        labels, weights = store.block_labels(done), store.block_weights(done)
+                        yield Scored(scores, labels, weights, store.block_positions(done))
                         done += 1
             except WorkersLost as loss:
                 losses.survive(loss, has_advanced=done > first)

@@ -2,17 +2,14 @@
 
 import logging
 import time
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from streamsvm.arrays import Vector
 from streamsvm.engine.driver import Engine
-from streamsvm.engine.sites import Losses
-from streamsvm.errors import ClusterError, Interrupted, WorkersLost
+from streamsvm.errors import Interrupted
 from streamsvm.events import Listener, Saved, Stepped
 from streamsvm.problem.binary import Problem
-from streamsvm.resources import release_freed_memory
 from streamsvm.settings import Limits
 from streamsvm.solvers.solver import Candidate, Job
 from streamsvm.training.record import Record, named_metrics
@@ -26,7 +23,7 @@ logger = logging.getLogger(__name__)
 StopReason = Literal["converged", "max_passes", "max_time", "stalled"]
 
 
-class _WorkersJoined(Exception):
+class WorkersJoined(Exception):
     """A checkpoint has just been saved, from which more workers can go on."""
 
 
@@ -40,53 +37,8 @@ class Run:
     validation: Validation | None
     listener: Listener
 
-    def through(self, stages: Sequence[Stage], start: Start) -> tuple[Record, StopReason, Stage]:
-        """Train until there is a reason to stop. A run that can go on is left in its checkpoint."""
-        if start.stage == 0 and (why := stages[0].reason):
-            logger.info("Training with %s, because %s.", stages[0].name, why)
-        with DeferredSignals() as signals:
-            try:
-                return self._through(stages, start, signals)
-            except ClusterError as error:
-                stands = self.files.what_stands()
-                if signals.received:  # The cluster has had the signal too.
-                    raise Interrupted(signals.received, stands) from None
-                raise ClusterError(f"{error} {stands[0].upper()}{stands[1:]}.") from None
 
-    def _through(
-        self, stages: Sequence[Stage], start: Start, signals: DeferredSignals
-    ) -> tuple[Record, StopReason, Stage]:
-        losses, saved, is_retry = Losses(), None, False
-        while True:
-            stage, *later = stages[start.stage :]
-            loop = _Loop(self, stage, start, bool(later), saved)
-            try:
-                record, reason = loop.run(signals, saves_at_once=is_retry)
-            except (WorkersLost, _WorkersJoined) as change:
-                has_saved, is_retry = loop.saved is not saved, isinstance(change, WorkersLost)
-                if isinstance(change, WorkersLost):
-                    if signals.received:
-                        raise
-                    losses.survive(change, has_advanced=has_saved)
-                # The work since then is lost, but its passes and seconds have been spent.
-                reached = loop.latest.with_best_of(start.reached) if is_retry else start.reached
-                start = self.files.last_saved(stages) if has_saved else start
-                start = replace(start, record=loop.with_costs(start.record), reached=reached)
-            else:
-                if reason is not None:
-                    return record, reason, stage
-                logger.info(
-                    "Changing to %s, because %s has slowed at a gap of %.2e.",
-                    *(later[0].name, stage.name, record.gap),
-                )
-                record = record.with_best_of(start.reached).with_fresh_patience()
-                start, is_retry = Start(record, record.w, stage=start.stage + 1), False
-            saved = loop.saved
-            del loop
-            release_freed_memory()
-
-
-class _Loop:
+class Loop:
     """One solver on one engine."""
 
     def __init__(
@@ -143,7 +95,7 @@ class _Loop:
                 self._save(record, state)
             raise Interrupted(signals.received, self._run.files.how_to_continue())
         if is_due and self._engine.has_new_workers():
-            raise _WorkersJoined
+            raise WorkersJoined
 
     def _save(self, record: Record, state: Any) -> None:
         if self._run.files.save(record, self._stage, state, self._engine, None):
@@ -172,7 +124,7 @@ class _Loop:
             last = self._evaluate(self._stage.solver.weights(state))
         best = record.improved(last).with_best_of(self._start.reached)
         best = self._accounted(best, is_noted=True)
-        # The checkpoint goes without those two, which an unbroken run would not have seen by now.
+        # The checkpoint has only what an unbroken run would have seen by its step.
         record = replace(record, passes=best.passes, seconds=best.seconds)
         if best.gap <= self._run.limits.tol:
             record, reason = best, "converged"

@@ -21,6 +21,7 @@ from streamsvm.readers.labels import list_labels
 from streamsvm.settings import Label, Limits, Method, Objective, SolverName
 from streamsvm.store.reading import Store
 from streamsvm.training.classes import ClassWeight, pose
+from streamsvm.training.course import run_through
 from streamsvm.training.loop import Run, StopReason
 from streamsvm.training.record import Record, named_metrics
 from streamsvm.training.resuming import Identity, RunFiles, Start
@@ -127,7 +128,7 @@ class Training:
             start = replace(start, record=replace(start.record, metrics=None))
         if (model := start.finished) is None:
             run = Run(problem, self.limits, files, validation, self.listener)
-            model = self._saved(identity, *run.through(stages, start))
+            model = self._saved(identity, *run_through(run, stages, start))
         elif self.held_out and validation:
             model.meta["result"]["validation"] = named_metrics(validation.measure(model.weights))
         result = Result(model, **model.meta["result"], resumed_from=start.resumed_from)

@@ -23,6 +23,16 @@ import atexit, sys
 atexit.register(lambda: sys.stderr.write(open("/proc/self/status").read()))
 """
 
+REPORT_PEAKS_OF_WORKERS = """
+from streamsvm.engine.cluster.local import Node
+dismiss = Node.dismiss
+def report(node):
+    if node._role == "worker":
+        sys.stderr.write(open(f"/proc/{node._process.pid}/status").read())
+    dismiss(node)
+Node.dismiss = report
+"""
+
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
@@ -39,15 +49,16 @@ def folder(tmp_path_factory):
 
 
 def peak(outcome):
-    return 1024 * int(re.search(r"VmHWM:\s*(\d+) kB", outcome.err)[1])
+    return 1024 * max(map(int, re.findall(r"VmHWM:\s*(\d+) kB", outcome.err)))
 
 
 def assert_within_least_budget(folder, line):
     """Run a command with the least budget that it asks for, plus 10 MB."""
     command(*line.format(folder / "small").split())  # Compiling is not part of the budget.
     words, budget = line.format(folder / "large").split(), 1
+    prelude = REPORT_PEAK + REPORT_PEAKS_OF_WORKERS * ("--workers" in words)
     for _ in range(3):
-        outcome = process(*words, "--memory", f"{budget}MB", prelude=REPORT_PEAK)
+        outcome = process(*words, "--memory", f"{budget}MB", prelude=prelude)
         if outcome.code != 2:
             break
         budget = 10 + int(re.search(r"too small .* Pass --memory (\d+)MB or more", outcome.err)[1])
@@ -69,6 +80,8 @@ def test_training(folder, method):
     [
         "convert {}.libsvm out.zarr --overwrite",
         "train {}.zarr -o m --restart --max-passes 5 --validate 0.5 --warm-start MODEL",
+        "train {}.zarr -o m --restart --max-passes 2 --solver dcd --workers 1",
+        "train {}.zarr -o m --restart --max-passes 2 --solver dcd --dashboard 0",
         "evaluate MODEL {}.libsvm",
         "evaluate MODEL {}.zarr --plot curves.png",
         "predict MODEL {}.zarr -o /dev/null",

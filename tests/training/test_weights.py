@@ -58,7 +58,8 @@ def test_a_weight_file_follows_its_rows_through_the_shuffle_and_back():
     Path("weights").write_text("# note\r\n" + "".join(f" {w!r}\r\n" for w in weights.tolist()))
     words = "convert", "data.libsvm", "data.zarr", "--weight-file", "weights", "--json"
     assert command(*words, "--block-size", "8KiB").json["weighted"]
-    assert command("export", "data.zarr", "text", "--weight-file", "again").err == ""
+    exported = command("export", "data.zarr", "text", "--weight-file", "again", "--quiet")
+    assert (exported.code, exported.err) == (0, "")
     assert np.array_equal(np.loadtxt("again"), weights)
     assert "--weight-file writes them" in command("export", "data.zarr", "text").err
 

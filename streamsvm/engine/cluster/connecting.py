@@ -67,13 +67,10 @@ def _join(placement: Placement, resources: Resources, stack: ExitStack) -> Site:
     elif not isinstance(client, Client) or client.asynchronous or client.status != "running":
         raise UsageError(f"client must be an open, blocking distributed.Client, not {client!r}.")
     link = Link(client)
-    found: str | Exception
     try:
-        found = link.call(client.run_on_scheduler, build)
-    except ImportError as error:
-        found = error
-    if isinstance(found, Exception):  # It only has to unpickle the names of our functions.
-        require_build(f"The scheduler at {link.address}", found)
+        link.call(client.run_on_scheduler, build)  # It only has to unpickle our functions' names.
+    except (ImportError, AttributeError) as error:
+        require_build(f"The scheduler at {link.address}", error)
     dashboard = None
     if placement.dashboard is not None:
         nodes = stack.enter_context(local_nodes())

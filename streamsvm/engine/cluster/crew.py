@@ -3,10 +3,12 @@
 import functools
 import logging
 import time
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+
+from distributed import Future
 
 from streamsvm.engine.cluster.link import Link, Post, answer
 from streamsvm.engine.cluster.lockers import build, introduce, pack
@@ -38,7 +40,7 @@ class Terms:
 class Member:
     post: Post  # whose locker has the view
     resources: Resources
-    limit: int  # dask's on its memory, if that is what decides its budget
+    limit: int | None  # dask's on its memory, if that is what decides its budget
 
 
 class Crew:
@@ -85,23 +87,27 @@ class Crew:
         ]
         known = self._refused | {member.post.worker for member in self.members}
         # All are asked before any is awaited, since importing takes each of them a second.
-        invited = [self._guarded(self._invite, worker) for worker in present if worker not in known]
-        for member, task in filter(None, invited):
-            self._guarded(functools.partial(self._admit, member, task), member.post.worker)
+        invited = []
+        for worker in sorted(set(present) - known):
+            with self._screening(worker):
+                invited.append(self._invite(worker))
+        for member, task in invited:
+            with self._screening(member.post.worker):
+                self._admit(member, task)
 
-    def _guarded(self, act: Callable[[str], Any], worker: str) -> Any:
+    @contextmanager
+    def _screening(self, worker: str) -> Iterator[None]:
         try:
-            return act(worker)
+            yield
         except WorkersLost:
-            return None
+            pass
         except StreamSVMError as error:
             if not self._has_begun or not self.link.is_alive:
                 raise
             self._refused.add(worker)
             logger.warning("A new worker is left out. %s", error)
-            return None
 
-    def _invite(self, worker: str) -> tuple[Member, Any]:
+    def _invite(self, worker: str) -> tuple[Member, Future]:
         link, terms, store = self.link, self._terms, self.view.store
         found = link.call(
             link.client.run, introduce, workers=[worker], on_error="return", needs=[worker]
@@ -110,25 +116,27 @@ class Crew:
             link.fail([worker], str(found))
         require_build(f"The worker {worker}", found if isinstance(found, Exception) else found[0])
         link.try_direct(worker)
-        _, threads, limit, in_use = found
-        allowed = int(_SHARE_OF_LIMIT * limit)
-        limit *= terms.is_limited and allowed < terms.memory
-        resources = Resources(
-            allowed if limit else terms.memory,
-            min(threads, terms.threads or threads),
-            Path(),
-            # What a worker holds for other work counts against dask's limit, though not ours.
-            reserved=max(_WORKER_BYTES, (in_use - RUNTIME_BYTES) * bool(limit)),
-        )
         post, where = Post(link, worker), (store.path.absolute(), store.manifest.fingerprint)
         request = functools.partial(open_store, *where, self.view.kmers, terms.scratch)
-        return Member(post, resources, limit), post.ask("open store", pack(request))
+        return _member(post, terms, *found[1:]), post.ask("open store", pack(request))
 
-    def _admit(self, member: Member, task: Any, _: str) -> None:
+    def _admit(self, member: Member, task: Future) -> None:
         answer(self.link, task, [member.post])
         for test in self._tests:
             test(member)
         self.members.append(member)
+
+
+def _member(post: Post, terms: Terms, threads: int, limit: int, in_use: int) -> Member:
+    resources = Resources(
+        terms.memory, min(threads, terms.threads or threads), Path(), _WORKER_BYTES
+    )
+    allowed = int(_SHARE_OF_LIMIT * limit)
+    if not (terms.is_limited and 0 < allowed < terms.memory):
+        return Member(post, resources, None)
+    # What a worker holds for other work counts against dask's limit, though not against ours.
+    reserved = max(_WORKER_BYTES, in_use - RUNTIME_BYTES)
+    return Member(post, replace(resources, memory=allowed, reserved=reserved), limit)
 
 
 def limit_for(budget: int) -> float:

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from distributed import get_worker
 
@@ -107,8 +107,8 @@ class Station:
         assert reduction is not None
         return reduction.totals()
 
-    def sweep(self, operation: Sweep[Any], blocks: Sequence[int], carry: Result) -> Result:
-        return self.shard.sweep(replace(operation, carry=carry), blocks)  # type: ignore[no-any-return]
+    def sweep(self, operation: Sweep[Result], blocks: Sequence[int], carry: Result) -> Result:
+        return self.shard.sweep(replace(operation, carry=carry), blocks)
 
     def fetch(self, index: int, picks: Array, vectors: tuple[str, ...]) -> Haul:
         return self.shard.fetch(index, picks, vectors).packed(self._layout)
@@ -123,10 +123,8 @@ class Station:
         self.shard.row_state[name].view(start, start + len(values))[:] = values
 
     def _size(self, haul: Haul) -> int:
-        count = len(haul.picks)
-        return self._layout.bytes_for(count, haul.rows.entries()) + count * haul_row_bytes(
-            len(haul.vectors)
-        )
+        count, row_bytes = len(haul.picks), haul_row_bytes(len(haul.vectors))
+        return self._layout.bytes_for(count, haul.rows.entries()) + count * row_bytes
 
 
 def haul_row_bytes(vectors: int) -> int:
