@@ -5,8 +5,10 @@ import logging
 import os
 import shutil
 import signal
+import socket
 from pathlib import Path
 
+import dask
 import numpy as np
 import pytest
 from scipy import sparse
@@ -110,6 +112,25 @@ def test_an_operation_sends_only_the_vectors_that_it_uses(cluster, method, monke
     there = streamsvm.train(store, client=cluster.client, **options)
     assert vector < max(sizes) < 1.1 * vector
     assert there.objective == pytest.approx(reference.objective_of(there.model, wide, Y))
+
+
+def test_data_can_go_through_the_scheduler(cluster, store, monkeypatch, caplog):
+    async def firewalled(*_, **__):
+        raise OSError
+
+    monkeypatch.setattr(link, "connect", firewalled)
+    monkeypatch.setattr(link, "_LARGEST_INLINE", 1000)
+    there = streamsvm.train(store, C=C, solver="dcd", client=cluster.client)
+    reference.assert_certified(there, X, Y, optimum(), C=C)
+    assert "data goes via the scheduler" in caplog.text
+
+
+def test_an_address_without_a_scheduler_is_refused():
+    with socket.socket() as deaf, dask.config.set({"distributed.comm.timeouts.connect": "0.3s"}):
+        deaf.bind(("127.0.0.1", 0))
+        for address in f"127.0.0.1:{deaf.getsockname()[1]}", "ucx://":
+            outcome = command("train", "data.zarr", "--scheduler", address)
+            assert (outcome.code, "Cannot reach a dask scheduler" in outcome.err) == (2, True)
 
 
 def test_validation_and_a_warm_start(cluster, store):
