@@ -3,6 +3,7 @@
 import functools
 import logging
 import os
+import re
 import shutil
 import signal
 import socket
@@ -71,7 +72,7 @@ def test_other_rows_pass_through_a_working_set_that_is_too_small(cluster, kind, 
     options = {"solver": "dcd", "C": 0.05, "tol": 0.01} | (SMALL if kind == "dna" else {})
     cramp(monkeypatch.setattr, 0.6)
     cramp(monkeypatch.setattr, 0.6, backend)
-    monkeypatch.setattr(backend, "_LARGEST_REPLY", 0)  # Then a reply has about one block.
+    monkeypatch.setattr(backend, "_REPLY_BYTES", 0)  # Then a reply has about one block.
     there, here = (streamsvm.train(store, client=at, **options) for at in (cluster.client, None))
     assert there.converged
     assert (there.iterations, there.passes) == (here.iterations, here.passes)
@@ -80,7 +81,7 @@ def test_other_rows_pass_through_a_working_set_that_is_too_small(cluster, kind, 
 
 @pytest.mark.parametrize("method", ["dcd", "ocas", "alm-newton"])
 def test_a_checkpoint_resumes_anywhere(cluster, store, method, monkeypatch):
-    monkeypatch.setattr(backend, "_LARGEST_REPLY", 0)
+    monkeypatch.setattr(backend, "_REPLY_BYTES", 0)
     options = METHODS[method] | {"C": C, "tol": 1e-12, "output": "m", "resume": True}
     # Two workers round as two threads do, which decides the rows that ocas puts on the margin.
     two = {"client": cluster.client, "threads": 1}
@@ -141,7 +142,7 @@ def test_validation_and_a_warm_start(cluster, store):
 
 
 def test_predict_and_evaluate(cluster, store, monkeypatch):
-    monkeypatch.setattr(backend, "_LARGEST_REPLY", 0)
+    monkeypatch.setattr(backend, "_REPLY_BYTES", 0)
     model = streamsvm.train(store, output="m.npz").model
     scores = streamsvm.predict(model, store, scores=True, client=cluster.client)
     assert scores == pytest.approx(X @ model.coef[0] + model.intercept[0])
@@ -185,6 +186,13 @@ def test_a_store_that_workers_do_not_see_is_refused(cluster):
 def test_damage_that_a_worker_finds_is_reported(cluster):
     flip_byte(Path("data.zarr/blocks/000003/values/c/0"))
     assert "blocks/000003/values does not match its checksum" in refusal(cluster)
+
+
+def test_the_budget_that_a_refusal_asks_for_is_enough(cluster, store):
+    with pytest.raises(streamsvm.BudgetError) as refused:
+        streamsvm.train(store, client=cluster.client, memory="1MB")
+    [memory] = re.findall(r"Pass --memory (\w+) or more", str(refused.value))
+    assert streamsvm.train(store, client=cluster.client, memory=memory, tol=0.1).converged
 
 
 def test_unfit_workers_are_refused(cluster, tmp_path):

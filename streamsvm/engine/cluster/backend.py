@@ -20,7 +20,7 @@ from streamsvm.resources import MB, Resources, format_size
 # Weight vectors in transit. A request has up to two, which are held packed and unpacked while dask
 # may still hold the last request. A reply is no larger than a thread's accumulators, or a request.
 _REQUEST_VECTORS, _REQUEST_COPIES = 2, 4
-_REPLY_SHARE, _LARGEST_REPLY = 1 / 32, 64 * MB  # of a budget, for gathered rows and row state
+_REPLY_BYTES = 16 * MB  # of gathered rows or row state, unless a single block has more
 
 _Planner = Callable[[Member, slice], Plan]
 
@@ -37,13 +37,11 @@ class Cluster:
             crew.close()
 
     def plan(self, view: View, needs: Needs, job: str, revisits: bool = True) -> Blueprint:
-        driver = self._of_driver(view, needs)
-        plan = make_plan(view.source, driver, self.resources, job, revisits=False)
+        of_worker = _of_worker(view, needs)
 
         def plan_worker(member: Member, share: slice = slice(None)) -> Plan:
-            own = self._of_worker(view, needs, member)
             try:
-                return make_plan(view.source, own, member.resources, job, revisits, share)
+                return make_plan(view.source, of_worker, member.resources, job, revisits, share)
             except BudgetError as refusal:
                 if not member.limit:
                     raise
@@ -54,7 +52,19 @@ class Cluster:
                     refusal.needed,
                 ) from None
 
-        self._crew(view).require(plan_worker)
+        crew, refusals = self._crew(view), []
+        try:
+            plan = make_plan(view.source, _of_driver(view, needs), self.resources, job, False)
+        except BudgetError as refusal:
+            refusals.append(refusal)
+        for member in crew.muster():
+            try:
+                plan_worker(member)
+            except BudgetError as refusal:
+                refusals.append(refusal)
+        if refusals:  # The budget that the message asks for must do for every process.
+            raise max(refusals, key=lambda refusal: refusal.needed)
+        crew.tests.append(plan_worker)
         opener = functools.partial(self._open, view, needs, plan, plan_worker)
         return Blueprint(opener, plan.spare_bytes)
 
@@ -73,26 +83,26 @@ class Cluster:
         for member, blocks in zip(members, divide(len(view.source.blocks), speeds), strict=True):
             if blocks:
                 own = planner(member, slice(blocks.start, blocks.stop))
-                reply_bytes = self._reply_bytes(view, needs, member.resources)
-                assignments[member] = Assignment(blocks, own, reply_bytes)
+                assignments[member] = Assignment(blocks, own, _reply_bytes(view, needs))
         return ClusterEngine(crew, assignments, plan, self.resources.scratch)
 
-    def _reply_bytes(self, view: View, needs: Needs, resources: Resources) -> int:
-        """Room for a whole block. More, where memory allows, saves round trips."""
-        roomy = _REPLY_SHARE * min(self.resources.memory, resources.memory)
-        return max(_haul_bytes(view, needs), int(min(roomy, _LARGEST_REPLY)))
 
-    def _of_driver(self, view: View, needs: Needs) -> Needs:
-        reply = max(self._reply_bytes(view, needs, self.resources), needs.thread_bytes)
-        transit = 2 * _REQUEST_VECTORS * 8 * (view.features.dimension + 1) + 2 * reply
-        return replace(needs, fixed_bytes=needs.fixed_bytes + transit, row_vectors=0)
+def _of_driver(view: View, needs: Needs) -> Needs:
+    reply = max(_reply_bytes(view, needs), needs.thread_bytes)
+    transit = 2 * _REQUEST_VECTORS * 8 * (view.features.dimension + 1) + 2 * reply
+    return replace(needs, fixed_bytes=needs.fixed_bytes + transit, row_vectors=0)
 
-    def _of_worker(self, view: View, needs: Needs, member: Member) -> Needs:
-        vector, gathers = 8 * (view.features.dimension + 1), needs.working_row_bytes is not None
-        reply = max(self._reply_bytes(view, needs, member.resources), needs.thread_bytes)
-        vectors = _REQUEST_VECTORS * (_REQUEST_COPIES * vector + view.prepared_bytes)
-        of_thread = needs.thread_bytes + gathers * _haul_bytes(view, needs)
-        return Needs(vectors + 3 * reply, of_thread, needs.row_vectors)
+
+def _of_worker(view: View, needs: Needs) -> Needs:
+    vector, gathers = 8 * (view.features.dimension + 1), needs.working_row_bytes is not None
+    reply = max(_reply_bytes(view, needs), needs.thread_bytes)
+    vectors = _REQUEST_VECTORS * (_REQUEST_COPIES * vector + view.prepared_bytes)
+    of_thread = needs.thread_bytes + gathers * _haul_bytes(view, needs)
+    return Needs(vectors + 3 * reply, of_thread, needs.row_vectors)
+
+
+def _reply_bytes(view: View, needs: Needs) -> int:
+    return max(_haul_bytes(view, needs), _REPLY_BYTES)
 
 
 def _haul_bytes(view: View, needs: Needs) -> int:

@@ -49,13 +49,8 @@ class Crew:
         self.members: list[Member] = []
         self._refused: set[str] = set()
         self._has_begun = False
-        self._tests: list[Callable[[Member], object]] = []
-
-    def require(self, test: Callable[[Member], object]) -> None:
-        """Have every worker pass a test, now and when it joins. It raises to refuse one."""
-        for member in self.muster():
-            test(member)
-        self._tests.append(test)
+        # What a worker must pass to join. Each raises to refuse it.
+        self.tests: list[Callable[[Member], object]] = []
 
     def muster(self) -> list[Member]:
         """Drop the lost, and take on the new. An unfit worker is an error only at the start."""
@@ -122,7 +117,7 @@ class Crew:
 
     def _admit(self, member: Member, task: Future) -> None:
         answer(self.link, task, [member.post])
-        for test in self._tests:
+        for test in self.tests:
             test(member)
         self.members.append(member)
 
