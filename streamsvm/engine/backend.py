@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol
 
 from streamsvm.engine.driver import Engine
 from streamsvm.engine.operations import Needs
-from streamsvm.engine.plan import LEAST_PLAN, Plan, bytes_per_thread, make_plan
+from streamsvm.engine.plan import LEAST_PLAN, Plan, make_plan
 from streamsvm.engine.pool import Runner
 from streamsvm.engine.threaded import ThreadedEngine
 from streamsvm.engine.view import View
@@ -31,8 +31,8 @@ class Backend(Protocol):
     def plan(self, view: View, needs: Needs, job: str, revisits: bool = True) -> Blueprint:
         """Spend the budget on a job, or refuse it."""
 
-    def plan_beside(self, view: View, needs: Needs) -> tuple[Blueprint, int]:
-        """For a job that runs between the steps of another, which must leave it so many bytes."""
+    def plan_beside(self, view: View, needs: Needs) -> Blueprint:
+        """For a job that runs between the steps of another, which must leave it `least_bytes`."""
 
 
 @dataclass(frozen=True)
@@ -45,9 +45,8 @@ class Threads:
     def plan(self, view: View, needs: Needs, job: str, revisits: bool = True) -> Blueprint:
         return self._blueprint(view, make_plan(view.source, needs, self.resources, job, revisits))
 
-    def plan_beside(self, view: View, needs: Needs) -> tuple[Blueprint, int]:
-        least = needs.fixed_bytes + bytes_per_thread(view.source, needs)
-        return self._blueprint(view, LEAST_PLAN), least
+    def plan_beside(self, view: View, needs: Needs) -> Blueprint:
+        return self._blueprint(view, LEAST_PLAN)
 
     def _blueprint(self, view: View, plan: Plan) -> Blueprint:
         parts = view.source, view.features, plan, self.resources.scratch, self.runner

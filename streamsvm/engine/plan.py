@@ -89,6 +89,11 @@ def make_plan(
     )
 
 
+def least_bytes(source: BlockSource, needs: Needs) -> int:
+    """What a job that has no working set holds under LEAST_PLAN."""
+    return needs.fixed_bytes + bytes_per_thread(source, needs)
+
+
 def bytes_per_thread(source: BlockSource, needs: Needs) -> int:
     """What a visit to the largest block holds."""
     row_bytes = WORKING_BYTES_PER_ROW + 8 * (needs.row_vectors + source.weighted)

@@ -22,7 +22,8 @@ from streamsvm.engine.paged import LongVector
 from streamsvm.errors import DamagedError, InputError, UsageError, require_version
 from streamsvm.hashing import is_sealed, seal
 from streamsvm.models.linear import describe_features, kmers_of
-from streamsvm.training.record import relative_gap
+from streamsvm.training.flattening import unflatten
+from streamsvm.training.record import Record, relative_gap
 
 FORMAT = "streamsvm-checkpoint"
 VERSION = 1
@@ -64,6 +65,9 @@ class Checkpoint:
             found[prefix + key] = array = np.empty(entry["shape"], entry["dtype"])
             self.read_into(prefix + key, [array])
         return found
+
+    def record(self) -> Record:
+        return unflatten(Record, self.values("core"), "core")
 
     def names(self, part: str) -> list[str]:
         prefix = f"{part}."

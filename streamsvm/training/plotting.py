@@ -7,8 +7,6 @@ from streamsvm.models.linear import LinearModel, as_model
 from streamsvm.monitor.plots import Picture
 from streamsvm.resources import PathLike
 from streamsvm.training.checkpoint import Checkpoint, is_checkpoint
-from streamsvm.training.flattening import unflatten
-from streamsvm.training.record import Record
 
 
 def plot(source: LinearModel | PathLike, output: PathLike) -> None:
@@ -17,8 +15,8 @@ def plot(source: LinearModel | PathLike, output: PathLike) -> None:
     path = None if isinstance(source, LinearModel) else Path(source)
     if path and is_checkpoint(path):
         checkpoint = Checkpoint(path)
-        record = unflatten(Record, checkpoint.values("core"), "core")
-        history, solver, tol = record.noted().history_entries(), checkpoint.header["solver"], None
+        history = checkpoint.record().noted().history_entries()
+        solver, tol = checkpoint.header["solver"], None
     elif path and path.is_dir():
         raise InputError(f"{path} is neither a model nor a checkpoint. Name one that train wrote.")
     else:

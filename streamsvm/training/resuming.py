@@ -211,7 +211,7 @@ class RunFiles:
                 f"The checkpoint {checkpoint.folder} belongs to {mismatch}. "
                 "Pass --restart to discard it, or name another with --checkpoint."
             )
-        record = unflatten(Record, checkpoint.values("core"), "core")
+        record = checkpoint.record()
         writer = Method.from_document(header["method"]), header["solver"], header["state_version"]
         readers = [(stage.method, stage.name, stage.solver.state_version) for stage in stages]
         if writer not in readers:

@@ -100,11 +100,11 @@ def train(
         backend, shown_at = stack.enter_context(open_site(placement, resources))
         resources = backend.resources
         if shown_at:
-            title = ", ".join(map(str, paths_of(data))) or "data from Python"
+            title = _paths_in_words(data) or "data from Python"
             listener = stack.enter_context(live_page(shown_at, title, listener))
 
         def opened(data: Any) -> NamedStore:
-            name = ", ".join(map(str, paths_of(data))) or "the data"
+            name = _paths_in_words(data) or "the data"
             if is_store(data):
                 return NamedStore(as_store(data), name)
             return NamedStore(stack.enter_context(temporary_store(data, resources, listener)), name)
@@ -113,6 +113,10 @@ def train(
         other = None if held_out is None else opened(held_out)
         training = Training(opened(data), other, method, limits, backend, files, listener)
         return training.run(objective, weighing, _kmer_map(kmers, *training.data), warm or None)
+
+
+def _paths_in_words(data: Any) -> str:
+    return ", ".join(map(str, paths_of(data)))
 
 
 def _kmer_map(kmers: Kmers, store: Store, name: str) -> KmerMap | None:

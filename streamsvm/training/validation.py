@@ -6,6 +6,7 @@ import numpy as np
 
 from streamsvm.arrays import Vector
 from streamsvm.engine.backend import Backend
+from streamsvm.engine.plan import least_bytes
 from streamsvm.engine.view import View
 from streamsvm.events import ignore
 from streamsvm.models.evaluation import compare, truth_of
@@ -30,8 +31,9 @@ class Validation:
         """`model` is any of the run's, and `model_of` gives the one that has some weights."""
         self._view, self._holdout, self._model_of = view, holdout, model_of
         self._scratch = backend.resources.scratch
-        self._blueprint, least = backend.plan_beside(view, StoreScorer.needs(model, view))
-        self.bytes = least + 2 * model.coef.nbytes
+        needs = StoreScorer.needs(model, view)
+        self._blueprint = backend.plan_beside(view, needs)
+        self.bytes = least_bytes(view.source, needs) + 2 * model.coef.nbytes
         self.passes = int(holdout is not None)  # over the training data, each time
         # Wrong labels and unseen features are reported now, and once.
         scorer = StoreScorer(model, view, self._blueprint, ignore)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import accumulate
 
-from streamsvm.engine.backend import Blueprint, Threads
+from streamsvm.engine.backend import Blueprint
 from streamsvm.engine.cluster.crew import Crew, Member, Terms, limit_for
 from streamsvm.engine.cluster.engine import ClusterEngine
 from streamsvm.engine.cluster.link import Link
@@ -68,23 +68,23 @@ class Cluster:
         opener = functools.partial(self._open, view, needs, plan, plan_worker)
         return Blueprint(opener, plan.spare_bytes)
 
-    def plan_beside(self, view: View, needs: Needs) -> tuple[Blueprint, int]:
+    def plan_beside(self, view: View, needs: Needs) -> Blueprint:
         """The workers lend it what the other job uses only during a pass."""
         opener = functools.partial(self._open, view, needs, LEAST_PLAN, lambda *_: LEAST_PLAN)
-        return Blueprint(opener), Threads(self.resources).plan_beside(view, needs)[1]
+        return Blueprint(opener)
 
     def _crew(self, view: View) -> Crew:
         return self._crews.setdefault(view, Crew(self._link, view, self._terms))
 
     def _open(self, view: View, needs: Needs, plan: Plan, planner: _Planner) -> ClusterEngine:
         crew, assignments = self._crew(view), {}
-        members = crew.muster()
+        members, reply_bytes = crew.muster(), _reply_bytes(view, needs)
         speeds = [planner(member, slice(None)).threads for member in members]
         for member, blocks in zip(members, divide(len(view.source.blocks), speeds), strict=True):
             if blocks:
                 own = planner(member, slice(blocks.start, blocks.stop))
-                assignments[member] = Assignment(blocks, own, _reply_bytes(view, needs))
-        return ClusterEngine(crew, assignments, plan, self.resources.scratch)
+                assignments[member] = Assignment(blocks, own, reply_bytes)
+        return ClusterEngine(crew, assignments, plan, self.resources.scratch, reply_bytes)
 
 
 def _of_driver(view: View, needs: Needs) -> Needs:

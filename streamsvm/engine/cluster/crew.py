@@ -20,9 +20,8 @@ from streamsvm.resources import MB, RUNTIME_BYTES, Resources
 logger = logging.getLogger(__name__)
 
 _WORKER_BYTES = 50 * MB  # dask.distributed, its servers and their buffers
-_SHARE_OF_LIMIT = (
-    0.7  # There dask starts to spill. It pauses a worker at 0.8, and kills it at 0.95.
-)
+# There dask starts to spill. It pauses a worker at 0.8, and kills it at 0.95.
+_SHARE_OF_LIMIT = 0.7
 
 
 @dataclass(frozen=True)

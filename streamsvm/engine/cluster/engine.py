@@ -20,14 +20,18 @@ from streamsvm.engine.working_set import Haul, Slot
 
 class ClusterEngine(Engine):
     def __init__(
-        self, crew: Crew, assignments: Mapping[Member, Assignment], plan: Plan, scratch: Path
+        self,
+        crew: Crew,
+        assignments: Mapping[Member, Assignment],
+        plan: Plan,
+        scratch: Path,
+        reply_bytes: int,
     ) -> None:
         super().__init__(crew.view.source, crew.view.features, plan, scratch)
         self._crew, self._members = crew, set(crew.members)
         self._stations = Stations(crew.link, assignments)
         self.workers = len(assignments)
         self.threads = sum(each.plan.threads for each in assignments.values())
-        reply_bytes = min(each.reply_bytes for each in assignments.values())
         self.row_state = RemoteVectors(self._stations, block_starts(crew.view.source), reply_bytes)
 
     @property

@@ -19,7 +19,7 @@ from distributed import Client, Future, KilledWorker
 from distributed.comm import connect
 
 from streamsvm.arrays import Array
-from streamsvm.engine.cluster.lockers import Lease, Reply, serve, unpack
+from streamsvm.engine.cluster.lockers import Lease, Reply, serve, task_key, unpack
 from streamsvm.errors import ClusterError, StreamSVMError, WorkersLost
 
 logger = logging.getLogger(__name__)
@@ -88,8 +88,7 @@ class Link:
 
     def submit(self, name: str, worker: str, *call: Any, **options: Any) -> Future:
         self._require_scheduler()
-        key = f"{name.replace(' ', '-')}-{uuid.uuid4()}"
-        return self.client.submit(*call, key=key, workers=[worker], **options)
+        return self.client.submit(*call, key=task_key(name), workers=[worker], **options)
 
     def share(self, value: Array | Reply, workers: Collection[str]) -> Any:
         """What stands for a value in the tasks of some workers."""

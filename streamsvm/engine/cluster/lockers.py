@@ -11,6 +11,7 @@ import io
 import pickle
 import sys
 import threading
+import uuid
 import weakref
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -83,6 +84,11 @@ def serve(key: str, turn: int, request: Array, earlier: Reply | None = None) -> 
         except (StreamSVMError, OSError, MemoryError) as error:
             return Reply(failure=(key, error.with_traceback(None)))
         return Reply(value, (earlier.reports if earlier else {}) | {key: locker.report()})
+
+
+def task_key(name: str) -> str:
+    """A new key, which the dashboard shows as the name."""
+    return f"{name.replace(' ', '-')}-{uuid.uuid4()}"
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]

@@ -6,7 +6,6 @@ busy or dead dashboard cannot hold up training.
 """
 
 import functools
-import uuid
 from collections.abc import Callable, Iterator, Sequence
 from concurrent import futures
 from contextlib import contextmanager, suppress
@@ -14,6 +13,7 @@ from contextlib import contextmanager, suppress
 import dask
 from distributed import Client, Worker, fire_and_forget
 
+from streamsvm.engine.cluster.lockers import task_key
 from streamsvm.engine.cluster.node import LOOPBACK, WORKER_CONFIG
 
 _GRACE_SECONDS = 0.5
@@ -52,7 +52,7 @@ def watched_threads(
         return worker
 
     def run(name: str, work: Sequence[Callable[[], None]]) -> None:
-        ends = {f"{name.replace(' ', '-')}-{uuid.uuid4()}": futures.Future[None]() for _ in work}
+        ends = {task_key(name): futures.Future[None]() for _ in work}
         is_shown = client.status == "running"
         try:
             for (key, end), part in zip(ends.items(), work, strict=True):

@@ -195,10 +195,8 @@ def _search(job: Job, rows: _Rows, w: Vector, target: Vector) -> Steps[tuple[flo
         block.write(CHANGE)[:] = changes.values
         add_plane(block, changes._replace(values=block.read(MARGIN) + changes.values))
 
-    cut = plane_of(
-        problem,
-        (yield from Reduce(visit, {"direction": direction}, rows.scope, name="cutting plane")),
-    )
+    totals = yield from Reduce(visit, {"direction": direction}, rows.scope, name="cutting plane")
+    cut = plane_of(problem, totals)
     other_slope = -float((rows.others.image * direction).sum())
     length = yield from Line(problem, w, direction, rows.scope).minimise_hinge(other_slope)
     return length, combined([cut, rows.others])
