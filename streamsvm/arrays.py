@@ -7,3 +7,8 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 Vector = NDArray[np.float64]
+
+
+def bytes_of(array: Array) -> memoryview:
+    """A view of a contiguous array's bytes."""
+    return array.reshape(-1).view(np.uint8).data

@@ -1,5 +1,6 @@
 """Files and folders that appear whole or not at all."""
 
+import ctypes
 import fcntl
 import glob
 import os
@@ -39,12 +40,8 @@ def workspace(target: Path) -> Iterator[Path]:
     next job on the same target removes it.
     """
     require_writable(target)
-    prefix = f".{target.name}.partial-"
-    for abandoned in target.parent.glob(f"{glob.escape(prefix)}*"):
-        with suppress(OSError), _opened(abandoned) as descriptor:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            shutil.rmtree(abandoned)
-    folder = target.with_name(prefix + secrets.token_hex(4))
+    remove_abandoned(target)
+    folder = target.with_name(f".{target.name}.partial-{secrets.token_hex(4)}")
     folder.mkdir()
     with _opened(folder) as descriptor:
         with suppress(OSError):  # A file system without locks only forgoes the clean-up.
@@ -53,6 +50,13 @@ def workspace(target: Path) -> Iterator[Path]:
             yield folder
         finally:
             shutil.rmtree(folder, ignore_errors=True)
+
+
+def remove_abandoned(target: Path) -> None:
+    for abandoned in target.parent.glob(f".{glob.escape(target.name)}.partial-{'?' * 8}"):
+        with suppress(OSError), _opened(abandoned) as descriptor:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            shutil.rmtree(abandoned)
 
 
 @contextmanager
@@ -81,19 +85,34 @@ def durable_file(path: Path) -> Iterator[BinaryIO]:
         os.fsync(file.fileno())
 
 
-def publish_folder(finished: Path, target: Path) -> None:
-    """Rename a finished folder to `target`. An older one goes only after the new one is there."""
+def publish(finished: Path, target: Path) -> None:
+    """Rename a finished file or folder to `target`. An older one may be left in its place."""
+    if not target.exists() or (target.is_file() and finished.is_file()):
+        finished.replace(target)
+    elif not _exchange(finished, target):
+        _replace_in_two_steps(finished, target)
+    sync(target.parent)
+
+
+def _exchange(first: Path, second: Path) -> bool:
+    """Swap two names at one stroke, if the system and the file system can."""
+    current_folder, exchange = -100, 2  # AT_FDCWD and RENAME_EXCHANGE
+    rename = getattr(ctypes.CDLL(None), "renameat2", None)
+    arguments = current_folder, bytes(first), current_folder, bytes(second), exchange
+    return rename is not None and rename(*arguments) == 0
+
+
+def _replace_in_two_steps(finished: Path, target: Path) -> None:
+    """A kill between them leaves the older one under a name that nothing removes."""
     older = target.with_name(f"{target.name}.replaced-{secrets.token_hex(4)}")
-    if target.exists():
-        target.rename(older)
+    target.rename(older)
     try:
         finished.rename(target)
     except BaseException:
         if older.exists() and not target.exists():
             older.rename(target)
         raise
-    sync(target.parent)
-    shutil.rmtree(older, ignore_errors=True)
+    older.rename(finished)
 
 
 def sync(path: Path) -> None:

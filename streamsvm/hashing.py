@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from streamsvm.arrays import Array
+from streamsvm.arrays import Array, bytes_of
 
 
 def checksum(array: Array) -> str:
     """XXH3-64 of the array's bytes in C order."""
-    return xxhash.xxh3_64_hexdigest(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+    return xxhash.xxh3_64_hexdigest(bytes_of(np.ascontiguousarray(array)))
 
 
 def seal(document: Mapping[str, Any]) -> dict[str, Any]:

@@ -8,7 +8,7 @@ import resource
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -19,8 +19,17 @@ MB = 10**6
 # Python, numpy, numba, dask and the loaded kernels, with room for the allocator's slack. It is a
 # constant rather than a reading so that equal budgets always give equal plans, and equal models.
 RUNTIME_BYTES = 200 * MB
+HDF5_BYTES = 20 * MB  # h5py and its caches, for a job that needs them
 
 PathLike = str | os.PathLike[str]
+
+ARCHIVE_ENDINGS = ".gz", ".bz2", ".xz", ".zst"
+HDF5_ENDINGS = ".h5", ".hdf5"
+STORE_ENDINGS = ".zarr", *HDF5_ENDINGS
+
+
+def without_archive_ending(path: Path) -> Path:
+    return path.with_suffix("") if path.suffix in ARCHIVE_ENDINGS else path
 
 
 def as_paths(data: Any) -> list[Path] | None:
@@ -78,6 +87,10 @@ class Resources:
             threads=threads or usable_cores(),
             scratch=_writable_neighbour(beside) if scratch is None else Path(scratch),
         )
+
+    def beside(self, library_bytes: int) -> "Resources":
+        """With room for some more libraries."""
+        return replace(self, reserved=self.reserved + library_bytes)
 
     def share(self, fixed: int, per_thread: int, job: str) -> tuple[int, int]:
         """The threads that a job gets and the bytes left over, or a refusal.

@@ -5,15 +5,17 @@ import operator
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Any, Literal, Self, get_args, get_origin
+from typing import Any, Literal, Self, TypedDict, get_args, get_origin
 
 from streamsvm.errors import UsageError
 
 Label = int | float | str
 
-InputFormat = Literal["libsvm", "dna"]
+InputFormat = Literal["libsvm", "csv", "parquet", "npz", "h5ad", "dna"]
 ValueType = Literal["auto", "float32", "float64"]
 OnError = Literal["fail", "skip"]
+Missing = Literal["fail", "zero"]
+DecimalMark = Literal["point", "comma"]
 LossName = Literal["hinge", "squared-hinge", "lp", "huber", "logistic"]
 Intercept = Literal["penalized", "free", "none"]
 SolverName = Literal["auto", "dcd", "alm", "ocas", "cpa", "newton", "hyperpass", "pegasos"]
@@ -21,6 +23,9 @@ AlmStep = Literal["auto", "gradient", "exact", "newton"]
 DcdOrder = Literal["permuted", "cyclic", "online"]
 
 MAX_WEIGHT = 1e30  # of a row or a class
+MOST_HASH_BITS = 28
+
+Column = str | int  # a name, or a position from 1
 
 
 def flag(name: str) -> str:
@@ -64,30 +69,75 @@ class _Settings:
         self._require("seed", 0 <= seed < 2**63 and seed == int(seed), "a whole number from 0 up")
 
 
+class TableFlags(TypedDict, total=False):
+    """The keywords for tables, of every function that reads data."""
+
+    label: Column | None
+    weight: Column | None
+    drop: Column | Iterable[Column] | None
+    missing: Missing | None
+    header: bool | None
+    decimal: DecimalMark | None
+
+
+@dataclass(frozen=True)
+class InputOptions(_Settings):
+    """How an input is read. What is None is told by the content, or by the model."""
+
+    format: InputFormat | None = None
+    on_error: OnError = "fail"
+    hash_bits: int | None = None
+    label: Column | None = None
+    weight: Column | None = None
+    drop: Any = None  # becomes a tuple of columns
+    missing: Missing | None = None
+    header: bool | None = None
+    decimal: DecimalMark | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name, kind in (("format", InputFormat), ("missing", Missing), ("decimal", DecimalMark)):
+            choices = get_args(kind)
+            is_valid = getattr(self, name) in (None, *choices)
+            self._require(name, is_valid, f"one of {', '.join(choices)}")
+        self._require("header", self.header in (None, True, False), "True or False")
+        if self.hash_bits is not None:
+            is_valid = self.hash_bits in range(1, MOST_HASH_BITS + 1)
+            self._require("hash_bits", is_valid, f"a whole number from 1 to {MOST_HASH_BITS}")
+            self._set("hash_bits", int(self.hash_bits))
+        if self.drop is not None:
+            self._set("drop", (self.drop,) if isinstance(self.drop, Column) else tuple(self.drop))
+
+    @property
+    def given(self) -> list[str]:
+        """The options that are not at their defaults."""
+        return [name for name, value in vars(self).items() if value not in (None, (), "fail")]
+
+
 @dataclass(frozen=True)
 class Conversion(_Settings):
     """How data becomes a store."""
 
-    format: InputFormat | None = None  # to be told by the content
+    input: InputOptions = InputOptions()
     seed: int = 0
     shuffle: bool = True
     dtype: ValueType = "auto"
-    on_error: OnError = "fail"
     block_size: int = 16 * 2**20
     weight_file: Path | None = None
     label_file: Path | None = None
+    compress: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        formats = get_args(InputFormat)
-        self._require("format", self.format in (None, *formats), f"one of {', '.join(formats)}")
         self._require_seed(self.seed)
         self._require("block_size", self.block_size >= 1024, "at least 1KiB")
         for name in ("weight_file", "label_file"):
-            if getattr(self, name) and self.on_error == "skip":
+            if getattr(self, name) and self.input.on_error == "skip":
                 raise UsageError(
                     f"Skipped rows would put {flag(name)} out of step. Mend them instead."
                 )
+        if self.weight_file and self.input.weight is not None:
+            raise UsageError("--weight and --weight-file each give the weights. Pass one of them.")
 
 
 @dataclass(frozen=True)

@@ -49,6 +49,8 @@ def _global_options(
 def main() -> None:
     # The engine runs BLAS on its own threads. OpenBLAS's would only spin while numpy is imported.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Arrow's own allocator keeps what it has freed, where no later stage can use it.
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     try:
         app(prog_name="streamsvm")
     finally:

@@ -15,6 +15,7 @@ import typer
 from streamsvm.errors import Interrupted, StreamSVMError
 from streamsvm.events import Listener, ignore
 from streamsvm.monitor.progress import show_progress
+from streamsvm.plain_text import printable
 from streamsvm.resources import format_size
 from streamsvm.settings import format_ranges
 
@@ -53,7 +54,7 @@ def running(quiet: bool, progress: bool = True) -> Iterator[Listener]:
 
 
 def leave(code: int, message: str) -> NoReturn:
-    sys.stderr.write(f"{message}\n")
+    sys.stderr.write(f"{printable(message)}\n")
     raise typer.Exit(code)
 
 
@@ -64,7 +65,8 @@ def report(result: Mapping[str, Any], as_json: bool) -> None:
     width = max(map(len, result))
     for key, value in result.items():
         text = format_size(value) if key == "bytes" else _plain(value)
-        typer.echo(f"{key.replace('_', ' '):<{width}}  {text}")
+        name = key if key.startswith("class ") else key.replace("_", " ")
+        typer.echo(printable(f"{name:<{width}}  {text}"))
 
 
 def _plain(value: Any) -> str:
@@ -111,4 +113,5 @@ class _Notes(logging.Handler):
         # The stream is looked up now, since a live bar puts its own in its place. A note from a
         # signal handler is dropped if it lands in the middle of another write.
         with suppress(RuntimeError):
-            sys.stderr.write(f"{prefix}{record.getMessage()}\n")
+            lines = f"{prefix}{record.getMessage()}".split("\n")
+            sys.stderr.write("".join(f"{printable(line)}\n" for line in lines))

@@ -1,7 +1,8 @@
 """predict and evaluate."""
 
+import functools
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import nullcontext
 from json import dumps
 from pathlib import Path
@@ -10,16 +11,28 @@ from typing import Annotated, Any, BinaryIO
 from typer import Argument, Option
 
 import streamsvm
-from streamsvm.atomic import atomic_file, require_distinct
+from streamsvm.atomic import require_distinct
 from streamsvm.cli.console import report, running
-from streamsvm.cli.options import Json, Memory, Quiet, Scheduler, Scratch, Threads, Workers
+from streamsvm.cli.options import (
+    Json,
+    Memory,
+    Quiet,
+    Scheduler,
+    Scratch,
+    Threads,
+    Workers,
+    with_input_flags,
+)
+from streamsvm.locks import exclusive_file
+from streamsvm.plain_text import as_cell, opens_in_spreadsheets, printable
 from streamsvm.resources import Resources
-from streamsvm.settings import Placement
+from streamsvm.settings import InputOptions, Placement
 
 Model = Annotated[Path, Argument(help="A model that train wrote.")]
 Data = Annotated[Path, Argument(help="A store, or a file that convert reads.")]
 
 
+@with_input_flags
 def predict(
     model: Model,
     data: Data,
@@ -34,6 +47,7 @@ def predict(
     scratch: Scratch = None,
     quiet: Quiet = False,
     json: Json = False,
+    **input_flags: Any,
 ) -> None:
     """Write one label a line, in the input's row order."""
     with running(quiet, progress=output is not None or not sys.stdout.isatty()) as listener:
@@ -44,19 +58,25 @@ def predict(
         resources = Resources.resolve(memory, threads, scratch, output, model, data)
         placement = Placement(workers, scheduler, threads=threads)
         loaded = streamsvm.load_model(model)
-        chunks = predictions(loaded, data, scores, resources, placement, listener)
-        with atomic_file(output) if output else nullcontext(sys.stdout.buffer) as file:
-            rows = _write_json(chunks, file) if json and not output else _write_lines(chunks, file)
+        options = InputOptions(**input_flags)
+        spell = functools.cache(as_cell if opens_in_spreadsheets(output) else printable)
+        chunks = predictions(loaded, data, options, scores, resources, placement, listener)
+        with exclusive_file(output) if output else nullcontext(sys.stdout.buffer) as file:
+            rows = (
+                _write_json(chunks, file)
+                if json and not output
+                else _write_lines(chunks, file, spell)
+            )
             file.flush()
     if output is not None:
         report({"rows": rows, "output": str(output)}, json)
 
 
-def _write_lines(chunks: Iterable[Any], file: BinaryIO) -> int:
+def _write_lines(chunks: Iterable[Any], file: BinaryIO, spell: Callable[[str], str]) -> int:
     rows = 0
     for chunk in chunks:
         values = chunk.tolist()
-        text = "\n".join(map(str, values)) + "\n"
+        text = "\n".join(map(spell if chunk.dtype.kind == "U" else str, values)) + "\n"
         file.write((text.replace(".0\n", "\n") if chunk.dtype.kind == "f" else text).encode())
         rows += len(values)
     return rows
@@ -72,6 +92,7 @@ def _write_json(chunks: Iterable[Any], file: BinaryIO) -> int:
     return rows
 
 
+@with_input_flags
 def evaluate(
     model: Model,
     data: Data,
@@ -86,6 +107,7 @@ def evaluate(
     scratch: Scratch = None,
     quiet: Quiet = False,
     json: Json = False,
+    **input_flags: Any,
 ) -> None:
     """Measure a model on labelled data."""
     with running(quiet) as listener:
@@ -99,6 +121,7 @@ def evaluate(
             workers=workers,
             scheduler=scheduler,
             listener=listener,
+            **input_flags,
         )
     if not json:
         classes, confusion = result.pop("classes"), result.pop("confusion")

@@ -1,9 +1,13 @@
 """The flags that several commands take."""
 
+import inspect
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
 from typer import Option
+
+from streamsvm.settings import DecimalMark, InputFormat, Missing, OnError
 
 Memory = Annotated[
     str | None,
@@ -25,3 +29,43 @@ Workers = Annotated[
 Scheduler = Annotated[
     str | None, Option(metavar="ADDRESS", help="Run passes on this dask cluster's workers.")
 ]
+
+Skipping = Annotated[OnError, Option(help="What to do at a bad row.")]
+HashBits = Annotated[
+    int | None, Option(metavar="N", help="Hash indices, names and categories into 2^N features.")
+]
+
+_INPUT_FLAGS = {
+    "format": Annotated[InputFormat | None, Option(help="[default: told by the content]")],
+    "label": Annotated[
+        str | None,
+        Option(
+            metavar="COLUMN",
+            help="A name, a position from 1 (-1 is the last), or none.  "
+            "[default: label, target, class or y]",
+        ),
+    ],
+    "weight": Annotated[
+        str | None, Option(metavar="COLUMN", help="The column of the rows' weights.")
+    ],
+    "drop": Annotated[
+        list[str] | None, Option(metavar="COLUMN[,COLUMN]", help="Columns that are no features.")
+    ],
+    "missing": Annotated[Missing | None, Option(help="What an empty cell is.  [default: fail]")],
+    "header": Annotated[
+        bool | None, Option("--header/--no-header", help="CSV: whether it has a header.")
+    ],
+    "decimal": Annotated[DecimalMark | None, Option(help="CSV: the decimal mark.")],
+}
+
+
+def with_input_flags(command: Callable[..., None]) -> Callable[..., None]:
+    """Gives a command the flags that say how its input is read, in its `**input_flags`."""
+    signature = inspect.signature(command)
+    *own, _ = signature.parameters.values()
+    added = [
+        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+        for name, annotation in _INPUT_FLAGS.items()
+    ]
+    command.__signature__ = signature.replace(parameters=[*own, *added])  # type: ignore[attr-defined]
+    return command

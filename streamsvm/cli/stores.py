@@ -1,32 +1,47 @@
 """convert, info, verify and export."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
 import streamsvm
 from streamsvm.cli.console import report, running
-from streamsvm.cli.options import Json, Memory, Quiet, Scratch, Threads
+from streamsvm.cli.options import (
+    HashBits,
+    Json,
+    Memory,
+    Quiet,
+    Scratch,
+    Skipping,
+    Threads,
+    with_input_flags,
+)
 from streamsvm.errors import InputError
-from streamsvm.settings import Conversion, InputFormat, OnError, ValueType
+from streamsvm.settings import Conversion, InputOptions, ValueType
 
 
+@with_input_flags
 def convert(
     inputs: Annotated[
         list[Path],
         Argument(
-            metavar="INPUT...", help="LIBSVM text or DNA, plain or compressed; - is standard input."
+            metavar="INPUT...",
+            help="LIBSVM text, CSV, Parquet, .npz, .h5ad, DNA or stores; - is standard input.",
         ),
     ],
-    store: Annotated[Path, Argument(metavar="STORE", help="The store to write, ending in .zarr.")],
-    format: Annotated[InputFormat | None, Option(help="[default: told by the content]")] = None,
-    seed: Annotated[int, Option(help="Seed of the shuffle.")] = Conversion.seed,
+    store: Annotated[
+        Path, Argument(metavar="STORE", help="The store to write: .zarr, .h5 or .hdf5.")
+    ],
+    seed: Annotated[
+        int | None, Option(help=f"Seed of the shuffle.  [default: {Conversion.seed}]")
+    ] = None,
     no_shuffle: Annotated[bool, Option("--no-shuffle", help="Keep the rows' order.")] = False,
     dtype: Annotated[
         ValueType, Option(help="Type of the values; auto is float32 where that loses nothing.")
     ] = Conversion.dtype,
-    on_error: Annotated[OnError, Option(help="What to do at a bad row.")] = Conversion.on_error,
+    on_error: Skipping = InputOptions.on_error,
+    hash_bits: HashBits = None,
     block_size: Annotated[
         str | None, Option(metavar="SIZE", help="Memory that a block takes.  [default: 16MiB]")
     ] = None,
@@ -37,30 +52,44 @@ def convert(
         Path | None, Option(metavar="FILE", help="The rows' labels, one a line.")
     ] = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace an existing store.")] = False,
+    resume: Annotated[
+        bool, Option("--resume", help="Continue an earlier conversion, if any.")
+    ] = False,
+    compress: Annotated[
+        bool, Option("--compress", help="A smaller store, with slower passes.")
+    ] = False,
+    no_disk_check: Annotated[
+        bool, Option("--no-disk-check", help="Start even if the disk seems too small.")
+    ] = False,
     memory: Memory = None,
     threads: Threads = None,
     scratch: Scratch = None,
     quiet: Quiet = False,
     json: Json = False,
+    **input_flags: Any,
 ) -> None:
     """Convert data into a store of shuffled blocks."""
     with running(quiet) as listener:
         written = streamsvm.convert(
             inputs,
             store,
-            format=format,
             seed=seed,
             shuffle=not no_shuffle,
             dtype=dtype,
             on_error=on_error,
-            block_size=block_size or Conversion.block_size,
+            hash_bits=hash_bits,
+            block_size=block_size or None,
             weight_file=weight_file,
             label_file=label_file,
             overwrite=overwrite,
+            resume=resume,
+            compress=compress,
+            disk_check=not no_disk_check,
             memory=memory,
             threads=threads,
             scratch=scratch,
             listener=listener,
+            **input_flags,
         )
     report(written.info() | {"skipped": written.skipped}, json)
 
@@ -72,15 +101,25 @@ def info(
 ) -> None:
     """Describe a store, a model or a checkpoint."""
     with running(quiet, progress=False):
-        from streamsvm.training.checkpoint import Checkpoint, is_checkpoint
+        from streamsvm.store.reading import is_store
+        from streamsvm.training.checkpoint import is_checkpoint, newest_whole
 
         if not path.exists():
             raise InputError(f"{path}: no such file. Check the path.")
         if is_checkpoint(path):
-            found = Checkpoint(path).info()
+            found = newest_whole(path).info()
         else:
-            found = (streamsvm.open_store if path.is_dir() else streamsvm.load_model)(path).info()
+            is_model = not is_store(path, InputOptions()) or _starts_as_zip(path)
+            found = (streamsvm.load_model if is_model else streamsvm.open_store)(path).info()
     report(found, json)
+
+
+def _starts_as_zip(path: Path) -> bool:
+    """A model may have any name, even that of a store."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(2) == b"PK"
 
 
 def verify(

@@ -8,10 +8,22 @@ from typer import Argument, Option
 
 import streamsvm
 from streamsvm.cli.console import STOPPED, leave, report, running
-from streamsvm.cli.options import Json, Memory, Quiet, Scheduler, Scratch, Threads, Workers
+from streamsvm.cli.options import (
+    HashBits,
+    Json,
+    Memory,
+    Quiet,
+    Scheduler,
+    Scratch,
+    Skipping,
+    Threads,
+    Workers,
+    with_input_flags,
+)
 from streamsvm.settings import (
     AlmStep,
     DcdOrder,
+    InputOptions,
     Intercept,
     Kmers,
     Limits,
@@ -23,6 +35,7 @@ from streamsvm.settings import (
 from streamsvm.training.paths import model_path
 
 
+@with_input_flags
 def train(
     data: Annotated[Path, Argument(help="A store, or a file that convert reads.")],
     output: Annotated[
@@ -101,6 +114,9 @@ def train(
     scratch: Scratch = None,
     quiet: Quiet = False,
     json: Json = False,
+    on_error: Skipping = InputOptions.on_error,
+    hash_bits: HashBits = None,
+    **input_flags: Any,
 ) -> None:
     """Train a model, and prove how near it is to the optimum."""
     with running(quiet) as listener:
@@ -142,6 +158,9 @@ def train(
             scheduler=scheduler,
             dashboard=dashboard,
             listener=listener,
+            on_error=on_error,
+            hash_bits=hash_bits,
+            **input_flags,
         )
     report(result.summary() | {"model": str(output)}, json)
     if not result.converged:

@@ -1,9 +1,8 @@
 """How well a model does on labelled data."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
@@ -19,7 +18,7 @@ from streamsvm.problem.binary import total_loss
 from streamsvm.problem.losses import loss_of
 from streamsvm.readers.labels import list_labels, missing_labels
 from streamsvm.resources import PathLike, Resources, release_freed_memory
-from streamsvm.settings import Label, Placement
+from streamsvm.settings import InputFormat, InputOptions, Label, Placement, TableFlags
 
 
 class Evaluation(dict[str, Any]):
@@ -36,6 +35,7 @@ def evaluate(
     data: Any,
     *,
     plot: PathLike | None = None,
+    format: InputFormat | None = None,
     memory: int | str | None = None,
     threads: int | None = None,
     scratch: PathLike | None = None,
@@ -43,18 +43,22 @@ def evaluate(
     scheduler: str | None = None,
     client: Any = None,
     listener: Listener = ignore,
+    **table: Unpack[TableFlags],
 ) -> Evaluation:
     """Score a store, or anything that `convert` reads, and compare with its labels.
 
     `plot` names a picture of the ROC and precision-recall curves, to be written.
     """
     resources = Resources.resolve(memory, threads, scratch, model, getattr(data, "path", data))
+    options = InputOptions(format, **table)
     placement = Placement(workers, scheduler, client, threads=threads)
     picture = None if plot is None else Picture(Path(plot), model, getattr(data, "path", data))
     model, curve = as_model(model), Curve() if picture else None
     if picture:
-        resources = replace(resources, reserved=Picture.BYTES)
-    with open_scorer(model, data, resources, placement, listener, read_labels=True) as scorer:
+        resources = resources.beside(Picture.BYTES)
+    with open_scorer(
+        model, data, options, resources, placement, listener, read_labels=True
+    ) as scorer:
         found = compare(model, scorer, scorer, resources.scratch, curve)
     if picture and curve:
         release_freed_memory()

@@ -3,8 +3,9 @@
 import json
 import logging
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -12,17 +13,23 @@ import numpy as np
 
 from streamsvm.arrays import Array, Vector
 from streamsvm.atomic import atomic_file
+from streamsvm.blocks.features import StoredFeatures
 from streamsvm.blocks.kmers.feature_map import KmerMap
 from streamsvm.blocks.kmers.folded import KmerFeatures
 from streamsvm.blocks.kmers.rows import KmerRows
+from streamsvm.columns import Columns
 from streamsvm.errors import DamagedError, InputError, require_version
+from streamsvm.readers.batch import Batch
 from streamsvm.resources import PathLike
 from streamsvm.settings import Objective
 
 logger = logging.getLogger(__name__)
 
 FORMAT = "streamsvm-model"
-VERSION = 2  # the newest. A model has the lowest version that can express it.
+VERSION = 3  # the newest. A model has the lowest version that can express it.
+
+# A batch's scores, and how many of its values are of features that training never saw.
+Scoring = Callable[[Batch], tuple[Vector, int]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +56,11 @@ class LinearModel:
     def kmers(self) -> KmerMap | None:
         """The features of a model of DNA."""
         return kmers_of(self.meta)
+
+    @cached_property
+    def columns(self) -> Columns:
+        """Those of its training data."""
+        return Columns.from_document(self.meta)
 
     def require_rows(self, length: int | None, name: str) -> None:
         """Refuse data of another kind. `length` is that of its sequences, if it is DNA."""
@@ -81,10 +93,11 @@ class LinearModel:
         return w
 
     def decision_function(self, X: Any) -> Vector:
-        """The score of each row of a numpy or scipy matrix, or of each DNA string."""
+        """The score of each row of a matrix or a data frame, or of each DNA string."""
         # These import scipy.sparse and the compiled scanner, slowly.
         from streamsvm.readers.dna.strings import as_strings, packed
-        from streamsvm.readers.matrices import as_matrix
+        from streamsvm.readers.matrix_rows import as_matrix
+        from streamsvm.readers.tables.frames import is_frame
 
         strings = as_strings(X)
         if strings is None and self.kmers:
@@ -94,6 +107,12 @@ class LinearModel:
             features = KmerFeatures(kmers)
             sequences = packed(strings, kmers.length, 0)
             return features.dot(KmerRows.measured(kmers, sequences), features.prepare(self.weights))
+        if (
+            self.columns.hash_bits
+            or self.columns.missing == "zero"
+            or (self.columns and is_frame(X))
+        ):
+            return self._scores_as_read(X)
         matrix = as_matrix(X)
         width = min(matrix.shape[1], self.features)
         if matrix.shape[1] > width:
@@ -105,8 +124,36 @@ class LinearModel:
             raise InputError(f"Row {bad[0]} of X has a value that is not finite.")
         return scores
 
+    def _scores_as_read(self, X: Any) -> Vector:
+        """A reader matches columns by name, hashes them and fills them in, as in training."""
+        from streamsvm.readers.matrices import MatrixReader
+        from streamsvm.readers.reader import Reading
+
+        reading = Reading(1, 0, "float64", labels=False, known=self.columns, features=self.features)
+        reader, parts, unseen = MatrixReader((X, None), reading), [np.zeros(0)], 0
+        for scores, count in map(self.scoring(reader.indexed), reader.batches(None)):
+            parts.append(scores)
+            unseen += count
+        warn_of_unseen(unseen)
+        return np.concatenate(parts)
+
+    def scoring(self, is_indexed: bool) -> Scoring:
+        """For a reader that was told `columns`, and so has hashed or reordered its own."""
+        # Every unseen feature becomes one more column, whose weight is 0.
+        unseen_column, features = np.uint32(self.features), StoredFeatures(self.features + 1)
+        w = np.concatenate([self.coef[0], [0.0], self.intercept])
+        offset = self.column_offset(0 if is_indexed else None)
+
+        def score(batch: Batch) -> tuple[Vector, int]:
+            # A column below the first wraps around, and so is unseen too.
+            columns = np.minimum(batch.rows.indices - np.uint32(-offset), unseen_column)
+            scores = features.dot(batch.rows._replace(indices=columns), w)
+            return scores, int(np.count_nonzero(columns == unseen_column))
+
+        return score
+
     def predict(self, X: Any) -> Array:
-        """The class of each row of a numpy or scipy matrix, or of each DNA string."""
+        """The class of each row of a matrix or a data frame, or of each DNA string."""
         return self.classes_for(self.decision_function(X))
 
     def classes_for(self, scores: Vector) -> Array:
@@ -129,19 +176,26 @@ class LinearModel:
             "classes": self.classes.tolist(),
             "index_base": self.meta["index_base"],
             "feature_map": self.meta["feature_map"],
+            **self.columns.summary(),
             "settings": self.meta["settings"],
             **self.meta["result"],
         }
 
 
-def describe_features(kmers: KmerMap | None) -> dict[str, Any]:
+def describe_features(kmers: KmerMap | None, hash_bits: int | None = None) -> dict[str, Any]:
     """The `feature_map` of a model or a checkpoint."""
+    if hash_bits:
+        return {"kind": "hashed", "hash_bits": hash_bits}
     return kmers.to_document() if kmers else {"kind": "identity"}
 
 
 def kmers_of(document: Mapping[str, Any]) -> KmerMap | None:
     feature_map = document.get("feature_map", describe_features(None))
-    return None if feature_map["kind"] == "identity" else KmerMap.from_document(feature_map)
+    return (
+        None
+        if feature_map["kind"] in ("identity", "hashed")
+        else KmerMap.from_document(feature_map)
+    )
 
 
 def warn_of_unseen(count: int) -> None:
@@ -175,7 +229,7 @@ def load_model(path: PathLike) -> LinearModel:
         model = LinearModel(arrays["classes"], arrays["coef"], arrays["intercept"], meta)
         if _is_sound(model):
             return model
-    except (KeyError, TypeError, ValueError):
+    except (AttributeError, KeyError, TypeError, ValueError):
         pass
     raise unreadable
 
@@ -189,5 +243,6 @@ def _is_sound(model: LinearModel) -> bool:
         and model.meta["index_base"] in (0, 1, None)
         and model.meta.keys() >= {"feature_map", "data", "result", "history"}
         and (model.kmers is None or model.kmers.dimension == model.features)
+        and model.columns.suits(model.features)
         and model.objective
     )

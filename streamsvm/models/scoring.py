@@ -2,39 +2,39 @@
 
 import logging
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from streamsvm.arrays import Array, Vector
-from streamsvm.blocks.features import StoredFeatures
 from streamsvm.blocks.kmers.feature_map import KmerMap
 from streamsvm.blocks.kmers.folded import KmerFeatures
 from streamsvm.blocks.kmers.rows import KmerRows
+from streamsvm.columns import warn_of_renaming
 from streamsvm.engine.backend import Blueprint
 from streamsvm.engine.driver import Engine
 from streamsvm.engine.operations import Block, Needs, Reduce
 from streamsvm.engine.paged import WINDOW
 from streamsvm.engine.sites import Losses, open_site
 from streamsvm.engine.view import View, open_view
-from streamsvm.errors import InputError, WorkersLost
+from streamsvm.errors import WorkersLost
 from streamsvm.events import Advanced, Listener
-from streamsvm.models.linear import LinearModel, warn_of_unseen
+from streamsvm.models.alignment import align, require_index_base
+from streamsvm.models.linear import LinearModel, Scoring, warn_of_unseen
 from streamsvm.models.sorting import LEAST_SORTING_BYTES
-from streamsvm.readers import open_reader
+from streamsvm.readers import Input, identify, require_taken
 from streamsvm.readers.batch import (
-    BYTES_PER_THREAD,
     Batch,
-    Reader,
-    Reading,
     no_rows,
     note_ambiguous,
 )
+from streamsvm.readers.reader import Reading
 from streamsvm.resources import Resources
-from streamsvm.settings import Label, Placement
+from streamsvm.settings import InputOptions, Label, Placement
 from streamsvm.store.reading import as_store, is_store
 from streamsvm.threads import ordered_map
 
@@ -66,17 +66,22 @@ class Scorer(Protocol):
 def open_scorer(
     model: LinearModel,
     data: Any,
+    options: InputOptions,
     resources: Resources,
     placement: Placement,
     listener: Listener,
     read_labels: bool,
 ) -> Iterator[Scorer]:
-    if not is_store(data):
+    if not is_store(data, options):
+        source = identify(data, options)
+        require_taken(options, [source.kind])
         if placement.has_cluster:
             logger.info("Workers read only stores, so this data is scored here as it is read.")
-        yield _StreamScorer(model, data, resources, listener, read_labels)
+        yield _StreamScorer(model, source, options, resources, listener, read_labels)
         return
+    require_taken(options, ["store"])
     store = as_store(data)
+    resources = resources.beside(store.library_bytes)
     model.require_rows(store.manifest.length, str(store.path))
     with (
         open_site(placement, resources) as (backend, _),
@@ -87,25 +92,22 @@ def open_scorer(
         yield StoreScorer(model, view, blueprint, listener)
 
 
-def _require_index_base(model: LinearModel, uses_index_0: bool, name: str) -> None:
-    if model.meta["index_base"] is None and uses_index_0:
-        raise InputError(
-            f"{name} uses index 0, but the model was trained on arrays, whose first column is "
-            "index 1. Write the file with indices from 1."
-        )
-
-
 class StoreScorer:
     def __init__(
-        self, model: LinearModel, view: View, blueprint: Blueprint, listener: Listener
+        self,
+        model: LinearModel,
+        view: View,
+        blueprint: Blueprint,
+        listener: Listener,
+        name: str = "",
     ) -> None:
         self._model, self._view, self._blueprint, self._listener = model, view, blueprint, listener
         self._store = store = view.store
         self.name = str(store.path)
         self.labels: Sequence[Label | None] = store.classes or [None]
         self.spare_bytes = blueprint.spare_bytes + LEAST_SORTING_BYTES
-        self._base = store.manifest.index_base
-        _require_index_base(model, self._base == 0, self.name)
+        require_index_base(model, store.manifest.index_base == 0, self.name)
+        self._alignment = align(model, store.manifest, name or self.name)
 
     @staticmethod
     def needs(model: LinearModel, view: View) -> Needs:
@@ -119,9 +121,10 @@ class StoreScorer:
     def warn_of_unseen(self) -> None:
         if self._model.kmers:
             return
-        known = self._model.known_columns(self._store.features, self._base)
+        if self._alignment.is_renamed:
+            warn_of_renaming(self.name)
         nonzeros = self._store.column("nonzeros")
-        warn_of_unseen(int(nonzeros.sum() - nonzeros[known].sum()))
+        warn_of_unseen(int(nonzeros.sum() - nonzeros[self._alignment.stored].sum()))
 
     def scores(self) -> Iterator[Scored]:
         """A block at a time, in the store's order. A lost worker costs the rest a second pass."""
@@ -142,7 +145,7 @@ class StoreScorer:
         def score(block: Block) -> None:
             block.write(_SCORE)[:] = block.dot("w")
 
-        weights = {"w": self._model.weights_for(self._view.features.dimension, self._base)}
+        weights = {"w": self._alignment.weights(self._model, self._view.features.dimension)}
         # Rounds are for showing progress. Each has blocks from all over, and so of every worker.
         rounds = min(math.ceil(len(blocks) / (8 * engine.threads)), _MOST_ROUNDS)
         for k in range(rounds):
@@ -164,28 +167,32 @@ class _StreamScorer:
     def __init__(
         self,
         model: LinearModel,
-        data: Any,
+        source: Input,
+        options: InputOptions,
         resources: Resources,
         listener: Listener,
         read_labels: bool,
     ) -> None:
         self._model, self._listener = model, listener
         prepared = KmerFeatures(model.kmers).prepared_size if model.kmers else 0
-        fixed = 16 * model.features + 8 * prepared + BYTES_PER_THREAD + LEAST_SORTING_BYTES
-        self._threads, spare = resources.share(fixed, BYTES_PER_THREAD, "score this data")
-        self._reader = open_reader(
-            data, Reading(self._threads, spare // 2, "float64", labels=read_labels)
+        fixed = 16 * model.features + 8 * prepared + LEAST_SORTING_BYTES
+        fixed += source.library_bytes + source.fixed_bytes + source.thread_bytes
+        self._threads, spare = resources.share(fixed, source.thread_bytes, "score this data")
+        reading = Reading(
+            self._threads, spare // 2, "float64", options, read_labels, resources.scratch
         )
+        self._reader = source.reader(replace(reading, known=model.columns, features=model.features))
         self.name, self.labels = self._reader.name, self._reader.book.labels
         self.spare_bytes = spare // 2 + LEAST_SORTING_BYTES
 
     def __iter__(self) -> Iterator[Scored]:
         model, reader = self._model, self._reader
-        score = _of_sequences(model, model.kmers) if model.kmers else _of_numbers(model, reader)
+        score = _of_sequences(model, model.kmers) if model.kmers else model.scoring(reader.indexed)
         unseen = ambiguous = rows = 0
 
         def scored(batch: Batch) -> tuple[Scored, int, int]:
             model.require_rows(batch.length, self.name)
+            require_index_base(model, reader.indexed and batch.lowest_index == 0, self.name)
             scores, unseen = score(batch)
             return Scored(scores, batch.labels, batch.weights), unseen, batch.ambiguous_bases
 
@@ -201,27 +208,7 @@ class _StreamScorer:
         note_ambiguous(ambiguous)
 
 
-# A batch's scores, and how many of its values are of features that training never saw.
-_Scoring = Callable[[Batch], tuple[Vector, int]]
-
-
-def _of_numbers(model: LinearModel, reader: Reader) -> _Scoring:
-    # Every unseen feature becomes one more column, whose weight is 0.
-    unseen_column, features = np.uint32(model.features), StoredFeatures(model.features + 1)
-    w = np.concatenate([model.coef[0], [0.0], model.intercept])
-    offset = model.column_offset(0 if reader.indexed else None)
-
-    def score(batch: Batch) -> tuple[Vector, int]:
-        _require_index_base(model, reader.indexed and batch.lowest_index == 0, reader.name)
-        # A column below the first wraps around, and so is unseen too.
-        columns = np.minimum(batch.rows.indices - np.uint32(-offset), unseen_column)
-        scores = features.dot(batch.rows._replace(indices=columns), w)
-        return scores, int(np.count_nonzero(columns == unseen_column))
-
-    return score
-
-
-def _of_sequences(model: LinearModel, kmers: KmerMap) -> _Scoring:
+def _of_sequences(model: LinearModel, kmers: KmerMap) -> Scoring:
     features = KmerFeatures(kmers)
     prepared = features.prepare(model.weights)
     return lambda batch: (features.dot(KmerRows.measured(kmers, batch.rows), prepared), 0)

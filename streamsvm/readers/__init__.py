@@ -1,25 +1,121 @@
-"""Input formats, one a file, each yielding batches of rows."""
+"""Input formats, each yielding batches of rows.
 
+Each reader imports its own libraries, since a run should wait only for those that it needs.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
-from streamsvm.readers.batch import Reader, Reading
-from streamsvm.readers.dna.dialect import looks_like_dna
+from streamsvm.errors import InputError, UsageError
+from streamsvm.readers.batch import BYTES_PER_THREAD
+from streamsvm.readers.companions import labels_beside
+from streamsvm.readers.formats import format_of
+from streamsvm.readers.reader import Reader, Reading
 from streamsvm.readers.streams import TextSource
-from streamsvm.resources import as_paths
+from streamsvm.resources import HDF5_BYTES, MB, as_paths
+from streamsvm.settings import InputOptions, flag
+
+_ARROW_BYTES = 70 * MB
+_CSV_BYTES_PER_COLUMN = 8000  # for each thread
+
+_COLUMNS = "label", "weight", "missing", "hash_bits"
+# What messages call each kind of input, and the options that it takes.
+_KINDS = {
+    "libsvm": ("LIBSVM text", ("hash_bits",)),
+    "dna": ("DNA", ("label",)),
+    "csv": ("CSV", (*_COLUMNS, "drop", "header", "decimal")),
+    "parquet": ("Parquet", (*_COLUMNS, "drop")),
+    "npz": ("a saved matrix", _COLUMNS),
+    "h5ad": ("AnnData", _COLUMNS),
+    "python": ("data from Python", (*_COLUMNS, "drop", "decimal")),
+    "store": ("a store", ()),
+}
 
 
-def open_reader(data: Any, reading: Reading) -> Reader:
-    """The reader of a path, several paths, (X, y), or an iterator of (X, y) batches."""
-    # Each reader imports its own libraries, and a run should wait only for those it needs.
-    if (paths := as_paths(data)) is None:
+@dataclass(frozen=True)
+class Input:
+    """Data whose format is known, and what it takes of the budget to read it."""
+
+    kind: str
+    data: Any
+    files: list[Path] = field(default_factory=list)  # all that are read, if they can be read again
+    library_bytes: int = 0  # until the process ends
+    fixed_bytes: int = 0
+    thread_bytes: int = BYTES_PER_THREAD
+
+    def reader(self, reading: Reading) -> Reader:
+        match self.kind:
+            case "libsvm":
+                from streamsvm.readers.libsvm import LibsvmReader
+
+                return LibsvmReader(self.data, reading)
+            case "dna":
+                from streamsvm.readers.dna.reader import DnaReader
+
+                return DnaReader(self.data, reading)
+            case "csv":
+                from streamsvm.readers.tables.csv_reader import CsvReader
+
+                return CsvReader(self.data, reading)
+            case "parquet":
+                from streamsvm.readers.tables.parquet import ParquetReader
+
+                return ParquetReader(self.data, reading)
+            case "npz" | "h5ad":
+                from streamsvm.readers.saved.reader import SavedReader
+
+                return SavedReader(self.data, reading, _opener(self.kind))
         from streamsvm.readers.matrices import MatrixReader
 
-        return MatrixReader(data, reading)
+        return MatrixReader(self.data, reading)
+
+
+def identify(data: Any, options: InputOptions) -> Input:
+    """Look at a path, several paths, or data from Python."""
+    if (paths := as_paths(data)) is None:
+        return Input("python", data)
     sources = [TextSource(path) for path in paths]
-    if reading.format == "dna" or (not reading.format and looks_like_dna(sources[0].head())):
-        from streamsvm.readers.dna.reader import DnaReader
+    kind = options.format or format_of(sources[0])
+    are_regular = all(source.size is not None for source in sources)
+    files = paths if are_regular else []
+    if kind == "libsvm":
+        return Input(kind, sources, files)
+    if kind == "dna":
+        return Input(kind, sources, [*files, *filter(None, map(labels_beside, files))])
+    if kind == "csv":
+        from streamsvm.readers.tables.csv_dialect import outline
 
-        return DnaReader(sources, reading)
-    from streamsvm.readers.libsvm import LibsvmReader
+        columns = _CSV_BYTES_PER_COLUMN * outline(sources[0]).width
+        return Input(kind, sources, files, _ARROW_BYTES, columns, BYTES_PER_THREAD + columns)
+    if not are_regular:
+        raise InputError(
+            f"{_KINDS[kind][0].capitalize()} cannot be read from a pipe. Name the file."
+        )
+    if kind == "parquet":
+        from streamsvm.readers.tables.parquet import bytes_held
 
-    return LibsvmReader(sources, reading)
+        return Input(kind, paths, files, _ARROW_BYTES, bytes_held(paths))
+    return Input(kind, paths, files, HDF5_BYTES * (kind == "h5ad"), BYTES_PER_THREAD)
+
+
+def require_taken(options: InputOptions, kinds: Sequence[str]) -> None:
+    """Refuse an option that would do nothing for any of the inputs."""
+    always = () if set(kinds) == {"store"} else ("format", "on_error")
+    for name in options.given:
+        if name not in always and not any(name in _KINDS[kind][1] for kind in kinds):
+            advice = "Pass it when the store is made" if kinds[0] == "store" else "Check --format"
+            raise UsageError(
+                f"{flag(name)} does not apply to {_KINDS[kinds[0]][0]}. {advice}, or leave it out."
+            )
+
+
+def _opener(kind: str) -> Any:
+    if kind == "npz":
+        from streamsvm.readers.saved.npz import open_npz
+
+        return open_npz
+    from streamsvm.readers.saved.anndata import open_h5ad
+
+    return open_h5ad

@@ -1,10 +1,7 @@
-"""What a reader is asked for, and what it yields."""
+"""What a reader yields, and the limits on it."""
 
 import logging
-from collections.abc import Iterator
-from concurrent.futures import Executor
-from dataclasses import dataclass
-from typing import Protocol
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -13,29 +10,20 @@ from streamsvm.blocks.sequences import words_for
 from streamsvm.blocks.sparse import SparseRows
 from streamsvm.errors import InputError
 from streamsvm.readers.decimals import all_survive_float32
-from streamsvm.readers.labels import LabelBook
-from streamsvm.settings import InputFormat, OnError, ValueType
+from streamsvm.settings import ValueType
 
 logger = logging.getLogger(__name__)
 
 MAX_INDEX = 2**28  # A weight vector of this length already takes 2 GB.
 FLOAT32_MAX = float(np.finfo(np.float32).max)
+MOST_HASHED_DIGITS = 40  # of an index. That holds any 128-bit number.
+MAX_LINE_BYTES = 2**30
 MAX_VALUE = 1e100  # Squares of larger values, summed, could overflow.
 
 CHUNK_BYTES = 2 * 2**20
 # What a thread holds at the worst, when a chunk is all rows of a few bytes: text, parsed rows,
 # and the copies that wait for the next stage.
 BYTES_PER_THREAD = 16 * CHUNK_BYTES
-
-
-@dataclass(frozen=True)
-class Reading:
-    threads: int
-    spare_bytes: int  # for lines longer than a chunk
-    dtype: ValueType = "auto"
-    on_error: OnError = "fail"
-    labels: bool = True  # False passes over labels without a look
-    format: InputFormat | None = None  # None tells it by the content
 
 
 @dataclass(frozen=True)
@@ -53,17 +41,18 @@ class Batch:
     def ambiguous_bases(self) -> int:
         return self.rows.entries() - self.rows.size() * words_for(self.length) if self.length else 0
 
-
-class Reader(Protocol):
-    name: str
-    book: LabelBook
-    indexed: bool  # whether columns have written indices, or only positions
-    skipped: int
-
-    def batches(self, pool: Executor) -> Iterator[Batch]: ...
-
-    def position(self) -> tuple[int, int | None]:
-        """The bytes of input read so far, and their total if it is known."""
+    def select(self, keep: Array) -> "Batch":
+        """The rows that a mask keeps. They have the same width."""
+        lengths = self.rows.lengths()
+        entries = np.repeat(keep, lengths)
+        indptr = np.concatenate([[0], np.cumsum(lengths[keep])]).astype(np.uint64)
+        values = None if self.rows.values is None else self.rows.values[entries]
+        return replace(
+            self,
+            rows=SparseRows(indptr, self.rows.indices[entries], values),
+            labels=self.labels[keep],
+            weights=None if self.weights is None else self.weights[keep],
+        )
 
 
 def narrowed(values: Vector, dtype: ValueType, known_short: bool = False) -> Array | None:
@@ -77,6 +66,12 @@ def narrowed(values: Vector, dtype: ValueType, known_short: bool = False) -> Arr
 
 def largest_value(dtype: ValueType) -> float:
     return FLOAT32_MAX if dtype == "float32" else MAX_VALUE
+
+
+def beyond(largest: float) -> str:
+    """What to say of a value above `largest_value`."""
+    remedy = "Pass --dtype float64" if largest == FLOAT32_MAX else "Scale the feature"
+    return f"is beyond ±{largest:.2g}. {remedy}"
 
 
 def note_ambiguous(count: int) -> None:

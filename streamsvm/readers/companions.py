@@ -11,22 +11,41 @@ import numpy as np
 from streamsvm.arrays import Vector
 from streamsvm.errors import InputError, quote
 from streamsvm.readers.batch import Batch
-from streamsvm.readers.labels import MAX_CLASSES, LabelBook, check_label
+from streamsvm.readers.labels import MAX_CLASSES, LabelBook, check_label, spelled
+from streamsvm.readers.npy import NpyArray, is_npy
 from streamsvm.readers.streams import Cutting, LineTooLongError, TextSource
+from streamsvm.resources import ARCHIVE_ENDINGS, without_archive_ending
 from streamsvm.settings import MAX_WEIGHT
 
 WEIGHT_RANGE = f"a number from 0 to {MAX_WEIGHT:g}"
 _CHUNK_BYTES = 2**16
+_LABEL_ENDINGS = ".labels", ".label", ".lab"
 
 
-def weighted_batches(batches: Iterable[Batch], path: Path, name: str) -> Iterator[Batch]:
-    """The batches of the input `name`, with the weights in a file."""
-    for batch, weights in _beside(batches, _values(path, _weight, "weight"), path, name, "weight"):
+def labels_beside(path: Path) -> Path | None:
+    """For sites.fa.gz, a file such as sites.labels, sites.fa.labels or sites.lab.gz."""
+    if not path.is_file():
+        return None
+    plain = without_archive_ending(path)
+    candidates = (
+        path.parent / f"{stem}{ending}{archive}"
+        for stem in (plain.name, plain.stem)
+        for ending in _LABEL_ENDINGS
+        for archive in ("", *ARCHIVE_ENDINGS)
+    )
+    return next((found for found in candidates if found != path and found.is_file()), None)
+
+
+def weighted_batches(batches: Iterable[Batch], path: Path, name: str, done: int) -> Iterator[Batch]:
+    """The batches of the input `name` after `done` rows, with the weights in a file."""
+    for batch, weights in _beside(
+        batches, _values(path, _weight, "weight"), path, name, "weight", done
+    ):
         yield replace(batch, weights=weights)
 
 
 def labelled_batches(
-    batches: Iterable[Batch], book: LabelBook, path: Path, name: str
+    batches: Iterable[Batch], book: LabelBook, path: Path, name: str, done: int
 ) -> Iterator[Batch]:
     """The same, with the labels in a file."""
 
@@ -41,14 +60,14 @@ def labelled_batches(
             )
         return book.code(label, str(path))
 
-    for batch, codes in _beside(batches, _values(path, code, "label"), path, name, "label"):
+    for batch, codes in _beside(batches, _values(path, code, "label"), path, name, "label", done):
         yield replace(batch, labels=codes.astype(np.uint16))
 
 
 def _beside(
-    batches: Iterable[Batch], values: Iterator[float], path: Path, name: str, noun: str
+    batches: Iterable[Batch], values: Iterator[float], path: Path, name: str, noun: str, rows: int
 ) -> Iterator[tuple[Batch, Vector]]:
-    rows = 0
+    values = islice(values, rows, None)
     for batch in batches:
         some = np.fromiter(islice(values, len(batch.labels)), np.float64)
         rows += len(some)
@@ -60,6 +79,9 @@ def _beside(
 
 
 def _values(path: Path, read: Callable[[str], float], noun: str) -> Iterator[float]:
+    if is_npy(path):
+        yield from _array_values(path, read, noun)
+        return
     source = TextSource(path)
     chunks = source.chunks(Cutting(_CHUNK_BYTES, _CHUNK_BYTES, _CHUNK_BYTES))
     lines = (line for chunk in chunks for line in str(chunk, "utf-8", "replace").splitlines())
@@ -75,6 +97,21 @@ def _values(path: Path, read: Callable[[str], float], noun: str) -> Iterator[flo
         raise InputError(f"{source.name}, line {number}: {error}.") from None
     except LineTooLongError:
         raise InputError(f"{source.name}, line {number + 1}: write one {noun} a line.") from None
+
+
+def _array_values(path: Path, read: Callable[[str], float], noun: str) -> Iterator[float]:
+    with path.open("rb") as file:
+        array = NpyArray(file, str(path))
+        if not array.is_column:
+            raise InputError(f"{path} has the shape {array.saved_shape}. Save one {noun} a row.")
+        for start in range(0, len(array), _CHUNK_BYTES):
+            for row, item in enumerate(array[start : start + _CHUNK_BYTES].ravel().tolist(), start):
+                try:
+                    yield read(spelled(item))
+                except InputError:
+                    raise
+                except ValueError as error:
+                    raise InputError(f"{path}, row {row + 1}: {error}.") from None
 
 
 def _weight(token: str) -> float:

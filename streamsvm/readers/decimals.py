@@ -96,6 +96,21 @@ def as_written(single: Any) -> float:
     return math.copysign(to_float(mantissa, exponent), single)
 
 
+def widened(values: Array) -> Vector:
+    """Non-zero values as the doubles that were written."""
+    if values.dtype == np.float64:
+        return values
+    wide = np.empty(len(values))
+    _widen(values, wide)
+    return wide
+
+
+@kernel
+def _widen(singles: Array, out: Vector) -> None:
+    for k in range(len(singles)):
+        out[k] = as_written(singles[k])
+
+
 @kernel
 def all_survive_float32(values: Vector) -> bool:
     """Whether each of the non-zero values can be had back from its float32."""

@@ -5,9 +5,11 @@ import threading
 from collections.abc import Iterable
 
 from streamsvm.errors import InputError, quote
+from streamsvm.plain_text import has_controls
 from streamsvm.settings import Label
 
 MAX_CLASSES = 2**16
+LABEL_NAMES = "label", "target", "class", "y"  # of a column that needs no --label, in any case
 
 
 def parse_label(token: str) -> Label:
@@ -32,12 +34,36 @@ def check_label(token: str) -> Label:
             f"the label {quote(token)} has a separator in it, as in multi-label or CSV data. "
             "Give each row one label"
         )
-    if not token.isprintable() or len(token) > 256:
+    if not token.replace("\u200c", "").replace("\u200d", "").isprintable():  # Scripts need joiners.
+        raise ValueError(f"{quote(token)} is not a label. Check the file's format")
+    return cell_label(token)
+
+
+def cell_label(token: str) -> Label:
+    """The same for a cell of a table, which may hold separators."""
+    if has_controls(token) or len(token) > 256:
         raise ValueError(f"{quote(token)} is not a label. Check the file's format")
     try:
         return parse_label(token)
     except ValueError as error:
         raise ValueError(f"{error}. Give the row a class") from None
+
+
+def decoded(raw: bytes) -> str:
+    """Text in UTF-8, or else in Windows-1252, as spreadsheets save it."""
+    try:
+        return raw.decode()
+    except UnicodeDecodeError:
+        return raw.decode("cp1252", "replace")
+
+
+def spelled(item: object) -> str:
+    """An item of an array as a file of text would have it."""
+    if isinstance(item, bytes):
+        return decoded(item)
+    if isinstance(item, int | float) and math.isfinite(item):
+        return str(int(item) if isinstance(item, int) else plain_number(item))
+    return str(item)
 
 
 def plain_number(number: float) -> int | float:
@@ -52,7 +78,8 @@ def list_labels(labels: Iterable[Label], most: int = 10) -> str:
 def missing_labels(name: str, job: str) -> InputError:
     return InputError(
         f"The labels are missing from {name}. To {job}, start each row with one, write it in a "
-        "FASTA header as `>name label=1`, or convert with --label-file."
+        "FASTA header as `>name label=1`, name its column with --label, or convert with "
+        "--label-file."
     )
 
 
@@ -78,3 +105,9 @@ class LabelBook:
                 self._codes[label] = len(self.labels)
                 self.labels.append(label)
             return self._codes[label]
+
+    def require_one_kind(self, source: str) -> None:
+        if len({(label is None, isinstance(label, str)) for label in self.labels}) > 1:
+            raise InputError(
+                f"The labels of {source} must be all numbers, all strings or all None."
+            )

@@ -3,22 +3,24 @@
 import functools
 from collections.abc import Iterator, Sequence
 
-from streamsvm.readers.batch import CHUNK_BYTES, Reading
+from streamsvm.readers.batch import CHUNK_BYTES
+from streamsvm.readers.feature_hashing import unnamed_for_hashing
 from streamsvm.readers.libsvm_chunks import ChunkParser
+from streamsvm.readers.reader import Reading
 from streamsvm.readers.streams import TextSource
 from streamsvm.readers.text import Parsing, TextReader
 
 
 class LibsvmReader(TextReader):
-    indexed = True
-
     def __init__(
         self, sources: Sequence[TextSource], reading: Reading, chunk_bytes: int = CHUNK_BYTES
     ) -> None:
         super().__init__(sources, reading)
-        self._chunk_bytes = chunk_bytes
+        if reading.hash_bits and reading.known.names:
+            raise unnamed_for_hashing(self.name)
+        self.indexed, self._chunk_bytes = not reading.hash_bits, chunk_bytes
         self._parser = ChunkParser(reading, self.book, self.name, self._grown(chunk_bytes))
 
-    def _parsings(self, source: TextSource) -> Iterator[Parsing]:
-        for text in source.chunks(self._cutting(self._chunk_bytes, self._chunk_bytes)):
-            yield functools.partial(self._parser.parse, text)
+    def _parsings(self, source: TextSource, offset: int) -> Iterator[Parsing]:
+        for text in source.chunks(self._cutting(self._chunk_bytes, self._chunk_bytes), offset):
+            yield Parsing(functools.partial(self._parser.parse, text), len(text))

@@ -7,10 +7,12 @@ import numpy as np
 from streamsvm.blocks.sparse import SparseRows
 from streamsvm.errors import InputError
 from streamsvm.readers import libsvm_scanner as scanner
-from streamsvm.readers.batch import MAX_INDEX, Batch, Reading, largest_value, narrowed
+from streamsvm.readers.batch import MAX_INDEX, Batch, largest_value, narrowed
+from streamsvm.readers.feature_hashing import hashed
 from streamsvm.readers.labels import LabelBook, check_label
 from streamsvm.readers.libsvm_lines import parse_line
-from streamsvm.readers.text import FAULTS_SHOWN, Chunk, Fault
+from streamsvm.readers.reader import FAULTS_SHOWN, Reading
+from streamsvm.readers.text import Chunk, Fault
 
 
 class ChunkParser:
@@ -20,7 +22,9 @@ class ChunkParser:
         self._reading, self._book, self._name = reading, book, name
         self._chunk_bytes = chunk_bytes
         no_labels = np.zeros(0, np.uint64), np.zeros(0, np.uint16)
-        self._rules = scanner.Rules(*no_labels, reading.labels, largest_value(reading.dtype))
+        self._rules = scanner.Rules(
+            *no_labels, reading.labels, largest_value(reading.dtype), bool(reading.hash_bits)
+        )
         self._rules_lock = threading.Lock()
         self._of_thread = threading.local()
 
@@ -41,27 +45,38 @@ class ChunkParser:
             except ValueError as error:
                 faults = [*faults, Fault(int(cursor["line"]), str(error))][:FAULTS_SHOWN]
                 fault_count += 1
-                if self._reading.on_error == "fail":
+                if self._reading.options.on_error == "fail":
                     break
             cursor["position"] = stop
             cursor["line"] += 1
-        rows = cursor["rows"]
-        entries = out.indptr[rows]
-        values = narrowed(out.values[:entries], self._reading.dtype, bool(cursor["all_short"]))
-        batch = Batch(
-            SparseRows(out.indptr[: rows + 1].copy(), out.indices[:entries].copy(), values),
-            out.labels[:rows].copy(),
-            int(cursor["lowest_index"]),
-            int(cursor["highest_index"]),
+        batch, lines = self._batch(out, cursor), out.lines[: cursor["rows"]].copy()
+        return Chunk(batch, lines, int(cursor["line"]), faults, fault_count)
+
+    def _batch(self, out: scanner.Scanned, cursor: np.void) -> Batch:
+        indptr, labels = (
+            out.indptr[: cursor["rows"] + 1].copy(),
+            out.labels[: cursor["rows"]].copy(),
         )
-        return Chunk(batch, out.lines[:rows].copy(), int(cursor["line"]), faults, fault_count)
+        indices, values, dtype = (
+            out.indices[: indptr[-1]],
+            out.values[: indptr[-1]],
+            self._reading.dtype,
+        )
+        if bits := self._reading.hash_bits:
+            return hashed(SparseRows(indptr, indices.view(np.uint64), values), labels, bits, dtype)
+        rows = SparseRows(
+            indptr, indices.copy(), narrowed(values, dtype, bool(cursor["all_short"]))
+        )
+        return Batch(rows, labels, int(cursor["lowest_index"]), int(cursor["highest_index"]))
 
     def _room(self, size: int) -> scanner.Scanned:
         """Each thread reuses its arrays, since fresh pages would cost as much as the parsing."""
         if size > self._chunk_bytes:
-            return scanner.Scanned.for_text(size)
+            return scanner.Scanned.for_text(size, self._rules.is_hashed)
         if not hasattr(self._of_thread, "room"):
-            self._of_thread.room = scanner.Scanned.for_text(self._chunk_bytes)
+            self._of_thread.room = scanner.Scanned.for_text(
+                self._chunk_bytes, self._rules.is_hashed
+            )
         room: scanner.Scanned = self._of_thread.room
         return room
 
@@ -83,7 +98,9 @@ class ChunkParser:
         return True
 
     def _append_line(self, raw: bytes, cursor: np.void, out: scanner.Scanned) -> None:
-        line = parse_line(raw, self._rules.largest_value, self._reading.labels)
+        line = parse_line(
+            raw, self._rules.largest_value, self._reading.labels, self._rules.is_hashed
+        )
         if line is None:
             return
         row = cursor["rows"]
@@ -92,9 +109,10 @@ class ChunkParser:
         indices = sorted(index for index, value in line.pairs.items() if value)
         start = int(out.indptr[row])
         out.indptr[row + 1] = stop = start + len(indices)
-        out.indices[start:stop] = indices
+        out.indices[start:stop] = np.array([index % 2**64 for index in indices], np.uint64)
         out.values[start:stop] = [line.pairs[index] for index in indices]
-        cursor["lowest_index"] = min([cursor["lowest_index"], *line.pairs])
-        cursor["highest_index"] = max([cursor["highest_index"], *line.pairs])
+        if not self._rules.is_hashed:
+            cursor["lowest_index"] = min([cursor["lowest_index"], *line.pairs])
+            cursor["highest_index"] = max([cursor["highest_index"], *line.pairs])
         cursor["all_short"] = False
         cursor["rows"] += 1

@@ -8,7 +8,7 @@ import re
 from typing import NamedTuple
 
 from streamsvm.errors import quote
-from streamsvm.readers.batch import FLOAT32_MAX, MAX_INDEX
+from streamsvm.readers.batch import MAX_INDEX, MOST_HASHED_DIGITS, beyond
 from streamsvm.readers.labels import check_label
 from streamsvm.settings import Label
 
@@ -18,7 +18,9 @@ class Line(NamedTuple):
     pairs: dict[int, float]
 
 
-def parse_line(raw: bytes, largest_value: float, read_label: bool = True) -> Line | None:
+def parse_line(
+    raw: bytes, largest_value: float, read_label: bool = True, is_hashed: bool = False
+) -> Line | None:
     """The row on a line, or None if it has none."""
     # A byte order mark and an end-of-file character remain where files were joined.
     text = _decode(raw.partition(b"#")[0]).replace("\ufeff", "").replace("\x1a", "")
@@ -28,14 +30,14 @@ def parse_line(raw: bytes, largest_value: float, read_label: bool = True) -> Lin
         if count == 1 and ":" not in token:
             label = check_label(token) if read_label else None
         elif pairs or not re.fullmatch(r"qid:\s*\d+", token):
-            index, value = _parse_pair(token, largest_value, text)
+            index, value = _parse_pair(token, largest_value, is_hashed, text)
             if index in pairs:
                 raise ValueError(f"index {index} is repeated in {quote(token)}. Write it once")
             pairs[index] = value
     return Line(label, pairs) if count else None
 
 
-def _parse_pair(token: str, largest_value: float, line: str) -> tuple[int, float]:
+def _parse_pair(token: str, largest_value: float, is_hashed: bool, line: str) -> tuple[int, float]:
     index, colon, number = token.partition(":")
     shown = quote(token)
     if not colon:
@@ -48,10 +50,13 @@ def _parse_pair(token: str, largest_value: float, line: str) -> tuple[int, float
         raise ValueError(
             f"the index in {shown} is not a whole number from 0 up. Write it like 3:0.5"
         )
-    if len(index.lstrip("0")) > 18 or int(index.lstrip("0") or 0) > MAX_INDEX:
+    digits = index.lstrip("0") or "0"
+    if len(digits) > MOST_HASHED_DIGITS:
+        raise ValueError(f"the index in {shown} has over {MOST_HASHED_DIGITS} digits. Renumber it")
+    if int(digits) > MAX_INDEX and not is_hashed:
         raise ValueError(
             f"the index in {shown} is above the limit of {MAX_INDEX:,}. "
-            "Renumber or hash the features"
+            "Renumber the features, or convert and train with --hash-bits 24 to hash them"
         )
     try:
         value = float(number if number.strip().isascii() and "_" not in number else "")
@@ -61,9 +66,8 @@ def _parse_pair(token: str, largest_value: float, line: str) -> tuple[int, float
     if not math.isfinite(value):
         raise ValueError(f"the value in {shown} is not finite. Replace it or leave the pair out")
     if abs(value) > largest_value:
-        remedy = "Pass --dtype float64" if largest_value == FLOAT32_MAX else "Scale the feature"
-        raise ValueError(f"the value in {shown} is beyond ±{largest_value:.2g}. {remedy}")
-    return int(index.lstrip("0") or 0), value
+        raise ValueError(f"the value in {shown} {beyond(largest_value)}")
+    return int(digits), value
 
 
 def _decode(raw: bytes) -> str:

@@ -10,7 +10,7 @@ import numpy as np
 
 from streamsvm.arrays import Array, Vector
 from streamsvm.compiled import at, inline, kernel, trailing_zeros, word_at
-from streamsvm.readers.batch import MAX_INDEX
+from streamsvm.readers.batch import MAX_INDEX, MOST_HASHED_DIGITS
 from streamsvm.readers.decimals import is_short, to_float
 
 FINISHED, NEW_LABEL, UNUSUAL_LINE = range(3)
@@ -40,11 +40,11 @@ class Scanned(NamedTuple):
     lines: Array
 
     @classmethod
-    def for_text(cls, size: int) -> "Scanned":
+    def for_text(cls, size: int, is_hashed: bool) -> "Scanned":
         rows, entries = size // 2 + 1, size // 4 + 1  # "1\n" and "1:1 " are the shortest.
         return cls(
             np.zeros(rows + 1, np.uint64),
-            np.zeros(entries, np.uint32),
+            np.zeros(entries, np.int64 if is_hashed else np.uint32),
             np.zeros(entries),
             np.zeros(rows, np.uint16),
             np.zeros(rows, np.uint32),
@@ -56,6 +56,7 @@ class Rules(NamedTuple):
     label_codes: Array
     read_labels: bool
     largest_value: float
+    is_hashed: bool  # An index is then any number, which is kept modulo 2⁶⁴.
 
 
 _TAB, _NEWLINE, _RETURN, _SPACE, _HASH, _PLUS, _MINUS, _POINT, _ZERO, _COLON = b"\t\n\r #+-.0:"
@@ -165,7 +166,7 @@ def _scan_pairs(text: Array, p: int, rules: Rules, cursor: Any, out: Scanned) ->
     while not _ends_row(at(text, p)):
         stop, index, value, short = _scan_plain_pair(text, p)
         if stop < 0:
-            stop, index, value, short = _scan_any_pair(text, p)
+            stop, index, value, short = _scan_any_pair(text, p, rules.is_hashed)
             if stop < 0 or not abs(value) <= rules.largest_value:
                 return -1
         p = stop
@@ -213,11 +214,12 @@ def _scan_plain_pair(text: Array, p: int) -> tuple[int, int, float, bool]:
 
 
 @inline
-def _scan_any_pair(text: Array, p: int) -> tuple[int, int, float, bool]:
+def _scan_any_pair(text: Array, p: int, is_hashed: bool) -> tuple[int, int, float, bool]:
     """The start of the next pair or else -1, the index, the value, and whether that is short."""
     stop, digits = _scan_digits(text, p, np.uint64(0))
     index = int(np.int64(digits))
-    if at(text, stop) != _COLON or not 0 < stop - p < 19 or index > MAX_INDEX:
+    fits = stop - p <= MOST_HASHED_DIGITS if is_hashed else stop - p < 19 and index <= MAX_INDEX
+    if at(text, stop) != _COLON or stop == p or not fits:
         return -1, 0, 0.0, False
     p, value, short = _scan_number(text, _skip_blanks(text, stop + 1))
     is_whole = _is_blank(at(text, p)) or _ends_row(at(text, p))

@@ -1,101 +1,156 @@
-"""Rows from Python: (X, y) or (X, y, weights), or an iterator of them.
+"""Rows from Python: (X, y), (X, y, weights) or a data frame, or an iterator of them.
 
-X is a numpy or scipy matrix, or DNA sequences as strings.
+X is a matrix, a data frame, or DNA sequences as strings.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Executor
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from streamsvm.arrays import Array
-from streamsvm.blocks.layout import rows_from_cells
-from streamsvm.blocks.sparse import SparseRows
-from streamsvm.errors import InputError
-from streamsvm.readers.batch import MAX_INDEX, Batch, Reading, largest_value, narrowed
+from streamsvm.columns import TEXT, Columns
+from streamsvm.errors import InputError, UsageError
+from streamsvm.readers.batch import Batch, largest_value
 from streamsvm.readers.companions import WEIGHT_RANGE
 from streamsvm.readers.dna.strings import as_strings, packed
-from streamsvm.readers.labels import LabelBook, plain_number
-from streamsvm.settings import MAX_WEIGHT, Label
+from streamsvm.readers.labels import plain_number
+from streamsvm.readers.lazy import loaded
+from streamsvm.readers.matrix_rows import ENTRIES_PER_BATCH, Matching, as_matrix
+from streamsvm.readers.reader import Reader, Reading
+from streamsvm.readers.tables import frames
+from streamsvm.readers.tables.cells import Tabulator
+from streamsvm.readers.tables.roles import NO_LABEL, assign
+from streamsvm.readers.tables.spelling import Spelling
+from streamsvm.settings import MAX_WEIGHT, Label, flag
 
-_ENTRIES_PER_BATCH = 2**18
-_NO_LABELS = np.zeros(0, np.uint16)
+# Some of X's rows, those of them that are good, and the batch that they make.
+_Part = tuple[slice, Array, Batch]
+_FOR_FRAMES = "label", "weight", "drop", "decimal"
 
 
-class MatrixReader:
-    name = "the data"
-    indexed = False
-    skipped = 0
-
+class MatrixReader(Reader):
     def __init__(self, data: Any, reading: Reading) -> None:
-        if isinstance(data, tuple):
+        super().__init__("the data", reading)
+        if isinstance(data, tuple) or frames.is_frame(data):
             data = [data]
         elif hasattr(data, "shape") or not isinstance(data, Iterable):
-            raise InputError("Give the data as a path, as (X, y), or as an iterator of (X, y).")
-        self._pairs, self._reading = data, reading
-        self._bytes_read = 0
+            raise InputError(
+                "Give the data as a path, as (X, y), as a data frame, or as an iterator of those."
+            )
+        self._items = data
+        self._rows = self._bytes_read = 0
         self._length: int | None = None  # of sequences
-        self.book = LabelBook()
+        self._matching: tuple[list[str] | None, Matching] | None = None
+        self._tabulator: tuple[list[str], Tabulator] | None = None
 
     def position(self) -> tuple[int, int | None]:
         return self._bytes_read, None
 
-    def batches(self, pool: Executor | None = None) -> Iterator[Batch]:
-        first_row = 0
-        for pair in self._pairs:
-            if not (isinstance(pair, tuple | list) and len(pair) in (2, 3)):
-                raise InputError("Each batch of the data must be (X, y) or (X, y, weights).")
-            strings, y = as_strings(pair[0]), pair[1] if self._reading.labels else None
-            X: Any = as_matrix(pair[0]) if strings is None else strings
-            count = X.shape[0] if strings is None else len(X)
-            y = None if y is None else np.asarray(y)
-            if y is not None and y.shape != (count,):
-                raise InputError(f"X has {count} rows, but y has the shape {y.shape}.")
-            weights = None if len(pair) == 2 else _as_weights(pair[2], count, first_row)
-            if first_row == 0 and strings is not None:
-                self._length = len(strings[0])
-            if count and (strings is None) != (self._length is None):
-                raise InputError("The batches must be all matrices or all sequences.")
-            parts = self._matrix_parts if strings is None else self._sequence_parts
-            for span, batch in parts(X, first_row):
-                labels = self._codes(None if y is None else y[span], batch.rows.size())
-                self._bytes_read += 12 * batch.rows.entries()
-                some = None if weights is None else weights[span].astype(np.float64)
-                yield replace(batch, labels=labels, weights=some)
-            first_row += count
+    def _batches(self, pool: Executor | None) -> Iterator[Batch]:
+        for item in self._items:
+            is_whole = frames.is_frame(item)
+            if not (is_whole or (isinstance(item, tuple | list) and len(item) in (2, 3))):
+                raise InputError(
+                    "Each batch of the data must be (X, y), (X, y, weights) or a data frame."
+                )
+            for part in loaded((item, None) if is_whole else item, self._reading.spare_bytes):
+                yield from self._read(part, is_whole)
 
-    def _matrix_parts(self, X: Any, first_row: int) -> Iterator[tuple[slice, Batch]]:
-        for start, stop in _slices(X):
-            rows = self._rows(X[start:stop], first_row + start)
-            yield slice(start, stop), Batch(rows, _NO_LABELS, 0, X.shape[1] - 1)
+    def _read(self, item: Sequence[Any], is_whole: bool) -> Iterator[Batch]:
+        """A whole frame has its labels in a column."""
+        X, y, given = *item[:2], item[2] if len(item) == 3 else None
+        is_whole |= y is None and self._reading.options.label is not None
+        count, parts = self._parts(X, is_whole)
+        y = np.asarray(y) if y is not None and self._reading.labels else None
+        if y is not None and y.shape != (count,):
+            raise InputError(f"X has {count} rows, but y has the shape {y.shape}.")
+        weights = _as_weights(given, count, self._rows)
+        for span, is_good, batch in parts:
+            if not is_whole:
+                labels = self._codes(None if y is None else y[span][is_good], batch.rows.size())
+                batch = replace(batch, labels=labels)
+            if weights is not None:
+                batch = replace(batch, weights=weights[span][is_good].astype(np.float64))
+            self.book.require_one_kind(self.name)
+            self._bytes_read += 12 * batch.rows.entries()
+            if batch.rows.size():
+                yield batch
+        self._rows += count
 
-    def _sequence_parts(self, X: Any, first_row: int) -> Iterator[tuple[slice, Batch]]:
-        length = self._length or 0
-        height = _ENTRIES_PER_BATCH // (length // 4 + 8) + 1
-        for start in range(0, len(X), height):
-            rows = packed(X[start : start + height], length, first_row + start)
-            yield slice(start, start + height), Batch(rows, _NO_LABELS, length=length)
-
-    def _rows(self, X: Any, first_row: int) -> SparseRows:
-        if sparse.issparse(X):
-            X = X.astype(np.result_type(X.dtype, np.float32), copy=True)
-            X.sum_duplicates()
-            X.eliminate_zeros()
-            rows = SparseRows(X.indptr.astype(np.uint64), X.indices.astype(np.uint32), X.data)
+    def _parts(self, X: Any, is_whole: bool) -> tuple[int, Iterator[_Part]]:
+        """X's rows, and its parts."""
+        reading, strings = self._reading, as_strings(X)
+        if self._rows == 0 and strings is not None:
+            self._length = len(strings[0])
+        given = [name for name in reading.options.given if name in _FOR_FRAMES]
+        has_categories = self.columns.table and TEXT in self.columns.table.roles
+        if frames.is_frame(X) and (is_whole or given or has_categories or not frames.is_numeric(X)):
+            count, parts = X.shape[0], self._table_parts(X, is_whole)
+        elif given or (strings is not None and reading.hash_bits):
+            option = flag(given[0] if given else "hash_bits")
+            raise UsageError(f"{option} does not apply to an X of this kind. Leave it out.")
+        elif strings is not None:
+            count, parts = len(strings), self._sequence_parts(strings)
         else:
-            rows = rows_from_cells(X)
-        dtype = self._reading.dtype
-        values = rows.values.astype(np.float64)
-        if len(bad := np.flatnonzero(~(np.abs(values) <= largest_value(dtype)))):
-            row = first_row + int(np.searchsorted(rows.indptr, np.uint64(bad[0]), "right")) - 1
-            raise InputError(
-                f"X[{row}, {rows.indices[bad[0]]}] is {values[bad[0]]}. "
-                f"Values must be finite and within ±{largest_value(dtype):.2g}."
+            matrix = as_matrix(X, bool(reading.hash_bits))
+            count, parts = matrix.shape[0], self._matrix_parts(matrix, _names(X))
+        if count and (strings is None) != (self._length is None):
+            raise InputError("The batches must be all matrices or all sequences.")
+        return count, parts
+
+    def _matrix_parts(self, X: Any, names: list[str] | None) -> Iterator[_Part]:
+        if self._rows == 0 and names and self._reading.features is None and not self._reading.known:
+            self.columns = Columns(tuple(names), self._reading.hash_bits)
+        elif self._reading.features is None and not self.columns.suits(X.shape[1]):
+            is_by_position = not (names and set(names) >= set(self.columns.names or ()))
+            if is_by_position and not self.columns.hash_bits:
+                self.columns = Columns()  # Batches of several widths have no names in common.
+        if self._matching is None or self._matching[0] != names:
+            self._matching = names, Matching(self.columns, names, "X", self._reading, True)
+        largest = largest_value(self._reading.dtype)
+        for span, batch, is_bad, faults in self._matching[1].parts(X):
+            self._reject(
+                (
+                    f"X[{self._rows + span.start + row}, {column}] is {value}. "
+                    f"Values must be finite and within ±{largest:.2g}"
+                    + ", or NaN with missing='zero'"
+                    * (value != value)
+                    for row, column, value in faults
+                ),
+                is_bad.sum(),
             )
-        return rows._replace(values=narrowed(values, dtype, X.dtype == np.float32))
+            yield span, ~is_bad, batch.select(~is_bad) if faults else batch
+
+    def _table_parts(self, frame: Any, is_whole: bool) -> Iterator[_Part]:
+        reading, heading = self._reading, frames.heading_of(frame, "the data frame")
+        if not is_whole:
+            label = NO_LABEL if reading.options.label is None else reading.options.label
+            reading = replace(reading, labels=False, options=replace(reading.options, label=label))
+        if self._tabulator is None or self._tabulator[0] != heading.names:
+            roles, decimal = assign(heading, reading, self.columns), reading.options.decimal
+            spelling = Spelling(decimal or "point", has_groups=bool(decimal))
+            self._tabulator = heading.names, Tabulator(roles, spelling, reading, self.book)
+            self.columns = roles.columns
+        start, tabulator = 0, self._tabulator[1]
+        for cells in frames.parts_of(frame, tabulator):
+            batch, is_bad, faults = tabulator.tabulate(cells)
+            first = self._rows + start
+            self._reject(
+                (f"Row {first + row} of the data: {it}" for row, it in faults), is_bad.sum()
+            )
+            yield slice(start, start + len(is_bad)), ~is_bad, batch
+            start += len(is_bad)
+
+    def _sequence_parts(self, X: Sequence[Any]) -> Iterator[_Part]:
+        length = self._length or 0
+        height = ENTRIES_PER_BATCH // (length // 4 + 8) + 1
+        for start in range(0, len(X), height):
+            rows = packed(X[start : start + height], length, self._rows + start)
+            batch = Batch(rows, np.zeros(0, np.uint16), length=length)
+            yield slice(start, start + height), np.ones(rows.size(), bool), batch
 
     def _codes(self, y: Array | None, count: int) -> Array:
         distinct: list[Label | None]
@@ -108,20 +163,14 @@ class MatrixReader:
             except (TypeError, ValueError, OverflowError):
                 raise InputError("y must hold finite numbers, or else strings.") from None
         codes = [self.book.code(label, self.name) for label in distinct]
-        if len({(label is None, isinstance(label, str)) for label in self.book.labels}) > 1:
-            raise InputError("The batches' labels must be all numbers, all strings or all None.")
         return np.array(codes, np.uint16)[places]
 
 
-def as_matrix(X: Any) -> Any:
-    matrix = X.tocsr() if sparse.issparse(X) else np.asarray(X)
-    if matrix.ndim != 2 or matrix.dtype.kind not in "biuf":
-        raise InputError(
-            f"X must be a matrix of real numbers, not {matrix.ndim}-dimensional {matrix.dtype}."
-        )
-    if matrix.shape[1] > MAX_INDEX:
-        raise InputError(f"X has {matrix.shape[1]:,} columns, above the limit of {MAX_INDEX:,}.")
-    return matrix
+def _names(X: Any) -> list[str] | None:
+    """Those of a data frame's columns, if they are distinct strings."""
+    names = frames.names_of(X) if frames.is_frame(X) else []
+    found = [name.strip() for name in names if isinstance(name, str)]
+    return found if 0 < len(set(found)) == len(names) else None
 
 
 def _as_weights(given: Any, rows: int, first_row: int) -> Array | None:
@@ -135,15 +184,3 @@ def _as_weights(given: Any, rows: int, first_row: int) -> Array | None:
             f"The weight of row {first_row + bad[0]} is {weights[bad[0]]}, not {WEIGHT_RANGE}."
         )
     return weights
-
-
-def _slices(X: Any) -> Iterator[tuple[int, int]]:
-    start, rows = 0, X.shape[0]
-    while start < rows:
-        if sparse.issparse(X):
-            stop = int(np.searchsorted(X.indptr, int(X.indptr[start]) + _ENTRIES_PER_BATCH))
-        else:
-            stop = start + _ENTRIES_PER_BATCH // max(X.shape[1], 1)
-        stop = min(max(stop, start + 1), start + _ENTRIES_PER_BATCH // 4, rows)
-        yield start, stop
-        start = stop

@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 from streamsvm.errors import InputError
+from streamsvm.readers.batch import MAX_LINE_BYTES
 from streamsvm.resources import format_size
 
 if sys.version_info >= (3, 14):
@@ -23,8 +24,9 @@ if sys.version_info >= (3, 14):
 else:
     from backports import zstd
 
+__all__ = ["HEAD_BYTES", "Cutting", "LineTooLongError", "TextSource", "zstd"]
+
 STANDARD_INPUT = Path("-")
-ARCHIVE_ENDINGS = (".gz", ".bz2", ".xz", ".zst")
 
 HEAD_BYTES = 2**16
 
@@ -40,6 +42,7 @@ class Cutting(NamedTuple):
     # Buffers take turns, since fresh pages are dear. Only this many chunks are valid at once.
     buffers: int = 1
     record_start: bytes = b""  # If given, chunks are cut only before a line that starts so.
+    whole_records: Callable[[memoryview], int] | None = None  # their length, in some whole lines
 
 
 class TextSource:
@@ -49,6 +52,7 @@ class TextSource:
         self.size: int | None = None
         self.bytes_read = 0
         self._opened: tuple[bytes, Any] | None = None
+        self._text_start: int | None = None  # in a file that holds the text as it is
         self._files = ExitStack()
         if path == STANDARD_INPUT:
             return
@@ -62,14 +66,27 @@ class TextSource:
     def __del__(self) -> None:
         self._files.close()
 
-    def head(self) -> bytes:
+    def head(self, size: int = HEAD_BYTES) -> bytes:
         """The start of the text, which `chunks` still includes."""
-        return self._open()[0]
+        with self._as_input_errors():
+            head, stream = self._opened or (b"", self._text(self._file()))
+            while len(head) < size and (more := stream.read(size - len(head))):
+                head += more
+        self._opened = head, stream
+        return head[:size]
 
-    def chunks(self, cutting: Cutting) -> Iterator[memoryview]:
-        """The text in parts that each end in a line end. It can be read once."""
+    def chunks(self, cutting: Cutting, offset: int = 0) -> Iterator[memoryview]:
+        """The text from `offset` on, in parts that each end in a line end. It can be read once."""
         with self._files, self._as_input_errors():
-            stream, self._opened = _Rejoined(*self._open()), None
+            self.head()
+            assert self._opened is not None
+            stream, self._opened = _Rejoined(*self._opened), None
+            if offset and self._text_start is not None:
+                file = self._file()
+                self.bytes_read = file.seek(self._text_start + offset)
+                stream, offset = _Rejoined(b"", file, self._count), 0
+            while offset and (passed := stream.read(min(offset, HEAD_BYTES))):
+                offset -= len(passed)
             yield from _whole_lines(stream, cutting)
 
     @contextmanager
@@ -85,35 +102,27 @@ class TextSource:
         except UnicodeError as error:
             raise InputError(f"{self.name} is not valid UTF-16. Save it as UTF-8.") from error
 
-    def _open(self) -> tuple[bytes, Any]:
-        """The head, and the stream of the rest."""
-        if self._opened is None:
-            with self._as_input_errors():
-                is_file = self.path != STANDARD_INPUT
-                file = (
-                    self._files.enter_context(self.path.open("rb")) if is_file else sys.stdin.buffer
-                )
-                stream, head = self._text(file), b""
-                while len(head) < HEAD_BYTES and (more := stream.read(HEAD_BYTES - len(head))):
-                    head += more
-                self._opened = head, stream
-        return self._opened
+    def _file(self) -> BinaryIO:
+        if self.path == STANDARD_INPUT:
+            return sys.stdin.buffer
+        return self._files.enter_context(self.path.open("rb"))
 
     def _text(self, file: BinaryIO) -> Any:
         head = file.read(10)
         stream: Any = _Rejoined(head, file, self._count)
-        for magic, decompress in _ARCHIVES:
-            if re.match(magic, head, re.DOTALL):
-                stream = decompress(stream)
-                break
+        opener = next((it for magic, it in _ARCHIVES if re.match(magic, head, re.DOTALL)), None)
+        stream = opener(stream) if opener else stream
         head = stream.read(2**12)
         if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
             return _Pieces(_utf8_from_utf16(_Rejoined(head, stream)))
         if b"\0" in head or head.startswith(b"PK\x03\x04"):
             raise InputError(
                 f"{self.name} is a binary file, not text. Text may be plain, or compressed with "
-                "gzip, bzip2, xz or zstd; unpack any other archive first."
+                "gzip, bzip2, xz or zstd; unpack any other archive first, and save a workbook as "
+                "CSV. Parquet, .npz and .h5ad must be regular files, not in an archive or a pipe."
             )
+        if self.size is not None and not opener:
+            self._text_start = len(codecs.BOM_UTF8) * head.startswith(codecs.BOM_UTF8)
         return _Rejoined(head.removeprefix(codecs.BOM_UTF8), stream)
 
     def _count(self, size: int) -> None:
@@ -125,10 +134,7 @@ def _whole_lines(stream: Any, cutting: Cutting) -> Iterator[memoryview]:
     buffers, mark = deque(bytearray() for _ in range(cutting.buffers)), cutting.record_start
     while True:
         if len(rest) > longest:
-            raise LineTooLongError(
-                f"the {'record' if mark else 'line'} has no end within {format_size(longest)}. "
-                "If it really is that long, pass a larger --memory"
-            )
+            raise LineTooLongError(_no_end(cutting))
         size = max(size, min(2 * len(rest), longest + 2))
         if len(buffers[0]) != size:
             buffers[0] = bytearray(size)
@@ -142,10 +148,21 @@ def _whole_lines(stream: Any, cutting: Cutting) -> Iterator[memoryview]:
             return
         # A carriage return at the very end may be the first half of a line end.
         cut = buffer.rfind(b"\n" + mark) + 1 or buffer.rfind(b"\r" + mark, 0, -1) + 1
+        if cut and cutting.whole_records:
+            cut = cutting.whole_records(view[:cut])
         rest, size = buffer[cut:], cutting.later_bytes
         if cut:
             buffers.rotate()
             yield view[:cut]
+
+
+def _no_end(cutting: Cutting) -> str:
+    part = "record" if cutting.record_start or cutting.whole_records else "line"
+    remedy = "If it really is that long, pass a larger --memory"
+    if cutting.longest_line == MAX_LINE_BYTES:
+        remedy = "That is the limit, so check the file's format"
+    hint = ", perhaps because a quote is never closed" * bool(cutting.whole_records)
+    return f"the {part} has no end within {format_size(cutting.longest_line)}{hint}. {remedy}"
 
 
 class _Rejoined(io.RawIOBase):

@@ -1,31 +1,24 @@
 """What the readers of text share: chunks parsed a thread each, and faults told with their lines."""
 
-import logging
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
-from operator import call
 from typing import NamedTuple
 
 import numpy as np
 
 from streamsvm.arrays import Array
-from streamsvm.blocks.sparse import SparseRows
 from streamsvm.errors import InputError
-from streamsvm.readers.batch import BYTES_PER_THREAD, CHUNK_BYTES, MAX_INDEX, Batch, Reading
-from streamsvm.readers.labels import LabelBook
+from streamsvm.readers.batch import BYTES_PER_THREAD, CHUNK_BYTES, MAX_INDEX, MAX_LINE_BYTES, Batch
+from streamsvm.readers.reader import FAULTS_SHOWN, Reader, Reading
 from streamsvm.readers.streams import Cutting, LineTooLongError, TextSource
 from streamsvm.settings import Label
 from streamsvm.threads import ordered_map
 
-logger = logging.getLogger(__name__)
-
-FAULTS_SHOWN = 5
-
 _GROWTH = 2
-_BYTES_PER_LINE_BYTE = 16  # held for a long line, from its text to its place in a store
+_START = {"offset": 0, "line": 1, "rows": 0}
 
 
 class Fault(NamedTuple):
@@ -46,7 +39,7 @@ class Chunk:
         rows = np.flatnonzero(is_bad)
         faults = [Fault(int(self.row_lines[row]), describe(row)) for row in rows[:FAULTS_SHOWN]]
         return Chunk(
-            _select(self.batch, ~is_bad),
+            self.batch.select(~is_bad),
             self.row_lines[~is_bad],
             self.lines,
             sorted(self.faults + faults),
@@ -54,34 +47,40 @@ class Chunk:
         )
 
 
-Parsing = Callable[[], Chunk]
+class Parsing(NamedTuple):
+    """The work on a chunk, for any thread to do."""
+
+    parse: Callable[[], Chunk]
+    size: int  # of the chunk's text
 
 
-class TextReader(ABC):
+class TextReader(Reader):
+    """Its place has the `file`, the `offset` and `line` in its text, and its `rows` so far."""
+
+    bytes_per_line_byte = 16  # held for a long line, from its text to its place in a store
+
     def __init__(self, sources: Sequence[TextSource], reading: Reading) -> None:
-        self._sources, self._reading = sources, reading
-        self._ahead = reading.threads + 1
-        self._label_kind: str | None = None
-        self._skipped_at: list[str] = []
-        self.name = ", ".join(source.name for source in sources)
-        self.book = LabelBook()
-        self.skipped = 0
+        super().__init__(", ".join(source.name for source in sources), reading)
+        self._sources, self._ahead = sources, reading.threads + 1
+        self._place = {**_START, "file": 0, "label_kind": None}
 
     @abstractmethod
-    def _parsings(self, source: TextSource) -> Iterator[Parsing]:
-        """The work on each chunk of a file, for any thread to do."""
+    def _parsings(self, source: TextSource, offset: int) -> Iterator[Parsing]:
+        """Those of a file, from an offset in its text at which a chunk has ended."""
 
     def position(self) -> tuple[int, int | None]:
         sizes = [source.size for source in self._sources]
         total = None if None in sizes else sum(filter(None, sizes))
-        return sum(source.bytes_read for source in self._sources), total
+        file = self._place["file"]
+        done = sum(filter(None, sizes[:file])) + sum(
+            source.bytes_read for k, source in enumerate(self._sources) if k >= file or not sizes[k]
+        )
+        return done, total
 
-    def batches(self, pool: Executor) -> Iterator[Batch]:
-        for source in self._sources:
+    def _batches(self, pool: Executor) -> Iterator[Batch]:
+        for source in self._sources[self._place["file"] :]:
             yield from self._read(source, pool)
-        if self.skipped:
-            shown = self._skipped_at + ["..."] * (self.skipped > len(self._skipped_at))
-            logger.warning("Skipped %s bad rows:\n  %s", f"{self.skipped:,}", "\n  ".join(shown))
+            self._place |= _START | {"file": self._place["file"] + 1}
 
     def _grown(self, chunk_bytes: int) -> int:
         """Longer chunks mean fewer and larger writes in the shuffle, where the budget has room."""
@@ -89,34 +88,33 @@ class TextReader(ABC):
         return chunk_bytes * (_GROWTH if has_room else 1)
 
     def _cutting(self, first_bytes: int, later_bytes: int) -> Cutting:
-        longest = max(
-            CHUNK_BYTES, self._reading.spare_bytes // (self._ahead * _BYTES_PER_LINE_BYTE)
-        )
+        room = self._reading.spare_bytes // (self._ahead * self.bytes_per_line_byte)
+        longest = min(max(CHUNK_BYTES, room), MAX_LINE_BYTES)
         return Cutting(first_bytes, self._grown(later_bytes), longest, buffers=self._ahead)
 
     def _read(self, source: TextSource, pool: Executor) -> Iterator[Batch]:
-        too_long: list[str] = []
+        too_long, place = list[str](), self._place
 
         def parsings() -> Iterator[Parsing]:
             try:
-                yield from self._parsings(source)
+                yield from self._parsings(source, place["offset"])
             except LineTooLongError as error:  # Its number is known once the rest is parsed.
                 too_long.append(str(error))
 
-        first_line = 1
-        for parsed in ordered_map(call, parsings(), pool, self._ahead):
+        def run(parsing: Parsing) -> tuple[Chunk, int]:
+            return parsing.parse(), parsing.size
+
+        for parsed, size in ordered_map(run, parsings(), pool, self._ahead):
             chunk = self._with_one_kind_of_label(parsed)
-            for line, description in chunk.faults:
-                message = f"{source.name}, line {first_line + line}: {description}"
-                if self._reading.on_error == "fail":
-                    raise InputError(f"{message}.")
-                self._skipped_at = [*self._skipped_at, message.split(". ")[0]][:FAULTS_SHOWN]
-            self.skipped += chunk.fault_count
-            first_line += chunk.lines
+            faults = (f"line {place['line'] + line}: {fault}" for line, fault in chunk.faults)
+            self._reject((f"{source.name}, {fault}" for fault in faults), chunk.fault_count)
+            place["offset"] += size
+            place["line"] += chunk.lines
+            place["rows"] += len(chunk.row_lines)
             if len(chunk.row_lines):
                 yield chunk.batch
         if too_long:
-            raise InputError(f"{source.name}, line {first_line}: {too_long[0]}.")
+            raise InputError(f"{source.name}, line {place['line']}: {too_long[0]}.")
 
     def _with_one_kind_of_label(self, chunk: Chunk) -> Chunk:
         """Labels are all numbers, all text or all absent, as most of the first rows have them."""
@@ -125,21 +123,27 @@ class TextReader(ABC):
         codes = chunk.batch.labels
         counts = np.bincount(codes)
         kinds = {code: _kind(self.book.labels[code]) for code in np.flatnonzero(counts).tolist()}
-        if self._label_kind is None:
+        if self._place["label_kind"] is None:
             votes = Counter(dict.fromkeys(_KINDS, 0))
             for code, kind in kinds.items():
                 votes[kind] += int(counts[code])
-            self._label_kind = votes.most_common(1)[0][0]
-        strays = [code for code, kind in kinds.items() if kind != self._label_kind]
+            self._place["label_kind"] = votes.most_common(1)[0][0]
+        strays = [code for code, kind in kinds.items() if kind != self._place["label_kind"]]
         if not strays:
             return chunk
-        return chunk.without(
+        rest = chunk.without(
             np.isin(codes, strays), lambda row: self._describe_stray(self.book.labels[codes[row]])
         )
+        if not self.indexed:
+            return rest
+        indices = rest.batch.rows.indices  # A skipped row must not set the base or the width.
+        lowest, highest = indices.min(initial=MAX_INDEX), indices.max() if len(indices) else -1
+        batch = replace(rest.batch, lowest_index=int(lowest), highest_index=int(highest))
+        return replace(rest, batch=batch)
 
     def _describe_stray(self, label: Label | None) -> str:
         found = "the label is missing" if label is None else f"the label is {label!r}"
-        return f"{found}, but other rows have {self._label_kind}. Label all rows alike"
+        return f"{found}, but other rows have {self._place['label_kind']}. Label all rows alike"
 
 
 _KINDS = _NUMBERS, _TEXT, _NONE = "numbers for labels", "text for labels", "no label"
@@ -147,15 +151,3 @@ _KINDS = _NUMBERS, _TEXT, _NONE = "numbers for labels", "text for labels", "no l
 
 def _kind(label: Label | None) -> str:
     return _NONE if label is None else _TEXT if isinstance(label, str) else _NUMBERS
-
-
-def _select(batch: Batch, keep: Array) -> Batch:
-    lengths = batch.rows.lengths()
-    entries = np.repeat(keep, lengths)
-    indptr = np.concatenate([[0], np.cumsum(lengths[keep])]).astype(np.uint64)
-    indices, values = batch.rows.indices[entries], batch.rows.values
-    rows = SparseRows(indptr, indices, None if values is None else values[entries])
-    span = int(indices.min(initial=MAX_INDEX)), int(indices.max()) if len(indices) else -1
-    return replace(
-        batch, rows=rows, labels=batch.labels[keep], lowest_index=span[0], highest_index=span[1]
-    )

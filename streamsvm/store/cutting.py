@@ -1,6 +1,6 @@
 """Cutting a stream of rows into blocks, and adding up its columns on the way."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
 
@@ -66,6 +66,16 @@ class ColumnTotals:
     def add(self, rows: SparseRows) -> None:
         values = np.zeros(0, np.float32) if rows.values is None else rows.values
         _add_entries(rows.indices, values, self._totals)
+
+    def add_stored(self, layout: StoreLayout, arrays: Mapping[str, Array]) -> None:
+        """The same for a block that is written already."""
+        rows, count = layout.wrap(arrays), len(arrays["labels"])
+        if isinstance(rows, SparseRows):
+            self.add(rows)
+            return
+        height = 2**16 // layout.features + 1
+        for start in range(0, count, height):
+            self.add(layout.to_sparse(rows.slice(start, start + height)))
 
     def arrays(self) -> Iterator[tuple[str, Array]]:
         for place, (name, dtype) in enumerate(COLUMN_DTYPES.items()):

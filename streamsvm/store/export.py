@@ -2,31 +2,29 @@
 
 import logging
 import re
-from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
-from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from streamsvm.arrays import Vector
-from streamsvm.atomic import atomic_file, require_distinct
+from streamsvm.atomic import require_distinct
 from streamsvm.blocks.sequences import SequenceLayout
-from streamsvm.errors import InputError
+from streamsvm.errors import InputError, UsageError
 from streamsvm.events import Advanced, Listener, ignore
+from streamsvm.locks import exclusive_file
+from streamsvm.plain_text import could_compute, has_controls, opens_in_spreadsheets
 from streamsvm.resources import PathLike, Resources
 from streamsvm.store.libsvm_text import format_rows
 from streamsvm.store.reading import Store, as_store
-from streamsvm.store.records import Piece, Unpacking
-from streamsvm.store.reordering import BYTES_PER_LOAD, Reordering, in_input_order
+from streamsvm.store.records import Piece
+from streamsvm.store.reordering import BYTES_PER_LOAD
+from streamsvm.store.rereading import ENTRIES_PER_SLICE, in_order
 from streamsvm.threads import ordered_map
 
 logger = logging.getLogger(__name__)
 
-_ENTRIES_PER_SLICE = 2**16
-_BYTES_PER_SLICE = 256 * _ENTRIES_PER_SLICE  # Doubles are spelled by Python, an object each.
+_BYTES_PER_SLICE = 256 * ENTRIES_PER_SLICE  # Doubles are spelled by Python, an object each.
 
 
 def export(
@@ -51,13 +49,14 @@ def export(
     elif source.weighted:
         logger.warning("The text has no place for the rows' weights. --weight-file writes them.")
     manifest, layout = source.manifest, source.manifest.layout
-    names = _label_names(source)
+    names = _label_names(source, target)
+    if manifest.columns.hash_bits:
+        logger.warning("The text has the hashed columns, so a model must not hash it again.")
     base = 1 if manifest.index_base is None else manifest.index_base
-    resources = Resources.resolve(memory, threads, scratch, target)
-    largest = max(layout.loading_bytes(block.rows, block.entries) for block in manifest.blocks)
+    resources = Resources.resolve(memory, threads, scratch, target).beside(source.library_bytes)
+    largest = source.largest_block_bytes
     per_thread = BYTES_PER_LOAD + _BYTES_PER_SLICE
     count, spare = resources.share(per_thread + largest, per_thread, f"export {source.path}")
-    form = Unpacking.for_layout(layout, 0)
 
     def spell(piece: Piece) -> tuple[bytes, Vector]:
         if isinstance(layout, SequenceLayout):
@@ -69,14 +68,11 @@ def export(
         return _with_outer_columns(text, source, base) if is_first else text, piece.weights
 
     with (
-        atomic_file(target) as file,
-        atomic_file(Path(weight_file)) if weight_file else nullcontext() as weights_file,
-        Reordering(in_input_order(source.rows), resources.scratch) as rows,
+        exclusive_file(target) as file,
+        exclusive_file(Path(weight_file)) if weight_file else nullcontext() as weights_file,
         ThreadPoolExecutor(count) as pool,
+        in_order(source, resources.scratch, pool, count, spare, listener) as slices,
     ):
-        for piece in _stored_pieces(source, listener):
-            rows.add(piece)
-        slices = _slices(rows.pieces(form, pool, count, spare))
         written = 0
         for text, weights in ordered_map(spell, slices, pool, count + 1):
             written += file.write(text)
@@ -85,14 +81,20 @@ def export(
             listener(Advanced("writing", written, None))
 
 
-def _label_names(store: Store) -> list[str]:
+def _label_names(store: Store, target: Path) -> list[str]:
     names = [str(label) for label in store.classes]
     kind, spelling = "LIBSVM text", r"[^\s:#,;]+"
     if store.manifest.length:
         kind, spelling = "A line of text", r'[^\s#>,;"]([^\t\r\n,;"]*[^\s,;"])?'
     for name in names:
-        if not re.fullmatch(spelling, name):
+        if not re.fullmatch(spelling, name) or has_controls(name):
             raise InputError(f"{kind} cannot hold the label {name!r} of {store.path}.")
+        is_text = isinstance(store.classes[0], str)
+        if is_text and opens_in_spreadsheets(target) and could_compute(name):
+            raise UsageError(
+                f"A spreadsheet would run the label {name!r} as a formula. "
+                f"End the name of {target} in .txt."
+            )
     return names or [""]
 
 
@@ -101,30 +103,6 @@ def _sequence_lines(piece: Piece, layout: SequenceLayout, names: list[str]) -> b
     sequences = layout.letters(piece.rows).view(f"S{layout.features}").ravel().tolist()
     rows = zip(piece.labels.tolist(), sequences, strict=True)
     return b"".join(b"%b%b\n" % (prefixes[label], sequence) for label, sequence in rows)
-
-
-def _stored_pieces(store: Store, listener: Listener) -> Iterator[Piece]:
-    layout, blocks = store.manifest.layout, store.manifest.blocks
-    for index, block in enumerate(blocks):
-        rows, labels = store.block_rows(index), store.block_labels(index)
-        positions, weights = store.block_positions(index), store.block_weights(index)
-        weights = np.ones(block.rows) if weights is None else weights
-        height = max(block.rows * 8 * _ENTRIES_PER_SLICE // (block.entries + 8 * block.rows), 1)
-        for start in range(0, block.rows, height):
-            span = slice(start, start + height)
-            some = layout.to_sparse(rows.slice(span.start, span.stop))
-            yield Piece(some, labels[span], positions[span], weights[span])
-        listener(Advanced("reading", store.bytes * (index + 1) // len(blocks), store.bytes))
-
-
-def _slices(pieces: Iterable[Piece]) -> Iterator[Piece]:
-    for piece in pieces:
-        rows = piece.rows
-        sizes = rows.indptr.view(np.int64) + np.arange(rows.size() + 1)
-        cuts = np.searchsorted(sizes, np.arange(0, sizes[-1], _ENTRIES_PER_SLICE))
-        edges = np.unique(np.append(cuts, rows.size())).tolist()
-        for start, stop in pairwise(edges):
-            yield piece.slice(start, stop)
 
 
 def _with_outer_columns(text: bytes, store: Store, base: int) -> bytes:

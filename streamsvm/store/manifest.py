@@ -1,22 +1,39 @@
 """What a store says about itself. `formats/store.md` is the specification."""
 
-from dataclasses import asdict, dataclass
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, get_args
 
-from streamsvm.blocks.layout import ArraySpec, Layout
+from streamsvm.blocks.layout import ArraySpec, Layout, index_dtype_for
 from streamsvm.blocks.sequences import SequenceLayout
-from streamsvm.errors import DamagedError, require_version
+from streamsvm.columns import Columns
+from streamsvm.errors import DamagedError, InputError, require_version
 from streamsvm.hashing import is_sealed, seal
+from streamsvm.readers.batch import MAX_INDEX
+from streamsvm.readers.labels import MAX_CLASSES
 from streamsvm.settings import Label
+from streamsvm.store.compression import Codec
 
 FORMAT = "streamsvm-store"
-VERSION = 2  # the newest. A store has the lowest version that can express it.
+VERSION = 3  # the newest. A store has the lowest version that can express it.
+
+MANIFEST, ORIGIN = "streamsvm", "streamsvm_origin"  # their names at the root of a store
 
 StoreLayout = Layout | SequenceLayout
 
 COLUMNS = "columns"
 COLUMN_DTYPES = {"nonzeros": "uint64", "sum_squares": "float64", "max_abs": "float64"}
+
+_PLAIN_KEYS = (
+    "nonzeros",
+    "index_base",
+    "classes",
+    "class_counts",
+    "weighted",
+    "shuffle_seed",
+    "column_checksums",
+)
 
 
 @dataclass(frozen=True)
@@ -37,6 +54,8 @@ class Manifest:
     shuffle_seed: int | None
     column_checksums: dict[str, str]
     blocks: list[BlockInfo]
+    columns: Columns = field(default_factory=Columns)
+    compression: Codec | None = None
 
     @property
     def length(self) -> int | None:
@@ -45,7 +64,7 @@ class Manifest:
 
     @property
     def version(self) -> int:
-        return 2 if self.length else 1
+        return 3 if self.columns or self.compression else 2 if self.length else 1
 
     @cached_property
     def rows(self) -> int:
@@ -53,7 +72,8 @@ class Manifest:
 
     @cached_property
     def fingerprint(self) -> str:
-        return str(self.to_document()["fingerprint"])
+        """That of the rows alone, so that a checkpoint suits any store of them."""
+        return str(replace(self, columns=Columns(), compression=None).to_document()["fingerprint"])
 
     @cached_property
     def groups(self) -> dict[str, tuple[dict[str, ArraySpec], dict[str, str]]]:
@@ -63,39 +83,80 @@ class Manifest:
         }
         groups = {} if self.length else {COLUMNS: (columns, self.column_checksums)}
         for index, block in enumerate(self.blocks):
-            arrays = self.layout.arrays_for(block.rows, block.entries)
-            arrays |= {"labels": ((block.rows,), "uint16"), "positions": ((block.rows,), "uint64")}
-            if self.weighted:
-                arrays["weights"] = (block.rows,), "float64"
+            arrays = block_arrays(self.layout, block, self.weighted)
             groups[block_group(index)] = arrays, block.checksums
         return groups
 
+    @property
+    def arrays(self) -> dict[str, ArraySpec]:
+        """All of them, by their paths."""
+        groups = self.groups.items()
+        return {f"{group}/{name}": specs[name] for group, (specs, _) in groups for name in specs}
+
     def to_document(self) -> dict[str, Any]:
-        content = asdict(self)
-        layout = content.pop("layout") | {"layout": self.layout.name}
+        content = {name: getattr(self, name) for name in _PLAIN_KEYS}
+        content["blocks"] = [vars(block) for block in self.blocks]
+        layout = asdict(self.layout) | {"layout": self.layout.name}
         head = {"format": FORMAT, "version": self.version, "rows": self.rows}
-        return seal(head | layout | content)
+        if self.version >= 3:
+            head |= {"rows_fingerprint": self.fingerprint, "compression": self.compression}
+        return seal(head | layout | self.columns.to_document() | content)
 
     @classmethod
     def from_document(cls, document: dict[str, Any], name: str) -> "Manifest":
+        if not is_sealed(document) and document.get("version") in range(VERSION + 1):
+            raise damaged(name, "its manifest does not match its fingerprint")
         require_version(document.get("version"), VERSION, f"The store {name}")
-        try:
+        with suppress(AttributeError, KeyError, TypeError):
             manifest = cls(
                 _layout(document),
-                document["nonzeros"],
-                document["index_base"],
-                document["classes"],
-                document["class_counts"],
-                document["weighted"],
-                document["shuffle_seed"],
-                document["column_checksums"],
-                [BlockInfo(**block) for block in document["blocks"]],
+                blocks=[BlockInfo(**block) for block in document["blocks"]],
+                columns=Columns.from_document(document),
+                compression=document.get("compression"),
+                **{key: document[key] for key in _PLAIN_KEYS},
             )
-            if is_sealed(document):
+            if manifest._is_sound():
                 return manifest
-        except (KeyError, TypeError):
-            pass
-        raise damaged(name, "its manifest does not match its fingerprint")
+        raise damaged(name, "its manifest describes no valid store")
+
+    def _is_sound(self) -> bool:
+        """Anybody can seal a manifest, and its types and sizes steer kernels that check nothing."""
+        layout, classes = self.layout, self.classes
+        sizes = [
+            layout.features,
+            *(size for it in self.blocks for size in (it.rows - 1, it.entries)),
+        ]
+        if not (self.blocks and all(type(size) is int and 0 <= size < 2**62 for size in sizes)):
+            return False
+        if isinstance(layout, SequenceLayout):
+            is_laid_out = layout.features > 0 and all(
+                it.entries >= it.rows * layout.width for it in self.blocks
+            )
+        else:
+            is_laid_out = (
+                layout.index_dtype in (index_dtype_for(layout.features), None)
+                and layout.value_dtype in ("float32", "float64", *[None] * bool(layout.index_dtype))
+                and all(layout.entries_for(it.rows, it.entries) == it.entries for it in self.blocks)
+            )
+        kinds = {type(label) for label in classes}
+        return (
+            is_laid_out
+            and layout.features <= MAX_INDEX + 1
+            and (kinds <= {int, float} or kinds == {str})
+            and len(self.class_counts) == len(classes) <= MAX_CLASSES
+            and all(type(count) is int for count in (self.nonzeros, *self.class_counts))
+            and all(isinstance(checksums, dict) for _, checksums in self.groups.values())
+            and type(self.weighted) is bool
+            and self.index_base in (0, 1, None)
+            and self.compression in (None, *get_args(Codec))
+            and self.columns.suits(layout.features)
+        )
+
+
+def block_arrays(layout: StoreLayout, block: BlockInfo, weighted: bool) -> dict[str, ArraySpec]:
+    arrays = layout.arrays_for(block.rows, block.entries)
+    arrays |= {"labels": ((block.rows,), "uint16"), "positions": ((block.rows,), "uint64")}
+    return arrays | ({"weights": ((block.rows,), "float64")} if weighted else {})
 
 
 def _layout(document: dict[str, Any]) -> StoreLayout:
@@ -110,3 +171,9 @@ def block_group(index: int) -> str:
 
 def damaged(name: object, fault: str) -> DamagedError:
     return DamagedError(f"The store {name} is damaged: {fault}. Convert the data again.")
+
+
+def not_a_store(name: object) -> InputError:
+    return InputError(
+        f"{name} is not a streamsvm store: it has no manifest. Make one with `streamsvm convert`."
+    )

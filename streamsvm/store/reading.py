@@ -1,7 +1,7 @@
 """An open store."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from itertools import accumulate
@@ -14,8 +14,9 @@ from streamsvm.arrays import Array
 from streamsvm.blocks.rows import Rows
 from streamsvm.events import Advanced, Listener, ignore
 from streamsvm.hashing import checksum
-from streamsvm.resources import PathLike, Resources
-from streamsvm.settings import Label
+from streamsvm.resources import HDF5_BYTES, HDF5_ENDINGS, STORE_ENDINGS, PathLike, Resources
+from streamsvm.settings import InputOptions, Label
+from streamsvm.store.extents import Stamp, StoreFiles, Unreadable, load, size_of
 from streamsvm.store.manifest import COLUMNS, Manifest, block_group, damaged
 from streamsvm.store.zarr_files import ZarrFiles
 from streamsvm.threads import ordered_map
@@ -26,15 +27,23 @@ def open_store(path: PathLike) -> "Store":
     return Store(Path(path))
 
 
-def is_store(data: Any) -> bool:
+def is_store(data: Any, options: InputOptions) -> bool:
     """Whether `data` is, or names, a store rather than something to convert."""
     if isinstance(data, str | os.PathLike):
-        return Path(data).is_dir() or Path(data).suffix == ".zarr"
+        return Path(data).is_dir() or (Path(data).suffix in STORE_ENDINGS and not options.format)
     return isinstance(data, Store)
 
 
 def as_store(data: Any) -> "Store":
     return data if isinstance(data, Store) else open_store(data)
+
+
+def files_of(path: Path) -> StoreFiles:
+    if path.is_dir() or not (path.is_file() or path.suffix in HDF5_ENDINGS):
+        return ZarrFiles(path)
+    from streamsvm.store.hdf5_files import Hdf5Files  # A Zarr store need not wait for h5py.
+
+    return Hdf5Files(path)
 
 
 class Store:
@@ -43,16 +52,14 @@ class Store:
     def __init__(self, path: Path, skipped: int = 0) -> None:
         self.path = path
         self.skipped = skipped  # bad rows, if this store comes straight from `convert`
-        self._files = ZarrFiles(path)
+        self._files = files_of(path)
         self.manifest = Manifest.from_document(self._files.read_manifest(), str(path))
         self.layout, self.blocks = self.manifest.layout, self.manifest.blocks
         self.weighted = self.manifest.weighted
-        self._checked: set[tuple[str, str]] = set()
-        self.bytes = sum(
-            self._files.check_size(group, name, spec)
-            for group, (specs, _) in self.manifest.groups.items()
-            for name, spec in specs.items()
-        )
+        self._extents = self._files.locate(self.manifest.arrays, self.manifest.compression)
+        self._checked: dict[str, Stamp] = {}  # An array is checked again if its file changes.
+        self.bytes = sum(extent.size for extent in self._extents.values())
+        self.library_bytes = HDF5_BYTES * (self._files.kind == "hdf5")
 
     def __repr__(self) -> str:
         return f"<Store {self.path}: {self.rows:,} rows, {self.features:,} features>"
@@ -68,6 +75,16 @@ class Store:
     @property
     def classes(self) -> list[Label]:
         return self.manifest.classes
+
+    @property
+    def plain_bytes(self) -> int:
+        """`bytes`, if it were not compressed."""
+        return sum(map(size_of, self.manifest.arrays.values()))
+
+    @property
+    def largest_block_bytes(self) -> int:
+        """While it is loaded, with its labels, positions and weights."""
+        return max(self.layout.loading_bytes(b.rows, b.entries) + 20 * b.rows for b in self.blocks)
 
     @cached_property
     def mean_sqnorm(self) -> float:
@@ -85,7 +102,9 @@ class Store:
         return {
             "kind": "store",
             "path": str(self.path),
+            "format": self._files.kind,
             "format_version": manifest.version,
+            "compression": manifest.compression,
             "rows": self.rows,
             "features": self.features,
             "nonzeros": manifest.nonzeros,
@@ -98,6 +117,7 @@ class Store:
             "layout": manifest.layout.name,
             "dtype": manifest.layout.value_dtype,
             "index_base": manifest.index_base,
+            **manifest.columns.summary(),
             "shuffled": manifest.shuffle_seed is not None,
             "fingerprint": manifest.fingerprint,
         }
@@ -111,24 +131,37 @@ class Store:
     ) -> None:
         """Check every checksum, offset, index and label, or raise DamagedError."""
         self._checked.clear()
-        largest = max(
-            self.layout.loading_bytes(b.rows, b.entries) + 20 * b.rows for b in self.blocks
-        )
-        resources = Resources.resolve(memory, threads, None)
-        count, _ = resources.share(24 * self.features, largest, f"verify {self.path}")
+        resources = Resources.resolve(memory, threads, None).beside(self.library_bytes)
+        self._files.check_metadata(self.manifest.arrays, self.manifest.compression)
+        self.check(resources, listener)
 
+    def check(self, resources: Resources, listener: Listener) -> None:
         def check(group: str) -> int:
-            specs, _ = self.manifest.groups[group]
-            for name, spec in specs.items():
-                self._files.check_metadata(group, name, spec)
-            return sum(array.nbytes for array in self._load(group, specs).values())
+            self.arrays(group)
+            return self.group_bytes(group)
 
+        for done in accumulate(self.map_groups(check, resources, "verify")):
+            listener(Advanced("verifying", done, self.bytes))
+
+    def map_groups(
+        self, visit: Callable[[str], int], resources: Resources, job: str
+    ) -> Iterator[int]:
+        """On as many threads as can each hold a block."""
+        count, _ = resources.share(
+            24 * self.features, self.largest_block_bytes, f"{job} {self.path}"
+        )
         with ThreadPoolExecutor(count) as pool:
-            for done in accumulate(ordered_map(check, self.manifest.groups, pool, count)):
-                listener(Advanced("verifying", done, self.bytes))
+            yield from ordered_map(visit, self.manifest.groups, pool, count)
+
+    def group_bytes(self, group: str) -> int:
+        return sum(self._extents[f"{group}/{name}"].size for name in self.manifest.groups[group][0])
+
+    def arrays(self, group: str) -> Iterable[tuple[str, Array]]:
+        return self._load(group, self.manifest.groups[group][0]).items()
 
     def block_rows(self, index: int) -> Rows:
         names = self.layout.arrays_for(0, 0)
+        self._check_others(block_group(index), names)
         return self.layout.wrap(self._load(block_group(index), names))
 
     def block_labels(self, index: int) -> Array:
@@ -144,20 +177,32 @@ class Store:
         return self._load(block_group(index), ["positions"])["positions"]
 
     def column(self, name: str) -> Array:
+        self._check_others(COLUMNS, [name])
         return self._load(COLUMNS, [name])[name]
 
+    def _check_others(self, group: str, names: Collection[str]) -> None:
+        """Damage shows at a group's first use, even in an array that this job has no need of."""
+        for name in self.manifest.groups[group][0]:
+            if name not in names and f"{group}/{name}" not in self._checked:
+                self._load(group, [name])
+
     def _load(self, group: str, names: Iterable[str]) -> dict[str, Array]:
-        specs, checksums = self.manifest.groups[group]
-        arrays = {name: self._files.map(group, name, specs[name]) for name in names}
-        if not self._checked.issuperset((group, name) for name in arrays):
-            for name, array in arrays.items():
-                if checksum(array) != checksums.get(name):
-                    raise damaged(self.path, f"{group}/{name} does not match its checksum")
-            if not self._is_in_range(arrays):
-                raise damaged(
-                    self.path, f"{group} has an offset, index, label or weight out of range"
+        (specs, checksums), arrays, fresh = self.manifest.groups[group], {}, {}
+        for name in names:
+            path = f"{group}/{name}"
+            try:
+                arrays[name], stamp = load(
+                    self._extents[path], specs[name], self.manifest.compression
                 )
-            self._checked.update((group, name) for name in arrays)
+            except Unreadable as fault:
+                raise damaged(self.path, f"{path} {fault}") from None
+            if self._checked.get(path) != stamp:
+                if checksum(arrays[name]) != checksums.get(name):
+                    raise damaged(self.path, f"{path} does not match its checksum")
+                fresh[path] = stamp
+        if fresh and not self._is_in_range(arrays):
+            raise damaged(self.path, f"{group} has an offset, index, label or weight out of range")
+        self._checked |= fresh
         return arrays
 
     def _is_in_range(self, arrays: dict[str, Array]) -> bool:

@@ -6,20 +6,20 @@ alone, and not on the memory or the threads.
 """
 
 import math
-import os
 import tempfile
-import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from streamsvm.arrays import Array
 from streamsvm.compiled import kernel, mix
 from streamsvm.store import records
+from streamsvm.store.buckets import Bucket, NamedBucket
+from streamsvm.store.cutting import join
 from streamsvm.store.records import Piece, Unpacking
 from streamsvm.threads import ordered_map
 
@@ -53,82 +53,92 @@ def _mix_all(seed: int, positions: Array, out: Array) -> None:
         out[i] = mix(stream, positions[i])
 
 
-class _Bucket:
-    """A nameless file of records, which vanishes with the process."""
-
-    def __init__(self, scratch: Path, files: ExitStack) -> None:
-        self._file = files.enter_context(tempfile.TemporaryFile(dir=scratch, buffering=0))  # noqa: SIM115
-        self._lock = threading.Lock()
-        self.size = 0
-
-    def append(self, words: Array) -> None:
-        data = words.view(np.uint8).data
-        with self._lock:
-            offset, self.size = self.size, self.size + len(data)
-        while data:
-            written = os.pwrite(self._file.fileno(), data, offset)
-            data, offset = data[written:], offset + written
-
-    def drain(self, load_bytes: int) -> Iterator[tuple[Array, Array, Array]]:
-        """Loads of whole records, with their offsets and positions. The file is then released."""
-        done, size = 0, load_bytes
-        while done < self.size:
-            words = np.empty(min(size, self.size - done) // 4, np.uint32)
-            self._file.seek(done)
-            got = self._file.readinto(words.view(np.uint8).data)
-            offsets, positions = records.locate(words[: got // 4])
-            done += 4 * int(offsets[-1])
-            size = load_bytes if len(positions) else 2 * size
-            if len(positions):
-                yield words, offsets, positions
-        self.close()
-
-    def close(self) -> None:
-        self._file.close()
-
-
 class Reordering:
     """Takes pieces and gives their rows back in the order of their keys.
 
     With keys, threads may add pieces at once. Without, rows keep the order in which they came.
+    Files in a `folder` have names, so that another process can go on from what was `saved`.
     """
 
-    def __init__(self, keys: Keys | None, scratch: Path) -> None:
-        self._keys, self._scratch = keys, scratch
-        self._files = ExitStack()
+    def __init__(
+        self,
+        keys: Keys | None,
+        scratch: Path,
+        folder: Path | None = None,
+        saved: dict[str, Any] | None = None,
+    ) -> None:
+        self._keys, self._scratch, self._folder, self._saved = keys, scratch, folder, saved
+        self._bits = _MOST_BITS if keys else 0
+        # The position of the last row that is needed no more, and the first bucket that is.
+        self._last: int | None = saved["last"] if saved else None
+        self._first: int = saved["first"] if saved else 0
 
     def __enter__(self) -> Self:
-        self._buckets = self._new_buckets(_MOST_BITS if self._keys else 0)
+        with ExitStack() as files:
+            self._files = files
+            self._buckets = self._named_buckets() if self._folder else self._new_buckets(self._bits)
+            self._files = files.pop_all()
         return self
 
     def __exit__(self, *_: object) -> None:
         self._files.close()
 
+    @property
+    def size(self) -> int:
+        return sum(bucket.size for bucket in self._buckets)
+
+    def to_document(self) -> dict[str, Any]:
+        """No piece may be on its way in."""
+        buckets = [bucket.to_document() for bucket in self._buckets]
+        return {"last": self._last, "first": self._first, "buckets": buckets}
+
+    def finish_through(self, position: int) -> None:
+        self._last = position
+        self._first = int(self._digits(np.array([position], np.uint64), 0, self._bits)[0])
+
+    def finish_all(self) -> None:
+        self._first = len(self._buckets)
+
+    def remove_finished(self) -> None:
+        for bucket in self._buckets[: self._first]:
+            bucket.remove()
+
     def add(self, piece: Piece) -> None:
-        bits = _MOST_BITS if self._keys else 0
-        buckets = self._digits(piece.positions, 0, bits)
-        _deal(*records.pack(piece, buckets, 2**bits), self._buckets)
+        buckets = self._digits(piece.positions, 0, self._bits)
+        _deal(*records.pack(piece, buckets, len(self._buckets)), self._buckets)
 
     def pieces(self, form: Unpacking, pool: Executor, ahead: int, spare: int) -> Iterator[Piece]:
         """The rows in order. `ahead` loads are sorted at once, in BYTES_PER_LOAD plus `spare`."""
+        keys, last = self._keys or np.asarray, self._last
+        for piece in self._sorted(self._buckets[self._first :], form, pool, ahead, spare):
+            if last is not None:
+                mark = keys(np.array([last], np.uint64))[0]
+                start = int(np.searchsorted(keys(piece.positions), mark, "right"))
+                if start == len(piece.positions):
+                    continue
+                piece, last = join([piece.slice(start, len(piece.positions))]), None
+            yield piece
+
+    def _sorted(
+        self, buckets: list[Bucket], form: Unpacking, pool: Executor, ahead: int, spare: int
+    ) -> Iterator[Piece]:
         load_bytes = LOAD_BYTES + spare // ((ahead + 2) * _BYTES_PER_LOADED_BYTE)
         load_bytes = min(load_bytes, 2**28)
         if self._keys is None:
-            for words, offsets, positions in self._buckets[0].drain(LOAD_BYTES):
+            loads = (load for bucket in buckets for load in bucket.drain(LOAD_BYTES))
+            for words, offsets, positions in loads:
                 yield records.unpack(words, offsets[:-1], positions, form)
             return
         keys = self._keys
 
-        def sort(bucket: _Bucket) -> Piece:
+        def sort(bucket: Bucket) -> Piece:
             ((words, offsets, positions),) = bucket.drain(bucket.size)
             order = np.argsort(keys(positions))
             return records.unpack(words, offsets[order], positions[order], form)
 
-        yield from ordered_map(
-            sort, self._small(self._buckets, _MOST_BITS, load_bytes), pool, ahead
-        )
+        yield from ordered_map(sort, self._small(buckets, _MOST_BITS, load_bytes), pool, ahead)
 
-    def _small(self, buckets: list[_Bucket], used_bits: int, limit: int) -> Iterator[_Bucket]:
+    def _small(self, buckets: list[Bucket], used_bits: int, limit: int) -> Iterator[Bucket]:
         """The buckets in order, split until each is within the limit or is a single row."""
         for bucket in buckets:
             if bucket.size == 0:
@@ -145,8 +155,17 @@ class Reordering:
                     rows += len(positions)
                 yield from self._small(parts, used_bits + bits, limit if rows > 1 else bucket.size)
 
-    def _new_buckets(self, bits: int) -> list[_Bucket]:
-        return [_Bucket(self._scratch, self._files) for _ in range(2**bits)]
+    def _new_buckets(self, bits: int) -> list[Bucket]:
+        files = (tempfile.TemporaryFile(dir=self._scratch, buffering=0) for _ in range(2**bits))  # noqa: SIM115
+        return [Bucket(self._files.enter_context(file)) for file in files]
+
+    def _named_buckets(self) -> list[Bucket]:
+        assert self._folder is not None
+        saved = self._saved["buckets"] if self._saved else [None] * 2**self._bits
+        return [
+            NamedBucket(self._folder / f"{k:02d}", self._files, it if k >= self._first else None)
+            for k, it in enumerate(saved)
+        ]
 
     def _digits(self, positions: Array, used_bits: int, bits: int) -> Array:
         if self._keys is None or bits == 0:
@@ -156,7 +175,7 @@ class Reordering:
         )
 
 
-def _deal(words: Array, starts: Array, buckets: list[_Bucket]) -> None:
+def _deal(words: Array, starts: Array, buckets: list[Bucket]) -> None:
     edges = starts.tolist()
     for bucket, start, stop in zip(buckets, edges, edges[1:], strict=False):
         if stop > start:

@@ -1,6 +1,7 @@
 """What reading has found, from which the store's layout follows."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
@@ -40,6 +41,20 @@ class Survey:
         weights = np.ones(len(positions)) if batch.weights is None else batch.weights
         self.weighted |= bool((weights != 1).any())
         return Piece(batch.rows, batch.labels, positions, weights)
+
+    def to_document(self) -> dict[str, Any]:
+        return vars(self) | {"label_counts": np.trim_zeros(self.label_counts, "b").tolist()}
+
+    @classmethod
+    def from_document(cls, document: dict[str, Any]) -> "Survey":
+        counts = np.array(document["label_counts"], np.int64)
+        return replace(cls(**document), label_counts=np.pad(counts, (0, MAX_CLASSES - len(counts))))
+
+    def store_bytes(self, growth: float) -> float:
+        """About those of the store, if its input is so many times what has been read."""
+        layout = self.layout()
+        rows = layout.bytes_for(self.rows, layout.entries_for(self.rows, self.entries))
+        return growth * (rows + (10 + 8 * self.weighted) * self.rows) + 24 * self.columns
 
     @property
     def base(self) -> int:

@@ -1,47 +1,59 @@
-"""The Zarr back end: each array is one uncompressed chunk, which maps into memory as it is.
+"""The Zarr back end: each array is one chunk, which maps into memory unless it is compressed.
 
 The few lines of Zarr v3 metadata are written here, because the zarr library takes milliseconds
 for each array, under the GIL, and never syncs. `check_metadata` has the library read them back.
 """
 
 import json
-import math
-import mmap
 import os
+import shutil
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from streamsvm.arrays import Array
+from streamsvm.arrays import Array, bytes_of
 from streamsvm.atomic import durable_file, sync
 from streamsvm.blocks.layout import ArraySpec
 from streamsvm.errors import InputError, StreamSVMError
 from streamsvm.hashing import checksum
-from streamsvm.store.manifest import FORMAT, damaged
+from streamsvm.store.compression import DEFLATE_LEVEL, ZSTD_LEVEL, Codec, compressed
+from streamsvm.store.extents import Arrays, Extent, size_of
+from streamsvm.store.manifest import FORMAT, MANIFEST, ORIGIN, damaged, not_a_store
 
 _METADATA = "zarr.json"
-_ATTRIBUTE = "streamsvm"
-_SMALLEST_MAP = 2**16  # Smaller arrays are read, since a map holds a file descriptor.
+_CODECS = {
+    "zstd": {"name": "zstd", "configuration": {"level": ZSTD_LEVEL, "checksum": False}},
+    "deflate": {"name": "numcodecs.zlib", "configuration": {"level": DEFLATE_LEVEL}},
+}
 
 
 class ZarrFiles:
+    kind = "zarr"
+
     def __init__(self, root: Path) -> None:
         self.root = root
 
-    def write_group(self, group: str, arrays: Iterable[tuple[str, Array]]) -> dict[str, str]:
+    def write_group(
+        self, group: str, arrays: Iterable[tuple[str, Array]], codec: Codec | None
+    ) -> dict[str, str]:
         """Write a group and return its checksums. Threads may write groups at once."""
         folder, checksums = self.root / group, {}
+        shutil.rmtree(folder, ignore_errors=True)  # An interrupted conversion may have begun it.
         folder.mkdir(parents=True)
         self._write_metadata(folder, _group_metadata({}))
         for name, array in arrays:
             checksums[name] = checksum(array)
-            chunk = self._chunk(group, name, array.ndim)
+            chunk = self.root / _chunk(f"{group}/{name}", array.ndim)
             chunk.parent.mkdir(parents=True)
             if array.size:
-                chunk.write_bytes(np.ascontiguousarray(array).data)
-            self._write_metadata(folder / name, _array_metadata(array))
+                content = bytes_of(np.ascontiguousarray(array))
+                with chunk.open("wb") as file:
+                    file.writelines(compressed(content, codec) if codec else [content])
+            spec = array.shape, str(array.dtype)
+            self._write_metadata(folder / name, _array_metadata(spec, codec))
         return checksums
 
     def sync_group(self, group: str) -> None:
@@ -50,32 +62,24 @@ class ZarrFiles:
             for name in (*names, "."):
                 sync(Path(folder, name))
 
-    def write_manifest(self, document: dict[str, Any]) -> None:
+    def write_manifest(self, document: dict[str, Any], origin: str | None) -> None:
         sync(self._write_metadata(self.root / "blocks", _group_metadata({})))
         sync(self.root / "blocks")
+        attributes = {MANIFEST: document} | ({ORIGIN: origin} if origin else {})
         with durable_file(self.root / _METADATA) as file:
-            file.write(json.dumps(_group_metadata({_ATTRIBUTE: document}), indent=1).encode())
+            file.write(json.dumps(_group_metadata(attributes), indent=1).encode())
         sync(self.root)
 
     def read_manifest(self) -> dict[str, Any]:
-        if not self.root.exists():
-            raise InputError(f"{self.root}: no such store. Check the path.")
-        not_ours = InputError(
-            f"{self.root} is not a streamsvm store: it has no manifest. "
-            "Make one with `streamsvm convert`."
-        )
-        try:
-            document = json.loads((self.root / _METADATA).read_bytes())["attributes"][_ATTRIBUTE]
-        except (FileNotFoundError, NotADirectoryError, KeyError, TypeError):
-            raise not_ours from None
-        except ValueError:
-            raise damaged(self.root, f"{_METADATA} is not valid JSON") from None
+        document = self._attributes().get(MANIFEST)
         if not isinstance(document, dict) or document.get("format") != FORMAT:
-            raise not_ours
+            raise not_a_store(self.root)
         return document
 
+    def read_origin(self) -> str | None:
+        return self._attributes().get(ORIGIN)
+
     def looks_like_store(self) -> bool:
-        """Whether this is a store, even a damaged one, rather than somebody's other folder."""
         try:
             self.read_manifest()
         except StreamSVMError:
@@ -84,53 +88,50 @@ class ZarrFiles:
             return positions and any(others)
         return True
 
-    def check_size(self, group: str, name: str, spec: ArraySpec) -> int:
-        """The array's bytes. Touching a map beyond its file's end would kill the process."""
-        shape, dtype = spec
-        expected = math.prod(shape) * np.dtype(dtype).itemsize
-        chunk = self._chunk(group, name, len(shape))
-        try:
-            found = chunk.stat().st_size if expected else 0
-        except (FileNotFoundError, NotADirectoryError):
-            raise damaged(self.root, f"{chunk.relative_to(self.root)} is missing") from None
-        if found != expected:
-            fault = f"{chunk.relative_to(self.root)} has {found:,} bytes instead of {expected:,}"
-            raise damaged(self.root, fault)
-        return expected
+    def locate(self, arrays: Arrays, codec: Codec | None) -> dict[str, Extent]:
+        extents = {}
+        for path, spec in arrays.items():
+            chunk, expected = _chunk(path, len(spec[0])), size_of(spec)
+            file = f"{self.root}/{chunk}"
+            try:
+                found = os.stat(file).st_size if expected else 0  # noqa: PTH116
+            except (FileNotFoundError, NotADirectoryError):
+                raise damaged(self.root, f"{chunk} is missing") from None
+            if found != expected and not codec:
+                raise damaged(self.root, f"{chunk} has {found:,} bytes instead of {expected:,}")
+            extents[path] = Extent(file, 0, found)
+        return extents
 
-    def map(self, group: str, name: str, spec: ArraySpec) -> Array:
-        """The array, mapped until its last view is dropped."""
-        shape, dtype = spec
-        size = self.check_size(group, name, spec)
-        if size == 0:
-            return np.zeros(shape, dtype)
-        with self._chunk(group, name, len(shape)).open("rb") as file:
-            if size < _SMALLEST_MAP:
-                return np.fromfile(file, dtype).reshape(shape)
-            # A private map counts as writable, so kernels are not compiled again for it.
-            pages = mmap.mmap(file.fileno(), size, access=mmap.ACCESS_COPY)
-        pages.madvise(mmap.MADV_WILLNEED)
-        return np.frombuffer(pages, dtype).reshape(shape)
-
-    def check_metadata(self, group: str, name: str, spec: ArraySpec) -> None:
-        """Check that the zarr library would read the array as this back end does."""
+    def check_metadata(self, arrays: Arrays, codec: Codec | None) -> None:
         import zarr
 
-        try:
-            array = zarr.open_array(str(self.root), path=f"{group}/{name}", mode="r")
-            found = array.shape, str(array.dtype), array.chunks, array.compressors
-        except Exception:  # What zarr raises depends on the damage and on its version.
+        for path, spec in arrays.items():
             found = None
-        if found != (*spec, _chunk_shape(spec[0]), ()):
-            raise damaged(self.root, f"{group}/{name}/{_METADATA} does not describe its array")
+            with suppress(Exception):  # What zarr raises depends on the damage and on its version.
+                array = zarr.open_array(str(self.root), path=path, mode="r")
+                names = [compressor.to_dict()["name"] for compressor in array.compressors]  # type: ignore[union-attr]
+                found = array.shape, str(array.dtype), array.chunks, names
+            if found != (*spec, _chunk_shape(spec[0]), [codec] if codec else []):
+                raise damaged(self.root, f"{path}/{_METADATA} does not describe its array")
 
-    def _chunk(self, group: str, name: str, dimensions: int) -> Path:
-        return self.root / f"{group}/{name}/c{'/0' * dimensions}"
+    def _attributes(self) -> dict[str, Any]:
+        if not self.root.exists():
+            raise InputError(f"{self.root}: no such store. Check the path.")
+        try:
+            return dict(json.loads((self.root / _METADATA).read_bytes())["attributes"].items())
+        except (FileNotFoundError, NotADirectoryError, AttributeError, KeyError, TypeError):
+            raise not_a_store(self.root) from None
+        except (ValueError, RecursionError):
+            raise damaged(self.root, f"{_METADATA} is not valid JSON") from None
 
     @staticmethod
     def _write_metadata(folder: Path, metadata: dict[str, Any]) -> Path:
         (folder / _METADATA).write_text(json.dumps(metadata))
         return folder / _METADATA
+
+
+def _chunk(path: str, dimensions: int) -> str:
+    return f"{path}/c{'/0' * dimensions}"
 
 
 def _chunk_shape(shape: tuple[int, ...]) -> tuple[int, ...]:
@@ -141,15 +142,16 @@ def _group_metadata(attributes: dict[str, Any]) -> dict[str, Any]:
     return {"zarr_format": 3, "node_type": "group", "attributes": attributes}
 
 
-def _array_metadata(array: Array) -> dict[str, Any]:
-    grid = {"chunk_shape": _chunk_shape(array.shape)}
+def _array_metadata(spec: ArraySpec, codec: Codec | None) -> dict[str, Any]:
+    shape, dtype = spec
+    plain = {"name": "bytes", "configuration": {"endian": "little"}}
     return {
         "zarr_format": 3,
         "node_type": "array",
-        "shape": array.shape,
-        "data_type": str(array.dtype),
-        "chunk_grid": {"name": "regular", "configuration": grid},
+        "shape": shape,
+        "data_type": dtype,
+        "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": _chunk_shape(shape)}},
         "chunk_key_encoding": {"name": "default", "configuration": {"separator": "/"}},
         "fill_value": 0,
-        "codecs": [{"name": "bytes", "configuration": {"endian": "little"}}],
+        "codecs": [plain, _CODECS[codec]] if codec else [plain],
     }

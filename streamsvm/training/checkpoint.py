@@ -1,57 +1,84 @@
-"""A folder that always holds one whole checkpoint. `formats/checkpoint.md` is the specification.
+"""A folder that always holds a whole checkpoint. `formats/checkpoint.md` is the specification.
 
-Arrays go to new files, and then the manifest is replaced atomically; only after that are the
-files of the last checkpoint removed. So a kill at any moment leaves the old one or the new one.
+Arrays go to new files, and then the manifest is replaced atomically, so a kill at any moment leaves
+the old checkpoint or the new one. The old one then stays, in case the new one is damaged.
 """
 
 import json
+import logging
 import math
 import re
 import weakref
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import xxhash
 
-from streamsvm.arrays import Array
+from streamsvm.arrays import Array, bytes_of
 from streamsvm.atomic import durable_file, sync
-from streamsvm.engine.paged import LongVector
-from streamsvm.errors import DamagedError, InputError, UsageError, require_version
+from streamsvm.engine.paged import WINDOW, LongVector
+from streamsvm.errors import DamagedError, InputError, StreamSVMError, UsageError, require_version
 from streamsvm.hashing import is_sealed, seal
 from streamsvm.models.linear import describe_features, kmers_of
 from streamsvm.training.flattening import unflatten
 from streamsvm.training.record import Record, relative_gap
+
+logger = logging.getLogger(__name__)
 
 FORMAT = "streamsvm-checkpoint"
 VERSION = 1
 
 _MANIFEST = "checkpoint.json"
 _NEXT_MANIFEST = "checkpoint.json.next"
+_SPARE_MANIFEST = "checkpoint.json.previous"
 _ARRAY_FILE = re.compile(r"\d{8,}-(core|state|rows|shelf|working)\.[\w.]+\.bin")
 
 
 def is_checkpoint(folder: Path) -> bool:
-    return (folder / _MANIFEST).is_file()
+    return (folder / _MANIFEST).is_file() or (folder / _SPARE_MANIFEST).is_file()
+
+
+def newest_whole(folder: Path) -> "Checkpoint":
+    """The newest checkpoint, or the one before it if that alone has all its arrays intact."""
+    try:
+        return Checkpoint(folder).verified()
+    except DamagedError as damage:
+        try:
+            spare = Checkpoint(folder, _SPARE_MANIFEST).verified()
+        except StreamSVMError:
+            raise damage from None
+        logger.warning(
+            "%s. Falling back to the one before it, of iteration %d.",
+            *(str(damage).rpartition(". ")[0], spare.header["scalars"]["core.iterations"]),
+        )
+        return spare
 
 
 class Checkpoint:
     """A checkpoint as it was found."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, manifest: str = _MANIFEST) -> None:
         self.folder = folder
         try:
-            self.header: dict[str, Any] = json.loads((folder / _MANIFEST).read_bytes())
-            is_ours = self.header["format"] == FORMAT
-        except (ValueError, KeyError, TypeError):
-            raise self._damaged(f"{_MANIFEST} cannot be read") from None
+            self.header: dict[str, Any] = json.loads((folder / manifest).read_bytes())
+            is_ours, is_whole = self.header["format"] == FORMAT, is_sealed(self.header)
+        except (FileNotFoundError, ValueError, KeyError, TypeError):
+            raise self._damaged(f"{manifest} cannot be read") from None
+        if not is_whole and (is_ours or "scalars" in self.header):
+            raise self._damaged(f"{manifest} does not match its fingerprint")
         if not is_ours:
             raise InputError(f"{folder} is not a streamsvm checkpoint. Name another --checkpoint.")
         require_version(self.header.get("version"), VERSION, f"The checkpoint {folder}")
-        if not is_sealed(self.header):
-            raise self._damaged(f"{_MANIFEST} does not match its fingerprint")
+
+    def verified(self) -> Self:
+        window = np.empty(WINDOW, np.float64)
+        for key, entry in self.header["arrays"].items():
+            size = math.prod(entry["shape"])
+            self.read_into(key, (window[: size - start] for start in range(0, size, WINDOW)))
+        return self
 
     def values(self, part: str) -> dict[str, Any]:
         """The scalars and arrays of one part, by their full names."""
@@ -77,8 +104,8 @@ class Checkpoint:
         entry, digest = self.header["arrays"][key], xxhash.xxh3_64()
         with self._locate(entry).open("rb") as file:
             for window in windows:
-                file.readinto(_bytes_of(window))
-                digest.update(_bytes_of(window))
+                file.readinto(bytes_of(window))
+                digest.update(bytes_of(window))
         if digest.hexdigest() != entry["checksum"]:
             raise self._damaged(f"{entry['file']} does not match its checksum")
 
@@ -120,6 +147,7 @@ class CheckpointWriter:
         if folder.exists() and not folder.is_dir():
             raise UsageError(f"The checkpoint {folder} is a file. Name a folder with --checkpoint.")
         self.folder = folder
+        self.standing: Mapping[str, Any] | None = None  # the manifest of this run's last checkpoint
         # For each array: what was written, how often it had changed by then, and its entry.
         self._written: dict[str, tuple[weakref.ref[Any], int, dict[str, Any]]] = {}
 
@@ -145,16 +173,22 @@ class CheckpointWriter:
         (self.folder / _NEXT_MANIFEST).replace(self.folder / _MANIFEST)
         sync(self.folder)
         self._written = {key: self._written[key] for key in arrays}
-        in_use = {entry["file"] for entry in arrays.values()}
+        spare, self.standing = self.standing, sealed
+        if spare is None:
+            (self.folder / _SPARE_MANIFEST).unlink(missing_ok=True)
+        else:
+            (self.folder / _SPARE_MANIFEST).write_text(json.dumps(spare, indent=1))
+        in_use = {entry["file"] for it in (sealed, spare) if it for entry in it["arrays"].values()}
         for path in self._array_files():
             if path.name not in in_use:
                 path.unlink()
 
     def remove(self) -> None:
         """Remove the checkpoint, and the folder too unless it holds something else."""
-        for path in (self.folder / _MANIFEST, self.folder / _NEXT_MANIFEST, *self._array_files()):
+        manifests = (self.folder / name for name in (_SPARE_MANIFEST, _MANIFEST, _NEXT_MANIFEST))
+        for path in (*manifests, *self._array_files()):
             path.unlink(missing_ok=True)
-        self._written = {}
+        self._written, self.standing = {}, None
         with suppress(OSError):
             self.folder.rmdir()
 
@@ -178,12 +212,8 @@ class CheckpointWriter:
         name, digest = f"{generation:08d}-{key}.bin", xxhash.xxh3_64()
         with durable_file(self.folder / name) as file:
             for window in windows:
-                file.write(_bytes_of(window))
-                digest.update(_bytes_of(window))
+                file.write(bytes_of(window))
+                digest.update(bytes_of(window))
         entry = {"file": name, "dtype": dtype, "shape": shape, "checksum": digest.hexdigest()}
         self._written[key] = weakref.ref(value), changes, entry
         return entry
-
-
-def _bytes_of(array: Array) -> memoryview:
-    return array.reshape(-1).view(np.uint8).data

@@ -1,16 +1,17 @@
 """Where a run's files go."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from streamsvm.atomic import require_distinct, require_writable
 from streamsvm.errors import UsageError
-from streamsvm.resources import PathLike, as_paths
+from streamsvm.locks import exclusive
+from streamsvm.resources import ARCHIVE_ENDINGS, STORE_ENDINGS, PathLike, as_paths
 
-_ARCHIVES = {".gz", ".bz2", ".xz", ".zst"}
 # Any other ending may be all that tells two data sets apart, as in a9a and a9a.t.
-_FORMATS = {".zarr", ".libsvm", ".svm", ".svmlight", ".light", ".txt", ".dat"}
+_FORMATS = {*STORE_ENDINGS, ".libsvm", ".svm", ".svmlight", ".light", ".txt", ".dat"}
 
 
 def paths_of(data: Any) -> list[Path]:
@@ -40,12 +41,30 @@ def run_paths(
     return target, folder
 
 
+@contextmanager
+def claiming(model: Path | None, checkpoint: Path | None) -> Iterator[None]:
+    """Keep other runs away from both. The checkpoint's lock may need the folders above it."""
+    above = [it for it in checkpoint.absolute().parents if not it.exists()] if checkpoint else []
+    with ExitStack() as stack:
+        for folder in reversed(above):
+            folder.mkdir(exist_ok=True)
+            stack.callback(_remove_if_empty, folder)
+        for path in filter(None, (model, checkpoint)):
+            stack.enter_context(exclusive(path))
+        yield
+
+
+def _remove_if_empty(folder: Path) -> None:
+    with suppress(OSError):
+        folder.rmdir()
+
+
 def model_path(inputs: Sequence[Path]) -> Path:
     """store.zarr gives store.model.npz, beside it."""
     if not inputs or str(inputs[0]) == "-":
         raise UsageError("This data has no path to name the model after. Name it with -o.")
     path = inputs[0] if inputs[0].name not in ("", "..") else inputs[0].resolve()
-    for endings in (_ARCHIVES, _FORMATS):
+    for endings in (ARCHIVE_ENDINGS, _FORMATS):
         path = path.with_suffix("") if path.suffix in endings else path
     return path.parent / f"{path.name}.model.npz"
 

@@ -6,7 +6,7 @@ from streamsvm.errors import InputError
 from streamsvm.models.linear import LinearModel, as_model
 from streamsvm.monitor.plots import Picture
 from streamsvm.resources import PathLike
-from streamsvm.training.checkpoint import Checkpoint, is_checkpoint
+from streamsvm.training.checkpoint import is_checkpoint, newest_whole
 
 
 def plot(source: LinearModel | PathLike, output: PathLike) -> None:
@@ -14,7 +14,7 @@ def plot(source: LinearModel | PathLike, output: PathLike) -> None:
     picture = Picture(Path(output), source)
     path = None if isinstance(source, LinearModel) else Path(source)
     if path and is_checkpoint(path):
-        checkpoint = Checkpoint(path)
+        checkpoint = newest_whole(path)
         history = checkpoint.record().noted().history_entries()
         solver, tol = checkpoint.header["solver"], None
     elif path and path.is_dir():

@@ -3,13 +3,14 @@
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 from streamsvm.arrays import Vector
 from streamsvm.atomic import workspace
 from streamsvm.blocks.kmers.feature_map import KmerMap
+from streamsvm.columns import Columns
 from streamsvm.engine.driver import Engine
 from streamsvm.engine.paged import LongVectors
 from streamsvm.errors import InputError, StreamSVMError, UsageError
@@ -17,7 +18,7 @@ from streamsvm.models.linear import LinearModel, describe_features, kmers_of, lo
 from streamsvm.settings import Kmers, Method, Objective, flag, format_ranges
 from streamsvm.solvers.solver import Solver
 from streamsvm.store.reading import Store
-from streamsvm.training.checkpoint import Checkpoint, CheckpointWriter, is_checkpoint
+from streamsvm.training.checkpoint import Checkpoint, CheckpointWriter, is_checkpoint, newest_whole
 from streamsvm.training.flattening import flatten, unflatten
 from streamsvm.training.record import Record
 from streamsvm.training.stages import Stage
@@ -32,11 +33,19 @@ class Identity:
     data: dict[str, Any]
     objective: Objective
     kmers: KmerMap | None
+    columns: Columns = field(
+        default_factory=Columns
+    )  # They go into the model, and change no optimum.
 
     @classmethod
     def of(cls, store: Store, objective: Objective, kmers: KmerMap | None) -> "Identity":
         data = {"rows": store.rows, "features": store.features}
-        return cls(data | {"fingerprint": store.manifest.fingerprint}, objective, kmers)
+        return cls(
+            data | {"fingerprint": store.manifest.fingerprint},
+            objective,
+            kmers,
+            store.manifest.columns,
+        )
 
     def to_document(self) -> dict[str, Any]:
         features = {"feature_map": describe_features(self.kmers)}
@@ -97,7 +106,7 @@ class RunFiles:
         self._found, self._is_private = None, False
         self._is_resumable = False  # It has saved or resumed a checkpoint.
         if checkpoint is not None and not restart and is_checkpoint(checkpoint):
-            self._found = Checkpoint(checkpoint)
+            self._found = newest_whole(checkpoint)
             if not resume and self._found.header["stop_reason"] != "converged":
                 raise UsageError(
                     f"{checkpoint} holds an unfinished run. "
@@ -137,7 +146,7 @@ class RunFiles:
             )
             return afresh
         record = Record.of_model(model)
-        if record.gap > tol:
+        if record.gap > tol or model.columns != identity.columns:
             logger.info(
                 "Starting from the saved model %s, whose gap is %.2e.", self.model_path, record.gap
             )
@@ -150,7 +159,7 @@ class RunFiles:
 
     def last_saved(self, stages: Sequence[Stage]) -> Start:
         assert self._writer is not None
-        return self._from_checkpoint(Checkpoint(self._writer.folder), stages)
+        return self._from_checkpoint(newest_whole(self._writer.folder), stages)
 
     def restore(self, start: Start, solver: Solver[Any], engine: Engine) -> Any:
         """The solver's saved state, with its rows put back in the engine; or None."""
@@ -211,7 +220,8 @@ class RunFiles:
                 f"The checkpoint {checkpoint.folder} belongs to {mismatch}. "
                 "Pass --restart to discard it, or name another with --checkpoint."
             )
-        record = checkpoint.record()
+        assert self._writer is not None
+        self._writer.standing, record = header, checkpoint.record()
         writer = Method.from_document(header["method"]), header["solver"], header["state_version"]
         readers = [(stage.method, stage.name, stage.solver.state_version) for stage in stages]
         if writer not in readers:

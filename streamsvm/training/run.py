@@ -3,7 +3,7 @@
 import functools
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -15,16 +15,17 @@ from streamsvm.engine.view import View, open_view
 from streamsvm.errors import InputError
 from streamsvm.events import Listener
 from streamsvm.models import linear
+from streamsvm.models.alignment import align
 from streamsvm.models.linear import LinearModel
 from streamsvm.problem.binary import Problem
 from streamsvm.readers.labels import list_labels
 from streamsvm.settings import Label, Limits, Method, Objective, SolverName
-from streamsvm.store.reading import Store
 from streamsvm.training.classes import ClassWeight, pose
 from streamsvm.training.course import run_through
 from streamsvm.training.loop import Run, StopReason
 from streamsvm.training.record import Record, named_metrics
 from streamsvm.training.resuming import Identity, RunFiles, Start
+from streamsvm.training.sources import NamedStore
 from streamsvm.training.stages import Stage, plan_stages
 from streamsvm.training.validation import Validation
 
@@ -53,11 +54,6 @@ class Result:
 
     def summary(self) -> dict[str, Any]:
         return {**self.model.meta["result"], "resumed_from": self.resumed_from}
-
-
-class NamedStore(NamedTuple):
-    store: Store
-    name: str  # as the user knows the data, which a temporary store's path would not tell
 
 
 @dataclass(frozen=True)
@@ -153,7 +149,7 @@ class Training:
                 f"but this run has {list_labels(classes)}. Name a model of the same classes."
             )
         features = identity.kmers.dimension if identity.kmers else store.features
-        return model.weights_for(features, store.manifest.index_base)
+        return align(model, store.manifest, name, "zero").weights(model, features)
 
     def _saved(
         self, identity: Identity, record: Record, reason: StopReason, stage: Stage
@@ -167,13 +163,15 @@ class Training:
 
     def _model(self, identity: Identity, w: Vector) -> LinearModel:
         settings = identity.objective.to_document() | self.method.to_document()
+        columns = identity.columns
         meta = {
             "format": linear.FORMAT,
-            "version": 2 if identity.kmers else 1,
+            "version": 3 if columns else 2 if identity.kmers else 1,
             "written_by": f"streamsvm {streamsvm.__version__}",
             "settings": settings | {"tol": self.limits.tol},
             "index_base": self.data.store.manifest.index_base,
-            "feature_map": linear.describe_features(identity.kmers),
+            "feature_map": linear.describe_features(identity.kmers, columns.hash_bits),
+            **columns.to_document(),
             "data": identity.data,
         }
         classes = np.array(self._classes(identity.objective))

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from numbers import Real
-from typing import Any
+from typing import Any, Unpack
 
 from streamsvm.blocks.kmers.feature_map import KmerMap
 from streamsvm.engine.sites import open_site
@@ -15,6 +15,8 @@ from streamsvm.resources import PathLike, Resources
 from streamsvm.settings import (
     AlmStep,
     DcdOrder,
+    InputFormat,
+    InputOptions,
     Intercept,
     Kmers,
     Label,
@@ -22,24 +24,29 @@ from streamsvm.settings import (
     LossName,
     Method,
     Objective,
+    OnError,
     Placement,
     SolverName,
+    TableFlags,
     as_ranges,
     flag,
 )
-from streamsvm.store.conversion import temporary_store
-from streamsvm.store.reading import Store, as_store, is_store
+from streamsvm.store.reading import Store
 from streamsvm.training.classes import as_class_weight, as_labels
-from streamsvm.training.paths import paths_of, run_paths
+from streamsvm.training.paths import claiming, paths_of, run_paths
 from streamsvm.training.resuming import RunFiles
-from streamsvm.training.run import NamedStore, Result, Training
+from streamsvm.training.run import Result, Training
 from streamsvm.training.solvers import require_takes
+from streamsvm.training.sources import Sources, paths_in_words
 
 
 def train(
     data: Any,
     *,
     output: PathLike | None = None,
+    format: InputFormat | None = None,
+    on_error: OnError = InputOptions.on_error,
+    hash_bits: int | None = None,
     solver: SolverName = Method.solver,
     C: float = Objective.C,
     loss: LossName = Objective.loss,
@@ -75,6 +82,7 @@ def train(
     client: Any = None,
     dashboard: int | str | None = None,
     listener: Listener = ignore,
+    **table: Unpack[TableFlags],
 ) -> Result:
     """Train on a store, or on anything that `convert` reads, until the gap is at most `tol`.
 
@@ -91,32 +99,25 @@ def train(
     limits = Limits(tol, max_passes, max_time, checkpoint_every)
     placement = Placement(workers, scheduler, client, dashboard, threads)
     weighing, warm = as_class_weight(class_weight), warm_start and as_model(warm_start)
-    held_out = None if holdout else validate
+    held_out, options = (
+        None if holdout else validate,
+        InputOptions(format, on_error, hash_bits, **table),
+    )
 
     target, folder = run_paths(data, held_out, output, checkpoint, resume)
     resources = Resources.resolve(memory, threads, scratch, target, folder, *paths_of(data))
-    files = RunFiles(target, folder, resume, restart, keep_checkpoint)
     with ExitStack() as stack:
+        stack.enter_context(claiming(target, folder))
+        files = RunFiles(target, folder, resume, restart, keep_checkpoint)
+        sources = Sources(data, held_out, options)
+        resources = resources.beside(sources.library_bytes)
         backend, shown_at = stack.enter_context(open_site(placement, resources))
-        resources = backend.resources
         if shown_at:
-            title = _paths_in_words(data) or "data from Python"
+            title = paths_in_words(data) or "data from Python"
             listener = stack.enter_context(live_page(shown_at, title, listener))
-
-        def opened(data: Any) -> NamedStore:
-            name = _paths_in_words(data) or "the data"
-            if is_store(data):
-                return NamedStore(as_store(data), name)
-            return NamedStore(stack.enter_context(temporary_store(data, resources, listener)), name)
-
-        # The smaller input goes first, so that a fault in it costs little.
-        other = None if held_out is None else opened(held_out)
-        training = Training(opened(data), other, method, limits, backend, files, listener)
+        stores = sources.as_stores(backend.resources, listener, stack)
+        training = Training(*stores, method, limits, backend, files, listener)
         return training.run(objective, weighing, _kmer_map(kmers, *training.data), warm or None)
-
-
-def _paths_in_words(data: Any) -> str:
-    return ", ".join(map(str, paths_of(data)))
 
 
 def _kmer_map(kmers: Kmers, store: Store, name: str) -> KmerMap | None:

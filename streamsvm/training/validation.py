@@ -36,7 +36,7 @@ class Validation:
         self.bytes = least_bytes(view.source, needs) + 2 * model.coef.nbytes
         self.passes = int(holdout is not None)  # over the training data, each time
         # Wrong labels and unseen features are reported now, and once.
-        scorer = StoreScorer(model, view, self._blueprint, ignore)
+        scorer = StoreScorer(model, view, self._blueprint, ignore, name)
         truth_of(model, np.arange(len(scorer.labels)), scorer.labels, name)
         scorer.warn_of_unseen()
 

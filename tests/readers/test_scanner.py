@@ -13,18 +13,20 @@ from scipy import sparse
 from sklearn.datasets import load_svmlight_file
 
 from streamsvm import InputError
-from streamsvm.readers.batch import CHUNK_BYTES, MAX_INDEX, MAX_VALUE, Reading
+from streamsvm.readers.batch import CHUNK_BYTES, MAX_INDEX, MAX_VALUE
 from streamsvm.readers.decimals import all_survive_float32
 from streamsvm.readers.libsvm import LibsvmReader
 from streamsvm.readers.libsvm_lines import parse_line
+from streamsvm.readers.reader import Reading
 from streamsvm.readers.streams import TextSource
+from streamsvm.settings import InputOptions
 from tests.support.data import as_csr
 
 
 def read(text, chunk_bytes=CHUNK_BYTES, **reading):
     Path("data").write_bytes(text)
     reader = LibsvmReader(
-        [TextSource(Path("data"))], Reading(2, 0, "float64", **reading), chunk_bytes
+        [TextSource(Path("data"))], Reading(2, 0, "float64", InputOptions(**reading)), chunk_bytes
     )
     with ThreadPoolExecutor(2) as pool:
         batches = list(reader.batches(pool))

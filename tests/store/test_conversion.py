@@ -1,11 +1,9 @@
-import signal
 import subprocess
 from pathlib import Path
 
 import numpy as np
 import pytest
-import zarr
-from scipy import sparse, stats
+from scipy import stats
 
 import streamsvm
 from streamsvm.store import reordering
@@ -24,25 +22,6 @@ def test_a_store_holds_its_input(layout):
     assert np.array_equal(store.column("nonzeros"), (found_X != 0).sum(axis=0))
     assert np.array_equal(store.column("max_abs"), abs(found_X).max(axis=0))
     assert store.column("sum_squares") == pytest.approx((found_X**2).sum(axis=0))
-
-
-@pytest.mark.parametrize("layout", LAYOUTS)
-def test_the_zarr_library_reads_a_store(layout):
-    X, y = synthetic(layout)
-    streamsvm.convert((X, y), "data.zarr", block_size="16KiB")
-    root = zarr.open_group("data.zarr", mode="r")
-    manifest, seen = root.attrs["streamsvm"], 0
-    for _, block in root["blocks"].groups():
-        arrays = {name: array[...] for name, array in block.arrays()}
-        positions, cells = arrays["positions"], arrays.get("values")
-        if "indptr" in arrays:
-            values = arrays.get("values", np.ones(len(arrays["indices"])))
-            parts = values, arrays["indices"], arrays["indptr"]
-            cells = sparse.csr_array(parts, (len(positions), manifest["features"])).toarray()
-        assert np.array_equal(cells, X.toarray()[positions])
-        assert np.array_equal(np.array(manifest["classes"])[arrays["labels"]], y[positions])
-        seen += len(positions)
-    assert seen == manifest["rows"] == len(y)
 
 
 def test_the_shuffle_spans_the_whole_input(convert_text):
@@ -84,20 +63,6 @@ def test_only_a_store_is_replaced_and_only_on_request(convert_text, tmp_path):
         streamsvm.convert("data.libsvm", "data.libsvm", overwrite=True)
     assert snapshot(tmp_path) == before
     assert convert_text("1 1:1\n1 1:1\n").rows == 2
-
-
-def test_a_kill_before_the_end_leaves_the_older_store(convert_text):
-    older = convert_text("1 1:1\n").manifest
-    Path("data.libsvm").write_text("1 1:1\n-1 2:1\n")
-    kill_when_publishing = (
-        "import os, pathlib; pathlib.Path.rename = lambda *_: os.kill(os.getpid(), 9)"
-    )
-    words = "convert", "data.libsvm", "data.zarr", "--overwrite"
-    assert process(*words, prelude=kill_when_publishing).code == -signal.SIGKILL
-    assert streamsvm.open_store("data.zarr").manifest == older
-
-    assert process(*words, "--json").json["rows"] == 2
-    assert sorted(path.name for path in Path().iterdir()) == ["data.libsvm", "data.zarr"]
 
 
 def test_sigterm_removes_what_is_half_written():

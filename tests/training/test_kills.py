@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import streamsvm
-from tests.support.commands import command, finish, process, start
+from tests.support.commands import command, finish, forked, signal_at, start
 from tests.support.data import synthetic
 from tests.support.engines import cramp
 from tests.support.methods import METHODS, flags, reach
@@ -20,24 +20,6 @@ CRAMPED = f"""
 import sys; sys.path.append({str(Path(__file__).parents[2])!r})
 from tests.support.engines import cramp; cramp()
 """
-
-# Every file operation of a checkpoint, and of saving a model, is followed by one of these calls.
-SIGNAL_AT_CALL = """
-import itertools, os
-calls = itertools.count(1)
-def trapped(function):
-    def call(*arguments, **options):
-        if next(calls) == {call}:
-            for signum in {signals}:
-                os.kill(os.getpid(), signum)
-        return function(*arguments, **options)
-    return call
-os.fsync, os.replace, os.unlink = map(trapped, (os.fsync, os.replace, os.unlink))
-"""
-
-
-def signal_at(call, *signals):
-    return CRAMPED + SIGNAL_AT_CALL.format(call=call, signals=list(map(int, signals)))
 
 
 @pytest.fixture(autouse=True)
@@ -63,9 +45,9 @@ def test_kills_in_the_middle_of_checkpoints(method):
     is_slow = method in ("alm-gradient", "dcd-no-shrinking", "cpa", "hyperpass-no-shrinking")
     words = *flags(method), "--tol", reach(method, 0.03 if is_slow else 0.005)
     for call in (3, 25, 29, 33):
-        outcome = process(*TRAIN, *words, prelude=signal_at(call, signal.SIGKILL))
+        outcome = forked(*TRAIN, *words, prelude=CRAMPED + signal_at(call, signal.SIGKILL))
         assert outcome.code == -signal.SIGKILL
-    outcome = process(*TRAIN, *words, prelude=CRAMPED)
+    outcome = forked(*TRAIN, *words, prelude=CRAMPED)
     assert outcome.code == 0
     assert outcome.json["resumed_from"] > 0
     assert essence("data.model.npz") == unbroken(*words)
@@ -83,7 +65,7 @@ def test_kills_from_outside_at_any_moment(method):
         time.sleep(delay)
         child.kill()
         assert finish(child).code == -signal.SIGKILL
-    assert process(*TRAIN, *words, prelude=CRAMPED).code == 0
+    assert forked(*TRAIN, *words, prelude=CRAMPED).code == 0
     assert essence("data.model.npz") == unbroken(*words)
 
 
@@ -91,10 +73,10 @@ def test_a_kill_while_the_model_is_saved_leaves_the_older_one():
     streamsvm.train("data.zarr", C=0.01, output="data.model.npz")
     older = Path("data.model.npz").read_bytes()
     at_once = "import os; os.replace = lambda *_: os.kill(os.getpid(), 9)"
-    assert process("train", "data.zarr", prelude=at_once).code == -signal.SIGKILL
+    assert forked("train", "data.zarr", prelude=at_once).code == -signal.SIGKILL
     assert Path("data.model.npz").read_bytes() == older
 
-    assert process("train", "data.zarr").code == 0
+    assert forked("train", "data.zarr").code == 0
     assert sorted(os.listdir()) == ["data.model.npz", "data.zarr"]  # noqa: PTH208
 
 
@@ -107,10 +89,10 @@ def test_a_kill_while_the_model_is_saved_leaves_the_older_one():
     ],
 )
 def test_a_signal_ends_the_run_with_a_checkpoint(signals, code, message):
-    outcome = process(*TRAIN, prelude=signal_at(30, *signals))
+    outcome = forked(*TRAIN, prelude=CRAMPED + signal_at(30, *signals))
     assert (outcome.code, outcome.out) == (code, "")
     assert message in outcome.err
     assert "Traceback" not in outcome.err
 
-    assert process(*TRAIN, prelude=CRAMPED).json["resumed_from"] > 0
+    assert forked(*TRAIN, prelude=CRAMPED).json["resumed_from"] > 0
     assert essence("data.model.npz") == unbroken()

@@ -4,7 +4,6 @@ import logging
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
-from dataclasses import replace
 from typing import Any
 
 import dask
@@ -31,7 +30,7 @@ _CLOSING_SECONDS = 2
 
 @contextmanager
 def connect(placement: Placement, resources: Resources) -> Iterator[Site]:
-    resources = replace(resources, reserved=resources.reserved + _CLIENT_BYTES)
+    resources = resources.beside(_CLIENT_BYTES)
     with ExitStack() as stack:
         if placement.client is None:
             stack.enter_context(_dask_silenced())

@@ -8,8 +8,11 @@ from statistics import mode
 from typing import NamedTuple
 
 from streamsvm.blocks.sequences import AMBIGUOUS
+from streamsvm.columns import find_column
 from streamsvm.errors import InputError
+from streamsvm.readers.labels import LABEL_NAMES
 from streamsvm.readers.streams import HEAD_BYTES
+from streamsvm.settings import Column
 
 logger = logging.getLogger(__name__)
 
@@ -20,11 +23,11 @@ NONE = -1
 _LINES = 200
 _MOSTLY = 0.8
 _LEAST_LONE_BASES = 4
+_LONG = 10  # No word of so many letters passes for DNA.
 # A whole line of pairs, or three in a row. One alone may be a locus, such as 1:500, in a cut line.
 _LINE_START = rb"(^|[\r\n])[ \t]*([^\s:#]+[ \t]+)?(qid:\d+[ \t]+)?"
 _PAIR = rb"(\d+: ?[-+.\deE]++[ \t]*+)"
 _LIBSVM_LINE = re.compile(rb"%b(%b++[\r\n#]|%b{3})" % (_LINE_START, _PAIR, _PAIR))
-_LABEL_NAMES = ("label", "target", "class", "y")
 _ID_NAMES = ("", "id", "name")
 _SEQUENCE_NAMES = ("sequence", "seq", "dna")
 
@@ -47,7 +50,22 @@ def looks_like_dna(head: bytes) -> bool:
     return any(any(map(_is_sequence if row[1:] else _is_lone_sequence, row)) for row in rows)
 
 
-def dialect_of(head: bytes, name: str, needs_labels: bool) -> Dialect:
+def has_sequence_column(head: bytes) -> bool:
+    """Whether a table is one of DNA, and not one of numbers with labels such as `cat` or `T`."""
+    first, *rows = [_fields(line) for line in _lines(head).values()]
+    width = mode(map(len, rows or [first]))
+    names, rows = _names(first, width), [row for row in rows or [first] if len(row) == width]
+    for name, cells in zip(names, zip(*rows, strict=True), strict=True):
+        found = [cell for cell in cells if _is_sequence(cell)]
+        if found and name not in LABEL_NAMES:
+            is_long = max(map(len, found)) >= _LONG or len(set(found)) > max(len(cells) / 2, _LONG)
+            is_bare = width <= 2 and len(found) >= _MOSTLY * len(cells)
+            if name in _SEQUENCE_NAMES or is_long or is_bare:
+                return True
+    return False
+
+
+def dialect_of(head: bytes, name: str, needs_labels: bool, label: Column | None) -> Dialect:
     lines = _lines(head)
     texts = list(lines.values())
     if _is_fasta(texts):
@@ -64,17 +82,20 @@ def dialect_of(head: bytes, name: str, needs_labels: bool) -> Dialect:
 
     # A damaged row must not pass for a header, so that needs a known name, or numbers below it.
     header, header_lines = _commented_header(head), 0
-    if above and (_has_name(above[-1], _SEQUENCE_NAMES + _LABEL_NAMES) or _has_number(rows[0])):
+    known = *_SEQUENCE_NAMES, *LABEL_NAMES, str(label).lower()
+    if above and (_has_name(above[-1], known) or _has_number(rows[0])):
         header, header_lines = above[-1], list(lines)[len(above) - 1]
         logger.info("Took line %d of %s for a header.", header_lines, name)
     names = _names(header, columns)
     sequence = _sequence_column(rows, names)
     others = [k for k in range(columns) if k != sequence and names[k] not in _ID_NAMES]
-    labels = [k for k in others if names[k] in _LABEL_NAMES] or others
+    labels = [k for k in others if names[k] in LABEL_NAMES] or others
+    if label is not None:
+        labels = [find_column(label, [it or "" for it in names], "--label", name)]
     if len(labels) > 1 and needs_labels:
         raise InputError(
             f"{name} has {columns} columns, and any of {len(labels)} could be the label. "
-            "Name it `label` in a header line, or keep only the label and the sequence."
+            "Name it with --label, or keep only the label and the sequence."
         )
     return Dialect(False, header_lines, columns, sequence, labels[0] if labels else NONE)
 
@@ -138,7 +159,7 @@ def _sequence_column(rows: list[list[str]], names: list[str | None]) -> int:
 
     def claim(k: int) -> tuple[bool, bool, int, int]:
         bases = sum(len(row[k]) for row in rows if _is_sequence(row[k]))
-        return bases > 0 and names[k] in _SEQUENCE_NAMES, names[k] not in _LABEL_NAMES, bases, k
+        return bases > 0 and names[k] in _SEQUENCE_NAMES, names[k] not in LABEL_NAMES, bases, k
 
     return max(range(len(names)), key=claim)
 
@@ -148,7 +169,7 @@ def _has_name(row: list[str], names: tuple[str, ...]) -> bool:
 
 
 def _has_both_names(row: list[str]) -> bool:
-    return _has_name(row, _SEQUENCE_NAMES) and _has_name(row, _LABEL_NAMES)
+    return _has_name(row, _SEQUENCE_NAMES) and _has_name(row, LABEL_NAMES)
 
 
 def _has_number(row: list[str]) -> bool:

@@ -6,59 +6,57 @@ import re
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor
 from itertools import chain
-from pathlib import Path
 from statistics import mode
 
 import numpy as np
 
 from streamsvm.blocks.sparse import SparseRows
 from streamsvm.errors import InputError, UsageError, quote
-from streamsvm.readers.batch import CHUNK_BYTES, Batch, Reading
-from streamsvm.readers.companions import labelled_batches
+from streamsvm.readers.batch import CHUNK_BYTES, Batch
+from streamsvm.readers.companions import labelled_batches, labels_beside
 from streamsvm.readers.dna import scanner
 from streamsvm.readers.dna.dialect import LETTERS, Dialect, dialect_of
 from streamsvm.readers.labels import check_label
-from streamsvm.readers.streams import ARCHIVE_ENDINGS, TextSource
-from streamsvm.readers.text import FAULTS_SHOWN, Chunk, Fault, Parsing, TextReader
+from streamsvm.readers.reader import FAULTS_SHOWN, Reading
+from streamsvm.readers.streams import TextSource
+from streamsvm.readers.text import Chunk, Fault, Parsing, TextReader
 
 logger = logging.getLogger(__name__)
 
-_LABEL_ENDINGS = (".labels", ".label", ".lab")
 _FIRST_CHUNK_BYTES = 2**16
 _MOST_CHUNK_ROWS = 2**15  # Short rows take more memory than their text.
 _VOTERS = 1000  # rows, whose commonest length is the right one
 
 
 class DnaReader(TextReader):
-    indexed = False
-
     def __init__(self, sources: Sequence[TextSource], reading: Reading) -> None:
         super().__init__(sources, reading)
-        self._length: int | None = None
+        self._place["length"] = None
 
-    def _parsings(self, source: TextSource) -> Iterator[Parsing]:
-        head = source.head()
-        dialect = dialect_of(head, source.name, self._reading.labels)
-        first = self._length or _commonest_length(head + b"\n", dialect) or CHUNK_BYTES
+    def _parsings(self, source: TextSource, offset: int) -> Iterator[Parsing]:
+        head, place, reading = source.head(), self._place, self._reading
+        dialect = dialect_of(head, source.name, reading.labels, reading.options.label)
+        first = place["length"] or _commonest_length(head + b"\n", dialect) or CHUNK_BYTES
         cutting = self._cutting(_FIRST_CHUNK_BYTES, min(_MOST_CHUNK_ROWS * first, CHUNK_BYTES))
-        for text in source.chunks(cutting._replace(record_start=b">" * dialect.is_fasta)):
-            self._length = self._length or _commonest_length(text, dialect)
-            yield functools.partial(self._parse, text, dialect, self._length or 1)
-            dialect = dialect._replace(header_lines=0)
+        for text in source.chunks(cutting._replace(record_start=b">" * dialect.is_fasta), offset):
+            dialect = dialect._replace(header_lines=0) if offset else dialect
+            place["length"] = length = place["length"] or _commonest_length(text, dialect)
+            yield Parsing(functools.partial(self._parse, text, dialect, length or 1), len(text))
+            offset += len(text)
 
     def _read(self, source: TextSource, pool: Executor) -> Iterator[Batch]:
         """Sequences without labels take those of a file beside them, if there is one."""
-        batches = super()._read(source, pool)
+        done, batches = self._place["rows"], super()._read(source, pool)
         if (first := next(batches, None)) is None:
             return
         batches = chain([first], batches)
         is_unlabelled = self._reading.labels and self.book.labels[first.labels[0]] is None
         del first
-        if is_unlabelled and (path := _labels_beside(source.path)):
-            if self._reading.on_error == "skip":
+        if is_unlabelled and (path := labels_beside(source.path)):
+            if self._reading.options.on_error == "skip":
                 raise UsageError(f"Skipped rows would put {path} out of step. Mend them instead.")
             logger.info("Reading the labels of %s from %s.", source.name, path)
-            batches = labelled_batches(batches, self.book, path, source.name)
+            batches = labelled_batches(batches, self.book, path, source.name, done)
         yield from batches
 
     def _parse(self, chunk: memoryview, dialect: Dialect, length: int) -> Chunk:
@@ -104,18 +102,6 @@ def _commonest_length(text: bytes | memoryview, dialect: Dialect) -> int | None:
     lengths = np.empty(_VOTERS, np.int64)
     count = scanner.first_lengths(np.frombuffer(bytearray(text), np.uint8), dialect, lengths)
     return mode(lengths[:count].tolist()) if count else None
-
-
-def _labels_beside(path: Path) -> Path | None:
-    """For sites.fa.gz, a file such as sites.labels, sites.fa.labels or sites.lab.gz."""
-    plain = path.with_suffix("") if path.suffix in ARCHIVE_ENDINGS else path
-    candidates = (
-        path.parent / f"{stem}{ending}{archive}"
-        for stem in (plain.name, plain.stem)
-        for ending in _LABEL_ENDINGS
-        for archive in ("", *ARCHIVE_ENDINGS)
-    )
-    return next((found for found in candidates if found != path and found.is_file()), None)
 
 
 def _describe(fault: np.void, text: memoryview, dialect: Dialect, length: int) -> Fault:

@@ -1,0 +1,55 @@
+"""Telling an input's format by its content."""
+
+import re
+from pathlib import Path
+
+from streamsvm.readers.dna.dialect import has_sequence_column, looks_like_dna
+from streamsvm.readers.streams import HEAD_BYTES, TextSource
+from streamsvm.readers.tables.csv_records import DELIMITERS
+from streamsvm.resources import without_archive_ending
+from streamsvm.settings import InputFormat
+
+_MAGIC: dict[bytes, InputFormat] = {b"PAR1": "parquet", b"\x93NUMPY": "npz", b"\x89HDF": "h5ad"}
+_LINES = 200
+# A whole line of LIBSVM text, which may have several labels or else decimal commas.
+_ROW = r"\s*(%s++\s+(?=\S))?(qid:\s*\d+\s*)?(\d+:\s*%s*+\s*)*+"
+_LIBSVM = re.compile(_ROW % (r"[^\s:]", r"[^\s:,;|]"))
+_LIBSVM_WITH_COMMAS = re.compile(_ROW % (r"[^\s:,]", r"[^\s:]"))
+
+
+def format_of(source: TextSource) -> InputFormat:
+    if source.size is not None and (found := _binary_format(source.path)):
+        return found
+    head = source.head()
+    is_named = without_archive_ending(source.path).suffix.lower() in (".csv", ".tsv")
+    is_table = _looks_like_table(head, is_named)
+    if looks_like_dna(head) and (
+        not is_table or head.startswith(b";") or has_sequence_column(head)
+    ):
+        return "dna"
+    return "csv" if is_table else "libsvm"
+
+
+def _binary_format(path: Path) -> InputFormat | None:
+    with path.open("rb") as file:
+        start = file.read(1024)
+    if start.startswith(b"PK\x03\x04"):  # A workbook is a zip archive too.
+        return "npz" if b".npy" in start else None
+    return next((found for magic, found in _MAGIC.items() if start.startswith(magic)), None)
+
+
+def _looks_like_table(head: bytes, is_named: bool) -> bool:
+    """Whether most lines have several cells and are no LIBSVM rows. A name settles lone cells."""
+    text = head.decode(errors="replace").replace("\ufeff", "").replace("\x1a", "")
+    if len(head) == HEAD_BYTES:  # The last token may be cut.
+        text = text[:-100] + re.sub(r"\s\S*\Z", "", text[-100:])
+    bare = (line.partition("#")[0] for line in re.split("[\r\n]+", text, maxsplit=_LINES)[:_LINES])
+    lines = [line for line in bare if line.strip(f" {DELIMITERS}")]
+    if any(line.startswith(">") for line in lines[:1]):
+        return False
+    patterns = [_LIBSVM] if is_named else [_LIBSVM, _LIBSVM_WITH_COMMAS]
+    others = [line for line in lines if not any(it.fullmatch(line) for it in patterns)]
+    if is_named and lines and len(others) == len(lines) and not any(":" in it for it in lines):
+        return True
+    has_cells = re.compile(rf"\S.*[{DELIMITERS}].*\S|[,;]")
+    return 2 * sum(has_cells.search(line[:1000]) is not None for line in others) > len(lines)

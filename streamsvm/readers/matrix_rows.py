@@ -1,0 +1,140 @@
+"""A numpy or scipy matrix into batches of rows, in the columns that are known already."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from streamsvm.arrays import Array
+from streamsvm.blocks.layout import rows_from_cells
+from streamsvm.blocks.sparse import SparseRows
+from streamsvm.columns import TEXT, Columns, is_renaming, places_by_name, warn_of_renaming
+from streamsvm.errors import InputError
+from streamsvm.readers.batch import MAX_INDEX, Batch, largest_value, narrowed
+from streamsvm.readers.feature_hashing import hashed, keys_of_texts, unnamed_for_hashing
+from streamsvm.readers.reader import FAULTS_SHOWN, Reading
+from streamsvm.readers.tables.roles import note_extra
+
+ENTRIES_PER_BATCH = 2**18
+ROWS_PER_BATCH = ENTRIES_PER_BATCH // 4
+
+
+class Part(NamedTuple):
+    span: slice  # of the matrix's rows
+    batch: Batch  # with no labels yet, and with zeros for bad values
+    is_bad: Array
+    faults: list[tuple[int, int, float]]  # the row in the part, the column and the value
+
+
+def as_matrix(X: Any, is_hashed: bool = False) -> Any:
+    matrix = X.tocsr() if sparse.issparse(X) else np.asarray(X)
+    if matrix.ndim != 2 or matrix.dtype.kind not in "biuf":
+        raise InputError(
+            f"X must be a matrix of real numbers, not {matrix.ndim}-dimensional {matrix.dtype}."
+        )
+    require_columns(matrix.shape[1], "X", is_hashed)
+    return matrix
+
+
+def require_columns(count: int, source: str, is_hashed: bool) -> None:
+    if count > MAX_INDEX and not is_hashed:
+        raise InputError(
+            f"{source} has {count:,} columns, above the limit of {MAX_INDEX:,}. "
+            "Convert and train with --hash-bits 24 to hash them."
+        )
+
+
+class Matching:
+    """How the columns of some matrices become known ones: by name if both have names."""
+
+    def __init__(
+        self,
+        known: Columns,
+        names: list[str] | None,
+        source: str,
+        reading: Reading,
+        is_lenient: bool,
+    ) -> None:
+        self._reading, self._source, self._known = reading, source, known
+        self._keys = keys_of_texts(known.names) if known.names and known.hash_bits else None
+        self._places: Array | None = None
+        if known.table and TEXT in known.table.roles:
+            raise InputError(f"The model hashes columns of text, so give {source} as a table.")
+        if not (known.names and names) or names == list(known.names):
+            return
+        if is_lenient and is_renaming(known.names, names):
+            warn_of_renaming(source)
+        else:
+            self._places = np.array(places_by_name(known.names, names, source, reading.missing))
+            note_extra(known.names, names, source, reading)
+
+    def parts(self, X: Any) -> Iterator[Part]:
+        for start, stop in _slices(X):
+            yield self._part(slice(start, stop), X[start:stop])
+
+    def _part(self, span: slice, X: Any) -> Part:
+        X, dtype = self._reordered(X), self._reading.dtype
+        rows = _entries(X)
+        values = rows.values.astype(np.float64)
+        is_bad, faults = np.zeros(rows.size(), bool), []
+        if len(odd := np.flatnonzero(~(np.abs(values) <= largest_value(dtype)))):
+            bad = odd[~np.isnan(values[odd])] if self._reading.missing == "zero" else odd
+            bad_rows, firsts = np.unique(
+                np.searchsorted(rows.indptr, bad.astype(np.uint64), "right") - 1, return_index=True
+            )
+            shown = bad[firsts[:FAULTS_SHOWN]]
+            columns = (
+                rows.indices[shown] if self._places is None else self._places[rows.indices[shown]]
+            )
+            faults = list(
+                zip(bad_rows.tolist(), columns.tolist(), values[shown].tolist(), strict=False)
+            )
+            is_bad[bad_rows], values[odd] = True, 0
+            rows = _entries(sparse.csr_array((values, rows.indices, rows.indptr), X.shape))
+            values = rows.values
+        labels, is_short = np.zeros(rows.size(), np.uint16), X.dtype == np.float32
+        if bits := self._reading.hash_bits:
+            values = values.astype(np.float32) if is_short else values
+            keyed = SparseRows(rows.indptr, self._keys_of(rows.indices, X.shape[1]), values)
+            return Part(span, hashed(keyed, labels, bits, dtype), is_bad, faults)
+        indices = rows.indices.astype(np.uint32, copy=False)
+        rows = SparseRows(rows.indptr, indices, narrowed(values, dtype, is_short))
+        return Part(span, Batch(rows, labels, 0, X.shape[1] - 1), is_bad, faults)
+
+    def _reordered(self, X: Any) -> Any:
+        if self._places is None:
+            return X
+        # An absent column has the place -1, which is that of one more column, of zeros.
+        if sparse.issparse(X):
+            X = sparse.csr_array((X.data, X.indices, X.indptr), (X.shape[0], X.shape[1] + 1))
+            return X[:, self._places]
+        return np.pad(X, ((0, 0), (0, 1)))[:, self._places]
+
+    def _keys_of(self, indices: Array, width: int) -> Array:
+        if self._keys is None:
+            return indices.astype(np.uint64) + np.uint64(1)
+        if width != len(self._keys):
+            raise unnamed_for_hashing(self._source)
+        return self._keys[indices]
+
+
+def _entries(X: Any) -> SparseRows:
+    if not sparse.issparse(X):
+        return rows_from_cells(X)
+    X = X.astype(np.result_type(X.dtype, np.float32), copy=True)
+    X.sum_duplicates()
+    X.eliminate_zeros()
+    return SparseRows(X.indptr.astype(np.uint64), X.indices, X.data)
+
+
+def _slices(X: Any) -> Iterator[tuple[int, int]]:
+    start, rows = 0, X.shape[0]
+    while start < rows:
+        if sparse.issparse(X):
+            stop = int(np.searchsorted(X.indptr, int(X.indptr[start]) + ENTRIES_PER_BATCH))
+        else:
+            stop = start + ENTRIES_PER_BATCH // max(X.shape[1], 1)
+        stop = min(max(stop, start + 1), start + ROWS_PER_BATCH, rows)
+        yield start, stop
+        start = stop

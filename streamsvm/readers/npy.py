@@ -1,0 +1,69 @@
+"""An array in numpy's format, read a slice at a time. One of objects is refused, not unpickled."""
+
+import lzma
+import math
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tokenize import TokenError
+from typing import IO
+from zipfile import BadZipFile
+
+import numpy as np
+from numpy.lib import format as npy
+
+from streamsvm.arrays import Array
+from streamsvm.errors import InputError
+
+# What zipfile, its decompressors and numpy's parser of headers raise for a damaged file.
+_DAMAGE = BadZipFile, EOFError, OSError, RuntimeError, SyntaxError, TypeError, ValueError
+_MORE_DAMAGE = TokenError, lzma.LZMAError, zlib.error
+
+
+def is_npy(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(len(npy.MAGIC_PREFIX)) == npy.MAGIC_PREFIX
+
+
+@contextmanager
+def reading_numpy(name: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except (*_DAMAGE, *_MORE_DAMAGE) as error:
+        raise InputError(f"{name} is truncated or damaged ({error}). Save it again.") from error
+
+
+class NpyArray:
+    """Slices are of the first axis, and are cheapest in order. A Fortran matrix is flat."""
+
+    def __init__(self, file: IO[bytes], name: str) -> None:
+        self._file, self._name = file, name
+        with reading_numpy(name):
+            is_first = npy.read_magic(file) == (1, 0)
+            read_header = npy.read_array_header_1_0 if is_first else npy.read_array_header_2_0
+            shape, is_fortran, self.dtype = read_header(file)
+        if self.dtype.kind not in "biufSU" or min(shape, default=0) < 0:
+            held = "pickled Python objects" if self.dtype.hasobject else self.dtype
+            raise InputError(f"{name} holds {held}. Save it as numbers, or with dtype=str.")
+        self.size, self._start = math.prod(shape), file.tell()
+        self.is_by_columns = is_fortran and len(shape) == 2 and min(shape) > 1
+        self.saved_shape, self.shape = shape, (self.size,) if self.is_by_columns else shape
+        self.is_column = len(shape) > 0 and self.size == shape[0]
+
+    def __len__(self) -> int:
+        return self.shape[0] if self.shape else 1
+
+    def __getitem__(self, span: slice) -> Array:
+        start, stop, _ = span.indices(len(self))
+        row_bytes = math.prod(self.shape[1:]) * self.dtype.itemsize
+        with reading_numpy(self._name):
+            if self._file.tell() != (offset := self._start + start * row_bytes):
+                self._file.seek(offset)
+            items = np.frombuffer(self._file.read((stop - start) * row_bytes), self.dtype)
+            native = items.astype(self.dtype.newbyteorder("="))
+            return native.reshape(stop - start, *self.shape[1:])

@@ -1,0 +1,121 @@
+"""What a reader is asked for, and what all readers do alike."""
+
+import logging
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from streamsvm.arrays import Array
+from streamsvm.columns import Columns
+from streamsvm.errors import InputError
+from streamsvm.readers.batch import Batch
+from streamsvm.readers.labels import LabelBook
+from streamsvm.settings import InputOptions, Missing, ValueType
+
+logger = logging.getLogger(__name__)
+
+FAULTS_SHOWN = 5
+
+
+@dataclass(frozen=True)
+class Reading:
+    threads: int
+    spare_bytes: int  # for lines longer than a chunk
+    dtype: ValueType = "auto"
+    options: InputOptions = field(default_factory=InputOptions)
+    labels: bool = True  # False passes over labels without a look
+    scratch: Path | None = None
+    # Data for a model is read into the model's columns. It has so many `features`.
+    known: Columns = field(default_factory=Columns)
+    features: int | None = None
+
+    @property
+    def hash_bits(self) -> int | None:
+        return self.options.hash_bits or self.known.hash_bits
+
+    @property
+    def missing(self) -> Missing:
+        return self.options.missing or self.known.missing
+
+
+class Reader(ABC):
+    indexed = False  # whether columns have written indices, or only positions
+
+    def __init__(self, name: str, reading: Reading) -> None:
+        self.name, self._reading = name, reading
+        self.book = LabelBook()
+        self.columns = reading.known or Columns(hash_bits=reading.hash_bits)
+        self.skipped = 0
+        self._skipped_at: list[str] = []
+        self._place: dict[str, Any] = {}  # where the last batch ended, in plain values
+
+    @abstractmethod
+    def _batches(self, pool: Executor) -> Iterator[Batch]:
+        """Those from `_place` on. None is empty."""
+
+    @abstractmethod
+    def position(self) -> tuple[int, int | None]:
+        """The bytes of input read so far, and their total if it is known."""
+
+    def batches(self, pool: Any) -> Iterator[Batch]:
+        """`pool` is an executor. A reader of data from Python needs none."""
+        yield from self._batches(pool)
+        if self.skipped:
+            shown = self._skipped_at + ["..."] * (self.skipped > len(self._skipped_at))
+            logger.warning("Skipped %s bad rows:\n  %s", f"{self.skipped:,}", "\n  ".join(shown))
+
+    def bookmark(self) -> dict[str, Any]:
+        """JSON from which another reader of the same files goes on after the last batch."""
+        return {
+            "place": self._place,
+            "labels": list(self.book.labels),
+            "columns": self.columns.to_document(),
+            "skipped": [self.skipped, self._skipped_at],
+        }
+
+    def restore(self, bookmark: dict[str, Any]) -> None:
+        self._place, self.columns = bookmark["place"], Columns.from_document(bookmark["columns"])
+        self.skipped, self._skipped_at = bookmark["skipped"]
+        for label in bookmark["labels"]:
+            self.book.code(label, self.name)
+
+    def _reject(self, faults: Iterable[str], count: int) -> None:
+        """Refuse the input, or note skipped rows. A fault says what is wrong, then what to do."""
+        for fault in faults:
+            if self._reading.options.on_error == "fail":
+                raise InputError(f"{fault}.")
+            self._skipped_at = [*self._skipped_at, fault.rsplit(". ", 1)[0]][:FAULTS_SHOWN]
+        self.skipped += int(count)
+
+
+class FileReader(Reader):
+    """Of files whose rows can be passed over. Its place has the `file` and its `rows`."""
+
+    def __init__(self, paths: Sequence[Path], reading: Reading) -> None:
+        super().__init__(", ".join(map(str, paths)), reading)
+        self._paths, self._sizes = paths, [path.stat().st_size for path in paths]
+        self._place, self._share = {"file": 0, "rows": 0}, 0.0
+
+    @abstractmethod
+    def _read(self, path: Path, done: int, pool: Executor) -> Iterator[Batch]:
+        """The rows after the first `done`. It calls `_advance` before it yields a batch."""
+
+    def position(self) -> tuple[int, int | None]:
+        file = self._place["file"]
+        current = self._share * sum(self._sizes[file : file + 1])
+        return sum(self._sizes[:file]) + int(current), sum(self._sizes)
+
+    def _batches(self, pool: Executor) -> Iterator[Batch]:
+        for path in self._paths[self._place["file"] :]:
+            yield from (it for it in self._read(path, self._place["rows"], pool) if len(it.labels))
+            self._place, self._share = {"file": self._place["file"] + 1, "rows": 0}, 0.0
+
+    def _advance(self, path: Path, is_bad: Array, faults: list[tuple[int, str]], rows: int) -> None:
+        """Pass some of a file's `rows`, and deal with the bad ones."""
+        first = self._place["rows"] + 1
+        self._reject((f"{path}, row {first + row}: {fault}" for row, fault in faults), is_bad.sum())
+        self._place["rows"] += len(is_bad)
+        self._share = self._place["rows"] / max(rows, 1)

@@ -1,0 +1,129 @@
+"""AnnData's .h5ad: the matrix `X`, labels and weights from `obs`, and names from `var`."""
+
+import logging
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from streamsvm.columns import Columns, Table, find_column, list_columns
+from streamsvm.errors import InputError, StreamSVMError
+from streamsvm.readers.labels import spelled
+from streamsvm.readers.reader import Reading
+from streamsvm.readers.saved.layouts import SavedMatrix
+from streamsvm.readers.saved.reader import Saved
+from streamsvm.readers.tables.cells import Words
+from streamsvm.readers.tables.frames import words_of
+from streamsvm.readers.tables.roles import MAX_COLUMNS, NO_LABEL, Heading, label_by_name
+from streamsvm.settings import Column
+
+logger = logging.getLogger(__name__)
+
+
+@contextmanager
+def open_h5ad(path: Path, reading: Reading, known: Columns) -> Iterator[Saved]:
+    try:
+        with h5py.File(path, "r", locking=False) as file:
+            if not (isinstance(file.get("obs"), h5py.Group) and "X" in file):
+                raise InputError(
+                    f"{path} is HDF5, but has no `X` and `obs` as in AnnData 0.7 and later. "
+                    "If it is a store, end its name in .h5."
+                )
+            yield _saved(file, str(path), reading, known)
+    except (OSError, KeyError, IndexError, RuntimeError, TypeError, ValueError) as error:
+        if isinstance(error, StreamSVMError) or getattr(error, "errno", None):
+            raise
+        raise InputError(f"{path} is truncated or damaged ({error}). Save it again.") from error
+
+
+def _saved(file: Any, source: str, reading: Reading, known: Columns) -> Saved:
+    matrix, obs, options = _matrix(file["X"], source), file["obs"], reading.options
+    names = [spelled(name) for name in obs.attrs.get("column-order", [])]
+    earlier = known.table or Table("")
+
+    def find(given: Column | None, before: str | None, option: str) -> str | None:
+        if given is None:
+            return before if before in names else None
+        if given == NO_LABEL and given not in names:
+            return None
+        return names[find_column(given, names, option, f"`obs` of {source}")]
+
+    label = find(options.label, earlier.label, "--label")
+    weight = find(options.weight, earlier.weight, "--weight")
+    if label is None and options.label is None and reading.labels:
+        heading = Heading(f"`obs` of {source}", names, lambda _: False)
+        (label,) = (names[place] for place in label_by_name(heading, reading, Columns(), {}))
+    table = Table("", label, weight, missing=reading.missing)
+    columns = Columns(None, reading.hash_bits, table)
+    if "var" in file and matrix.shape[1] <= MAX_COLUMNS:
+        columns = replace(columns, names=_feature_names(file["var"], matrix))
+    labels = _column(obs, label, matrix.shape[0]) if label and reading.labels else None
+    return Saved(matrix, labels, _column(obs, weight, matrix.shape[0]) if weight else None, columns)
+
+
+def _matrix(X: Any, source: str) -> SavedMatrix:
+    if isinstance(X, h5py.Dataset):
+        rows, width = X.shape
+        return SavedMatrix(source, "dense", (rows, width), {"data": X})
+    layout = spelled(X.attrs["encoding-type"]).removesuffix("_matrix")
+    if layout not in ("csr", "csc"):
+        raise InputError(f"`X` of {source} is in {layout!r} form. Save it as dense, CSR or CSC.")
+    rows, width = map(int, X.attrs["shape"])
+    return SavedMatrix(
+        source, layout, (rows, width), {it: X[it] for it in ("data", "indices", "indptr")}
+    )
+
+
+def _column(frame: Any, name: str, rows: int) -> Callable[[slice], Words]:
+    """Plain, categorical in the present form or in that of 0.7, or with a mask of missing cells."""
+    node, categories, mask = frame[name], None, None
+    if isinstance(node, h5py.Dataset):
+        categories = frame.file[node.attrs["categories"]] if "categories" in node.attrs else None
+    elif "codes" in node:
+        node, categories = node["codes"], node["categories"]
+    else:
+        node, mask = node["values"], node["mask"]
+    if node.shape != (rows,):
+        raise ValueError(f"{node.name} has the shape {node.shape}, not ({rows},)")
+    if isinstance(categories, h5py.Group):
+        categories = categories["values"]
+    known = None if categories is None else [None, *categories[:].tolist()]
+
+    def cells(span: slice) -> Words:
+        codes, distinct = words_of(node[span])
+        if known is not None:
+            distinct = [known[max(code + 1, 0)] for code in distinct]
+        if mask is not None:
+            codes, distinct = np.where(mask[span], len(distinct), codes), [*distinct, None]
+        return Words(codes, distinct)
+
+    return cells
+
+
+def _feature_names(var: Any, matrix: SavedMatrix) -> tuple[str, ...] | None:
+    """None for the numbers that AnnData gives to unnamed features."""
+    codes, distinct = _column(var, spelled(var.attrs["_index"]), matrix.shape[1])(slice(None))
+    names = [spelled(distinct[code]).strip() for code in codes.tolist()]
+    if names == [str(place) for place in range(len(names))]:
+        return None
+    seen, repeated = Counter(names), list[str]()
+    counts = Counter[str]()
+    for place, name in enumerate(names):
+        if counts[name]:
+            while f"{name}-{counts[name]}" in seen:
+                counts[name] += 1
+            names[place] = f"{name}-{counts[name]}"
+            seen[names[place]] = 1
+            repeated.append(name)
+        counts[name] += 1
+    if repeated:
+        logger.info(
+            "%s has %s more than once. Later ones get -1, -2 and so on, as in AnnData.",
+            *(matrix.source, list_columns(dict.fromkeys(repeated))),
+        )
+    return tuple(names)

@@ -1,0 +1,116 @@
+"""What `scipy.sparse.save_npz`, `numpy.savez` and `numpy.save` write."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from zipfile import ZipFile
+
+from streamsvm.columns import LABEL, NUMBER, WEIGHT, Columns, Table, find_column
+from streamsvm.errors import InputError, UsageError
+from streamsvm.readers.labels import LABEL_NAMES, spelled
+from streamsvm.readers.npy import NpyArray, is_npy, reading_numpy
+from streamsvm.readers.reader import Reading
+from streamsvm.readers.saved.layouts import SavedMatrix
+from streamsvm.readers.saved.reader import Beside, Saved
+from streamsvm.readers.tables.frames import words_of
+from streamsvm.readers.tables.roles import MAX_COLUMNS, NO_LABEL
+from streamsvm.settings import Column
+
+_SPARSE = {"csr": ("indptr", "indices"), "csc": ("indptr", "indices"), "coo": ("row", "col")}
+_Arrays = dict[str, Callable[[], NpyArray]]  # Only those that are needed are opened.
+
+
+@contextmanager
+def open_npz(path: Path, reading: Reading, known: Columns) -> Iterator[Saved]:
+    with ExitStack() as stack:
+        arrays = _arrays(path, stack)
+        matrix = _sparse(arrays, path) if "format" in arrays else _dense(arrays, path)
+        roles = (
+            known.table.roles if known.table and len(known.table.roles) == matrix.shape[1] else ""
+        )
+        label, weighing = (
+            roles.find(role) + 1 or None if given is None else given
+            for role, given in ((LABEL, reading.options.label), (WEIGHT, reading.options.weight))
+        )
+        if label is None and reading.labels:
+            label = _label_by_name(arrays, path)
+        column = None if label in (None, NO_LABEL) else _beside(label, "--label", arrays, matrix)
+        weight = _beside(weighing, "--weight", arrays, matrix)
+        is_needed = reading.labels or isinstance(column, int)
+        taken = {
+            it: role for it, role in ((column, LABEL), (weight, WEIGHT)) if isinstance(it, int)
+        }
+        letters = (taken.get(place, NUMBER) for place in range(matrix.shape[1] if taken else 0))
+        table = Table("".join(letters), missing=reading.missing)
+        columns = Columns(None, reading.hash_bits, None if table == Table("") else table)
+        yield Saved(matrix, column if is_needed else None, weight, columns)
+
+
+def _arrays(path: Path, stack: ExitStack) -> _Arrays:
+    if is_npy(path):
+        return {"X": lambda: NpyArray(stack.enter_context(path.open("rb")), str(path))}
+    with reading_numpy(str(path)):
+        archive = stack.enter_context(ZipFile(path))
+
+    def opener(member: str) -> Callable[[], NpyArray]:
+        def array() -> NpyArray:
+            with reading_numpy(str(path)):
+                return NpyArray(stack.enter_context(archive.open(member)), f"{member} in {path}")
+
+        return array
+
+    return {it.removesuffix(".npy"): opener(it) for it in archive.namelist() if it.endswith(".npy")}
+
+
+def _sparse(arrays: _Arrays, path: Path) -> SavedMatrix:
+    layout = spelled(arrays["format"]()[:1].ravel().tolist()[0])
+    if layout not in _SPARSE:
+        raise InputError(f"{path} holds a matrix in {layout!r} form. Save it after `.tocsr()`.")
+    names = "data", *_SPARSE[layout]
+    shape = arrays["shape"]()[:3].tolist() if arrays.keys() >= {"shape", *names} else []
+    if [type(length) for length in shape] != [int, int]:
+        raise InputError(f"{path} is not a matrix as `scipy.sparse.save_npz` writes one.")
+    return SavedMatrix(str(path), layout, tuple(shape), {name: arrays[name]() for name in names})
+
+
+def _dense(arrays: _Arrays, path: Path) -> SavedMatrix:
+    named = [name for name in arrays if name.lower() in ("x", "data", "features")]
+    opened = [arrays[name]() for name in named or arrays]
+    found = [it for it in opened if len(it.saved_shape) == 2 and (named or not it.is_column)]
+    if len(found) != 1:
+        raise InputError(
+            f"{path} holds {len(found) or 'no'} matrices. Save one with `scipy.sparse.save_npz`, "
+            "or with `numpy.savez(path, X=X, y=y)`."
+        )
+    layout = "dense-by-columns" if found[0].is_by_columns else "dense"
+    rows, width = found[0].saved_shape
+    return SavedMatrix(str(path), layout, (rows, width), {"data": found[0]})
+
+
+def _label_by_name(arrays: _Arrays, path: Path) -> str:
+    names = [name for name in arrays if name.lower() in (*LABEL_NAMES, "labels")]
+    if len(names) != 1:
+        raise InputError(
+            f"{path} has no single array named y or labels. Convert it with --label-file (text or "
+            f".npy), or pass --label with an array's name, a column's position, or {NO_LABEL}."
+        )
+    return names[0]
+
+
+def _beside(given: Column | None, option: str, arrays: _Arrays, matrix: SavedMatrix) -> Beside:
+    rows, width = matrix.shape
+    if given is None:
+        return None
+    if given not in arrays:
+        if not str(given).lstrip("-").isdigit() or width > MAX_COLUMNS:
+            raise UsageError(
+                f"{option} names {given!r}, but {matrix.source} has the arrays {', '.join(arrays)}."
+            )
+        return find_column(given, [""] * width, option, matrix.source)
+    array = arrays[str(given)]()
+    if not array.is_column or len(array) != rows:
+        raise InputError(
+            f"{matrix.source} has {rows:,} rows, but its array {given!r} has the shape "
+            f"{array.saved_shape}. Save one item a row."
+        )
+    return lambda span: words_of(array[span].ravel())

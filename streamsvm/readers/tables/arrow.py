@@ -1,0 +1,72 @@
+"""Cells from pyarrow. Importing this module fails with advice if pyarrow is not installed.
+
+Arrays reach numpy as tensors or through DLPack, since `to_numpy` would import pandas.
+"""
+
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from streamsvm.errors import UsageError
+from streamsvm.readers.tables.cells import Cells, Words
+
+try:
+    import pyarrow as pa
+except ImportError as error:
+    raise UsageError(
+        f"Reading CSV and Parquet needs pyarrow ({error}). "
+        "Install the extra `tables`: pip install 'streamsvm[tables]'."
+    ) from error
+
+__all__ = ["cells_of", "is_number", "pa", "words_of"]
+
+
+def is_number(kind: Any) -> bool:
+    return bool(
+        pa.types.is_floating(kind) or pa.types.is_integer(kind) or pa.types.is_boolean(kind)
+    )
+
+
+def cells_of(batch: Any, places: Sequence[int], worded: Collection[int]) -> Cells:
+    """From a record batch, whose columns have these places in the table."""
+    numbers, words = {}, {}
+    for place, column in zip(places, batch.columns, strict=True):
+        if place not in worded and (found := _as_numbers(column)) is not None:
+            numbers[place] = found
+        else:
+            words[place] = words_of(column)
+    if not numbers:
+        return Cells(np.zeros((batch.num_rows, 0)), [], words)
+    joined = pa.RecordBatch.from_arrays(list(numbers.values()), [""] * len(numbers))
+    return Cells(joined.to_tensor(null_to_nan=True).to_numpy(), list(numbers), words)
+
+
+def words_of(column: Any) -> Words:
+    if pa.types.is_dictionary(column.type) and (
+        column.null_count or len(column.dictionary) > len(column)
+    ):
+        column = column.dictionary_decode()
+    try:
+        if not pa.types.is_dictionary(column.type):
+            column = column.dictionary_encode(null_encoding="encode")
+    except pa.ArrowNotImplementedError:  # Lists and records are no features, nor labels.
+        return Words(np.zeros(len(column), np.intp), [column.type])
+    distinct = column.dictionary
+    if pa.types.is_temporal(distinct.type):
+        distinct = distinct.cast(pa.string())
+    return Words(np.from_dlpack(column.indices).astype(np.intp), distinct.to_pylist())
+
+
+def _as_numbers(column: Any) -> Any:
+    """The column as floats that lose nothing, or None if Python has to look at its cells."""
+    kind = column.type
+    if kind in (pa.float64(), pa.float32()):
+        return column
+    if is_number(kind):
+        return column.cast(pa.float32() if kind.bit_width <= 16 else pa.float64(), safe=False)
+    if pa.types.is_decimal(kind) or kind == pa.string():
+        with suppress(pa.ArrowInvalid):  # The direct cast of a decimal does not round correctly.
+            return column.cast(pa.string()).cast(pa.float64())
+    return None

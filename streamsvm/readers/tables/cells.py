@@ -1,0 +1,234 @@
+"""A part of a table into a batch of rows, and the faults of the rows that are left out."""
+
+import functools
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from streamsvm.arrays import Array
+from streamsvm.blocks.sparse import SparseRows
+from streamsvm.columns import ABSENT
+from streamsvm.compiled import kernel
+from streamsvm.errors import InputError, quote
+from streamsvm.readers.batch import Batch, beyond, largest_value, narrowed
+from streamsvm.readers.companions import WEIGHT_RANGE
+from streamsvm.readers.feature_hashing import hashed, keys_of_texts
+from streamsvm.readers.labels import LabelBook, spelled
+from streamsvm.readers.reader import FAULTS_SHOWN, Reading
+from streamsvm.readers.tables.roles import Roles
+from streamsvm.readers.tables.spelling import Spelling, number_in_any_spelling, text_of
+from streamsvm.settings import MAX_WEIGHT
+
+CELLS_PER_PART = 2**18
+MISSING_REMEDY = (
+    "Pass --missing zero to read such cells as 0, or convert with --on-error skip to leave their "
+    "rows out"
+)
+_GOOD = -1
+
+
+class Words(NamedTuple):
+    """A column as its distinct cells, of any type, and the one that each row has."""
+
+    codes: Array
+    distinct: list[Any]  # None is an empty cell.
+
+
+class Cells(NamedTuple):
+    numbers: Array  # a matrix, with NaN for an empty cell
+    numeric: list[int]  # the places of its columns in the table
+    words: dict[int, Words]  # The other columns. The label and the categories are always here.
+
+    def cell(self, row: int, place: int) -> Any:
+        if place in self.words:
+            return text_of(self.words[place].distinct[self.words[place].codes[row]])
+        return self.numbers[row, self.numeric.index(place)].item()
+
+
+class Tabulated(NamedTuple):
+    batch: Batch  # without the bad rows
+    is_bad: Array
+    faults: list[tuple[int, str]]  # the first few bad rows, and what is wrong with each
+
+
+def coded_labels(
+    words: Words, spelling: Spelling, book: LabelBook, source: str
+) -> tuple[Array, Array, Callable[[int], str]]:
+    """Each row's code, whether it has none, and a function that says why a row has none."""
+    codes, refusals = np.zeros(len(words.distinct), np.uint16), dict[int, str]()
+    for k in np.flatnonzero(np.bincount(words.codes)).tolist():
+        try:
+            codes[k] = book.code(spelling.label(words.distinct[k]), source)
+        except InputError:
+            raise
+        except ValueError as error:
+            refusals[k] = str(error)
+    is_bad = np.isin(words.codes, list(refusals))
+    return codes[words.codes], is_bad, lambda row: refusals[words.codes[row]]
+
+
+class Tabulator:
+    """For one table. Threads may use it at once."""
+
+    def __init__(self, roles: Roles, spelling: Spelling, reading: Reading, book: LabelBook) -> None:
+        self.roles, self._spelling, self._reading, self._book = roles, spelling, reading, book
+        self._categories = roles.categories
+        self.label = roles.label if reading.labels else None
+        numbers = {*roles.features, roles.weight} - {ABSENT}
+        self._blank = set(roles.heading.blank) - numbers - {roles.label}
+        self.worded = {
+            *self._categories,
+            *self._blank,
+            *([] if self.label is None else [self.label]),
+        }
+        self.used = sorted(place for place in numbers | self.worded if place is not None)
+        self._largest = largest_value(reading.dtype)
+
+    def tabulate(self, cells: Cells) -> Tabulated:
+        roles, count = self.roles, len(cells.numbers)
+        rows, bad_features = self._features(cells)
+        checks: list[tuple[Array, Callable[[int], str]]] = [
+            (bad_features != _GOOD, lambda row: self._describe(cells, row, bad_features[row]))
+        ]
+        labels, weights = np.zeros(count, np.uint16), None
+        if self.label is not None:
+            words, source = cells.words[self.label], roles.heading.source
+            labels, is_bad, describe = coded_labels(words, self._spelling, self._book, source)
+            title = roles.heading.title(self.label)
+            checks.append((is_bad, lambda row: f"in {title}, {describe(row)}"))
+        elif self._reading.labels:
+            labels += self._book.code(None, roles.heading.source)
+        if roles.weight is not None:
+            weights = self._matrix(cells, [roles.weight])[:, 0].astype(np.float64)
+            is_bad = ~((weights >= 0) & (weights <= MAX_WEIGHT))
+            checks.append((is_bad, functools.partial(self._describe_weight, cells)))
+        for place in self._blank:
+            codes, distinct = cells.words[place]
+            is_bad = np.array([bool(text_of(cell)) for cell in distinct])[codes]
+            checks.append((is_bad, functools.partial(self._describe_stray, cells, place)))
+        is_bad = np.any([mask for mask, _ in checks], axis=0)
+        faults = [
+            (row, next(describe(row) for mask, describe in checks if mask[row]))
+            for row in np.flatnonzero(is_bad)[:FAULTS_SHOWN].tolist()
+        ]
+        batch = Batch(rows, labels, 0, len(roles.features) - 1, weights)
+        return Tabulated(self._finished(batch.select(~is_bad) if faults else batch), is_bad, faults)
+
+    def _matrix(self, cells: Cells, places: list[int]) -> Array:
+        """With infinity for a cell that holds no number, and for a category its code from 1."""
+        if places == cells.numeric:
+            return cells.numbers
+        is_plain = cells.words.keys().isdisjoint(places) and cells.numeric
+        matrix = np.zeros(
+            (len(cells.numbers), len(places)), cells.numbers.dtype if is_plain else float
+        )
+        sources = {place: k for k, place in enumerate(cells.numeric)}
+        targets = [j for j, place in enumerate(places) if place in sources]
+        matrix[:, targets] = cells.numbers[:, [sources[places[j]] for j in targets]]
+        for j, place in enumerate(places):
+            if place in self._categories:
+                matrix[:, j] = cells.words[place].codes + 1
+            elif place in cells.words:
+                codes, distinct = cells.words[place]
+                numbers = map(self._spelling.number, distinct)
+                matrix[:, j] = np.array([math.inf if x is None else x for x in numbers])[codes]
+        return matrix
+
+    def _features(self, cells: Cells) -> tuple[SparseRows, Array]:
+        """The rows, and for each the first feature that is wrong."""
+        matrix = np.ascontiguousarray(self._matrix(cells, self.roles.features))
+        size, faults = np.count_nonzero(matrix) + 1, np.empty(len(matrix), np.int64)
+        indptr = np.zeros(len(matrix) + 1, np.uint64)
+        rows = SparseRows(indptr, np.empty(size, np.uint32), np.empty(size, matrix.dtype))
+        _compress(matrix, self._largest, self._reading.missing == "zero", rows, faults)
+        rows = SparseRows(indptr, rows.indices[: indptr[-1]], rows.values[: indptr[-1]])
+        return (self._keyed(rows, cells) if self._reading.hash_bits else rows), faults
+
+    @functools.cached_property
+    def _keys(self) -> Array:
+        names, count = self.roles.columns.names, len(self.roles.features)
+        return keys_of_texts(names) if names else np.arange(1, count + 1, dtype=np.uint64)
+
+    def _keyed(self, rows: SparseRows, cells: Cells) -> SparseRows:
+        """With keys for indices. A category has the value 1, unless its cell is empty."""
+        keys, values = self._keys[rows.indices], rows.values
+        tables, starts = [np.zeros(1, np.uint64)], np.zeros(len(self._keys), np.intp)
+        for j, place in enumerate(self.roles.features):
+            if place in self._categories:
+                cells_of = map(text_of, cells.words[place].distinct)
+                texts = ["" if cell is None or cell != cell else spelled(cell) for cell in cells_of]
+                starts[j] = sum(map(len, tables))
+                tables.append(keys_of_texts(texts, int(self._keys[j])) * np.array(texts, bool))
+        entries = np.flatnonzero(starts[rows.indices])
+        codes = values[entries].astype(np.intp) - 1
+        keys[entries] = np.concatenate(tables)[starts[rows.indices[entries]] + codes]
+        values[entries] = keys[entries] != 0
+        return rows._replace(indices=keys)
+
+    def _finished(self, batch: Batch) -> Batch:
+        rows, dtype = batch.rows, self._reading.dtype
+        if bits := self._reading.hash_bits:
+            return replace(hashed(rows, batch.labels, bits, dtype), weights=batch.weights)
+        values = narrowed(
+            rows.values.astype(np.float64, copy=False), dtype, rows.values.itemsize == 4
+        )
+        return replace(batch, rows=rows._replace(values=values))
+
+    def _describe(self, cells: Cells, row: int, feature: int) -> str:
+        place = self.roles.features[feature]
+        cell, title = cells.cell(row, place), self.roles.heading.title(place)
+        number, shown = self._spelling.number(cell), quote(str(cell))
+        if number is not None and math.isnan(number):
+            return f"{title} is empty. {MISSING_REMEDY}"
+        if number is not None:
+            fault = "is not finite. Replace it" if math.isinf(number) else beyond(self._largest)
+            return f"{shown} in {title} {fault}"
+        if number_in_any_spelling(cell) is not None:
+            return (
+                f"{shown} in {title} has a separator that other numbers do not. "
+                "Pass --decimal point or --decimal comma, to say which marks the decimals"
+            )
+        if self.roles.heading.is_text(place):
+            return (
+                f"{title} holds text, such as {shown}. Leave it out with --drop, name it with "
+                "--label, or convert and train with --hash-bits 18 to use its categories"
+            )
+        return (
+            f"{shown} in {title} is not a number. Mend it, leave the column out with --drop, "
+            "or convert with --on-error skip to leave the row out"
+        )
+
+    def _describe_stray(self, cells: Cells, place: int, row: int) -> str:
+        return (
+            f"{quote(cells.cell(row, place))} is in column {place + 1}, which has no name and is "
+            "empty above. Remove the cell, or name the column in a header"
+        )
+
+    def _describe_weight(self, cells: Cells, row: int) -> str:
+        assert self.roles.weight is not None
+        cell, title = (
+            cells.cell(row, self.roles.weight),
+            self.roles.heading.title(self.roles.weight),
+        )
+        return f"{quote(str(cell))} in {title} is not a weight. Write {WEIGHT_RANGE}"
+
+
+@kernel
+def _compress(
+    matrix: Array, largest: float, empty_is_zero: bool, out: SparseRows, faults: Array
+) -> None:
+    """`out` has room for one entry more than the non-zeros, so that no store needs a branch."""
+    k = np.uint64(0)
+    for i in range(len(matrix)):
+        faults[i] = _GOOD
+        for j in range(np.uint64(matrix.shape[1])):
+            value = matrix[i, j]
+            if abs(value) <= largest:
+                out.indices[k], out.values[k] = j, value
+                k += np.uint64(value != 0)
+            elif faults[i] == _GOOD and not (empty_is_zero and math.isnan(value)):
+                faults[i] = j
+        out.indptr[i + 1] = k

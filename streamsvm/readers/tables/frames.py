@@ -1,0 +1,84 @@
+"""Data frames of pandas and polars, and Arrow's tables, by what they have in common."""
+
+from collections.abc import Collection, Iterator
+from typing import Any
+
+import numpy as np
+
+from streamsvm.arrays import Array
+from streamsvm.readers.tables.cells import CELLS_PER_PART, Cells, Tabulator, Words
+from streamsvm.readers.tables.roles import Heading
+
+_LEAST_ROWS, _MOST_ROWS = 256, 2**15  # of a part
+
+
+def is_frame(data: Any) -> bool:
+    return hasattr(data, "columns") and hasattr(data, "shape")
+
+
+def names_of(frame: Any) -> list[Any]:
+    return list(frame.column_names if hasattr(type(frame), "column_names") else frame.columns)
+
+
+def rows_of(data: Any, span: slice) -> Any:
+    """By position, whatever the index."""
+    return getattr(data, "iloc", data)[span]
+
+
+def is_numeric(frame: Any) -> bool:
+    return bool(np.asarray(rows_of(frame, slice(2))).dtype.kind in "biuf")
+
+
+def heading_of(frame: Any, source: str) -> Heading:
+    def is_text(place: int) -> bool:
+        cells = words_of(_column(rows_of(frame, slice(_LEAST_ROWS)), place)).distinct
+        return any(isinstance(cell, str | bytes) for cell in cells)
+
+    return Heading(source, [str(name).strip() for name in names_of(frame)], is_text)
+
+
+def parts_of(frame: Any, tabulator: Tabulator) -> Iterator[Cells]:
+    height = min(max(CELLS_PER_PART // len(tabulator.used), _LEAST_ROWS), _MOST_ROWS)
+    for start in range(0, frame.shape[0], height):
+        part = rows_of(frame, slice(start, start + height))
+        yield _cells(part, tabulator.used, tabulator.worded)
+
+
+def words_of(column: Array) -> Words:
+    if column.dtype.kind != "O":
+        distinct, codes = np.unique(column, return_inverse=True)
+        is_time = column.dtype.kind in "mM"
+        return Words(codes, (distinct.astype(str) if is_time else distinct).tolist())
+    book: dict[Any, int] = {}
+    places = (book.setdefault(_plain(cell), len(book)) for cell in column.tolist())
+    return Words(np.fromiter(places, np.intp), list(book))
+
+
+def _plain(cell: Any) -> Any:
+    cell = cell.item() if isinstance(cell, np.generic) else cell
+    if cell is None or isinstance(cell, str | bytes | int | float):
+        return cell
+    return None if str(cell) in ("<NA>", "NaT") else str(cell)
+
+
+def _column(frame: Any, place: int) -> Array:
+    if hasattr(type(frame), "iloc"):
+        return np.asarray(frame.iloc[:, place])
+    column = frame[names_of(frame)[place]]
+    is_arrow = hasattr(column, "to_pylist")
+    return np.asarray(column.to_numpy(zero_copy_only=False) if is_arrow else column)
+
+
+def _cells(frame: Any, places: list[int], worded: Collection[int]) -> Cells:
+    numbers, words = {}, {}
+    for place in places:
+        column = _column(frame, place)
+        if column.dtype.kind in "biuf" and place not in worded:
+            numbers[place] = column
+        else:
+            words[place] = words_of(column)
+    dtype = np.result_type(np.float32, *{column.dtype for column in numbers.values()})
+    matrix = np.empty((frame.shape[0], len(numbers)), min(dtype, np.dtype(np.float64)))
+    for k, column in enumerate(numbers.values()):
+        matrix[:, k] = column
+    return Cells(matrix, list(numbers), words)

@@ -1,0 +1,95 @@
+"""What a cell of a table says: a number, nothing, or something else."""
+
+import math
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+from decimal import Decimal
+from numbers import Real
+from typing import Any
+
+from streamsvm.readers.labels import cell_label, decoded, plain_number
+from streamsvm.settings import DecimalMark, Label
+
+# As pandas, R, spreadsheets, databases and the UCI repository write that a value is missing.
+EMPTY = "", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None", "\\N", "?"
+TRUTHS = {"true": 1, "false": 0}
+
+_GROUPS = r"[+-]?[1-9]\d{{0,2}}([{} '’\u00a0\u202f]\d{{3}})+({}\d*)?"
+_GROUPED = {
+    "point": re.compile(_GROUPS.format(",", r"\.")),
+    "comma": re.compile(_GROUPS.format(".", ",")),
+}
+
+
+def text_of(cell: Any) -> Any:
+    """A cell without its padding, if it is text. pyarrow leaves the quotes of a padded one."""
+    text = decoded(cell) if isinstance(cell, bytes) else cell
+    if not isinstance(text, str):
+        return cell
+    bare = text.strip()
+    is_quoted = bare != text and len(bare) > 1 and bare[0] == bare[-1] == '"'
+    return bare[1:-1].replace('""', '"').strip() if is_quoted else bare
+
+
+@dataclass(frozen=True)
+class Spelling:
+    decimal: DecimalMark = "point"
+    has_groups: bool = False  # 1,234.5 is read only if the user has named the decimal mark.
+    is_typed: bool = True  # A label that is text then stays text.
+    has_truth_labels: bool = False  # `true` is also a class of its own, beside `half-true`.
+
+    def number(self, cell: Any) -> float | None:
+        """NaN for an empty cell, and None for one that holds no number."""
+        text = text_of(cell)
+        if not isinstance(text, str):
+            is_number = isinstance(text, Real | Decimal)
+            return math.nan if text is None else float(text) if is_number else None
+        if text in EMPTY:
+            return math.nan
+        if text.lower() in TRUTHS:
+            return TRUTHS[text.lower()]
+        with suppress(ValueError):
+            return float(self._plain(text))
+        return None
+
+    def label(self, cell: Any) -> Label:
+        """ValueError says why the cell holds no label."""
+        text = text_of(cell)
+        if text is None or text == "" or text != text:
+            raise ValueError("the label is empty. Give the row a class, or pass --on-error skip")
+        if not isinstance(text, str):
+            if not (isinstance(text, Real | Decimal) and math.isfinite(text)):
+                raise ValueError(f"{text} is no label. Give the row a finite number or a string")
+            return int(text) if isinstance(text, int) else plain_number(float(text))
+        if self.is_typed:
+            return text
+        if self.has_truth_labels and text.lower() in TRUTHS:
+            return TRUTHS[text.lower()]
+        with suppress(ValueError):
+            float(plain := self._plain(text))
+            text = plain
+        return cell_label(text)
+
+    def _plain(self, text: str) -> str:
+        """As `float` would read it, if the text is a number."""
+        text = text.replace("−", "-")
+        if self.has_groups and _GROUPED[self.decimal].fullmatch(text):
+            text = re.sub(r"[^-+\d.]" if self.decimal == "point" else r"[^-+\d,]", "", text)
+        if "_" in text or not text.isascii() or (self.decimal == "comma" and "." in text):
+            raise ValueError(text)
+        return text.replace(",", ".") if self.decimal == "comma" else text
+
+
+def number_in_any_spelling(cell: Any) -> float | None:
+    found = (spelling.number(cell) for spelling in _ANY)
+    return next((number for number in found if number is not None), None)
+
+
+def is_text(cells: list[Any]) -> bool:
+    """Whether most of the cells that hold anything hold no number."""
+    numbers = [number_in_any_spelling(cell) for cell in cells]
+    return 2 * numbers.count(None) > sum(number == number for number in numbers)
+
+
+_ANY = Spelling("point", has_groups=True), Spelling("comma", has_groups=True)

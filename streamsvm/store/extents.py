@@ -1,0 +1,90 @@
+"""Loading an array from its stretch of a file, which is the same for every back end."""
+
+import math
+import mmap
+import os
+from collections.abc import Iterator, Mapping
+from typing import Any, BinaryIO, NamedTuple, Protocol
+
+import numpy as np
+
+from streamsvm.arrays import Array, bytes_of
+from streamsvm.blocks.layout import ArraySpec
+from streamsvm.store.compression import STEP_BYTES, Codec, decompress_into
+
+SMALLEST_MAP = 2**16  # Smaller arrays are read, since a map holds a file descriptor.
+
+Arrays = Mapping[str, ArraySpec]  # by their paths in the store
+Stamp = tuple[int, int]  # It changes when a file is replaced or written to.
+
+
+class Extent(NamedTuple):
+    file: str
+    offset: int
+    size: int
+
+
+class StoreFiles(Protocol):
+    """A back end, which knows where things are."""
+
+    kind: str
+
+    def read_manifest(self) -> dict[str, Any]: ...
+
+    def read_origin(self) -> str | None:
+        """A digest of the files and the settings that the store was converted from."""
+
+    def looks_like_store(self) -> bool:
+        """Whether this is a store, even a damaged one, rather than somebody's other data."""
+
+    def locate(self, arrays: Arrays, codec: Codec | None) -> dict[str, Extent]:
+        """Where each array is, or DamagedError if one is not there."""
+
+    def check_metadata(self, arrays: Arrays, codec: Codec | None) -> None:
+        """Check that the format's own library would read the arrays as they are loaded here."""
+
+
+class Unreadable(Exception):
+    """What is wrong with an extent."""
+
+
+def size_of(spec: ArraySpec) -> int:
+    return math.prod(spec[0]) * np.dtype(spec[1]).itemsize
+
+
+def load(extent: Extent, spec: ArraySpec, codec: Codec | None) -> tuple[Array, Stamp]:
+    """A large plain array is mapped, until its last view is dropped."""
+    shape, dtype = spec
+    if size_of(spec) == 0:
+        return np.zeros(shape, dtype), (0, 0)
+    try:
+        with open(extent.file, "rb") as file:  # noqa: PTH123
+            status = os.fstat(file.fileno())
+            # Touching a map beyond its file's end would kill the process.
+            if status.st_size < extent.offset + extent.size:
+                raise Unreadable("is cut short")
+            return _load(file, extent, spec, codec), (status.st_ino, status.st_mtime_ns)
+    except (FileNotFoundError, IsADirectoryError, NotADirectoryError):
+        raise Unreadable("is missing") from None
+
+
+def _load(file: BinaryIO, extent: Extent, spec: ArraySpec, codec: Codec | None) -> Array:
+    (shape, dtype), (_, offset, size) = spec, extent
+    if codec is None and size >= SMALLEST_MAP and offset % np.dtype(dtype).itemsize == 0:
+        skip = offset % mmap.ALLOCATIONGRANULARITY
+        # A private map counts as writable, so kernels are not compiled again for it.
+        pages = mmap.mmap(file.fileno(), skip + size, access=mmap.ACCESS_COPY, offset=offset - skip)
+        pages.madvise(mmap.MADV_WILLNEED)
+        return np.frombuffer(pages, dtype, offset=skip).reshape(shape)
+    array = np.empty(shape, dtype)
+    file.seek(offset)
+    if codec is None:
+        file.readinto(bytes_of(array))  # type: ignore[attr-defined]
+    elif not decompress_into(bytes_of(array), _pieces(file, size), codec):
+        raise Unreadable("cannot be decompressed")
+    return array
+
+
+def _pieces(file: BinaryIO, size: int) -> Iterator[bytes]:
+    for start in range(0, size, STEP_BYTES):
+        yield file.read(min(STEP_BYTES, size - start))

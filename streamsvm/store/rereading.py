@@ -1,0 +1,149 @@
+"""A store as an input: its rows in the order in which they were first read."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Executor
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from streamsvm.blocks.sparse import SparseRows
+from streamsvm.errors import InputError, UsageError
+from streamsvm.events import Advanced, Listener, ignore
+from streamsvm.readers import Input
+from streamsvm.readers.batch import Batch, beyond, largest_value, narrowed
+from streamsvm.readers.decimals import widened
+from streamsvm.readers.reader import Reader, Reading
+from streamsvm.settings import InputOptions
+from streamsvm.store.cutting import join
+from streamsvm.store.reading import Store, as_store, is_store
+from streamsvm.store.records import Piece, Unpacking
+from streamsvm.store.reordering import BYTES_PER_LOAD, Reordering, in_input_order
+
+ENTRIES_PER_SLICE = 2**16
+
+
+def stores_in(data: Any, options: InputOptions) -> list[Store]:
+    """The stores that `data` is or names. A folder of something else is left to the readers."""
+    items = data if isinstance(data, list | tuple) else [data]
+
+    def is_one(item: Any) -> bool:
+        is_path = isinstance(item, str | os.PathLike)
+        is_other = is_path and Path(item).is_dir() and not Path(item, "zarr.json").exists()
+        return is_store(item, options) and not (is_other and Path(item).suffix != ".zarr")
+
+    stores = [as_store(item) for item in items if is_one(item)]
+    if 0 < len(stores) < len(items):
+        raise UsageError("Stores and other inputs cannot be mixed. Convert the others first.")
+    return stores
+
+
+@contextmanager
+def in_order(
+    store: Store, scratch: Path, pool: Executor, threads: int, spare: int, listener: Listener
+) -> Iterator[Iterator[Piece]]:
+    """The rows in small slices, with columns from 0. Each thread takes BYTES_PER_LOAD."""
+    with Reordering(in_input_order(store.rows), scratch) as rows:
+        for piece in _stored_pieces(store, listener):
+            rows.add(piece)
+        yield _slices(rows.pieces(Unpacking.for_layout(store.layout, 0), pool, threads, spare))
+
+
+@dataclass(frozen=True)
+class StoredInput(Input):
+    @classmethod
+    def of(cls, stores: Sequence[Store]) -> "StoredInput":
+        for store in stores[1:]:
+            if _kind_of_rows(store) != _kind_of_rows(stores[0]):
+                raise InputError(
+                    f"{store.path} has other columns than {stores[0].path}. "
+                    "Convert their inputs together instead."
+                )
+        files = [it.path / "zarr.json" if it.path.is_dir() else it.path for it in stores]
+        libraries = max(store.library_bytes for store in stores)
+        fixed = max(store.largest_block_bytes for store in stores)
+        return cls("store", stores, files, libraries, fixed, 2 * BYTES_PER_LOAD)
+
+    def reader(self, reading: Reading) -> Reader:
+        return _StoreReader(self.data, reading)
+
+
+def _kind_of_rows(store: Store) -> tuple[Any, ...]:
+    manifest, columns = store.manifest, store.manifest.columns
+    return manifest.length, columns.names, columns.hash_bits, manifest.index_base is None
+
+
+class _StoreReader(Reader):
+    """Its place has the `store`, and the `rows` that it has given."""
+
+    def __init__(self, stores: Sequence[Store], reading: Reading) -> None:
+        super().__init__(", ".join(str(store.path) for store in stores), reading)
+        self._stores, self._place = stores, {"store": 0, "rows": 0}
+        self.indexed = stores[0].manifest.index_base is not None
+        self.columns = stores[0].manifest.columns
+
+    def position(self) -> tuple[int, int | None]:
+        sizes, (number, rows) = [store.bytes for store in self._stores], self._place.values()
+        current = sum(it.bytes * rows // it.rows for it in self._stores[number : number + 1])
+        return sum(sizes[:number]) + current, sum(sizes)
+
+    def _batches(self, pool: Executor) -> Iterator[Batch]:
+        reading, place = self._reading, self._place
+        assert reading.scratch is not None
+        for store in self._stores[place["store"] :]:
+            labels = (
+                store.classes
+                if store.classes and reading.labels
+                else [None] * max(len(store.classes), 1)
+            )
+            codes = np.array([self.book.code(label, self.name) for label in labels], np.uint16)
+            self.book.require_one_kind(self.name)
+            spare = reading.spare_bytes // 2
+            with in_order(store, reading.scratch, pool, reading.threads, spare, ignore) as pieces:
+                for piece in pieces:
+                    if (done := place["rows"] - int(piece.positions[0])) < len(piece.labels):
+                        rest = join([piece.slice(done, len(piece.labels))])
+                        place["rows"] += len(rest.labels)
+                        yield self._batch(store, rest._replace(labels=codes[rest.labels]))
+            place |= {"store": place["store"] + 1, "rows": 0}
+
+    def _batch(self, store: Store, piece: Piece) -> Batch:
+        batch = Batch(piece.rows, piece.labels, weights=piece.weights)
+        if store.manifest.length:
+            return replace(batch, length=store.manifest.length)
+        (indptr, indices, values), base = piece.rows, store.manifest.index_base or 0
+        if values is not None:
+            wide, largest = widened(values), largest_value(self._reading.dtype)
+            if np.abs(wide).max(initial=0) > largest:
+                raise InputError(f"A value of {store.path} {beyond(largest)}.")
+            values = narrowed(wide, self._reading.dtype, known_short=values.itemsize == 4)
+        rows = SparseRows(indptr, indices.astype(np.uint32) + np.uint32(base), values)
+        return replace(batch, rows=rows, lowest_index=base, highest_index=store.features - 1 + base)
+
+
+def _stored_pieces(store: Store, listener: Listener) -> Iterator[Piece]:
+    layout, blocks = store.manifest.layout, store.manifest.blocks
+    for index, block in enumerate(blocks):
+        rows, labels = store.block_rows(index), store.block_labels(index)
+        positions, weights = store.block_positions(index), store.block_weights(index)
+        weights = np.ones(block.rows) if weights is None else weights
+        height = max(block.rows * 8 * ENTRIES_PER_SLICE // (block.entries + 8 * block.rows), 1)
+        for start in range(0, block.rows, height):
+            span = slice(start, start + height)
+            some = layout.to_sparse(rows.slice(span.start, span.stop))
+            yield Piece(some, labels[span], positions[span], weights[span])
+        listener(Advanced("reading", store.bytes * (index + 1) // len(blocks), store.bytes))
+
+
+def _slices(pieces: Iterable[Piece]) -> Iterator[Piece]:
+    for piece in pieces:
+        rows = piece.rows
+        sizes = rows.indptr.view(np.int64) + np.arange(rows.size() + 1)
+        cuts = np.searchsorted(sizes, np.arange(0, sizes[-1], ENTRIES_PER_SLICE))
+        edges = np.unique(np.append(cuts, rows.size())).tolist()
+        for start, stop in pairwise(edges):
+            yield piece.slice(start, stop)
