@@ -89,12 +89,7 @@ def test_new_files_follow_their_schemas(data, features, version):
 
 
 def test_order_checksums_and_fingerprint_are_as_specified():
-    def mix(seed, k):
-        z = (seed + (k + 1) * 0x9E3779B97F4A7C15) % 2**64
-        z = (z ^ z >> 30) * 0xBF58476D1CE4E5B9 % 2**64
-        z = (z ^ z >> 27) * 0x94D049BB133111EB % 2**64
-        return z ^ z >> 31
-
+    mix = reference.mix
     store = streamsvm.convert(synthetic(), "data.zarr", seed=7)
     assert stored(store)[2].tolist() == sorted(range(400), key=lambda k: mix(mix(7, 0), k))
 

@@ -75,6 +75,10 @@ class TextSource:
         self._opened = head, stream
         return head[:size]
 
+    def bytes_before(self, offset: int) -> int:
+        """Those of the file that hold the text up to there. In an archive, some more."""
+        return self.bytes_read if self._text_start is None else min(offset, self.bytes_read)
+
     def chunks(self, cutting: Cutting, offset: int = 0) -> Iterator[memoryview]:
         """The text from `offset` on, in parts that each end in a line end. It can be read once."""
         with self._files, self._as_input_errors():

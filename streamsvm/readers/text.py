@@ -71,11 +71,11 @@ class TextReader(Reader):
     def position(self) -> tuple[int, int | None]:
         sizes = [source.size for source in self._sources]
         total = None if None in sizes else sum(filter(None, sizes))
-        file = self._place["file"]
-        done = sum(filter(None, sizes[:file])) + sum(
-            source.bytes_read for k, source in enumerate(self._sources) if k >= file or not sizes[k]
-        )
-        return done, total
+        file, sources = self._place["file"], self._sources
+        done = sum(source.size or source.bytes_read for source in sources[:file])
+        return done + sum(
+            it.bytes_before(self._place["offset"]) for it in sources[file:][:1]
+        ), total
 
     def _batches(self, pool: Executor) -> Iterator[Batch]:
         for source in self._sources[self._place["file"] :]:

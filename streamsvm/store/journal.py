@@ -60,9 +60,9 @@ class Journal:
         """Surrounds a conversion. Its files stay after a signal, or with `resume` a full disk."""
         remove_abandoned(self._target)
         self.state = self._found(resume)
-        if self.state is None:
-            self.start_afresh()
         try:
+            if self.state is None:
+                self.start_afresh()
             yield
         except KeyboardInterrupt as stop:
             if self.state is None:

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 import streamsvm
-from tests.support.data import contents
+from tests.support import reference
+from tests.support.data import contents, libsvm_text, synthetic
 
 CLEAN = ([[0.25, 0, 2], [0, -1.5, 0]], [1, -1])
 
@@ -42,6 +43,7 @@ def test_spellings_of_the_same_rows(convert_text, text):
         ("1 2:2 3:1\n", {"index_base": 1, "features": 3}),
         ("1 1:1\n+1.0 1:2\n1e0 1:3\n", {"classes": [1], "class_counts": [3]}),
         ("spam 1:2\nham 2:1\nspam 2:1\n", {"classes": ["ham", "spam"], "class_counts": [1, 2]}),
+        ("می\u200cرود 1:2\nنه 2:1\n", {"class_counts": [1, 1]}),
         ("été 1:2\n冬 2:1\n", {"classes": ["été", "冬"]}),
         ("0.5 1:2\n10 1:1\n9 1:1\n", {"classes": [0.5, 9, 10]}),
         ("9007199254740993 1:1\n9007199254740992 1:1\n", {"class_counts": [1, 1]}),
@@ -69,6 +71,7 @@ FAULTS = [
     ("1 1:1e200", "'1:1e200' is beyond"),
     ("nan 1:1", "'nan' is not a finite number"),
     ("1 4294967297:1", "'4294967297:1' is above the limit"),
+    ("1 268435457:1", "convert and train with --hash-bits"),
     ("1 18446744073709551617:1", "is above the limit"),
     ("1 1:0.52:0.3", "'1:0.52:0.3' is not a number"),
     ("1 1:0,5", "'1:0,5' is not a number"),
@@ -135,3 +138,41 @@ def test_float32_on_request_rounds_but_does_not_overflow(convert_text):
     assert X.tolist() == [[16777216]]
     with pytest.raises(streamsvm.InputError, match="--dtype float64"):
         convert_text("1 1:1e39\n", dtype="float32")
+
+
+def test_a_first_line_of_counts_or_of_text_is_never_a_class(convert_text):
+    with pytest.raises(streamsvm.InputError, match="line 1: '2 3 2' looks like a header of counts"):
+        convert_text("2 3 2\n1 1:1\n-1 2:1\n")
+    assert convert_text("2 3 2\n1 1:1\n-1 2:1\n", on_error="skip").classes == [-1, 1]
+    with pytest.raises(streamsvm.InputError, match="line 1: the label is 'python'"):
+        convert_text("python 2:2.5\n2.0 5:1\n3.0 20:27\n")
+
+
+@pytest.mark.parametrize("line", ["1,0 2:2.5 10:-5", "1,0\t2:2.5\t10:-5", "1 1:0,5 2:0,25"])
+def test_commas_on_every_line_do_not_make_a_table(convert_text, line):
+    with pytest.raises(streamsvm.InputError, match=r"line 1: .*(multi-label|is not a number)"):
+        convert_text(f"{line}\n" * 3)
+
+
+def test_a_line_with_no_end_stops_at_the_limit_whatever_the_budget(convert_text, monkeypatch):
+    for module in ("text", "streams"):
+        monkeypatch.setattr(f"streamsvm.readers.{module}.MAX_LINE_BYTES", 5 * 2**20)
+    with pytest.raises(streamsvm.InputError, match=r"line 2: .* no end within 5\.24 MB.*the limit"):
+        convert_text("1 1:1\n1 " + "1:1 " * 2**22, memory="100GB")
+
+
+@pytest.mark.parametrize("shuffle", [True, False])
+def test_rows_sorted_by_label_give_the_same_optimum(convert_text, shuffle):
+    X, y = synthetic()
+    order = np.argsort(y, kind="stable")
+    store = convert_text(libsvm_text(X[order], y[order]), shuffle=shuffle, block_size="8KiB")
+    assert shuffle or len(set(store.block_labels(0))) == 1
+    reference.assert_certified(streamsvm.train(store), X, y, reference.optimum(X, y))
+
+
+@pytest.mark.parametrize("solver", ["auto", "dcd", "alm", "ocas", "pegasos"])
+def test_badly_scaled_columns_are_never_a_false_success(convert_text, solver):
+    result = streamsvm.train(convert_text("1 1:1000000 2:1\n-1 1:1000000 2:-1\n"), solver=solver)
+    assert result.lower_bound <= 0.5 * (1 + 1e-9)  # w = (0, 1) has no loss.
+    assert result.converged == (result.gap <= 1e-3)
+    assert result.objective <= 0.5 / (1 - 1e-3) or (solver != "auto" and not result.converged)

@@ -1,5 +1,7 @@
+import dask.array as da
 import numpy as np
 import pytest
+import zarr
 from scipy import sparse
 
 import streamsvm
@@ -15,6 +17,10 @@ X, Y = synthetic()
         lambda: (X.toarray(), Y.tolist()),
         lambda: (np.asfortranarray(X.toarray()), Y.astype(float)),
         lambda: (sparse.coo_matrix(X), Y),
+        lambda: (da.from_array(X.toarray(), (90, 25)), da.from_array(Y, 111)),
+        lambda: (da.from_array(sparse.csr_matrix(X), (90, -1), asarray=False), Y.tolist()),
+        lambda: (da.from_array(X.toarray(), 90)[da.from_array(Y, 90) < 9], Y),
+        lambda: (zarr.array(X.toarray()), Y),
         lambda: ((X[k : k + 70], Y[k : k + 70]) for k in range(0, len(Y), 70)),
     ],
 )
@@ -46,3 +52,24 @@ def test_duplicates_are_summed_without_touching_the_callers_matrix():
 def test_bad_data_is_refused(data, fault):
     with pytest.raises(streamsvm.InputError, match=fault):
         streamsvm.convert(data, "data.zarr")
+
+
+def test_a_dask_array_is_computed_once_and_a_chunk_at_a_time():
+    computed, seen = [], []
+
+    def note(block):
+        computed.append(len(block))
+        return block
+
+    lazy = da.from_array(X.toarray(), (100, -1)).map_blocks(note, meta=np.zeros((0, 0)))
+    streamsvm.convert(
+        (lazy, Y), "data.zarr", shuffle=False, listener=lambda _: seen.append(len(computed))
+    )
+    assert (computed, seen[:4]) == ([100] * 4, [1, 2, 3, 4])
+
+
+def test_rows_that_are_not_finite_are_skipped_or_filled_on_request():
+    data = [[1, np.nan], [np.inf, 2], [3, 4]], [0, 1, 2], [5, 6, 7]
+    store = streamsvm.convert(data, "data.zarr", on_error="skip", missing="zero", shuffle=False)
+    X, y = contents(store)
+    assert (X.tolist(), y, store.block_weights(0).tolist()) == ([[1, 0], [3, 4]], [0, 2], [5, 7])

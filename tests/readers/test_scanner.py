@@ -4,7 +4,6 @@ import random
 import struct
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from decimal import Decimal, localcontext
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +20,7 @@ from streamsvm.readers.reader import Reading
 from streamsvm.readers.streams import TextSource
 from streamsvm.settings import InputOptions
 from tests.support.data import as_csr
+from tests.support.numbers import near_a_tie, plain_spelling, spelling
 
 
 def read(text, chunk_bytes=CHUNK_BYTES, **reading):
@@ -32,26 +32,6 @@ def read(text, chunk_bytes=CHUNK_BYTES, **reading):
         batches = list(reader.batches(pool))
     X = sparse.vstack([as_csr(batch.rows, MAX_INDEX + 1) for batch in batches], format="csr")
     return X, [reader.book.labels[code] for batch in batches for code in batch.labels]
-
-
-def spelling(rng):
-    digits = "".join(rng.choices("0123456789", k=rng.randint(1, 24)))
-    point = rng.randint(0, len(digits))
-    number = rng.choice([digits, f"{digits[:point]}.{digits[point:]}"])
-    power = rng.choice(["", "", f"e{rng.randint(-330, 70)}", f"E+{rng.randint(0, 30):02d}"])
-    return rng.choice(["", "-", "+"]) + number + power
-
-
-def plain_spelling(rng):
-    return f"{rng.uniform(-11, 11):#.{rng.randint(0, 10)}f}"
-
-
-def near_a_tie(rng):
-    """A decimal at or beside the midpoint of two doubles, where rounding is hardest."""
-    low = rng.random() * 10.0 ** rng.randint(-40, 40)
-    with localcontext(prec=200):
-        middle = (Decimal(low) + Decimal(float(np.nextafter(low, np.inf)))) / 2
-    return f"{middle:.{rng.choice([16, 17, 18, 19, 25, 150])}e}"
 
 
 @pytest.mark.parametrize("draw", [spelling, plain_spelling, near_a_tie])

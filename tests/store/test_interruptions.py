@@ -232,7 +232,7 @@ def test_too_small_a_disk_is_refused_at_the_start(monkeypatch):
         [],
     )
     monkeypatch.setattr(shutil, "disk_usage", lambda _: real._replace(free=size // 2))
-    with pytest.raises(OSError, match="are needed for data.zarr and its scratch files"):
+    with pytest.raises(OSError, match=r"are needed for data\.zarr and its scratch files"):
         streamsvm.convert("data.libsvm", "data.zarr", listener=events.append)
     assert len(events) == 1
     refused = command("convert", "whole.zarr", "data.h5")

@@ -77,3 +77,11 @@ def _by_quasi_newton(X, y, C, loss, intercept, **shape):
         options={"ftol": 1e-15, "gtol": 1e-9, "maxiter": 20_000, "maxfun": 40_000},
     )
     return found.x[:-1], found.x[-1] * (intercept != "none")
+
+
+def mix(seed, k):
+    """Output k of SplitMix64."""
+    z = (seed + (k + 1) * 0x9E3779B97F4A7C15) % 2**64
+    z = (z ^ z >> 30) * 0xBF58476D1CE4E5B9 % 2**64
+    z = (z ^ z >> 27) * 0x94D049BB133111EB % 2**64
+    return z ^ z >> 31

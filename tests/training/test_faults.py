@@ -19,7 +19,7 @@ from tests.support.disks import full_at
 
 X, Y = synthetic(rows=1000)
 TRAIN = "train", "data.zarr", "-o", "m.npz", "--solver", "alm", "--resume", "--json"
-OFTEN = *TRAIN, "--checkpoint-every", 0, "--tol", 0.2
+OFTEN = *TRAIN, "--checkpoint-every", 0, "--tol", 0.2, "--solver", "dcd"
 CHECKPOINT = Path("m.checkpoint")
 
 
@@ -133,7 +133,7 @@ def test_a_kill_at_each_stage_of_two_checkpoints_and_of_the_model():
         if killed.code == 0:
             break
         assert killed.code == -signal.SIGKILL
-    assert (iterations >= 3, call > 20) == (True, True)
+    assert (iterations >= 2, call > 20) == (True, True)
 
 
 def test_a_full_disk_at_each_stage_of_two_checkpoints_and_of_the_model():

@@ -59,7 +59,7 @@ def has_sequence_column(head: bytes) -> bool:
         found = [cell for cell in cells if _is_sequence(cell)]
         if found and name not in LABEL_NAMES:
             is_long = max(map(len, found)) >= _LONG or len(set(found)) > max(len(cells) / 2, _LONG)
-            is_bare = width <= 2 and len(found) >= _MOSTLY * len(cells)
+            is_bare = max(width, len(first)) <= 2 and len(found) >= _MOSTLY * len(cells)
             if name in _SEQUENCE_NAMES or is_long or is_bare:
                 return True
     return False

@@ -89,10 +89,9 @@ class SavedReader(FileReader):
                 (row, describe(row)) for row in np.flatnonzero(mask)[:FAULTS_SHOWN].tolist()
             )
 
-        labels, weights = (
-            batch.labels + (self.book.code(None, self.name) if label is None else 0),
-            None,
-        )
+        labels, weights = batch.labels, None
+        if label is None and self._reading.labels:
+            labels = labels + self.book.code(None, self.name)
         if label is not None:
             labels, is_unlabelled, describe = coded_labels(label, Spelling(), self.book, self.name)
             note(is_unlabelled, describe)

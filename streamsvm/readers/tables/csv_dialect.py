@@ -50,7 +50,7 @@ def outline(source: TextSource) -> Outline:
             break
         size *= 2
     text = with_plain_line_ends(head + b"\n" * (len(head) < size))
-    found = max((_outline(text, delimiter) for delimiter in DELIMITERS), key=_regularity)
+    found = max((_outline(text, delimiter) for delimiter in DELIMITERS), key=_plausibility)
     if not found.records and len(head) == size:
         require_width(max(map(head.count, DELIMITERS.encode())) + 1, source.name)
         raise InputError(
@@ -69,11 +69,16 @@ def _outline(text: bytes, delimiter: str) -> Outline:
     return Outline(grammar, records, widths.most_common(1)[0][0] if widths else 0)
 
 
-def _regularity(found: Outline) -> tuple[bool, float]:
-    """In a tie the earlier delimiter wins, since cells hold commas more often than tabs."""
-    regular = sum(found.grammar.width(record.text) == found.width for record in found.records)
-    is_most = 2 * regular > len(found.records)
-    return found.width > 1, 1.0 if is_most else regular / max(len(found.records), 1)
+def _plausibility(found: Outline) -> tuple[bool, float, float]:
+    """Most records should have one width, and then most cells be numbers.
+
+    In a tie the earlier delimiter wins, since cells hold commas more often than tabs.
+    """
+    grammar, records = found.grammar, found.records
+    regular = [record.text for record in records if grammar.width(record.text) == found.width]
+    cells = [cell for text in regular[-_LEAST_RECORDS:] for cell in grammar.cells(text[:1000])]
+    share = min(2 * len(regular) / (len(records) + 1), 1.0)
+    return found.width > 1, share, sum(map(_is_number, cells)) / max(len(cells), 1)
 
 
 def dialect_of(found: Outline, name: str, options: InputOptions, known: Collection[str]) -> Dialect:
