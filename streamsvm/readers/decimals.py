@@ -116,6 +116,8 @@ def all_survive_float32(values: Vector) -> bool:
     """Whether each of the non-zero values can be had back from its float32."""
     for value in values:
         single = np.float32(value)
+        if abs(value) <= 2**24 and value == math.floor(value):  # No shorter decimal is as near.
+            continue
         if single == 0 or math.isinf(single) or as_written(single) != value:
             return False
     return True

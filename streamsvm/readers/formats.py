@@ -11,10 +11,10 @@ from streamsvm.settings import InputFormat
 
 _MAGIC: dict[bytes, InputFormat] = {b"PAR1": "parquet", b"\x93NUMPY": "npz", b"\x89HDF": "h5ad"}
 _LINES = 200
-# A whole line of LIBSVM text, which may have several labels or else decimal commas.
-_ROW = r"\s*(%s++\s+(?=\S))?(qid:\s*\d+\s*)?(\d+:\s*%s*+\s*)*+"
-_LIBSVM = re.compile(_ROW % (r"[^\s:]", r"[^\s:,;|]"))
-_LIBSVM_WITH_COMMAS = re.compile(_ROW % (r"[^\s:,]", r"[^\s:]"))
+# A whole line of LIBSVM text, and one that may have several labels or else decimal commas.
+_ROW = r"\s*(%s++\s+(?=\S))?(qid:\s*\d+\s*)?(\d+:\s*[^\s:,;|]*+%s\s*)*+"
+_LIBSVM = re.compile(_ROW % (r"[^\s:,;|]", ""))
+_FAULTY_LIBSVM = re.compile(_ROW % (r"[^\s:]", "") + "|" + _ROW % (r"[^\s:,]", r"(,\d+)?"))
 
 
 def format_of(source: TextSource) -> InputFormat:
@@ -47,8 +47,9 @@ def _looks_like_table(head: bytes, is_named: bool) -> bool:
     lines = [line for line in bare if line.strip(f" {DELIMITERS}")]
     if any(line.startswith(">") for line in lines[:1]):
         return False
-    patterns = [_LIBSVM] if is_named else [_LIBSVM, _LIBSVM_WITH_COMMAS]
-    others = [line for line in lines if not any(it.fullmatch(line) for it in patterns)]
+    others = [
+        line for line in lines if not (_LIBSVM if is_named else _FAULTY_LIBSVM).fullmatch(line)
+    ]
     if is_named and lines and len(others) == len(lines) and not any(":" in it for it in lines):
         return True
     has_cells = re.compile(rf"\S.*[{DELIMITERS}].*\S|[,;]")

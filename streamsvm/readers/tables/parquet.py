@@ -1,12 +1,13 @@
 """Parquet, a few pages of each column at a time."""
 
 import json
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import accumulate
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 from streamsvm.errors import InputError
 from streamsvm.readers.batch import Batch
@@ -18,10 +19,11 @@ from streamsvm.readers.tables.spelling import Spelling
 from streamsvm.threads import ordered_map
 
 _BUFFER_BYTES = 2**14  # for each column
-_BYTES_PER_COLUMN = 3 * _BUFFER_BYTES  # with its decoder
+_BYTES_PER_COLUMN = 2**15  # for its decoder and its cells in a part
 _LEAST_ROWS, _MOST_ROWS = 256, 2**15  # of a part
 _BYTES_PER_FOOTER_BYTE = 12
-_WHOLE_NUMBER = 0x15  # the start of the next field of a page's header, in Thrift's compact form
+_MOST_PROBES = 64
+_LATER_PAGES = 1.5  # Once a dictionary is full, the pages that follow hold plain values.
 
 
 class ParquetReader(FileReader):
@@ -32,7 +34,9 @@ class ParquetReader(FileReader):
             self.columns = roles.columns
             tabulator = Tabulator(roles, Spelling(), self._reading, self.book)
             names = [schema.names[place] for place in tabulator.used]
-            if len({name for name in schema.names if name in set(names)}) < len(names):
+            if (
+                max(map(Counter(schema.names).__getitem__, names)) > 1
+            ):  # pyarrow picks them by name.
                 raise InputError(f"{path} has two columns of one name. Rename one of them.")
             height = min(max(CELLS_PER_PART // len(names), _LEAST_ROWS), _MOST_ROWS)
 
@@ -61,37 +65,28 @@ def bytes_held(paths: Sequence[Path]) -> int:
     """The most that pyarrow holds to read one of the files, whose writer chose its page size."""
     most = 0
     for path in paths:
-        with _opened(path) as file, path.open("rb") as raw:
-            metadata = file.metadata
-            groups = map(metadata.row_group, range(metadata.num_row_groups))
-            if group := max(groups, key=lambda it: it.total_byte_size, default=None):
-                pages = sum(_page_bytes(raw, group.column(k)) for k in range(group.num_columns))
-                most = max(most, pages + _BYTES_PER_FOOTER_BYTE * metadata.serialized_size)
+        with _opened(path) as file:
+            metadata, names = file.metadata, file.schema_arrow.names
+            sizes = [metadata.row_group(k).total_byte_size for k in range(metadata.num_row_groups)]
+            held = _BYTES_PER_FOOTER_BYTE * metadata.serialized_size + _BYTES_PER_COLUMN * len(
+                names
+            )
+            step = len(names) // _MOST_PROBES + 1
+            for start in range(0, len(names) if sizes else 0, step):
+                held += _first_pages(file, sizes.index(max(sizes)), names[start : start + step])
+            most = max(most, held)
     return most
 
 
-def _page_bytes(raw: BinaryIO, column: Any) -> int:
-    """A page is held as stored and as unpacked, and a dictionary also as decoded."""
-    whole = column.total_compressed_size + column.total_uncompressed_size
-    page = _header_sizes(raw, column.data_page_offset)
-    dictionary = _header_sizes(raw, column.dictionary_page_offset or column.data_page_offset)
-    # Once a dictionary is full, the pages that follow hold plain values, and are about as large.
-    held = min(whole, max(page, dictionary)) + dictionary * bool(column.has_dictionary_page)
-    return int(held) + _BYTES_PER_COLUMN
-
-
-def _header_sizes(raw: BinaryIO, offset: int) -> int:
-    """A page's bytes, unpacked plus stored. They follow its type, as zigzag varints."""
-    raw.seek(max(offset, 0))
-    header, numbers = iter(raw.read(20)), list[int]()
-    while len(numbers) < 3 and next(header, None) == _WHOLE_NUMBER:
-        number = 0
-        for shift, byte in enumerate(header):
-            number |= (byte & 0x7F) << 7 * shift
-            if byte < 0x80:
-                break
-        numbers.append(number >> 1)
-    return sum(numbers[1:])
+def _first_pages(file: Any, group: int, names: list[str]) -> int:
+    """Measured, since pyarrow aborts the process when asked for a damaged column's metadata."""
+    before, parts = (
+        pa.total_allocated_bytes(),
+        file.iter_batches(1, [group], names, use_threads=False),
+    )
+    with suppress(pa.ArrowException, OSError):  # The column may never be needed.
+        next(parts, None)
+    return int(_LATER_PAGES * max(pa.total_allocated_bytes() - before, 0))
 
 
 @contextmanager
