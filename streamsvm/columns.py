@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, get_args
 
 from streamsvm.errors import InputError, UsageError, quote
-from streamsvm.settings import MOST_HASH_BITS, Column, Missing
+from streamsvm.settings import MOST_HASH_BITS, Column, DecimalMark, Missing
 
 logger = logging.getLogger(__name__)
 
@@ -27,6 +27,7 @@ class Table:
     weight: str | None = None
     dropped: tuple[str, ...] = ()
     missing: Missing = "fail"
+    decimal: DecimalMark | None = None  # if the user named it
 
     @property
     def feature_roles(self) -> str:
@@ -40,6 +41,7 @@ class Columns:
     names: tuple[str, ...] | None = None  # of the features, before any hashing
     hash_bits: int | None = None
     table: Table | None = None
+    hash_base: int | None = None  # of hashed indices, whose columns have none
 
     def __bool__(self) -> bool:
         return self != Columns()
@@ -48,10 +50,20 @@ class Columns:
     def missing(self) -> Missing:
         return self.table.missing if self.table else "fail"
 
+    @property
+    def first_key(self) -> int:
+        """That which is hashed for the first of some unnamed columns."""
+        return 1 if self.hash_base is None else self.hash_base
+
     def to_document(self) -> dict[str, Any]:
         table = self.table and vars(self.table) | {"dropped": list(self.table.dropped)}
         names = None if self.names is None else list(self.names)
-        found = {"column_names": names, "hash_bits": self.hash_bits, "table": table}
+        found = {
+            "column_names": names,
+            "hash_bits": self.hash_bits,
+            "table": table,
+            "hash_base": self.hash_base,
+        }
         return {key: value for key, value in found.items() if value is not None}
 
     def summary(self) -> dict[str, Any]:
@@ -69,6 +81,7 @@ class Columns:
             None if names is None else tuple(names),
             document.get("hash_bits"),
             table and Table(**table | {"dropped": tuple(table["dropped"])}),
+            document.get("hash_base"),
         )
 
     def suits(self, features: int) -> bool:
@@ -76,6 +89,8 @@ class Columns:
         if self.names is not None and not all(isinstance(name, str) for name in self.names):
             return False
         if self.table and (self.table.roles.strip(_ROLES) or self.missing not in get_args(Missing)):
+            return False
+        if self.hash_base not in (0, 1, None):
             return False
         if self.hash_bits is not None:
             return self.hash_bits in range(1, MOST_HASH_BITS + 1) and features == 2**self.hash_bits
@@ -115,7 +130,9 @@ def places_by_name(
     by_name = {name: place for place, name in enumerate(found)}
     absent = [name for name in wanted if name not in by_name]
     if absent and (missing == "fail" or len(absent) == len(wanted)):
-        remedy = ", or pass --missing zero to read them as 0" * (len(absent) < len(wanted))
+        remedy = ", or pass --missing zero (also in training) to read them as 0" * (
+            len(absent) < len(wanted)
+        )
         raise InputError(
             f"{source} lacks {list_columns(absent)}. Columns are matched by name: "
             f"name them as in the other data{remedy}."
@@ -123,11 +140,13 @@ def places_by_name(
     return [by_name.get(name, ABSENT) for name in wanted]
 
 
-def is_renaming(wanted: Sequence[str], found: Sequence[str]) -> bool:
+def is_renaming(known: Columns, found: Sequence[str]) -> bool:
     """Whether some names are absent, and the others stand where they are wanted.
 
-    A data frame given as X is a matrix first, so it is then read by position.
+    A data frame given as X is a matrix first, so two such are then matched by position.
     """
+    if known.table or not (wanted := known.names):
+        return False
     by_name = {name: place for place, name in enumerate(found)}
     shared = [(by_name[name], place) for place, name in enumerate(wanted) if name in by_name]
     return len(shared) < len(wanted) and all(here == there for here, there in shared)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import jsonschema
 import numpy as np
+import pandas as pd
 import pytest
 import xxhash
 from sklearn.datasets import load_svmlight_file
@@ -13,9 +14,10 @@ from sklearn.datasets import load_svmlight_file
 import streamsvm
 from tests.support import dna, reference
 from tests.support.data import LAYOUTS, contents, stored, synthetic
+from tests.support.stores import read_by_the_book
 
 FORMATS = Path(__file__).parents[1] / "formats"
-V1, V2 = sorted((FORMATS / "samples").iterdir())  # A new folder needs tests of its own.
+V1, V2, V3 = sorted((FORMATS / "samples").iterdir())  # A new folder needs tests of its own.
 V2_FEATURES = {"wd_order": 2, "wd_weights": 5, "spectrum": [(1, 9), (12, 20)], "spectrum_order": 2}
 
 
@@ -70,11 +72,49 @@ def test_the_frozen_files_of_dna_open_whole():
     reference.assert_certified(result, matrix, y, reference.optimum(matrix, y))
 
 
+@pytest.mark.parametrize("name", ["table.h5", "compressed.h5", "compressed.zarr"])
+def test_a_frozen_store_holds_its_table(name):
+    store, table = streamsvm.open_store(V3 / name), pd.read_csv(V3 / "table.csv")
+    store.verify()
+    features = table.drop(columns=["town", "w", "kind"])
+    manifest, X, y = read_by_the_book(V3 / name)
+    for found_X, found_y in (contents(store), (X.toarray(), y.tolist())):
+        assert (found_X.tolist(), found_y) == (features.to_numpy().tolist(), list(table.kind))
+    assert store.info()["column_names"] == manifest["column_names"] == list(features)
+    assert store.info()["fingerprint"] == manifest["rows_fingerprint"]
+
+
 @pytest.mark.parametrize(
-    ("data", "features", "version"), [(synthetic(), {}, 1), (dna.sequences(), dna.SMALL, 2)]
+    ("model", "store"), [("table.npz", "table.h5"), ("hashed.npz", "hashed.zarr")]
 )
-def test_new_files_follow_their_schemas(data, features, version):
-    store, problem = streamsvm.convert(data, "data.zarr"), {"validate": 0.2, "class_weight": {1: 2}}
+def test_a_frozen_model_reads_its_table_as_it_did(model, store):
+    recorded = pytest.approx(streamsvm.load_model(V3 / model).meta["result"]["objective"])
+    for data in (V3 / store, V3 / "table.csv", pd.read_csv(V3 / "table.csv").iloc[:, ::-1]):
+        assert streamsvm.evaluate(V3 / model, data).objective == recorded
+
+
+def test_a_frozen_checkpoint_falls_back_and_suits_any_store_of_its_rows(caplog):
+    shutil.copytree(V3 / "dcd.checkpoint", "run")
+    Path("run/checkpoint.json").write_text("")
+    result = streamsvm.train(V3 / "compressed.zarr", solver="dcd", resume=True, checkpoint="run")
+    assert (result.resumed_from > 0, "Falling back" in caplog.text) == (True, True)
+    recorded = streamsvm.load_model(V3 / "table.npz").meta["result"]["objective"]
+    assert result.objective == pytest.approx(recorded, rel=2e-3)
+
+
+@pytest.mark.parametrize(
+    ("data", "options", "features", "version"),
+    [
+        (synthetic(), {}, {}, 1),
+        (dna.sequences(), {}, dna.SMALL, 2),
+        (synthetic(), {"hash_bits": 4, "compress": True}, {}, 3),
+        (V1 / "csr.libsvm", {"hash_bits": 4}, {}, 3),
+        (pd.DataFrame(synthetic("dense")[0].toarray()).assign(y=np.arange(400) % 2), {}, {}, 3),
+    ],
+)
+def test_new_files_follow_their_schemas(data, options, features, version):
+    store = streamsvm.convert(data, "data.zarr", **options)
+    problem = {"validate": 0.2, "class_weight": {1: 2}}
     streamsvm.train(store, output="m.npz", solver="ocas", max_passes=6, **problem, **features)
     documents = {
         "store": json.loads(Path("data.zarr/zarr.json").read_text())["attributes"]["streamsvm"],

@@ -109,17 +109,9 @@ def info(
         if is_checkpoint(path):
             found = newest_whole(path).info()
         else:
-            is_model = not is_store(path, InputOptions()) or _starts_as_zip(path)
-            found = (streamsvm.load_model if is_model else streamsvm.open_store)(path).info()
+            load = streamsvm.open_store if is_store(path, InputOptions()) else streamsvm.load_model
+            found = load(path).info()
     report(found, json)
-
-
-def _starts_as_zip(path: Path) -> bool:
-    """A model may have any name, even that of a store."""
-    if not path.is_file():
-        return False
-    with path.open("rb") as file:
-        return file.read(2) == b"PK"
 
 
 def verify(

@@ -35,7 +35,8 @@ def align(
     if model.kmers:
         return Alignment(slice(None), slice(None))
     if theirs.hash_bits:
-        if _hashing(theirs) != _hashing(ours):
+        is_shifted = {ours.hash_base, theirs.hash_base} == {0, None}
+        if is_shifted or _hashing(theirs) != _hashing(ours):
             raise InputError(
                 f"{name} is hashed into {theirs.hash_bits} bits, and not as the model's data was. "
                 "Convert it with that data's --hash-bits and columns, or give the file itself."
@@ -50,7 +51,7 @@ def align(
     stored: slice | Array = slice(None)
     wanted, is_renamed = np.arange(len(ours.names or ())), False
     if ours.names and theirs.names:
-        is_renamed = not (theirs.table or ours.hash_bits) and is_renaming(ours.names, theirs.names)
+        is_renamed = not (theirs.table or ours.hash_bits) and is_renaming(ours, theirs.names)
         if not is_renamed:
             places = np.array(places_by_name(ours.names, theirs.names, name, missing))
             stored, wanted = places[places != ABSENT], wanted[places != ABSENT]
@@ -59,12 +60,17 @@ def align(
             raise unnamed_for_hashing(name)
         return Alignment(stored, columns_of(keys_of_texts(ours.names)[wanted], ours.hash_bits))
     if ours.hash_bits:
-        base = 1 if store.index_base is None else store.index_base
+        base = ours.first_key if store.index_base is None else store.index_base
         return Alignment(
             stored, columns_of(np.arange(base, base + features, dtype=np.uint64), ours.hash_bits)
         )
     if not isinstance(stored, slice):
         return Alignment(stored, wanted)
+    if theirs.table and (features < model.features or (ours.table and features > model.features)):
+        raise InputError(
+            f"{name} has {features:,} columns of features, but {model.features:,} are expected, to "
+            "be matched by position. Convert it with the training data's columns."
+        )
     known, offset = (
         model.known_columns(features, store.index_base),
         model.column_offset(store.index_base),

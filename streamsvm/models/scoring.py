@@ -73,7 +73,7 @@ def open_scorer(
     read_labels: bool,
 ) -> Iterator[Scorer]:
     if not is_store(data, options):
-        source = identify(data, options)
+        source = identify(data, options, expects_table=model.columns.table is not None)
         require_taken(options, [source.kind])
         if placement.has_cluster:
             logger.info("Workers read only stores, so this data is scored here as it is read.")

@@ -72,12 +72,12 @@ class Input:
         return MatrixReader(self.data, reading)
 
 
-def identify(data: Any, options: InputOptions) -> Input:
+def identify(data: Any, options: InputOptions, expects_table: bool = False) -> Input:
     """Look at a path, several paths, or data from Python."""
     if (paths := as_paths(data)) is None:
         return Input("python", data)
     sources = [TextSource(path) for path in paths]
-    kind = options.format or format_of(sources[0])
+    kind = options.format or format_of(sources[0], options, expects_table)
     are_regular = all(source.size is not None for source in sources)
     files = paths if are_regular else []
     if kind == "libsvm":

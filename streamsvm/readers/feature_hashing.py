@@ -7,6 +7,7 @@ import xxhash
 
 from streamsvm.arrays import Array
 from streamsvm.blocks.sparse import SparseRows
+from streamsvm.columns import Columns
 from streamsvm.compiled import kernel, mix
 from streamsvm.errors import InputError
 from streamsvm.readers.batch import Batch, beyond, largest_value, narrowed
@@ -17,6 +18,12 @@ def keys_of_texts(texts: Iterable[str], seed: int = 0) -> Array:
     """Those of column names, or with a column's key for the seed, those of its categories."""
     hashes = (xxhash.xxh3_64_intdigest(text.encode(errors="replace"), seed) for text in texts)
     return np.fromiter(hashes, np.uint64)
+
+
+def keys_of_columns(columns: Columns, count: int) -> Array:
+    if columns.names:
+        return keys_of_texts(columns.names)
+    return np.arange(columns.first_key, columns.first_key + count, dtype=np.uint64)
 
 
 def columns_of(keys: Array, bits: int) -> Array:

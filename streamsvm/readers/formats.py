@@ -7,24 +7,28 @@ from streamsvm.readers.dna.dialect import has_sequence_column, looks_like_dna
 from streamsvm.readers.streams import HEAD_BYTES, TextSource
 from streamsvm.readers.tables.csv_records import DELIMITERS
 from streamsvm.resources import without_archive_ending
-from streamsvm.settings import InputFormat
+from streamsvm.settings import InputFormat, InputOptions
 
 _MAGIC: dict[bytes, InputFormat] = {b"PAR1": "parquet", b"\x93NUMPY": "npz", b"\x89HDF": "h5ad"}
 _LINES = 200
 # A whole line of LIBSVM text, and one that may have several labels or else decimal commas.
 _ROW = r"\s*(%s++\s+(?=\S))?(qid:\s*\d+\s*)?(\d+:\s*[^\s:,;|]*+%s\s*)*+"
-_LIBSVM = re.compile(_ROW % (r"[^\s:,;|]", ""))
+_LIBSVM = re.compile(_ROW % (r"[^\s:,;]", ""))
 _FAULTY_LIBSVM = re.compile(_ROW % (r"[^\s:]", "") + "|" + _ROW % (r"[^\s:,]", r"(,\d+)?"))
 
 
-def format_of(source: TextSource) -> InputFormat:
+def format_of(source: TextSource, options: InputOptions, expects_table: bool) -> InputFormat:
+    """Where the content leaves a doubt, a flag for tables or a model of a table settles it."""
     if source.size is not None and (found := _binary_format(source.path)):
         return found
-    head = source.head()
+    head, flags = source.head(), set(options.given) - {"on_error"}
     is_named = without_archive_ending(source.path).suffix.lower() in (".csv", ".tsv")
-    is_table = _looks_like_table(head, is_named)
+    expects_table |= bool(flags - {"label", "hash_bits"})
+    is_table = _looks_like_table(head, is_named, expects_table)
+    if is_table and (expects_table or "hash_bits" in flags):
+        return "csv"
     if looks_like_dna(head) and (
-        not is_table or head.startswith(b";") or has_sequence_column(head)
+        not is_table or head.startswith(b";") or has_sequence_column(head, options.label)
     ):
         return "dna"
     return "csv" if is_table else "libsvm"
@@ -33,13 +37,15 @@ def format_of(source: TextSource) -> InputFormat:
 def _binary_format(path: Path) -> InputFormat | None:
     with path.open("rb") as file:
         start = file.read(1024)
+    if b"\0" not in start and start.isascii():  # PAR1 may be a label.
+        return None
     if start.startswith(b"PK\x03\x04"):  # A workbook is a zip archive too.
         return "npz" if b".npy" in start else None
     return next((found for magic, found in _MAGIC.items() if start.startswith(magic)), None)
 
 
-def _looks_like_table(head: bytes, is_named: bool) -> bool:
-    """Whether most lines have several cells and are no LIBSVM rows. A name settles lone cells."""
+def _looks_like_table(head: bytes, is_named: bool, is_expected: bool) -> bool:
+    """Whether most lines have several cells and are no LIBSVM rows."""
     text = head.decode(errors="replace").replace("\ufeff", "").replace("\x1a", "")
     if len(head) == HEAD_BYTES:  # The last token may be cut.
         text = text[:-100] + re.sub(r"\s\S*\Z", "", text[-100:])
@@ -50,7 +56,7 @@ def _looks_like_table(head: bytes, is_named: bool) -> bool:
     others = [
         line for line in lines if not (_LIBSVM if is_named else _FAULTY_LIBSVM).fullmatch(line)
     ]
-    if is_named and lines and len(others) == len(lines) and not any(":" in it for it in lines):
+    if is_expected and len(others) == len(lines) and not any(":" in it for it in lines):
         return True
     has_cells = re.compile(rf"\S.*[{DELIMITERS}].*\S|[,;]")
     return 2 * sum(has_cells.search(line[:1000]) is not None for line in others) > len(lines)

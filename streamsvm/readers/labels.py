@@ -105,9 +105,3 @@ class LabelBook:
                 self._codes[label] = len(self.labels)
                 self.labels.append(label)
             return self._codes[label]
-
-    def require_one_kind(self, source: str) -> None:
-        if len({(label is None, isinstance(label, str)) for label in self.labels}) > 1:
-            raise InputError(
-                f"The labels of {source} must be all numbers, all strings or all None."
-            )

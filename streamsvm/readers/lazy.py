@@ -48,12 +48,14 @@ def _computed(data: Any) -> Any:
 
 
 def _partitions(item: Sequence[Any]) -> Iterator[Sequence[Any]]:
-    count = item[0].npartitions
-    if all(part is None or getattr(part, "divisions", None) == item[0].divisions for part in item):
-        for k in range(count):
-            yield [None if part is None else part.partitions[k].compute() for part in item]
-    else:
-        yield [_computed(part) for part in item]
+    """y and the weights are loaded whole, since their partitions need not be those of X."""
+    X, start = item[0], 0
+    columns = [None if part is None else np.asarray(_computed(part)) for part in item[1:]]
+    for k in range(X.npartitions):
+        frame = X.partitions[k].compute()
+        stop = start + len(frame) if k + 1 < X.npartitions else None  # Any surplus then shows.
+        yield [frame, *(None if column is None else column[start:stop] for column in columns)]
+        start += len(frame)
 
 
 def _sliceable(array: Any) -> Any:

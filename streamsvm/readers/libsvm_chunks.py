@@ -27,6 +27,7 @@ class ChunkParser:
         )
         self._rules_lock = threading.Lock()
         self._of_thread = threading.local()
+        self.has_hashed_index_0 = False
 
     def parse(self, chunk: memoryview) -> Chunk:
         text, out = np.frombuffer(chunk, np.uint8), self._room(len(chunk))
@@ -63,6 +64,8 @@ class ChunkParser:
             self._reading.dtype,
         )
         if bits := self._reading.hash_bits:
+            if not indices.all():
+                self.has_hashed_index_0 = True
             return hashed(SparseRows(indptr, indices.view(np.uint64), values), labels, bits, dtype)
         rows = SparseRows(
             indptr, indices.copy(), narrowed(values, dtype, bool(cursor["all_short"]))

@@ -3,6 +3,7 @@
 X is a matrix, a data frame, or DNA sequences as strings.
 """
 
+import logging
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Executor
 from dataclasses import replace
@@ -25,6 +26,8 @@ from streamsvm.readers.tables.cells import Tabulator
 from streamsvm.readers.tables.roles import NO_LABEL, assign
 from streamsvm.readers.tables.spelling import Spelling
 from streamsvm.settings import MAX_WEIGHT, Label, flag
+
+logger = logging.getLogger(__name__)
 
 # Some of X's rows, those of them that are good, and the batch that they make.
 _Part = tuple[slice, Array, Batch]
@@ -74,7 +77,7 @@ class MatrixReader(Reader):
                 batch = replace(batch, labels=labels)
             if weights is not None:
                 batch = replace(batch, weights=weights[span][is_good].astype(np.float64))
-            self.book.require_one_kind(self.name)
+            self._require_one_kind_of_label()
             self._bytes_read += 12 * batch.rows.entries()
             if batch.rows.size():
                 yield batch
@@ -102,12 +105,15 @@ class MatrixReader(Reader):
         return count, parts
 
     def _matrix_parts(self, X: Any, names: list[str] | None) -> Iterator[_Part]:
-        if self._rows == 0 and names and self._reading.features is None and not self._reading.known:
-            self.columns = Columns(tuple(names), self._reading.hash_bits)
-        elif self._reading.features is None and not self.columns.suits(X.shape[1]):
-            is_by_position = not (names and set(names) >= set(self.columns.names or ()))
-            if is_by_position and not self.columns.hash_bits:
-                self.columns = Columns()  # Batches of several widths have no names in common.
+        reading, earlier = self._reading, self.columns.names
+        if reading.features is None and not reading.known:
+            if self._rows == 0 and names:
+                self.columns = Columns(tuple(names), reading.hash_bits)
+            elif earlier and not (reading.hash_bits or self.columns.table):
+                is_alike = set(names) == set(earlier) if names else X.shape[1] == len(earlier)
+                if not is_alike:
+                    logger.warning("The batches have different columns, so they go by position.")
+                    self.columns, self._matching = Columns(), None
         if self._matching is None or self._matching[0] != names:
             self._matching = names, Matching(self.columns, names, "X", self._reading, True)
         largest = largest_value(self._reading.dtype)
@@ -126,6 +132,9 @@ class MatrixReader(Reader):
 
     def _table_parts(self, frame: Any, is_whole: bool) -> Iterator[_Part]:
         reading, heading = self._reading, frames.heading_of(frame, "the data frame")
+        is_numbered = not any(isinstance(name, str) for name in frames.names_of(frame))
+        if is_numbered and self.columns.names and set(self.columns.names).isdisjoint(heading.names):
+            heading = replace(heading, names=[""] * len(heading.names))
         if not is_whole:
             label = NO_LABEL if reading.options.label is None else reading.options.label
             reading = replace(reading, labels=False, options=replace(reading.options, label=label))

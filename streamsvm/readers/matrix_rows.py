@@ -63,7 +63,7 @@ class Matching:
             raise InputError(f"The model hashes columns of text, so give {source} as a table.")
         if not (known.names and names) or names == list(known.names):
             return
-        if is_lenient and is_renaming(known.names, names):
+        if is_lenient and is_renaming(known, names):
             warn_of_renaming(source)
         else:
             self._places = np.array(places_by_name(known.names, names, source, reading.missing))
@@ -113,7 +113,7 @@ class Matching:
 
     def _keys_of(self, indices: Array, width: int) -> Array:
         if self._keys is None:
-            return indices.astype(np.uint64) + np.uint64(1)
+            return indices.astype(np.uint64) + np.uint64(self._known.first_key)
         if width != len(self._keys):
             raise unnamed_for_hashing(self._source)
         return self._keys[indices]

@@ -82,6 +82,13 @@ class Reader(ABC):
         for label in bookmark["labels"]:
             self.book.code(label, self.name)
 
+    def _require_one_kind_of_label(self) -> None:
+        kinds = {(label is None, isinstance(label, str)) for label in self.book.labels}
+        if self._reading.labels and len(kinds) > 1:
+            raise InputError(
+                f"The labels of {self.name} must be all numbers, all strings or all None."
+            )
+
     def _reject(self, faults: Iterable[str], count: int) -> None:
         """Refuse the input, or note skipped rows. A fault says what is wrong, then what to do."""
         for fault in faults:

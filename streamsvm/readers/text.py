@@ -68,6 +68,10 @@ class TextReader(Reader):
     def _parsings(self, source: TextSource, offset: int) -> Iterator[Parsing]:
         """Those of a file, from an offset in its text at which a chunk has ended."""
 
+    @property
+    def has_text_labels(self) -> bool:
+        return bool(self._place["label_kind"] == _TEXT)
+
     def position(self) -> tuple[int, int | None]:
         sizes = [source.size for source in self._sources]
         total = None if None in sizes else sum(filter(None, sizes))

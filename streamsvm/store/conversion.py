@@ -81,7 +81,8 @@ def convert(
         Resources.resolve(memory, threads, scratch, target),
         _is_hdf5(target, settings),
     )
-    require_writable(target)
+    real = target.resolve() if target.is_symlink() else target
+    require_writable(real)
     stores = stores_in(data, options)
     inputs = [
         *(it.path for it in stores),
@@ -95,13 +96,16 @@ def convert(
         resources = resources.beside(source.library_bytes + HDF5_BYTES * is_hdf5)
         is_copy = len(stores) == 1 and (seed, block_size) == (None, None)
         is_copy &= replace(settings, compress=False) == Conversion()
-        origin = origin_of(source.files, [settings, is_copy], (weights, labels))
-        real = target.resolve() if target.is_symlink() else target
+        origin = origin_of(source.files, settings, is_copy)
         journal = Journal(real, resources.scratch, origin)
         if resume and (finished := _finished(target, origin, resources, listener)):
             journal.remove()
             return finished
-        _require_free(target, overwrite, inputs)
+        if target.exists() and not overwrite:
+            raise UsageError(
+                f"{target} exists, and is not a whole store of these flags and of the files as "
+                "they are now. Pass --overwrite to replace it."
+            )
         writer, skipped = StoreWriter(journal.folder, is_hdf5, compress, origin, listener), 0
         with journal.kept(resume):
             if not is_copy:

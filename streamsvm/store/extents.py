@@ -12,6 +12,7 @@ from streamsvm.arrays import Array, bytes_of
 from streamsvm.blocks.layout import ArraySpec
 from streamsvm.store.compression import STEP_BYTES, Codec, decompress_into
 
+HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
 SMALLEST_MAP = 2**16  # Smaller arrays are read, since a map holds a file descriptor.
 
 Arrays = Mapping[str, ArraySpec]  # by their paths in the store

@@ -18,10 +18,9 @@ import numpy as np
 from streamsvm.blocks.layout import ArraySpec
 from streamsvm.errors import DamagedError, InputError, StreamSVMError
 from streamsvm.store.compression import DEFLATE_LEVEL, Codec
-from streamsvm.store.extents import SMALLEST_MAP, Arrays, Extent, load, size_of
+from streamsvm.store.extents import HDF5_SIGNATURE, SMALLEST_MAP, Arrays, Extent, load, size_of
 from streamsvm.store.manifest import FORMAT, MANIFEST, ORIGIN, damaged, not_a_store
 
-_SIGNATURE = b"\x89HDF\r\n\x1a\n"
 _VERSIONS = "v110", "v110"  # The oldest format in which all of a store's metadata has checksums.
 _PAGE_BYTES = 4096
 _CACHE_BYTES = 2**18  # of metadata as stored. Decoded, it takes twenty times as much.
@@ -135,7 +134,7 @@ class Hdf5Files:
                 # The library would refuse a truncated file whole, and so not say what is lost.
                 file = _h5py_file(_Shielded(raw.fileno(), 2**60), "r")
             except _FAILURES:
-                if os.pread(raw.fileno(), len(_SIGNATURE), 0) != _SIGNATURE:
+                if os.pread(raw.fileno(), len(HDF5_SIGNATURE), 0) != HDF5_SIGNATURE:
                     raise not_a_store(self.path) from None
                 raise damaged(self.path, "it does not open as HDF5") from None
             with file:

@@ -9,8 +9,9 @@ import logging
 import shutil
 import signal
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,7 @@ import streamsvm
 from streamsvm.atomic import remove_abandoned
 from streamsvm.errors import BudgetError, Interrupted, StreamSVMError
 from streamsvm.hashing import is_sealed, seal
+from streamsvm.settings import Conversion
 
 logger = logging.getLogger(__name__)
 
@@ -31,27 +33,29 @@ class Spoilt(Exception):
     """What the journal describes is not there."""
 
 
-def origin_of(
-    files: Sequence[Path], settings: object, companions: Iterable[Path | None]
-) -> str | None:
+def origin_of(files: Sequence[Path], settings: Conversion, is_copy: bool) -> str | None:
     """A digest that changes with any file or setting. None unless all are regular files."""
+    companions = settings.weight_file, settings.label_file
     paths = [*files, *filter(None, companions)]
+    flags = replace(settings, weight_file=None, label_file=None), *map(bool, companions), is_copy
     if not (files and all(path.is_file() for path in paths)):
         return None
     stamps = [
         (str(path.resolve()), status.st_size, status.st_mtime_ns, status.st_ctime_ns)
         for path, status in zip(paths, map(Path.stat, paths), strict=True)
     ]
-    return xxhash.xxh3_128_hexdigest(ascii([stamps, settings]).encode())
+    return xxhash.xxh3_128_hexdigest(ascii([stamps, flags]).encode())
 
 
 class Journal:
     """A hidden folder beside the store, and one for the shuffle, under the store's lock."""
 
     def __init__(self, target: Path, scratch: Path, origin: str | None) -> None:
-        self._target, self._scratch, self.origin = target, scratch.resolve(), origin
+        self._target, self.origin = target, origin
         self.folder = target.with_name(f".{target.name}.partial")
-        self.shuffle = self._shuffle_in(self._scratch)
+        # Stores of one name may share a scratch folder.
+        digest = xxhash.xxh3_64_hexdigest(bytes(target.resolve()))[:8]
+        self.shuffle = scratch.resolve() / f".{target.name}.shuffle-{digest}"
         self.state: dict[str, Any] | None = None
         self._saved_at, self._cost = time.monotonic(), 0.0
 
@@ -96,8 +100,10 @@ class Journal:
         self._cost = self._saved_at - began
 
     def remove(self) -> None:
-        earlier = Path(self._read().get("scratch", self._scratch))
-        for folder in (self._shuffle_in(earlier), self.shuffle, self.folder):
+        earlier = Path(self._read().get("shuffle", self.shuffle))
+        moved = self.folder.with_name(earlier.name)  # with the folder that holds the store
+        is_ours = earlier.name[:-8] == self.shuffle.name[:-8]
+        for folder in (*[earlier, moved] * is_ours, self.shuffle, self.folder):
             shutil.rmtree(folder, ignore_errors=True)
         self.state = None
 
@@ -112,7 +118,7 @@ class Journal:
             logger.info("Only regular files can be resumed, so conversion starts afresh.")
         elif state is None:
             logger.info("There is no conversion to resume, so it starts afresh.")
-        elif found["identity"] != self._identity or found["scratch"] != str(self._scratch):
+        elif found["identity"] != self._identity or found["shuffle"] != str(self.shuffle):
             logger.warning(
                 "The input, the settings, --scratch or the release have changed since the "
                 "unfinished conversion, so it starts afresh."
@@ -132,11 +138,6 @@ class Journal:
         return {}
 
     def _write(self, state: dict[str, Any] | None) -> None:
-        document = {"identity": self._identity, "scratch": str(self._scratch), "state": state}
+        document = {"identity": self._identity, "shuffle": str(self.shuffle), "state": state}
         (self.folder / "next.json").write_text(json.dumps(seal(document)))
         (self.folder / "next.json").replace(self.folder / _JOURNAL)
-
-    def _shuffle_in(self, scratch: Path) -> Path:
-        """Stores of one name may share a scratch folder."""
-        digest = xxhash.xxh3_64_hexdigest(bytes(self._target.resolve()))
-        return scratch / f".{self._target.name}.shuffle-{digest[:8]}"

@@ -16,7 +16,7 @@ from streamsvm.readers import Input
 from streamsvm.readers.batch import Batch, no_rows, note_ambiguous
 from streamsvm.readers.companions import labelled_batches, weighted_batches
 from streamsvm.readers.reader import Reading
-from streamsvm.resources import Resources, release_freed_memory
+from streamsvm.resources import ARCHIVE_ENDINGS, Resources, release_freed_memory
 from streamsvm.settings import Conversion
 from streamsvm.store.cutting import ColumnTotals, cut_blocks, join
 from streamsvm.store.disk import Needs, require_room
@@ -32,6 +32,7 @@ from streamsvm.threads import ordered_map
 logger = logging.getLogger(__name__)
 
 READING_SECONDS = 0.5  # between saves. For each, the threads must finish what they have begun.
+_SAMPLE_BYTES = 2**18
 
 
 @dataclass
@@ -149,7 +150,10 @@ class Pipeline:
         if self.checked_name is None:
             return
         (done, total), survey, settings = self._reader.position(), self._survey, self.settings
-        growth = total / done if total and done and not self._is_read else 1.0
+        # A few bytes, or those of an archive, say little about the rest or about a plain file.
+        is_alike = len({path.suffix in ARCHIVE_ENDINGS for path in self.source.files}) == 1
+        is_sample = total and is_alike and done >= min(_SAMPLE_BYTES, total / 256)
+        growth = total / done if total and is_sample and not self._is_read else 1.0
         store = 0 if settings.compress else survey.store_bytes(growth)
         needs = Needs(growth * self._rows.size, store, settings.shuffle, self.writer.is_hdf5)
         scratch, folder = self.resources.scratch, self.writer.folder

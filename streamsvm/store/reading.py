@@ -1,5 +1,6 @@
 """An open store."""
 
+import operator
 import os
 from collections.abc import Callable, Collection, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -16,7 +17,7 @@ from streamsvm.events import Advanced, Listener, ignore
 from streamsvm.hashing import checksum
 from streamsvm.resources import HDF5_BYTES, HDF5_ENDINGS, STORE_ENDINGS, PathLike, Resources
 from streamsvm.settings import InputOptions, Label
-from streamsvm.store.extents import Stamp, StoreFiles, Unreadable, load, size_of
+from streamsvm.store.extents import HDF5_SIGNATURE, Stamp, StoreFiles, Unreadable, load, size_of
 from streamsvm.store.manifest import COLUMNS, Manifest, block_group, damaged
 from streamsvm.store.zarr_files import ZarrFiles
 from streamsvm.threads import ordered_map
@@ -30,8 +31,19 @@ def open_store(path: PathLike) -> "Store":
 def is_store(data: Any, options: InputOptions) -> bool:
     """Whether `data` is, or names, a store rather than something to convert."""
     if isinstance(data, str | os.PathLike):
-        return Path(data).is_dir() or (Path(data).suffix in STORE_ENDINGS and not options.format)
+        path = Path(data)
+        is_named = path.suffix in STORE_ENDINGS and not options.format
+        return path.is_dir() or (is_named and not _is_other_file(path))
     return isinstance(data, Store)
+
+
+def _is_other_file(path: Path) -> bool:
+    """Data or a model may have any name. A store stays one with a byte of its signature damaged."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        start = file.read(len(HDF5_SIGNATURE))
+    return sum(map(operator.ne, start, HDF5_SIGNATURE)) > 1
 
 
 def as_store(data: Any) -> "Store":

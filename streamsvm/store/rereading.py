@@ -101,7 +101,7 @@ class _StoreReader(Reader):
                 else [None] * max(len(store.classes), 1)
             )
             codes = np.array([self.book.code(label, self.name) for label in labels], np.uint16)
-            self.book.require_one_kind(self.name)
+            self._require_one_kind_of_label()
             spare = reading.spare_bytes // 2
             with in_order(store, reading.scratch, pool, reading.threads, spare, ignore) as pieces:
                 for piece in pieces:

@@ -106,7 +106,7 @@ class RunFiles:
         self._found, self._is_private = None, False
         self._is_resumable = False  # It has saved or resumed a checkpoint.
         if checkpoint is not None and not restart and is_checkpoint(checkpoint):
-            self._found = newest_whole(checkpoint)
+            self._found = newest_whole(checkpoint) if resume else Checkpoint(checkpoint)
             if not resume and self._found.header["stop_reason"] != "converged":
                 raise UsageError(
                     f"{checkpoint} holds an unfinished run. "

@@ -134,6 +134,12 @@ def test_an_address_without_a_scheduler_is_refused():
             assert (outcome.code, "Cannot reach a dask scheduler" in outcome.err) == (2, True)
 
 
+def test_workers_read_a_compressed_hdf5_store(cluster, store):
+    packed = streamsvm.convert(store, "data.h5", compress=True)
+    there = streamsvm.train(packed, client=cluster.client, solver="dcd", C=C)
+    assert (there.model.weights == streamsvm.train(store, solver="dcd", C=C).model.weights).all()
+
+
 def test_validation_and_a_warm_start(cluster, store):
     options = {"validate": 0.3, "warm_start": streamsvm.train(store, C=0.1).model, "tol": 0.01}
     there, here = (streamsvm.train(store, client=at, **options) for at in (cluster.client, None))

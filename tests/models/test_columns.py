@@ -53,6 +53,7 @@ def test_scoring_needs_no_flags_and_takes_any_order(source, hash_bits, caplog):
     for frame in (backwards, backwards.drop(columns=["kind", "w"])):
         assert streamsvm.predict("m", source(frame), scores=True) == pytest.approx(scores)
         assert streamsvm.load_model("m").decision_function(frame) == pytest.approx(scores)
+    assert streamsvm.predict("m", pd.DataFrame(X.toarray()), scores=True) == pytest.approx(scores)
     assert "Ignored" not in caplog.text
     assert streamsvm.predict("m", source(backwards.assign(more=1)), scores=True) == pytest.approx(
         scores
@@ -92,6 +93,51 @@ def test_without_names_columns_go_by_position_if_there_is_no_doubt(header):
     with pytest.raises(streamsvm.InputError, match=r"9 columns of features, but 8 .* --label"):
         streamsvm.predict(plain, "train.csv")
     assert np.array_equal(streamsvm.predict(plain, "train.csv", label=1), plain.predict(X))
+
+
+def test_position_never_overrules_a_name_a_flag_or_a_width():
+    model = streamsvm.train(as_csv(FRAME[["kind", *FEATURES]], header=False), label=1).model
+    last = FEATURES.assign(label=Y)
+    FEATURES.to_csv("indexed")
+    for data, flags in ((last, {}), ("indexed", {}), (as_csv(last, header=False), {"label": -1})):
+        assert np.array_equal(streamsvm.predict(model, data, **flags), model.predict(X))
+    narrow = as_csv(last.iloc[:, 1:], header=False)
+    for trained in (model, streamsvm.train((X, Y)).model):
+        store = streamsvm.convert(narrow, "data.zarr", label=-1, overwrite=True)
+        for data, flags in ((store, {}), (narrow, {"label": -1})):
+            with pytest.raises(streamsvm.InputError, match="7 columns of features, but 8"):
+                streamsvm.predict(trained, data, **flags)
+
+
+@pytest.mark.parametrize(
+    ("train", "flags", "test", "rows"),
+    [
+        ("400,410,kind\n1,2,a\n3,1,b\n", {"label": "kind"}, "410,400\n5,6\n", [[6, 5]]),
+        (
+            "a\tb\ty\n1.200\t0,5\t1\n3\t2\t0\n",
+            {"decimal": "comma"},
+            "a\tb\n2.500\t1\n",
+            [[2500, 1]],
+        ),
+        ("x,y\n1,a\n-1,b\n", {}, "2\n-3\n", [[2], [-3]]),
+    ],
+)
+def test_the_model_settles_what_a_test_file_leaves_in_doubt(train, flags, test, rows):
+    Path("train").write_text(train), Path("test").write_text(test)
+    model = streamsvm.train("train", **flags).model
+    assert streamsvm.predict(model, "test", scores=True) == pytest.approx(
+        model.decision_function(rows)
+    )
+
+
+def test_hashing_keeps_the_place_of_an_arrays_first_column():
+    Path("text").write_text(libsvm_text(X, Y, base=0))
+    model = streamsvm.train("text", hash_bits=8).model
+    scores = pytest.approx(streamsvm.predict(model, "text", scores=True))
+    for data in ((X, Y), as_csv(FEATURES), streamsvm.convert((X, Y), "data.zarr")):
+        assert streamsvm.predict(model, data, scores=True) == scores
+    with pytest.raises(streamsvm.InputError, match="not as the model's data was"):
+        streamsvm.predict(model, streamsvm.convert((X, Y), "hashed.zarr", hash_bits=8))
 
 
 def test_a_frame_given_as_a_matrix_may_have_other_names(caplog):
@@ -171,11 +217,11 @@ def test_indices_of_any_size_are_hashed(largest):
 
 
 def test_text_columns_are_hashed_as_categories(source):
-    towns = np.random.default_rng(0).choice(["Oslo", "Rome", "Lima", "", "1e5"], len(Y))
+    towns = np.random.default_rng(0).choice(["Oslo", "Rome", "Lima", "NA", "1e5"], len(Y))
     frame = pd.DataFrame({"x": FRAME.x0, "town": towns, "kind": Y})
     x, town = (xxhash.xxh3_64_intdigest(name) for name in (b"x", b"town"))
     rows = [
-        {x: value} | ({xxhash.xxh3_64_intdigest(name.encode(), town): 1} if name else {})
+        {x: value} | ({xxhash.xxh3_64_intdigest(name.encode(), town): 1} if name != "NA" else {})
         for value, name in zip(frame.x, towns, strict=True)
     ]
     store = streamsvm.convert(as_csv(frame, "train.csv"), "data.zarr", label="kind", hash_bits=6)

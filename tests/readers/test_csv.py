@@ -51,6 +51,8 @@ FORMS = {
     "a title": f"Fruit, as measured in 2024\n\n{CLEAN}",
     "a padded title": f"Fruit,,,\n,,,\n{CLEAN}",
     "a title of four cells": f"Fruit,as,measured,here\n{CLEAN}",
+    "a title with a number": f"Year:,2024,,\n{CLEAN}",
+    "a title with a label's name": f"Target,Fruit,,\n{CLEAN}",
     "a hint for Excel": f"sep=;\n{EUROPEAN}",
     "comments": f"# fruit\n# {CLEAN}",
     "blank rows": CLEAN.replace("\n", "\n\n , ,,\n  \n"),
@@ -108,6 +110,11 @@ def test_forms_of_the_same_table(form):
         ("x,z,y\n,NA,a\n?,2,b\n", {"missing": "zero"}, [[0, 0], [0, 2]], ["a", "b"]),
         ('x,y\n"1,234",a\n"2,000.5",b\n', {"decimal": "point"}, [[1234], [2000.5]], ["a", "b"]),
         ("x;y\n1.234;a\n1,125;b\n", {"decimal": "comma"}, [[1234], [1.125]], ["a", "b"]),
+        ("#1,2,0\n3,4,1\n", {"header": False, "drop": 1, "label": 3}, [[2], [4]], [0, 1]),
+        ("#id,x,y\n#1,2,0\n#2,4,1\n", {"drop": 1}, [[2], [4]], [0, 1]),
+        ("cat,?\ndog,2\n", {"label": 1, "missing": "zero"}, [[0], [2]], ["cat", "dog"]),
+        ("1.5,cat\n3,rat\n", {"label": 2}, [[1.5], [3]], ["cat", "rat"]),
+        ("seq,gc,y\nACGTAC,.5,0\n", {"drop": "seq"}, [[0.5]], [0]),
         ("x,y\n1,2\n", {"label": "none"}, [[1, 2]], [None]),
         ("x,y\n16777217,9007199254740993\n", {}, [[16777217]], [9007199254740993]),
     ],
@@ -130,6 +137,7 @@ def test_labels_headers_and_flags(text, options, rows, labels):
         ("x,y\n1,2\n", {"drop": "x"}, "no column left"),
         ("x,y\n", {}, "no rows"),
         ("1,abc,3\n1,2,3\n4,5,6\n", {"label": 1}, "line 1: .* Pass --header or --no-header"),
+        ("400,410,kind\n" + "1,2,a\n3,4,b\n" * 5, {"label": -1}, "could be a header or a row"),
         ("x,z,y\n1,2,a\n\n3,,b\n", {}, "line 4: column 'z' is empty. Pass --missing zero"),
         ("x,z,y\n1,2,a\n3,NaN,b\n", {}, "line 3: column 'z' is empty"),
         ("1,2,\n3,4,\n" * 200 + "5,6,7\n", {"label": 1}, "line 401: '7' is in column 3"),
@@ -175,6 +183,8 @@ def test_what_is_taken_for_a_header_or_a_label_is_said(caplog):
     convert(FORMS["a title"])
     assert "Took line 3 of data for its header" in caplog.text
     assert "The label of data is column 'label'" in caplog.text
+    assert convert('"x","y"\n1,"a"\n2,NA\n').classes == ["NA", "a"]
+    assert "Took 'NA' for a class" in caplog.text
 
 
 def test_several_files_are_matched_by_name():

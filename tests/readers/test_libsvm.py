@@ -44,6 +44,7 @@ def test_spellings_of_the_same_rows(convert_text, text):
         ("1 1:1\n+1.0 1:2\n1e0 1:3\n", {"classes": [1], "class_counts": [3]}),
         ("spam 1:2\nham 2:1\nspam 2:1\n", {"classes": ["ham", "spam"], "class_counts": [1, 2]}),
         ("می\u200cرود 1:2\nنه 2:1\n", {"class_counts": [1, 1]}),
+        ("PAR1 1:2\na|b 2:1\n", {"classes": ["PAR1", "a|b"]}),
         ("été 1:2\n冬 2:1\n", {"classes": ["été", "冬"]}),
         ("0.5 1:2\n10 1:1\n9 1:1\n", {"classes": [0.5, 9, 10]}),
         ("9007199254740993 1:1\n9007199254740992 1:1\n", {"class_counts": [1, 1]}),

@@ -48,7 +48,7 @@ def with_index():
         lambda: pa.table(FRAME),
         lambda: pa.table(FRAME).to_reader(100),
         lambda: dd.from_pandas(FRAME, 3),
-        lambda: (dd.from_pandas(FEATURES, 3), dd.from_pandas(FRAME.y, 3)),
+        lambda: (dd.from_pandas(FEATURES, 3), dd.from_pandas(FRAME.y, 5).clear_divisions()),
         lambda: (dd.from_pandas(FEATURES, 3), FRAME.y),
     ],
 )
@@ -100,11 +100,14 @@ def test_a_cell_that_is_no_number_is_named(source, cells, fault):
         streamsvm.InputError, match=f"^(data, row [12]|Row [01] of the data): .*{fault}"
     ):
         streamsvm.convert(data, "data.zarr")
+    if "Oslo" not in fault:
+        with pytest.raises(streamsvm.InputError, match=fault):
+            streamsvm.convert(data, "data.zarr", hash_bits=4)
     assert streamsvm.convert(data, "data.zarr", drop="x").features == 1
 
 
 def test_rows_without_labels_are_skipped_on_request(source):
-    data = source({"x": [1, 2, 3], "y": ["a", None, "b"]})
+    data = source({"x": [1, 2, 3], "y": pd.Categorical(["a", None, "b"])})
     with pytest.raises(streamsvm.InputError, match="the label is empty"):
         streamsvm.convert(data, "data.zarr")
     assert contents(streamsvm.convert(data, "data.zarr", on_error="skip"))[0].tolist() == [[1], [3]]
@@ -126,3 +129,10 @@ def test_the_budget_counts_the_pages_that_the_writer_chose(tmp_path):
         [tmp_path / saved(column, data_page_size=2**30, max_rows_per_page=10**6, **plain)]
     )
     assert small < 10**6 < 24 * 10**6 < large
+
+
+def test_batches_of_other_columns_go_by_position(caplog):
+    batches = [(FEATURES[:1], [0]), (FEATURES[1:2].assign(more=7), [1])]
+    store = streamsvm.convert(batches, "data.zarr")
+    assert np.array_equal(contents(store)[0], np.column_stack([FEATURES[:2], [0, 7]]))
+    assert ("column_names" in store.info(), "go by position" in caplog.text) == (False, True)

@@ -146,7 +146,8 @@ def as_files(kind):
             Path("a.fa").write_text("".join(f">{k}\n{it}\n" for k, it in enumerate(sequences)))
             np.savetxt("a.labels", y, "%d")
             return ["a.fa"] * 2, {}
-    return [streamsvm.convert((X.toarray() + 9, Y), "a.h5")] * 3, {}
+    np.savetxt("labels", np.arange(1200) % 3)
+    return [streamsvm.convert((X.toarray()[:, :9] + 9, Y), "a.h5")] * 2, {"label_file": "labels"}
 
 
 @pytest.mark.parametrize(
@@ -208,6 +209,14 @@ def test_a_finished_conversion_is_kept_only_while_it_is_that_of_its_source(name)
     assert command(*words, "--overwrite", "--json").json["rows"] == 1
 
 
+def test_a_folder_that_was_moved_keeps_no_litter():
+    Path("here").mkdir()
+    assert interrupted("data.libsvm", "here/data.zarr", "reading", 3)
+    Path("here").rename("there")
+    streamsvm.convert("data.libsvm", "there/data.zarr", resume=True)
+    assert list(Path("there").iterdir()) == [Path("there/data.zarr")]
+
+
 def test_sigterm_says_how_to_go_on():
     outcome = forked(
         *CONVERT, "data.zarr", prelude=OFTEN + signal_at(3, signal.SIGTERM, names=["replace"])
@@ -243,3 +252,6 @@ def test_too_small_a_disk_is_refused_at_the_start(monkeypatch):
     monkeypatch.setattr(shutil, "disk_usage", lambda _: real._replace(free=int(1.3 * size)))
     assert command("convert", "data.libsvm", "fits.zarr").code == 0
     assert command("convert", "data.libsvm", "packed.h5").code == 2
+
+    Path("first.gz").write_bytes(gzip.compress(b"1 1:1\n" * 600))
+    assert command("convert", "first.gz", "data.libsvm", "mixed.zarr").code == 0

@@ -120,6 +120,12 @@ def test_a_restart_leaves_no_other_run_to_fall_back_to():
         assert (outcome.code, "m.checkpoint is damaged" in outcome.err) == (2, True)
 
 
+def test_a_finished_checkpoint_that_is_not_resumed_may_be_damaged():
+    command(*TRAIN, "--keep-checkpoint")
+    next(CHECKPOINT.glob("*rows*")).unlink()
+    assert command("train", "data.zarr", "-o", "m.npz").code == 0
+
+
 def test_a_kill_at_each_stage_of_two_checkpoints_and_of_the_model():
     assert command(*OFTEN).code == 0
     expected, iterations = weights(), streamsvm.load_model("m.npz").meta["result"]["iterations"]

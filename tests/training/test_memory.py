@@ -4,7 +4,13 @@ import re
 import shutil
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.parquet
 import pytest
+from anndata import AnnData
 from scipy import sparse
 
 import streamsvm
@@ -52,18 +58,19 @@ def peak(outcome):
     return 1024 * max(map(int, re.findall(r"VmHWM:\s*(\d+) kB", outcome.err)))
 
 
-def assert_within_least_budget(folder, line):
+def assert_within_least_budget(folder, line, most=350):
     """Run a command with the least budget that it asks for, plus 10 MB."""
     command(*line.format(folder / "small").split())  # Compiling is not part of the budget.
-    words, budget = line.format(folder / "large").split(), 1
+    words = line.format(folder / "large").split()
     prelude = REPORT_PEAK + REPORT_PEAKS_OF_WORKERS * ("--workers" in words)
+    outcome = command(*words, "--memory", "1MB")
     for _ in range(3):
+        budget = 10 + int(re.search(r"too small .* Pass --memory (\d+)MB or more", outcome.err)[1])
         outcome = process(*words, "--memory", f"{budget}MB", prelude=prelude)
         if outcome.code != 2:
             break
-        budget = 10 + int(re.search(r"too small .* Pass --memory (\d+)MB or more", outcome.err)[1])
     assert outcome.code in (0, 3)
-    assert peak(outcome) <= budget * MB < 350 * MB
+    assert peak(outcome) <= budget * MB < most * MB
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -91,6 +98,37 @@ def test_training(folder, method):
 )
 def test_other_commands(folder, line):
     assert_within_least_budget(folder, line.replace("MODEL", str(folder / "model.npz")))
+
+
+def test_a_compressed_hdf5_store(folder):
+    for line in (
+        "convert {0}.zarr {0}.h5 --compress",
+        "train {}.h5 -o m --restart --max-passes 2 --solver dcd",
+        "convert {}.h5 out.zarr --seed 1 --block-size 4MiB --overwrite",
+    ):
+        assert_within_least_budget(folder, line)
+
+
+def test_tables_and_saved_matrices(tmp_path):
+    """Each is 160 MB as numbers, where the budgets leave some 100 MB beside the libraries."""
+    for name, rows in (("small", 300), ("large", 500_000)):
+        cells = np.random.default_rng(0).integers(10, size=(rows, 40), dtype=np.uint8)
+        names = [*map(str, range(39)), "y"]
+        table = pa.table(list(cells.T.astype(float)), names)
+        pyarrow.csv.write_csv(table, f"{name}.csv")
+        pyarrow.parquet.write_table(table, f"{name}.parquet", use_dictionary=False)
+        obs = pd.DataFrame({"y": cells[:, -1]}).rename(index=str)
+        AnnData(sparse.csc_matrix(cells, dtype=float), obs).write_h5ad(f"{name}.h5ad")
+        np.savez(f"{name}.npz", X=cells.astype(float), y=cells[:, -1])
+    for line in (
+        "train {}.csv -o m --restart --positive 1 --max-passes 1",
+        "evaluate m {}.parquet",
+        "convert {}.h5ad out.zarr --overwrite",
+        "convert {}.npz out.zarr --overwrite --hash-bits 10",
+    ):
+        assert_within_least_budget(tmp_path, line, most=430)
+    for path in Path().glob("large.*"):
+        path.unlink()
 
 
 def test_sequences(tmp_path):

@@ -50,14 +50,17 @@ def looks_like_dna(head: bytes) -> bool:
     return any(any(map(_is_sequence if row[1:] else _is_lone_sequence, row)) for row in rows)
 
 
-def has_sequence_column(head: bytes) -> bool:
+def has_sequence_column(head: bytes, label: Column | None) -> bool:
     """Whether a table is one of DNA, and not one of numbers with labels such as `cat` or `T`."""
     first, *rows = [_fields(line) for line in _lines(head).values()]
     width = mode(map(len, rows or [first]))
     names, rows = _names(first, width), [row for row in rows or [first] if len(row) == width]
-    for name, cells in zip(names, zip(*rows, strict=True), strict=True):
+    for k, (name, cells) in enumerate(zip(names, zip(*rows, strict=True), strict=True)):
         found = [cell for cell in cells if _is_sequence(cell)]
-        if found and name not in LABEL_NAMES:
+        is_label = name in LABEL_NAMES or (
+            label is not None and str(label).lower() in (name, str(k + 1), str(k - width))
+        )
+        if found and not is_label:
             is_long = max(map(len, found)) >= _LONG or len(set(found)) > max(len(cells) / 2, _LONG)
             is_bare = max(width, len(first)) <= 2 and len(found) >= _MOSTLY * len(cells)
             if name in _SEQUENCE_NAMES or is_long or is_bare:

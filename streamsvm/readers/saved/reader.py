@@ -95,7 +95,7 @@ class SavedReader(FileReader):
         if label is not None:
             labels, is_unlabelled, describe = coded_labels(label, Spelling(), self.book, self.name)
             note(is_unlabelled, describe)
-        self.book.require_one_kind(self.name)
+        self._require_one_kind_of_label()
         if weight is not None:
             weights = np.array(list(map(Spelling().number, weight.distinct)), float)[weight.codes]
             note(

@@ -20,10 +20,15 @@ except ImportError as error:
         "Install the extra `tables`: pip install 'streamsvm[tables]'."
     ) from error
 
-__all__ = ["cells_of", "is_number", "pa", "words_of"]
+__all__ = ["cells_of", "is_text", "pa"]
 
 
-def is_number(kind: Any) -> bool:
+def is_text(kind: Any) -> bool:
+    cells = kind.value_type if pa.types.is_dictionary(kind) else kind
+    return str(cells).removeprefix("large_").startswith(("string", "binary"))
+
+
+def _is_number(kind: Any) -> bool:
     return bool(
         pa.types.is_floating(kind) or pa.types.is_integer(kind) or pa.types.is_boolean(kind)
     )
@@ -64,7 +69,7 @@ def _as_numbers(column: Any) -> Any:
     kind = column.type
     if kind in (pa.float64(), pa.float32()):
         return column
-    if is_number(kind):
+    if _is_number(kind):
         return column.cast(pa.float32() if kind.bit_width <= 16 else pa.float64(), safe=False)
     if pa.types.is_decimal(kind) or kind == pa.string():
         with suppress(pa.ArrowInvalid):  # The direct cast of a decimal does not round correctly.

@@ -15,11 +15,11 @@ from streamsvm.compiled import kernel
 from streamsvm.errors import InputError, quote
 from streamsvm.readers.batch import Batch, beyond, largest_value, narrowed
 from streamsvm.readers.companions import WEIGHT_RANGE
-from streamsvm.readers.feature_hashing import hashed, keys_of_texts
+from streamsvm.readers.feature_hashing import hashed, keys_of_columns, keys_of_texts
 from streamsvm.readers.labels import LabelBook, spelled
 from streamsvm.readers.reader import FAULTS_SHOWN, Reading
 from streamsvm.readers.tables.roles import Roles
-from streamsvm.readers.tables.spelling import Spelling, number_in_any_spelling, text_of
+from streamsvm.readers.tables.spelling import EMPTY, Spelling, number_in_any_spelling, text_of
 from streamsvm.settings import MAX_WEIGHT
 
 CELLS_PER_PART = 2**18
@@ -149,8 +149,7 @@ class Tabulator:
 
     @functools.cached_property
     def _keys(self) -> Array:
-        names, count = self.roles.columns.names, len(self.roles.features)
-        return keys_of_texts(names) if names else np.arange(1, count + 1, dtype=np.uint64)
+        return keys_of_columns(self.roles.columns, len(self.roles.features))
 
     def _keyed(self, rows: SparseRows, cells: Cells) -> SparseRows:
         """With keys for indices. A category has the value 1, unless its cell is empty."""
@@ -159,7 +158,9 @@ class Tabulator:
         for j, place in enumerate(self.roles.features):
             if place in self._categories:
                 cells_of = map(text_of, cells.words[place].distinct)
-                texts = ["" if cell is None or cell != cell else spelled(cell) for cell in cells_of]
+                texts = [
+                    "" if it is None or it != it or it in EMPTY else spelled(it) for it in cells_of
+                ]
                 starts[j] = sum(map(len, tables))
                 tables.append(keys_of_texts(texts, int(self._keys[j])) * np.array(texts, bool))
         entries = np.flatnonzero(starts[rows.indices])

@@ -6,8 +6,9 @@ import re
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass
-from itertools import islice
+from itertools import compress, count, islice
 
+from streamsvm.columns import Columns
 from streamsvm.errors import InputError, quote
 from streamsvm.readers.batch import no_rows
 from streamsvm.readers.labels import LABEL_NAMES, decoded
@@ -40,6 +41,7 @@ class Dialect:
     heading: Heading
     lines_above: int  # the rows
     decimal: DecimalMark
+    is_decimal_named: bool  # by the user, now or for the known table
     sample: list[list[str]]  # the cells of each column in the first rows
 
 
@@ -81,18 +83,16 @@ def _plausibility(found: Outline) -> tuple[bool, float, float]:
     return found.width > 1, share, sum(map(_is_number, cells)) / max(len(cells), 1)
 
 
-def dialect_of(found: Outline, name: str, options: InputOptions, known: Collection[str]) -> Dialect:
-    """`known` has names that are sure to be a header's."""
+def dialect_of(found: Outline, name: str, options: InputOptions, known: Columns) -> Dialect:
+    """Where the file leaves a doubt that the flags do not settle, it is like the `known` table."""
     grammar, records, width = found.grammar, found.records, found.width
     rows = [grammar.cells(record.text) for record in records]
     if not rows:
         raise no_rows(name)
-    marks = {*map(str.lower, known), *LABEL_NAMES}
-    marks |= {it.lower() for it in (options.label, options.weight) if isinstance(it, str)}
-    header = _find_header(rows, records, width, name, options.header, marks)
+    header = None if options.header is False else _header(found, rows, name, options, known)
     if header is None:
-        comments = (k for k, record in enumerate(records) if not record.text.startswith(b"#"))
-        first, names = next(comments, 0), [""] * width
+        is_row = (len(row) == width or not row[0].startswith("#") for row in rows)
+        first, names = next(compress(count(), is_row), 0), [""] * width
         lines_above = records[first].line
     else:
         first, names = header + 1, rows[header]
@@ -105,49 +105,83 @@ def dialect_of(found: Outline, name: str, options: InputOptions, known: Collecti
         names = _aligned(names, sample, f"{name}, line {records[header].line + 1}")
     blank = {k for k in _margins(sample) if not names[k]}
     heading = Heading(name, names, lambda place: is_text(sample[place]), blank=blank)
-    decimal = options.decimal or _decimal_mark(sample, grammar.delimiter, heading)
-    return Dialect(grammar, heading, lines_above, decimal, sample)
+    named = options.decimal or (known.table.decimal if known.table else None)
+    decimal = options.decimal or _decimal_mark(sample, grammar.delimiter, heading, named)
+    return Dialect(grammar, heading, lines_above, decimal, decimal == named, sample)
+
+
+def _header(
+    found: Outline, rows: list[list[str]], name: str, options: InputOptions, known: Columns
+) -> int | None:
+    given = options.label, options.weight, known.table.label if known.table else None
+    names = {*LABEL_NAMES, *(it.lower() for it in given if isinstance(it, str))}
+    header, is_sure = _find_header(rows, found.width, names, set(known.names or ()))
+    if options.header:
+        return (
+            next(k for k, row in enumerate(rows) if len(row) >= found.width - 1)
+            if header is None
+            else header
+        )
+    if is_sure or header is None:
+        return header
+    if known.table and not known.names:
+        return None
+    line, text, _ = found.records[header]
+    raise InputError(
+        f"{name}, line {line + 1}: {quote(decoded(text))} could be a header or a row. "
+        "Pass --header or --no-header."
+    )
 
 
 def _find_header(
-    rows: list[list[str]],
-    records: list[Record],
-    width: int,
-    name: str,
-    given: bool | None,
-    marks: Collection[str],
-) -> int | None:
-    """Its place among the rows. A damaged row must not pass for one, nor one for a row."""
-    if given is False:
-        return None
+    rows: list[list[str]], width: int, names: Collection[str], known: Collection[str]
+) -> tuple[int | None, bool]:
+    """Its place among the rows, and whether that is sure. `names` are those of a label or a weight.
+
+    A damaged row must not pass for a header, nor a header of years or wavelengths for a row.
+    """
     full = [row for row in rows if len(row) == width]
-    later = full[len(full) // 2 :]
-    numeric = [k for k in range(width) if any(_is_number(row[k]) for row in later)]
-    numeric = [k for k in numeric if not is_text([row[k] for row in later])]
-    header = None
-    for k, row in enumerate(rows):
-        if width > 1 and (sum(map(bool, row)) < 2 or len(row) < width - 1):
-            if header is not None:
-                break
-            continue
-        words = [cell for cell in row if number_in_any_spelling(cell) is None]
-        is_named = any(cell.lower() in marks and not _recurs(cell, rows[k + 1 :]) for cell in words)
-        if is_named or _is_numbering(row):
-            return k
-        if not numeric or any(map(_is_number, row)):
-            if header is not None:
-                break
-            if given:
-                return k
-            if numeric and all(row[j] not in words for j in numeric if j < len(row)):
-                return None
-            raise InputError(
-                f"{name}, line {records[k].line + 1}: {quote(decoded(records[k].text))} "
-                "could be a header or a row. Pass --header or --no-header."
-            )
-        if words:
-            header = k
-    return header
+    later = list(zip(*full[len(full) // 2 :], strict=True))
+    numeric = [
+        k for k, cells in enumerate(later) if any(map(_is_number, cells)) and not is_text(cells)
+    ]
+
+    def is_data(row: list[str]) -> bool:
+        return len(row) == width and bool(numeric) and not any(_is_word(row[k]) for k in numeric)
+
+    def is_named(k: int) -> bool:
+        row = rows[k]
+        if _is_numbering(row) or 2 * sum(cell in known for cell in row) > sum(map(bool, row)):
+            return True
+        return any(
+            it.lower() in names and _is_word(it) and not _recurs(it, rows[k + 1 :]) for it in row
+        )
+
+    first = next((k for k, row in enumerate(rows) if is_data(row)), len(rows))
+    wide = [
+        k
+        for k, row in enumerate(rows[: first + 1])
+        if len(row) >= width - 1 and sum(map(bool, row)) >= min(width, 2)
+    ]
+    above = [k for k in wide if k < first]
+    wordy = [k for k in reversed(above) if numeric and not any(map(_is_number, rows[k]))]
+    if candidates := list(filter(is_named, wide)) or wordy:
+        return max(candidates, key=lambda k: sum(map(bool, rows[k]))), True  # A title is shorter.
+    if above or (first < len(rows) and _has_lone_word(full)):
+        return (above or [first])[0], False
+    return None, True
+
+
+def _has_lone_word(rows: list[list[str]]) -> bool:
+    """Whether the first row has a word of its own, in a column whose others keep recurring."""
+    return len(rows) > _LEAST_RECORDS and any(
+        _is_word(first) and first not in rest and 4 * len(set(rest)) <= len(rest)
+        for first, *rest in zip(*rows, strict=True)
+    )
+
+
+def _is_word(cell: str) -> bool:
+    return number_in_any_spelling(cell) is None
 
 
 def _is_number(cell: str) -> bool:
@@ -185,7 +219,9 @@ def _margins(sample: list[list[str]]) -> list[int]:
     return [*range(filled[0]), *range(filled[-1] + 1, len(sample))]
 
 
-def _decimal_mark(sample: list[list[str]], delimiter: str, heading: Heading) -> DecimalMark:
+def _decimal_mark(
+    sample: list[list[str]], delimiter: str, heading: Heading, earlier: DecimalMark | None
+) -> DecimalMark:
     """The mark of most numbers. One that may just as well group thousands proves nothing."""
     votes, doubts = Counter[str](), dict[str, tuple[int, str]]()
     for place, cells in enumerate(sample):
@@ -197,6 +233,8 @@ def _decimal_mark(sample: list[list[str]], delimiter: str, heading: Heading) -> 
                     votes[match[1]] += 1
     if votes:
         return "comma" if votes[","] > votes["."] else "point"
+    if earlier:
+        return earlier
     if doubt := doubts.get(",") or (doubts.get(".") if delimiter == ";" else None):
         raise InputError(
             f"{heading.source}: {quote(doubt[1])} in {heading.title(doubt[0])} may have decimals "

@@ -1,7 +1,9 @@
 """CSV and TSV. pyarrow parses each chunk, after any rows that it would stumble on are taken out."""
 
 import functools
+import logging
 from collections.abc import Iterator, Sequence
+from concurrent.futures import Executor
 from contextlib import suppress
 from typing import Any
 
@@ -11,7 +13,7 @@ from streamsvm.arrays import Array
 from streamsvm.blocks.sparse import SparseRows
 from streamsvm.errors import quote
 from streamsvm.readers.batch import Batch
-from streamsvm.readers.labels import decoded
+from streamsvm.readers.labels import decoded, list_labels
 from streamsvm.readers.reader import FAULTS_SHOWN, Reading
 from streamsvm.readers.streams import TextSource
 from streamsvm.readers.tables.arrow import cells_of, pa
@@ -21,6 +23,8 @@ from streamsvm.readers.tables.csv_records import with_plain_line_ends
 from streamsvm.readers.tables.roles import assign
 from streamsvm.readers.tables.spelling import EMPTY, TRUTHS, Spelling
 from streamsvm.readers.text import Chunk, Fault, Parsing, TextReader
+
+logger = logging.getLogger(__name__)
 
 CHUNK_BYTES = 2**19  # A cell of two bytes takes some forty on its way to a row.
 # pyarrow's cost for each column of a chunk is spread over some rows, in a wide table too.
@@ -36,15 +40,22 @@ class CsvReader(TextReader):
         super().__init__(sources, reading)
         self._chunk_bytes = chunk_bytes
 
+    def _batches(self, pool: Executor) -> Iterator[Batch]:
+        yield from super()._batches(pool)
+        doubtful = [label for label in self.book.labels if label in EMPTY]
+        if doubtful and self.has_text_labels:
+            logger.warning(
+                "Took %s for a class. Empty the cells that mean no label.", list_labels(doubtful)
+            )
+
     def _parsings(self, source: TextSource, offset: int) -> Iterator[Parsing]:
         reading, known = self._reading, self.columns
-        names = [*(known.names or ()), *filter(None, [known.table.label if known.table else None])]
-        dialect = dialect_of(outline(source), source.name, reading.options, names)
+        dialect = dialect_of(outline(source), source.name, reading.options, known)
         roles = assign(dialect.heading, reading, known)
         self.columns = roles.columns
         labels = [] if roles.label is None else dialect.sample[roles.label]
         is_truth = [cell.lower() in TRUTHS or cell in ("0", "1", *EMPTY) for cell in labels]
-        spelling = Spelling(dialect.decimal, bool(reading.options.decimal), False, all(is_truth))
+        spelling = Spelling(dialect.decimal, dialect.is_decimal_named, False, all(is_truth))
         parser = _Parser(dialect, Tabulator(roles, spelling, reading, self.book))
 
         size = max(self._chunk_bytes, CHUNK_BYTES_PER_COLUMN * len(dialect.sample))

@@ -31,7 +31,7 @@ def is_numeric(frame: Any) -> bool:
 
 def heading_of(frame: Any, source: str) -> Heading:
     def is_text(place: int) -> bool:
-        cells = words_of(_column(rows_of(frame, slice(_LEAST_ROWS)), place)).distinct
+        cells = _column(rows_of(frame, slice(_LEAST_ROWS)), place).tolist()
         return any(isinstance(cell, str | bytes) for cell in cells)
 
     return Heading(source, [str(name).strip() for name in names_of(frame)], is_text)
@@ -65,8 +65,11 @@ def _column(frame: Any, place: int) -> Array:
     if hasattr(type(frame), "iloc"):
         return np.asarray(frame.iloc[:, place])
     column = frame[names_of(frame)[place]]
-    is_arrow = hasattr(column, "to_pylist")
-    return np.asarray(column.to_numpy(zero_copy_only=False) if is_arrow else column)
+    if hasattr(column, "to_pylist"):  # Arrow would fill in the empty cells of a dictionary.
+        plain = column.cast(column.type.value_type) if hasattr(column.type, "ordered") else column
+        column = plain.to_numpy(zero_copy_only=False)
+    cells = np.asarray(column)
+    return cells if cells.ndim == 1 else np.fromiter(cells, object, len(cells))
 
 
 def _cells(frame: Any, places: list[int], worded: Collection[int]) -> Cells:

@@ -12,7 +12,7 @@ from typing import Any
 from streamsvm.errors import InputError
 from streamsvm.readers.batch import Batch
 from streamsvm.readers.reader import FileReader
-from streamsvm.readers.tables.arrow import cells_of, is_number, pa
+from streamsvm.readers.tables.arrow import cells_of, is_text, pa
 from streamsvm.readers.tables.cells import CELLS_PER_PART, Tabulated, Tabulator
 from streamsvm.readers.tables.roles import Heading, assign
 from streamsvm.readers.tables.spelling import Spelling
@@ -56,7 +56,7 @@ class ParquetReader(FileReader):
             for batch, is_bad, faults in ordered_map(
                 tabulate, parts(), pool, self._reading.threads
             ):
-                self.book.require_one_kind(self.name)
+                self._require_one_kind_of_label()
                 self._advance(path, is_bad, faults, metadata.num_rows)
                 yield batch
 
@@ -112,6 +112,6 @@ def _heading(schema: Any, path: Path) -> Heading:
     return Heading(
         str(path),
         [name.strip() for name in names],
-        lambda place: not (is_number(kinds[place]) or pa.types.is_decimal(kinds[place])),
+        lambda place: is_text(kinds[place]),
         [place for place, name in enumerate(names) if name in index],
     )

@@ -76,7 +76,7 @@ def assign(heading: Heading, reading: Reading, known: Columns) -> Roles:
     """`known` has the columns of the model, or of an earlier file of this input."""
     options, names, source = reading.options, heading.names, heading.source
     require_width(len(names), source)
-    roles = _as_before(heading, known)
+    roles = _as_before(heading, known, options.label)
     for place in _dropped(heading, reading):
         roles[place] = IDLE
     for role, option, given in (
@@ -110,7 +110,7 @@ def _first(roles: dict[int, str], wanted: str) -> int | None:
     return next((place for place, role in roles.items() if role == wanted), None)
 
 
-def _as_before(heading: Heading, known: Columns) -> dict[int, str]:
+def _as_before(heading: Heading, known: Columns, label: Column | None) -> dict[int, str]:
     """The roles of the columns that are no features, as far as they are known already."""
     names, table = heading.names, known.table
     roles = dict.fromkeys([*heading.idle, *heading.blank], IDLE)
@@ -123,9 +123,12 @@ def _as_before(heading: Heading, known: Columns) -> dict[int, str]:
         by_name = dict.fromkeys(table.dropped, IDLE) | {table.label: LABEL, table.weight: WEIGHT}
         roles |= {place: by_name[name] for place, name in enumerate(names) if name in by_name}
     elif table and len(table.roles) == len(names):
-        roles |= {
-            place: role for place, role in enumerate(table.roles) if role not in (NUMBER, TEXT)
-        }
+        labels = [k for k, name in enumerate(names) if name.lower() in LABEL_NAMES]
+        if label is not None and label != NO_LABEL:
+            labels = [heading.find(label, "--label")]
+        told = roles | dict.fromkeys(labels, LABEL)
+        if all(table.roles[place] == role for place, role in told.items()):
+            return {k: role for k, role in enumerate(table.roles) if role not in (NUMBER, TEXT)}
     return roles
 
 
@@ -198,8 +201,8 @@ def _require_count(
     """Columns that are matched by position must leave no doubt about which are the features."""
     wanted = len(known.names or (known.table.feature_roles if known.table else ""))
     if not wanted:  # Indices may end before the columns do, or be hashed.
-        is_settled = has_label or reading.options.label is not None or known.hash_bits
-        wanted = count if is_settled else reading.features or 0
+        may_be_wider, least = has_label or reading.options.label is not None, reading.features or 0
+        wanted = count if known.hash_bits or (may_be_wider and count > least) else least
     if count != wanted:
         raise InputError(
             f"{heading.source} has {count:,} columns of features, but {wanted:,} are expected, "
@@ -222,5 +225,6 @@ def _described(
         by_role.get(WEIGHT),
         tuple(names[place] for place in sorted(roles) if roles[place] == IDLE and names[place]),
         reading.missing,
+        reading.options.decimal,
     )
     return Columns(tuple(_feature_names(heading, rest)) if any(names) else None, bits, table)

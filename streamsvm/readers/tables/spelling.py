@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
@@ -86,7 +87,7 @@ def number_in_any_spelling(cell: Any) -> float | None:
     return next((number for number in found if number is not None), None)
 
 
-def is_text(cells: list[Any]) -> bool:
+def is_text(cells: Iterable[Any]) -> bool:
     """Whether most of the cells that hold anything hold no number."""
     numbers = [number_in_any_spelling(cell) for cell in cells]
     return 2 * numbers.count(None) > sum(number == number for number in numbers)
