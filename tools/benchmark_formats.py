@@ -42,7 +42,7 @@ def measure(args: argparse.Namespace, folder: Path) -> Iterator[list[str]]:
         objectives |= {result["objective"] for result in trainings}
         if len(objectives) > 1:
             sys.exit(f"The objectives differ: {objectives}")
-        # This budget has room for no block beyond those in use, so each pass loads them all.
+        # Within a small budget, most blocks are loaded again for each pass.
         passes = "--solver", "cpa", "--max-passes", 20, "--memory", args.memory
         streamed = streamsvm("train", store, *problem, *passes).result
         yield [
@@ -62,7 +62,7 @@ def main() -> None:
     parser.add_argument("--label", required=True)
     parser.add_argument("--positive")
     parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--memory", default="250MB", help="for timing a pass")
+    parser.add_argument("--memory", default="270MB", help="for timing a pass")
     args = parser.parse_args()
     print(describe_machine())
     with tempfile.TemporaryDirectory(dir=".") as folder:
