@@ -88,9 +88,9 @@ class Resources:
             scratch=_writable_neighbour(beside) if scratch is None else Path(scratch),
         )
 
-    def beside(self, library_bytes: int) -> "Resources":
-        """With room for some more libraries."""
-        return replace(self, reserved=self.reserved + library_bytes)
+    def beside(self, held_bytes: int) -> "Resources":
+        """With room for more libraries, or for an open store."""
+        return replace(self, reserved=self.reserved + held_bytes)
 
     def share(self, fixed: int, per_thread: int, job: str) -> tuple[int, int]:
         """The threads that a job gets and the bytes left over, or a refusal.

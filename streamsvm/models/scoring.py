@@ -81,7 +81,7 @@ def open_scorer(
         return
     require_taken(options, ["store"])
     store = as_store(data)
-    resources = resources.beside(store.library_bytes)
+    resources = resources.beside(store.held_bytes)
     model.require_rows(store.manifest.length, str(store.path))
     with (
         open_site(placement, resources) as (backend, _),
@@ -176,7 +176,7 @@ class _StreamScorer:
         self._model, self._listener = model, listener
         prepared = KmerFeatures(model.kmers).prepared_size if model.kmers else 0
         fixed = 16 * model.features + 8 * prepared + LEAST_SORTING_BYTES
-        fixed += source.library_bytes + source.fixed_bytes + source.thread_bytes
+        fixed += source.library_bytes + source.least_bytes
         self._threads, spare = resources.share(fixed, source.thread_bytes, "score this data")
         reading = Reading(
             self._threads, spare // 2, "float64", options, read_labels, resources.scratch

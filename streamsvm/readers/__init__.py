@@ -45,6 +45,11 @@ class Input:
     fixed_bytes: int = 0
     thread_bytes: int = BYTES_PER_THREAD
 
+    @property
+    def least_bytes(self) -> int:
+        """Beside what each thread holds: one more part waits for the next stage."""
+        return self.fixed_bytes + self.thread_bytes
+
     def reader(self, reading: Reading) -> Reader:
         match self.kind:
             case "libsvm":

@@ -53,7 +53,7 @@ def export(
     if manifest.columns.hash_bits:
         logger.warning("The text has the hashed columns, so a model must not hash it again.")
     base = 1 if manifest.index_base is None else manifest.index_base
-    resources = Resources.resolve(memory, threads, scratch, target).beside(source.library_bytes)
+    resources = Resources.resolve(memory, threads, scratch, target).beside(source.held_bytes)
     largest = source.largest_block_bytes
     per_thread = BYTES_PER_LOAD + _BYTES_PER_SLICE
     count, spare = resources.share(per_thread + largest, per_thread, f"export {source.path}")

@@ -9,7 +9,7 @@ import logging
 import shutil
 import signal
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -86,15 +86,15 @@ class Journal:
         self.folder.mkdir()
         if self.origin:
             self._write(None)  # The next run must find the shuffle, whatever its --scratch.
-            self.shuffle.mkdir()
+            self.shuffle.mkdir(0o700)  # Others may share the scratch folder.
 
     def is_due(self, least_seconds: float = 0.0) -> bool:
         return time.monotonic() - self._saved_at >= max(least_seconds, self._cost / SHARE_OF_TIME)
 
-    def save(self, state: dict[str, Any]) -> None:
+    def save(self, describe: Callable[[], dict[str, Any]]) -> None:
         began = time.monotonic()
         if self.origin:
-            self._write(state)
+            self._write(state := describe())
             self.state = state
         self._saved_at = time.monotonic()
         self._cost = self._saved_at - began

@@ -22,6 +22,8 @@ from streamsvm.store.manifest import COLUMNS, Manifest, block_group, damaged
 from streamsvm.store.zarr_files import ZarrFiles
 from streamsvm.threads import ordered_map
 
+_BYTES_PER_BLOCK, _BYTES_PER_NAME = 8000, 300  # of the manifest, as Python objects
+
 
 def open_store(path: PathLike) -> "Store":
     """Open a store that `convert` wrote. Sizes are checked now, and contents on first use."""
@@ -71,7 +73,11 @@ class Store:
         self._extents = self._files.locate(self.manifest.arrays, self.manifest.compression)
         self._checked: dict[str, Stamp] = {}  # An array is checked again if its file changes.
         self.bytes = sum(extent.size for extent in self._extents.values())
-        self.library_bytes = HDF5_BYTES * (self._files.kind == "hdf5")
+        self.held_bytes = (  # while it is open
+            HDF5_BYTES * (self._files.kind == "hdf5")
+            + _BYTES_PER_BLOCK * len(self.blocks)
+            + _BYTES_PER_NAME * len(self.manifest.columns.names or ())
+        )
 
     def __repr__(self) -> str:
         return f"<Store {self.path}: {self.rows:,} rows, {self.features:,} features>"
@@ -143,7 +149,7 @@ class Store:
     ) -> None:
         """Check every checksum, offset, index and label, or raise DamagedError."""
         self._checked.clear()
-        resources = Resources.resolve(memory, threads, None).beside(self.library_bytes)
+        resources = Resources.resolve(memory, threads, None).beside(self.held_bytes)
         self._files.check_metadata(self.manifest.arrays, self.manifest.compression)
         self.check(resources, listener)
 

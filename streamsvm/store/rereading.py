@@ -64,7 +64,7 @@ class StoredInput(Input):
                     "Convert their inputs together instead."
                 )
         files = [it.path / "zarr.json" if it.path.is_dir() else it.path for it in stores]
-        libraries = max(store.library_bytes for store in stores)
+        libraries = sum(store.held_bytes for store in stores)
         fixed = max(store.largest_block_bytes for store in stores)
         return cls("store", stores, files, libraries, fixed, 2 * BYTES_PER_LOAD)
 

@@ -4,10 +4,11 @@ Blocks in a folder can be written by several threads and kept after a kill. HDF5
 """
 
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from itertools import accumulate
 from pathlib import Path
-from typing import TypeVar
 
 from streamsvm.arrays import Array
 from streamsvm.events import Advanced, Listener
@@ -18,8 +19,6 @@ from streamsvm.store.reading import Store
 from streamsvm.store.zarr_files import ZarrFiles
 
 _SYNC_THREADS = 8  # They only wait for the disk, while the others go on.
-
-Item = TypeVar("Item")
 
 
 @dataclass(frozen=True)
@@ -41,16 +40,17 @@ class StoreWriter:
     def write(self, group: str, arrays: Iterable[tuple[str, Array]]) -> dict[str, str]:
         return self.files.write_group(group, arrays, self.codec)
 
-    def synced(self, written: Iterable[Item], group: Callable[[int], str]) -> Iterator[Item]:
-        """Pass on an item for each group that is written, and end once those are on disk."""
-        if self.is_hdf5:
-            yield from written
-            return
+    @contextmanager
+    def syncing(self) -> Iterator[Callable[[str], None]]:
+        """Gives a function to call with each written group. On exit they are on disk."""
+        syncs: list[Future[None]] = []
         with ThreadPoolExecutor(_SYNC_THREADS) as waiters:
-            syncs = []
-            for number, item in enumerate(written):
-                syncs.append(waiters.submit(self.files.sync_group, group(number)))
-                yield item
+
+            def sync(group: str) -> None:
+                if not self.is_hdf5:  # Only the packed file has to last.
+                    syncs.append(waiters.submit(self.files.sync_group, group))
+
+            yield sync
             for pending in syncs:
                 pending.result()
 
@@ -77,10 +77,10 @@ class StoreWriter:
 
         def write(group: str) -> int:
             self.write(group, source.arrays(group))
+            sync(group)
             return source.group_bytes(group)
 
-        groups, done = list(source.manifest.groups), 0
-        for size in self.synced(source.map_groups(write, resources, "convert"), groups.__getitem__):
-            done += size
-            self.listener(Advanced("writing", done, source.bytes))
+        with self.syncing() as sync:
+            for done in accumulate(source.map_groups(write, resources, "convert")):
+                self.listener(Advanced("writing", done, source.bytes))
         return self.finish(source.manifest)

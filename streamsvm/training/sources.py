@@ -28,7 +28,9 @@ class Sources:
         require_taken(
             options, [it.kind if isinstance(it, Input) else "store" for it in self._sources]
         )
-        self.library_bytes = sum({source.library_bytes for source in self._sources})
+        libraries = {it.library_bytes for it in self._sources if isinstance(it, Input)}
+        stores = (it.held_bytes for it in self._sources if isinstance(it, Store))
+        self.held_bytes = sum(libraries) + sum(stores)
 
     def as_stores(
         self, resources: Resources, listener: Listener, stack: ExitStack

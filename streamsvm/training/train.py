@@ -110,7 +110,7 @@ def train(
         stack.enter_context(claiming(target, folder))
         files = RunFiles(target, folder, resume, restart, keep_checkpoint)
         sources = Sources(data, held_out, options)
-        resources = resources.beside(sources.library_bytes)
+        resources = resources.beside(sources.held_bytes)
         backend, shown_at = stack.enter_context(open_site(placement, resources))
         if shown_at:
             title = paths_in_words(data) or "data from Python"

@@ -19,7 +19,8 @@ import streamsvm
 from streamsvm.readers.libsvm import LibsvmReader
 from streamsvm.readers.tables import parquet
 from streamsvm.readers.tables.csv_reader import CsvReader
-from streamsvm.store import journal, pipeline
+from streamsvm.resources import Resources
+from streamsvm.store import journal, read_stage
 from tests.support import dna
 from tests.support.commands import command, forked, signal_at
 from tests.support.data import flip_byte, libsvm_text, snapshot, synthetic
@@ -32,16 +33,16 @@ CONVERT = "convert", "data.libsvm", "--block-size", "24KiB", "--overwrite", "--t
 # Small chunks and a save after each, so that a small input has many places to resume from.
 OFTEN = """
 from streamsvm.readers.libsvm import LibsvmReader
-from streamsvm.store import journal, pipeline
+from streamsvm.store import journal, read_stage
 LibsvmReader.__init__.__defaults__ = (8000,)
-pipeline.READING_SECONDS, journal.SHARE_OF_TIME = 0, float("inf")
+read_stage.SAVE_SECONDS, journal.SHARE_OF_TIME = 0, float("inf")
 """
 
 
 @pytest.fixture(autouse=True)
 def _often(monkeypatch, caplog):
     caplog.set_level(logging.INFO, "streamsvm")
-    monkeypatch.setattr(pipeline, "READING_SECONDS", 0)
+    monkeypatch.setattr(read_stage, "SAVE_SECONDS", 0)
     monkeypatch.setattr(journal, "SHARE_OF_TIME", float("inf"))
     for reader in (LibsvmReader, CsvReader):
         monkeypatch.setattr(reader.__init__, "__defaults__", (4000,))
@@ -77,7 +78,7 @@ def test_a_kill_at_any_stage_leaves_a_store_and_resumes(name, compress):
         older = streamsvm.convert((X[:9], Y[:9]), name, overwrite=True).manifest
         killed = forked(*words, prelude=OFTEN + signal_at(call, signal.SIGKILL, names=marks))
         store = streamsvm.open_store(name)
-        store.check(pipeline.Resources.resolve(None, 1, None), lambda _: None)
+        store.check(Resources.resolve(None, 1, None), lambda _: None)
         assert store.manifest == older or store.info().items() <= expected.items()
         rerun = command(*words)
         assert (rerun.json, names()) == (expected, {"data.libsvm", name})
