@@ -21,11 +21,14 @@ class ChunkParser:
     def __init__(self, reading: Reading, book: LabelBook, name: str, chunk_bytes: int) -> None:
         self._reading, self._book, self._name = reading, book, name
         self._chunk_bytes = chunk_bytes
-        no_labels = np.zeros(0, np.uint64), np.zeros(0, np.uint16)
+        no_labels = (
+            np.zeros(scanner.LABEL_SLOTS, np.uint64),
+            np.zeros(scanner.LABEL_SLOTS, np.int32),
+        )
         self._rules = scanner.Rules(
             *no_labels, reading.labels, largest_value(reading.dtype), bool(reading.hash_bits)
         )
-        self._rules_lock = threading.Lock()
+        self._rules_lock, self._spellings = threading.Lock(), 0
         self._of_thread = threading.local()
         self.has_hashed_index_0 = False
 
@@ -54,15 +57,9 @@ class ChunkParser:
         return Chunk(batch, lines, int(cursor["line"]), faults, fault_count)
 
     def _batch(self, out: scanner.Scanned, cursor: np.void) -> Batch:
-        indptr, labels = (
-            out.indptr[: cursor["rows"] + 1].copy(),
-            out.labels[: cursor["rows"]].copy(),
-        )
-        indices, values, dtype = (
-            out.indices[: indptr[-1]],
-            out.values[: indptr[-1]],
-            self._reading.dtype,
-        )
+        count, dtype = cursor["rows"], self._reading.dtype
+        indptr, labels = out.indptr[: count + 1].copy(), out.labels[:count].copy()
+        indices, values = out.indices[: indptr[-1]], out.values[: indptr[-1]]
         if bits := self._reading.hash_bits:
             if not indices.all():
                 self.has_hashed_index_0 = True
@@ -92,11 +89,11 @@ class ChunkParser:
             return False
         code = self._book.code(label, self._name)
         with self._rules_lock:
-            hashes, codes = self._rules.label_hashes, self._rules.label_codes
-            place = np.searchsorted(hashes, cursor["label_hash"])
-            self._rules = self._rules._replace(
-                label_hashes=np.insert(hashes, place, cursor["label_hash"]),
-                label_codes=np.insert(codes, place, code),
+            if 2 * self._spellings >= scanner.LABEL_SLOTS:  # Python reads any further ones.
+                return False
+            self._spellings += 1
+            scanner.learn(
+                self._rules.label_hashes, self._rules.label_codes, cursor["label_hash"], code
             )
         return True
 

@@ -14,6 +14,7 @@ from streamsvm.readers.batch import MAX_INDEX, MOST_HASHED_DIGITS
 from streamsvm.readers.decimals import is_short, to_float
 
 FINISHED, NEW_LABEL, UNUSUAL_LINE = range(3)
+LABEL_SLOTS = 2**18
 
 CURSOR = np.dtype(
     [
@@ -52,8 +53,9 @@ class Scanned(NamedTuple):
 
 
 class Rules(NamedTuple):
-    label_hashes: Array  # of the known spellings, ascending
-    label_codes: Array
+    # An open-addressed table of the known spellings, which may grow while other threads scan.
+    label_hashes: Array
+    label_codes: Array  # from 1, and 0 in a free slot
     read_labels: bool
     largest_value: float
     is_hashed: bool  # An index is then any number, which is kept modulo 2⁶⁴.
@@ -86,6 +88,12 @@ def scan(text: Array, rules: Rules, cursors: Array, out: Scanned) -> int:
         cursor.position = _next_line(text, p)
         cursor.line += 1
     return FINISHED
+
+
+@kernel
+def learn(hashes: Array, codes: Array, spelling: Any, code: int) -> None:
+    slot = _slot(hashes, codes, spelling)
+    hashes[slot], codes[slot] = spelling, code + 1
 
 
 @kernel
@@ -131,17 +139,19 @@ def _scan_label(text: Array, start: int) -> tuple[int, Any]:
 
 
 @inline
+def _slot(hashes: Array, codes: Array, spelling: Any) -> int:
+    """That of a spelling, or else the free one that it would get."""
+    slot = int(np.int64(spelling % np.uint64(LABEL_SLOTS)))
+    while at(codes, slot) and at(hashes, slot) != spelling:
+        slot = (slot + 1) % LABEL_SLOTS
+    return slot
+
+
+@inline
 def _look_up(rules: Rules, spelling: Any) -> int:
-    low, high = 0, len(rules.label_hashes)
-    while low < high:
-        middle = (low + high) // 2
-        if rules.label_hashes[middle] == spelling:
-            return int(rules.label_codes[middle])
-        if rules.label_hashes[middle] < spelling:
-            low = middle + 1
-        else:
-            high = middle
-    return -1
+    slot = _slot(rules.label_hashes, rules.label_codes, spelling)
+    is_known = at(rules.label_hashes, slot) == spelling  # The slot may just have gone to another.
+    return int(at(rules.label_codes, slot)) - 1 if is_known else -1
 
 
 @inline

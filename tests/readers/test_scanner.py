@@ -16,6 +16,7 @@ from streamsvm.readers.batch import CHUNK_BYTES, MAX_INDEX, MAX_VALUE
 from streamsvm.readers.decimals import all_survive_float32
 from streamsvm.readers.libsvm import LibsvmReader
 from streamsvm.readers.libsvm_lines import parse_line
+from streamsvm.readers.libsvm_scanner import LABEL_SLOTS
 from streamsvm.readers.reader import Reading
 from streamsvm.readers.streams import TextSource
 from streamsvm.settings import InputOptions
@@ -90,3 +91,9 @@ def test_a_value_survives_float32_if_it_is_that_float32s_shortest_decimal():
 def test_more_labels_than_codes_look_like_regression():
     with pytest.raises(InputError, match="looks like regression"):
         read("".join(f"{k}.5 1:1\n" for k in range(66_000)).encode())
+
+
+def test_labels_beyond_the_scanners_table_are_read_all_the_same():
+    spellings = [f"{'0' * (k % 200)}{k // 200}" for k in range(LABEL_SLOTS // 2 + 500)]
+    _, y = read("\n".join(spellings).encode())
+    assert y == list(map(int, spellings))
