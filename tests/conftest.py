@@ -1,3 +1,4 @@
+import gc
 from pathlib import Path
 
 import pytest
@@ -5,6 +6,23 @@ import pytest
 import streamsvm
 
 pytest.register_assert_rewrite("tests.support")
+
+
+_LONGEST = (
+    "test_memory.py",
+    "test_optima.py",
+    "test_kills.py",
+    "test_interruptions.py",
+    "test_jobs.py",
+)
+
+
+def pytest_collection_modifyitems(items):
+    """Long files go first, so that no core idles at the end."""
+    items.sort(key=lambda item: item.path.name not in _LONGEST)
+    # The collector would keep walking the libraries' objects, and above all the compiler's.
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 @pytest.fixture(autouse=True)

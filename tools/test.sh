@@ -6,4 +6,5 @@ cd "$(dirname "$0")/.."
 tools/setup.sh test
 # More processes than cores, since the cluster tests mostly wait.
 processes=$(($(getconf _NPROCESSORS_ONLN) + 1))
-exec .venv/bin/python -m pytest --numprocesses "$processes" --maxprocesses 4 --dist loadfile "$@"
+exec .venv/bin/python -m pytest --numprocesses "$processes" --maxprocesses 4 \
+    --dist loadfile --no-loadscope-reorder "$@"

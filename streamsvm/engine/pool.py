@@ -1,6 +1,7 @@
 """The threads of one process, and the division of a reduce among them."""
 
 import functools
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -9,7 +10,7 @@ from contextlib import ExitStack
 from typing import Any, Self
 
 import dask.threaded
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 from streamsvm.blocks.features import Features
 from streamsvm.engine.operations import Reduce, Totals
@@ -20,6 +21,12 @@ Runner = Callable[[str, Sequence[Work]], None]  # It runs the named work in para
 Visits = Sequence[Callable[[Task], Visit]]
 
 
+@functools.lru_cache(1)
+def _native_pools(modules: int) -> ThreadpoolController:
+    """Finding them takes tens of milliseconds, so that is done again only after an import."""
+    return ThreadpoolController()
+
+
 class Pool:
     def __init__(self, threads: int, closing: threading.Event | None = None) -> None:
         self.threads = threads
@@ -27,7 +34,8 @@ class Pool:
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
-            stack.enter_context(threadpool_limits(1))  # BLAS's threads would nest under ours.
+            # BLAS's threads would nest under ours.
+            stack.enter_context(_native_pools(len(sys.modules)).limit(limits=1))
             self._executor = stack.enter_context(ThreadPoolExecutor(self.threads))
             stack.callback(self.closing.set)
             self._exit = stack.pop_all()

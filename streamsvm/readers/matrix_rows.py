@@ -19,12 +19,14 @@ from streamsvm.readers.tables.roles import note_extra
 ENTRIES_PER_BATCH = 2**18
 ROWS_PER_BATCH = ENTRIES_PER_BATCH // 4
 
+Fault = tuple[int, int, float]  # the row in the part, the column and the value
+
 
 class Part(NamedTuple):
     span: slice  # of the matrix's rows
     batch: Batch  # with no labels yet, and with zeros for bad values
     is_bad: Array
-    faults: list[tuple[int, int, float]]  # the row in the part, the column and the value
+    faults: list[Fault]  # the first few
 
 
 def as_matrix(X: Any, is_hashed: bool = False) -> Any:
@@ -77,20 +79,11 @@ class Matching:
         X, dtype = self._reordered(X), self._reading.dtype
         rows = _entries(X)
         values = rows.values.astype(np.float64)
-        is_bad, faults = np.zeros(rows.size(), bool), []
+        is_bad, faults = np.zeros(rows.size(), bool), list[Fault]()
         if len(odd := np.flatnonzero(~(np.abs(values) <= largest_value(dtype)))):
             bad = odd[~np.isnan(values[odd])] if self._reading.missing == "zero" else odd
-            bad_rows, firsts = np.unique(
-                np.searchsorted(rows.indptr, bad.astype(np.uint64), "right") - 1, return_index=True
-            )
-            shown = bad[firsts[:FAULTS_SHOWN]]
-            columns = (
-                rows.indices[shown] if self._places is None else self._places[rows.indices[shown]]
-            )
-            faults = list(
-                zip(bad_rows.tolist(), columns.tolist(), values[shown].tolist(), strict=False)
-            )
-            is_bad[bad_rows], values[odd] = True, 0
+            is_bad, faults = self._faults(rows, bad)
+            values[odd] = 0
             rows = _entries(sparse.csr_array((values, rows.indices, rows.indptr), X.shape))
             values = rows.values
         labels, is_short = np.zeros(rows.size(), np.uint16), X.dtype == np.float32
@@ -101,6 +94,14 @@ class Matching:
         indices = rows.indices.astype(np.uint32, copy=False)
         rows = SparseRows(rows.indptr, indices, narrowed(values, dtype, is_short))
         return Part(span, Batch(rows, labels, 0, X.shape[1] - 1), is_bad, faults)
+
+    def _faults(self, rows: SparseRows, entries: Array) -> tuple[Array, list[Fault]]:
+        owners = np.searchsorted(rows.indptr, entries.astype(np.uint64), "right") - 1
+        firsts = np.unique(owners, return_index=True)[1][:FAULTS_SHOWN]
+        columns, values = rows.indices[entries[firsts]], rows.values[entries[firsts]]
+        columns = columns if self._places is None else self._places[columns]
+        found = zip(owners[firsts].tolist(), columns.tolist(), values.tolist(), strict=True)
+        return np.bincount(owners, minlength=rows.size()) > 0, list(found)
 
     def _reordered(self, X: Any) -> Any:
         if self._places is None:

@@ -59,7 +59,7 @@ def load(extent: Extent, spec: ArraySpec, codec: Codec | None) -> tuple[Array, S
     if size_of(spec) == 0:
         return np.zeros(shape, dtype), (0, 0)
     try:
-        with open(extent.file, "rb") as file:  # noqa: PTH123
+        with open(extent.file, "rb", buffering=0) as file:  # noqa: PTH123
             status = os.fstat(file.fileno())
             # Touching a map beyond its file's end would kill the process.
             if status.st_size < extent.offset + extent.size:

@@ -90,17 +90,18 @@ def test_a_kill_at_any_stage_leaves_a_store_and_resumes(name, compress):
 
 
 @KINDS
-@pytest.mark.parametrize("resume", [False, True])
-def test_a_full_disk_at_any_stage_is_exit_2_and_loses_nothing(name, compress, resume, tmp_path):
-    words = *CONVERT, name, "--json", *["--compress"] * compress, *["--resume"] * resume
+def test_a_full_disk_at_any_stage_is_exit_2_and_loses_nothing(name, compress, tmp_path):
+    line = *CONVERT, name, "--json", *["--compress"] * compress
     with full_at(None) as writes:
-        expected = command(*words).json
-    for call in np.linspace(1, writes.count, 14).astype(int):
+        expected = command(*line).json
+    for k, call in enumerate(np.linspace(1, writes.count, 14).astype(int)):
+        resume = (k + compress) % 2
+        words = *line, *["--resume"] * resume
         older = streamsvm.convert((X[:9], Y[:9]), name, overwrite=True).manifest
         before = snapshot(tmp_path)
         with full_at(call) as failing:
             outcome = command(*words)
-        if failing.count >= call and outcome.code:  # A lock file needs no content.
+        if failing.count >= call:
             assert (outcome.code, "Free some space" in outcome.err) == (2, True)
             if streamsvm.open_store(name).manifest == older:
                 assert resume or snapshot(tmp_path) == before

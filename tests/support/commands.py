@@ -56,12 +56,13 @@ def process(*words, **options):
     return finish(start(*words, **options))
 
 
-def forked(*words, prelude=""):
+def forked(*words, prelude="", meanwhile=lambda child: None):
     """`process`, without the seconds that a fresh one spends on imports and on loading kernels."""
     with tempfile.NamedTemporaryFile("r") as out, tempfile.NamedTemporaryFile("r") as err:
         arguments = list(map(str, words)), prelude, out.name, err.name
         child = _fork_server().Process(target=_run_forked, args=arguments)
         child.start()
+        meanwhile(child)
         child.join(300)
         child.kill()
         return Outcome(child.exitcode, out.read(), err.read())

@@ -1,5 +1,6 @@
 """Real processes, really killed, must resume to the very model of an unbroken run."""
 
+import functools
 import os
 import signal
 import time
@@ -8,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import streamsvm
-from tests.support.commands import command, finish, forked, signal_at, start
+from tests.support.commands import command, forked, signal_at
 from tests.support.data import synthetic
 from tests.support.engines import cramp
 from tests.support.methods import METHODS, flags, reach
@@ -54,17 +55,23 @@ def test_kills_in_the_middle_of_checkpoints(method):
     assert not CHECKPOINT.parent.exists()
 
 
+def saved():
+    return CHECKPOINT.exists() and CHECKPOINT.read_bytes()
+
+
+def kill_after_a_save(before, delay, child):
+    while child.is_alive() and saved() == before:
+        time.sleep(0.001)
+    time.sleep(delay)
+    child.kill()
+
+
 @pytest.mark.parametrize("method", ["dcd", "alm"])
 def test_kills_from_outside_at_any_moment(method):
     words = *flags(method), "--tol", 1e-5 if method == "dcd" else 1e-3
     for delay in (0.0, 0.003, 0.011, 0.029):
-        before = CHECKPOINT.exists() and CHECKPOINT.read_bytes()
-        child = start(*TRAIN, *words, prelude=CRAMPED)
-        while child.poll() is None and before == (CHECKPOINT.exists() and CHECKPOINT.read_bytes()):
-            time.sleep(0.001)
-        time.sleep(delay)
-        child.kill()
-        assert finish(child).code == -signal.SIGKILL
+        kill = functools.partial(kill_after_a_save, saved(), delay)
+        assert forked(*TRAIN, *words, prelude=CRAMPED, meanwhile=kill).code == -signal.SIGKILL
     assert forked(*TRAIN, *words, prelude=CRAMPED).code == 0
     assert essence("data.model.npz") == unbroken(*words)
 

@@ -100,11 +100,11 @@ def test_other_commands(folder, line):
     assert_within_least_budget(folder, line.replace("MODEL", str(folder / "model.npz")))
 
 
-def test_a_compressed_hdf5_store(folder):
+def test_hdf5_and_compression(folder):
     for line in (
-        "convert {0}.zarr {0}.h5 --compress",
-        "train {}.h5 -o m --restart --max-passes 2 --solver dcd",
-        "convert {}.h5 out.zarr --seed 1 --block-size 4MiB --overwrite",
+        "convert {0}.zarr {0}.h5",
+        "convert {0}.h5 {0}.small.zarr --seed 1 --block-size 4MiB --compress",
+        "train {0}.small.zarr -o m --restart --max-passes 1 --solver dcd --validate {0}.h5",
     ):
         assert_within_least_budget(folder, line)
 

@@ -109,14 +109,7 @@ class SavedMatrix:
     def _regrouped(self, done: int, most: int, reading: Reading) -> Iterator[Any]:
         """A counting sort through a scratch file, into ranges of rows that each fit in memory."""
         rows, columns = self.shape
-        height = rows // _MOST_BINS + 1
-        counts = np.zeros(rows // height + 1, np.int64)
-        for row, _, _ in self._entries():
-            counts += np.bincount(row // height, minlength=len(counts))
-        groups = np.unique(
-            np.cumsum(counts + height) // min(most // 2, _MOST_GROUPED), return_inverse=True
-        )[1]
-        starts = np.concatenate([[0], np.cumsum(np.bincount(groups, counts))]).astype(np.int64)
+        height, groups, starts = self._grouping(min(most // 2, _MOST_GROUPED))
         edges = (height * np.searchsorted(groups, np.arange(len(starts)))).clip(done, rows).tolist()
         self._require_room(np.diff(starts).max(), most)
         value = _widened(self.arrays["data"][:0]).dtype
@@ -139,6 +132,18 @@ class SavedMatrix:
                     some = some[some["row"] >= first]
                     places = some["row"] - first, some["column"]
                     yield sparse.csr_array((some["value"], places), (stop - first, columns))
+
+    def _grouping(self, size: int) -> tuple[int, Array, Array]:
+        """The rows in a bin, the group of each bin, and the entries before each group.
+
+        A group has about `size` rows and entries together.
+        """
+        height = self.shape[0] // _MOST_BINS + 1
+        counts = np.zeros(self.shape[0] // height + 1, np.int64)
+        for row, _, _ in self._entries():
+            counts += np.bincount(row // height, minlength=len(counts))
+        _, groups = np.unique(np.cumsum(counts + height) // size, return_inverse=True)
+        return height, groups, np.cumsum([0, *np.bincount(groups, counts)]).astype(np.int64)
 
     def _within(self, places: Array, limit: int) -> Array:
         if len(places) and not 0 <= int(places.min()) <= int(places.max()) < limit:

@@ -25,25 +25,34 @@ def open_npz(path: Path, reading: Reading, known: Columns) -> Iterator[Saved]:
     with ExitStack() as stack:
         arrays = _arrays(path, stack)
         matrix = _sparse(arrays, path) if "format" in arrays else _dense(arrays, path)
-        roles = (
-            known.table.roles if known.table and len(known.table.roles) == matrix.shape[1] else ""
+        width = matrix.shape[1]
+        name = _given_or_known(reading.options.label, LABEL, known, width)
+        if name is None and reading.labels:
+            name = _label_by_name(arrays, path)
+        label = None if name == NO_LABEL else _beside(name, "--label", arrays, matrix)
+        name = _given_or_known(reading.options.weight, WEIGHT, known, width)
+        weight = _beside(name, "--weight", arrays, matrix)
+        columns = _described(label, weight, width, reading)
+        yield Saved(
+            matrix, label if reading.labels or isinstance(label, int) else None, weight, columns
         )
-        label, weighing = (
-            roles.find(role) + 1 or None if given is None else given
-            for role, given in ((LABEL, reading.options.label), (WEIGHT, reading.options.weight))
-        )
-        if label is None and reading.labels:
-            label = _label_by_name(arrays, path)
-        column = None if label in (None, NO_LABEL) else _beside(label, "--label", arrays, matrix)
-        weight = _beside(weighing, "--weight", arrays, matrix)
-        is_needed = reading.labels or isinstance(column, int)
-        taken = {
-            it: role for it, role in ((column, LABEL), (weight, WEIGHT)) if isinstance(it, int)
-        }
-        letters = (taken.get(place, NUMBER) for place in range(matrix.shape[1] if taken else 0))
-        table = Table("".join(letters), missing=reading.missing)
-        columns = Columns(None, reading.hash_bits, None if table == Table("") else table)
-        yield Saved(matrix, column if is_needed else None, weight, columns)
+
+
+def _given_or_known(given: Column | None, role: str, known: Columns, width: int) -> Column | None:
+    """A matrix as wide as the known one has its label and its weight in the same columns."""
+    roles = known.table.roles if known.table else ""
+    return (
+        roles.index(role) + 1 if given is None and len(roles) == width and role in roles else given
+    )
+
+
+def _described(label: Beside, weight: Beside, width: int, reading: Reading) -> Columns:
+    taken = {it: role for it, role in ((label, LABEL), (weight, WEIGHT)) if isinstance(it, int)}
+    roles = "".join(taken.get(place, NUMBER) for place in range(width)) if taken else ""
+    is_plain = not roles and reading.missing == "fail"
+    return Columns(
+        None, reading.hash_bits, None if is_plain else Table(roles, missing=reading.missing)
+    )
 
 
 def _arrays(path: Path, stack: ExitStack) -> _Arrays:
