@@ -1,4 +1,5 @@
 import gc
+import os
 from pathlib import Path
 
 import pytest
@@ -28,6 +29,8 @@ def pytest_collection_modifyitems(items):
 @pytest.fixture(autouse=True)
 def _in_own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    # Only a power cut could tell the difference. The processes that tests start do sync.
+    monkeypatch.setattr(os, "fsync", os.fstat)
 
 
 @pytest.fixture

@@ -73,7 +73,9 @@ def test_a_browser_sees_the_task_stream_fill_and_the_gap_fall(store, caplog):
     heights = [float(point.split(",")[1]) for point in line.split()]
     assert (heights, len(heights)) == (sorted(heights), result.iterations)
     assert gaps[0] > gaps[1] > gaps[2]
-    assert set(bars[-1]) == {"cutting-plane", "margins", "line-search"}
+    # dask adds a bar of its own to any task that waited 5 ms for its arguments.
+    names = {name.removeprefix("disk-read-") for name in bars[-1]}
+    assert names == {"cutting-plane", "margins", "line-search"}
     assert not faults
     assert all(url.startswith((address_in(caplog.text), "data:")) for url in requests)
 

@@ -14,7 +14,8 @@ from tests.support.data import synthetic
 from tests.support.engines import cramp
 from tests.support.methods import METHODS, flags, reach
 
-TRAIN = "train", "data.zarr", "--resume", "--checkpoint-every", 0, "--threads", 2, "--json"
+TRAIN = "train", "data.zarr", "--resume", "--threads", 2, "--json"
+SAVING = *TRAIN, "--checkpoint-every", 0
 CHECKPOINT = Path("data.model.checkpoint/checkpoint.json")
 
 CRAMPED = f"""
@@ -46,7 +47,7 @@ def test_kills_in_the_middle_of_checkpoints(method):
     is_slow = method in ("alm-gradient", "dcd-no-shrinking", "cpa", "hyperpass-no-shrinking")
     words = *flags(method), "--tol", reach(method, 0.03 if is_slow else 0.005)
     for call in (3, 25, 29, 33):
-        outcome = forked(*TRAIN, *words, prelude=CRAMPED + signal_at(call, signal.SIGKILL))
+        outcome = forked(*SAVING, *words, prelude=CRAMPED + signal_at(call, signal.SIGKILL))
         assert outcome.code == -signal.SIGKILL
     outcome = forked(*TRAIN, *words, prelude=CRAMPED)
     assert outcome.code == 0
@@ -71,7 +72,7 @@ def test_kills_from_outside_at_any_moment(method):
     words = *flags(method), "--tol", 1e-5 if method == "dcd" else 1e-3
     for delay in (0.0, 0.003, 0.011, 0.029):
         kill = functools.partial(kill_after_a_save, saved(), delay)
-        assert forked(*TRAIN, *words, prelude=CRAMPED, meanwhile=kill).code == -signal.SIGKILL
+        assert forked(*SAVING, *words, prelude=CRAMPED, meanwhile=kill).code == -signal.SIGKILL
     assert forked(*TRAIN, *words, prelude=CRAMPED).code == 0
     assert essence("data.model.npz") == unbroken(*words)
 
@@ -96,7 +97,7 @@ def test_a_kill_while_the_model_is_saved_leaves_the_older_one():
     ],
 )
 def test_a_signal_ends_the_run_with_a_checkpoint(signals, code, message):
-    outcome = forked(*TRAIN, prelude=CRAMPED + signal_at(30, *signals))
+    outcome = forked(*SAVING, prelude=CRAMPED + signal_at(30, *signals))
     assert (outcome.code, outcome.out) == (code, "")
     assert message in outcome.err
     assert "Traceback" not in outcome.err
