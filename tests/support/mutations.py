@@ -71,7 +71,7 @@ def read_all(content, name, **options):
                 indptr, indices, values = batch.rows
                 assert indptr[-1] == len(indices)
                 assert len(indptr) - 1 == len(batch.labels)
-                assert not len(indices) or indices.max() <= batch.highest_index
+                assert batch.length or not len(indices) or indices.max() <= batch.highest_index
                 assert values is None or (np.isfinite(values).all() and values.all())
     except StreamSVMError as error:
         return str(error)

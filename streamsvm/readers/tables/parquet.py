@@ -33,10 +33,9 @@ class ParquetReader(FileReader):
             roles = assign(_heading(schema, path), self._reading, self.columns)
             self.columns = roles.columns
             tabulator = Tabulator(roles, Spelling(), self._reading, self.book)
-            names = [schema.names[place] for place in tabulator.used]
-            if (
-                max(map(Counter(schema.names).__getitem__, names)) > 1
-            ):  # pyarrow picks them by name.
+            columns = schema.names  # pyarrow builds this list anew each time.
+            names = [columns[place] for place in tabulator.used]
+            if max(map(Counter(columns).__getitem__, names)) > 1:  # pyarrow picks them by name.
                 raise InputError(f"{path} has two columns of one name. Rename one of them.")
             height = min(max(CELLS_PER_PART // len(names), _LEAST_ROWS), _MOST_ROWS)
 
