@@ -1,6 +1,5 @@
 """A saved matrix and the columns that go with it, as batches."""
 
-import logging
 import math
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor
@@ -24,8 +23,6 @@ from streamsvm.readers.tables.cells import MISSING_REMEDY, Words, coded_labels
 from streamsvm.readers.tables.frames import words_of
 from streamsvm.readers.tables.spelling import Spelling
 from streamsvm.settings import MAX_WEIGHT
-
-logger = logging.getLogger(__name__)
 
 # Gives some rows' cells. A number is instead the place of a column of the matrix, and no feature.
 Beside = Callable[[slice], Words] | int | None

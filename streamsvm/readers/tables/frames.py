@@ -30,11 +30,13 @@ def is_numeric(frame: Any) -> bool:
 
 
 def heading_of(frame: Any, source: str) -> Heading:
+    names = names_of(frame)
+
     def is_text(place: int) -> bool:
-        cells = _column(rows_of(frame, slice(_LEAST_ROWS)), place).tolist()
+        cells = _column(rows_of(frame, slice(_LEAST_ROWS)), place, names[place]).tolist()
         return any(isinstance(cell, str | bytes) for cell in cells)
 
-    return Heading(source, [str(name).strip() for name in names_of(frame)], is_text)
+    return Heading(source, [str(name).strip() for name in names], is_text)
 
 
 def parts_of(frame: Any, tabulator: Tabulator) -> Iterator[Cells]:
@@ -61,10 +63,10 @@ def _plain(cell: Any) -> Any:
     return None if str(cell) in ("<NA>", "NaT") else str(cell)
 
 
-def _column(frame: Any, place: int) -> Array:
+def _column(frame: Any, place: int, name: Any) -> Array:
     if hasattr(type(frame), "iloc"):
         return np.asarray(frame.iloc[:, place])
-    column = frame[names_of(frame)[place]]
+    column = frame[name]
     if hasattr(column, "to_pylist"):  # Arrow would fill in the empty cells of a dictionary.
         plain = column.cast(column.type.value_type) if hasattr(column.type, "ordered") else column
         column = plain.to_numpy(zero_copy_only=False)
@@ -73,9 +75,9 @@ def _column(frame: Any, place: int) -> Array:
 
 
 def _cells(frame: Any, places: list[int], worded: Collection[int]) -> Cells:
-    numbers, words = {}, {}
+    numbers, words, names = {}, {}, names_of(frame)
     for place in places:
-        column = _column(frame, place)
+        column = _column(frame, place, names[place])
         if column.dtype.kind in "biuf" and place not in worded:
             numbers[place] = column
         else:
