@@ -5,7 +5,8 @@ text    like rcv1: 47,236 Zipf-distributed features, about 80 tf-idf values a ro
 tall    like HIGGS: 28 dense correlated columns, very noisy labels
 clicks  like click logs: 39 ones a row in a million columns
 
-The planted model depends on the shape alone, so a set with another seed is a test set.
+The planted model depends on the shape and the classes alone, so a set with another seed is a test
+set.
 """
 
 import argparse
@@ -26,7 +27,7 @@ from streamsvm.threads import ordered_map
 
 BATCH_ROWS = 10_000
 
-# Draws some rows, and the scores whose signs are their labels.
+# Draws some rows and their scores: one whose sign is the label, or one for each of many classes.
 Draw = Callable[[np.random.Generator, int], tuple[SparseRows, np.ndarray]]
 
 
@@ -40,11 +41,11 @@ def zipf_ranks(rng: np.random.Generator, size, count, offset: float) -> np.ndarr
     return (offset * ((count / offset + 1) ** rng.random(size) - 1)).astype(np.int32)
 
 
-def text(world: np.random.Generator) -> Draw:
+def text(world: np.random.Generator, each: tuple[int, ...]) -> Draw:
     features, offset, mean_words = 47_236, 10.0, 90
     columns = world.permutation(features).astype(np.int32)
     chance = 1 / (np.arange(features) + offset) / np.log(features / offset + 1)
-    idf, truth = np.empty(features), world.normal(size=features)
+    idf, truth = np.empty(features), world.normal(size=(features, *each))
     idf[columns] = 1 - np.log(-np.expm1(-mean_words * chance))
 
     def draw(rng, count):
@@ -56,38 +57,38 @@ def text(world: np.random.Generator) -> Draw:
         X.data = (1 + np.log(X.data)) * idf[X.indices]
         X.data /= np.repeat(np.sqrt(np.add.reduceat(X.data**2, X.indptr[:-1])), np.diff(X.indptr))
         rows = SparseRows(X.indptr.astype(np.uint64), X.indices, six_digits(X.data))
-        return rows, X @ truth + rng.normal(0, 0.3, count)
+        return rows, X @ truth + rng.normal(0, 0.3, (count, *each))
 
     return draw
 
 
-def tall(world: np.random.Generator) -> Draw:
+def tall(world: np.random.Generator, each: tuple[int, ...]) -> Draw:
     features = 28
     mixing = np.eye(features) + world.normal(0, 0.2, (features, features))
     mixing /= np.linalg.norm(mixing, axis=0)
-    truth = world.normal(size=features)
-    truth /= np.linalg.norm(mixing @ truth)
+    truth = world.normal(size=(features, *each))
+    truth /= np.linalg.norm(mixing @ truth, axis=0)
 
     def draw(rng, count):
         X = rng.normal(size=(count, features)) @ mixing
-        return rows_from_cells(six_digits(X)), X @ truth + 0.1 + rng.normal(0, 2, count)
+        return rows_from_cells(six_digits(X)), X @ truth + 0.1 + rng.normal(0, 2, (count, *each))
 
     return draw
 
 
-def clicks(world: np.random.Generator) -> Draw:
+def clicks(world: np.random.Generator, each: tuple[int, ...]) -> Draw:
     features, fields = 1_000_000, 39
     sizes = np.geomspace(4, 250_000, fields)
     sizes = np.maximum(sizes * features / sizes.sum(), 2).astype(int)
     sizes[-1] += features - sizes.sum()
     ends = np.cumsum(sizes)
-    truth = world.normal(size=features) / np.sqrt(fields)
+    truth = world.normal(size=(features, *each)) / np.sqrt(fields)
 
     def draw(rng, count):
         # Counting down from each field's end makes the last column a common one.
         indices = ends - 1 - zipf_ranks(rng, (count, fields), sizes, 1.0)
         rows = SparseRows(fields * np.arange(count + 1, dtype=np.uint64), indices.ravel(), None)
-        return rows, truth[indices].sum(axis=1) - 0.8 + rng.normal(0, 1, count)
+        return rows, truth[indices].sum(axis=1) - 0.8 + rng.normal(0, 1, (count, *each))
 
     return draw
 
@@ -95,19 +96,26 @@ def clicks(world: np.random.Generator) -> Draw:
 SHAPES = {"text": text, "tall": tall, "clicks": clicks}
 
 
-def generate(shape: str, rows: int, seed: int = 0, sort_by_label: bool = False) -> Iterator[bytes]:
-    """The set's text, a batch at a time. Sorting gives the same rows, negative ones first."""
-    draw = SHAPES[shape](np.random.default_rng(list(shape.encode())))
+def generate(
+    shape: str, rows: int, seed: int = 0, sort_by_label: bool = False, classes: int = 2
+) -> Iterator[bytes]:
+    """The set's text, a batch at a time. Sorting gives the same rows, class by class."""
+    is_binary = classes == 2
+    draw = SHAPES[shape](
+        np.random.default_rng(list(shape.encode())), () if is_binary else (classes,)
+    )
+    names = ["-1", "+1"] if is_binary else [str(k + 1) for k in range(classes)]
 
     def batch(job: tuple[bytes, int]) -> bytes:
         prefix, start = job
         drawn, scores = draw(np.random.default_rng([seed, start]), min(BATCH_ROWS, rows - start))
-        lines = format_rows(drawn, (scores > 0).astype(np.uint16), ["-1", "+1"], 1).tobytes()
+        codes = scores > 0 if is_binary else scores.argmax(axis=1)
+        lines = format_rows(drawn, codes.astype(np.uint16), names, 1).tobytes()
         if prefix:
             return b"".join(line for line in lines.splitlines(True) if line.startswith(prefix))
         return lines
 
-    prefixes = [b"-", b"+"] if sort_by_label else [b""]
+    prefixes = [f"{name} ".encode() for name in names] if sort_by_label else [b""]
     jobs = ((prefix, start) for prefix in prefixes for start in range(0, rows, BATCH_ROWS))
     with ThreadPoolExecutor(usable_cores()) as pool:
         yield from ordered_map(batch, jobs, pool, usable_cores() + 1)
@@ -121,11 +129,14 @@ def main() -> None:
     parser.add_argument("rows", type=int)
     parser.add_argument("output", help="a file, or - for standard output")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--classes", type=int, default=2)
     parser.add_argument("--sort-by-label", action="store_true")
     args = parser.parse_args()
     to_pipe = args.output == "-"
     with nullcontext(sys.stdout.buffer) if to_pipe else Path(args.output).open("wb") as file:
-        file.writelines(generate(args.shape, args.rows, args.seed, args.sort_by_label))
+        file.writelines(
+            generate(args.shape, args.rows, args.seed, args.sort_by_label, args.classes)
+        )
 
 
 if __name__ == "__main__":
