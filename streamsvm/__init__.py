@@ -1,7 +1,8 @@
 """Support vector machines for data larger than RAM, with a proof of optimality."""
 
 from importlib import import_module
-from typing import Any
+from importlib.util import find_spec
+from typing import Any, NoReturn
 
 __version__ = "0.1.0"
 
@@ -12,16 +13,18 @@ _HOMES = {
     "DamagedError": "errors",
     "InputError": "errors",
     "Interrupted": "errors",
+    "StreamSVC": "estimator",
     "StreamSVMError": "errors",
     "UsageError": "errors",
     "convert": "store.conversion",
     "evaluate": "models.evaluation",
-    "export": "store.export",
+    "export": "models.export",
     "load_model": "models.linear",
     "open_store": "store.reading",
     "plot": "training.plotting",
     "predict": "models.prediction",
     "train": "training.train",
+    "tune": "tuning.tune",
 }
 
 __all__ = list(_HOMES)
@@ -30,7 +33,13 @@ __all__ = list(_HOMES)
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    if name == "StreamSVC" and find_spec("sklearn") is None:
+        return _without_sklearn  # Only its use fails, and not `from streamsvm import *`.
     return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def _without_sklearn(*_: Any, **__: Any) -> NoReturn:
+    raise ImportError("StreamSVC needs scikit-learn. Run: pip install 'streamsvm[sklearn]'")
 
 
 def __dir__() -> list[str]:

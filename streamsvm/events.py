@@ -36,6 +36,8 @@ class Stepped:
     working_rows: int = 0
     workers: int = 0  # of a cluster
     checkpoint: Saved | None = None  # the last one of this run
+    problems: int = 1  # The figures above are sums over these.
+    certified: int = 0
 
 
 Event = Advanced | Stepped

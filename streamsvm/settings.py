@@ -21,6 +21,10 @@ Intercept = Literal["penalized", "free", "none"]
 SolverName = Literal["auto", "dcd", "alm", "ocas", "cpa", "newton", "hyperpass", "pegasos"]
 AlmStep = Literal["auto", "gradient", "exact", "newton"]
 DcdOrder = Literal["permuted", "cyclic", "online"]
+Multiclass = Literal["ovr", "crammer-singer"]
+Rescale = Literal["margin", "slack"]
+Scale = Literal["none", "max-abs"]
+Metric = Literal["accuracy", "balanced-error", "auroc", "auprc"]
 
 MAX_WEIGHT = 1e30  # of a row or a class
 MOST_HASH_BITS = 28
@@ -196,6 +200,10 @@ class Objective(_Settings):
     positive: tuple[Label, ...] | None = None
     class_weight: tuple[tuple[Label, float], ...] | None = None  # A class not named weighs 1.
     validate: tuple[float, int] | None = None  # the share of the rows held out, and its seed
+    multiclass: Multiclass = "ovr"
+    cost_matrix: tuple[tuple[float, ...], ...] | None = None  # by true, then predicted class
+    rescale: Rescale = "margin"
+    scale: Scale = "none"
 
     DEFAULT_P = 1.5
     DEFAULT_HUBER_WIDTH = 0.5
@@ -222,10 +230,35 @@ class Objective(_Settings):
                 f"--validate takes data or a fraction between 0 and 1, not {self.validate[0]}."
             )
 
-    def sides(self, classes: Sequence[Label]) -> list[bool]:
-        """Whether each of the training data's classes is positive."""
-        positive = set(self.positive or classes[1:])
-        return [label in positive for label in classes]
+        if self.rescale != Objective.rescale and not self.is_joint:
+            raise UsageError(
+                "--rescale is an option of --multiclass crammer-singer. Pass that too."
+            )
+        if self.is_joint and (self.loss != "hinge" or self.intercept == "free"):
+            raise UsageError(
+                "--multiclass crammer-singer takes the hinge loss, and a penalized intercept or "
+                "none. For any other, use --multiclass ovr."
+            )
+
+    @property
+    def is_joint(self) -> bool:
+        """Whether all classes are one problem."""
+        return self.multiclass == "crammer-singer"
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the first versions of the file formats can express it."""
+        return not self.is_joint and self.scale == "none"
+
+    def modelled(self, classes: Sequence[Label]) -> list[Label]:
+        """The classes of a model, from those of its training data."""
+        return [-1, 1] if self.positive else list(classes)
+
+    def sides(self, classes: Sequence[Label]) -> list[int]:
+        """The place of each of the training data's classes among the model's."""
+        if self.positive is None:
+            return list(range(len(classes)))
+        return [int(label in self.positive) for label in classes]
 
     def costs(self, classes: Sequence[Label | None]) -> list[float]:
         """C times each class's weight."""
@@ -286,6 +319,34 @@ class Limits(_Settings):
         self._require("max_passes", self.max_passes is None or self.max_passes > 0, "positive")
         self._require("max_time", self.max_time is None or self.max_time >= 0, "0 or more")
         self._require("checkpoint_every", 0 <= self.checkpoint_every <= math.inf, "0 or more")
+
+
+@dataclass(frozen=True)
+class Selection(_Settings):
+    """How `tune` compares settings."""
+
+    folds: int = 5
+    metric: Metric = "accuracy"
+
+    DEFAULT_COSTS = 0.01, 0.1, 1.0, 10.0  # when there is no list to search
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._require("folds", self.folds in range(2, 2**15), "a whole number from 2 up")
+        self._set("folds", int(self.folds))
+
+    @property
+    def key(self) -> str:
+        """The metric, as `evaluate` names it."""
+        return self.metric.replace("-", "_")
+
+    @property
+    def ranks(self) -> bool:
+        """Whether the metric is one of a ranking, which takes two classes."""
+        return self.metric in ("auroc", "auprc")
+
+    def prefers(self, score: float, other: float) -> bool:
+        return score < other if self.metric == "balanced-error" else score > other
 
 
 _CLUSTERS = "workers", "scheduler", "client"

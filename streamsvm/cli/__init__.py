@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import streamsvm
-from streamsvm.cli import models, stores, training
+from streamsvm.cli import models, stores, training, tuning
 
 app = typer.Typer(
     help=streamsvm.__doc__,
@@ -23,6 +23,7 @@ for _command in (
     training.train,
     models.predict,
     models.evaluate,
+    tuning.tune,
     stores.info,
     stores.verify,
     stores.export,

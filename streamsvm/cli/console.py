@@ -6,7 +6,7 @@ import logging
 import os
 import signal
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from typing import Any, NoReturn
 
@@ -67,6 +67,14 @@ def report(result: Mapping[str, Any], as_json: bool) -> None:
         text = format_size(value) if key == "bytes" else _plain(value)
         name = key if key.startswith("class ") else key.replace("_", " ")
         typer.echo(printable(f"{name:<{width}}  {text}"))
+
+
+def report_table(rows: Sequence[Mapping[str, Any]]) -> None:
+    cells = [[key.replace("_", " ") for key in rows[0]]]
+    cells += [[_plain(value) for value in row.values()] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for line in cells:
+        typer.echo("  ".join(map(str.ljust, line, widths)).rstrip())
 
 
 def _plain(value: Any) -> str:

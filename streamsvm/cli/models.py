@@ -28,8 +28,11 @@ from streamsvm.plain_text import as_cell, opens_in_spreadsheets, printable
 from streamsvm.resources import Resources
 from streamsvm.settings import InputOptions, Placement
 
-Model = Annotated[Path, Argument(help="A model that train wrote.")]
+Model = Annotated[Path, Argument(help="A model of streamsvm or of LIBLINEAR.")]
 Data = Annotated[Path, Argument(help="A store, or a file that convert reads.")]
+
+_MOST_TAKEN = 5  # classes, that are listed for each true one
+_MARKS = {".csv": ",", ".tsv": "\t", ".xls": "\t"}
 
 
 @with_input_flags
@@ -40,6 +43,9 @@ def predict(
         Path | None, Option("-o", "--output", metavar="FILE", help="[default: standard output]")
     ] = None,
     scores: Annotated[bool, Option("--scores", help="Write scores instead of labels.")] = False,
+    probabilities: Annotated[
+        bool, Option("--probabilities", help="Write the probability of each class instead.")
+    ] = False,
     workers: Workers = None,
     scheduler: Scheduler = None,
     memory: Memory = None,
@@ -51,7 +57,7 @@ def predict(
 ) -> None:
     """Write one label a line, in the input's row order."""
     with running(quiet, progress=output is not None or not sys.stdout.isatty()) as listener:
-        from streamsvm.models.prediction import predictions
+        from streamsvm.models.prediction import Wanted, predictions
 
         if output is not None:
             require_distinct(output, model, data)
@@ -60,24 +66,35 @@ def predict(
         loaded = streamsvm.load_model(model)
         options = InputOptions(**input_flags)
         spell = functools.cache(as_cell if opens_in_spreadsheets(output) else printable)
-        chunks = predictions(loaded, data, options, scores, resources, placement, listener)
+        wanted, mark = (
+            Wanted(scores, probabilities),
+            _MARKS.get(output.suffix.lower() if output else "", " "),
+        )
+        chunks = predictions(loaded, data, options, wanted, resources, placement, listener)
         with exclusive_file(output) if output else nullcontext(sys.stdout.buffer) as file:
             rows = (
                 _write_json(chunks, file)
                 if json and not output
-                else _write_lines(chunks, file, spell)
+                else _write_lines(chunks, file, spell, mark)
             )
             file.flush()
     if output is not None:
         report({"rows": rows, "output": str(output)}, json)
 
 
-def _write_lines(chunks: Iterable[Any], file: BinaryIO, spell: Callable[[str], str]) -> int:
+def _write_lines(
+    chunks: Iterable[Any], file: BinaryIO, spell: Callable[[str], str], mark: str
+) -> int:
+    """`mark` stands between the numbers of a row."""
     rows = 0
     for chunk in chunks:
-        values = chunk.tolist()
-        text = "\n".join(map(spell if chunk.dtype.kind == "U" else str, values)) + "\n"
-        file.write((text.replace(".0\n", "\n") if chunk.dtype.kind == "f" else text).encode())
+        values, kind = chunk.tolist(), chunk.dtype.kind
+        if chunk.ndim > 1:
+            values = [mark.join(map(str, row)) for row in values]
+        text = "\n".join(map(spell if kind == "U" else str, values)) + "\n"
+        if kind == "f":
+            text = text.replace(".0\n", "\n").replace(f".0{mark}", mark)
+        file.write(text.encode())
         rows += len(values)
     return rows
 
@@ -98,7 +115,9 @@ def evaluate(
     data: Data,
     plot: Annotated[
         Path | None,
-        Option(metavar="FILE", help="Draw the ROC and precision-recall curves: .png, .svg, .pdf."),
+        Option(
+            metavar="FILE", help="Draw the curves, or many classes' confusion: .png, .svg, .pdf."
+        ),
     ] = None,
     workers: Workers = None,
     scheduler: Scheduler = None,
@@ -126,6 +145,11 @@ def evaluate(
     if not json:
         classes, confusion = result.pop("classes"), result.pop("confusion")
         for label, counts in zip(classes, confusion, strict=True):
-            taken = (f"{count:,} as {other}" for other, count in zip(classes, counts, strict=True))
-            result[f"class {label}"] = ", ".join(taken)
+            taken = list(zip(counts, classes, strict=True))
+            if len(classes) > 2:
+                taken = sorted((it for it in taken if it[0]), key=lambda it: -it[0])
+            shown = [f"{count:,} as {other}" for count, other in taken[:_MOST_TAKEN]]
+            result[f"class {label}"] = (
+                ", ".join(shown + ["..."] * (len(taken) > _MOST_TAKEN)) or None
+            )
     report(result, json)

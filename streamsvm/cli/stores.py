@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 import streamsvm
+from streamsvm.atomic import require_distinct
 from streamsvm.cli.console import report, running
 from streamsvm.cli.options import (
     HashBits,
@@ -130,7 +131,7 @@ def verify(
 
 
 def export(
-    store: Annotated[Path, Argument(help="The store to write out.")],
+    store: Annotated[Path, Argument(metavar="PATH", help="The store or the model to write out.")],
     output: Annotated[Path, Argument(help="The text file to write.")],
     weight_file: Annotated[
         Path | None, Option(metavar="FILE", help="Also write the rows' weights, one a line.")
@@ -141,9 +142,12 @@ def export(
     quiet: Quiet = False,
     json: Json = False,
 ) -> None:
-    """Write a store as LIBSVM text or labelled sequences, in the input's row order."""
+    """Write a store as LIBSVM text or labelled sequences, or a model in LIBLINEAR's format."""
     with running(quiet) as listener:
-        opened = streamsvm.open_store(store)
+        from streamsvm.models.export import is_model
+
+        require_distinct(output, store)
+        opened = (streamsvm.load_model if is_model(store) else streamsvm.open_store)(store)
         streamsvm.export(
             opened,
             output,
@@ -153,4 +157,5 @@ def export(
             scratch=scratch,
             listener=listener,
         )
-    report({"rows": opened.rows, "output": str(output)}, json)
+    size = {"features": opened.features} if is_model(opened) else {"rows": opened.rows}
+    report(size | {"output": str(output)}, json)

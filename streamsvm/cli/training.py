@@ -1,5 +1,6 @@
 """train and plot."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
@@ -29,7 +30,10 @@ from streamsvm.settings import (
     Limits,
     LossName,
     Method,
+    Multiclass,
     Objective,
+    Rescale,
+    Scale,
     SolverName,
 )
 from streamsvm.training.paths import model_path
@@ -60,6 +64,19 @@ def train(
     class_weight: Annotated[
         str | None, Option(metavar="balanced|LABEL=W,...", help="Weights of the classes.")
     ] = None,
+    multiclass: Annotated[
+        Multiclass, Option(help="Each class against the rest, or all in one problem.")
+    ] = Objective.multiclass,
+    cost_matrix: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="crammer-singer: what each mistake costs, a row a true class."),
+    ] = None,
+    rescale: Annotated[
+        Rescale, Option(help="crammer-singer: what those costs multiply.")
+    ] = Objective.rescale,
+    scale: Annotated[
+        Scale, Option(help="Train on columns divided by their largest magnitude.")
+    ] = Objective.scale,
     warm_start: Annotated[
         Path | None, Option(metavar="MODEL", help="Start from this model's weights.")
     ] = None,
@@ -119,52 +136,28 @@ def train(
     **input_flags: Any,
 ) -> None:
     """Train a model, and prove how near it is to the optimum."""
+    flags = dict(locals())
     with running(quiet) as listener:
-        output = output or model_path([data])
-        result = streamsvm.train(
-            data,
-            output=output,
-            solver=solver,
-            C=cost,
-            loss=loss,
-            p=p,
-            huber_width=huber_width,
-            intercept=intercept,
-            positive=positive,
-            class_weight=class_weight,
-            warm_start=warm_start,
-            validate=_fraction_or_path(validate),
-            tol=tol,
-            max_passes=max_passes,
-            max_time=max_time,
-            seed=seed,
-            alm_step=alm_step,
-            dcd_order=dcd_order,
-            shrinking=not no_shrinking,
-            batch_size=batch_size,
-            wd_order=wd_order,
-            wd_weights=wd_weights,
-            spectrum=spectrum,
-            spectrum_order=spectrum_order,
-            resume=resume,
-            restart=restart,
-            checkpoint=checkpoint,
-            checkpoint_every=checkpoint_every,
-            keep_checkpoint=keep_checkpoint,
-            memory=memory,
-            threads=threads,
-            scratch=scratch,
-            workers=workers,
-            scheduler=scheduler,
-            dashboard=dashboard,
-            listener=listener,
-            on_error=on_error,
-            hash_bits=hash_bits,
-            **input_flags,
-        )
-    report(result.summary() | {"model": str(output)}, json)
+        arguments = arguments_of(flags | flags.pop("input_flags"))
+        result = streamsvm.train(**arguments, listener=listener)
+    summary = result.summary() | {"model": str(arguments["output"])}
+    if not json and result.per_class:
+        for own in summary.pop("per_class"):
+            summary[f"class {own['class']}"] = {key: own[key] for key in ("objective", "gap")}
+    report(summary, json)
     if not result.converged:
-        leave(STOPPED, _advice(result, tol, solver))
+        leave(STOPPED, advice(result.stop_reason, result.largest_gap, tol, solver))
+
+
+def arguments_of(flags: Mapping[str, Any]) -> dict[str, Any]:
+    """The library's, from the flags of `train`."""
+    own = "cost", "no_shrinking", "quiet", "json"
+    return {name: value for name, value in flags.items() if name not in own} | {
+        "C": flags["cost"],
+        "shrinking": not flags["no_shrinking"],
+        "validate": _fraction_or_path(flags["validate"]),
+        "output": flags["output"] or model_path([flags["data"]]),
+    }
 
 
 def plot(
@@ -194,14 +187,14 @@ def _fraction_or_path(text: str | None) -> float | str | None:
     return text
 
 
-def _advice(result: Any, tol: float, solver: SolverName) -> str:
-    cause, remedy = "Stalled", "Scale the features, or try --resume --solver auto"
-    if result.stop_reason != "stalled":
-        limit = "--" + result.stop_reason.replace("_", "-")
+def advice(stop_reason: str, gap: float, tol: float, solver: SolverName) -> str:
+    cause, remedy = "Stalled", "Scale the features (--scale), or try --resume --solver auto"
+    if stop_reason != "stalled":
+        limit = "--" + stop_reason.replace("_", "-")
         cause, remedy = f"Stopped by {limit}", f"Raise {limit} and pass --resume to continue"
     elif solver == "auto":
-        remedy = "Scale the features, or try a larger --tol or a smaller -C"
+        remedy = "Scale the features (--scale), or try a larger --tol or a smaller -C"
     return (
-        f"{cause} at a gap of {result.gap:.2e}, above --tol {tol:g}. "
+        f"{cause} at a gap of {gap:.2e}, above --tol {tol:g}. "
         f"The best model and a checkpoint are written. {remedy}."
     )

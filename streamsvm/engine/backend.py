@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol
 
 from streamsvm.engine.driver import Engine
 from streamsvm.engine.operations import Needs
-from streamsvm.engine.plan import LEAST_PLAN, Plan, make_plan
+from streamsvm.engine.plan import LEAST_PLAN, Plan, fits, make_plan
 from streamsvm.engine.pool import Runner
 from streamsvm.engine.threaded import ThreadedEngine
 from streamsvm.engine.view import View
@@ -31,6 +31,9 @@ class Backend(Protocol):
     def plan(self, view: View, needs: Needs, job: str, revisits: bool = True) -> Blueprint:
         """Spend the budget on a job, or refuse it."""
 
+    def allows(self, view: View, needs: Needs) -> bool:
+        """Whether `plan` would take the job."""
+
     def plan_beside(self, view: View, needs: Needs) -> Blueprint:
         """For a job that runs between the steps of another, which must leave it `least_bytes`."""
 
@@ -44,6 +47,9 @@ class Threads:
 
     def plan(self, view: View, needs: Needs, job: str, revisits: bool = True) -> Blueprint:
         return self._blueprint(view, make_plan(view.source, needs, self.resources, job, revisits))
+
+    def allows(self, view: View, needs: Needs) -> bool:
+        return fits(view.source, needs, self.resources)
 
     def plan_beside(self, view: View, needs: Needs) -> Blueprint:
         return self._blueprint(view, LEAST_PLAN)

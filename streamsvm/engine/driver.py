@@ -1,9 +1,11 @@
-"""What every engine does in the solver's own process: the working set and the shelf."""
+"""What every engine does in the solvers' own process: lanes, the working set and the shelf."""
 
 import functools
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
@@ -12,9 +14,11 @@ import numpy as np
 from streamsvm.arrays import Array, Vector
 from streamsvm.blocks.features import Features
 from streamsvm.blocks.rows import Rows
+from streamsvm.engine import sharing
 from streamsvm.engine.operations import (
     Combine,
     Extent,
+    Operation,
     Over,
     Products,
     Reduce,
@@ -29,6 +33,7 @@ from streamsvm.engine.operations import (
 from streamsvm.engine.paged import LongVectors, PagedVectors
 from streamsvm.engine.plan import Plan
 from streamsvm.engine.pool import Pool, Reduction
+from streamsvm.engine.sharing import Stored
 from streamsvm.engine.source import BlockSource, block_bytes
 from streamsvm.engine.visits import Task, Visit
 from streamsvm.engine.working_set import Haul, Slot, WorkingSet
@@ -59,7 +64,9 @@ class Engine(ABC):
             share,
             plan.shelf_slots,
         )
-        self.shelf = PagedVectors(features.dimension + 1, plan.shelf_slots_in_memory, scratch)
+        self._slot_length = plan.slot_length or features.dimension + 1
+        self.shelf = PagedVectors(self._slot_length, plan.shelf_slots_in_memory, scratch)
+        self._lanes_at_once = plan.lanes_at_once
         self.working_set = WorkingSet(source, plan)
         self.store_bytes = sum(block_bytes(source))
         self._tile_rows = max(block.rows for block in source.blocks)
@@ -69,6 +76,8 @@ class Engine(ABC):
             stack.callback(self.shelf.close)
             self._open(stack)
             stack.enter_context(self._pool)
+            self._lane_threads = stack.enter_context(ThreadPoolExecutor(self._lanes_at_once))
+            stack.callback(self._pool.closing.set)
             self._exit = stack.pop_all()
         return self
 
@@ -89,34 +98,30 @@ class Engine(ABC):
 
     def run(self, steps: Steps[Result]) -> Result:
         """Serve each operation that `steps` asks for, and return what it returns."""
-        result: Any = None
+        return self.run_together({"": steps})[""]
+
+    def run_together(self, steps: Mapping[str, Steps[Result]]) -> dict[str, Result]:
+        """The same for several, by lane. No lane's name is the start of another's.
+
+        Each runs until it asks for stored blocks, and then one read serves all that have.
+        """
+        lanes = {name: _Lane(name, own) for name, own in steps.items()}
+        ready, waiting = list(lanes.values()), dict[str, Stored]()
         while True:
-            try:
-                operation = steps.send(result)
-            except StopIteration as stop:
-                return stop.value  # type: ignore[no-any-return]
-            result = None  # It may be large, and the next one may be too.
-            match operation:
-                case Reduce(over=Scope.WORKING_SET):
-                    result = self._reduce_working_set(operation)
-                case Reduce():
-                    result = self._reduce_and_gather(operation)
-                case Sweep(over=Scope.WORKING_SET):
-                    result = self._sweep_working_set(operation)
-                case Sweep():
-                    result = self._sweep(operation, self._blocks(operation.over))
-                case Scatter():
-                    self.working_set.scatter(self.row_state)
-                case Shelve(slot, vector):
-                    self.shelf[str(slot)].assign(vector)
-                case Products(vector, count):
-                    result = np.array([self.shelf[str(slot)].dot(vector) for slot in range(count)])
-                case Combine(scales):
-                    result = np.zeros(self.extent.dimension + 1)
-                    for slot in np.flatnonzero(scales).tolist():
-                        self.shelf[str(slot)].add_to(result, scales[slot])
-                case _:
-                    raise TypeError(f"{operation!r} is not an operation")
+            self._advance_all(ready)
+            waiting |= {lane.name: lane.asked for lane in ready if lane.asked}
+            if not waiting:
+                return {name: lane.value for name, lane in lanes.items()}
+            ready = [lanes[name] for name in sharing.next_served(waiting)]
+            for name, result in self._serve(
+                {it.name: waiting.pop(it.name) for it in ready}
+            ).items():
+                lanes[name].value = result
+            del result
+
+    def release(self, lane: str) -> None:
+        """Gathers no longer bring this lane's row state."""
+        self.working_set.drop(self.working_set.names_in(lane))
 
     def restore_working_set(self, numbers: Array, vectors: Sequence[str]) -> None:
         """Read a saved working set again, or as much of it as this plan has room for."""
@@ -147,6 +152,60 @@ class Engine(ABC):
     def _blocks(self, over: Over) -> Sequence[int]:
         return range(self.extent.blocks) if isinstance(over, Scope) else over
 
+    def _advance_all(self, lanes: Sequence["_Lane"]) -> None:
+        """A solver's work between passes is mostly on one thread, so lanes share the threads."""
+        at_once = max(min(self._lanes_at_once, len(lanes)), 1)
+        advance = functools.partial(self._advance, threads=max(self._pool.threads // at_once, 1))
+        list((self._lane_threads.map if at_once > 1 else map)(advance, lanes))
+
+    def _advance(self, lane: "_Lane", threads: int) -> None:
+        """Until it ends, or asks for stored blocks."""
+        lane.asked = None
+        while not self._pool.closing.is_set():
+            try:
+                operation = lane.steps.send(lane.value)
+            except StopIteration as stop:
+                lane.value = stop.value
+                return
+            lane.value = None  # It may be large, and the next one may be too.
+            if isinstance(operation, Reduce | Sweep) and operation.over is not Scope.WORKING_SET:
+                lane.asked = operation
+                return
+            lane.value = self._serve_here(operation, lane.name, threads)
+
+    def _serve_here(self, operation: Operation[Any], lane: str, threads: int) -> Any:
+        match operation:
+            case Reduce():
+                return self._reduce_working_set(operation, lane, threads)
+            case Sweep():
+                return self._sweep_working_set(operation, lane)
+            case Scatter():
+                return self.working_set.scatter(self.row_state, self.working_set.names_in(lane))
+            case Shelve(slot, vector):
+                return self.shelf[f"{lane}{slot}"].assign(vector)
+            case Products(vector, count):
+                return np.array([self.shelf[f"{lane}{slot}"].dot(vector) for slot in range(count)])
+            case Combine(scales):
+                total = np.zeros(self._slot_length)
+                for slot in np.flatnonzero(scales).tolist():
+                    self.shelf[f"{lane}{slot}"].add_to(total, scales[slot])
+                return total
+        raise TypeError(f"{operation!r} is not an operation")
+
+    def _serve(self, operations: Mapping[str, Any]) -> dict[str, Any]:
+        """Reduces, or sweeps in one order."""
+        (lane, first), *_ = operations.items()
+        if isinstance(first, Sweep):
+            return self._sweep(sharing.joint_sweep(operations), self._blocks(first.over))
+        if not lane:
+            return {lane: self._reduce_and_gather(first)}
+        held = dict.fromkeys(self.working_set.vectors)
+        for lane, reduce in operations.items():
+            held |= {lane + name: None for name in (reduce.gather.vectors if reduce.gather else ())}
+        joint = sharing.joint_reduce(operations, list(held), self.extent.blocks)
+        totals = self._reduce_and_gather(joint)
+        return {lane: sharing.totals_of(lane, totals) for lane in operations}
+
     def _reduce_and_gather(self, operation: Reduce) -> Totals:
         blocks = self._blocks(operation.over)
         if not operation.gather:
@@ -158,32 +217,44 @@ class Engine(ABC):
         totals.wanted_share = max(slot.wanted_share for slot in filled)
         return totals
 
-    def _reduce_working_set(self, operation: Reduce) -> Totals:
-        size = self.working_set.size
+    def _reduce_working_set(self, operation: Reduce, lane: str, threads: int) -> Totals:
+        size = self._working_rows(lane)
         entries = self.working_set.part(0, size).entries()
-        threads = min(self._pool.threads, entries // _LEAST_TILE_ENTRIES + 1)
+        threads = min(threads, entries // _LEAST_TILE_ENTRIES + 1)
         tiles = threads * (size // (threads * self._tile_rows) + 1)
-        spans = [(size * k // tiles, size * (k + 1) // tiles) for k in range(tiles)]
+        spans = [slice(size * k // tiles, size * (k + 1) // tiles) for k in range(tiles)]
         visits = [
-            functools.partial(_WorkingVisit, self.working_set, start=start, stop=stop)
-            for start, stop in spans
-            if stop > start
+            functools.partial(_WorkingVisit, self.working_set, lane, span)
+            for span in spans
+            if span.stop > span.start
         ]
-        reduction = Reduction(operation, self._features, visits, self._pool)
+        reduction = Reduction(operation, self._features, visits, self._pool, threads)
         return reduction.advance(self._pool.run).totals()
 
-    def _sweep_working_set(self, operation: Sweep[Result]) -> Result:
-        if not (size := self.working_set.size):
+    def _sweep_working_set(self, operation: Sweep[Result], lane: str) -> Result:
+        if not (size := self._working_rows(lane)):
             return operation.carry
-        block = _WorkingVisit(self.working_set, Task(self._features, {}), 0, size)
+        block = _WorkingVisit(self.working_set, lane, slice(0, size), Task(self._features, {}))
         return operation.visit(block, operation.carry)
+
+    def _working_rows(self, lane: str) -> int:
+        """The set is empty for a lane that has yet to gather."""
+        return self.working_set.size if self.working_set.names_in(lane) else 0
+
+
+@dataclass
+class _Lane:
+    name: str
+    steps: Steps[Any]
+    asked: Stored | None = None
+    value: Any = None  # the result of what it last asked for, and in the end its own
 
 
 class _WorkingVisit(Visit):
-    def __init__(self, working_set: WorkingSet, task: Task, start: int, stop: int) -> None:
+    def __init__(self, working_set: WorkingSet, lane: str, span: slice, task: Task) -> None:
         super().__init__(task, index=-1)
-        self._working_set, self._span = working_set, slice(start, stop)
-        self._rows = working_set.part(start, stop)
+        self._working_set, self._lane, self._span = working_set, lane, span
+        self._rows = working_set.part(span.start, span.stop)
 
     @property
     def rows(self) -> Rows:
@@ -203,11 +274,11 @@ class _WorkingVisit(Visit):
         return self._working_set.numbers[self._span]
 
     def read(self, name: str) -> Vector:
-        return self._working_set.vectors[name][self._span]
+        return self._working_set.vectors[self._lane + name][self._span]
 
     def write(self, name: str) -> Vector:
-        self._working_set.about_to_change(name)
+        self._working_set.about_to_change(self._lane + name)
         return self.read(name)
 
     def offer(self, scores: Vector, spares: int = 0) -> None:
-        self._working_set.ranks[self._span] = scores
+        self._working_set.rank(self._span, scores)

@@ -7,7 +7,7 @@ refers to is sent to each worker of a cluster, so it should not refer to a whole
 """
 
 from collections.abc import Callable, Generator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from typing import Any, Generic, Protocol, TypeVar
 
@@ -15,6 +15,8 @@ from streamsvm.arrays import Array, Vector
 from streamsvm.blocks.rows import Rows
 
 Result = TypeVar("Result")
+
+_JOINT_ROW_BYTES = 24  # in which the offers of several problems are joined
 
 
 class Block(Protocol):
@@ -65,7 +67,8 @@ class Block(Protocol):
     def offer(self, scores: Vector, spares: int = 0) -> None:
         """In a gather, ask for the rows that score above 0, and for the best `spares` others.
 
-        On the working set, rank its rows for the next gather that keeps some of them.
+        On the working set, rank its rows for the next gather that keeps some of them. The set may
+        also have rows that only other problems have asked for.
         """
 
 
@@ -119,6 +122,7 @@ class Reduce(Operation[Totals]):
     over: Over = Scope.ALL_BLOCKS
     gather: Gather | None = None
     name: str = "pass"  # on the dashboard
+    reads_features: bool = True  # or only labels and row state
 
 
 @dataclass(frozen=True)
@@ -188,3 +192,29 @@ class Needs:
     working_row_bytes: int | None = None  # None for a solver that has no working set
     shelf_slots: int = 0  # the most that are of use
     slot_bytes: int = 0
+    weight_vectors: int = 2  # the most that a pass multiplies by
+    visit_row_bytes: int = 0  # for each row of a block, beyond a few vectors and the row state
+    # Of the fixed bytes, those that a step holds only between passes. Of a working row's, those
+    # that it holds during passes too. Problems that share passes take turns with the rest.
+    passing_bytes: int = 0
+    lasting_row_bytes: int = 0
+    problems: int = 1  # Vectors and slots are counted for each, and bytes for all.
+    at_once: int = 1  # of the problems, that compute between passes
+
+    def together(self, problems: int, threads: int) -> "Needs":
+        """Those of so many problems over the same passes."""
+        if problems == 1:
+            return self
+        at_once = min(problems, threads)
+        waiting, row_bytes = problems - at_once, self.working_row_bytes
+        return replace(
+            self,
+            fixed_bytes=problems * self.fixed_bytes - waiting * self.passing_bytes,
+            thread_bytes=problems * self.thread_bytes,
+            working_row_bytes=row_bytes and at_once * row_bytes + waiting * self.lasting_row_bytes,
+            visit_row_bytes=self.visit_row_bytes
+            + _JOINT_ROW_BYTES
+            + problems * self.lasting_row_bytes,
+            problems=problems,
+            at_once=at_once,
+        )

@@ -7,7 +7,7 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Protocol
+from typing import BinaryIO, Protocol
 
 import numpy as np
 
@@ -48,24 +48,46 @@ class LongVectors(Protocol):
     def __getitem__(self, name: str) -> LongVector: ...
 
 
+class ScratchFile:
+    """Room on disk for any number of vectors, behind one descriptor."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder, self._size = folder, 0
+        self._file: BinaryIO | None = None
+
+    def claim(self, size: int) -> int:
+        """The offset of so many more bytes, all zero."""
+        self._file = self._file or tempfile.TemporaryFile(dir=self._folder)  # noqa: SIM115
+        # A write to a map cannot report a full disk, except by killing the process.
+        if hasattr(os, "posix_fallocate"):
+            os.posix_fallocate(self._file.fileno(), self._size, size)
+        self._file.truncate(self._size + size)
+        self._size += size
+        return self._size - size
+
+    def map(self, offset: int, length: int) -> Vector:
+        assert self._file is not None
+        skip = offset % mmap.ALLOCATIONGRANULARITY
+        pages = mmap.mmap(self._file.fileno(), skip + 8 * length, offset=offset - skip)
+        return np.frombuffer(pages, np.float64, offset=skip)
+
+    def close(self) -> None:
+        if self._file:
+            self._file.close()
+
+
 class PagedVector(LongVector):
-    def __init__(self, length: int, scratch: Path | None) -> None:
+    def __init__(self, length: int, file: ScratchFile | None) -> None:
         super().__init__(length)
-        self._memory = np.zeros(length) if scratch is None else None
-        if scratch is not None:
-            self._file = tempfile.TemporaryFile(dir=scratch)  # noqa: SIM115
-            # A write to a map cannot report a full disk, except by killing the process.
-            if hasattr(os, "posix_fallocate"):
-                os.posix_fallocate(self._file.fileno(), 0, 8 * length)
-            self._file.truncate(8 * length)
+        self._memory = np.zeros(length) if file is None else None
+        if file is not None:
+            self._file, self._offset = file, file.claim(8 * length)
 
     def view(self, start: int, stop: int) -> Vector:
         """A writable part. From a file, it takes up memory only while it is referred to."""
         if self._memory is not None:
             return self._memory[start:stop]
-        skip = 8 * start % mmap.ALLOCATIONGRANULARITY
-        pages = mmap.mmap(self._file.fileno(), skip + 8 * (stop - start), offset=8 * start - skip)
-        return np.frombuffer(pages, np.float64, offset=skip)
+        return self._file.map(self._offset + 8 * start, stop - start)
 
     read = view
 
@@ -100,16 +122,12 @@ class PagedVector(LongVector):
         for start, window, group in zip(starts, self.windows(), groups, strict=True):
             window[places[group] - start] = values[group]
 
-    def close(self) -> None:
-        if self._memory is None:
-            self._file.close()
-
 
 class PagedVectors:
     """The first few that are asked for stay in memory."""
 
     def __init__(self, length: int, in_memory: int, scratch: Path) -> None:
-        self._length, self._in_memory, self._scratch = length, in_memory, scratch
+        self._length, self._in_memory, self._file = length, in_memory, ScratchFile(scratch)
         self._lock = threading.Lock()
         self.vectors: dict[str, PagedVector] = {}
 
@@ -117,9 +135,8 @@ class PagedVectors:
         with self._lock:
             if name not in self.vectors:
                 fits = len(self.vectors) < self._in_memory
-                self.vectors[name] = PagedVector(self._length, None if fits else self._scratch)
+                self.vectors[name] = PagedVector(self._length, None if fits else self._file)
             return self.vectors[name]
 
     def close(self) -> None:
-        for vector in self.vectors.values():
-            vector.close()
+        self._file.close()

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 from streamsvm.engine.operations import Needs
 from streamsvm.engine.source import BlockSource
+from streamsvm.errors import BudgetError
 from streamsvm.resources import Resources
 from streamsvm.store.cutting import WORKING_BYTES_PER_ROW
 
@@ -21,9 +22,11 @@ class Plan:
     working_rows: int
     working_entries: int
     resident_blocks: int  # These first blocks stay mapped. The others are mapped for each visit.
-    shelf_slots: int = 0
-    shelf_slots_in_memory: int = 0
+    shelf_slots: int = 0  # for each problem
+    shelf_slots_in_memory: int = 0  # for all
     spare_bytes: int = 0
+    slot_length: int | None = None  # if the shelf's vectors are not one row of weights
+    lanes_at_once: int = 1
 
 
 LEAST_PLAN = Plan(1, 0, 0, 0, 0)
@@ -57,14 +60,17 @@ def make_plan(
             min(most[0], 2 * max(block.rows + 1 for block in blocks)),
             min(most[1], 2 * max(block.entries for block in blocks)),
         )
-    fixed = needs.fixed_bytes + working_bytes(*least)
+    tiles = (needs.at_once - 1) * WORKING_BYTES_PER_ROW * max(block.rows for block in blocks)
+    fixed = needs.fixed_bytes + working_bytes(*least) + tiles * any(most)
     limited = replace(resources, threads=min(resources.threads, len(blocks)))
     threads, spare = limited.share(fixed, bytes_per_thread(source, needs), job)
 
-    row_vectors = min(needs.row_vectors, int(_ROW_STATE_SHARE * spare) // (8 * rows))
+    row_vectors = min(
+        needs.problems * needs.row_vectors, int(_ROW_STATE_SHARE * spare) // (8 * rows)
+    )
     spare -= 8 * rows * row_vectors
 
-    shelved = min(needs.shelf_slots, spare // needs.slot_bytes) if needs.shelf_slots else 0
+    shelved = min(needs.problems * needs.shelf_slots, spare // max(needs.slot_bytes, 1))
     spare -= shelved * needs.slot_bytes
 
     missing = working_bytes(*most) - working_bytes(*least)
@@ -83,10 +89,20 @@ def make_plan(
         working_rows,
         working_entries,
         resident,
-        shelf_slots=min(needs.shelf_slots, shelved + _SHELF_FILES),
+        shelf_slots=min(needs.shelf_slots, shelved // needs.problems + _SHELF_FILES),
         shelf_slots_in_memory=shelved,
         spare_bytes=spare - resident * block_bytes,
+        slot_length=needs.slot_bytes // 8,
+        lanes_at_once=needs.at_once,
     )
+
+
+def fits(source: BlockSource, needs: Needs, resources: Resources) -> bool:
+    try:
+        make_plan(source, needs, resources, "")
+    except BudgetError:
+        return False
+    return True
 
 
 def least_bytes(source: BlockSource, needs: Needs) -> int:
@@ -97,5 +113,6 @@ def least_bytes(source: BlockSource, needs: Needs) -> int:
 def bytes_per_thread(source: BlockSource, needs: Needs) -> int:
     """What a visit to the largest block holds."""
     row_bytes = WORKING_BYTES_PER_ROW + 8 * (needs.row_vectors + source.weighted)
+    row_bytes += needs.visit_row_bytes
     sizes = (source.layout.bytes_for(b.rows, b.entries) + row_bytes * b.rows for b in source.blocks)
     return needs.thread_bytes + max(sizes)

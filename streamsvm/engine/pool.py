@@ -56,11 +56,11 @@ class Reduction:
     """A reduce under way. Each thread has a fixed share of it, so that sums never vary."""
 
     def __init__(
-        self, operation: Reduce, features: Features[Any], visits: Visits, pool: Pool
+        self, operation: Reduce, features: Features[Any], visits: Visits, pool: Pool, threads: int
     ) -> None:
         self._operation, self._closing = operation, pool.closing
         prepared = {name: features.prepare(w) for name, w in operation.weights.items()}
-        count = max(min(pool.threads, len(visits)), 1)
+        count = max(min(threads, len(visits)), 1)
         edges = [len(visits) * k // count for k in range(count + 1)]
         self._tasks = [Task(features, prepared) for _ in range(count)]
         self._shares = [deque(visits[edges[k] : edges[k + 1]]) for k in range(count)]

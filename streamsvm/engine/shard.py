@@ -64,7 +64,7 @@ class Shard:
         """Over those of the blocks that are here."""
         visit = functools.partial(_StoredVisit, self, gathering=gathering)
         visits = [functools.partial(visit, index=i) for i in blocks if i in self._blocks]
-        return Reduction(operation, self._features, visits, self._pool)
+        return Reduction(operation, self._features, visits, self._pool, self._pool.threads)
 
     def sweep(self, operation: Sweep[Result], blocks: Iterable[int]) -> Result:
         task, carry = Task(self._features, {}), operation.carry

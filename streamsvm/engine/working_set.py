@@ -74,7 +74,7 @@ class WorkingSet:
         self._numbers = np.zeros(plan.working_rows, np.int64)  # in the store, across blocks
         self.labels = np.zeros(plan.working_rows, np.uint16)
         self.weights = np.zeros(plan.working_rows) if source.weighted else None
-        self.ranks = np.zeros(plan.working_rows)
+        self._ranks, self._ranked = np.zeros(plan.working_rows), 0
         self.vectors: dict[str, Vector] = {}
         self._as_gathered: dict[str, Vector] = {}
         self._filled: list[Slot] = []
@@ -97,7 +97,8 @@ class WorkingSet:
             others = np.flatnonzero(~visited[self.blocks_of(self.numbers)])
             rows, entries = (int(Gather.KEPT_SHARE * room) for room in self._room)
             lengths = self._rows.slice(0, self.size).lengths()[others]
-            self._close_gaps(others[_best(self.ranks[others], lengths, rows, entries)])
+            self._close_gaps(others[_best(self._ranks[others], lengths, rows, entries)])
+        self._ranked = 0
         row, entry = self.size, self._rows.slice(0, self.size).entries()
         # An unused row before each slot spans the gap to it.
         free_rows, free_entries = max(self._room[0] - row - len(blocks), 0), self._room[1] - entry
@@ -128,7 +129,8 @@ class WorkingSet:
     def clear(self, vectors: Sequence[str]) -> None:
         self.size = 0
         if set(vectors) != set(self.vectors):
-            self.vectors = {name: np.zeros(self._room[0]) for name in vectors}
+            self.vectors.clear()
+            self.vectors |= {name: np.zeros(self._room[0]) for name in vectors}
         self._as_gathered = {}
 
     def append(self, haul: Haul) -> None:
@@ -145,11 +147,26 @@ class WorkingSet:
             if name not in self._as_gathered:
                 self._as_gathered[name] = self.vectors[name][: self.size].copy()
 
-    def scatter(self, row_state: LongVectors) -> None:
-        for name, before in self._as_gathered.items():
-            changed = np.flatnonzero(self.vectors[name][: self.size] != before)
-            row_state[name].put(self._numbers[changed], self.vectors[name][changed])
-        self._as_gathered = {}
+    def rank(self, span: slice, scores: Vector) -> None:
+        """A row has the best rank that it has been given since the last gather."""
+        with self._lock:
+            self._ranks[self._ranked : self.size], self._ranked = -np.inf, self.size
+            np.maximum(self._ranks[span], scores, out=self._ranks[span])
+
+    def scatter(self, row_state: LongVectors, names: Sequence[str]) -> None:
+        with self._lock:
+            for name in filter(self._as_gathered.__contains__, names):
+                before = self._as_gathered.pop(name)
+                changed = np.flatnonzero(self.vectors[name][: self.size] != before)
+                row_state[name].put(self._numbers[changed], self.vectors[name][changed])
+
+    def drop(self, names: Sequence[str]) -> None:
+        for name in names:
+            del self.vectors[name]
+            self._as_gathered.pop(name, None)
+
+    def names_in(self, lane: str) -> list[str]:
+        return [name for name in self.vectors if name.startswith(lane)]
 
     def blocks_of(self, numbers: Array) -> Array:
         return np.searchsorted(self.block_starts, numbers, "right") - 1
@@ -172,17 +189,19 @@ class WorkingSet:
             array[settled : self.size] = array[picks[settled:]]
 
 
+def best_of(scores: Vector, count: int) -> Array:
+    """The places of so many of the highest scores, in their own order."""
+    if not 0 < count < len(scores):
+        return np.arange(len(scores) if count > 0 else 0)
+    threshold = np.partition(scores, -count)[-count]
+    chosen = scores > threshold
+    chosen[np.flatnonzero(scores == threshold)[: count - np.count_nonzero(chosen)]] = True
+    return np.flatnonzero(chosen)
+
+
 def _best(scores: Vector, lengths: Array, rows: int, entries: int) -> Array:
     """The best-scoring rows that stay within both limits, in their own order."""
-    if rows <= 0:
-        return np.zeros(0, np.intp)
-    if rows < len(scores):
-        threshold = np.partition(scores, -rows)[-rows]
-        chosen = scores > threshold
-        chosen[np.flatnonzero(scores == threshold)[: rows - np.count_nonzero(chosen)]] = True
-        picks = np.flatnonzero(chosen)
-    else:
-        picks = np.arange(len(scores))
+    picks = best_of(scores, rows)
     if lengths[picks].sum() > entries:
         picks = picks[np.argsort(-scores[picks], kind="stable")]
         picks = np.sort(picks[np.cumsum(lengths[picks]) <= entries])

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamsvm.arrays import Array, Vector
+from streamsvm.arrays import Array
 from streamsvm.columns import ABSENT, TEXT, Columns, is_renaming, places_by_name
 from streamsvm.errors import InputError
 from streamsvm.models.linear import LinearModel
@@ -20,11 +20,12 @@ class Alignment(NamedTuple):
     modelled: slice | Array
     is_renamed: bool = False
 
-    def weights(self, model: LinearModel, features: int) -> Vector:
-        """The model's, in the store's columns, and then its intercept."""
-        w = np.zeros(features + 1)
-        w[:-1][self.stored], w[-1] = model.coef[0, self.modelled], model.intercept[0]
-        return w
+    def weights(self, model: LinearModel, features: int) -> Array:
+        """For each output, the model's weights in the store's columns, and then its intercept."""
+        weights = np.zeros((model.outputs, features + 1))
+        for w, coef, intercept in zip(weights, model.coef, model.intercept, strict=True):
+            w[:-1][self.stored], w[-1] = coef[self.modelled], intercept
+        return weights
 
 
 def align(

@@ -1,24 +1,24 @@
 """How well a model does on labelled data."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Unpack
 
 import numpy as np
 
-from streamsvm.arrays import Array
-from streamsvm.errors import InputError
+from streamsvm.arrays import Array, Vector
 from streamsvm.events import Listener, ignore
 from streamsvm.models.linear import LinearModel, as_model
-from streamsvm.models.ranking import Curve, areas
-from streamsvm.models.scoring import Scored, Scorer, open_scorer
+from streamsvm.models.ranking import Curve
+from streamsvm.models.scoring import Scorer, open_scorer
 from streamsvm.models.sorting import PairSorter
+from streamsvm.models.tally import Tally, truth_of
 from streamsvm.monitor.plots import Picture
 from streamsvm.problem.binary import total_loss
+from streamsvm.problem.joint import JointLoss
 from streamsvm.problem.losses import loss_of
-from streamsvm.readers.labels import list_labels, missing_labels
 from streamsvm.resources import PathLike, Resources, release_freed_memory
-from streamsvm.settings import InputFormat, InputOptions, Label, Placement, TableFlags
+from streamsvm.settings import InputFormat, InputOptions, Placement, TableFlags
 
 
 class Evaluation(dict[str, Any]):
@@ -47,78 +47,71 @@ def evaluate(
 ) -> Evaluation:
     """Score a store, or anything that `convert` reads, and compare with its labels.
 
-    `plot` names a picture of the ROC and precision-recall curves, to be written.
+    `plot` names a picture to write: the ROC and precision-recall curves of two classes, or the
+    confusion matrix of more.
     """
     resources = Resources.resolve(memory, threads, scratch, model, getattr(data, "path", data))
     options = InputOptions(format, **table)
     placement = Placement(workers, scheduler, client, threads=threads)
     picture = None if plot is None else Picture(Path(plot), model, getattr(data, "path", data))
-    model, curve = as_model(model), Curve() if picture else None
+    model = as_model(model)
+    curve = Curve() if picture and model.outputs == 1 else None
     if picture:
         resources = resources.beside(Picture.BYTES)
     with open_scorer(
         model, data, options, resources, placement, listener, read_labels=True
     ) as scorer:
-        found = compare(model, scorer, scorer, resources.scratch, curve)
-    if picture and curve:
+        found = _compare(model, scorer, resources.scratch, curve)
+    if picture:
         release_freed_memory()
-        picture.of_curves(curve.rates(), found, scorer.name)
+        if curve:
+            picture.of_curves(curve.rates(), found, scorer.name)
+        else:
+            picture.of_confusion(found, scorer.name)
     return found
 
 
-def compare(
-    model: LinearModel,
-    scorer: Scorer,
-    scored: Iterable[Scored],
-    scratch: Path,
-    curve: Curve | None = None,
-) -> Evaluation:
-    """The metrics of some of a scorer's rows. Weights count in the objective alone."""
-    settings, confusion = model.objective, np.zeros(4, np.int64)
-    loss, w, b = loss_of(settings), model.coef[0], model.intercept[0]
-    objective = 0.5 * float(w @ w + (settings.intercept == "penalized") * b * b)
+def _compare(model: LinearModel, scorer: Scorer, scratch: Path, curve: Curve | None) -> Evaluation:
+    """Weights count in the objective alone."""
+    settings, objective, summed_loss = model.objective, _penalty(model), _loss_of(model)
     with PairSorter(scorer.spare_bytes, scratch) as sorter:
-        for scores, labels, weights, _ in scored:
+        tally = Tally(model, sorter)
+        for scores, labels, weights, _ in scorer:
             truth = truth_of(model, labels, scorer.labels, scorer.name)
-            costs = np.take(settings.costs(scorer.labels), labels) * (
-                1 if weights is None else weights
-            )
-            objective += total_loss(loss, np.where(truth, scores, -scores), costs)
-            confusion += np.bincount(2 * truth + (scores > 0), minlength=4)
-            sorter.add(-scores, truth)
-        auroc, auprc = areas(sorter.chunks(), curve)
-    table = confusion.reshape(2, 2)
-    right, sizes = table.diagonal(), table.sum(axis=1)
+            costs = np.take(settings.costs(scorer.labels), labels)
+            objective += summed_loss(scores, truth, costs if weights is None else costs * weights)
+            tally.add(scores, truth)
+        metrics = tally.metrics(curve)
     return Evaluation(
-        rows=int(sizes.sum()),
-        accuracy=float(right.sum() / sizes.sum()),
-        balanced_error=float(1 - np.mean(right[sizes > 0] / sizes[sizes > 0])),
-        auroc=auroc,
-        auprc=auprc,
-        objective=objective,
+        rows=int(tally.confusion.sum()),
+        **metrics,
+        objective=None if model.imported_type else objective,  # Its file does not give C.
         classes=model.classes.tolist(),
-        confusion=table.tolist(),
+        confusion=tally.confusion.tolist(),
     )
 
 
-def truth_of(model: LinearModel, codes: Array, labels: Sequence[Label | None], name: str) -> Array:
-    """1 for each row of the model's second class, and 0 for each of its first."""
-    positive, classes = model.objective.positive, model.classes.tolist()
-    by_code = np.zeros(int(codes.max()) + 1, np.uint16)
-    for code in np.flatnonzero(np.bincount(codes)).tolist():
-        label = labels[code]
-        if label is None:
-            raise missing_labels(name, "evaluate")
-        if positive and isinstance(label, str) == isinstance(positive[0], str):
-            by_code[code] = label in positive
-        elif not positive and label in classes:
-            by_code[code] = classes.index(label)
-        else:
-            known = (
-                f"{list_labels(positive)} against the rest" if positive else list_labels(classes)
-            )
-            raise InputError(
-                f"{name} has the label {label!r}, but the model knows {known}. "
-                "Label the test data as the training data was."
-            )
-    return by_code[codes]
+def _penalty(model: LinearModel) -> float:
+    if "penalty" in model.meta:  # It is on the weights of the scaled features.
+        return float(model.meta["penalty"])
+    settings = model.objective
+    squares = sum(w @ w for w in model.coef)
+    squares += (settings.intercept == "penalized") * model.intercept @ model.intercept
+    return float(squares) / (4 if settings.is_joint and model.outputs == 1 else 2)
+
+
+def _loss_of(model: LinearModel) -> Callable[[Array, Array, Vector], float]:
+    """From some rows' scores, classes and costs."""
+    settings = model.objective
+    loss = loss_of(settings)
+    joint_loss = JointLoss.of(settings, len(model.classes)) if settings.is_joint else None
+
+    def summed(scores: Array, truth: Array, costs: Vector) -> float:
+        if joint_loss:  # Two classes each have half of the one score.
+            by_class = scores.T if model.outputs > 1 else scores.T * [[-0.5], [0.5]]
+            return float(costs @ joint_loss.worst(np.ascontiguousarray(by_class), truth)[0])
+        positives = range(model.outputs) if model.outputs > 1 else [1]
+        pairs = zip(positives, scores.T, strict=True)
+        return sum(total_loss(loss, np.where(truth == k, own, -own), costs) for k, own in pairs)
+
+    return summed

@@ -1,4 +1,4 @@
-"""A linear model for two classes, and its file. `formats/model.md` is the specification."""
+"""A linear model, and its file. `formats/model.md` is the specification."""
 
 import json
 import logging
@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+import streamsvm
 from streamsvm.arrays import Array, Vector
 from streamsvm.atomic import atomic_file
 from streamsvm.blocks.features import StoredFeatures
@@ -18,7 +19,9 @@ from streamsvm.blocks.kmers.feature_map import KmerMap
 from streamsvm.blocks.kmers.folded import KmerFeatures
 from streamsvm.blocks.kmers.rows import KmerRows
 from streamsvm.columns import Columns
-from streamsvm.errors import DamagedError, InputError, require_version
+from streamsvm.errors import DamagedError, InputError, UsageError, require_version
+from streamsvm.models import liblinear
+from streamsvm.models.calibration import Sigmoids
 from streamsvm.readers.batch import Batch
 from streamsvm.resources import PathLike
 from streamsvm.settings import Objective
@@ -26,17 +29,19 @@ from streamsvm.settings import Objective
 logger = logging.getLogger(__name__)
 
 FORMAT = "streamsvm-model"
-VERSION = 3  # the newest. A model has the lowest version that can express it.
+VERSION = 4  # the newest. A model has the lowest version that can express it.
 
-# A batch's scores, and how many of its values are of features that training never saw.
-Scoring = Callable[[Batch], tuple[Vector, int]]
+# A batch's scores by row of weights, and how many of its values are of unseen features.
+Scoring = Callable[[Batch], tuple[Array, int]]
 
 
 @dataclass(frozen=True, eq=False)
 class LinearModel:
-    classes: Array  # A score above 0 means classes[1].
-    coef: Array  # (1, features)
-    intercept: Array  # (1,)
+    """Two classes have one score, above 0 for `classes[1]`. More have a score each."""
+
+    classes: Array
+    coef: Array  # (outputs, features)
+    intercept: Array  # (outputs,)
     meta: dict[str, Any] = field(repr=False)
 
     @property
@@ -44,9 +49,23 @@ class LinearModel:
         return int(self.coef.shape[1])
 
     @property
+    def outputs(self) -> int:
+        return len(self.coef)
+
+    @property
     def weights(self) -> Vector:
-        """The coefficients, and then the intercept."""
-        return np.append(self.coef[0], self.intercept)
+        """For each output in turn, its coefficients and then its intercept."""
+        return np.column_stack([self.coef, self.intercept]).ravel()
+
+    @property
+    def tie_order(self) -> list[int]:
+        """The places of the classes. Of those with equal scores, the first here is chosen."""
+        return list(self.meta.get("tie_order", range(len(self.classes))))
+
+    @property
+    def imported_type(self) -> str | None:
+        """The `solver_type` of a model that LIBLINEAR trained."""
+        return self.meta.get("liblinear_type")
 
     @property
     def objective(self) -> Objective:
@@ -85,15 +104,52 @@ class LinearModel:
     def weights_for(self, features: int, base: int | None) -> Vector:
         """`weights`, in the columns of such data."""
         known, offset = self.known_columns(features, base), self.column_offset(base)
-        w = np.zeros(features + 1)
-        w[known], w[-1] = (
-            self.coef[0, known.start + offset : known.stop + offset],
-            self.intercept[0],
-        )
-        return w
+        w = np.zeros((self.outputs, features + 1))
+        w[:, known] = self.coef[:, known.start + offset : known.stop + offset]
+        w[:, -1] = self.intercept
+        return w.ravel()
 
-    def decision_function(self, X: Any) -> Vector:
-        """The score of each row of a matrix or a data frame, or of each DNA string."""
+    def decision_function(self, X: Any) -> Array:
+        """The scores of each row of a matrix or a data frame, or of each DNA string.
+
+        Two classes give a vector, and more give a column for each class.
+        """
+        return self.as_given(self._scores(X))
+
+    def predict(self, X: Any) -> Array:
+        """The class of each row."""
+        return self.classes_for(self._scores(X))
+
+    def predict_proba(self, X: Any) -> Array:
+        """The probability of each class, for each row."""
+        return self.sigmoids().probabilities(self._scores(X))
+
+    def sigmoids(self) -> Sigmoids:
+        if self.objective.loss == "logistic":
+            return Sigmoids.exact(self.outputs)
+        if "calibration" not in self.meta:
+            raise UsageError(
+                "The model has no probabilities. They need --loss logistic, or held-out scores: "
+                "train it with tune, or with --validate."
+            )
+        return Sigmoids(**self.meta["calibration"])
+
+    def as_given(self, scores: Array) -> Array:
+        """Scores that have a column for each output, in the shape of `decision_function`."""
+        return scores[:, 0] if self.outputs == 1 else scores
+
+    def choose(self, scores: Array) -> Array:
+        """The place of each row's class."""
+        order, scores = self.tie_order, scores.reshape(len(scores), self.outputs)
+        if self.outputs == 1:
+            return (scores[:, 0] >= 0 if order[0] else scores[:, 0] > 0).astype(np.intp)
+        best: Array = scores[:, order].argmax(axis=1)
+        return np.take(order, best)
+
+    def classes_for(self, scores: Array) -> Array:
+        return self.classes[self.choose(scores)]
+
+    def _scores(self, X: Any) -> Array:
         # These import scipy.sparse and the compiled scanner, slowly.
         from streamsvm.readers.dna.strings import as_strings, packed
         from streamsvm.readers.matrix_rows import as_matrix
@@ -104,9 +160,7 @@ class LinearModel:
             raise InputError("The model takes DNA, so X must be a list or a 1-D array of strings.")
         self.require_rows(None if strings is None else len(strings[0]), "X")
         if strings is not None and (kmers := self.kmers):
-            features = KmerFeatures(kmers)
-            sequences = packed(strings, kmers.length, 0)
-            return features.dot(KmerRows.measured(kmers, sequences), features.prepare(self.weights))
+            return self.scoring(False)(Batch(packed(strings, kmers.length, 0), np.zeros(0)))[0]
         if (
             self.columns.hash_bits
             or self.columns.missing == "zero"
@@ -119,18 +173,18 @@ class LinearModel:
             warn_of_unseen(int((matrix[:, width:] != 0).sum()))
             matrix = matrix[:, :width]
         with np.errstate(all="ignore"):
-            scores: Vector = matrix @ self.coef[0, :width] + self.intercept[0]
-        if len(bad := np.flatnonzero(~np.isfinite(scores))):
+            scores: Array = matrix @ self.coef[:, :width].T + self.intercept
+        if len(bad := np.flatnonzero(~np.isfinite(scores).all(axis=1))):
             raise InputError(f"Row {bad[0]} of X has a value that is not finite.")
         return scores
 
-    def _scores_as_read(self, X: Any) -> Vector:
+    def _scores_as_read(self, X: Any) -> Array:
         """A reader matches columns by name, hashes them and fills them in, as in training."""
         from streamsvm.readers.matrices import MatrixReader
         from streamsvm.readers.reader import Reading
 
         reading = Reading(1, 0, "float64", labels=False, known=self.columns, features=self.features)
-        reader, parts, unseen = MatrixReader((X, None), reading), [np.zeros(0)], 0
+        reader, parts, unseen = MatrixReader((X, None), reading), [np.zeros((0, self.outputs))], 0
         for scores, count in map(self.scoring(reader.indexed), reader.batches(None)):
             parts.append(scores)
             unseen += count
@@ -139,25 +193,34 @@ class LinearModel:
 
     def scoring(self, is_indexed: bool) -> Scoring:
         """For a reader that was told `columns`, and so has hashed or reordered its own."""
+        if kmers := self.kmers:
+            return self._scoring_sequences(kmers)
         # Every unseen feature becomes one more column, whose weight is 0.
         unseen_column, features = np.uint32(self.features), StoredFeatures(self.features + 1)
-        w = np.concatenate([self.coef[0], [0.0], self.intercept])
+        weights = np.zeros((self.outputs, self.features + 2))
+        weights[:, :-2], weights[:, -1] = self.coef, self.intercept
         offset = self.column_offset(0 if is_indexed else None)
 
-        def score(batch: Batch) -> tuple[Vector, int]:
+        def score(batch: Batch) -> tuple[Array, int]:
             # A column below the first wraps around, and so is unseen too.
             columns = np.minimum(batch.rows.indices - np.uint32(-offset), unseen_column)
-            scores = features.dot(batch.rows._replace(indices=columns), w)
+            rows = batch.rows._replace(indices=columns)
+            scores = np.array([features.dot(rows, w) for w in weights]).T
             return scores, int(np.count_nonzero(columns == unseen_column))
 
         return score
 
-    def predict(self, X: Any) -> Array:
-        """The class of each row of a matrix or a data frame, or of each DNA string."""
-        return self.classes_for(self.decision_function(X))
+    def _scoring_sequences(self, kmers: KmerMap) -> Scoring:
+        features = KmerFeatures(kmers)
+        prepared = [
+            features.prepare(np.append(*own)) for own in zip(self.coef, self.intercept, strict=True)
+        ]
 
-    def classes_for(self, scores: Vector) -> Array:
-        return self.classes[(scores > 0).astype(np.intp)]
+        def score(batch: Batch) -> tuple[Array, int]:
+            rows = KmerRows.measured(kmers, batch.rows)
+            return np.array([features.dot(rows, w) for w in prepared]).T, 0
+
+        return score
 
     def save(self, path: PathLike) -> None:
         """Write the model, replacing any older file atomically."""
@@ -178,6 +241,7 @@ class LinearModel:
             "feature_map": self.meta["feature_map"],
             **self.columns.summary(),
             "settings": self.meta["settings"],
+            **({"liblinear_type": self.imported_type} if self.imported_type else {}),
             **self.meta["result"],
         }
 
@@ -209,9 +273,11 @@ def as_model(model: LinearModel | PathLike) -> LinearModel:
 
 
 def load_model(path: PathLike) -> LinearModel:
-    """Read a model that `train` or `save` wrote."""
+    """Read a model that `train` or `save` wrote, or a classifier of LIBLINEAR's."""
     if not Path(path).exists():
         raise InputError(f"{path}: no such model. Check the path.")
+    if liblinear.is_model(Path(path)):
+        return _imported(liblinear.read(Path(path)))
     unreadable = DamagedError(f"{path} is damaged, or is not a streamsvm model. Train it again.")
     if not zipfile.is_zipfile(path):
         raise unreadable
@@ -234,12 +300,54 @@ def load_model(path: PathLike) -> LinearModel:
     raise unreadable
 
 
+def meta_header(version: int) -> dict[str, Any]:
+    written_by = f"streamsvm {streamsvm.__version__}"
+    return {"format": FORMAT, "version": version, "written_by": written_by}
+
+
+def _imported(contents: liblinear.Contents) -> LinearModel:
+    solver_type, labels, coef, intercept = contents
+    is_joint = solver_type == liblinear.JOINT
+    settings = {
+        "loss": liblinear.LOSSES[solver_type],
+        "intercept": "none" if intercept is None else "penalized",
+        "multiclass": "crammer-singer" if is_joint else "ovr",
+    }
+    intercept = np.zeros(len(coef)) if intercept is None else intercept
+    sorting = np.argsort(labels)
+    order = np.argsort(sorting).tolist()
+    if len(labels) > 2:
+        coef, intercept = coef[sorting], intercept[sorting]
+    else:  # Its score speaks for the first label, and a score of 0 for the second.
+        scale = (1 if order[0] else -1) * (2 if is_joint else 1)
+        coef, intercept, order = scale * coef[:1], scale * intercept[:1], order[::-1]
+    meta: dict[str, Any] = meta_header(4) | {
+        "liblinear_type": solver_type,
+        "tie_order": order,
+        "settings": settings,
+        "index_base": 1,
+        "feature_map": describe_features(None),
+        "data": None,
+        "result": {},
+        "history": [],
+    }
+    return LinearModel(np.sort(labels), coef, intercept, meta)
+
+
 def _is_sound(model: LinearModel) -> bool:
     shapes = model.classes.shape, model.coef.shape[:-1], model.intercept.shape
+    classes = len(model.classes)
+    outputs = 1 if classes == 2 else classes
+    sigmoids = np.array(
+        Sigmoids(**model.meta.get("calibration", Sigmoids.exact(outputs)._asdict()))
+    )
     return bool(
-        shapes == ((2,), (1,), (1,))
+        classes >= 2
+        and shapes == ((classes,), (outputs,), (outputs,))
+        and sorted(model.tie_order) == list(range(classes))
+        and sigmoids.shape == (2, outputs)
         and model.coef.dtype == model.intercept.dtype == np.float64
-        and np.isfinite(model.weights).all()
+        and all(np.isfinite(part).all() for part in (model.coef, model.intercept, sigmoids))
         and model.meta["index_base"] in (0, 1, None)
         and model.meta.keys() >= {"feature_map", "data", "result", "history"}
         and (model.kmers is None or model.kmers.dimension == model.features)

@@ -1,19 +1,35 @@
-"""A model's labels or scores for some data, in the input's row order."""
+"""A model's labels, scores or probabilities for some data, in the input's row order."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Unpack
 
 import numpy as np
 
-from streamsvm.arrays import Array, Vector
+from streamsvm.arrays import Array
+from streamsvm.errors import UsageError
 from streamsvm.events import Listener, ignore
 from streamsvm.models.linear import LinearModel, as_model
-from streamsvm.models.scoring import Scorer, open_scorer
+from streamsvm.models.scoring import open_scorer
 from streamsvm.models.sorting import PairSorter
+from streamsvm.models.store_scores import Scored
 from streamsvm.resources import PathLike, Resources
 from streamsvm.settings import InputFormat, InputOptions, Placement, TableFlags
 
-_ROWS_PER_CHUNK = 2**15
+_VALUES_PER_CHUNK = 2**15
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """Labels, unless it is one of these."""
+
+    scores: bool
+    probabilities: bool
+
+    def __post_init__(self) -> None:
+        if self.scores and self.probabilities:
+            raise UsageError("--scores and --probabilities exclude each other. Pass one of them.")
 
 
 def predict(
@@ -21,6 +37,7 @@ def predict(
     data: Any,
     *,
     scores: bool = False,
+    probabilities: bool = False,
     format: InputFormat | None = None,
     memory: int | str | None = None,
     threads: int | None = None,
@@ -31,14 +48,16 @@ def predict(
     listener: Listener = ignore,
     **table: Unpack[TableFlags],
 ) -> Array:
-    """The label, or the score, of each row of a store or of anything that `convert` reads.
+    """The label of each row of a store, or of anything that `convert` reads.
 
+    `scores` and `probabilities` are as from the model's `decision_function` and `predict_proba`.
     The array that is returned comes on top of `memory`.
     """
     resources = Resources.resolve(memory, threads, scratch, model, getattr(data, "path", data))
     options = InputOptions(format, **table)
     placement = Placement(workers, scheduler, client, threads=threads)
-    chunks = predictions(as_model(model), data, options, scores, resources, placement, listener)
+    wanted = Wanted(scores, probabilities)
+    chunks = predictions(as_model(model), data, options, wanted, resources, placement, listener)
     return np.concatenate(list(chunks))
 
 
@@ -46,27 +65,44 @@ def predictions(
     model: LinearModel,
     data: Any,
     options: InputOptions,
-    scores: bool,
+    wanted: Wanted,
     resources: Resources,
     placement: Placement,
     listener: Listener,
 ) -> Iterator[Array]:
     """The same, a chunk at a time."""
+    sigmoids = model.sigmoids() if wanted.probabilities else None
+    is_label = not (wanted.scores or sigmoids)
+    width, step = 1 if is_label else model.outputs, max(_VALUES_PER_CHUNK // model.outputs, 1)
     with open_scorer(
         model, data, options, resources, placement, listener, read_labels=False
     ) as scorer:
-        for found in _in_input_order(scorer, resources):
-            for start in range(0, len(found), _ROWS_PER_CHUNK):
-                chunk = found[start : start + _ROWS_PER_CHUNK]
-                yield chunk.copy() if scores else model.classes_for(chunk)
+        found: Iterable[Scored] = scorer
+        if is_label:
+            found = (it._replace(scores=model.choose(it.scores)[:, None]) for it in scorer)
+        for rows in _in_input_order(found, width, scorer.spare_bytes, resources.scratch):
+            for chunk in np.split(rows, range(step, len(rows), step)):
+                if is_label:
+                    yield model.classes[chunk[:, 0].astype(np.intp)]
+                else:
+                    yield (
+                        sigmoids.probabilities(chunk) if sigmoids else model.as_given(chunk.copy())
+                    )
 
 
-def _in_input_order(scorer: Scorer, resources: Resources) -> Iterator[Vector]:
-    with PairSorter(scorer.spare_bytes, resources.scratch) as sorter:
-        for scores, _, _, positions in scorer:
+def _in_input_order(
+    found: Iterable[Scored], width: int, memory: int, scratch: Path
+) -> Iterator[Array]:
+    with PairSorter(memory, scratch) as sorter:
+        for scores, _, _, positions in found:
             if positions is None:
                 yield scores
             else:
-                sorter.add(positions, scores)
-        for _, scores in sorter.chunks():
-            yield scores
+                cells = float(width) * positions[:, None] + np.arange(width)
+                sorter.add(cells.ravel(), scores.ravel())
+        left = np.zeros(0)
+        for _, values in sorter.chunks():
+            values = np.append(left, values)
+            whole, left = np.split(values, [len(values) - len(values) % width])
+            if len(whole):
+                yield whole.reshape(-1, width)

@@ -1,31 +1,23 @@
 """A model's scores for the rows of a store or a file, a bounded number at a time."""
 
 import logging
-import math
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
-import numpy as np
-
-from streamsvm.arrays import Array, Vector
-from streamsvm.blocks.kmers.feature_map import KmerMap
 from streamsvm.blocks.kmers.folded import KmerFeatures
-from streamsvm.blocks.kmers.rows import KmerRows
 from streamsvm.columns import warn_of_renaming
 from streamsvm.engine.backend import Blueprint
-from streamsvm.engine.driver import Engine
-from streamsvm.engine.operations import Block, Needs, Reduce
-from streamsvm.engine.paged import WINDOW
-from streamsvm.engine.sites import Losses, open_site
-from streamsvm.engine.view import View, open_view
-from streamsvm.errors import WorkersLost
+from streamsvm.engine.operations import Needs
+from streamsvm.engine.sites import open_site
+from streamsvm.engine.view import Lens, View, open_view
 from streamsvm.events import Advanced, Listener
 from streamsvm.models.alignment import align, require_index_base
-from streamsvm.models.linear import LinearModel, Scoring, warn_of_unseen
+from streamsvm.models.linear import LinearModel, warn_of_unseen
 from streamsvm.models.sorting import LEAST_SORTING_BYTES
+from streamsvm.models.store_scores import SCORES_AT_ONCE, Scored, scores_of, scoring_needs
 from streamsvm.readers import Input, identify, require_taken
 from streamsvm.readers.batch import (
     Batch,
@@ -39,16 +31,6 @@ from streamsvm.store.reading import as_store, is_store
 from streamsvm.threads import ordered_map
 
 logger = logging.getLogger(__name__)
-
-_SCORE = "score"
-_MOST_ROUNDS = 20
-
-
-class Scored(NamedTuple):
-    scores: Vector
-    labels: Array  # places in the scorer's `labels`
-    weights: Vector | None = None
-    positions: Array | None = None  # in the input; None for rows that come in its order
 
 
 class Scorer(Protocol):
@@ -85,7 +67,7 @@ def open_scorer(
     model.require_rows(store.manifest.length, str(store.path))
     with (
         open_site(placement, resources) as (backend, _),
-        open_view(store, model.kmers, resources.scratch) as view,
+        open_view(store, Lens(model.kmers), resources.scratch) as view,
     ):
         needs = StoreScorer.needs(model, view)
         blueprint = backend.plan(view, needs, f"score {store.path}", revisits=False)
@@ -111,8 +93,7 @@ class StoreScorer:
 
     @staticmethod
     def needs(model: LinearModel, view: View) -> Needs:
-        fixed = 16 * (model.features + view.features.dimension) + LEAST_SORTING_BYTES
-        return view.with_own(Needs(fixed, row_vectors=1), prepared=1)
+        return scoring_needs(view, model.outputs, 1, _taking_bytes(model))
 
     def __iter__(self) -> Iterator[Scored]:
         self.warn_of_unseen()
@@ -127,40 +108,8 @@ class StoreScorer:
         warn_of_unseen(int(nonzeros.sum() - nonzeros[self._alignment.stored].sum()))
 
     def scores(self) -> Iterator[Scored]:
-        """A block at a time, in the store's order. A lost worker costs the rest a second pass."""
-        store, done, losses = self._store, 0, Losses()
-        while done < len(store.blocks):
-            first = done
-            try:
-                with self._blueprint.open() as engine:
-                    self._score(engine, range(first, len(store.blocks)))
-                    for scores in _by_block(engine, first):
-                        labels, weights = store.block_labels(done), store.block_weights(done)
-                        yield Scored(scores, labels, weights, store.block_positions(done))
-                        done += 1
-            except WorkersLost as loss:
-                losses.survive(loss, has_advanced=done > first)
-
-    def _score(self, engine: Engine, blocks: range) -> None:
-        def score(block: Block) -> None:
-            block.write(_SCORE)[:] = block.dot("w")
-
-        weights = {"w": self._alignment.weights(self._model, self._view.features.dimension)}
-        # Rounds are for showing progress. Each has blocks from all over, and so of every worker.
-        rounds = min(math.ceil(len(blocks) / (8 * engine.threads)), _MOST_ROUNDS)
-        for k in range(rounds):
-            engine.run(iter(Reduce(score, weights, blocks[k::rounds], name="score")))
-            self._listener(Advanced("scoring", engine.bytes_read, engine.store_bytes))
-
-
-def _by_block(engine: Engine, first: int) -> Iterator[Vector]:
-    """The scores of the blocks from `first` on. Several are read at once, to save round trips."""
-    starts = engine.working_set.block_starts[first:]
-    while len(starts) > 1:
-        count = max(int(np.searchsorted(starts, starts[0] + WINDOW, "right")) - 1, 1)
-        scores = engine.row_state[_SCORE].read(int(starts[0]), int(starts[count]))
-        yield from np.split(scores, starts[1:count] - starts[0])
-        starts = starts[count:]
+        weights = self._alignment.weights(self._model, self._view.features.dimension)
+        return scores_of(self._view, self._blueprint, [[w] for w in weights], self._listener)
 
 
 class _StreamScorer:
@@ -175,7 +124,7 @@ class _StreamScorer:
     ) -> None:
         self._model, self._listener = model, listener
         prepared = KmerFeatures(model.kmers).prepared_size if model.kmers else 0
-        fixed = 16 * model.features + 8 * prepared + LEAST_SORTING_BYTES
+        fixed = _taking_bytes(model) + 8 * model.outputs * prepared
         fixed += source.library_bytes + source.least_bytes
         self._threads, spare = resources.share(fixed, source.thread_bytes, "score this data")
         reading = Reading(
@@ -187,8 +136,8 @@ class _StreamScorer:
 
     def __iter__(self) -> Iterator[Scored]:
         model, reader = self._model, self._reader
-        score = _of_sequences(model, model.kmers) if model.kmers else model.scoring(reader.indexed)
-        unseen = ambiguous = rows = 0
+        score, unseen, ambiguous, rows = model.scoring(reader.indexed), 0, 0, 0
+        most = max(SCORES_AT_ONCE // model.outputs, 1)
 
         def scored(batch: Batch) -> tuple[Scored, int, int]:
             model.require_rows(batch.length, self.name)
@@ -197,7 +146,8 @@ class _StreamScorer:
             return Scored(scores, batch.labels, batch.weights), unseen, batch.ambiguous_bases
 
         with ThreadPoolExecutor(self._threads) as pool:
-            for found, *counts in ordered_map(scored, reader.batches(pool), pool, self._threads):
+            parts = (part for batch in reader.batches(pool) for part in batch.parts(most))
+            for found, *counts in ordered_map(scored, parts, pool, self._threads):
                 rows += len(found.scores)
                 unseen, ambiguous = unseen + counts[0], ambiguous + counts[1]
                 yield found
@@ -208,7 +158,6 @@ class _StreamScorer:
         note_ambiguous(ambiguous)
 
 
-def _of_sequences(model: LinearModel, kmers: KmerMap) -> Scoring:
-    features = KmerFeatures(kmers)
-    prepared = features.prepare(model.weights)
-    return lambda batch: (features.dot(KmerRows.measured(kmers, batch.rows), prepared), 0)
+def _taking_bytes(model: LinearModel) -> int:
+    """The model and a copy, the sorting of its scores, and the counts of its classes."""
+    return 2 * model.coef.nbytes + LEAST_SORTING_BYTES + 24 * len(model.classes) ** 2

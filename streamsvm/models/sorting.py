@@ -16,7 +16,9 @@ _PAIRS_PER_CHUNK = 2**15
 
 
 class PairSorter:
-    def __init__(self, memory: int, scratch: Path) -> None:
+    def __init__(self, memory: int, scratch: Path, sharers: int = 1) -> None:
+        """So many sorters share the memory while they fill. They are then read one at a time."""
+        self._sharers = sharers
         self._capacity, self._scratch = max(memory // _BYTES_PER_PAIR, 1), scratch
         self._waiting: list[Array] = []
         self._waiting_count = 0
@@ -31,7 +33,7 @@ class PairSorter:
             self._file.close()
 
     def add(self, keys: Array, values: Array) -> None:
-        if self._waiting and self._waiting_count + len(keys) > self._capacity:
+        if self._waiting and self._sharers * (self._waiting_count + len(keys)) > self._capacity:
             self._write_run()
         self._waiting.append(np.stack([keys, values], axis=1, dtype=np.float64, casting="unsafe"))
         self._waiting_count += len(keys)

@@ -1,7 +1,9 @@
-"""Pictures of a run's convergence, and of a model's ROC and precision-recall curves."""
+"""Pictures: of a run's convergence, of a model's curves or confusion, and of a search."""
 
+import itertools
+import math
 import textwrap
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,12 +12,14 @@ import numpy as np
 from streamsvm.arrays import Vector
 from streamsvm.atomic import atomic_file, require_distinct, require_writable
 from streamsvm.errors import UsageError
+from streamsvm.plain_text import printable
 from streamsvm.resources import MB
 
 _FORMATS = "png", "svg", "pdf"
 _FIRST, _SECOND, _GOAL, _FAINT = "#1f66b3", "#c8620a", "#2b8a4b", "#9aa1ad"
 _HEADROOM = 2.0  # times the last objective. The first ones would flatten all that matters.
 _MOST_MARKED = 40
+_LONGEST_LABEL = 24
 
 
 class Picture:
@@ -33,7 +37,7 @@ class Picture:
     def of_convergence(
         self, history: Sequence[Mapping[str, Any]], tol: float | None, title: str
     ) -> None:
-        figure, grid = _figure(title, rows=2, sharex="col", sharey="row")
+        figure, grid = _figure(title, (2, 2), 6.6, sharex="col", sharey="row")
         objective, bound, gap = (
             np.array([entry[name] for entry in history])
             for name in ("objective", "lower_bound", "gap")
@@ -62,7 +66,7 @@ class Picture:
     def of_curves(self, rates: Mapping[str, Vector], found: Mapping[str, Any], name: str) -> None:
         """`found` has the keys of an evaluation."""
         title = f"{name}: {found['rows']:,} rows, with class {found['classes'][1]} as positive"
-        figure, [[roc, precision]] = _figure(title, rows=1)
+        figure, [[roc, precision]] = _figure(title, (1, 2))
         share = sum(found["confusion"][1]) / found["rows"]
         roc.plot(rates["false_alarms"], rates["recall"], color=_FIRST)
         roc.plot([0, 1], [0, 1], color=_FAINT, linestyle="--", label="chance")
@@ -77,17 +81,59 @@ class Picture:
         roc.legend(loc="lower right")
         self._save(figure)
 
+    def of_confusion(self, found: Mapping[str, Any], name: str) -> None:
+        title = f"{name}: {found['rows']:,} rows, with an accuracy of {found['accuracy']:.4f}"
+        figure, [[axes]] = _figure(title, (1, 1), 8.4)
+        counts = np.array(found["confusion"])
+        shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
+        image = axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
+        figure.colorbar(image, label="share of the true class")
+        places = range(0, len(counts), math.ceil(len(counts) / _MOST_MARKED))
+        labels = [printable(str(found["classes"][place]))[:_LONGEST_LABEL] for place in places]
+        axes.set_xticks(places, labels, rotation=90, parse_math=False)
+        axes.set_yticks(places, labels, parse_math=False)
+        axes.set(xlabel="predicted class", ylabel="true class")
+        axes.grid(False)
+        self._save(figure)
+
+    def of_search(
+        self,
+        results: Sequence[Mapping[str, Any]],
+        grid: Mapping[str, Sequence[float]],
+        best: Mapping[str, float],
+        metric: str,
+    ) -> None:
+        """Against the last setting that varies, with a line for each combination of the others."""
+        *others, along = [name for name, values in grid.items() if len(values) > 1] or ["C"]
+        figure, [[axes]] = _figure(f"The best is {_in_words(best, best)}", (1, 1))
+        scored = [entry for entry in results if entry["score"] is not None]
+        for label, line in itertools.groupby(scored, lambda entry: _in_words(entry, others)):
+            points = ([entry[key] for key in (along, "score", "std")] for entry in line)
+            axes.errorbar(*zip(*points, strict=True), marker=".", capsize=3, label=label)
+        winner = next(entry for entry in scored if best.items() <= entry.items())
+        axes.plot(best[along], winner["score"], "o", ms=14, color=_GOAL, mfc="none", label="best")
+        axes.set(xlabel=along, ylabel=f"held-out {metric}")
+        axes.set_xscale("log" if along == "C" else "linear")
+        axes.legend(loc="best")
+        self._save(figure)
+
     def _save(self, figure: Any) -> None:
         with atomic_file(self._path) as file:
             figure.savefig(file, format=self._format, dpi=120)
 
 
-def _figure(title: str, rows: int, **sharing: Any) -> tuple[Any, Any]:
+def _in_words(setting: Mapping[str, float], names: Iterable[str]) -> str:
+    return ", ".join(f"{name} = {setting[name]:g}" for name in names)
+
+
+def _figure(
+    title: str, shape: tuple[int, int], height: float = 4.8, **sharing: Any
+) -> tuple[Any, Any]:
     from matplotlib.figure import Figure  # Unlike pyplot, this needs no screen and keeps no state.
 
-    figure = Figure(figsize=(10, 3 + 1.8 * rows), layout="constrained")
+    figure = Figure(figsize=(10, height), layout="constrained")
     figure.suptitle(textwrap.fill(title, 100), parse_math=False)
-    grid = figure.subplots(rows, 2, squeeze=False, **sharing)
+    grid = figure.subplots(*shape, squeeze=False, **sharing)
     for axes in grid.flat:
         axes.grid(color="#e6e8ec")
         axes.spines[["top", "right"]].set_visible(False)

@@ -50,8 +50,10 @@ class Narrator:
         )
         if event.validation:
             text += f"  held-out accuracy {event.validation['accuracy']:.4f}"
+        if event.problems > 1:
+            text += f"  {event.certified} of {event.problems} certified"
         if event.gap <= event.tol:
-            return Status(text, 1.0)
+            return Status(text, event.certified / event.problems if event.problems > 1 else 1.0)
         if event.gap < (self._recent[-1].gap if self._recent else 1.0):
             self._recent.append(event)
         # The gap falls about geometrically, but that shows only once it has fallen for a while.

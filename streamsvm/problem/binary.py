@@ -1,11 +1,9 @@
 """A two-class problem: P(w, b) = ½‖w‖² + [½b²] + Σ costᵢ·loss(yᵢ(w·xᵢ + b)).
 
-A weight vector has the intercept as its last entry. A row's cost is C times its own weight and its
-class's, or 0 if it is held out. The problem maps rows to signs and costs itself, so one class
-against the rest, or a fold, is only another problem on the same store.
+A weight vector has the intercept as its last entry. The problem maps rows to signs and costs
+itself, so one class against the rest, or a fold, is only another problem on the same store.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,28 +11,28 @@ import numpy as np
 from streamsvm.arrays import Array, Vector
 from streamsvm.compiled import kernel
 from streamsvm.engine.operations import Block, Reduce, Steps
-from streamsvm.problem.holdout import Holdout
+from streamsvm.problem.costs import Costs, look_up
 from streamsvm.problem.losses import Loss, PowerHinge, ProximalLoss, loss_of
-from streamsvm.settings import Intercept, Label, Objective
+from streamsvm.settings import Intercept, Objective
 
 
 @dataclass(frozen=True)
 class Problem:
     loss: Loss
     intercept: Intercept
-    class_signs: Vector
-    class_costs: Vector
-    holdout: Holdout | None
-    total_cost: float
+    label_signs: Vector
+    costs: Costs
+
+    outputs = 1  # rows of weights
 
     @classmethod
-    def of(cls, objective: Objective, classes: Sequence[Label], sizes: Vector) -> "Problem":
-        """`sizes` has the summed weights of each class's rows, without those held out."""
-        signs = np.where(objective.sides(classes), 1.0, -1.0)
-        costs = np.array(objective.costs(classes))
-        holdout = Holdout(*objective.validate) if objective.validate else None
-        total = float(costs @ sizes)
-        return cls(loss_of(objective), objective.intercept, signs, costs, holdout, total)
+    def of(cls, objective: Objective, is_positive: Array, costs: Costs) -> "Problem":
+        """`is_positive` has an entry for each label."""
+        return cls(loss_of(objective), objective.intercept, np.where(is_positive, 1.0, -1.0), costs)
+
+    @property
+    def total_cost(self) -> float:
+        return self.costs.total
 
     @property
     def proximal_loss(self) -> ProximalLoss:
@@ -49,13 +47,7 @@ class Problem:
     def targets(self, block: Block) -> tuple[Vector, Vector]:
         """The rows' signs y and their costs."""
         labels = block.labels
-        signs, costs = np.empty(len(labels)), np.empty(len(labels))
-        _look_up(labels, self.class_signs, self.class_costs, signs, costs)
-        if (weights := block.weights) is not None:
-            costs *= weights
-        if self.holdout:
-            costs[self.holdout.holds(block.numbers)] = 0
-        return signs, costs
+        return look_up(self.label_signs, labels), self.costs.of(block, labels)
 
     def objective_at_zero(self) -> float:
         return self.total_loss(np.zeros(1), np.array([self.total_cost]))
@@ -92,14 +84,6 @@ class Problem:
 
         totals = yield from Reduce(visit, {"w": w}, name="objective")
         return self.penalty(w) + float(totals["loss"])
-
-
-@kernel
-def _look_up(
-    labels: Array, by_class: Vector, costs_by_class: Vector, signs: Vector, costs: Vector
-) -> None:
-    for i in range(len(labels)):
-        signs[i], costs[i] = by_class[labels[i]], costs_by_class[labels[i]]
 
 
 @kernel

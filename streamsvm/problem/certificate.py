@@ -17,6 +17,9 @@ import numpy as np
 from streamsvm.arrays import Vector
 from streamsvm.engine.operations import Block, Totals
 from streamsvm.problem.binary import Problem
+from streamsvm.problem.joint import JointProblem
+
+AnyProblem = Problem | JointProblem
 
 
 class Dual(NamedTuple):
@@ -49,7 +52,7 @@ def combined(parts: Sequence[Dual]) -> Dual:
     return Dual(sum((part.image for part in others), first.image), sum(part.gain for part in parts))
 
 
-def lower_bound(problem: Problem, dual: Dual, parts: Sequence[Dual]) -> float:
+def lower_bound(problem: AnyProblem, dual: Dual, parts: Sequence[Dual]) -> float:
     """A bound from the sums over all rows. `parts` are sums over rows that may be scaled down."""
     image, gain = dual
     excess = image[-1]

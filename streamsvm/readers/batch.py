@@ -1,6 +1,7 @@
 """What a reader yields, and the limits on it."""
 
 import logging
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -40,6 +41,20 @@ class Batch:
     @property
     def ambiguous_bases(self) -> int:
         return self.rows.entries() - self.rows.size() * words_for(self.length) if self.length else 0
+
+    def parts(self, most: int) -> Iterator["Batch"]:
+        """Of at most so many rows. They have the same width."""
+        indptr, indices, values = self.rows
+        for start in range(0, self.rows.size(), most):
+            span, edges = slice(start, start + most), indptr[start : start + most + 1]
+            entries = slice(edges[0], edges[-1])
+            own = None if values is None else values[entries]
+            yield replace(
+                self,
+                rows=SparseRows(edges - edges[0], indices[entries], own),
+                labels=self.labels[span],
+                weights=None if self.weights is None else self.weights[span],
+            )
 
     def select(self, keep: Array) -> "Batch":
         """The rows that a mask keeps. They have the same width."""

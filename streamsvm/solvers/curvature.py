@@ -62,9 +62,9 @@ def solve_factored(upper: Array, rhs: Vector) -> Vector:
 def solve_in_row_space(problem: Problem, rows: Rows, h: Vector, rhs: Vector) -> Vector:
     """By (I + AᵀA)⁻¹ = I − Aᵀ(I + AAᵀ)⁻¹A, for A = diag(√h)·X. Scale does not matter to it."""
     # A free intercept is taken for the weight of a large constant, which is barely penalized.
-    is_free = problem.intercept == "free"
-    bias = _FREE_BIAS * math.sqrt(1 + sqnorms(rows).mean()) if is_free else problem.bias
-    few = FewRows(rows, np.arange(len(h)), np.sqrt(h), bias)
+    is_free, picks = problem.intercept == "free", np.flatnonzero(h)
+    bias = _FREE_BIAS * math.sqrt(1 + sqnorms(rows)[picks].mean()) if is_free else problem.bias
+    few = FewRows(rows, picks, np.sqrt(h[picks]), bias)
     gram = few.upper_gram(len(rhs) - 1)
     upper = _cholesky(gram, 1 + gram.diagonal(), len(gram))
     rhs, solution = np.append(rhs[:-1], bias * rhs[-1]), np.zeros(len(rhs))

@@ -5,7 +5,14 @@ from typing import NamedTuple
 from streamsvm.arrays import Vector
 from streamsvm.engine.operations import Block, Reduce, Steps, Totals
 from streamsvm.problem.binary import Problem
-from streamsvm.problem.certificate import Dual, add_dual, combined, dual_parts, lower_bound
+from streamsvm.problem.certificate import (
+    AnyProblem,
+    Dual,
+    add_dual,
+    combined,
+    dual_parts,
+    lower_bound,
+)
 from streamsvm.solvers.solver import Candidate
 
 # Row state for line searches: the margins at w, and their change for a step of length 1.
@@ -46,7 +53,7 @@ def cache_margins(problem: Problem, w: Vector) -> Steps[float]:
     return problem.penalty(w) + float((yield from Reduce(visit, {"w": w}, name="margins"))["loss"])
 
 
-def is_blurred(problem: Problem, objective: float, first_objective: float) -> bool:
+def is_blurred(problem: AnyProblem, objective: float, first_objective: float) -> bool:
     """Whether the rounding that margins gather as they are moved could show in this objective."""
     return objective < _LEAST_SHARP * (problem.total_cost + first_objective)
 

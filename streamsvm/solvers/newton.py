@@ -93,6 +93,10 @@ class Newton:
         return state.w
 
     def step(self, job: Job, state: NewtonState) -> Steps[Step[NewtonState]]:
+        step = yield from self._step(job, state)
+        return replace(step, stride=step.state.stride)
+
+    def _step(self, job: Job, state: NewtonState) -> Steps[Step[NewtonState]]:
         problem, step = job.problem, Step(state)
         if state.direction is not None:
             direction = yield from state.direction.refined(job, _sample(job, state))

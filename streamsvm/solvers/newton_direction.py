@@ -28,7 +28,15 @@ def needs(dimension: int, row_vectors: int) -> Needs:
     fixed, of_thread = 18 * vector + 2 * matrix, 5 * vector + 2 * matrix
     if curvature.is_explicit(dimension):
         return Needs(fixed, of_thread, row_vectors)
-    return Needs(fixed + 3 * 8 * _FEW_ROWS**2, of_thread, row_vectors + 1, working_row_bytes=8)
+    products = 3 * 8 * _FEW_ROWS**2
+    return Needs(
+        fixed + products,
+        of_thread,
+        row_vectors + 1,
+        working_row_bytes=8,
+        passing_bytes=products,
+        lasting_row_bytes=8,
+    )
 
 
 def gather(job: Job) -> Gather | None:

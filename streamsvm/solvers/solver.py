@@ -1,21 +1,32 @@
 """What the training loop asks of a solver."""
 
 from dataclasses import dataclass, replace
-from typing import Generic, NamedTuple, Protocol, TypeVar, cast
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar, cast
+
+import numpy as np
 
 from streamsvm.arrays import Vector
 from streamsvm.engine.operations import Extent, Needs, Steps
 from streamsvm.problem.binary import Problem
+from streamsvm.problem.certificate import AnyProblem
 
 State = TypeVar("State")
 Other = TypeVar("Other")
+Posed = TypeVar("Posed", bound=AnyProblem, covariant=True)
 
 
 @dataclass(frozen=True)
-class Job:
-    problem: Problem
+class JobOf(Generic[Posed]):
+    problem: Posed
     extent: Extent
     tol: float  # the loop decides when to stop; a solver uses this only to pace itself
+
+    def zeros(self) -> Vector:
+        return np.zeros(self.problem.outputs * (self.extent.dimension + 1))
+
+
+Job = JobOf[Problem]
+AnyJob = JobOf[AnyProblem]
 
 
 class Candidate(NamedTuple):
@@ -35,6 +46,9 @@ class Step(Generic[State]):
     # It began the next of a finite series of subproblems, which is progress that the gap may hide.
     is_milestone: bool = False
     is_spent: bool = False  # It has done as much as it does, unless --max-passes asks for more.
+    # Its next step reads only every so many blocks. Problems that share passes wait for it, since
+    # their full passes would otherwise be at different times.
+    stride: int = 1
 
     def with_state(self, state: Other) -> "Step[Other]":
         return replace(cast("Step[Other]", self), state=state)
@@ -58,10 +72,10 @@ class Solver(Protocol[State]):
 
     def needs(self, dimension: int) -> Needs: ...
 
-    def init(self, job: Job, start: Vector | None) -> Steps[State]:
+    def init(self, job: JobOf[Any], start: Vector | None) -> Steps[State]:
         """The first state, from nothing or from the weights of a saved model."""
 
-    def step(self, job: Job, state: State) -> Steps[Step[State]]: ...
+    def step(self, job: JobOf[Any], state: State) -> Steps[Step[State]]: ...
 
     def weights(self, state: State) -> Vector:
         """The current iterate, whose objective may not be known yet."""

@@ -37,11 +37,6 @@ def export(
     scratch: PathLike | None = None,
     listener: Listener = ignore,
 ) -> None:
-    """Write a store, or the store at a path, as text that converts to the same store.
-
-    That is LIBSVM text, or `label<TAB>sequence` lines for DNA. The text has no place for row
-    weights, so they go to `weight_file`.
-    """
     source, target = as_store(store), Path(output)
     require_distinct(target, source.path)
     if weight_file is not None:

@@ -24,17 +24,18 @@ from streamsvm.errors import DamagedError, InputError, StreamSVMError, UsageErro
 from streamsvm.hashing import is_sealed, seal
 from streamsvm.models.linear import describe_features, kmers_of
 from streamsvm.training.flattening import unflatten
-from streamsvm.training.record import Record, relative_gap
+from streamsvm.training.log import Log, Sums
+from streamsvm.training.record import relative_gap
 
 logger = logging.getLogger(__name__)
 
 FORMAT = "streamsvm-checkpoint"
-VERSION = 1
+VERSION = 2  # the newest. A header gives the lowest version that can express it.
 
 _MANIFEST = "checkpoint.json"
 _NEXT_MANIFEST = "checkpoint.json.next"
 _SPARE_MANIFEST = "checkpoint.json.previous"
-_ARRAY_FILE = re.compile(r"\d{8,}-(core|state|rows|shelf|working)\.[\w.]+\.bin")
+_ARRAY_FILE = re.compile(r"\d{8,}-(core|state|rows|shelf|working|search)\.[\w.]+\.bin")
 
 
 def is_checkpoint(folder: Path) -> bool:
@@ -93,8 +94,10 @@ class Checkpoint:
             self.read_into(prefix + key, [array])
         return found
 
-    def record(self) -> Record:
-        return unflatten(Record, self.values("core"), "core")
+    def history(self) -> list[dict[str, Any]]:
+        """Up to the moment of the save."""
+        core = self.values("core")
+        return unflatten(Log, core, "core").noted(unflatten(Sums, core, "core")).history_entries()
 
     def names(self, part: str) -> list[str]:
         prefix = f"{part}."
@@ -119,6 +122,7 @@ class Checkpoint:
             "settings": header["objective"] | header["method"],
             "feature_map": describe_features(kmers_of(header)),
             "data": header["data"],
+            **{key: header[key] for key in ("search", "problems") if key in header},
             "solver": header["solver"],
             "objective": objective,
             "lower_bound": bound,
@@ -165,7 +169,7 @@ class CheckpointWriter:
                 arrays[key] = self._entry(key, value, generation)
             else:
                 scalars[key] = value.item() if isinstance(value, np.generic) else value
-        document = {"format": FORMAT, "version": VERSION, **header}
+        document = {"format": FORMAT, **header}
         with durable_file(self.folder / _NEXT_MANIFEST) as file:
             sealed = seal(document | {"scalars": scalars, "arrays": arrays})
             file.write(json.dumps(sealed, indent=1).encode())

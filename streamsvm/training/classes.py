@@ -1,19 +1,20 @@
 """The data's classes: which of them are positive, and how much each one weighs."""
 
+import itertools
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Literal
 
 import numpy as np
 
-from streamsvm.arrays import Array, Vector
+from streamsvm.arrays import Vector
 from streamsvm.errors import InputError, UsageError
-from streamsvm.problem.binary import Problem
-from streamsvm.problem.holdout import Holdout
 from streamsvm.readers.companions import WEIGHT_RANGE
+from streamsvm.readers.cost_matrix import CostMatrix
 from streamsvm.readers.labels import list_labels, missing_labels, parse_label, plain_number
 from streamsvm.settings import MAX_WEIGHT, Label, Objective
 from streamsvm.store.reading import Store
+from streamsvm.training.posing import label_sizes
 
 ClassWeight = Literal["balanced"] | list[tuple[Label, float]] | None
 
@@ -54,27 +55,42 @@ def as_class_weight(given: str | Mapping[Label, float] | None) -> ClassWeight:
     )
 
 
-def pose(
-    objective: Objective, class_weight: ClassWeight, store: Store, name: str
-) -> tuple[Objective, Problem]:
-    """The objective, with labels spelled as the data has them, and its problem on this store."""
+def resolved(
+    objective: Objective, weighing: ClassWeight, costs: CostMatrix | None, store: Store, name: str
+) -> Objective:
+    """With labels spelled as the data has them, and the weights and costs of its classes."""
     classes = store.classes
     objective = _with_positive(objective, classes, name)
-    sizes, sides = _class_sizes(store, objective), np.array(objective.sides(classes), np.intp)
-    _require_both_sides(sizes, sides, classes, name)
+    sizes, sides = label_sizes(store, objective)[:, 0], np.array(objective.sides(classes), np.intp)
     weights: dict[Label, float] = {}
-    if class_weight == "balanced":
-        balancing = sizes.sum() / (2 * np.bincount(sides, sizes))
+    if weighing == "balanced":
+        require_rivals(objective, sizes, classes, name)
+        of_sides = np.bincount(sides, sizes)
+        shares = np.count_nonzero(of_sides) * of_sides
+        balancing = np.divide(sizes.sum(), shares, out=np.ones(len(shares)), where=shares > 0)
         weights = dict(zip(classes, balancing[sides].tolist(), strict=True))
-    elif class_weight:
-        weights = {_find(label, classes, name, "--class-weight"): w for label, w in class_weight}
-        if len(weights) < len(class_weight):
+    elif weighing:
+        weights = {_find(label, classes, name, "--class-weight"): w for label, w in weighing}
+        if len(weights) < len(weighing):
             raise UsageError("--class-weight names a class twice. Give each one weight.")
     named = tuple((label, weights[label]) for label in classes if weights.get(label, 1) != 1)
-    objective = replace(objective, class_weight=named or None)
-    problem = Problem.of(objective, classes, sizes)
-    _require_both_sides(sizes * problem.class_costs, sides, classes, name)
-    return objective, problem
+    matrix = costs.for_classes(objective.modelled(classes)) if costs else None
+    objective = replace(objective, class_weight=named or None, cost_matrix=matrix)
+    require_rivals(objective, sizes, classes, name)
+    return objective
+
+
+def require_rivals(objective: Objective, sizes: Vector, classes: list[Label], name: str) -> None:
+    """Two classes must have weight. A free intercept has no optimum for any class that has none."""
+    sides = np.array(objective.sides(classes), np.intp)
+    is_empty = np.bincount(sides, sizes * objective.costs(classes)) == 0
+    has_two = np.count_nonzero(~is_empty) >= 2
+    if is_empty.any() and (not has_two or objective.intercept == "free"):
+        labels = list_labels(itertools.compress(classes, is_empty[sides]))
+        need = "A free intercept needs every class" if has_two else "Training needs two classes"
+        raise InputError(
+            f"Every row of {name} with the label {labels} weighs 0 or is held out. {need}."
+        )
 
 
 def _with_positive(objective: Objective, classes: list[Label], name: str) -> Objective:
@@ -88,45 +104,11 @@ def _with_positive(objective: Objective, classes: list[Label], name: str) -> Obj
             "it looks like regression data. streamsvm classifies: give each row a class."
         )
     if objective.positive is None:
-        if len(classes) > 2:
-            raise InputError(
-                f"{name} has {len(classes):,} classes: {list_labels(classes)}. "
-                "Pass --positive LABEL to train one or more of them against the rest."
-            )
         return objective
     chosen = {_find(label, classes, name, "--positive") for label in objective.positive}
     if not 0 < len(chosen) < len(classes):
         raise UsageError(f"--positive must name some classes of {name}, and leave some out.")
     return replace(objective, positive=tuple(label for label in classes if label in chosen))
-
-
-def _class_sizes(store: Store, objective: Objective) -> Vector:
-    """The summed weights of each class's rows, without those held out. No features are read."""
-    if not (store.weighted or objective.validate):
-        return np.array(store.manifest.class_counts, np.float64)
-    sizes, first, held_rows = np.zeros(len(store.classes)), 0, 0
-    for index, block in enumerate(store.blocks):
-        stored = store.block_weights(index)
-        weights = np.ones(block.rows) if stored is None else stored
-        if objective.validate:
-            held = Holdout(*objective.validate).holds(np.arange(first, first + block.rows))
-            weights, held_rows = weights * ~held, held_rows + int(held.sum())
-        sizes += np.bincount(store.block_labels(index), weights, len(sizes))
-        first += block.rows
-    if objective.validate and not held_rows:
-        raise UsageError(f"--validate holds out none of the {store.rows:,} rows. Raise it.")
-    return sizes
-
-
-def _require_both_sides(sizes: Vector, sides: Array, classes: list[Label], name: str) -> None:
-    for side in np.flatnonzero(np.bincount(sides, sizes) == 0):
-        labels = list_labels(
-            label for label, own in zip(classes, sides, strict=True) if own == side
-        )
-        raise InputError(
-            f"Every row of {name} with the label {labels} weighs 0 or is held out. "
-            "Training needs two classes."
-        )
 
 
 def _find(label: Label, classes: list[Label], name: str, option: str) -> Label:

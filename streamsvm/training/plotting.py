@@ -15,12 +15,14 @@ def plot(source: LinearModel | PathLike, output: PathLike) -> None:
     path = None if isinstance(source, LinearModel) else Path(source)
     if path and is_checkpoint(path):
         checkpoint = newest_whole(path)
-        history = checkpoint.record().noted().history_entries()
+        history = checkpoint.history()
         solver, tol = checkpoint.header["solver"], None
     elif path and path.is_dir():
         raise InputError(f"{path} is neither a model nor a checkpoint. Name one that train wrote.")
     else:
         meta = as_model(source).meta
+        if not meta["history"]:
+            raise InputError("A model that LIBLINEAR trained has no history to draw.")
         history, solver, tol = meta["history"], meta["result"]["solver"], meta["settings"]["tol"]
     last = history[-1]
     title = f"{solver} reached a gap of {last['gap']:.2e} in {last['passes']:.1f} passes"

@@ -1,193 +1,139 @@
 """From open data and settings to a certified model."""
 
-import functools
-from contextlib import ExitStack
-from dataclasses import dataclass, field, replace
-from typing import Any
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import dataclass, replace
 
-import numpy as np
-
-import streamsvm
-from streamsvm.arrays import Vector
 from streamsvm.blocks.kmers.feature_map import KmerMap
 from streamsvm.engine.backend import Backend, Threads
-from streamsvm.engine.view import View, open_view
-from streamsvm.errors import InputError
+from streamsvm.engine.folds import Folds
+from streamsvm.engine.view import Lens, View, open_view
 from streamsvm.events import Listener
-from streamsvm.models import linear
-from streamsvm.models.alignment import align
 from streamsvm.models.linear import LinearModel
-from streamsvm.problem.binary import Problem
-from streamsvm.readers.labels import list_labels
-from streamsvm.settings import Label, Limits, Method, Objective, SolverName
-from streamsvm.training.classes import ClassWeight, pose
+from streamsvm.problem.certificate import AnyProblem
+from streamsvm.problem.holdout import Holdout
+from streamsvm.settings import Limits, Method, Objective
 from streamsvm.training.course import run_through
-from streamsvm.training.loop import Run, StopReason
-from streamsvm.training.record import Record, named_metrics
-from streamsvm.training.resuming import Identity, RunFiles, Start
+from streamsvm.training.identity import Identity
+from streamsvm.training.log import named_metrics
+from streamsvm.training.loop import Run
+from streamsvm.training.modelling import Modeller
+from streamsvm.training.posing import label_sizes, problems_of
+from streamsvm.training.result import Result, add_result, standing_of
+from streamsvm.training.resuming import RunFiles, Start
 from streamsvm.training.sources import NamedStore
 from streamsvm.training.stages import Stage, plan_stages
-from streamsvm.training.validation import Validation
+from streamsvm.training.standing import Standing
+from streamsvm.training.validation import HeldOut, Validation
 
-
-@dataclass(frozen=True)
-class Result:
-    """A model, and the keys of `streamsvm train --json`."""
-
-    model: LinearModel = field(repr=False)
-    solver: str
-    objective: float
-    lower_bound: float
-    gap: float
-    converged: bool
-    stop_reason: StopReason
-    iterations: int
-    passes: float
-    seconds: float
-    resumed_from: int | None
-    validation: dict[str, float | None] | None = None
-    dot_products: int | None = None
-
-    @property
-    def history(self) -> list[dict[str, Any]]:
-        return list(self.model.meta["history"])
-
-    def summary(self) -> dict[str, Any]:
-        return {**self.model.meta["result"], "resumed_from": self.resumed_from}
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Training:
     data: NamedStore
     held_out: NamedStore | None
+    objective: Objective
+    kmers: KmerMap | None
+    warm: LinearModel | None
     method: Method
     limits: Limits
     backend: Backend
     files: RunFiles
     listener: Listener
 
-    def run(
-        self,
-        objective: Objective,
-        weighing: ClassWeight,
-        kmers: KmerMap | None,
-        warm: LinearModel | None,
-    ) -> Result:
-        store, name = self.data
-        objective, problem = pose(objective, weighing, store, name)
-        identity = Identity.of(store, objective, kmers)
-        with ExitStack() as stack:
-            scratch = self.backend.resources.scratch
-            view = stack.enter_context(open_view(store, kmers, scratch))
-            if self.backend.can_lose_workers:
-                stack.enter_context(self.files.with_some_checkpoint(scratch))
-            validation = self._validation(identity, problem, view, stack)
-            return self._solve(identity, problem, view, validation, warm)
+    @property
+    def identity(self) -> Identity:
+        return Identity.of(self.data.store, self.objective, self.kmers)
 
-    def _validation(
-        self, identity: Identity, problem: Problem, view: View, stack: ExitStack
-    ) -> Validation | None:
-        if not (self.held_out or problem.holdout):
-            return None
-        store, name = self.held_out or self.data
-        model_of = functools.partial(self._model, identity)
-        # These zeros take no memory, of which the run has yet to be granted any.
-        model = model_of(np.broadcast_to(0.0, view.features.dimension + 1))
-        backend = self.backend
-        if self.held_out:  # Workers need not be able to read it.
-            model.require_rows(store.manifest.length, name)
-            backend = Threads(backend.resources)
-            view = stack.enter_context(open_view(store, identity.kmers, backend.resources.scratch))
-        return Validation(view, name, problem.holdout, model, model_of, backend)
+    @property
+    def modeller(self) -> Modeller:
+        settings = self.method.to_document() | {"tol": self.limits.tol}
+        return Modeller(self.identity, self.data, settings)
 
-    def _solve(
-        self,
-        identity: Identity,
-        problem: Problem,
-        view: View,
-        validation: Validation | None,
-        warm: LinearModel | None,
-    ) -> Result:
-        objective, files, tol = identity.objective, self.files, self.limits.tol
-        # A warm start's model, and its weights in this data's columns, stay in memory.
-        reserved = (validation.bytes if validation else 0) + (2 * warm.coef.nbytes if warm else 0)
-        stages = plan_stages(
-            self.method, objective, problem, tol, view, self.backend, reserved, self.data.name
-        )
-        zero = Record(np.zeros(view.features.dimension + 1), problem.objective_at_zero())
-        afresh = Start(zero)
-        if warm is not None:
-            afresh = Start(zero, problem.movable(self._warm_weights(identity, warm)), is_warm=True)
-
-        start = files.find_start(identity, stages, tol, afresh)
-        if not problem.holdout:  # An earlier run may have had other data to validate on.
-            start = replace(start, record=replace(start.record, metrics=None))
-        if (model := start.finished) is None:
-            run = Run(problem, self.limits, files, validation, self.listener)
-            model = self._saved(identity, *run_through(run, stages, start))
-        elif self.held_out and validation:
-            model.meta["result"]["validation"] = named_metrics(validation.measure(model.weights))
-        result = Result(model, **model.meta["result"], resumed_from=start.resumed_from)
-        if result.converged and not files.keeps_checkpoint:
-            files.remove_checkpoint()
+    def run(self) -> Result:
+        self.files.bind(self.identity)
+        result = self.fit()
+        self.conclude(result.model, result.converged)
         return result
 
-    def _classes(self, objective: Objective) -> list[Label]:
-        return [-1, 1] if objective.positive else self.data.store.classes
+    def fit(self, reserved: int = 0) -> Result:
+        """Beside `reserved` bytes for others. The model is not written yet."""
+        with ExitStack() as stack:
+            view = stack.enter_context(self.open_view())
+            validation = None
+            if self.held_out or self.objective.validate:
+                validation = Validation(
+                    stack.enter_context(self.open_held_out(view)), self.modeller
+                )
+            return self._solve(view, validation, reserved + (validation.bytes if validation else 0))
 
-    def _warm_weights(self, identity: Identity, model: LinearModel) -> Vector:
-        (store, name), classes = self.data, self._classes(identity.objective)
-        model.require_rows(store.manifest.length, name)
-        if model.kmers != identity.kmers:
-            raise InputError(
-                "The model of --warm-start has other k-mer features "
-                f"({'; '.join(identity.kmer_changes(model.kmers))}). Name a model of the same ones."
-            )
-        if model.classes.tolist() != classes:
-            raise InputError(
-                f"The model of --warm-start has the classes {list_labels(model.classes.tolist())}, "
-                f"but this run has {list_labels(classes)}. Name a model of the same classes."
-            )
-        features = identity.kmers.dimension if identity.kmers else store.features
-        return align(model, store.manifest, name, "zero").weights(model, features)
-
-    def _saved(
-        self, identity: Identity, record: Record, reason: StopReason, stage: Stage
-    ) -> LinearModel:
-        model = self._model(identity, record.w)
-        model.meta["result"] = _result(record, reason, stage.name)
-        model.meta["history"] = record.history_entries()
-        if self.files.model_path is not None:
+    def conclude(self, model: LinearModel, has_converged: bool) -> None:
+        if self.files.model_path is not None and not self.files.has_finished:
             model.save(self.files.model_path)
-        return model
+        if has_converged and not self.files.keeps_checkpoint:
+            self.files.remove_checkpoint()
 
-    def _model(self, identity: Identity, w: Vector) -> LinearModel:
-        settings = identity.objective.to_document() | self.method.to_document()
-        columns = identity.columns
-        meta = {
-            "format": linear.FORMAT,
-            "version": 3 if columns else 2 if identity.kmers else 1,
-            "written_by": f"streamsvm {streamsvm.__version__}",
-            "settings": settings | {"tol": self.limits.tol},
-            "index_base": self.data.store.manifest.index_base,
-            "feature_map": linear.describe_features(identity.kmers, columns.hash_bits),
-            **columns.to_document(),
-            "data": identity.data,
-        }
-        classes = np.array(self._classes(identity.objective))
-        return LinearModel(classes, w[None, :-1], w[-1:], meta)
+    def open_view(self, folds: Folds | None = None) -> AbstractContextManager[View]:
+        lens = Lens(self.kmers, self.objective.scale != "none", folds)
+        return open_view(self.data.store, lens, self.backend.resources.scratch)
 
+    @contextmanager
+    def open_held_out(self, view: View) -> Iterator[HeldOut]:
+        """Models are of raw features, and so are these rows."""
+        (store, name), backend, lens = self.held_out or self.data, self.backend, view.lens
+        with ExitStack() as stack:
+            if self.held_out:  # Workers need not be able to read it.
+                self.modeller.blank().require_rows(store.manifest.length, name)
+                backend = Threads(backend.resources)
+            if self.held_out or lens.is_scaled:
+                raw = open_view(store, lens._replace(is_scaled=False), backend.resources.scratch)
+                view = stack.enter_context(raw)
+            share = self.objective.validate and Holdout(*self.objective.validate)
+            yield HeldOut(view, name, share or None, backend, is_other_data=bool(self.held_out))
 
-def _result(record: Record, reason: StopReason, solver: SolverName) -> dict[str, Any]:
-    optional = {"validation": named_metrics(record.metrics), "dot_products": record.dot_products}
-    return {
-        "solver": solver,
-        "objective": float(record.objective),
-        "lower_bound": float(record.lower_bound),
-        "gap": float(record.gap),
-        "converged": reason == "converged",
-        "stop_reason": reason,
-        "iterations": record.iterations,
-        "passes": record.passes,
-        "seconds": record.seconds,
-    } | {name: value for name, value in optional.items() if value}
+    def stages(self, problems: Sequence[AnyProblem], view: View, reserved: int) -> list[Stage]:
+        # A warm start's model, and its weights in this data's columns, stay in memory.
+        reserved += 2 * self.warm.coef.nbytes if self.warm else 0
+        settings = self.method, self.objective, self.limits.tol
+        return plan_stages(*settings, problems, view, self.backend, reserved, self.data.name)
+
+    def _solve(self, view: View, validation: Validation | None, reserved: int) -> Result:
+        objective, files, modeller = self.objective, self.files, self.modeller
+        sizes = label_sizes(self.data.store, objective)
+        problems = problems_of(objective, self.data.store.classes, sizes)
+        stages = self.stages(problems, view, reserved)
+        warm = modeller.weights(self.warm) if self.warm else None
+        afresh = Standing.afresh(problems, view.features.dimension, warm)
+
+        start = files.resumed(stages, afresh)
+        if earlier := files.earlier_model(lambda it: self.identity.mismatch(Identity.of_model(it))):
+            start = Start(standing_of(earlier, modeller.weights(earlier)))
+            gap = max(record.gap for record in start.standing.records)
+            if gap <= self.limits.tol and earlier.columns == self.identity.columns:
+                return self._as_it_was(earlier, start.standing, validation)
+            logger.info(
+                "Starting from the saved model %s, whose gap is %.2e.", files.model_path, gap
+            )
+        resumed_from = start and start.standing.sums.iterations
+        start = start or Start(afresh)
+        if not objective.validate:  # An earlier run may have had other data to validate on.
+            unmeasured = replace(start.standing.log, metrics=None)
+            start = start._replace(standing=replace(start.standing, log=unmeasured))
+
+        run = Run(problems, stages, self.limits, files, self.listener, validation)
+        standing, reason = run_through(run, start)
+        model = modeller.model(standing.weights)
+        add_result(model, standing, reason, stages)
+        if validation and objective.loss != "logistic":
+            model.meta["calibration"] = validation.calibration(standing.weights)
+        return Result(model, **model.meta["result"], resumed_from=resumed_from)
+
+    def _as_it_was(
+        self, model: LinearModel, standing: Standing, validation: Validation | None
+    ) -> Result:
+        self.files.note_finished()
+        if self.held_out and validation:
+            model.meta["result"]["validation"] = named_metrics(validation.measure(standing.weights))
+        return Result(model, **model.meta["result"], resumed_from=standing.sums.iterations)

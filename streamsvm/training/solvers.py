@@ -33,10 +33,13 @@ _RANGES: dict[SolverName, _Range] = {
     "hyperpass": _STRONGLY_CONVEX_HINGE,
     "pegasos": _STRONGLY_CONVEX_HINGE,
 }
+_JOINT = "auto", "ocas", "cpa"
 
 
 def takes(solver: SolverName, objective: Objective) -> bool:
     losses, intercepts = _RANGES[solver]
+    if objective.is_joint:
+        return solver in _JOINT
     return objective.loss in losses and objective.intercept in intercepts
 
 
@@ -45,12 +48,14 @@ def require_takes(solver: SolverName, objective: Objective) -> None:
         *some, last = (name for name in _RANGES if takes(name, objective))
         takes_loss = objective.loss in _RANGES[solver].losses
         what = f"a {objective.intercept} intercept" if takes_loss else f"the {objective.loss} loss"
+        what = "--multiclass crammer-singer" if objective.is_joint else what
         raise UsageError(
             f"The solver {solver} does not take {what}. Use --solver {', '.join(some)} or {last}."
         )
 
 
-def build(method: Method) -> Solver[Any]:
+def build(method: Method, outputs: int = 1) -> Solver[Any]:
+    """For problems that have so many rows of weights."""
     match method.solver:
         case "dcd":
             return (Screening if method.shrinking else Sweeping)(method.seed, method.dcd_order)
@@ -61,9 +66,9 @@ def build(method: Method) -> Solver[Any]:
         case "newton":
             return Newton()
         case "ocas":
-            return Optimized()
+            return Optimized(outputs)
         case "cpa":
-            return Plain()
+            return Plain(outputs)
         case "hyperpass":
             return Hyperpass(method.shrinking, Pegasos(method.seed, method.batch_size))
         case "pegasos":

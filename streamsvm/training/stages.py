@@ -10,13 +10,18 @@ Three things decide which goes first:
   Lagrangian form: on wide or stiff data, and for the hinge at a tight tolerance.
 """
 
+import functools
+import math
+from bisect import bisect_left
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from streamsvm.engine.backend import Backend, Blueprint
+from streamsvm.engine.operations import Needs
 from streamsvm.engine.view import View
 from streamsvm.errors import BudgetError
-from streamsvm.problem.binary import Problem
+from streamsvm.problem.certificate import AnyProblem
 from streamsvm.settings import Method, Objective, SolverName
 from streamsvm.solvers import curvature
 from streamsvm.solvers.solver import Solver
@@ -28,10 +33,11 @@ _DOMINANT = 0.2  # one column's share of all squares
 _VERY_TALL = 2000  # rows for each feature
 _PATIENCE = 50
 _ALTERNATING_PATIENCE = 500  # Its bound can stay near 0 for hundreds of steps, and then converge.
-_DCD_PATIENCE = 8  # evaluations, in which it must halve the gap
 _ILL_CONDITIONED = 2e4  # stiffness times the rows for each feature
 _TIGHT = 1e-4
-_MOST_PREPARED = 2  # weight vectors, that any solver multiplies by in one pass
+
+MOST_SEATS = 256  # Reading is then a small part of a pass.
+_ELBOW_ROOM = 1.5  # A cohort leaves room for half as many again, which the working set gets.
 
 
 @dataclass(frozen=True)
@@ -39,7 +45,8 @@ class Stage:
     name: SolverName
     method: Method  # as the user gave it
     solver: Solver[Any]
-    blueprint: Blueprint
+    seats: int  # the most problems that share its passes
+    blueprint: Callable[[int], Blueprint]  # for so many
     reason: str | None = None  # why `auto` begins with it
 
     def has_stalled(self, record: Record) -> bool:
@@ -48,15 +55,14 @@ class Stage:
 
     def gives_way(self, record: Record) -> bool:
         """Whether a later stage should take over. A Newton method's bound moves in late jumps."""
-        is_slow = self.name == "dcd" and not record.has_halved_within(_DCD_PATIENCE)
-        return is_slow or self.has_stalled(record)
+        return (self.name == "dcd" and record.is_slow) or self.has_stalled(record)
 
 
 def plan_stages(
     method: Method,
     objective: Objective,
-    problem: Problem,
     tol: float,
+    problems: Sequence[AnyProblem],
     view: View,
     backend: Backend,
     reserved: int,
@@ -65,33 +71,69 @@ def plan_stages(
     """The stages that the budget allows, beside `reserved` bytes for others."""
     choices: dict[Method, str | None] = {method: None}
     if method.solver == "auto":
-        ranked, reason = _rank(objective, problem, tol, view)
+        ranked, reason = _rank(objective, max(it.total_cost for it in problems), tol, view)
         choices = {Method(solver, method.seed): reason for solver in ranked}
     stages, refusals = list[Stage](), list[BudgetError]()
     for choice, why in choices.items():
-        solver, job = build(choice), f"train on {name} with {choice.solver}"
-        needs = view.with_own(solver.needs(view.features.dimension), _MOST_PREPARED)
-        needs = replace(needs, fixed_bytes=needs.fixed_bytes + reserved)
+        solver, job = build(choice, problems[0].outputs), f"train on {name} with {choice.solver}"
+        room = _Room(solver, problems, view, backend, reserved, job)
         try:
-            blueprint = backend.plan(view, needs, job)
+            room.blueprint(1)
         except BudgetError as refusal:
             refusals.append(refusal)
             continue
         first = next(iter(choices)).solver
         why = f"--memory is too small for {first}" if refusals else why
-        stages.append(Stage(choice.solver, method, solver, blueprint, why))
+        stages.append(Stage(choice.solver, method, solver, room.seats(), room.blueprint, why))
     if not stages:
         raise min(refusals, key=lambda refusal: refusal.needed)
     return stages
 
 
+class _Room:
+    """The memory of one solver, for cohorts of any size."""
+
+    def __init__(
+        self,
+        solver: Solver[Any],
+        problems: Sequence[AnyProblem],
+        view: View,
+        backend: Backend,
+        reserved: int,
+        job: str,
+    ) -> None:
+        self._view, self._backend, self._reserved, self._job = view, backend, reserved, job
+        self._each, self._problems = solver.needs(view.features.dimension), len(problems)
+        self._weight_bytes = 8 * problems[0].outputs * (view.features.dimension + 1)
+        self.blueprint = functools.cache(self._plan)
+
+    def seats(self) -> int:
+        def is_crowded(seats: int) -> bool:
+            return not self._backend.allows(self._view, self._needs(math.ceil(_ELBOW_ROOM * seats)))
+
+        return 1 + bisect_left(range(2, min(self._problems, MOST_SEATS) + 1), True, key=is_crowded)
+
+    def _plan(self, seats: int) -> Blueprint:
+        return self._backend.plan(self._view, self._needs(seats), self._job)
+
+    def _needs(self, seats: int) -> Needs:
+        needs = self._view.with_own(self._each.together(seats, self._backend.resources.threads))
+        # A problem has the weights that it started with, its best, and their copy in the model.
+        # A solver's needs cover two of them.
+        copies = self._problems + 2 * max(self._problems - seats, 0) if self._problems > 1 else 0
+        beside = self._reserved + copies * self._weight_bytes
+        return replace(needs, fixed_bytes=needs.fixed_bytes + beside)
+
+
 def _rank(
-    objective: Objective, problem: Problem, tol: float, view: View
+    objective: Objective, total_cost: float, tol: float, view: View
 ) -> tuple[list[SolverName], str]:
     """The solvers from the most promising on, and the reason for the first."""
+    if objective.is_joint:
+        return ["ocas"], "it is the one for Crammer and Singer's problem"
     source, features = view.source, view.features.dimension
     rows = sum(block.rows for block in source.blocks)
-    stiffness = problem.total_cost / rows * source.mean_sqnorm
+    stiffness = total_cost / rows * source.mean_sqnorm
     height, is_small = rows / max(features, 1), curvature.is_explicit(features)
     is_stiff = stiffness > _STIFF
     if objective.loss == "hinge":

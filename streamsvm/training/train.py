@@ -1,16 +1,19 @@
 """`train`: its arguments are checked and its data opened, before any work is spent."""
 
-from collections.abc import Iterable, Mapping
-from contextlib import ExitStack
+import inspect
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from numbers import Real
-from typing import Any, Unpack
+from typing import Any, ParamSpec, Unpack
 
+from streamsvm.atomic import require_distinct
 from streamsvm.blocks.kmers.feature_map import KmerMap
 from streamsvm.engine.sites import open_site
 from streamsvm.errors import UsageError
 from streamsvm.events import Listener, ignore
 from streamsvm.models.linear import LinearModel, as_model
 from streamsvm.monitor.dashboard import live_page
+from streamsvm.readers.cost_matrix import CostMatrix
 from streamsvm.resources import PathLike, Resources
 from streamsvm.settings import (
     AlmStep,
@@ -23,24 +26,31 @@ from streamsvm.settings import (
     Limits,
     LossName,
     Method,
+    Multiclass,
     Objective,
     OnError,
     Placement,
+    Rescale,
+    Scale,
     SolverName,
     TableFlags,
     as_ranges,
     flag,
 )
 from streamsvm.store.reading import Store
-from streamsvm.training.classes import as_class_weight, as_labels
+from streamsvm.training.classes import as_class_weight, as_labels, resolved
 from streamsvm.training.paths import claiming, paths_of, run_paths
+from streamsvm.training.result import Result
 from streamsvm.training.resuming import RunFiles
-from streamsvm.training.run import Result, Training
+from streamsvm.training.run import Training
 from streamsvm.training.solvers import require_takes
 from streamsvm.training.sources import Sources, paths_in_words
 
+Arguments = ParamSpec("Arguments")
 
-def train(
+
+@contextmanager
+def open_training(
     data: Any,
     *,
     output: PathLike | None = None,
@@ -55,6 +65,10 @@ def train(
     intercept: Intercept = Objective.intercept,
     positive: Label | Iterable[Label] | None = None,
     class_weight: str | Mapping[Label, float] | None = None,
+    multiclass: Multiclass = Objective.multiclass,
+    cost_matrix: Any = None,
+    rescale: Rescale = Objective.rescale,
+    scale: Scale = Objective.scale,
     warm_start: LinearModel | PathLike | None = None,
     validate: Any = None,
     tol: float = Limits.tol,
@@ -83,17 +97,26 @@ def train(
     dashboard: int | str | None = None,
     listener: Listener = ignore,
     **table: Unpack[TableFlags],
-) -> Result:
-    """Train on a store, or on anything that `convert` reads, until the gap is at most `tol`.
-
-    The arguments are the flags of `streamsvm train`, and `client`, a `distributed.Client` to run
-    on. The model is written only if `output` is given, and checkpoints are kept only with `output`,
-    `checkpoint` or `resume`. A run that a limit stops returns its best model, with `converged`
-    false.
-    """
+) -> Iterator[Training]:
     method = Method(solver, seed, alm_step, dcd_order, shrinking, batch_size)
     holdout = (float(validate), method.seed) if isinstance(validate, Real) else None
-    objective = Objective(C, loss, p, huber_width, intercept, as_labels(positive), None, holdout)
+    objective = Objective(
+        C,
+        loss,
+        p,
+        huber_width,
+        intercept,
+        as_labels(positive),
+        validate=holdout,
+        multiclass=multiclass,
+        rescale=rescale,
+        scale=scale,
+    )
+    if cost_matrix is not None and not objective.is_joint:
+        raise UsageError(
+            "--cost-matrix is an option of --multiclass crammer-singer. Pass that too."
+        )
+    costs = None if cost_matrix is None else CostMatrix(cost_matrix)
     require_takes(method.solver, objective)
     kmers = Kmers(wd_order, wd_weights, as_ranges(spectrum), spectrum_order)
     limits = Limits(tol, max_passes, max_time, checkpoint_every)
@@ -105,6 +128,8 @@ def train(
     )
 
     target, folder = run_paths(data, held_out, output, checkpoint, resume)
+    for path in filter(None, (target, folder)):
+        require_distinct(path, cost_matrix)
     resources = Resources.resolve(memory, threads, scratch, target, folder, *paths_of(data))
     with ExitStack() as stack:
         stack.enter_context(claiming(target, folder))
@@ -115,12 +140,42 @@ def train(
         if shown_at:
             title = paths_in_words(data) or "data from Python"
             listener = stack.enter_context(live_page(shown_at, title, listener))
-        stores = sources.as_stores(backend.resources, listener, stack)
-        training = Training(*stores, method, limits, backend, files, listener)
-        return training.run(objective, weighing, _kmer_map(kmers, *training.data), warm or None)
+        data, held_out = sources.as_stores(backend.resources, listener, stack)
+        objective = resolved(objective, weighing, costs, *data)
+        if objective.scale != "none" and data.store.manifest.length:
+            raise UsageError(f"--scale is for columns, but {data.name} has DNA. Leave it out.")
+        problem = objective, kmer_map(kmers, *data), warm or None
+        training = Training(data, held_out, *problem, method, limits, backend, files, listener)
+        if training.warm:
+            training.modeller.require_suitable(training.warm)
+        stack.enter_context(files.with_some_checkpoint(backend))
+        yield training
 
 
-def _kmer_map(kmers: Kmers, store: Store, name: str) -> KmerMap | None:
+def _with_arguments_of(
+    opener: Callable[Arguments, Any],
+) -> Callable[[Callable[..., Result]], Callable[Arguments, Result]]:
+    def decorate(function: Any) -> Any:
+        function.__signature__ = inspect.signature(opener).replace(return_annotation=Result)
+        return function
+
+    return decorate
+
+
+@_with_arguments_of(open_training)
+def train(data: Any, **options: Any) -> Result:
+    """Train on a store, or on anything that `convert` reads, until the gap is at most `tol`.
+
+    The arguments are the flags of `streamsvm train`, and `client`, a `distributed.Client` to run
+    on. The model is written only if `output` is given, and checkpoints are kept only with `output`,
+    `checkpoint` or `resume`. A run that a limit stops returns its best model, with `converged`
+    false.
+    """
+    with open_training(data, **options) as training:
+        return training.run()
+
+
+def kmer_map(kmers: Kmers, store: Store, name: str) -> KmerMap | None:
     if length := store.manifest.length:
         return KmerMap(length, kmers)
     if given := [flag(key) for key, value in vars(kmers).items() if value != getattr(Kmers, key)]:

@@ -1,6 +1,9 @@
 """Metrics on rows that training does not see: other data, or a share of its own."""
 
-from collections.abc import Callable, Iterable, Iterator
+import operator
+import weakref
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,50 +12,73 @@ from streamsvm.engine.backend import Backend
 from streamsvm.engine.plan import least_bytes
 from streamsvm.engine.view import View
 from streamsvm.events import ignore
-from streamsvm.models.evaluation import compare, truth_of
+from streamsvm.models.calibration import ScoreSample
 from streamsvm.models.linear import LinearModel
-from streamsvm.models.scoring import Scored, StoreScorer
+from streamsvm.models.scoring import StoreScorer
+from streamsvm.models.sorting import PairSorter
+from streamsvm.models.store_scores import Scored
+from streamsvm.models.tally import Tally, truth_of
 from streamsvm.problem.holdout import Holdout
-from streamsvm.training.record import METRICS
+from streamsvm.training.log import METRICS
+from streamsvm.training.modelling import Modeller
+
+
+class HeldOut(NamedTuple):
+    view: View
+    name: str
+    share: Holdout | None  # of the view's rows, unless all are held out or it has folds
+    backend: Backend
+    is_other_data: bool
+
+    def among(self, blocks: Iterable[Scored]) -> Iterator[Scored]:
+        first = 0
+        for block in blocks:
+            rows = np.arange(first, first := first + len(block.scores))
+            if self.share is None:
+                yield block
+            elif (held := self.share.holds(rows)).any():
+                yield Scored(block.scores[held], block.labels[held])
+
+    def scorer(self, model: LinearModel) -> StoreScorer:
+        """On one thread a process."""
+        blueprint = self.backend.plan_beside(self.view, StoreScorer.needs(model, self.view))
+        return StoreScorer(model, self.view, blueprint, ignore, self.name)
+
+    def check(self, model: LinearModel) -> None:
+        """Report wrong labels and unseen features, before any work is spent."""
+        scorer = self.scorer(model)
+        truth_of(model, np.arange(len(scorer.labels)), scorer.labels, self.name)
+        scorer.warn_of_unseen()
 
 
 class Validation:
-    """It runs between steps, on one thread a process and in `bytes` of the budget."""
+    """It runs between steps, in `bytes` of the budget."""
 
-    def __init__(
-        self,
-        view: View,
-        name: str,
-        holdout: Holdout | None,
-        model: LinearModel,
-        model_of: Callable[[Vector], LinearModel],
-        backend: Backend,
-    ) -> None:
-        """`model` is any of the run's, and `model_of` gives the one that has some weights."""
-        self._view, self._holdout, self._model_of = view, holdout, model_of
-        self._scratch = backend.resources.scratch
-        needs = StoreScorer.needs(model, view)
-        self._blueprint = backend.plan_beside(view, needs)
-        self.bytes = least_bytes(view.source, needs) + 2 * model.coef.nbytes
-        self.passes = int(holdout is not None)  # over the training data, each time
-        # Wrong labels and unseen features are reported now, and once.
-        scorer = StoreScorer(model, view, self._blueprint, ignore, name)
-        truth_of(model, np.arange(len(scorer.labels)), scorer.labels, name)
-        scorer.warn_of_unseen()
+    def __init__(self, held_out: HeldOut, modeller: Modeller) -> None:
+        self._held_out, self._modeller, blank = held_out, modeller, modeller.blank()
+        self._sample, self._sampled = ScoreSample(blank.outputs), list[weakref.ref[Vector]]()
+        self.bytes = least_bytes(held_out.view.source, StoreScorer.needs(blank, held_out.view))
+        self.bytes += 2 * blank.coef.nbytes + self._sample.bytes
+        self.passes = int(not held_out.is_other_data)  # over the training data, each time
+        held_out.check(blank)
 
-    def measure(self, w: Vector) -> Vector:
-        """The METRICS, with NaN for one that a missing class leaves undefined."""
-        model = self._model_of(w)
-        scorer = StoreScorer(model, self._view, self._blueprint, ignore)
-        scored = scorer.scores() if self._holdout is None else _held(scorer.scores(), self._holdout)
-        found = compare(model, scorer, scored, self._scratch)
-        return np.array([found[name] for name in METRICS], np.float64)
+    def measure(self, weights: Sequence[Vector]) -> Vector:
+        """The METRICS, with NaN for one that the classes leave undefined."""
+        model, held_out = self._modeller.model(weights), self._held_out
+        self._sample, self._sampled = ScoreSample(model.outputs), list(map(weakref.ref, weights))
+        scorer = held_out.scorer(model)
+        with PairSorter(scorer.spare_bytes, held_out.backend.resources.scratch) as sorter:
+            tally = Tally(model, sorter)
+            for scores, labels, *_ in held_out.among(scorer.scores()):
+                truth = truth_of(model, labels, scorer.labels, scorer.name)
+                tally.add(scores, truth)
+                self._sample.add(scores, truth)
+            found = tally.metrics()
+        return np.array([found.get(name) for name in METRICS], np.float64)
 
-
-def _held(blocks: Iterable[Scored], holdout: Holdout) -> Iterator[Scored]:
-    first = 0
-    for block in blocks:
-        held = holdout.holds(np.arange(first, first + len(block.scores)))
-        first += len(held)
-        if held.any():
-            yield Scored(block.scores[held], block.labels[held])
+    def calibration(self, weights: Sequence[Vector]) -> dict[str, Any]:
+        """Only a resumed run that found no better weights has to measure them again."""
+        sampled = [ref() for ref in self._sampled]
+        if not (sampled and all(map(operator.is_, sampled, weights))):
+            self.measure(weights)
+        return self._sample.fitted()

@@ -12,6 +12,7 @@ from streamsvm.engine.operations import Reduce
 from streamsvm.engine.plan import Plan
 from streamsvm.engine.threaded import ThreadedEngine
 from streamsvm.problem.binary import Problem
+from streamsvm.problem.costs import Costs
 from streamsvm.settings import Objective
 from streamsvm.solvers.line_search import Line
 from streamsvm.solvers.margins import MARGIN, Margins
@@ -27,7 +28,7 @@ def test_the_hinge_is_minimised_exactly(layout):
     kinds = set()
     for _ in range(60):
         C = 10 ** rng.uniform(-3, 2)
-        problem = Problem.of(Objective(C), [-1, 1], np.ones(2))
+        problem = Problem.of(Objective(C), np.arange(2), Costs(np.full(2, C), np.ones(2)))
         w = rng.integers(-1, 2, X.shape[1] + 1) / 2  # Some margins are exactly 1.
         direction = (rng.normal(size=len(w)) - rng.random() * w) * 10 ** rng.uniform(-6, 6)
 

@@ -7,6 +7,7 @@ from scipy.optimize import minimize
 import streamsvm
 from streamsvm.blocks.dense import DenseRows
 from streamsvm.problem.binary import Problem
+from streamsvm.problem.costs import Costs
 from streamsvm.settings import Objective
 from streamsvm.solvers import curvature
 from streamsvm.solvers.cutting.simplex import best_mixture
@@ -105,7 +106,7 @@ def test_the_row_space_solve_is_the_dense_one(intercept, error):
     rng = np.random.default_rng(0)
     X = (rng.normal(size=(20, 50)) * 10 ** rng.uniform(-1, 3, 50)).astype(np.float32)
     h, rhs = rng.random(20), rng.normal(size=51)
-    problem = Problem.of(Objective(intercept=intercept), [-1, 1], np.ones(2))
+    problem = Problem.of(Objective(intercept=intercept), np.arange(2), Costs(*np.ones((2, 2))))
     extended = np.column_stack([X, np.full(20, intercept != "none")]).astype(np.float64)
     hessian = np.diag([1.0] * 50 + [intercept != "free"]) + extended.T @ (h[:, None] * extended)
     expected = np.linalg.solve(hessian, problem.movable(rhs))

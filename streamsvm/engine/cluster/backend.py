@@ -12,14 +12,14 @@ from streamsvm.engine.cluster.engine import ClusterEngine
 from streamsvm.engine.cluster.link import Link
 from streamsvm.engine.cluster.station import Assignment, haul_row_bytes
 from streamsvm.engine.operations import Needs
-from streamsvm.engine.plan import LEAST_PLAN, Plan, make_plan
+from streamsvm.engine.plan import LEAST_PLAN, Plan, fits, make_plan
 from streamsvm.engine.view import View
 from streamsvm.errors import BudgetError
 from streamsvm.resources import MB, Resources, format_size
 
-# Weight vectors in transit. A request has up to two, which are held packed and unpacked while dask
-# may still hold the last request. A reply is no larger than a thread's accumulators, or a request.
-_REQUEST_VECTORS, _REQUEST_COPIES = 2, 4
+# The weight vectors of a request are held packed and unpacked, while dask may still hold the last
+# request. A reply is no larger than a thread's accumulators, or a request.
+_REQUEST_COPIES = 4
 _REPLY_BYTES = 16 * MB  # of gathered rows or row state, unless a single block has more
 
 _Planner = Callable[[Member, slice], Plan]
@@ -68,6 +68,12 @@ class Cluster:
         opener = functools.partial(self._open, view, needs, plan, plan_worker)
         return Blueprint(opener, plan.spare_bytes)
 
+    def allows(self, view: View, needs: Needs) -> bool:
+        return fits(view.source, _of_driver(view, needs), self.resources) and all(
+            fits(view.source, _of_worker(view, needs), member.resources)
+            for member in self._crew(view).muster()
+        )
+
     def plan_beside(self, view: View, needs: Needs) -> Blueprint:
         """The workers lend it what the other job uses only during a pass."""
         opener = functools.partial(self._open, view, needs, LEAST_PLAN, lambda *_: LEAST_PLAN)
@@ -89,16 +95,26 @@ class Cluster:
 
 def _of_driver(view: View, needs: Needs) -> Needs:
     reply = max(_reply_bytes(view, needs), needs.thread_bytes)
-    transit = 2 * _REQUEST_VECTORS * 8 * (view.features.dimension + 1) + 2 * reply
+    transit = 2 * _request_vectors(needs) * 8 * (view.features.dimension + 1) + 2 * reply
     return replace(needs, fixed_bytes=needs.fixed_bytes + transit, row_vectors=0)
 
 
 def _of_worker(view: View, needs: Needs) -> Needs:
     vector, gathers = 8 * (view.features.dimension + 1), needs.working_row_bytes is not None
     reply = max(_reply_bytes(view, needs), needs.thread_bytes)
-    vectors = _REQUEST_VECTORS * (_REQUEST_COPIES * vector + view.prepared_bytes)
+    vectors = _request_vectors(needs) * (_REQUEST_COPIES * vector + view.prepared_bytes)
     of_thread = needs.thread_bytes + gathers * _haul_bytes(view, needs)
-    return Needs(vectors + 3 * reply, of_thread, needs.row_vectors)
+    return Needs(
+        vectors + 3 * reply,
+        of_thread,
+        needs.row_vectors,
+        visit_row_bytes=needs.visit_row_bytes,
+        problems=needs.problems,
+    )
+
+
+def _request_vectors(needs: Needs) -> int:
+    return needs.problems * needs.weight_vectors
 
 
 def _reply_bytes(view: View, needs: Needs) -> int:
@@ -106,7 +122,10 @@ def _reply_bytes(view: View, needs: Needs) -> int:
 
 
 def _haul_bytes(view: View, needs: Needs) -> int:
-    size, row_bytes = view.source.layout.bytes_for, haul_row_bytes(needs.row_vectors)
+    size, row_bytes = (
+        view.source.layout.bytes_for,
+        haul_row_bytes(needs.problems * needs.row_vectors),
+    )
     return max(size(b.rows, b.entries) + row_bytes * b.rows for b in view.source.blocks)
 
 

@@ -111,7 +111,7 @@ class Crew:
         require_build(f"The worker {worker}", found if isinstance(found, Exception) else found[0])
         link.try_direct(worker)
         post, where = Post(link, worker), (store.path.absolute(), store.manifest.fingerprint)
-        request = functools.partial(open_store, *where, self.view.kmers, terms.scratch)
+        request = functools.partial(open_store, *where, self.view.lens, terms.scratch)
         return _member(post, terms, *found[1:]), post.ask("open store", pack(request))
 
     def _admit(self, member: Member, task: Future) -> None:

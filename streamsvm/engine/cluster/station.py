@@ -9,13 +9,12 @@ from typing import NamedTuple
 from distributed import get_worker
 
 from streamsvm.arrays import Array, Vector
-from streamsvm.blocks.kmers.feature_map import KmerMap
 from streamsvm.engine.cluster.lockers import Locker, lockers
 from streamsvm.engine.operations import Reduce, Result, Sweep, Totals
 from streamsvm.engine.plan import Plan
 from streamsvm.engine.pool import Pool, Reduction
 from streamsvm.engine.shard import Gathering, Shard
-from streamsvm.engine.view import View, open_view
+from streamsvm.engine.view import Lens, View, open_view
 from streamsvm.engine.working_set import Haul, Slot
 from streamsvm.errors import ClusterError, StreamSVMError, WorkersLost
 from streamsvm.resources import release_freed_memory, reusing_freed_memory
@@ -23,7 +22,7 @@ from streamsvm.store.reading import Store
 
 
 def open_store(
-    path: Path, fingerprint: str, kmers: KmerMap | None, scratch: Path | None, locker: Locker
+    path: Path, fingerprint: str, lens: Lens, scratch: Path | None, locker: Locker
 ) -> None:
     """A view outlives the engines on it, so that blocks are checked and measured once."""
     advice = "Every worker must see the store at that path, as on a shared file system."
@@ -36,7 +35,7 @@ def open_store(
         raise ClusterError(f"{path} is another store there. {advice}")
     locker.stack.enter_context(reusing_freed_memory())
     scratch = scratch or Path(get_worker().local_directory)
-    locker.content = locker.stack.enter_context(open_view(store, kmers, scratch)), scratch
+    locker.content = locker.stack.enter_context(open_view(store, lens, scratch)), scratch
 
 
 class Assignment(NamedTuple):

@@ -10,34 +10,30 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from streamsvm.arrays import Array, Vector
-from streamsvm.engine.operations import Block, Combine, Needs, Products, Shelve, Steps, Totals
-from streamsvm.problem.binary import Problem
+from streamsvm.engine.operations import Combine, Needs, Products, Shelve, Steps
 from streamsvm.problem.certificate import Dual, lower_bound
+from streamsvm.solvers.breakpoints import HISTOGRAM_BYTES
 from streamsvm.solvers.cutting.simplex import best_mixture
-from streamsvm.solvers.margins import Margins
-from streamsvm.solvers.solver import Job
+from streamsvm.solvers.solver import AnyJob
 
 _MOST_PLANES = 500
 _LONG_IDLE = 100  # iterations
 _ACCURACY = 0.01  # of the reduced problem, as a share of the gap
 
 
-def add_plane(block: Block, margins: Margins) -> None:
-    """Let the plane at these margins ride in a reduce. It reads only the violating rows."""
-    alpha = margins.costs * (margins.values <= 1)
-    block.add_rows("plane", alpha * margins.signs)
-    block.add("plane gain", float(alpha.sum()))
-
-
-def plane_of(problem: Problem, totals: Totals) -> Dual:
-    return Dual(problem.movable(totals.pop("plane")), float(totals["plane gain"]))
-
-
-def needs(dimension: int, row_vectors: int) -> Needs:
-    vector, gram = 8 * (dimension + 1), 8 * _MOST_PLANES**2
-    window = min(vector, 2**22)
-    fixed = 8 * vector + 3 * gram + 2 * window
-    return Needs(fixed, vector, row_vectors, shelf_slots=_MOST_PLANES, slot_bytes=vector)
+def needs(dimension: int, outputs: int, row_vectors: int) -> Needs:
+    vector, gram = 8 * outputs * (dimension + 1), 8 * _MOST_PLANES**2
+    passing = 2 * gram + 2 * min(vector, 2**22)  # with two windows of the shelf
+    return Needs(
+        8 * vector + gram + passing,
+        vector + HISTOGRAM_BYTES,
+        row_vectors,
+        shelf_slots=_MOST_PLANES,
+        slot_bytes=vector,
+        weight_vectors=outputs,
+        visit_row_bytes=8 * outputs,
+        passing_bytes=passing,
+    )
 
 
 @dataclass(frozen=True)
@@ -53,7 +49,7 @@ class Bundle:
     def empty(cls) -> "Bundle":
         return cls(np.zeros((1, 1)), np.zeros(1), np.ones(1), np.zeros(1, np.int64))
 
-    def cut(self, job: Job, plane: Dual, objective: float) -> Steps["Reduced"]:
+    def cut(self, job: AnyJob, plane: Dual, objective: float) -> Steps["Reduced"]:
         """Add a plane and solve the reduced problem. `objective` is the best so far."""
         bundle, entry = yield from self._with_room(job.extent.shelf_slots)
         bundle = yield from bundle._with(entry, plane, 0.0)

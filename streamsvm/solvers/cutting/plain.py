@@ -5,14 +5,12 @@ Passes an iteration: 1. Memory: no row vector, and the planes.
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from streamsvm.arrays import Vector
-from streamsvm.engine.operations import Block, Needs, Reduce, Steps
+from streamsvm.engine.operations import Needs, Steps
 from streamsvm.solvers.cutting import bundle
 from streamsvm.solvers.cutting.bundle import Bundle, Reduced
-from streamsvm.solvers.margins import Margins
-from streamsvm.solvers.solver import Candidate, Job, Step
+from streamsvm.solvers.cutting.risk import risk_of
+from streamsvm.solvers.solver import AnyJob, Candidate, Step
 
 
 @dataclass(frozen=True)
@@ -23,30 +21,26 @@ class PlainState:
 
 @dataclass(frozen=True)
 class Plain:
+    outputs: int = 1
+
     state_type = PlainState
     state_version = 1
 
     def needs(self, dimension: int) -> Needs:
-        return bundle.needs(dimension, row_vectors=0)
+        return bundle.needs(dimension, self.outputs, row_vectors=0)
 
-    def init(self, job: Job, start: Vector | None) -> Steps[PlainState]:
+    def init(self, job: AnyJob, start: Vector | None) -> Steps[PlainState]:
         yield from ()
-        w = np.zeros(job.extent.dimension + 1) if start is None else start
+        w = job.zeros() if start is None else start
         return PlainState(Reduced(Bundle.empty(), w, 0.0), job.problem.objective_at_zero())
 
     def weights(self, state: PlainState) -> Vector:
         return state.reduced.w
 
-    def step(self, job: Job, state: PlainState) -> Steps[Step[PlainState]]:
-        problem, w = job.problem, state.reduced.w
-
-        def visit(block: Block) -> None:
-            margins = Margins.of(problem, block)
-            margins.add_loss(block)
-            bundle.add_plane(block, margins)
-
-        totals = yield from Reduce(visit, {"w": w}, name="cutting plane")
-        candidate = Candidate(w, problem.penalty(w) + float(totals["loss"]))
+    def step(self, job: AnyJob, state: PlainState) -> Steps[Step[PlainState]]:
+        w = state.reduced.w
+        loss, plane = yield from risk_of(job.problem).cut(w)
+        candidate = Candidate(w, job.problem.penalty(w) + loss)
         best = min(state.best_objective, candidate.objective)
-        reduced = yield from state.reduced.bundle.cut(job, bundle.plane_of(problem, totals), best)
+        reduced = yield from state.reduced.bundle.cut(job, plane, best)
         return Step(PlainState(reduced, best), candidate, reduced.lower_bound)

@@ -79,7 +79,14 @@ class Screening:
 
     def needs(self, dimension: int) -> Needs:
         vector = 8 * (dimension + 1)
-        return Needs(10 * vector, 2 * vector, 1, BYTES_PER_ROW + 24)
+        return Needs(
+            10 * vector,
+            2 * vector,
+            1,
+            BYTES_PER_ROW + 24,
+            passing_bytes=3 * vector,
+            lasting_row_bytes=8,
+        )
 
     def init(self, job: Job, start: Vector | None) -> Steps[ScreeningState]:
         iterate = yield from start_from(job, start, Gather((ALPHA,)))

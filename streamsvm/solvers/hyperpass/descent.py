@@ -23,7 +23,8 @@ import numpy as np
 from streamsvm.arrays import Vector
 from streamsvm.engine.operations import Block, Gather, Needs, Reduce, Scope, Steps, Sweep
 from streamsvm.problem.certificate import Dual, combined, lower_bound
-from streamsvm.solvers.cutting.bundle import add_plane, plane_of
+from streamsvm.solvers.breakpoints import HISTOGRAM_BYTES
+from streamsvm.solvers.cutting.risk import add_plane, plane_of
 from streamsvm.solvers.hyperpass import bound
 from streamsvm.solvers.hyperpass.bound import NORM, Parts
 from streamsvm.solvers.line_search import Line
@@ -87,7 +88,14 @@ class Hyperpass:
 
     def needs(self, dimension: int) -> Needs:
         vector, qp_library = 8 * (dimension + 1), 20 * 10**6
-        return Needs(24 * vector + qp_library, vector, 3, working_row_bytes=120)
+        return Needs(
+            24 * vector + qp_library,
+            vector + HISTOGRAM_BYTES,
+            3,
+            working_row_bytes=120,
+            passing_bytes=qp_library,
+            lasting_row_bytes=40,
+        )
 
     def init(self, job: Job, start: Vector | None) -> Steps[HyperpassState]:
         if start is None and job.extent.dimension > _WIDE:

@@ -1,0 +1,156 @@
+"""`StreamSVC`, a classifier for scikit-learn."""
+
+import os
+import warnings
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
+
+from streamsvm.arrays import Array
+from streamsvm.errors import InputError, UsageError
+from streamsvm.models.prediction import predict
+from streamsvm.readers.labels import cell_label, list_labels, spelled
+from streamsvm.resources import PathLike
+from streamsvm.settings import (
+    Intercept,
+    Kmers,
+    Limits,
+    LossName,
+    Method,
+    Multiclass,
+    Objective,
+    Rescale,
+    Scale,
+    SolverName,
+)
+from streamsvm.store.reading import Store
+from streamsvm.training.train import train
+
+_MATRIX = {"accept_sparse": "csr", "dtype": [np.float64, np.float32]}
+
+
+class StreamSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
+    """A linear support vector machine, with a proof of how near it is to the optimum.
+
+    The parameters are those of `streamsvm.train`. X is an array, a sparse matrix or a data frame;
+    or, with no y, a store or the path of a store or of any file that `convert` reads.
+
+    Fitting sets `classes_`, `coef_`, `intercept_`, `n_features_in_` and `n_iter_`, as in
+    `LinearSVC`, and `result_`, which is what `train` returned.
+    """
+
+    def __init__(
+        self,
+        C: float = Objective.C,
+        *,
+        loss: LossName = Objective.loss,
+        p: float | None = None,
+        huber_width: float | None = None,
+        intercept: Intercept = Objective.intercept,
+        class_weight: str | Mapping[Any, float] | None = None,
+        multiclass: Multiclass = Objective.multiclass,
+        cost_matrix: Any = None,
+        rescale: Rescale = Objective.rescale,
+        scale: Scale = Objective.scale,
+        solver: SolverName = Method.solver,
+        tol: float = Limits.tol,
+        max_passes: float | None = None,
+        max_time: float | None = None,
+        seed: int = Method.seed,
+        wd_order: int = Kmers.wd_order,
+        wd_weights: int = Kmers.wd_weights,
+        spectrum: Any = None,
+        spectrum_order: int = Kmers.spectrum_order,
+        memory: int | str | None = None,
+        threads: int | None = None,
+        scratch: PathLike | None = None,
+    ) -> None:
+        arguments = dict(locals())
+        for name in self._get_param_names():
+            setattr(self, name, arguments[name])
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        options, classes = self.get_params(deep=False), None
+        if _is_on_disk(X):
+            if y is not None or sample_weight is not None:
+                raise UsageError("A store or a file has its own labels and weights. Pass X alone.")
+            self.__dict__.pop("feature_names_in_", None)
+        else:
+            X, y = validate_data(self, X, y, **_MATRIX)
+            check_classification_targets(y)
+            classes, places = np.unique(y, return_inverse=True)
+            trained = dict(zip(classes.tolist(), _as_trained(classes.tolist()), strict=True))
+            if isinstance(self.class_weight, Mapping):
+                options["class_weight"] = _weights_of(self.class_weight, trained)
+            y = np.array(list(trained.values()))[places]
+            X = (X, y) if sample_weight is None else (X, y, _check_sample_weight(sample_weight, X))
+        self.result_ = result = train(X, **options)
+        self.classes_ = result.model.classes if classes is None else classes
+        self.coef_, self.intercept_ = result.model.coef, result.model.intercept
+        self.n_features_in_, self.n_iter_ = result.model.features, result.iterations
+        if not result.converged:
+            gap = f"{result.largest_gap:.2e}, above tol={self.tol:g}"
+            message = f"Training stopped ({result.stop_reason}) at a gap of {gap}."
+            warnings.warn(message, ConvergenceWarning, stacklevel=2)
+        return self
+
+    def decision_function(self, X: Any) -> Array:
+        check_is_fitted(self)
+        model = self.result_.model
+        if _is_on_disk(X):
+            limits = {name: getattr(self, name) for name in ("memory", "threads", "scratch")}
+            return predict(model, X, scores=True, **limits)
+        return model.decision_function(
+            X if model.kmers or model.columns else validate_data(self, X, reset=False, **_MATRIX)
+        )
+
+    def predict(self, X: Any) -> Array:
+        scores = self.decision_function(X)
+        return self.classes_[self.result_.model.choose(scores)]
+
+    @available_if(lambda self: self.loss == "logistic")  # type: ignore[untyped-decorator]
+    def predict_proba(self, X: Any) -> Array:
+        """For any other loss, use `CalibratedClassifierCV`."""
+        scores = self.decision_function(X)
+        return self.result_.model.sigmoids().probabilities(scores.reshape(len(scores), -1))
+
+
+def _is_on_disk(X: Any) -> bool:
+    return isinstance(X, Store | str | os.PathLike)
+
+
+def _as_trained(classes: list[Any]) -> list[Any]:
+    """Labels that training keeps apart, and sorts in this order.
+
+    It reads them as a file would have them, where "10" follows "9" and "1.0" is "1". Where that
+    would make a difference, it gets the classes' places instead.
+    """
+    if len(classes) < 2:
+        raise InputError(f"y has only one class, {classes[0]!r}. Training needs two.")
+    with suppress(ValueError):
+        labels = [cell_label(spelled(label).strip()) for label in classes]
+        if labels == classes and all(it.isidentifier() for it in labels if isinstance(it, str)):
+            return labels
+    return list(range(len(classes)))
+
+
+def _weights_of(given: Mapping[Any, float], trained: Mapping[Any, Any]) -> dict[Any, float]:
+    """A fold may lack a class, so as in scikit-learn, others may be named if all here are."""
+    unknown = [label for label in given if label not in trained]
+    if unknown and not trained.keys() <= given.keys():
+        raise UsageError(
+            f"class_weight names {list_labels(unknown)}, but y has {list_labels(trained)}."
+        )
+    return {trained[label]: weight for label, weight in given.items() if label in trained}

@@ -1,0 +1,100 @@
+"""`export`: a store as text, or a model as LIBLINEAR's."""
+
+import logging
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from streamsvm.atomic import require_distinct
+from streamsvm.errors import InputError, UsageError
+from streamsvm.events import Listener, ignore
+from streamsvm.locks import exclusive_file
+from streamsvm.models import liblinear
+from streamsvm.models.linear import LinearModel, as_model
+from streamsvm.resources import PathLike
+from streamsvm.store import export as stores
+
+logger = logging.getLogger(__name__)
+
+_ZIP_SIGNATURE = b"PK\x03\x04"
+
+
+def export(
+    store: Any,
+    output: PathLike,
+    *,
+    weight_file: PathLike | None = None,
+    memory: int | str | None = None,
+    threads: int | None = None,
+    scratch: PathLike | None = None,
+    listener: Listener = ignore,
+) -> None:
+    """Write a store as text that converts to the same store, or a model in LIBLINEAR's format.
+
+    Either may be given by its path. The text of a store is LIBSVM's, or `label<TAB>sequence` lines
+    for DNA. It has no place for row weights, so they go to `weight_file`.
+    """
+    if not is_model(store):
+        limits: dict[str, Any] = {"memory": memory, "threads": threads, "scratch": scratch}
+        stores.export(store, output, weight_file=weight_file, listener=listener, **limits)
+        return
+    if weight_file is not None:
+        raise UsageError("--weight-file takes the weights of a store's rows. Leave it out.")
+    require_distinct(Path(output), store)
+    contents = _contents(as_model(store))
+    with exclusive_file(Path(output)) as file:
+        liblinear.write(contents, file)
+
+
+def is_model(source: Any) -> bool:
+    if isinstance(source, str | os.PathLike) and Path(source).is_file():
+        with Path(source).open("rb") as file:
+            is_archive = file.read(4) == _ZIP_SIGNATURE
+        return is_archive or liblinear.is_model(Path(source))
+    return isinstance(source, LinearModel)
+
+
+def _contents(model: LinearModel) -> liblinear.Contents:
+    if lack := _inexpressible(model):
+        raise InputError(f"LIBLINEAR's format cannot express this model: {lack}.")
+    if model.meta.get("calibration") and model.objective.loss != "logistic":
+        logger.warning("LIBLINEAR's format has no place for the model's probabilities.")
+    solver_type, order = _solver_type(model), model.tie_order
+    rows = np.column_stack([model.coef, model.intercept])
+    if len(order) > 2:
+        rows = rows[order]
+    else:  # LIBLINEAR gives a score of 0 to its second label.
+        order = order[::-1]
+        rows = rows if order[0] == 1 else -rows
+        rows = np.vstack([rows, -rows]) / 2 if solver_type == liblinear.JOINT else rows
+    intercept = None if model.objective.intercept == "none" else rows[:, -1]
+    labels = [int(label) for label in model.classes[order]]
+    return liblinear.Contents(solver_type, labels, rows[:, :-1], intercept)
+
+
+def _inexpressible(model: LinearModel) -> str | None:
+    if model.kmers or model.columns.hash_bits:
+        kind = "k-mers of DNA" if model.kmers else "hashed"
+        return f"its features are {kind}. Use it with streamsvm predict"
+    if model.meta["index_base"] == 0:
+        return "it uses index 0. Train on data whose indices start at 1"
+    for label in model.classes.tolist():
+        if isinstance(label, str) or label != int(label) or not -(2**31) <= label < 2**31:
+            return f"its label {label!r} is no whole number of 32 bits. Number the classes"
+    return None
+
+
+def _solver_type(model: LinearModel) -> str:
+    objective = model.objective
+    if model.imported_type or objective.is_joint:
+        return model.imported_type or liblinear.JOINT
+    loss = objective.loss
+    if loss not in liblinear.LOSSES.values():
+        loss = "squared-hinge" if objective.p == 2 else "hinge"
+        logger.info(
+            "LIBLINEAR has no %s loss, so the file names the %s. It predicts the same.",
+            *(objective.loss, loss),
+        )
+    return next(name for name, own in liblinear.LOSSES.items() if own == loss)

@@ -1,0 +1,145 @@
+"""LIBLINEAR's model file: a header of keys, and then a line of weights for each feature.
+
+The labels stand in the order in which training met them. With two classes, a score above 0 means
+the first, and only the first column counts, though Crammer-Singer writes two. With a `bias` of 0 or
+more, one more line holds the weights of a constant feature of that value.
+"""
+
+import logging
+import math
+from codecs import BOM_UTF8
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple
+
+import numpy as np
+
+from streamsvm.arrays import Array
+from streamsvm.errors import DamagedError, InputError, quote
+from streamsvm.settings import LossName
+
+logger = logging.getLogger(__name__)
+
+JOINT = "MCSVM_CS"
+LOSSES: dict[str, LossName] = {  # of its classifiers. The first of each loss is the one to write.
+    "L2R_L1LOSS_SVC_DUAL": "hinge",
+    "L2R_L2LOSS_SVC": "squared-hinge",
+    "L2R_LR": "logistic",
+    JOINT: "hinge",
+    "L2R_L2LOSS_SVC_DUAL": "squared-hinge",
+    "L1R_L2LOSS_SVC": "squared-hinge",
+    "L2R_LR_DUAL": "logistic",
+    "L1R_LR": "logistic",
+}
+
+_KEYS = "solver_type", "nr_class", "label", "nr_feature", "bias"
+_CHUNK_BYTES = 2**18
+_LINES_AT_ONCE = 2**12
+
+
+class Contents(NamedTuple):
+    solver_type: str
+    labels: list[int]
+    coef: Array  # a row for each of the file's columns
+    intercept: Array | None
+
+
+def is_model(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(64).removeprefix(BOM_UTF8).lstrip().startswith(b"solver_type")
+
+
+def write(contents: Contents, file: BinaryIO) -> None:
+    solver_type, labels, coef, intercept = contents
+    values = solver_type, len(labels), " ".join(map(str, labels)), coef.shape[1]
+    header = zip(_KEYS, (*values, -1 if intercept is None else 1), strict=True)
+    file.write("".join(f"{key} {value}\n" for key, value in header).encode() + b"w\n")
+    step, form = max(_LINES_AT_ONCE // len(coef), 1), b"%r " * len(coef) + b"\n"
+    for lines in (coef.T,) if intercept is None else (coef.T, intercept[None]):
+        for start in range(0, len(lines), step):
+            file.writelines(form % tuple(line) for line in lines[start : start + step].tolist())
+
+
+def read(path: Path) -> Contents:
+    with path.open("rb") as file:
+        try:
+            header = _header(file, path)
+            labels, features, bias = _sizes(header)
+            solver_type = header["solver_type"][0]
+            columns = 1 if len(labels) == 2 and solver_type != JOINT else len(labels)
+            count = (features + (bias >= 0)) * columns
+            lines = _weights(file, count, path).reshape(-1, columns)
+        except _Fault as fault:
+            raise DamagedError(
+                f"The LIBLINEAR model {path} is damaged: {fault}. Copy or train it again."
+            ) from None
+    intercept = bias * lines[-1] if bias >= 0 else None
+    return Contents(solver_type, labels, lines[:features].T, intercept)
+
+
+class _Fault(Exception):
+    pass
+
+
+def _header(file: BinaryIO, path: Path) -> dict[str, list[str]]:
+    header: dict[str, list[str]] = {}
+    for line in iter(lambda: file.readline(4 * _CHUNK_BYTES), b""):
+        key, *values = line.removeprefix(BOM_UTF8).decode(errors="replace").split() or [""]
+        if key == "w" and not values:
+            if missing := [key for key in _KEYS if key not in header]:
+                raise _Fault(f"its header has no {missing[0]}")
+            return header
+        if not key:
+            continue
+        if key not in _KEYS or key in header or not (len(values) == 1 or key == "label"):
+            raise _Fault(f"its header has the line {quote(' '.join([key, *values]))}")
+        if key == "solver_type" and values[0] not in LOSSES:
+            raise InputError(
+                f"{path} is a LIBLINEAR model of the type {quote(values[0])}, which is no "
+                "classifier that streamsvm knows. Train it with -s 0 to -s 7."
+            )
+        header[key] = values
+    raise _Fault("it ends before its weights")
+
+
+def _sizes(header: dict[str, list[str]]) -> tuple[list[int], int, float]:
+    def numbers(key: str, kind: Any, least: float = -math.inf) -> Any:
+        try:
+            found = [kind(value) for value in header[key]]
+            if all(least <= value and abs(value) <= 2**31 for value in found):
+                return found
+        except ValueError:
+            pass
+        raise _Fault(f"its {key} is {quote(' '.join(header[key]))}")
+
+    (classes,), labels = numbers("nr_class", int, 2), numbers("label", int)
+    if not len(set(labels)) == len(labels) == classes:
+        raise _Fault(f"it does not have {classes} different labels")
+    return labels, *numbers("nr_feature", int, 0), *numbers("bias", float)
+
+
+def _weights(file: BinaryIO, count: int, path: Path) -> Array:
+    weights, found = np.empty(min(count, path.stat().st_size)), 0
+    for words in _words(file, path):
+        try:
+            values = np.array(words, np.float64)
+        except ValueError:
+            values = np.array([np.nan])
+        if not np.isfinite(values).all():
+            raise _Fault("a weight is not a finite number")
+        if found + len(values) <= len(weights):
+            weights[found : found + len(values)] = values
+        found += len(values)
+    if found != count:
+        raise _Fault(f"it has {found:,} weights, where its header promises {count:,}")
+    return weights
+
+
+def _words(file: BinaryIO, path: Path) -> Iterator[list[bytes]]:
+    text = b"\n"
+    while lines := file.readlines(_CHUNK_BYTES):
+        yield (text := b"".join(lines)).split()
+    if not text[-1:].isspace():
+        logger.warning("%s has no line end after its last weight, which may be cut short.", path)

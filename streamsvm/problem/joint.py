@@ -1,0 +1,118 @@
+"""The problem of Crammer and Singer, in which one loss joins all classes.
+
+    P(W) = ½‖W‖² + Σ costᵢ · max over y of  δ(yᵢ, y) + ρ(yᵢ, y)·(sᵢy − sᵢyᵢ),
+
+where sᵢy is row i's score for class y, and δ(yᵢ, y) what it costs to take it for that class: 1 by
+default, and 0 for its own. Rescaling the margin has ρ = 1, and rescaling the slack ρ = δ. These are
+equations 15 and 16 of Franc and Sonnenburg.
+
+A weight vector has each class's weights and intercept in turn. Scores have a row for each class.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from streamsvm.arrays import Array, Vector
+from streamsvm.compiled import kernel, methods
+from streamsvm.engine.operations import Block, Reduce, Steps
+from streamsvm.problem.costs import Costs, look_up
+from streamsvm.settings import Intercept, Objective
+
+
+@methods("term", "term_slope")
+class JointLoss(NamedTuple):
+    deltas: Array
+    rhos: Array
+
+    @classmethod
+    def of(cls, objective: Objective, classes: int) -> "JointLoss":
+        given = objective.cost_matrix
+        deltas = 1 - np.eye(classes) if given is None else np.array(given, np.float64)
+        return cls(deltas, deltas if objective.rescale == "slack" else np.ones_like(deltas))
+
+    def term(self, scores: Array, i: int, own: int, rival: int) -> float:
+        """The loss of row i, if this rival were the worst."""
+        value: float = self.deltas[own, rival] + self.term_slope(scores, i, own, rival)
+        return value
+
+    def term_slope(self, changes: Array, i: int, own: int, rival: int) -> float:
+        slope: float = self.rhos[own, rival] * (changes[rival, i] - changes[own, i])
+        return slope
+
+    def worst(self, scores: Array, classes: Array) -> tuple[Vector, Array]:
+        """Each row's loss, and the rival that causes it, which is its own class if it has none."""
+        losses, rivals = np.zeros(len(classes)), classes.astype(np.intp)
+        _worst(self, scores, classes, losses, rivals)
+        return losses, rivals
+
+
+@dataclass(frozen=True)
+class JointProblem:
+    loss: JointLoss
+    intercept: Intercept
+    label_classes: Array
+    costs: Costs
+
+    @property
+    def outputs(self) -> int:
+        return len(self.loss.deltas)
+
+    @property
+    def total_cost(self) -> float:
+        return self.costs.total
+
+    def targets(self, block: Block) -> tuple[Array, Vector]:
+        """The rows' classes and their costs."""
+        labels = block.labels
+        return look_up(self.label_classes, labels), self.costs.of(block, labels)
+
+    def objective_at_zero(self) -> float:
+        worst = self.loss.deltas.max(axis=1)[self.label_classes]
+        return float(worst * self.costs.by_label @ self.costs.sizes)
+
+    def penalty(self, w: Vector) -> float:
+        return 0.5 * float(w @ w)
+
+    def penalized(self, w: Vector) -> Vector:
+        return w
+
+    def movable(self, direction: Vector) -> Vector:
+        """The direction, without the intercepts if they are fixed at 0."""
+        if self.intercept == "none":
+            direction = direction.copy()
+            direction.reshape(self.outputs, -1)[:, -1] = 0
+        return direction
+
+    def by_class(self, w: Vector) -> dict[str, Vector]:
+        """The weights of a reduce that calls `scores`."""
+        return {str(k): own for k, own in enumerate(w.reshape(self.outputs, -1))}
+
+    def scores(self, block: Block) -> Array:
+        scores = np.empty((self.outputs, block.rows.size()))
+        for k, own in enumerate(scores):
+            own[:] = block.dot(str(k))
+        return scores
+
+    def total_loss(self, block: Block, scores: Array) -> float:
+        classes, costs = self.targets(block)
+        return float(costs @ self.loss.worst(scores, classes)[0])
+
+    def objective(self, w: Vector) -> Steps[float]:
+        """P(w), in a pass of its own."""
+
+        def visit(block: Block) -> None:
+            block.add("loss", self.total_loss(block, self.scores(block)))
+
+        totals = yield from Reduce(visit, self.by_class(w), name="objective")
+        return self.penalty(w) + float(totals["loss"])
+
+
+@kernel
+def _worst(loss: JointLoss, scores: Array, classes: Array, losses: Vector, rivals: Array) -> None:
+    for rival in range(len(scores)):
+        for i in range(len(classes)):
+            value = loss.term(scores, i, classes[i], rival)
+            if value > losses[i]:
+                losses[i], rivals[i] = value, rival

@@ -1,0 +1,101 @@
+"""A matrix of costs: a row for each true class, and a column for each predicted one.
+
+The classes stand in sorted order, unless a header names them. Rows may then begin with a label too.
+"""
+
+import csv
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from streamsvm.errors import InputError, quote
+from streamsvm.readers.labels import decoded, list_labels, parse_label, spelled
+from streamsvm.readers.streams import Cutting, LineTooLongError, TextSource
+from streamsvm.settings import MAX_WEIGHT, Label
+
+_CHUNK_BYTES, _MOST_BYTES = 2**20, 2**24
+
+
+class CostMatrix:
+    """From a file, a data frame or an array. It is read before the classes are known."""
+
+    def __init__(self, source: Any) -> None:
+        self._name = "The cost matrix"
+        if isinstance(source, str | os.PathLike):
+            self._name, self._rows = f"The cost matrix {source}", _read(Path(source))
+            return
+        rows = np.atleast_2d(np.asarray(source, object)).tolist()
+        if hasattr(source, "columns") and hasattr(source, "index"):
+            pairs = zip(source.index, rows, strict=True)
+            rows = [list(source.columns), *([label, *row] for label, row in pairs)]
+        self._rows = [[spelled(cell) for cell in row] for row in rows]
+
+    def for_classes(self, classes: Sequence[Label]) -> tuple[tuple[float, ...], ...]:
+        rows, count = self._rows, len(classes)
+        across = down = list(range(count))
+        if len(rows) == count + 1:
+            header, *rows = rows
+            is_labelled = all(len(row) == count + 1 for row in rows)
+            across = down = self._places(header[-count:] if is_labelled else header, classes)
+            if is_labelled:
+                down, rows = self._places([row[0] for row in rows], classes), [r[1:] for r in rows]
+        if len(rows) != count or any(len(row) != count for row in rows):
+            widths = " or ".join(map(str, sorted({len(row) for row in rows})[:3])) or "no"
+            raise InputError(
+                f"{self._name} has {len(rows):,} rows of {widths} cells, but there are {count:,} "
+                f"classes: {list_labels(classes)}. Give each a row and a column."
+            )
+        return tuple(
+            tuple(
+                self._cost(rows[i][j], true, taken)
+                for j, taken in zip(across, classes, strict=True)
+            )
+            for i, true in zip(down, classes, strict=True)
+        )
+
+    def _places(self, cells: Sequence[str], classes: Sequence[Label]) -> list[int]:
+        """Where each class stands."""
+        places = {}
+        for place, cell in enumerate(cells):
+            places[cell if isinstance(classes[0], str) else _label(cell)] = place
+        if len(cells) != len(classes) or places.keys() != set(classes):
+            raise InputError(
+                f"{self._name} has one row more than there are classes, but it names "
+                f"{list_labels(places)}, and the classes are {list_labels(classes)}."
+            )
+        return [places[label] for label in classes]
+
+    def _cost(self, cell: str, true: Label, taken: Label) -> float:
+        cost = _label(cell)
+        if not isinstance(cost, str) and (cost == 0 if true == taken else 0 < cost <= MAX_WEIGHT):
+            return float(cost)
+        expected = "0" if true == taken else f"a number above 0, up to {MAX_WEIGHT:g}"
+        raise InputError(
+            f"{self._name} has {quote(cell)} for taking the class {true!r} for {taken!r}. "
+            f"That must be {expected}."
+        )
+
+
+def _label(cell: str) -> Label:
+    try:
+        return parse_label(cell)
+    except ValueError:
+        return cell
+
+
+def _read(path: Path) -> list[list[str]]:
+    text = b""
+    try:
+        for chunk in TextSource(path).chunks(Cutting(_CHUNK_BYTES, _CHUNK_BYTES, _CHUNK_BYTES)):
+            if len(text := text + chunk) > _MOST_BYTES:
+                raise LineTooLongError
+        lines = [line.strip() for line in decoded(text).splitlines()]
+        lines = [line for line in lines if line and not line.startswith("#")]
+        mark = next((mark for mark in "\t;," if lines and mark in lines[-1]), " ")
+        rows = csv.reader(lines, delimiter=mark, skipinitialspace=True)
+        return [[cell.strip() for cell in row] for row in rows]
+    except (LineTooLongError, csv.Error):
+        raise InputError(f"{path} is not a cost matrix. Give a line of numbers a class.") from None

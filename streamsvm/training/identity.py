@@ -1,0 +1,74 @@
+"""What makes two runs solve the same problem."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from streamsvm.blocks.kmers.feature_map import KmerMap
+from streamsvm.columns import Columns
+from streamsvm.models.linear import LinearModel, describe_features, kmers_of
+from streamsvm.settings import Objective, flag, format_ranges
+from streamsvm.store.reading import Store
+
+
+@dataclass(frozen=True)
+class Identity:
+    data: dict[str, Any]
+    objective: Objective
+    kmers: KmerMap | None
+    columns: Columns = field(default_factory=Columns)  # They change no optimum.
+    search: dict[str, Any] | None = None  # what `tune` tries, and how it compares
+
+    @classmethod
+    def of(cls, store: Store, objective: Objective, kmers: KmerMap | None) -> "Identity":
+        manifest = store.manifest
+        data = {"rows": store.rows, "features": store.features, "fingerprint": manifest.fingerprint}
+        return cls(data, objective, kmers, manifest.columns)
+
+    @classmethod
+    def from_document(cls, header: Mapping[str, Any]) -> "Identity":
+        objective = Objective.from_document(header["objective"])
+        return cls(header["data"], objective, kmers_of(header), search=header.get("search"))
+
+    @classmethod
+    def of_model(cls, model: LinearModel) -> "Identity":
+        return cls(model.meta["data"], model.objective, model.kmers)
+
+    def to_document(self) -> dict[str, Any]:
+        return {
+            "data": self.data,
+            "objective": asdict(self.objective),
+            "feature_map": describe_features(self.kmers),
+        } | ({"search": self.search} if self.search else {})
+
+    def mismatch(self, earlier: "Identity") -> str | None:
+        """How the problem of an earlier run differs from this one, if it does."""
+        if earlier.data["fingerprint"] != self.data["fingerprint"]:
+            then, now = (
+                f"{some['rows']:,} rows, {some['features']:,} features, "
+                f"fingerprint {some['fingerprint'][:8]}"
+                for some in (earlier.data, self.data)
+            )
+            return f"other data ({then}; now {now})"
+        if bool(earlier.search) != bool(self.search):
+            return f"a run of {'tune' if earlier.search else 'train'}"
+        if changes := _changes(earlier.search or {}, self.search or {}):
+            return f"another search ({'; '.join(changes)})"
+        changes = _changes(vars(earlier.objective), vars(self.objective))
+        changes += self.kmer_changes(earlier.kmers)
+        return f"another objective ({'; '.join(changes)})" if changes else None
+
+    def kmer_changes(self, earlier: KmerMap | None) -> list[str]:
+        if not (earlier and self.kmers):
+            return []
+        return _changes(vars(earlier.settings), vars(self.kmers.settings))
+
+
+def _changes(earlier: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
+    def change(name: str) -> str:
+        if name == "cost_matrix":
+            return "was another"
+        shown = format_ranges if name == "spectrum" else str
+        return f"was {shown(earlier[name])}, now {shown(now[name])}"
+
+    return [f"{flag(name)} {change(name)}" for name in earlier if earlier[name] != now[name]]

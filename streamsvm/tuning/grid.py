@@ -1,0 +1,72 @@
+"""The settings that a search tries."""
+
+import itertools
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from streamsvm.errors import UsageError
+from streamsvm.settings import Kmers, Objective, Selection, as_ranges, flag
+from streamsvm.training.run import Training
+from streamsvm.training.train import kmer_map
+
+Setting = dict[str, float]
+
+# In the order of the search. Settings that differ only in the last two can share passes.
+_OF_KMERS = "wd_order", "wd_weights", "spectrum_order"
+AXES = *_OF_KMERS, "p", "C"
+
+
+@dataclass(frozen=True)
+class Grid:
+    axes: dict[str, list[float]]  # those that were given, each in ascending order
+
+    @classmethod
+    def of(cls, options: Mapping[str, Any]) -> "Grid":
+        """From the arguments of `tune`. Every value is checked."""
+        axes = {
+            name: _values(name, options[name]) for name in AXES if options.get(name) is not None
+        }
+        if "C" not in axes:
+            is_search = any(len(values) > 1 for values in axes.values())
+            axes["C"] = [Objective.C] if is_search else list(Selection.DEFAULT_COSTS)
+        grid, ranges = cls(axes), as_ranges(options.get("spectrum"))
+        for setting in grid.settings:
+            Objective(setting["C"], options.get("loss", Objective.loss), setting.get("p"))
+            Kmers(spectrum=ranges, **_of_kmers(setting))
+        return grid
+
+    @property
+    def settings(self) -> list[Setting]:
+        rows = itertools.product(*self.axes.values())
+        return [dict(zip(self.axes, values, strict=True)) for values in rows]
+
+    def alike_from(self, first: int) -> list[Setting]:
+        """That setting, and the next ones that have the same features."""
+        _, alike = next(itertools.groupby(self.settings[first:], _of_kmers))
+        return list(alike)
+
+
+def with_setting(training: Training, setting: Setting) -> Training:
+    objective = replace(
+        training.objective, C=setting["C"], p=setting.get("p", training.objective.p)
+    )
+    kmers = replace(training.kmers.settings if training.kmers else Kmers(), **_of_kmers(setting))
+    return replace(training, objective=objective, kmers=kmer_map(kmers, *training.data))
+
+
+def _of_kmers(setting: Setting) -> dict[str, Any]:
+    return {name: setting[name] for name in _OF_KMERS if name in setting}
+
+
+def _values(name: str, given: Any) -> list[float]:
+    """From a number, some numbers, or a string with commas as on the command line."""
+    try:
+        items = given.split(",") if isinstance(given, str) else given
+        values = {float(it) for it in (items if isinstance(items, Iterable) else [items])}
+    except (TypeError, ValueError):
+        values = set()
+    if not values:
+        raise UsageError(f"{flag(name)} must be a number or a list like 1,2,4, not {given!r}.")
+    is_count = name in _OF_KMERS
+    return [int(it) if is_count and it.is_integer() else it for it in sorted(values)]

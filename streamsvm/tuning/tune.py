@@ -1,0 +1,130 @@
+"""`tune`: the settings are compared, and the winner is trained on all rows."""
+
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from streamsvm.errors import UsageError
+from streamsvm.models.linear import LinearModel
+from streamsvm.monitor.plots import Picture
+from streamsvm.resources import PathLike, release_freed_memory
+from streamsvm.settings import Metric, Selection
+from streamsvm.training.identity import Identity
+from streamsvm.training.loop import StopReason
+from streamsvm.training.paths import paths_of
+from streamsvm.training.result import Result
+from streamsvm.training.run import Training
+from streamsvm.training.train import open_training
+from streamsvm.tuning.grid import AXES, Grid, Setting, with_setting
+from streamsvm.tuning.ledger import Entry
+from streamsvm.tuning.search import Search
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """The winner's run, and the keys of `streamsvm tune --json`."""
+
+    final: Result
+    best: Setting
+    score: float
+    metric: Metric
+    folds: int | None
+    results: list[Entry] = field(repr=False)
+    converged: bool
+    stop_reason: StopReason
+    passes: float
+    seconds: float
+
+    @property
+    def model(self) -> LinearModel:
+        return self.final.model
+
+    def summary(self) -> dict[str, Any]:
+        return {**self.model.meta["search"]["result"], "final": self.final.summary()}
+
+
+def tune(
+    data: Any,
+    *,
+    folds: int | None = None,
+    metric: Metric = Selection.metric,
+    plot: PathLike | None = None,
+    **options: Any,
+) -> Tuning:
+    """Compare settings on held-out rows, and train the best on all rows.
+
+    The other arguments are those of `train`. `C`, `p`, `wd_order`, `wd_weights` and
+    `spectrum_order` may be lists, and every combination is tried. The rows are held out in 5
+    stratified folds, unless `folds` or `validate` is given. `plot` names a picture of the scores.
+    """
+    has_folds = options.get("validate") is None
+    if folds is not None and not has_folds:
+        raise UsageError("--folds and --validate each choose the held-out rows. Pass one of them.")
+    selection = Selection(Selection.folds if folds is None else folds, metric)
+    grid = Grid.of(options)
+    picture = None if plot is None else Picture(Path(plot), options.get("output"), *paths_of(data))
+    options = {name: value for name, value in options.items() if name not in AXES}
+    options |= grid.settings[0]
+    with open_training(data, **options) as training:
+        for setting in grid.settings:  # The data may not suit a later one.
+            with_setting(training, setting)
+        identity = _identity(training, grid, selection)
+        training.files.bind(identity)
+        if model := training.files.earlier_model(lambda it: _mismatch(it, identity, training)):
+            training.files.note_finished()
+            final = Result(model, **model.meta["result"], resumed_from=None)
+            final = replace(final, resumed_from=final.iterations)
+        else:
+            final = _searched(training, grid, selection, identity)
+        tuning = Tuning(final, **final.model.meta["search"]["result"])
+        training.conclude(final.model, tuning.converged)
+    if picture:
+        release_freed_memory()
+        picture.of_search(tuning.results, grid.axes, tuning.best, metric)
+    return tuning
+
+
+def _identity(training: Training, grid: Grid, selection: Selection) -> Identity:
+    held_out, seed = training.held_out, training.method.seed
+    has_folds = not (held_out or training.objective.validate)
+    plan = {name: grid.axes.get(name) for name in AXES} | {
+        "metric": selection.metric,
+        "folds": selection.folds if has_folds else None,
+        "seed": seed if has_folds else None,
+        "validate": held_out and held_out.store.manifest.fingerprint,
+    }
+    return replace(training.identity, search=plan)
+
+
+def _mismatch(model: LinearModel, identity: Identity, training: Training) -> str | None:
+    if "search" not in model.meta:
+        return "a run of train"
+    if not model.meta["search"]["result"]["converged"]:
+        return "an unfinished search"
+    if model.meta["settings"]["tol"] > training.limits.tol or model.columns != identity.columns:
+        return "a looser tolerance, or of other columns"
+    return identity.mismatch(Identity.from_document(model.meta["search"]["identity"]))
+
+
+def _searched(training: Training, grid: Grid, selection: Selection, identity: Identity) -> Result:
+    search = Search(training, grid, selection)
+    search.compare()
+    final, ledger = search.train_winner(), search.ledger
+    unscored = {"score": None, "std": None, "fold_scores": None, "gap": None, "converged": False}
+    assert identity.search
+    result = {
+        "best": grid.settings[ledger.best],
+        "score": ledger.results[ledger.best]["score"],
+        "metric": selection.metric,
+        "folds": identity.search["folds"],
+        "results": [
+            *ledger.results,
+            *(it | unscored for it in grid.settings[len(ledger.results) :]),
+        ],
+        "converged": final.converged and not search.limit,
+        "stop_reason": search.limit or final.stop_reason,
+        "passes": ledger.passes + final.passes,
+        "seconds": ledger.seconds + final.seconds,
+    }
+    final.model.meta["search"] = {"identity": identity.to_document(), "result": result}
+    return final
