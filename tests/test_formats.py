@@ -13,11 +13,11 @@ from sklearn.datasets import load_svmlight_file
 
 import streamsvm
 from tests.support import dna, reference
-from tests.support.data import LAYOUTS, contents, stored, synthetic
+from tests.support.data import LAYOUTS, contents, many_classes, stored, synthetic
 from tests.support.stores import read_by_the_book
 
 FORMATS = Path(__file__).parents[1] / "formats"
-V1, V2, V3 = sorted((FORMATS / "samples").iterdir())  # A new folder needs tests of its own.
+V1, V2, V3, V4 = sorted((FORMATS / "samples").iterdir())  # A new folder needs tests of its own.
 V2_FEATURES = {"wd_order": 2, "wd_weights": 5, "spectrum": [(1, 9), (12, 20)], "spectrum_order": 2}
 
 
@@ -102,6 +102,49 @@ def test_a_frozen_checkpoint_falls_back_and_suits_any_store_of_its_rows(caplog):
     assert result.objective == pytest.approx(recorded, rel=2e-3)
 
 
+@pytest.mark.parametrize("name", ["tuned", "joint", "imported"])
+def test_a_frozen_model_of_many_classes_predicts_as_it_did(name):
+    model, data = streamsvm.load_model(V4 / f"{name}.npz"), V4 / "classes.libsvm"
+    assert streamsvm.predict(model, data).tolist() == np.loadtxt(V4 / f"{name}.labels").tolist()
+    recorded = model.meta["result"].get("objective")
+    assert streamsvm.evaluate(model, data).objective == pytest.approx(recorded)
+    if name == "tuned":
+        found = streamsvm.predict(model, data, probabilities=True)
+        assert found == pytest.approx(np.loadtxt(V4 / "tuned.probabilities"))
+
+
+@pytest.mark.parametrize(
+    ("name", "job", "options"),
+    [
+        ("tuned", streamsvm.tune, {"C": [0.1, 1], "folds": 2, "scale": "max-abs"}),
+        ("joint", streamsvm.train, {"multiclass": "crammer-singer", "cost_matrix": V4 / "costs"}),
+    ],
+)
+def test_a_frozen_checkpoint_of_many_classes_resumes(name, job, options, caplog):
+    caplog.set_level("INFO", "streamsvm")
+    shutil.copytree(V4 / f"{name}.checkpoint", "run")
+    model = job(V4 / "classes.libsvm", resume=True, checkpoint="run", **options).model
+    assert "Resuming run at iteration" in caplog.text
+    ours, recorded = (it.meta["result"] for it in (model, streamsvm.load_model(V4 / f"{name}.npz")))
+    assert ours["converged"]
+    assert ours["objective"] == pytest.approx(recorded["objective"], rel=1e-3)
+
+
+def assert_follows_schema(name, document):
+    schema = json.loads((FORMATS / f"schemas/{name}.schema.json").read_text())
+    jsonschema.validate(document, schema)
+    assert document.keys() <= schema["properties"].keys()
+
+
+def test_files_of_a_search_and_of_an_import_follow_their_schemas():
+    options = {"scale": "max-abs", "folds": 2, "solver": "ocas", "max_passes": 6}
+    streamsvm.export(streamsvm.tune(many_classes(), output="m.npz", **options).model, "text")
+    for name in ("m.npz", "text"):
+        assert_follows_schema("model", streamsvm.load_model(name).meta)
+    checkpoint = json.loads(Path("m.checkpoint/checkpoint.json").read_text())
+    assert_follows_schema("checkpoint", checkpoint)
+
+
 @pytest.mark.parametrize(
     ("data", "options", "features", "version"),
     [
@@ -122,9 +165,7 @@ def test_new_files_follow_their_schemas(data, options, features, version):
         "checkpoint": json.loads(Path("m.checkpoint/checkpoint.json").read_text()),
     }
     for name, document in documents.items():
-        schema = json.loads((FORMATS / f"schemas/{name}.schema.json").read_text())
-        jsonschema.validate(document, schema)
-        assert document.keys() <= schema["properties"].keys()
+        assert_follows_schema(name, document)
     assert documents["store"]["version"] == documents["model"]["version"] == version
 
 

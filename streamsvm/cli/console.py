@@ -62,10 +62,17 @@ def report(result: Mapping[str, Any], as_json: bool) -> None:
     if as_json:
         typer.echo(json.dumps(result))
         return
-    width = max(map(len, result))
-    for key, value in result.items():
-        text = format_size(value) if key == "bytes" else _plain(value)
-        name = key if key.startswith("class ") else key.replace("_", " ")
+    lines = [
+        (key.replace("_", " "), format_size(value) if key == "bytes" else _plain(value))
+        for key, value in result.items()
+        if key != "per_class"
+    ]
+    for own in result.get("per_class", ()):
+        lines.append(
+            (f"class {own['class']}", _plain({it: own[it] for it in ("objective", "gap")}))
+        )
+    width = max(len(name) for name, _ in lines)
+    for name, text in lines:
         typer.echo(printable(f"{name:<{width}}  {text}"))
 
 

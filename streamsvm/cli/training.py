@@ -140,11 +140,7 @@ def train(
     with running(quiet) as listener:
         arguments = arguments_of(flags | flags.pop("input_flags"))
         result = streamsvm.train(**arguments, listener=listener)
-    summary = result.summary() | {"model": str(arguments["output"])}
-    if not json and result.per_class:
-        for own in summary.pop("per_class"):
-            summary[f"class {own['class']}"] = {key: own[key] for key in ("objective", "gap")}
-    report(summary, json)
+    report(result.summary() | {"model": str(arguments["output"])}, json)
     if not result.converged:
         leave(STOPPED, advice(result.stop_reason, result.largest_gap, tol, solver))
 

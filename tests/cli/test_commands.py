@@ -108,7 +108,6 @@ BAD_FILES = {
         ("convert data.libsvm new.zarr --memory lots", "'lots' is not a size"),
         ("train nan -o m.npz --restart", "nan, line 3: the value in '3:nan'"),
         ("train single -o m.npz --restart", "single has only one class"),
-        ("train three", "3 classes.*--positive"),
         ("train three --positive 4", "--positive names 4"),
         ("train three --positive 1,2,3", "leave some out"),
         ("train unlabelled", "labels are missing from unlabelled"),

@@ -19,7 +19,7 @@ from streamsvm.engine.cluster import backend, link, stations
 from tests.support import reference
 from tests.support.clusters import PLAIN, lockers_on
 from tests.support.commands import command, finish, start
-from tests.support.data import flip_byte, libsvm_text, synthetic
+from tests.support.data import flip_byte, libsvm_text, many_classes, synthetic
 from tests.support.dna import SMALL, sequences
 from tests.support.engines import cramp
 from tests.support.methods import METHODS, reach
@@ -77,6 +77,22 @@ def test_other_rows_pass_through_a_working_set_that_is_too_small(cluster, kind, 
     assert there.converged
     assert (there.iterations, there.passes) == (here.iterations, here.passes)
     assert there.model.weights == pytest.approx(here.model.weights)
+
+
+def test_many_problems_share_the_workers_passes(cluster):
+    store = streamsvm.convert(many_classes(), "many.zarr", block_size="4KiB")
+    places = cluster.client, None
+    options = {"solver": "dcd", "C": [0.01, 0.1], "folds": 2, "scale": "max-abs", "tol": 0.01}
+    there, here = (streamsvm.tune(store, client=at, **options) for at in places)
+    assert [it["fold_scores"] for it in there.results] == [it["fold_scores"] for it in here.results]
+    assert there.model.weights == pytest.approx(here.model.weights)
+
+    options = {"multiclass": "crammer-singer", "C": 0.1, "tol": 0.02}
+    there, here = (streamsvm.train(store, client=at, **options) for at in places)
+    assert there.converged
+    assert max(here.lower_bound, there.lower_bound) <= min(here.objective, there.objective)
+    scores = streamsvm.predict(here.model, store, scores=True, client=cluster.client)
+    assert scores == pytest.approx(here.model.decision_function(many_classes()[0]))
 
 
 @pytest.mark.parametrize("method", ["dcd", "ocas", "alm-newton"])

@@ -13,11 +13,13 @@ from streamsvm.engine.plan import Plan
 from streamsvm.engine.threaded import ThreadedEngine
 from streamsvm.problem.binary import Problem
 from streamsvm.problem.costs import Costs
+from streamsvm.problem.joint import JointLoss, JointProblem
 from streamsvm.settings import Objective
+from streamsvm.solvers.cutting.joint_risk import JointRisk
 from streamsvm.solvers.line_search import Line
 from streamsvm.solvers.margins import MARGIN, Margins
 from tests.support import reference
-from tests.support.data import synthetic
+from tests.support.data import many_classes, synthetic
 
 
 @pytest.mark.parametrize("layout", ["binary-csr", "dense"])
@@ -52,5 +54,48 @@ def test_the_hinge_is_minimised_exactly(layout):
         assert found >= 0
         assert value(found) <= best * (1 + 1e-13)
         is_kink = np.isclose(breakpoints, found, rtol=1e-12, atol=0).any()
+        kinds.add("start" if found == 0 else "kink" if is_kink else "between")
+    assert kinds == {"start", "kink", "between"}
+
+
+@pytest.mark.parametrize("rescale", ["margin", "slack"])
+@pytest.mark.parametrize("layout", ["binary-csr", "dense"])
+def test_the_loss_of_crammer_and_singer_is_minimised_exactly(layout, rescale):
+    X, truth = many_classes(layout, rows=30, features=12, classes=range(4))
+    X, truth = X[np.arange(60) % 30].toarray(), np.tile(truth, 2)
+    store = streamsvm.convert((X, truth), "data.h5", block_size="1KiB")
+    A, rng, kinds = np.column_stack([X, np.ones(60)]), np.random.default_rng(0), set()
+    for _ in range(30):
+        C, deltas = 10 ** rng.uniform(-3, 2), rng.integers(1, 4, (4, 4)) * (1.0 - np.eye(4))
+        loss = JointLoss(deltas, deltas if rescale == "slack" else np.ones((4, 4)))
+        costs = Costs(np.full(4, C), np.ones(4))
+        risk = JointRisk(JointProblem(loss, "penalized", np.arange(4, dtype=np.uint16), costs))
+        W = rng.integers(-1, 2, (4, A.shape[1])) / 2  # Some rivals tie at the start.
+        D = (rng.normal(size=W.shape) - rng.random() * W) * 10 ** rng.uniform(-6, 6)
+
+        def value(length, W=W, D=D, problem=(X, truth, C, deltas, rescale)):
+            moved = W + length * D
+            return reference.joint_objective(moved[:, :-1], moved[:, -1], *problem)
+
+        features = StoredFeatures(store.features)
+        with ThreadedEngine(store, features, Plan(2, 1, 0, 0, 0), Path()) as engine:
+            assert engine.run(risk.cache(W.ravel())) == pytest.approx(value(0))
+            found = engine.run(risk.search(W.ravel(), D.ravel()))
+
+        # Every length at which two terms of a row are equal.
+        starts, slopes = (
+            loss.rhos[truth] * (S - S[range(60), truth, None]) for S in (A @ W.T, A @ D.T)
+        )
+        starts += deltas[truth]
+        with np.errstate(all="ignore"):
+            crossings = (starts[:, None] - starts[..., None]) / (
+                slopes[..., None] - slopes[:, None]
+            )
+        crossings = np.unique(crossings[np.isfinite(crossings) & (crossings > 0)])
+        far = 100 / np.linalg.norm(D)
+        smooth = minimize_scalar(value, bounds=(0, far), options={"xatol": 1e-14 * far}).x
+        assert found >= 0
+        assert value(found) <= min(map(value, [0, smooth, *crossings])) * (1 + 1e-13)
+        is_kink = np.isclose(crossings, found, rtol=1e-12, atol=0).any()
         kinds.add("start" if found == 0 else "kink" if is_kink else "between")
     assert kinds == {"start", "kink", "between"}

@@ -3,6 +3,8 @@
 import numpy as np
 from scipy import sparse
 
+from streamsvm.engine.folds import Folds
+
 LAYOUTS = ("csr", "binary-csr", "dense")
 
 
@@ -19,6 +21,16 @@ def synthetic(layout="csr", rows=400, features=None, seed=0):
     scores = X @ rng.normal(size=features)
     noisy = scores / scores.std() + rng.normal(0.4, 0.5, rows)
     return X, np.where(noisy > 0, 1, -1)
+
+
+def many_classes(layout="csr", rows=300, features=None, classes=(3, 5, 8, 13), seed=0):
+    """Rows as from `synthetic`, in overlapping classes of unequal sizes."""
+    X, _ = synthetic(layout, rows, features, seed)
+    rng = np.random.default_rng([seed, 1])
+    scores = X @ rng.normal(size=(X.shape[1], len(classes)))
+    scores -= scores.mean(axis=0)
+    noisy = scores / scores.std() + rng.normal(np.linspace(0, 0.5, len(classes)), 0.4, scores.shape)
+    return X, np.array(classes)[noisy.argmax(axis=1)]
 
 
 def libsvm_text(X, y, base=1):
@@ -55,6 +67,13 @@ def contents(store):
     X, y, positions = stored(store)
     order = np.argsort(positions)
     return X[order].toarray(), y[order].tolist()
+
+
+def folds_of(store, count, seed=0):
+    """Each row's fold in `tune`, in the input's order."""
+    folds, blocks = Folds.of(store, count, seed), range(len(store.blocks))
+    found = np.concatenate([folds.of_block(k, store.block_labels(k)) for k in blocks])
+    return found[np.argsort(np.concatenate([store.block_positions(k) for k in blocks]))]
 
 
 def snapshot(folder):

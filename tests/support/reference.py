@@ -1,5 +1,6 @@
 """The objective as a dense formula, and its optimum from solvers that share no code with ours."""
 
+import clarabel
 import numpy as np
 import pytest
 from scipy import optimize, sparse, special
@@ -77,6 +78,40 @@ def _by_quasi_newton(X, y, C, loss, intercept, **shape):
         options={"ftol": 1e-15, "gtol": 1e-9, "maxiter": 20_000, "maxfun": 40_000},
     )
     return found.x[:-1], found.x[-1] * (intercept != "none")
+
+
+def joint_losses(scores, truth, deltas, rescale="margin"):
+    """Crammer and Singer's, for a row of scores and the place of the true class."""
+    leads = scores - scores[np.arange(len(truth)), truth, None]
+    terms = deltas[truth] + leads if rescale == "margin" else deltas[truth] * (1 + leads)
+    return terms.max(axis=1)
+
+
+def joint_objective(coef, intercept, X, truth, C, deltas, rescale="margin"):
+    losses = joint_losses(X @ coef.T + intercept, truth, deltas, rescale)
+    return 0.5 * ((coef**2).sum() + intercept @ intercept) + (C * losses).sum()
+
+
+def joint_optimum(X, truth, C, deltas, rescale="margin", intercept="penalized"):
+    """Where an interior point method ends, on the primal with a slack for each row."""
+    rows, eye = len(truth), np.eye(len(deltas))
+    A = np.column_stack([X.toarray(), np.full(rows, float(intercept != "none"))])
+    rhos = deltas if rescale == "slack" else np.ones_like(deltas)
+    leads = np.einsum("ir,irk,ij->irkj", rhos[truth], eye - eye[truth, None], A)
+    leads = sparse.csc_array(leads.reshape(rows * len(eye), -1))
+    slacks, weights = sparse.kron(sparse.eye(rows), np.ones((len(eye), 1))), leads.shape[1]
+    settings = clarabel.DefaultSettings()
+    settings.verbose = False
+    found = clarabel.DefaultSolver(
+        sparse.diags(np.append(np.ones(weights), np.zeros(rows)), format="csc"),
+        np.append(np.zeros(weights), np.broadcast_to(C, rows)),
+        sparse.csc_matrix(sparse.hstack([leads, -slacks])),
+        -deltas[truth].ravel(),
+        [clarabel.NonnegativeConeT(leads.shape[0])],
+        settings,
+    ).solve()
+    W = np.reshape(found.x[:weights], (len(eye), -1))
+    return joint_objective(W[:, :-1], W[:, -1] * A[0, -1], X, truth, C, deltas, rescale)
 
 
 def mix(seed, k):

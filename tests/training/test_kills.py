@@ -10,7 +10,7 @@ import pytest
 
 import streamsvm
 from tests.support.commands import command, forked, signal_at
-from tests.support.data import synthetic
+from tests.support.data import many_classes, synthetic
 from tests.support.engines import cramp
 from tests.support.methods import METHODS, flags, reach
 
@@ -54,6 +54,32 @@ def test_kills_in_the_middle_of_checkpoints(method):
     assert outcome.json["resumed_from"] > 0
     assert essence("data.model.npz") == unbroken(*words)
     assert not CHECKPOINT.parent.exists()
+
+
+IN_GROUPS = "from streamsvm.training import stages; stages.MOST_SEATS = 3\n"
+
+
+@pytest.mark.parametrize(
+    ("line", "prelude"),
+    [
+        ("train", ""),
+        ("train --solver ocas --tol 0.05", IN_GROUPS),
+        ("train --multiclass crammer-singer --tol 0.05", ""),
+        ("tune -C 0.1,1 --folds 2 --positive 3", IN_GROUPS),
+    ],
+)
+def test_kills_of_a_run_with_many_problems(line, prelude):
+    streamsvm.convert(many_classes(rows=1500, features=1100), "many.zarr", block_size="16KiB")
+    words, prelude = [*line.split(), "many.zarr", *TRAIN[2:]], CRAMPED + prelude
+    expected = forked(*words, "-o", "unbroken.npz", prelude=prelude).json
+    for kills in range(20):
+        trap = signal_at(3 + 2 * kills, signal.SIGKILL, names=("replace",))
+        outcome = forked(*words, "--checkpoint-every", 0, prelude=prelude + trap)
+        if outcome.code != -signal.SIGKILL:
+            break
+    assert (outcome.code, kills > 1) == (0, True)
+    assert outcome.json.get("results") == expected.get("results")
+    assert essence("many.model.npz") == essence("unbroken.npz")
 
 
 def saved():

@@ -100,6 +100,22 @@ def test_other_commands(folder, line):
     assert_within_least_budget(folder, line.replace("MODEL", str(folder / "model.npz")))
 
 
+def test_many_problems(tmp_path):
+    """Row state and scores are 160 MB, and so outgrow the room as the rows themselves would."""
+    for name, rows in (("small", 3000), ("large", 400_000)):
+        rng = np.random.default_rng(0)
+        X = rng.normal(size=(rows, 16)).astype(np.float32)
+        labels = (X @ rng.normal(size=(16, 50))).argmax(axis=1)
+        streamsvm.convert((X, labels), f"{name}.zarr", block_size="1MiB")
+    for line in (
+        "train {}.zarr -o m --restart --max-passes 3 --multiclass crammer-singer --validate 0.1",
+        "predict m {}.zarr -o /dev/null --probabilities",
+        "tune {}.zarr -o m --restart --max-passes 3 --positive 1 --metric auroc --scale max-abs",
+    ):
+        assert_within_least_budget(tmp_path, line)
+    shutil.rmtree("large.zarr")
+
+
 def test_hdf5_and_compression(folder):
     for line in (
         "convert {0}.zarr {0}.h5",

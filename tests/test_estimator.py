@@ -1,0 +1,70 @@
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.svm import LinearSVC
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+import streamsvm
+from streamsvm import StreamSVC
+from tests.support.data import many_classes, synthetic
+
+# Two checks compare the scores of two fits to seven digits, so the tolerance has to be tight.
+EXACT = StreamSVC(loss="squared-hinge", solver="newton", tol=1e-12)
+PEER = LinearSVC(tol=1e-10, dual=False)
+
+
+@parametrize_with_checks([StreamSVC()])
+def test_scikit_learns_checks(estimator, check):
+    check(EXACT if "sample_weight_equivalence" in check.func.__name__ else estimator)
+
+
+def test_a_grid_search_over_a_pipeline_ends_as_with_linear_svc():
+    X, y = many_classes("dense", classes=("b", "a", "10", "9"))
+    ours, theirs = (
+        GridSearchCV(make_pipeline(StandardScaler(), it), {f"{name}__C": [1e-3, 0.1]}, cv=2)
+        for name, it in (("streamsvc", EXACT), ("linearsvc", PEER))
+    )
+    ours.fit(X.toarray(), y), theirs.fit(X.toarray(), y)
+    for key in ("mean_test_score", "rank_test_score"):
+        assert ours.cv_results_[key] == pytest.approx(theirs.cv_results_[key])
+    assert ours.predict(X.toarray()).tolist() == theirs.predict(X.toarray()).tolist()
+
+
+def test_calibration_ends_as_with_linear_svc():
+    X, y = synthetic("dense")
+    ours, theirs = (CalibratedClassifierCV(it, cv=2).fit(X.toarray(), y) for it in (EXACT, PEER))
+    assert ours.predict_proba(X) == pytest.approx(theirs.predict_proba(X), abs=1e-4)
+
+
+def test_every_kind_of_data_gives_one_model():
+    X, y = many_classes("dense")
+    store = streamsvm.convert((X, y), "data.zarr")
+    frame = pd.DataFrame(X.toarray(), columns=list("abcdefgh"))
+    expected = StreamSVC(loss="logistic", tol=1e-12).fit(X, y).predict_proba(X)
+    for data, *labels in ((frame, pd.Series(y)), (store,), ("data.zarr",)):
+        fitted = StreamSVC(loss="logistic", tol=1e-12).fit(data, *labels)
+        assert fitted.predict_proba(data) == pytest.approx(expected, abs=1e-5)
+        assert fitted.score(data, y) == np.mean(fitted.classes_[expected.argmax(axis=1)] == y)
+
+
+def test_a_limit_is_a_convergence_warning():
+    with pytest.warns(ConvergenceWarning, match="max_passes"):
+        StreamSVC(solver="cpa", max_passes=2).fit(*synthetic())
+
+
+def test_the_package_works_without_scikit_learn():
+    program = "import sys; sys.modules['sklearn'] = None\nfrom streamsvm import *\ntrain\n"
+    program += "StreamSVC()"
+    ended = subprocess.run(
+        [sys.executable, "-c", program], capture_output=True, text=True, check=False
+    )
+    assert "line 4" in ended.stderr
+    assert "streamsvm[sklearn]" in ended.stderr.splitlines()[-1]
