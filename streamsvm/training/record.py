@@ -26,6 +26,7 @@ class Record:
     evaluations: int = 0
     last_progress: int = 0  # an evaluation, and the absolute gap that it left
     gap_at_last_progress: float | None = None
+    bound_at_last_progress: float = 0.0
     recent_gaps: Sequence[float] = ()
 
     @property
@@ -38,7 +39,7 @@ class Record:
         return len(gaps) > _HALVING and gaps[-1] > gaps[0] / 2
 
     def has_stalled(self, patience: int) -> bool:
-        """The gap has not fallen by a tenth in so many evaluations, nor in as many as preceded."""
+        """There was no progress in so many evaluations, nor in as many as preceded them."""
         return self.evaluations - self.last_progress >= max(patience, self.last_progress)
 
     def with_fresh_patience(self) -> "Record":
@@ -57,8 +58,11 @@ class Record:
         gap, mark = float(record.objective - record.lower_bound), record.gap_at_last_progress
         recent = (*self.recent_gaps[-_HALVING:], gap)
         record = replace(record, evaluations=record.evaluations + 1, recent_gaps=recent)
-        if step.is_milestone or mark is None or gap < _PROGRESS * mark:
+        # Cutting planes can raise the bound for hundreds of steps, before a model beats 0.
+        has_risen = _PROGRESS * record.lower_bound > record.bound_at_last_progress
+        if step.is_milestone or mark is None or gap < _PROGRESS * mark or has_risen:
             record = replace(record, last_progress=record.evaluations, gap_at_last_progress=gap)
+            record = replace(record, bound_at_last_progress=record.lower_bound)
         return record
 
     def improved(self, candidate: Candidate | None, bound: float = 0.0) -> "Record":
