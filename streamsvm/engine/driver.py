@@ -62,6 +62,7 @@ class Engine(ABC):
             source.mean_sqnorm,
             features.sweep_cost,
             share,
+            plan.kept_share,
             plan.shelf_slots,
         )
         self._slot_length = plan.slot_length or features.dimension + 1

@@ -95,13 +95,11 @@ class Gather:
     """Refill the working set from the rows that a reduce's blocks offer, best first.
 
     The rows bring copies of the row state in `vectors`. With `keep`, the best-ranked rows that the
-    set has from other blocks stay, in at most KEPT_SHARE of the room.
+    set has from other blocks stay, in at most the extent's `kept_share` of the room.
     """
 
     vectors: tuple[str, ...]
     keep: bool = False
-
-    KEPT_SHARE = 0.5
 
 
 class Operation(Generic[Result]):
@@ -179,6 +177,7 @@ class Extent:
     mean_sqnorm: float  # of a row
     sweep_cost: int  # about how many times as long a row takes in a sweep as in a reduce
     working_share: float  # of the data, that the working set can hold
+    kept_share: float  # of that room, in which rows may stay through a gather
     shelf_slots: int
 
 

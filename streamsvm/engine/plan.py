@@ -9,6 +9,8 @@ from streamsvm.resources import Resources
 from streamsvm.store.cutting import WORKING_BYTES_PER_ROW
 
 _ROW_STATE_SHARE = 0.25  # of the spare memory. Row state beyond that goes to disk.
+# Of the working set. Each of many problems has undecided rows of its own, which all should stay.
+_KEPT_SHARE, _KEPT_SHARE_OF_MANY = 0.5, 0.7
 _SHELF_FILES = 32  # vectors of the shelf that are on disk, when memory does not hold them all
 # Besides its features and the solver's needs, a row of the working set has a number, a label
 # and a rank, and a place while the gaps between slots are closed.
@@ -27,6 +29,7 @@ class Plan:
     spare_bytes: int = 0
     slot_length: int | None = None  # if the shelf's vectors are not one row of weights
     lanes_at_once: int = 1
+    kept_share: float = _KEPT_SHARE
 
 
 LEAST_PLAN = Plan(1, 0, 0, 0, 0)
@@ -65,9 +68,10 @@ def make_plan(
     limited = replace(resources, threads=min(resources.threads, len(blocks)))
     threads, spare = limited.share(fixed, bytes_per_thread(source, needs), job)
 
-    row_vectors = min(
-        needs.problems * needs.row_vectors, int(_ROW_STATE_SHARE * spare) // (8 * rows)
-    )
+    wanted = needs.problems * needs.row_vectors
+    row_vectors = min(wanted, int(_ROW_STATE_SHARE * spare) // (8 * rows))
+    if needs.problems > 1 and row_vectors < wanted and any(most):
+        row_vectors = 0  # Sparing a few problems the disk is worth less than a larger working set.
     spare -= 8 * rows * row_vectors
 
     shelved = min(needs.problems * needs.shelf_slots, spare // max(needs.slot_bytes, 1))
@@ -94,6 +98,7 @@ def make_plan(
         spare_bytes=spare - resident * block_bytes,
         slot_length=needs.slot_bytes // 8,
         lanes_at_once=needs.at_once,
+        kept_share=_KEPT_SHARE if needs.problems == 1 else _KEPT_SHARE_OF_MANY,
     )
 
 

@@ -69,7 +69,7 @@ class WorkingSet:
         self._sizes = source.blocks
         self.block_starts = np.array(block_starts(source))
         self._room = plan.working_rows, plan.working_entries
-        self.size = 0
+        self._kept_share, self.size = plan.kept_share, 0
         self._rows = source.layout.allocate(*self._room)
         self._numbers = np.zeros(plan.working_rows, np.int64)  # in the store, across blocks
         self.labels = np.zeros(plan.working_rows, np.uint16)
@@ -95,7 +95,7 @@ class WorkingSet:
             visited = np.zeros(len(self._sizes), bool)
             visited[list(blocks)] = True
             others = np.flatnonzero(~visited[self.blocks_of(self.numbers)])
-            rows, entries = (int(Gather.KEPT_SHARE * room) for room in self._room)
+            rows, entries = (int(self._kept_share * room) for room in self._room)
             lengths = self._rows.slice(0, self.size).lengths()[others]
             self._close_gaps(others[_best(self._ranks[others], lengths, rows, entries)])
         self._ranked = 0

@@ -13,7 +13,8 @@ undecided rows fit, it is the whole store. At w = 0 every row would move, so whe
 more than a pass, the first segments are kept small, and their model screens the rows of the next.
 
 The iterate's objective jumps about, so the model is the iterate averaged over a solve's epochs.
-The average with which a round of segments starts is evaluated on the way round.
+The average with which a round of segments starts is evaluated on the way round. Where rounds stay
+long, the set is too small to absorb the pulls, so the last round's averages are blended for that.
 
 Passes: 1 a round, certificate included. Memory: one row vector, and see `needs`.
 """
@@ -43,6 +44,7 @@ from streamsvm.solvers.solver import Candidate, Job, Step
 _SPARES = 0.5  # rows gathered in case they move, for each one that would move now
 _LEAST_SPARES = 0.02  # as a share of all rows
 _RAMP = 3  # blocks in a segment of a cold start, for each one screened so far
+_LONG_ROUND = 4  # segments
 _REDUCTION = 0.1  # of the working set's gap, in one solve
 _GOOD_ENOUGH = 0.3  # as a share of the tolerance
 
@@ -62,11 +64,25 @@ class ScreeningState:
     judged: Vector | None = None  # the weights being evaluated in this round
     judged_loss: float = 0.0
     wanted_share: float = 1.0  # of a block, in the last segment
+    blend: Vector | None = None  # of this round's averages, unless it is the first
+    segments: int = 0  # in the blend
 
     @property
     def round_weights(self) -> Vector:
         """Those that this round evaluates, or is about to."""
-        return self.average if self.judged is None else self.judged
+        if self.judged is not None:
+            return self.judged
+        return (
+            self.blend if self.blend is not None and self.segments >= _LONG_ROUND else self.average
+        )
+
+    def blended(self) -> "ScreeningState":
+        """With the new average. Segment k of a round weighs in with k."""
+        count = self.segments + 1 if self.cursor else 1
+        if not self.rounds or count == 1 or self.blend is None:
+            return replace(self, blend=self.average if self.rounds else None, segments=1)
+        blend = self.blend + 2 / (count + 1) * (self.average - self.blend)
+        return replace(self, blend=blend, segments=count)
 
 
 @dataclass(frozen=True)
@@ -80,7 +96,7 @@ class Screening:
     def needs(self, dimension: int) -> Needs:
         vector = 8 * (dimension + 1)
         return Needs(
-            10 * vector,
+            11 * vector,
             2 * vector,
             1,
             BYTES_PER_ROW + 24,
@@ -144,7 +160,7 @@ class Screening:
         gathered_share = min((1 + _SPARES) * state.wanted_share + _LEAST_SPARES, 1.0)
         fitting = job.extent.working_share * blocks / gathered_share
         if fitting < blocks:
-            fitting *= 1 - Gather.KEPT_SHARE
+            fitting *= 1 - job.extent.kept_share
         if not state.round_weights.any():
             fitting = min(fitting, max(blocks / job.extent.sweep_cost**2, _RAMP * state.cursor))
         left = blocks - state.cursor
@@ -156,7 +172,8 @@ class Screening:
 def _screen(
     problem: Problem, state: ScreeningState, blocks: list[int], keep: bool
 ) -> Steps[ScreeningState]:
-    weights = {"w": state.average} | ({} if state.judged is None else {"judged": state.judged})
+    evaluated = state.round_weights
+    weights = {"w": state.average} | ({} if evaluated is state.average else {"judged": evaluated})
 
     def visit(block: Block) -> None:
         signs, costs = problem.targets(block)
@@ -169,9 +186,9 @@ def _screen(
 
     totals = yield from Reduce(visit, weights, blocks, Gather((ALPHA,), keep), "screen")
     return replace(
-        state,
+        state.blended(),
         cursor=state.cursor + len(blocks),
-        judged=state.round_weights,
+        judged=evaluated,
         judged_loss=state.judged_loss + float(totals["loss"]),
         wanted_share=totals.wanted_share,
     )
