@@ -19,7 +19,7 @@ _HOMES = {
     "convert": "store.conversion",
     "evaluate": "models.evaluation",
     "export": "models.export",
-    "load_model": "models.linear",
+    "load_model": "models.loading",
     "open_store": "store.reading",
     "plot": "training.plotting",
     "predict": "models.prediction",

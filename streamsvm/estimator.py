@@ -20,6 +20,8 @@ from streamsvm.readers.labels import cell_label, list_labels, spelled
 from streamsvm.resources import PathLike
 from streamsvm.settings import (
     Intercept,
+    KernelMethod,
+    KernelName,
     Kmers,
     Limits,
     LossName,
@@ -37,13 +39,14 @@ _MATRIX = {"accept_sparse": "csr", "dtype": [np.float64, np.float32]}
 
 
 class StreamSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
-    """A linear support vector machine, with a proof of how near it is to the optimum.
+    """A support vector machine, with a proof of how near it is to the optimum.
 
     The parameters are those of `streamsvm.train`. X is an array, a sparse matrix or a data frame;
     or, with no y, a store or the path of a store or of any file that `convert` reads.
 
     Fitting sets `classes_`, `coef_`, `intercept_`, `n_features_in_` and `n_iter_`, as in
-    `LinearSVC`, and `result_`, which is what `train` returned.
+    `LinearSVC`, and `result_`, which is what `train` returned. With a kernel, `coef_` weighs the
+    rows of `result_.model.centers`.
     """
 
     def __init__(
@@ -59,6 +62,12 @@ class StreamSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         cost_matrix: Any = None,
         rescale: Rescale = Objective.rescale,
         scale: Scale = Objective.scale,
+        kernel: KernelName = Objective.kernel,
+        gamma: float | str | None = None,
+        degree: int | None = None,
+        coef0: float | None = None,
+        kernel_method: KernelMethod = Method.kernel_method,
+        centers: int | None = None,
         solver: SolverName = Method.solver,
         tol: float = Limits.tol,
         max_passes: float | None = None,

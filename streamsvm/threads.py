@@ -1,9 +1,14 @@
-"""A parallel map for pipelines that must stay in order and in bounded memory."""
+"""Threads: a parallel map that stays in order and in bounded memory, and those of BLAS."""
 
+import functools
+import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future
+from contextlib import AbstractContextManager
 from typing import TypeVar
+
+from threadpoolctl import ThreadpoolController
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -25,3 +30,15 @@ def ordered_map(
     finally:
         for future in running:
             future.cancel()
+
+
+def blas_threads(count: int) -> AbstractContextManager[object]:
+    """For the whole process, while the context lasts."""
+    limit: AbstractContextManager[object] = _native_pools(len(sys.modules)).limit(limits=count)
+    return limit
+
+
+@functools.lru_cache(1)
+def _native_pools(modules: int) -> ThreadpoolController:
+    """Finding them takes tens of milliseconds, so that is done again only after an import."""
+    return ThreadpoolController()

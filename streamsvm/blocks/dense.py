@@ -64,6 +64,9 @@ class DenseRows(NamedTuple):
     def begin_at(self, row: int, entry: int) -> None:
         """A dense row has only one place."""
 
+    def matrix(self, features: int) -> Any:
+        return self.values
+
     def add_gram(self, scales: Vector, out: Array) -> None:
         width = self.values.shape[1]
         for some in _tiles(scales, width):

@@ -16,7 +16,7 @@ from streamsvm.arrays import Array, Vector
 from streamsvm.blocks.rows import Rows, StoredRows
 from streamsvm.compiled import kernel
 
-SomeRows = TypeVar("SomeRows", bound=Rows, contravariant=True)
+SomeRows = TypeVar("SomeRows", contravariant=True)
 
 
 class Features(Protocol[SomeRows]):
@@ -26,6 +26,9 @@ class Features(Protocol[SomeRows]):
     @property
     def sweep_cost(self) -> int:
         """About how many times as long a row takes on its own as it does in a pass."""
+
+    def explicit(self, rows: SomeRows) -> Rows:
+        """Loaded rows in the form that sweeps and the working set take."""
 
     def prepare(self, w: Vector) -> Array:
         """The form of w that `dot` takes."""
@@ -59,6 +62,9 @@ class StoredFeatures:
     dimension: int
 
     sweep_cost = 1
+
+    def explicit(self, rows: Rows) -> Rows:
+        return rows
 
     def prepare(self, w: Vector) -> Array:
         return w

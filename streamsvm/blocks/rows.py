@@ -58,6 +58,9 @@ class StoredRows(Rows, Protocol):
     def add_gram(self, scales: Vector, out: Array) -> None:
         """Add Σ scaleᵢ·xᵢxᵢᵀ to at least the upper triangle of `out`. No scale is negative."""
 
+    def matrix(self, features: int) -> Any:
+        """As a numpy array or a scipy CSR array, which may share their memory."""
+
 
 ROW_METHODS = tuple(name for name in vars(Rows) if name.startswith("row_"))
 

@@ -80,6 +80,15 @@ class SparseRows(NamedTuple):
     def begin_at(self, row: int, entry: int) -> None:
         self.indptr[row] = entry
 
+    def matrix(self, features: int) -> Any:
+        from scipy import sparse  # It is slow to import, and only kernels need it.
+
+        indptr = self.indptr.astype(np.int64)
+        span = slice(indptr[0], indptr[-1])
+        values = np.ones(self.entries(), np.float32) if self.values is None else self.values[span]
+        parts = values, self.indices[span].astype(np.int32), (indptr - indptr[0]).astype(np.int32)
+        return sparse.csr_array(parts, (self.size(), features))
+
     def add_gram(self, scales: Vector, out: Array) -> None:
         _add_gram(self, scales, out)
 

@@ -26,6 +26,8 @@ from streamsvm.settings import (
     DcdOrder,
     InputOptions,
     Intercept,
+    KernelMethod,
+    KernelName,
     Kmers,
     Limits,
     LossName,
@@ -77,6 +79,23 @@ def train(
     scale: Annotated[
         Scale, Option(help="Train on columns divided by their largest magnitude.")
     ] = Objective.scale,
+    kernel: Annotated[KernelName, Option(help="The kernel.")] = Objective.kernel,
+    gamma: Annotated[
+        str | None,
+        Option(
+            metavar="NUMBER|scale|auto", help="Kernels: γ, as in scikit-learn.  [default: scale]"
+        ),
+    ] = None,
+    degree: Annotated[
+        int | None, Option(help=f"poly: the exponent.  [default: {Objective.DEFAULT_DEGREE}]")
+    ] = None,
+    coef0: Annotated[float | None, Option(help="poly: the constant term.  [default: 0]")] = None,
+    kernel_method: Annotated[
+        KernelMethod, Option(help="How an exact kernel model is found.")
+    ] = Method.kernel_method,
+    centers: Annotated[
+        int | None, Option(metavar="N", help="Kernels: expand on N sampled rows, not on all.")
+    ] = None,
     warm_start: Annotated[
         Path | None, Option(metavar="MODEL", help="Start from this model's weights.")
     ] = None,

@@ -24,6 +24,7 @@ def _listed(flag: str, what: str, default: object) -> Any:
 _LISTS = {
     "cost": _listed("-C", "Weights of the summed loss", f"{_COSTS}, or 1 beside another list"),
     "p": _listed("--p", "Exponents of the lp loss", Objective.DEFAULT_P),
+    "gamma": _listed("--gamma", "Kernels: values of γ", "scale"),
     "wd_order": _listed("--wd-order", "DNA: longest k-mers at each position", Kmers.wd_order),
     "wd_weights": _listed("--wd-weights", "DNA: values of D, as in train", Kmers.wd_weights),
     "spectrum_order": _listed(

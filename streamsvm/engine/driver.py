@@ -258,7 +258,7 @@ class _WorkingVisit(Visit):
         self._rows = working_set.part(span.start, span.stop)
 
     @property
-    def rows(self) -> Rows:
+    def loaded(self) -> Rows:
         return self._rows
 
     @property

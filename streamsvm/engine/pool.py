@@ -1,7 +1,6 @@
 """The threads of one process, and the division of a reduce among them."""
 
 import functools
-import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -10,21 +9,15 @@ from contextlib import ExitStack
 from typing import Any, Self
 
 import dask.threaded
-from threadpoolctl import ThreadpoolController
 
 from streamsvm.blocks.features import Features
 from streamsvm.engine.operations import Reduce, Totals
 from streamsvm.engine.visits import Task, Visit, combine
+from streamsvm.threads import blas_threads
 
 Work = Callable[[], None]
 Runner = Callable[[str, Sequence[Work]], None]  # It runs the named work in parallel, and waits.
 Visits = Sequence[Callable[[Task], Visit]]
-
-
-@functools.lru_cache(1)
-def _native_pools(modules: int) -> ThreadpoolController:
-    """Finding them takes tens of milliseconds, so that is done again only after an import."""
-    return ThreadpoolController()
 
 
 class Pool:
@@ -35,7 +28,7 @@ class Pool:
     def __enter__(self) -> Self:
         with ExitStack() as stack:
             # BLAS's threads would nest under ours.
-            stack.enter_context(_native_pools(len(sys.modules)).limit(limits=1))
+            stack.enter_context(blas_threads(1))
             self._executor = stack.enter_context(ThreadPoolExecutor(self.threads))
             stack.callback(self.closing.set)
             self._exit = stack.pop_all()

@@ -101,7 +101,7 @@ class _StoredVisit(Visit):
         self._start, self._stop = shard.starts[index : index + 2]
 
     @property
-    def rows(self) -> Rows:
+    def loaded(self) -> Rows:
         if self._rows is None:
             self._rows = self._shard.load(self._shard.source.block_rows, self.index)
             self._shard.reads[self.index] += 1

@@ -1,4 +1,4 @@
-"""A store as solvers see it: its columns, perhaps scaled, or its k-mers; and perhaps in folds."""
+"""A store as solvers see it: its columns, k-mers or kernel values; and perhaps in folds."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
@@ -6,15 +6,22 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from streamsvm.arrays import Array
+from streamsvm.blocks.centers import Centers
 from streamsvm.blocks.features import Features, StoredFeatures
 from streamsvm.blocks.kmers.feature_map import KmerMap
 from streamsvm.blocks.kmers.folded import KmerFeatures
+from streamsvm.blocks.whitened import WhitenedFeatures
+from streamsvm.engine.cut_source import CutSource
 from streamsvm.engine.folds import FoldedSource, Folds
+from streamsvm.engine.kernel_source import Expansion, KernelSource
 from streamsvm.engine.kmer_source import KmerSource
 from streamsvm.engine.operations import Needs
 from streamsvm.engine.scaled_source import ScaledSource
 from streamsvm.engine.source import BlockSource
 from streamsvm.store.reading import Store
+
+_KERNEL_ROWS = 512  # in a piece, so that even one block is work for all threads
 
 
 class Lens(NamedTuple):
@@ -23,6 +30,7 @@ class Lens(NamedTuple):
     kmers: KmerMap | None = None
     is_scaled: bool = False
     folds: Folds | None = None
+    expansion: Expansion | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +42,11 @@ class View:
     held_bytes: int = 0
     prepared_bytes: int = 0  # for each weight vector of a pass
     thread_bytes: int = 0
+    cut: CutSource | None = None  # if the source's blocks are pieces of the store's
+
+    def block_positions(self, index: int) -> Array:
+        read = self.store.block_positions
+        return self.cut.piece_of(read, index) if self.cut else read(index)
 
     def with_own(self, needs: Needs) -> Needs:
         """Those of a job, and the view's."""
@@ -61,4 +74,25 @@ def open_view(store: Store, lens: Lens, scratch: Path) -> Iterator[View]:
         elif lens.is_scaled:
             scaled, loading = ScaledSource(store), store.largest_block_bytes
             view = replace(view, source=scaled, held_bytes=scaled.held_bytes, thread_bytes=loading)
-        yield replace(view, source=FoldedSource(view.source, lens.folds)) if lens.folds else view
+        if lens.folds:
+            view = replace(view, source=FoldedSource(view.source, lens.folds))
+        yield _expanded(view, lens.expansion) if lens.expansion else view
+
+
+def against_itself(view: View, centers: Centers) -> View:
+    """For a problem that has a weight for each row, and computes the kernel itself."""
+    cut, loading = CutSource(view.source, _KERNEL_ROWS), view.store.largest_block_bytes
+    held = cut.held_bytes + 2 * centers.nbytes + loading  # with those that a product takes
+    of_thread = centers.working_bytes + loading + 40 * max(it.entries for it in cut.blocks)
+    features = StoredFeatures(centers.count)
+    return View(view.store, view.lens, cut, features, held, 0, of_thread, cut)
+
+
+def _expanded(view: View, expansion: Expansion) -> View:
+    source = KernelSource(view.source, view.store.features, expansion)
+    count, loading = expansion.centers.count, view.store.largest_block_bytes
+    features: Features[Any] = StoredFeatures(count)
+    if expansion.whitening is not None:
+        features = WhitenedFeatures(expansion.whitening)
+    sizes = source.held_bytes + loading, 32 * (count + 1), source.thread_bytes + loading
+    return View(view.store, view.lens, source, features, *sizes, source.cut)

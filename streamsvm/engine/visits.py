@@ -56,10 +56,18 @@ class Visit(ABC):
 
     def __init__(self, task: Task, index: int) -> None:
         self.task, self.index = task, index
+        self._explicit: Rows | None = None
 
     @property
     @abstractmethod
-    def rows(self) -> Rows: ...
+    def loaded(self) -> Any:
+        """The rows as their source has them."""
+
+    @property
+    def rows(self) -> Rows:
+        if self._explicit is None:
+            self._explicit = self.task.features.explicit(self.loaded)
+        return self._explicit
 
     @property
     @abstractmethod
@@ -83,19 +91,19 @@ class Visit(ABC):
     def offer(self, scores: Vector, spares: int = 0) -> None: ...
 
     def dot(self, name: str) -> Vector:
-        return self.task.features.dot(self.rows, self.task.prepared[name])
+        return self.task.features.dot(self.loaded, self.task.prepared[name])
 
     def add(self, name: str, value: float | Array) -> None:
         add_up(self.task.plain, {name: value.copy() if isinstance(value, np.ndarray) else value})
 
     def add_rows(self, name: str, scales: Vector) -> None:
-        self.task.features.add_rows(self.rows, scales, self.task.accumulator(name))
+        self.task.features.add_rows(self.loaded, scales, self.task.accumulator(name))
 
     def add_squares(self, name: str, scales: Vector) -> None:
         self.task.squares.add(name)
-        self.task.features.add_squares(self.rows, scales, self.task.accumulator(name))
+        self.task.features.add_squares(self.loaded, scales, self.task.accumulator(name))
 
     def add_gram(self, name: str, scales: Vector) -> None:
         if name not in self.task.plain:
             self.task.plain[name] = np.zeros((self.task.features.dimension + 1,) * 2)
-        self.task.features.add_gram(self.rows, scales, self.task.plain[name])
+        self.task.features.add_gram(self.loaded, scales, self.task.plain[name])

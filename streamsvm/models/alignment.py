@@ -6,7 +6,10 @@ import numpy as np
 
 from streamsvm.arrays import Array
 from streamsvm.columns import ABSENT, TEXT, Columns, is_renaming, places_by_name
+from streamsvm.engine.kernel_source import Expansion
+from streamsvm.engine.view import Lens
 from streamsvm.errors import InputError
+from streamsvm.models.kernel import KernelModel
 from streamsvm.models.linear import LinearModel
 from streamsvm.readers.feature_hashing import columns_of, keys_of_texts, unnamed_for_hashing
 from streamsvm.settings import Missing
@@ -22,10 +25,23 @@ class Alignment(NamedTuple):
 
     def weights(self, model: LinearModel, features: int) -> Array:
         """For each output, the model's weights in the store's columns, and then its intercept."""
+        if isinstance(model, KernelModel):  # Its view has done the aligning.
+            return np.column_stack([model.coef, model.intercept])
         weights = np.zeros((model.outputs, features + 1))
         for w, coef, intercept in zip(weights, model.coef, model.intercept, strict=True):
             w[:-1][self.stored], w[-1] = coef[self.modelled], intercept
         return weights
+
+
+def lens_for(model: LinearModel, store: Manifest, name: str) -> Lens:
+    """The view of a store that the model's weights apply to."""
+    if not isinstance(model, KernelModel):
+        return Lens(model.kmers)
+    alignment, own = align(model, store, name), np.arange(model.features)
+    columns = np.full(store.layout.features, -1)
+    columns[alignment.stored] = own[alignment.modelled]
+    is_same = np.array_equal(columns, own)
+    return Lens(expansion=Expansion(model.expansion, None if is_same else columns))
 
 
 def align(

@@ -8,7 +8,8 @@ import numpy as np
 
 from streamsvm.arrays import Array, Vector
 from streamsvm.events import Listener, ignore
-from streamsvm.models.linear import LinearModel, as_model
+from streamsvm.models.linear import LinearModel
+from streamsvm.models.loading import as_model
 from streamsvm.models.ranking import Curve
 from streamsvm.models.scoring import Scorer, open_scorer
 from streamsvm.models.sorting import PairSorter
@@ -95,7 +96,7 @@ def _penalty(model: LinearModel) -> float:
     if "penalty" in model.meta:  # It is on the weights of the scaled features.
         return float(model.meta["penalty"])
     settings = model.objective
-    squares = sum(w @ w for w in model.coef)
+    squares = model.sqnorm()
     squares += (settings.intercept == "penalized") * model.intercept @ model.intercept
     return float(squares) / (4 if settings.is_joint and model.outputs == 1 else 2)
 

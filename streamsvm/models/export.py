@@ -12,7 +12,8 @@ from streamsvm.errors import InputError, UsageError
 from streamsvm.events import Listener, ignore
 from streamsvm.locks import exclusive_file
 from streamsvm.models import liblinear
-from streamsvm.models.linear import LinearModel, as_model
+from streamsvm.models.linear import LinearModel
+from streamsvm.models.loading import as_model
 from streamsvm.resources import PathLike
 from streamsvm.store import export as stores
 
@@ -75,6 +76,8 @@ def _contents(model: LinearModel) -> liblinear.Contents:
 
 
 def _inexpressible(model: LinearModel) -> str | None:
+    if model.objective.kernel != "linear":
+        return "it has a kernel. Use it with streamsvm predict"
     if model.kmers or model.columns.hash_bits:
         kind = "k-mers of DNA" if model.kmers else "hashed"
         return f"its features are {kind}. Use it with streamsvm predict"

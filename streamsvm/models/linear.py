@@ -1,8 +1,7 @@
-"""A linear model, and its file. `formats/model.md` is the specification."""
+"""A linear model, as it scores and is saved. `formats/model.md` is the specification."""
 
 import json
 import logging
-import zipfile
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -18,9 +17,9 @@ from streamsvm.blocks.features import StoredFeatures
 from streamsvm.blocks.kmers.feature_map import KmerMap
 from streamsvm.blocks.kmers.folded import KmerFeatures
 from streamsvm.blocks.kmers.rows import KmerRows
+from streamsvm.blocks.sparse import SparseRows
 from streamsvm.columns import Columns
-from streamsvm.errors import DamagedError, InputError, UsageError, require_version
-from streamsvm.models import liblinear
+from streamsvm.errors import InputError, UsageError
 from streamsvm.models.calibration import Sigmoids
 from streamsvm.readers.batch import Batch
 from streamsvm.resources import PathLike
@@ -29,7 +28,7 @@ from streamsvm.settings import Objective
 logger = logging.getLogger(__name__)
 
 FORMAT = "streamsvm-model"
-VERSION = 4  # the newest. A model has the lowest version that can express it.
+VERSION = 5  # the newest. A model has the lowest version that can express it.
 
 # A batch's scores by row of weights, and how many of its values are of unseen features.
 Scoring = Callable[[Batch], tuple[Array, int]]
@@ -47,6 +46,10 @@ class LinearModel:
     @property
     def features(self) -> int:
         return int(self.coef.shape[1])
+
+    @property
+    def nbytes(self) -> int:
+        return self.coef.nbytes
 
     @property
     def outputs(self) -> int:
@@ -80,6 +83,10 @@ class LinearModel:
     def columns(self) -> Columns:
         """Those of its training data."""
         return Columns.from_document(self.meta)
+
+    def sqnorm(self) -> float:
+        """‖w‖², summed over the outputs."""
+        return float(sum(w @ w for w in self.coef))
 
     def require_rows(self, length: int | None, name: str) -> None:
         """Refuse data of another kind. `length` is that of its sequences, if it is DNA."""
@@ -173,10 +180,15 @@ class LinearModel:
             warn_of_unseen(int((matrix[:, width:] != 0).sum()))
             matrix = matrix[:, :width]
         with np.errstate(all="ignore"):
-            scores: Array = matrix @ self.coef[:, :width].T + self.intercept
+            scores: Array = self._products(matrix) + self.intercept
         if len(bad := np.flatnonzero(~np.isfinite(scores).all(axis=1))):
             raise InputError(f"Row {bad[0]} of X has a value that is not finite.")
         return scores
+
+    def _products(self, matrix: Any) -> Array:
+        """For a matrix that may lack the last columns."""
+        products: Array = matrix @ self.coef[:, : matrix.shape[1]].T
+        return products
 
     def _scores_as_read(self, X: Any) -> Array:
         """A reader matches columns by name, hashes them and fills them in, as in training."""
@@ -195,20 +207,22 @@ class LinearModel:
         """For a reader that was told `columns`, and so has hashed or reordered its own."""
         if kmers := self.kmers:
             return self._scoring_sequences(kmers)
-        # Every unseen feature becomes one more column, whose weight is 0.
-        unseen_column, features = np.uint32(self.features), StoredFeatures(self.features + 1)
+        features = StoredFeatures(self.features + 1)
         weights = np.zeros((self.outputs, self.features + 2))
         weights[:, :-2], weights[:, -1] = self.coef, self.intercept
-        offset = self.column_offset(0 if is_indexed else None)
 
         def score(batch: Batch) -> tuple[Array, int]:
-            # A column below the first wraps around, and so is unseen too.
-            columns = np.minimum(batch.rows.indices - np.uint32(-offset), unseen_column)
-            rows = batch.rows._replace(indices=columns)
-            scores = np.array([features.dot(rows, w) for w in weights]).T
-            return scores, int(np.count_nonzero(columns == unseen_column))
+            rows, unseen = self.in_own_columns(batch, is_indexed)
+            return np.array([features.dot(rows, w) for w in weights]).T, unseen
 
         return score
+
+    def in_own_columns(self, batch: Batch, is_indexed: bool) -> tuple[SparseRows, int]:
+        """Values of unseen features go to one more column, and are counted."""
+        offset, unseen = self.column_offset(0 if is_indexed else None), np.uint32(self.features)
+        # A column below the first wraps around, and so is unseen too.
+        columns = np.minimum(batch.rows.indices - np.uint32(-offset), unseen)
+        return batch.rows._replace(indices=columns), int(np.count_nonzero(columns == unseen))
 
     def _scoring_sequences(self, kmers: KmerMap) -> Scoring:
         features = KmerFeatures(kmers)
@@ -224,11 +238,12 @@ class LinearModel:
 
     def save(self, path: PathLike) -> None:
         """Write the model, replacing any older file atomically."""
-        meta = np.array(json.dumps(self.meta))
         with atomic_file(Path(path)) as file:
-            np.savez(
-                file, classes=self.classes, coef=self.coef, intercept=self.intercept, meta=meta
-            )
+            np.savez(file, **self._arrays())
+
+    def _arrays(self) -> dict[str, Any]:
+        arrays = {"classes": self.classes, "coef": self.coef, "intercept": self.intercept}
+        return arrays | {"meta": np.array(json.dumps(self.meta))}
 
     def info(self) -> dict[str, Any]:
         """What `streamsvm info` prints."""
@@ -268,89 +283,6 @@ def warn_of_unseen(count: int) -> None:
         logger.warning("Ignored %s %s of features that training never saw.", f"{count:,}", noun)
 
 
-def as_model(model: LinearModel | PathLike) -> LinearModel:
-    return model if isinstance(model, LinearModel) else load_model(model)
-
-
-def load_model(path: PathLike) -> LinearModel:
-    """Read a model that `train` or `save` wrote, or a classifier of LIBLINEAR's."""
-    if not Path(path).exists():
-        raise InputError(f"{path}: no such model. Check the path.")
-    if liblinear.is_model(Path(path)):
-        return _imported(liblinear.read(Path(path)))
-    unreadable = DamagedError(f"{path} is damaged, or is not a streamsvm model. Train it again.")
-    if not zipfile.is_zipfile(path):
-        raise unreadable
-    with Path(path).open("rb") as file:
-        try:
-            arrays = dict(np.load(file, allow_pickle=False))
-            meta = json.loads(arrays["meta"].item())
-            is_ours = meta["format"] == FORMAT
-        except Exception as error:  # A damaged archive can fail in a dozen ways.
-            raise unreadable from error
-    if not is_ours:
-        raise unreadable
-    require_version(meta.get("version"), VERSION, f"The model {path}")
-    try:
-        model = LinearModel(arrays["classes"], arrays["coef"], arrays["intercept"], meta)
-        if _is_sound(model):
-            return model
-    except (AttributeError, KeyError, TypeError, ValueError):
-        pass
-    raise unreadable
-
-
 def meta_header(version: int) -> dict[str, Any]:
     written_by = f"streamsvm {streamsvm.__version__}"
     return {"format": FORMAT, "version": version, "written_by": written_by}
-
-
-def _imported(contents: liblinear.Contents) -> LinearModel:
-    solver_type, labels, coef, intercept = contents
-    is_joint = solver_type == liblinear.JOINT
-    settings = {
-        "loss": liblinear.LOSSES[solver_type],
-        "intercept": "none" if intercept is None else "penalized",
-        "multiclass": "crammer-singer" if is_joint else "ovr",
-    }
-    intercept = np.zeros(len(coef)) if intercept is None else intercept
-    sorting = np.argsort(labels)
-    order = np.argsort(sorting).tolist()
-    if len(labels) > 2:
-        coef, intercept = coef[sorting], intercept[sorting]
-    else:  # Its score speaks for the first label, and a score of 0 for the second.
-        scale = (1 if order[0] else -1) * (2 if is_joint else 1)
-        coef, intercept, order = scale * coef[:1], scale * intercept[:1], order[::-1]
-    meta: dict[str, Any] = meta_header(4) | {
-        "liblinear_type": solver_type,
-        "tie_order": order,
-        "settings": settings,
-        "index_base": 1,
-        "feature_map": describe_features(None),
-        "data": None,
-        "result": {},
-        "history": [],
-    }
-    return LinearModel(np.sort(labels), coef, intercept, meta)
-
-
-def _is_sound(model: LinearModel) -> bool:
-    shapes = model.classes.shape, model.coef.shape[:-1], model.intercept.shape
-    classes = len(model.classes)
-    outputs = 1 if classes == 2 else classes
-    sigmoids = np.array(
-        Sigmoids(**model.meta.get("calibration", Sigmoids.exact(outputs)._asdict()))
-    )
-    return bool(
-        classes >= 2
-        and shapes == ((classes,), (outputs,), (outputs,))
-        and sorted(model.tie_order) == list(range(classes))
-        and sigmoids.shape == (2, outputs)
-        and model.coef.dtype == model.intercept.dtype == np.float64
-        and all(np.isfinite(part).all() for part in (model.coef, model.intercept, sigmoids))
-        and model.meta["index_base"] in (0, 1, None)
-        and model.meta.keys() >= {"feature_map", "data", "result", "history"}
-        and (model.kmers is None or model.kmers.dimension == model.features)
-        and model.columns.suits(model.features)
-        and model.objective
-    )

@@ -10,7 +10,8 @@ import numpy as np
 from streamsvm.arrays import Array
 from streamsvm.errors import UsageError
 from streamsvm.events import Listener, ignore
-from streamsvm.models.linear import LinearModel, as_model
+from streamsvm.models.linear import LinearModel
+from streamsvm.models.loading import as_model
 from streamsvm.models.scoring import open_scorer
 from streamsvm.models.sorting import PairSorter
 from streamsvm.models.store_scores import Scored

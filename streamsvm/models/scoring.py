@@ -12,9 +12,10 @@ from streamsvm.columns import warn_of_renaming
 from streamsvm.engine.backend import Blueprint
 from streamsvm.engine.operations import Needs
 from streamsvm.engine.sites import open_site
-from streamsvm.engine.view import Lens, View, open_view
+from streamsvm.engine.view import View, open_view
 from streamsvm.events import Advanced, Listener
-from streamsvm.models.alignment import align, require_index_base
+from streamsvm.models.alignment import align, lens_for, require_index_base
+from streamsvm.models.kernel import KernelModel
 from streamsvm.models.linear import LinearModel, warn_of_unseen
 from streamsvm.models.sorting import LEAST_SORTING_BYTES
 from streamsvm.models.store_scores import SCORES_AT_ONCE, Scored, scores_of, scoring_needs
@@ -28,7 +29,7 @@ from streamsvm.readers.reader import Reading
 from streamsvm.resources import Resources
 from streamsvm.settings import InputOptions, Label, Placement
 from streamsvm.store.reading import as_store, is_store
-from streamsvm.threads import ordered_map
+from streamsvm.threads import blas_threads, ordered_map
 
 logger = logging.getLogger(__name__)
 
@@ -67,7 +68,9 @@ def open_scorer(
     model.require_rows(store.manifest.length, str(store.path))
     with (
         open_site(placement, resources) as (backend, _),
-        open_view(store, Lens(model.kmers), resources.scratch) as view,
+        open_view(
+            store, lens_for(model, store.manifest, str(store.path)), resources.scratch
+        ) as view,
     ):
         needs = StoreScorer.needs(model, view)
         blueprint = backend.plan(view, needs, f"score {store.path}", revisits=False)
@@ -126,7 +129,10 @@ class _StreamScorer:
         prepared = KmerFeatures(model.kmers).prepared_size if model.kmers else 0
         fixed = _taking_bytes(model) + 8 * model.outputs * prepared
         fixed += source.library_bytes + source.least_bytes
-        self._threads, spare = resources.share(fixed, source.thread_bytes, "score this data")
+        of_thread = source.thread_bytes
+        if isinstance(model, KernelModel):
+            fixed, of_thread = fixed + model.nbytes, 2 * of_thread + model.expansion.working_bytes
+        self._threads, spare = resources.share(fixed, of_thread, "score this data")
         reading = Reading(
             self._threads, spare // 2, "float64", options, read_labels, resources.scratch
         )
@@ -145,7 +151,7 @@ class _StreamScorer:
             scores, unseen = score(batch)
             return Scored(scores, batch.labels, batch.weights), unseen, batch.ambiguous_bases
 
-        with ThreadPoolExecutor(self._threads) as pool:
+        with blas_threads(1), ThreadPoolExecutor(self._threads) as pool:
             parts = (part for batch in reader.batches(pool) for part in batch.parts(most))
             for found, *counts in ordered_map(scored, parts, pool, self._threads):
                 rows += len(found.scores)

@@ -48,7 +48,7 @@ def scores_of(
                 begun = int(engine.working_set.blocks_of(np.array(first)))
                 _score(engine, columns, range(begun, len(source.blocks)), listener)
                 for index, span, scores in _pieces(engine, first, len(columns)):
-                    beside = source.block_weights(index), view.store.block_positions(index)
+                    beside = source.block_weights(index), view.block_positions(index)
                     parts = (None if whole is None else whole[span] for whole in beside)
                     yield Scored(scores, source.block_labels(index)[span], *parts)
                     done += len(scores)

@@ -113,7 +113,7 @@ class Picture:
         winner = next(entry for entry in scored if best.items() <= entry.items())
         axes.plot(best[along], winner["score"], "o", ms=14, color=_GOAL, mfc="none", label="best")
         axes.set(xlabel=along, ylabel=f"held-out {metric}")
-        axes.set_xscale("log" if along == "C" else "linear")
+        axes.set_xscale("log" if along in ("C", "gamma") else "linear")
         axes.legend(loc="best")
         self._save(figure)
 

@@ -62,9 +62,12 @@ def lower_bound(problem: AnyProblem, dual: Dual, parts: Sequence[Dual]) -> float
             return 0.0
         cut = excess / enough[0].image[-1]
         image, gain = image - cut * enough[0].image, gain - cut * enough[0].gain
-    penalty = problem.penalty(image)
+    return scaled_bound(gain, problem.penalty(image))
+
+
+def scaled_bound(gain: float, penalty: float) -> float:
+    """Far from the optimum, scaling all of α down gives a better bound, and none below 0."""
     if gain <= 0:
         return 0.0
-    # Far from the optimum, scaling all of α down gives a better bound, and never a negative one.
     scale = 1.0 if 2 * penalty <= gain else gain / (2 * penalty)
     return float(scale * gain - scale * scale * penalty)

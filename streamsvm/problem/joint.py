@@ -90,7 +90,7 @@ class JointProblem:
         return {str(k): own for k, own in enumerate(w.reshape(self.outputs, -1))}
 
     def scores(self, block: Block) -> Array:
-        scores = np.empty((self.outputs, block.rows.size()))
+        scores = np.empty((self.outputs, len(block.numbers)))
         for k, own in enumerate(scores):
             own[:] = block.dot(str(k))
         return scores

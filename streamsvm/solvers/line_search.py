@@ -40,31 +40,8 @@ class Line:
         return Reduce(visit, {"direction": self._direction}, self._over, name="margins")
 
     def minimise(self, along: Along, slope_at_0: float) -> Steps[float]:
-        """For a smooth loss: Newton's method from 1, in a bracket that closes on the minimum."""
-        low, high, length = 0.0, math.inf, 1.0
-        low_slope, high_slope = slope_at_0, math.inf
-        if slope_at_0 >= 0:
-            return 0.0
-        for trial in range(_MOST_TRIALS):
-            slope, curvature = yield from self._derivatives(along, length)
-            if abs(slope) <= -_FLAT_ENOUGH * slope_at_0:
-                return length
-            if slope < 0:
-                low, low_slope = length, slope
-            else:
-                high, high_slope = length, slope
-            length = length - slope / curvature if curvature > 0 else math.inf
-            if math.isinf(high):
-                length = min(length, 10 * low)
-            elif low < high / 100:  # Where no row had curvature, 1 can be too long by any factor.
-                length = (
-                    length if high / 100 < length < high else math.sqrt(low * high) or high / 1000
-                )
-            elif not low < length < high:
-                # The secant is quick where the slope is nearly linear, and halving is sure.
-                share = 0.5 if trial % 2 else low_slope / (low_slope - high_slope)
-                length = low + share * (high - low)
-        return low
+        """For a smooth loss."""
+        return minimise_smooth(lambda length: self._derivatives(along, length), slope_at_0)
 
     def minimise_hinge(self, other_slope: float = 0.0) -> Steps[float]:
         """The exact minimum for the hinge, plus a linear term of the given slope."""
@@ -83,6 +60,34 @@ class Line:
         totals = yield from Reduce(visit, over=self._over, name="line search", reads_features=False)
         slope, bend = totals["sums"].tolist()
         return self._slope + length * self._curvature + slope, self._curvature + bend
+
+
+def minimise_smooth(
+    derivatives: Callable[[float], Steps[tuple[float, float]]], slope_at_0: float
+) -> Steps[float]:
+    """Newton's method from 1, in a bracket that closes on the minimum."""
+    low, high, length = 0.0, math.inf, 1.0
+    low_slope, high_slope = slope_at_0, math.inf
+    if slope_at_0 >= 0:
+        return 0.0
+    for trial in range(_MOST_TRIALS):
+        slope, curvature = yield from derivatives(length)
+        if abs(slope) <= -_FLAT_ENOUGH * slope_at_0:
+            return length
+        if slope < 0:
+            low, low_slope = length, slope
+        else:
+            high, high_slope = length, slope
+        length = length - slope / curvature if curvature > 0 else math.inf
+        if math.isinf(high):
+            length = min(length, 10 * low)
+        elif low < high / 100:  # Where no row had curvature, 1 can be too long by any factor.
+            length = length if high / 100 < length < high else math.sqrt(low * high) or high / 1000
+        elif not low < length < high:
+            # The secant is quick where the slope is nearly linear, and halving is sure.
+            share = 0.5 if trial % 2 else low_slope / (low_slope - high_slope)
+            length = low + share * (high - low)
+    return low
 
 
 @kernel

@@ -2,7 +2,10 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from streamsvm.arrays import Vector
+from streamsvm.compiled import kernel
 from streamsvm.engine.operations import Block, Reduce, Steps, Totals
 from streamsvm.problem.binary import Problem
 from streamsvm.problem.certificate import (
@@ -13,6 +16,7 @@ from streamsvm.problem.certificate import (
     dual_parts,
     lower_bound,
 )
+from streamsvm.problem.losses import Loss
 from streamsvm.solvers.solver import Candidate
 
 # Row state for line searches: the margins at w, and their change for a step of length 1.
@@ -71,3 +75,16 @@ class Certificate(NamedTuple):
         slack = loss - dual.gain + float(dual.image @ w)
         bound = lower_bound(problem, dual, parts)
         return cls(Candidate(w, problem.penalty(w) + loss), dual, bound, slack)
+
+
+def derivatives(loss: Loss, margins: Vector, costs: Vector) -> tuple[Vector, Vector]:
+    """Each row's α, which is minus the slope of its term, and its curvature."""
+    alpha, h = np.empty(len(margins)), np.empty(len(margins))
+    _derivatives(loss, margins, costs, alpha, h)
+    return alpha, h
+
+
+@kernel
+def _derivatives(loss: Loss, margins: Vector, costs: Vector, alpha: Vector, h: Vector) -> None:
+    for i in range(len(margins)):
+        alpha[i], h[i] = costs[i] * loss.descent(margins[i]), costs[i] * loss.curvature(margins[i])

@@ -30,7 +30,7 @@ from streamsvm.problem.binary import total_loss
 from streamsvm.problem.certificate import add_dual, combined, dual_parts, lower_bound
 from streamsvm.problem.losses import HINGE, Huber, Loss
 from streamsvm.solvers import line_search, newton_direction
-from streamsvm.solvers.margins import MARGIN, Certificate, Margins
+from streamsvm.solvers.margins import MARGIN, Certificate, Margins, derivatives
 from streamsvm.solvers.newton_direction import Direction
 from streamsvm.solvers.solver import Job, Step
 
@@ -133,13 +133,13 @@ def _differentiate(job: Job, state: NewtonState) -> Reduce:
 
     def visit(block: Block) -> None:
         margins, cached = Margins.of(job.problem, block), block.write(MARGIN)
-        alpha, h = np.empty(len(cached)), np.empty(len(cached))
         if is_trial:
+            alpha = np.empty(len(cached))
             block.write(_AT_ORIGIN)[:] = cached
             _predict(loss, cached, margins.values, margins.costs, alpha)
             add_dual(job.problem, block, alpha, margins.signs, margins.costs, "predicted")
         cached[:] = margins.values
-        _derivatives(loss, margins.values, margins.costs, alpha, h)
+        alpha, h = derivatives(loss, margins.values, margins.costs)
         margins.add_certificate(block, alpha)
         block.add("smooth loss", total_loss(loss, margins.values, margins.costs))
         newton_direction.add_hessian(job, block, h)
@@ -176,12 +176,6 @@ def _corrected(job: Job, state: NewtonState, trial: Trial) -> Steps[NewtonState]
     line = line_search.Line(job.problem, trial.origin, trial.direction, _sample(job, state))
     length = yield from line.minimise(along, trial.slope)
     return replace(state, w=trial.origin + length * trial.direction, trial=None)
-
-
-@kernel
-def _derivatives(loss: Loss, margins: Vector, costs: Vector, alpha: Vector, h: Vector) -> None:
-    for i in range(len(margins)):
-        alpha[i], h[i] = costs[i] * loss.descent(margins[i]), costs[i] * loss.curvature(margins[i])
 
 
 @kernel

@@ -9,10 +9,11 @@ from streamsvm.arrays import Vector
 from streamsvm.engine.operations import Extent, Needs, Steps
 from streamsvm.problem.binary import Problem
 from streamsvm.problem.certificate import AnyProblem
+from streamsvm.problem.kernel import Trainable
 
 State = TypeVar("State")
 Other = TypeVar("Other")
-Posed = TypeVar("Posed", bound=AnyProblem, covariant=True)
+Posed = TypeVar("Posed", bound=Trainable, covariant=True)
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,7 @@ class Step(Generic[State]):
     # It began the next of a finite series of subproblems, which is progress that the gap may hide.
     is_milestone: bool = False
     is_spent: bool = False  # It has done as much as it does, unless --max-passes asks for more.
+    is_crowded: bool = False  # The problem has outgrown its memory, so the next solver takes over.
     # Its next step reads only every so many blocks. Problems that share passes wait for it, since
     # their full passes would otherwise be at different times.
     stride: int = 1

@@ -30,7 +30,7 @@ from streamsvm.training.record import relative_gap
 logger = logging.getLogger(__name__)
 
 FORMAT = "streamsvm-checkpoint"
-VERSION = 2  # the newest. A header gives the lowest version that can express it.
+VERSION = 3  # the newest. A header gives the lowest version that can express it.
 
 _MANIFEST = "checkpoint.json"
 _NEXT_MANIFEST = "checkpoint.json.next"

@@ -39,6 +39,7 @@ def run_through(run: Run, start: Start) -> tuple[Standing, StopReason]:
 def _loops(run: Run, start: Start, signals: DeferredSignals) -> tuple[Standing, StopReason]:
     losses, is_retry = Losses(), False
     while True:
+        release_freed_memory()
         saved, cohort = run.files.saved, start.cohort or _next_cohort(run, start.standing)
         loop = Loop(run, cohort, start.standing)
         try:
@@ -59,7 +60,6 @@ def _loops(run: Run, start: Start, signals: DeferredSignals) -> tuple[Standing, 
         del loop
         if is_retry:
             gc.collect()  # Cycles through a traceback may hold the old working set.
-        release_freed_memory()
 
 
 def _next_cohort(run: Run, standing: Standing) -> Cohort:
@@ -87,6 +87,6 @@ def _note_changes(run: Run, cohort: Cohort, standing: Standing) -> None:
         slow, following = run.stages[cohort.stage : cohort.stage + 2]
         which = f" for {len(gaps)} of {len(run.problems)} problems" * (len(run.problems) > 1)
         logger.info(
-            "Changing to %s%s, because %s has slowed at a gap of %.2e.",
-            *(following.name, which, slow.name, max(gaps)),
+            "Changing to %s%s, because %s has %s at a gap of %.2e.",
+            *(following.name, which, slow.name, slow.ending, max(gaps)),
         )

@@ -71,4 +71,5 @@ def _changes(earlier: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
         shown = format_ranges if name == "spectrum" else str
         return f"was {shown(earlier[name])}, now {shown(now[name])}"
 
-    return [f"{flag(name)} {change(name)}" for name in earlier if earlier[name] != now[name]]
+    changed = (name for name in earlier if earlier[name] != now[name])
+    return [f"{flag(name.removeprefix('centers_'))} {change(name)}" for name in changed]

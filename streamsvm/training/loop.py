@@ -11,7 +11,7 @@ from streamsvm.engine.driver import Engine
 from streamsvm.engine.operations import Steps
 from streamsvm.errors import Interrupted
 from streamsvm.events import Listener, Stepped
-from streamsvm.problem.certificate import AnyProblem
+from streamsvm.problem.kernel import Trainable
 from streamsvm.settings import Limits
 from streamsvm.solvers.solver import Candidate, JobOf
 from streamsvm.training import contents
@@ -37,7 +37,7 @@ class WorkersJoined(Exception):
 class Run:
     """What stays the same from loop to loop."""
 
-    problems: Sequence[AnyProblem]
+    problems: Sequence[Trainable]
     stages: Sequence[Stage]
     limits: Limits
     files: RunFiles
@@ -105,7 +105,7 @@ class Loop:
         results = self._engine.run_together({lane: steps(place) for lane, place in lanes.items()})
         return {lanes[lane]: result for lane, result in results.items()}
 
-    def _job(self, place: int) -> JobOf[AnyProblem]:
+    def _job(self, place: int) -> JobOf[Trainable]:
         return JobOf(self._run.problems[place], self._engine.extent, self._run.limits.tol)
 
     def _restore(self, checkpoint: Checkpoint) -> None:
@@ -184,7 +184,7 @@ class Loop:
         verdicts = set(map(self._run.verdict, self.standing.members))
         if verdicts == {"converged"}:
             return "converged"
-        if log.passes == 0 and self.standing.sums.iterations == 0:  # Any limit allows one step.
+        if self._engine.passes == self.standing.sums.iterations == 0:  # Any limit allows one step.
             return None
         if limits.max_passes is not None and log.passes + bool(self._open()) >= limits.max_passes:
             return "max_passes"

@@ -11,9 +11,11 @@ from streamsvm.engine.scaled_source import divisors_of
 from streamsvm.errors import InputError
 from streamsvm.models import linear
 from streamsvm.models.alignment import align
+from streamsvm.models.kernel import KernelModel
 from streamsvm.models.linear import LinearModel
 from streamsvm.readers.labels import list_labels
 from streamsvm.settings import Label
+from streamsvm.training.basis import Basis
 from streamsvm.training.identity import Identity
 from streamsvm.training.sources import NamedStore
 
@@ -25,6 +27,7 @@ class Modeller:
     identity: Identity
     data: NamedStore
     settings: dict[str, Any]  # beside the objective
+    basis: Basis | None = None
 
     @property
     def classes(self) -> list[Label]:
@@ -34,7 +37,8 @@ class Modeller:
     def shape(self) -> tuple[int, int]:
         """That of `coef`."""
         kmers, count = self.identity.kmers, len(self.classes)
-        return count if count > 2 else 1, kmers.dimension if kmers else self.data.store.features
+        features = kmers.dimension if kmers else self.data.store.features
+        return count if count > 2 else 1, self.basis.centers.count if self.basis else features
 
     def blank(self) -> LinearModel:
         """Its zeros take no memory, of which the run may have yet to be granted any."""
@@ -48,6 +52,8 @@ class Modeller:
         rows = rows if len(rows) == outputs else [rows[1] - rows[0]]
         coef = np.stack([w[:-1] for w in rows]) if outputs > 1 else rows[0][None, :-1]
         intercept = np.array([w[-1] for w in rows])
+        if self.basis:
+            return self._model(self.basis.coef(coef), intercept)
         if objective.scale == "none":
             return self._model(coef, intercept)
         coef = np.divide(coef, divisors_of(self.data.store), out=coef if outputs > 1 else None)
@@ -57,7 +63,10 @@ class Modeller:
         """For each problem, from a model that `require_suitable` accepts."""
         (store, name), objective = self.data, self.identity.objective
         rows = align(model, store.manifest, name, "zero").weights(model, self.shape[1])
-        if objective.scale != "none":
+        if self.basis and isinstance(model, KernelModel):
+            coef = self.basis.weights(model.coef, model.expansion.rows)
+            rows = np.column_stack([coef, model.intercept])
+        elif objective.scale != "none":
             rows[:, :-1] *= divisors_of(store)
         if not objective.is_joint:
             return list(rows)
@@ -71,6 +80,20 @@ class Modeller:
                 f"The model of --warm-start has other k-mer features ({'; '.join(changes)}). "
                 "Name a model of the same ones."
             )
+        if isinstance(warm, KernelModel) != bool(self.basis):
+            raise InputError(
+                f"The model of --warm-start is of --kernel {warm.objective.kernel}. Name a model "
+                f"of --kernel {self.identity.objective.kernel}."
+            )
+        if (
+            self.basis
+            and isinstance(warm, KernelModel)
+            and not self.basis.has_all(warm.expansion.rows)
+        ):
+            raise InputError(
+                "The model of --warm-start has centres that this run lacks. "
+                "Name one of the same rows, --centers and --seed."
+            )
         if (classes := warm.classes.tolist()) != self.classes:
             raise InputError(
                 f"The model of --warm-start has the classes {list_labels(classes)}, but this run "
@@ -81,11 +104,12 @@ class Modeller:
         identity, columns = self.identity, self.identity.columns
         is_plain = len(coef) == 1 and identity.objective.is_plain
         version = 4 if not is_plain else 3 if columns else 2 if identity.kmers else 1
-        meta = linear.meta_header(version) | {
+        meta = linear.meta_header(5 if self.basis else version) | {
             "settings": identity.objective.to_document() | self.settings,
             "index_base": self.data.store.manifest.index_base,
             "feature_map": linear.describe_features(identity.kmers, columns.hash_bits),
             **columns.to_document(),
             "data": identity.data,
         }
-        return LinearModel(np.array(self.classes), coef, intercept, meta | more)
+        parts = np.array(self.classes), coef, intercept, meta | more
+        return KernelModel(*parts, self.basis.centers) if self.basis else LinearModel(*parts)

@@ -3,7 +3,8 @@
 from pathlib import Path
 
 from streamsvm.errors import InputError
-from streamsvm.models.linear import LinearModel, as_model
+from streamsvm.models.linear import LinearModel
+from streamsvm.models.loading import as_model
 from streamsvm.monitor.plots import Picture
 from streamsvm.resources import PathLike
 from streamsvm.training.checkpoint import is_checkpoint, newest_whole

@@ -21,7 +21,8 @@ class Record:
     lower_bound: float = 0.0
     iterations: int = 0
     dot_products: int = 0
-    is_spent: bool = False  # These two are as the last step said.
+    is_spent: bool = False  # These three are as the last step said.
+    is_crowded: bool = False
     stride: int = 1
     evaluations: int = 0
     last_progress: int = 0  # an evaluation, and the absolute gap that it left
@@ -51,6 +52,7 @@ class Record:
             iterations=self.iterations + step.iterations,
             dot_products=self.dot_products + step.dot_products,
             is_spent=step.is_spent,
+            is_crowded=step.is_crowded,
             stride=step.stride,
         )
         if step.candidate is None and not step.is_milestone:

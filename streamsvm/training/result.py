@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from streamsvm.arrays import Vector
+from streamsvm.models.kernel import KernelModel
 from streamsvm.models.linear import LinearModel
 from streamsvm.training.log import Log, Sums, named_metrics
 from streamsvm.training.loop import StopReason
@@ -31,6 +32,8 @@ class Result:
     validation: dict[str, float | None] | None = None
     dot_products: int | None = None
     per_class: list[dict[str, Any]] | None = field(default=None, repr=False)
+    centers: int | None = None
+    gap_of: str | None = None
 
     @property
     def history(self) -> list[dict[str, Any]]:
@@ -60,11 +63,14 @@ def add_result(
 
     members, log = standing.members, standing.log
     pairs = zip(model.classes.tolist(), members, strict=True) if len(members) > 1 else ()
-    optional = {
+    optional: dict[str, Any] = {
         "validation": named_metrics(log.metrics),
         "dot_products": sum(record.dot_products for record in standing.records),
         "per_class": [{"class": label} | figures([member]) for label, member in pairs],
     }
+    if isinstance(model, KernelModel):
+        which = "exact" if model.objective.is_exact_kernel else "reduced"
+        optional |= {"centers": model.expansion.count, "gap_of": f"the {which} problem"}
     whole = figures(members)
     model.meta["history"], model.meta["result"] = log.history_entries(), whole
     whole |= {"converged": reason == "converged", "stop_reason": reason}

@@ -13,7 +13,8 @@ from streamsvm.engine.backend import Backend
 from streamsvm.engine.driver import Engine
 from streamsvm.errors import InputError, StreamSVMError, UsageError
 from streamsvm.events import Saved
-from streamsvm.models.linear import LinearModel, load_model
+from streamsvm.models.linear import LinearModel
+from streamsvm.models.loading import load_model
 from streamsvm.settings import Method
 from streamsvm.training import contents
 from streamsvm.training.checkpoint import Checkpoint, CheckpointWriter, is_checkpoint, newest_whole
@@ -163,7 +164,8 @@ class RunFiles:
         if problems == 1 and identity.objective.is_plain and not identity.search:
             return {"version": 1} | header
         cohort = {"seats": snapshot.cohort.seats, "seated": list(snapshot.states)}
-        return {"version": 2} | header | {"problems": problems} | cohort
+        version = 2 if identity.objective.kernel == "linear" else 3
+        return {"version": version} | header | {"problems": problems} | cohort
 
     def _start_in(self, checkpoint: Checkpoint, stages: Sequence[Stage], afresh: Standing) -> Start:
         assert self._writer is not None

@@ -1,22 +1,31 @@
 """From open data and settings to a certified model."""
 
 import logging
+import time
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any, cast
 
+from streamsvm.arrays import Array
 from streamsvm.blocks.kmers.feature_map import KmerMap
 from streamsvm.engine.backend import Backend, Threads
 from streamsvm.engine.folds import Folds
-from streamsvm.engine.view import Lens, View, open_view
+from streamsvm.engine.kernel_source import Expansion
+from streamsvm.engine.view import Lens, View, against_itself, open_view
 from streamsvm.events import Listener
+from streamsvm.models.alignment import lens_for
+from streamsvm.models.kernel import KernelModel
 from streamsvm.models.linear import LinearModel
-from streamsvm.problem.certificate import AnyProblem
+from streamsvm.problem.binary import Problem
 from streamsvm.problem.holdout import Holdout
+from streamsvm.problem.kernel import KernelProblem, Trainable
 from streamsvm.settings import Limits, Method, Objective
+from streamsvm.training.basis import Basis
 from streamsvm.training.course import run_through
 from streamsvm.training.identity import Identity
-from streamsvm.training.log import named_metrics
+from streamsvm.training.kernel_stages import plan_kernel_stages, suggesting_centers
+from streamsvm.training.log import Log, named_metrics
 from streamsvm.training.loop import Run
 from streamsvm.training.modelling import Modeller
 from streamsvm.training.posing import label_sizes, problems_of
@@ -42,6 +51,8 @@ class Training:
     backend: Backend
     files: RunFiles
     listener: Listener
+    basis: Basis | None = None
+    spent: Log = field(default_factory=Log)  # on reading the basis
 
     @property
     def identity(self) -> Identity:
@@ -50,7 +61,7 @@ class Training:
     @property
     def modeller(self) -> Modeller:
         settings = self.method.to_document() | {"tol": self.limits.tol}
-        return Modeller(self.identity, self.data, settings)
+        return Modeller(self.identity, self.data, settings, self.basis)
 
     def run(self) -> Result:
         self.files.bind(self.identity)
@@ -60,14 +71,17 @@ class Training:
 
     def fit(self, reserved: int = 0) -> Result:
         """Beside `reserved` bytes for others. The model is not written yet."""
+        began = time.monotonic()
         with ExitStack() as stack:
             view = stack.enter_context(self.open_view())
+            spent = replace(self.spent, seconds=self.spent.seconds + time.monotonic() - began)
             validation = None
             if self.held_out or self.objective.validate:
                 validation = Validation(
                     stack.enter_context(self.open_held_out(view)), self.modeller
                 )
-            return self._solve(view, validation, reserved + (validation.bytes if validation else 0))
+            reserved += validation.bytes if validation else 0
+            return self._solve(view, validation, reserved, spent)
 
     def conclude(self, model: LinearModel, has_converged: bool) -> None:
         if self.files.model_path is not None and not self.files.has_finished:
@@ -75,37 +89,58 @@ class Training:
         if has_converged and not self.files.keeps_checkpoint:
             self.files.remove_checkpoint()
 
-    def open_view(self, folds: Folds | None = None) -> AbstractContextManager[View]:
-        lens = Lens(self.kmers, self.objective.scale != "none", folds)
-        return open_view(self.data.store, lens, self.backend.resources.scratch)
+    @contextmanager
+    def open_view(self, folds: Folds | None = None) -> Iterator[View]:
+        basis, scratch = self.basis, self.backend.resources.scratch
+        lens = Lens(self.kmers, self.objective.scale != "none" and not basis, folds)
+        if basis and not basis.is_exact:
+            lens = lens._replace(expansion=Expansion(basis.centers, None, basis.whitening.matrix))
+        with open_view(self.data.store, lens, scratch) as view:
+            yield against_itself(view, basis.centers) if basis and basis.is_exact else view
+
+    def problems(self, sizes: Array, held_fold: int | None = None) -> Sequence[Trainable]:
+        problems = problems_of(self.objective, self.data.store.classes, sizes, held_fold)
+        if not (self.basis and self.basis.is_exact):
+            return problems
+        return [KernelProblem(cast(Problem, it), self.basis.centers) for it in problems]
 
     @contextmanager
     def open_held_out(self, view: View) -> Iterator[HeldOut]:
         """Models are of raw features, and so are these rows."""
-        (store, name), backend, lens = self.held_out or self.data, self.backend, view.lens
+        (store, name), backend, blank = (
+            self.held_out or self.data,
+            self.backend,
+            self.modeller.blank(),
+        )
         with ExitStack() as stack:
             if self.held_out:  # Workers need not be able to read it.
-                self.modeller.blank().require_rows(store.manifest.length, name)
+                blank.require_rows(store.manifest.length, name)
                 backend = Threads(backend.resources)
-            if self.held_out or lens.is_scaled:
-                raw = open_view(store, lens._replace(is_scaled=False), backend.resources.scratch)
-                view = stack.enter_context(raw)
+            if self.held_out or self.basis or view.lens.is_scaled:
+                lens = lens_for(blank, store.manifest, name)._replace(folds=view.lens.folds)
+                view = stack.enter_context(open_view(store, lens, backend.resources.scratch))
             share = self.objective.validate and Holdout(*self.objective.validate)
             yield HeldOut(view, name, share or None, backend, is_other_data=bool(self.held_out))
 
-    def stages(self, problems: Sequence[AnyProblem], view: View, reserved: int) -> list[Stage]:
+    def stages(self, problems: Sequence[Trainable], view: View, reserved: int) -> list[Stage]:
         # A warm start's model, and its weights in this data's columns, stay in memory.
-        reserved += 2 * self.warm.coef.nbytes if self.warm else 0
-        settings = self.method, self.objective, self.limits.tol
-        return plan_stages(*settings, problems, view, self.backend, reserved, self.data.name)
+        reserved += self.warm.nbytes + self.warm.coef.nbytes if self.warm else 0
+        if self.basis and self.basis.is_exact:
+            with suggesting_centers(self.objective):
+                return plan_kernel_stages(
+                    self.method, self.basis.centers, len(problems), view, self.backend, reserved
+                )
+        settings, linear = (self.method, self.objective, self.limits.tol), cast(Any, problems)
+        return plan_stages(*settings, linear, view, self.backend, reserved, self.data.name)
 
-    def _solve(self, view: View, validation: Validation | None, reserved: int) -> Result:
+    def _solve(
+        self, view: View, validation: Validation | None, reserved: int, spent: Log
+    ) -> Result:
         objective, files, modeller = self.objective, self.files, self.modeller
-        sizes = label_sizes(self.data.store, objective)
-        problems = problems_of(objective, self.data.store.classes, sizes)
+        problems = self.problems(label_sizes(self.data.store, objective))
         stages = self.stages(problems, view, reserved)
         warm = modeller.weights(self.warm) if self.warm else None
-        afresh = Standing.afresh(problems, view.features.dimension, warm)
+        afresh = replace(Standing.afresh(problems, view.features.dimension, warm), log=spent)
 
         start = files.resumed(stages, afresh)
         if earlier := files.earlier_model(lambda it: self.identity.mismatch(Identity.of_model(it))):
@@ -125,6 +160,8 @@ class Training:
         run = Run(problems, stages, self.limits, files, self.listener, validation)
         standing, reason = run_through(run, start)
         model = modeller.model(standing.weights)
+        if isinstance(model, KernelModel) and objective.is_exact_kernel:
+            model = model.pruned()
         add_result(model, standing, reason, stages)
         if validation and objective.loss != "logistic":
             model.meta["calibration"] = validation.calibration(standing.weights)

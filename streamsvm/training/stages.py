@@ -32,7 +32,7 @@ _STIFF = 100.0
 _DOMINANT = 0.2  # one column's share of all squares
 _VERY_TALL = 2000  # rows for each feature
 _PATIENCE = 50
-_ALTERNATING_PATIENCE = 500  # Its bound can stay near 0 for hundreds of steps, and then converge.
+_LONG_PATIENCE = 500  # With short steps, the bound can stay near 0 for hundreds and then converge.
 _ILL_CONDITIONED = 2e4  # stiffness times the rows for each feature
 _TIGHT = 1e-4
 
@@ -42,20 +42,22 @@ _ELBOW_ROOM = 1.5  # A cohort leaves room for half as many again, which the work
 
 @dataclass(frozen=True)
 class Stage:
-    name: SolverName
+    name: str
     method: Method  # as the user gave it
     solver: Solver[Any]
     seats: int  # the most problems that share its passes
     blueprint: Callable[[int], Blueprint]  # for so many
     reason: str | None = None  # why `auto` begins with it
+    ending: str = "slowed"  # what it has done, if it gives way
 
     def has_stalled(self, record: Record) -> bool:
-        is_alternating = self.method.alm_step in ("gradient", "exact")
-        return record.has_stalled(_ALTERNATING_PATIENCE if is_alternating else _PATIENCE)
+        has_short_steps = self.name == "cg" or self.method.alm_step in ("gradient", "exact")
+        return record.has_stalled(_LONG_PATIENCE if has_short_steps else _PATIENCE)
 
     def gives_way(self, record: Record) -> bool:
         """Whether a later stage should take over. A Newton method's bound moves in late jumps."""
-        return (self.name == "dcd" and record.is_slow) or self.has_stalled(record)
+        is_slow = self.name == "dcd" and record.is_slow
+        return is_slow or record.is_crowded or self.has_stalled(record)
 
 
 def plan_stages(

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamsvm.arrays import Vector
-from streamsvm.problem.certificate import AnyProblem
+from streamsvm.problem.kernel import Trainable
 from streamsvm.training.log import Log, Sums
 from streamsvm.training.record import Record
 
@@ -39,7 +39,7 @@ class Standing:
 
     @classmethod
     def afresh(
-        cls, problems: Sequence[AnyProblem], dimension: int, warm: Sequence[Vector] | None
+        cls, problems: Sequence[Trainable], dimension: int, warm: Sequence[Vector] | None
     ) -> "Standing":
         zeros = np.zeros(problems[0].outputs * (dimension + 1))
         members = (

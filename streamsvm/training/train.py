@@ -1,8 +1,11 @@
 """`train`: its arguments are checked and its data opened, before any work is spent."""
 
 import inspect
+import logging
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from numbers import Real
 from typing import Any, ParamSpec, Unpack
 
@@ -11,7 +14,8 @@ from streamsvm.blocks.kmers.feature_map import KmerMap
 from streamsvm.engine.sites import open_site
 from streamsvm.errors import UsageError
 from streamsvm.events import Listener, ignore
-from streamsvm.models.linear import LinearModel, as_model
+from streamsvm.models.linear import LinearModel
+from streamsvm.models.loading import as_model
 from streamsvm.monitor.dashboard import live_page
 from streamsvm.readers.cost_matrix import CostMatrix
 from streamsvm.resources import PathLike, Resources
@@ -21,6 +25,8 @@ from streamsvm.settings import (
     InputFormat,
     InputOptions,
     Intercept,
+    KernelMethod,
+    KernelName,
     Kmers,
     Label,
     Limits,
@@ -38,13 +44,22 @@ from streamsvm.settings import (
     flag,
 )
 from streamsvm.store.reading import Store
+from streamsvm.training.basis import read_basis, with_gamma
 from streamsvm.training.classes import as_class_weight, as_labels, resolved
+from streamsvm.training.kernel_stages import (
+    require_suited,
+    require_within_reach,
+    suggesting_centers,
+)
+from streamsvm.training.log import Log
 from streamsvm.training.paths import claiming, paths_of, run_paths
 from streamsvm.training.result import Result
 from streamsvm.training.resuming import RunFiles
 from streamsvm.training.run import Training
 from streamsvm.training.solvers import require_takes
 from streamsvm.training.sources import Sources, paths_in_words
+
+logger = logging.getLogger(__name__)
 
 Arguments = ParamSpec("Arguments")
 
@@ -69,6 +84,12 @@ def open_training(
     cost_matrix: Any = None,
     rescale: Rescale = Objective.rescale,
     scale: Scale = Objective.scale,
+    kernel: KernelName = Objective.kernel,
+    gamma: float | str | None = None,
+    degree: int | None = None,
+    coef0: float | None = None,
+    kernel_method: KernelMethod = Method.kernel_method,
+    centers: int | None = None,
     warm_start: LinearModel | PathLike | None = None,
     validate: Any = None,
     tol: float = Limits.tol,
@@ -98,7 +119,7 @@ def open_training(
     listener: Listener = ignore,
     **table: Unpack[TableFlags],
 ) -> Iterator[Training]:
-    method = Method(solver, seed, alm_step, dcd_order, shrinking, batch_size)
+    method = Method(solver, seed, alm_step, dcd_order, shrinking, batch_size, kernel_method)
     holdout = (float(validate), method.seed) if isinstance(validate, Real) else None
     objective = Objective(
         C,
@@ -111,16 +132,24 @@ def open_training(
         multiclass=multiclass,
         rescale=rescale,
         scale=scale,
+        kernel=kernel,
+        gamma=gamma,
+        degree=degree,
+        coef0=coef0,
+        centers=centers,
+        centers_seed=None if centers is None else method.seed,
     )
     if cost_matrix is not None and not objective.is_joint:
         raise UsageError(
             "--cost-matrix is an option of --multiclass crammer-singer. Pass that too."
         )
     costs = None if cost_matrix is None else CostMatrix(cost_matrix)
-    require_takes(method.solver, objective)
     kmers = Kmers(wd_order, wd_weights, as_ranges(spectrum), spectrum_order)
     limits = Limits(tol, max_passes, max_time, checkpoint_every)
     placement = Placement(workers, scheduler, client, dashboard, threads)
+    require_suited(method, objective, placement)
+    if not objective.is_exact_kernel:
+        require_takes(method.solver, objective)
     weighing, warm = as_class_weight(class_weight), warm_start and as_model(warm_start)
     held_out, options = (
         None if holdout else validate,
@@ -142,14 +171,33 @@ def open_training(
             listener = stack.enter_context(live_page(shown_at, title, listener))
         data, held_out = sources.as_stores(backend.resources, listener, stack)
         objective = resolved(objective, weighing, costs, *data)
-        if objective.scale != "none" and data.store.manifest.length:
-            raise UsageError(f"--scale is for columns, but {data.name} has DNA. Leave it out.")
+        if data.store.manifest.length and (objective.scale != "none" or kernel != "linear"):
+            option = "--scale" if kernel == "linear" else "--kernel"
+            raise UsageError(f"{option} is for columns, but {data.name} has DNA. Leave it out.")
         problem = objective, kmer_map(kmers, *data), warm or None
         training = Training(data, held_out, *problem, method, limits, backend, files, listener)
+        if kernel != "linear":
+            training = _with_basis(training)
         if training.warm:
             training.modeller.require_suitable(training.warm)
         stack.enter_context(files.with_some_checkpoint(backend))
         yield training
+
+
+def _with_basis(training: Training) -> Training:
+    began, given, (store, name) = time.monotonic(), training.objective, training.data
+    if given.is_exact_kernel:
+        require_within_reach(training.method, store.rows, name)
+    else:
+        logger.info(
+            "The gap is that of the reduced problem, on %s centres.",
+            f"{min(given.centers or 0, store.rows):,}",
+        )
+    objective = with_gamma(given, store)
+    with suggesting_centers(objective):
+        basis = read_basis(objective, store, name, training.backend.resources)
+    spent = Log(1.0 + (given.gamma == "scale"), time.monotonic() - began)
+    return replace(training, objective=objective, basis=basis, spent=spent)
 
 
 def _with_arguments_of(

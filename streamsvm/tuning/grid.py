@@ -14,7 +14,8 @@ Setting = dict[str, float]
 
 # In the order of the search. Settings that differ only in the last two can share passes.
 _OF_KMERS = "wd_order", "wd_weights", "spectrum_order"
-AXES = *_OF_KMERS, "p", "C"
+_OF_FEATURES = *_OF_KMERS, "gamma"
+AXES = *_OF_FEATURES, "p", "C"
 
 
 @dataclass(frozen=True)
@@ -24,15 +25,17 @@ class Grid:
     @classmethod
     def of(cls, options: Mapping[str, Any]) -> "Grid":
         """From the arguments of `tune`. Every value is checked."""
-        axes = {
-            name: _values(name, options[name]) for name in AXES if options.get(name) is not None
-        }
+        given = {name: options[name] for name in AXES if options.get(name) is not None}
+        if isinstance(given.get("gamma"), str) and given["gamma"] in Objective.GAMMA_RULES:
+            del given["gamma"]
+        axes = {name: _values(name, values) for name, values in given.items()}
         if "C" not in axes:
             is_search = any(len(values) > 1 for values in axes.values())
             axes["C"] = [Objective.C] if is_search else list(Selection.DEFAULT_COSTS)
         grid, ranges = cls(axes), as_ranges(options.get("spectrum"))
         for setting in grid.settings:
-            Objective(setting["C"], options.get("loss", Objective.loss), setting.get("p"))
+            named = {name: options[name] for name in ("loss", "kernel") if name in options}
+            Objective(**named, **_of_objective(setting))
             Kmers(spectrum=ranges, **_of_kmers(setting))
         return grid
 
@@ -43,16 +46,20 @@ class Grid:
 
     def alike_from(self, first: int) -> list[Setting]:
         """That setting, and the next ones that have the same features."""
-        _, alike = next(itertools.groupby(self.settings[first:], _of_kmers))
+        runs = itertools.groupby(self.settings[first:], lambda it: list(map(it.get, _OF_FEATURES)))
+        _, alike = next(runs)
         return list(alike)
 
 
 def with_setting(training: Training, setting: Setting) -> Training:
-    objective = replace(
-        training.objective, C=setting["C"], p=setting.get("p", training.objective.p)
-    )
+    objective = replace(training.objective, **_of_objective(setting))
+    training = replace(training, basis=training.basis and training.basis.for_objective(objective))
     kmers = replace(training.kmers.settings if training.kmers else Kmers(), **_of_kmers(setting))
     return replace(training, objective=objective, kmers=kmer_map(kmers, *training.data))
+
+
+def _of_objective(setting: Setting) -> dict[str, Any]:
+    return {name: value for name, value in setting.items() if name not in _OF_KMERS}
 
 
 def _of_kmers(setting: Setting) -> dict[str, Any]:

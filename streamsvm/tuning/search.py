@@ -19,13 +19,14 @@ from streamsvm.engine.folds import MOST_CODES, Folds
 from streamsvm.engine.view import View
 from streamsvm.errors import BudgetError, UsageError
 from streamsvm.events import Event, Stepped
-from streamsvm.problem.certificate import AnyProblem
+from streamsvm.problem.kernel import Trainable
 from streamsvm.settings import Selection
 from streamsvm.training.classes import require_rivals
 from streamsvm.training.course import run_through
 from streamsvm.training.flattening import flatten, unflatten
+from streamsvm.training.log import Log
 from streamsvm.training.loop import Run, StopReason
-from streamsvm.training.posing import label_sizes, problems_of
+from streamsvm.training.posing import label_sizes
 from streamsvm.training.result import Result
 from streamsvm.training.resuming import RunFiles, Start
 from streamsvm.training.run import Training
@@ -47,7 +48,9 @@ class Search:
         self._sizes = label_sizes(training.data.store, training.objective, self._folds)
         self._require_classes()
         found = training.files.found
-        self.ledger = unflatten(Ledger, found.values("search"), "search") if found else Ledger()
+        self.ledger = Ledger(passes=training.spent.passes, seconds=training.spent.seconds)
+        if found:
+            self.ledger = unflatten(Ledger, found.values("search"), "search")
         self.limit: StopReason | None = None  # that ended the search before its last setting
 
     def compare(self) -> None:
@@ -91,7 +94,7 @@ class Search:
                 event = replace(event, passes=costs[0], seconds=costs[1])
             self._training.listener(event)
 
-        return replace(training, limits=limits, listener=listen)
+        return replace(training, limits=limits, listener=listen, spent=Log())
 
     def _compare_batch(self, alike: list[Setting]) -> None:
         training = self._training_of(alike[0])
@@ -147,15 +150,14 @@ class Search:
             )
         return standing
 
-    def _plan(
-        self, settings: Sequence[Setting], view: View
-    ) -> tuple[list[AnyProblem], list[Stage]]:
-        trainings = [with_setting(self._training, setting) for setting in settings]
+    def _plan(self, settings: Sequence[Setting], view: View) -> tuple[list[Trainable], list[Stage]]:
+        first = with_setting(self._training, settings[0])
+        trainings = [with_setting(first, setting) for setting in settings]
         problems = [
             problem
             for training in trainings
             for fold in (range(self._folds.count) if self._folds else [None])
-            for problem in problems_of(training.objective, view.store.classes, self._sizes, fold)
+            for problem in training.problems(self._sizes, fold)
         ]
         return problems, trainings[0].stages(problems, view, self._reserved(view))
 
@@ -175,6 +177,8 @@ class Search:
         """The ledger's weights, and those that replace them."""
         held = (self.ledger.best_weights, self.ledger.neighbours)
         model = 8 * len(self._training.modeller.classes) * (view.features.dimension + 1)
+        basis = self._training.basis  # Another γ has its own.
+        model += basis.nbytes if basis and len(self._grid.axes.get("gamma", ())) > 1 else 0
         return model + sum(weights.nbytes for weights in held if weights is not None)
 
     def _require_classes(self) -> None:

@@ -53,7 +53,7 @@ def tune(
 ) -> Tuning:
     """Compare settings on held-out rows, and train the best on all rows.
 
-    The other arguments are those of `train`. `C`, `p`, `wd_order`, `wd_weights` and
+    The other arguments are those of `train`. `C`, `p`, `gamma`, `wd_order`, `wd_weights` and
     `spectrum_order` may be lists, and every combination is tried. The rows are held out in 5
     stratified folds, unless `folds` or `validate` is given. `plot` names a picture of the scores.
     """
@@ -63,7 +63,7 @@ def tune(
     selection = Selection(Selection.folds if folds is None else folds, metric)
     grid = Grid.of(options)
     picture = None if plot is None else Picture(Path(plot), options.get("output"), *paths_of(data))
-    options = {name: value for name, value in options.items() if name not in AXES}
+    options = {name: it for name, it in options.items() if name not in AXES or it is not None}
     options |= grid.settings[0]
     with open_training(data, **options) as training:
         for setting in grid.settings:  # The data may not suit a later one.

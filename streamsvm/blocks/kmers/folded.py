@@ -53,6 +53,9 @@ class KmerFeatures:
     def _pairs_at(self, spectrum: int) -> int:
         return int(self.dimension + spectrum * 4 ** (self.kmers.settings.spectrum_order + 1))
 
+    def explicit(self, rows: KmerRows) -> KmerRows:
+        return rows
+
     def prepare(self, w: Vector) -> Array:
         tables = np.empty(self.prepared_size)
         tables[-1] = w[-1]

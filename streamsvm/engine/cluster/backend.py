@@ -22,6 +22,8 @@ from streamsvm.resources import MB, Resources, format_size
 _REQUEST_COPIES = 4
 _REPLY_BYTES = 16 * MB  # of gathered rows or row state, unless a single block has more
 
+_COPIES_OF_A_LENS = 3  # as it is sent, unpacked and used
+
 _Planner = Callable[[Member, slice], Plan]
 
 
@@ -105,7 +107,7 @@ def _of_worker(view: View, needs: Needs) -> Needs:
     vectors = _request_vectors(needs) * (_REQUEST_COPIES * vector + view.prepared_bytes)
     of_thread = needs.thread_bytes + gathers * _haul_bytes(view, needs)
     return Needs(
-        vectors + 3 * reply,
+        vectors + 3 * reply + view.held_bytes * _COPIES_OF_A_LENS,
         of_thread,
         needs.row_vectors,
         visit_row_bytes=needs.visit_row_bytes,

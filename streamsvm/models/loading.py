@@ -1,0 +1,100 @@
+"""A model from its file: one of ours, of any version, or one of LIBLINEAR's."""
+
+import json
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from streamsvm.errors import DamagedError, InputError, require_version
+from streamsvm.models import liblinear
+from streamsvm.models.calibration import Sigmoids
+from streamsvm.models.kernel import KernelModel
+from streamsvm.models.linear import FORMAT, VERSION, LinearModel, describe_features, meta_header
+from streamsvm.resources import PathLike
+
+
+def as_model(model: LinearModel | PathLike) -> LinearModel:
+    return model if isinstance(model, LinearModel) else load_model(model)
+
+
+def load_model(path: PathLike) -> LinearModel:
+    """Read a model that `train` or `save` wrote, or a classifier of LIBLINEAR's."""
+    if not Path(path).exists():
+        raise InputError(f"{path}: no such model. Check the path.")
+    if liblinear.is_model(Path(path)):
+        return _imported(liblinear.read(Path(path)))
+    unreadable = DamagedError(f"{path} is damaged, or is not a streamsvm model. Train it again.")
+    if not zipfile.is_zipfile(path):
+        raise unreadable
+    with Path(path).open("rb") as file:
+        try:
+            arrays = dict(np.load(file, allow_pickle=False))
+            meta = json.loads(arrays["meta"].item())
+            is_ours = meta["format"] == FORMAT
+        except Exception as error:  # A damaged archive can fail in a dozen ways.
+            raise unreadable from error
+    if not is_ours:
+        raise unreadable
+    require_version(meta.get("version"), VERSION, f"The model {path}")
+    try:
+        model = LinearModel(arrays["classes"], arrays["coef"], arrays["intercept"], meta)
+        if model.objective.kernel != "linear":
+            model = KernelModel.of_arrays(arrays, meta)
+        if _is_sound(model):
+            return model
+    except (AttributeError, KeyError, TypeError, ValueError):
+        pass
+    raise unreadable
+
+
+def _imported(contents: liblinear.Contents) -> LinearModel:
+    solver_type, labels, coef, intercept = contents
+    is_joint = solver_type == liblinear.JOINT
+    settings = {
+        "loss": liblinear.LOSSES[solver_type],
+        "intercept": "none" if intercept is None else "penalized",
+        "multiclass": "crammer-singer" if is_joint else "ovr",
+    }
+    intercept = np.zeros(len(coef)) if intercept is None else intercept
+    sorting = np.argsort(labels)
+    order = np.argsort(sorting).tolist()
+    if len(labels) > 2:
+        coef, intercept = coef[sorting], intercept[sorting]
+    else:  # Its score speaks for the first label, and a score of 0 for the second.
+        scale = (1 if order[0] else -1) * (2 if is_joint else 1)
+        coef, intercept, order = scale * coef[:1], scale * intercept[:1], order[::-1]
+    meta: dict[str, Any] = meta_header(4) | {
+        "liblinear_type": solver_type,
+        "tie_order": order,
+        "settings": settings,
+        "index_base": 1,
+        "feature_map": describe_features(None),
+        "data": None,
+        "result": {},
+        "history": [],
+    }
+    return LinearModel(np.sort(labels), coef, intercept, meta)
+
+
+def _is_sound(model: LinearModel) -> bool:
+    shapes = model.classes.shape, model.coef.shape[:-1], model.intercept.shape
+    classes = len(model.classes)
+    outputs = 1 if classes == 2 else classes
+    sigmoids = np.array(
+        Sigmoids(**model.meta.get("calibration", Sigmoids.exact(outputs)._asdict()))
+    )
+    return bool(
+        classes >= 2
+        and shapes == ((classes,), (outputs,), (outputs,))
+        and sorted(model.tie_order) == list(range(classes))
+        and sigmoids.shape == (2, outputs)
+        and model.coef.dtype == model.intercept.dtype == np.float64
+        and all(np.isfinite(part).all() for part in (model.coef, model.intercept, sigmoids))
+        and model.meta["index_base"] in (0, 1, None)
+        and model.meta.keys() >= {"feature_map", "data", "result", "history"}
+        and (model.kmers is None or model.kmers.dimension == model.features)
+        and model.columns.suits(model.features)
+        and model.objective
+    )

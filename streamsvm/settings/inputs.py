@@ -1,0 +1,89 @@
+"""How data is read, and how it becomes a store."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, TypedDict, get_args
+
+from streamsvm.errors import UsageError
+from streamsvm.settings.base import Settings, flag
+
+InputFormat = Literal["libsvm", "csv", "parquet", "npz", "h5ad", "dna"]
+ValueType = Literal["auto", "float32", "float64"]
+OnError = Literal["fail", "skip"]
+Missing = Literal["fail", "zero"]
+DecimalMark = Literal["point", "comma"]
+Column = str | int  # a name, or a position from 1
+
+MOST_HASH_BITS = 28
+
+
+class TableFlags(TypedDict, total=False):
+    """The keywords for tables, of every function that reads data."""
+
+    label: Column | None
+    weight: Column | None
+    drop: Column | Iterable[Column] | None
+    missing: Missing | None
+    header: bool | None
+    decimal: DecimalMark | None
+
+
+@dataclass(frozen=True)
+class InputOptions(Settings):
+    """How an input is read. What is None is told by the content, or by the model."""
+
+    format: InputFormat | None = None
+    on_error: OnError = "fail"
+    hash_bits: int | None = None
+    label: Column | None = None
+    weight: Column | None = None
+    drop: Any = None  # becomes a tuple of columns
+    missing: Missing | None = None
+    header: bool | None = None
+    decimal: DecimalMark | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name, kind in (("format", InputFormat), ("missing", Missing), ("decimal", DecimalMark)):
+            choices = get_args(kind)
+            is_valid = getattr(self, name) in (None, *choices)
+            self._require(name, is_valid, f"one of {', '.join(choices)}")
+        self._require("header", self.header in (None, True, False), "True or False")
+        if self.hash_bits is not None:
+            is_valid = self.hash_bits in range(1, MOST_HASH_BITS + 1)
+            self._require("hash_bits", is_valid, f"a whole number from 1 to {MOST_HASH_BITS}")
+            self._set("hash_bits", int(self.hash_bits))
+        if self.drop is not None:
+            self._set("drop", (self.drop,) if isinstance(self.drop, Column) else tuple(self.drop))
+
+    @property
+    def given(self) -> list[str]:
+        """The options that are not at their defaults."""
+        return [name for name, value in vars(self).items() if value not in (None, (), "fail")]
+
+
+@dataclass(frozen=True)
+class Conversion(Settings):
+    """How data becomes a store."""
+
+    input: InputOptions = InputOptions()
+    seed: int = 0
+    shuffle: bool = True
+    dtype: ValueType = "auto"
+    block_size: int = 16 * 2**20
+    weight_file: Path | None = None
+    label_file: Path | None = None
+    compress: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._require_seed(self.seed)
+        self._require("block_size", self.block_size >= 1024, "at least 1KiB")
+        for name in ("weight_file", "label_file"):
+            if getattr(self, name) and self.input.on_error == "skip":
+                raise UsageError(
+                    f"Skipped rows would put {flag(name)} out of step. Mend them instead."
+                )
+        if self.weight_file and self.input.weight is not None:
+            raise UsageError("--weight and --weight-file each give the weights. Pass one of them.")

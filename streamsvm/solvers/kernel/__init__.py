@@ -1,0 +1,1 @@
+"""Exact methods for a kernel, in the primal, of Chapelle (2007)."""
