@@ -27,8 +27,8 @@ class Features(Protocol[SomeRows]):
     def sweep_cost(self) -> int:
         """About how many times as long a row takes on its own as it does in a pass."""
 
-    def explicit(self, rows: SomeRows) -> Rows:
-        """Loaded rows in the form that sweeps and the working set take."""
+    def explicit(self, rows: SomeRows, picks: Array | None = None) -> Rows:
+        """Loaded rows, or at least the picked ones, as sweeps and the working set take them."""
 
     def prepare(self, w: Vector) -> Array:
         """The form of w that `dot` takes."""
@@ -63,7 +63,7 @@ class StoredFeatures:
 
     sweep_cost = 1
 
-    def explicit(self, rows: Rows) -> Rows:
+    def explicit(self, rows: Rows, picks: Array | None = None) -> Rows:
         return rows
 
     def prepare(self, w: Vector) -> Array:

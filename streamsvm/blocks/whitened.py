@@ -25,10 +25,8 @@ MATRICES_TO_WHITEN = 4  # as large as K, while T is computed
 _RIDGE = 2.0**-44  # times the largest eigenvalue, and so some hundred times their rounding
 
 
-class KernelValues(NamedTuple):
+class KernelValues(DenseRows):
     """Rows that are still k(x)."""
-
-    values: Array
 
 
 class Whitening(NamedTuple):
@@ -65,13 +63,19 @@ class WhitenedFeatures:
     def _plain(self) -> StoredFeatures:
         return StoredFeatures(self.dimension)
 
-    def explicit(self, rows: KernelValues | DenseRows) -> DenseRows:
-        return DenseRows(rows.values @ self.matrix) if isinstance(rows, KernelValues) else rows
+    def explicit(self, rows: DenseRows, picks: Array | None = None) -> DenseRows:
+        if not isinstance(rows, KernelValues):
+            return rows
+        if picks is None or len(picks) == rows.size():
+            return DenseRows(rows.values @ self.matrix)
+        picked, features = rows.values[picks] @ self.matrix, np.empty_like(rows.values)
+        features[picks] = picked
+        return DenseRows(features)
 
     def prepare(self, w: Vector) -> Array:
         return np.stack([w, self._applied(w)])
 
-    def dot(self, rows: KernelValues | DenseRows, prepared: Array) -> Vector:
+    def dot(self, rows: DenseRows, prepared: Array) -> Vector:
         w = prepared[int(isinstance(rows, KernelValues))]
         products: Vector = rows.values @ w[:-1] + w[-1]
         return products
@@ -79,14 +83,14 @@ class WhitenedFeatures:
     def new_sum(self) -> Array:
         return np.zeros((2, self.dimension + 1))
 
-    def add_rows(self, rows: KernelValues | DenseRows, scales: Vector, total: Array) -> None:
+    def add_rows(self, rows: DenseRows, scales: Vector, total: Array) -> None:
         own = total[int(isinstance(rows, KernelValues))]
         self._plain.add_rows(DenseRows(rows.values), scales, own)
 
-    def add_squares(self, rows: KernelValues | DenseRows, scales: Vector, total: Array) -> None:
+    def add_squares(self, rows: DenseRows, scales: Vector, total: Array) -> None:
         self._plain.add_squares(*self._that_count(rows, scales), total[0])
 
-    def add_gram(self, rows: KernelValues | DenseRows, scales: Vector, total: Array) -> None:
+    def add_gram(self, rows: DenseRows, scales: Vector, total: Array) -> None:
         self._plain.add_gram(*self._that_count(rows, scales), total)
 
     def finish(self, total: Array) -> Vector:
@@ -98,9 +102,7 @@ class WhitenedFeatures:
     def _applied(self, vector: Vector) -> Vector:
         return np.append(self.matrix @ vector[:-1], vector[-1])
 
-    def _that_count(
-        self, rows: KernelValues | DenseRows, scales: Vector
-    ) -> tuple[DenseRows, Vector]:
+    def _that_count(self, rows: DenseRows, scales: Vector) -> tuple[DenseRows, Vector]:
         if isinstance(rows, KernelValues) and not scales.all():
             rows, scales = KernelValues(rows.values[scales != 0]), scales[scales != 0]
         return self.explicit(rows), scales

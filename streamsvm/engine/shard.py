@@ -130,5 +130,5 @@ class _StoredVisit(Visit):
     def offer(self, scores: Vector, spares: int = 0) -> None:
         assert self._gathering is not None
         vectors, slots, deliver = self._gathering
-        slot, picks = slots[self.index].choose(self.rows, scores, spares)
+        slot, picks = slots[self.index].choose(self.loaded, scores, spares)
         deliver(slot, Haul.of(self, picks, vectors))

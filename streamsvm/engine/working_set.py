@@ -14,10 +14,11 @@ import numpy as np
 
 from streamsvm.arrays import Array, Vector
 from streamsvm.blocks.rows import Rows, take
-from streamsvm.engine.operations import Block, Gather
+from streamsvm.engine.operations import Gather
 from streamsvm.engine.paged import LongVectors
 from streamsvm.engine.plan import Plan
 from streamsvm.engine.source import BlockSource, RowLayout, block_starts
+from streamsvm.engine.visits import Visit
 
 
 class Slot(NamedTuple):
@@ -52,10 +53,11 @@ class Haul(NamedTuple):
     vectors: dict[str, Vector]
 
     @classmethod
-    def of(cls, block: Block, picks: Array, vectors: Sequence[str]) -> "Haul":
+    def of(cls, block: Visit, picks: Array, vectors: Sequence[str]) -> "Haul":
         weights = None if (every := block.weights) is None else every[picks]
         state = {name: block.read(name)[picks] for name in vectors}
-        return cls(block.rows, picks, block.numbers[picks], block.labels[picks], weights, state)
+        rows = block.task.features.explicit(block.loaded, picks)
+        return cls(rows, picks, block.numbers[picks], block.labels[picks], weights, state)
 
     def packed(self, layout: RowLayout) -> "Haul":
         """With a copy of the picked rows in place of the block, so that it can be sent."""

@@ -82,10 +82,3 @@ def test_the_line_search_saves_iterations():
 def test_what_it_does_not_take_is_refused_before_data_is_read(options, message):
     with pytest.raises(streamsvm.StreamSVMError, match=message):
         streamsvm.train("absent.libsvm", **options)
-
-
-def test_a_rising_bound_is_no_stall_while_no_model_beats_zero():
-    data = many_classes("dense", rows=2000, features=16, classes=range(20))
-    result = streamsvm.train(data, solver="cpa", C=100, max_passes=90, **JOINT)
-    assert result.history[55]["objective"] == result.history[0]["objective"]
-    assert result.stop_reason == "max_passes"

@@ -9,7 +9,9 @@ import pytest
 from sklearn.datasets import load_breast_cancer, load_digits, load_wine
 
 import streamsvm
+from streamsvm.solvers.solver import Candidate, Step
 from streamsvm.training import stages
+from streamsvm.training.record import Record
 from tests.support import reference
 from tests.support.data import synthetic
 
@@ -86,3 +88,11 @@ def test_it_changes_method_at_a_stall_and_resumes_across_the_change(monkeypatch,
         except streamsvm.Interrupted:
             continue
     assert resumed.model.weights.tobytes() == whole.model.weights.tobytes()
+
+
+@pytest.mark.parametrize(("rise", "has_stalled"), [(1.0, False), (0.0, True)])
+def test_a_rising_bound_is_progress_while_no_model_beats_zero(rise, has_stalled):
+    record = Record(np.zeros(2), objective=1e6, lower_bound=1.0)
+    for _ in range(200):
+        record = record.after(Step(None, Candidate(np.ones(2), 2e6), record.lower_bound + rise))
+    assert record.has_stalled(50) == has_stalled

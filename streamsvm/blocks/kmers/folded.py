@@ -53,7 +53,7 @@ class KmerFeatures:
     def _pairs_at(self, spectrum: int) -> int:
         return int(self.dimension + spectrum * 4 ** (self.kmers.settings.spectrum_order + 1))
 
-    def explicit(self, rows: KmerRows) -> KmerRows:
+    def explicit(self, rows: KmerRows, picks: Array | None = None) -> KmerRows:
         return rows
 
     def prepare(self, w: Vector) -> Array:
