@@ -4,6 +4,7 @@ import os
 import warnings
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -16,6 +17,7 @@ from sklearn.utils.validation import _check_sample_weight, check_is_fitted, vali
 from streamsvm.arrays import Array
 from streamsvm.errors import InputError, UsageError
 from streamsvm.models.prediction import predict
+from streamsvm.readers.cost_matrix import CostMatrix
 from streamsvm.readers.labels import cell_label, list_labels, spelled
 from streamsvm.resources import PathLike
 from streamsvm.settings import (
@@ -97,14 +99,17 @@ class StreamSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
                 raise UsageError("A store or a file has its own labels and weights. Pass X alone.")
             self.__dict__.pop("feature_names_in_", None)
         else:
+            given = X
             X, y = validate_data(self, X, y, **_MATRIX)
             check_classification_targets(y)
             classes, places = np.unique(y, return_inverse=True)
             trained = dict(zip(classes.tolist(), _as_trained(classes.tolist()), strict=True))
             if isinstance(self.class_weight, Mapping):
                 options["class_weight"] = _weights_of(self.class_weight, trained)
-            y = np.array(list(trained.values()))[places]
-            X = (X, y) if sample_weight is None else (X, y, _check_sample_weight(sample_weight, X))
+            if self.cost_matrix is not None:
+                options["cost_matrix"] = CostMatrix(self.cost_matrix).for_classes(list(trained))
+            weights = () if sample_weight is None else (_check_sample_weight(sample_weight, X),)
+            X = self._named(X, given), np.array(list(trained.values()))[places], *weights
         self.result_ = result = train(X, **options)
         self.classes_ = result.model.classes if classes is None else classes
         self.coef_, self.intercept_ = result.model.coef, result.model.intercept
@@ -117,13 +122,20 @@ class StreamSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     def decision_function(self, X: Any) -> Array:
         check_is_fitted(self)
-        model = self.result_.model
+        model = replace(self.result_.model, coef=self.coef_, intercept=self.intercept_)
         if _is_on_disk(X):
             limits = {name: getattr(self, name) for name in ("memory", "threads", "scratch")}
             return predict(model, X, scores=True, **limits)
-        return model.decision_function(
-            X if model.kmers or model.columns else validate_data(self, X, reset=False, **_MATRIX)
-        )
+        if hasattr(self, "feature_names_in_") or not (model.kmers or model.columns):
+            X = validate_data(self, X, reset=False, **_MATRIX)
+        return model.decision_function(X)
+
+    def _named(self, matrix: Any, given: Any) -> Any:
+        """As a frame again, so that the model can match a file's columns by name."""
+        if hasattr(self, "feature_names_in_") and hasattr(given, "iloc"):
+            is_dense = isinstance(matrix, np.ndarray)
+            return type(given)(matrix, columns=given.columns) if is_dense else given
+        return matrix
 
     def predict(self, X: Any) -> Array:
         scores = self.decision_function(X)
@@ -150,7 +162,7 @@ def _as_trained(classes: list[Any]) -> list[Any]:
         raise InputError(f"y has only one class, {classes[0]!r}. Training needs two.")
     with suppress(ValueError):
         labels = [cell_label(spelled(label).strip()) for label in classes]
-        if labels == classes and all(it.isidentifier() for it in labels if isinstance(it, str)):
+        if labels == classes and all(map(str, labels)):
             return labels
     return list(range(len(classes)))
 

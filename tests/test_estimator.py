@@ -9,12 +9,13 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from sklearn.svm import LinearSVC
+from sklearn.svm import SVC, LinearSVC
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import streamsvm
 from streamsvm import StreamSVC
 from tests.support.data import many_classes, synthetic
+from tests.support.kernels import curved
 
 # Two checks compare the scores of two fits to seven digits, so the tolerance has to be tight.
 EXACT = StreamSVC(loss="squared-hinge", solver="newton", tol=1e-12)
@@ -53,6 +54,26 @@ def test_every_kind_of_data_gives_one_model():
         fitted = StreamSVC(loss="logistic", tol=1e-12).fit(data, *labels)
         assert fitted.predict_proba(data) == pytest.approx(expected, abs=1e-5)
         assert fitted.score(data, y) == np.mean(fitted.classes_[expected.argmax(axis=1)] == y)
+
+
+def test_the_names_of_columns_and_classes_reach_the_model():
+    names = ["Iris-setosa", "high risk", "low, or none"]
+    X, y = many_classes("dense", classes=names)
+    frame = pd.DataFrame(X.toarray(), columns=list("abcdefgh"))
+    costs = pd.DataFrame(1 - np.eye(3), names, names)
+    fitted = StreamSVC(multiclass="crammer-singer", cost_matrix=costs, tol=0.05).fit(frame, y)
+    frame.iloc[:, ::-1].to_csv("reversed.csv", index=False)
+    assert fitted.predict("reversed.csv").tolist() == fitted.predict(frame).tolist()
+    assert fitted.result_.model.classes.tolist() == names
+
+
+def test_a_kernel_scores_as_svc():
+    X, y = curved()
+    ours = StreamSVC(kernel="rbf", intercept="free", tol=1e-8).fit(X.toarray(), y)
+    theirs = SVC(tol=1e-8).fit(X.toarray(), y)
+    assert ours.decision_function(X) == pytest.approx(
+        theirs.decision_function(X.toarray()), abs=5e-3
+    )
 
 
 def test_a_limit_is_a_convergence_warning():

@@ -17,7 +17,7 @@ from tests.support.data import LAYOUTS, contents, many_classes, stored, syntheti
 from tests.support.stores import read_by_the_book
 
 FORMATS = Path(__file__).parents[1] / "formats"
-V1, V2, V3, V4 = sorted((FORMATS / "samples").iterdir())  # A new folder needs tests of its own.
+V1, V2, V3, V4, V5 = sorted((FORMATS / "samples").iterdir())  # Each needs tests of its own.
 V2_FEATURES = {"wd_order": 2, "wd_weights": 5, "spectrum": [(1, 9), (12, 20)], "spectrum_order": 2}
 
 
@@ -130,6 +130,28 @@ def test_a_frozen_checkpoint_of_many_classes_resumes(name, job, options, caplog)
     assert ours["objective"] == pytest.approx(recorded["objective"], rel=1e-3)
 
 
+@pytest.mark.parametrize("name", ["exact", "reduced", "wide"])
+def test_a_frozen_kernel_model_scores_as_it_did(name):
+    data = V5 / ("wide.libsvm" if name == "wide" else "curved.libsvm")
+    found = streamsvm.predict(V5 / f"{name}.npz", data, scores=True)
+    assert found == pytest.approx(np.loadtxt(V5 / f"{name}.scores"))
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("exact", {"kernel": "rbf"}),
+        ("reduced", {"kernel": "poly", "coef0": 1, "centers": 8, "scale": "max-abs"}),
+    ],
+)
+def test_a_frozen_checkpoint_of_a_kernel_resumes(name, options):
+    shutil.copytree(V5 / f"{name}.checkpoint", "run")
+    result = streamsvm.train(V5 / "curved.libsvm", resume=True, checkpoint="run", **options)
+    recorded = streamsvm.load_model(V5 / f"{name}.npz").meta["result"]["objective"]
+    assert (result.converged, result.resumed_from) == (True, 1)
+    assert result.objective == pytest.approx(recorded, rel=1e-3)
+
+
 def assert_follows_schema(name, document):
     schema = json.loads((FORMATS / f"schemas/{name}.schema.json").read_text())
     jsonschema.validate(document, schema)
@@ -152,6 +174,7 @@ def test_files_of_a_search_and_of_an_import_follow_their_schemas():
         (dna.sequences(), {}, dna.SMALL, 2),
         (synthetic(), {"hash_bits": 4, "compress": True}, {}, 3),
         (V1 / "csr.libsvm", {"hash_bits": 4}, {}, 3),
+        (synthetic(), {}, {"kernel": "poly", "centers": 9}, 5),
         (pd.DataFrame(synthetic("dense")[0].toarray()).assign(y=np.arange(400) % 2), {}, {}, 3),
     ],
 )
@@ -166,7 +189,8 @@ def test_new_files_follow_their_schemas(data, options, features, version):
     }
     for name, document in documents.items():
         assert_follows_schema(name, document)
-    assert documents["store"]["version"] == documents["model"]["version"] == version
+    assert documents["model"]["version"] == version
+    assert documents["store"]["version"] == (1 if "kernel" in features else version)
 
 
 def test_order_checksums_and_fingerprint_are_as_specified():

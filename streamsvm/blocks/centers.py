@@ -96,6 +96,12 @@ class Centers:
         gamma, degree, coef0 = self.function
         return np.ones(self.count) if degree is None else (gamma * self._sqnorms + coef0) ** degree
 
+    @property
+    def reach(self) -> float:
+        """γ times the largest terms of a dot product or a squared distance."""
+        largest, offset = self._sqnorms.max(), self._origin**2 @ self._metric
+        return float(self.function.gamma * (largest + np.sqrt(largest * offset)))
+
     def take(self, places: Array) -> "Centers":
         if np.array_equal(places, np.arange(self.count)):
             return self
@@ -127,10 +133,10 @@ class Centers:
             for columns in _spans(count, width):
                 tile = self._dots(scaled, columns, room)
                 if degree is None:
-                    _exponents(tile, own, self._sqnorms[columns], gamma)
+                    _exponents(tile, own, self._sqnorms[columns.start :][: tile.shape[1]], gamma)
                     np.exp(tile, out=tile)
                 else:
-                    _powers(tile, gamma, float(coef0 or 0), degree)
+                    _powers(tile, gamma, float(coef0 or 0), degree, np.empty(tile.shape[1]))
                 yield rows, columns, tile[:, : columns.stop - columns.start]
 
     def _prepared(self, X: Matrix) -> tuple[Matrix, Vector]:
@@ -188,8 +194,7 @@ def _exponents(dots: Array, own: Vector, sqnorms: Vector, gamma: float) -> None:
 
 
 @kernel
-def _powers(dots: Array, gamma: float, coef0: float, degree: int) -> None:
-    bases = np.empty(dots.shape[1])
+def _powers(dots: Array, gamma: float, coef0: float, degree: int, bases: Vector) -> None:
     for i in range(len(dots)):
         line = dots[i]
         for j in range(len(line)):

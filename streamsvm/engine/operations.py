@@ -17,6 +17,9 @@ from streamsvm.blocks.rows import Rows
 Result = TypeVar("Result")
 
 _JOINT_ROW_BYTES = 24  # in which the offers of several problems are joined
+# In which a gather ranks the working rows. With one problem it reuses what the solver has freed,
+# but malloc keeps what another thread frees for that thread.
+_RANKING_ROW_BYTES = 56
 
 
 class Block(Protocol):
@@ -206,11 +209,12 @@ class Needs:
             return self
         at_once = min(problems, threads)
         waiting, row_bytes = problems - at_once, self.working_row_bytes
+        shared_row_bytes = waiting * self.lasting_row_bytes + _RANKING_ROW_BYTES * (at_once > 1)
         return replace(
             self,
             fixed_bytes=problems * self.fixed_bytes - waiting * self.passing_bytes,
             thread_bytes=problems * self.thread_bytes,
-            working_row_bytes=row_bytes and at_once * row_bytes + waiting * self.lasting_row_bytes,
+            working_row_bytes=row_bytes and at_once * row_bytes + shared_row_bytes,
             visit_row_bytes=self.visit_row_bytes
             + _JOINT_ROW_BYTES
             + problems * self.lasting_row_bytes,

@@ -1,11 +1,14 @@
 """Scores as probabilities: a sigmoid for each row of weights, fitted as Platt (1999) does."""
 
+import logging
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from streamsvm.arrays import Array, Vector
+
+logger = logging.getLogger(__name__)
 
 _SAMPLED = 2**15  # scores of each side, shared among the classes
 _LEAST_SAMPLED = 256
@@ -46,10 +49,19 @@ class ScoreSample:
             own.add(scores[is_own, k])
             others.add(scores[~is_own, k])
 
-    def fitted(self) -> dict[str, Any]:
-        """The `calibration` of a model."""
+    def fitted(self) -> dict[str, Any] | None:
+        """The `calibration` of a model, unless a class had no scores."""
+        if not all(side.seen for sides in self._sides for side in sides):
+            return None
         slopes, offsets = zip(*(_fit(*sides) for sides in self._sides), strict=True)
         return Sigmoids(list(slopes), list(offsets))._asdict()
+
+
+def attach(calibration: dict[str, Any] | None, meta: dict[str, Any]) -> None:
+    if calibration:
+        meta["calibration"] = calibration
+    else:
+        logger.warning("The held-out rows lack a class, so the model gets no probabilities.")
 
 
 class _Thinned:

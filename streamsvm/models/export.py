@@ -14,7 +14,7 @@ from streamsvm.locks import exclusive_file
 from streamsvm.models import liblinear
 from streamsvm.models.linear import LinearModel
 from streamsvm.models.loading import as_model
-from streamsvm.resources import PathLike
+from streamsvm.resources import ARCHIVE_ENDINGS, PathLike
 from streamsvm.store import export as stores
 
 logger = logging.getLogger(__name__)
@@ -44,6 +44,10 @@ def export(
     if weight_file is not None:
         raise UsageError("--weight-file takes the weights of a store's rows. Leave it out.")
     require_distinct(Path(output), store)
+    if Path(output).suffix in (".npz", *ARCHIVE_ENDINGS):
+        raise UsageError(
+            f"LIBLINEAR's models are plain text, unlike {output}. Choose another name."
+        )
     contents = _contents(as_model(store))
     with exclusive_file(Path(output)) as file:
         liblinear.write(contents, file)

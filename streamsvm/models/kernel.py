@@ -25,15 +25,18 @@ class KernelModel(LinearModel):
     @classmethod
     def of_arrays(cls, arrays: Mapping[str, Array], meta: dict[str, Any]) -> "KernelModel":
         """Raises ValueError if they do not fit together."""
-        function = Objective.from_document(meta["settings"]).kernel_function
-        rows, divisors = arrays["centers"], arrays.get("divisors")
+        objective = Objective.from_document(meta["settings"])
+        function, is_scaled = objective.kernel_function, objective.scale != "none"
+        rows, divisors = arrays["centers"], arrays["divisors"] if is_scaled else None
         shape = arrays["coef"].shape[-1], meta["data"]["features"]
         if not (function and rows.dtype == np.float64 and np.isfinite(rows).all()):
             raise ValueError
         if rows.ndim == 1:
             parts = rows, arrays["centers_indices"], arrays["centers_indptr"]
             (rows := sparse.csr_array(parts, shape)).check_format()
-        if rows.shape != shape or (divisors is not None and divisors.shape != shape[1:]):
+        if rows.shape != shape or 0 in shape:
+            raise ValueError
+        if divisors is not None and not (divisors.shape == shape[1:] and _are_positive(divisors)):
             raise ValueError
         expansion = Centers(function, in_best_form(rows), divisors)
         return cls(arrays["classes"], arrays["coef"], arrays["intercept"], meta, expansion)
@@ -90,3 +93,7 @@ class KernelModel(LinearModel):
         if self.expansion.divisors is not None:
             arrays["divisors"] = self.expansion.divisors
         return arrays | {"centers": rows}
+
+
+def _are_positive(numbers: Vector) -> bool:
+    return bool(numbers.min() > 0 and numbers.max() < np.inf)

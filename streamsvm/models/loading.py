@@ -40,11 +40,11 @@ def load_model(path: PathLike) -> LinearModel:
     require_version(meta.get("version"), VERSION, f"The model {path}")
     try:
         model = LinearModel(arrays["classes"], arrays["coef"], arrays["intercept"], meta)
-        if model.objective.kernel != "linear":
+        if model.objective.kernel != "linear" or "centers" in arrays:
             model = KernelModel.of_arrays(arrays, meta)
         if _is_sound(model):
             return model
-    except (AttributeError, KeyError, TypeError, ValueError):
+    except (AttributeError, LookupError, TypeError, ValueError):
         pass
     raise unreadable
 

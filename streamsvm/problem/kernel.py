@@ -94,9 +94,12 @@ class Terms:
         gain = self.binary.total_gain(alpha, self.costs)
         return scaled_bound(gain, self._penalty(self.weights_of(alpha), image))
 
+    def rounding(self, w: Vector) -> float:
+        """By which the penalty may be off, as a small difference of large terms."""
+        return _ROUNDING * float(np.abs(w[:-1]) @ self.lengths) ** 2
+
     def _penalty(self, w: Vector, image: Vector) -> float:
-        """βᵀKβ is a small difference of large terms, so it is raised by what they may round off."""
-        return 0.5 * self.inner(w, image) + _ROUNDING * float(np.abs(w[:-1]) @ self.lengths) ** 2
+        return 0.5 * self.inner(w, image) + self.rounding(w)
 
 
 Trainable = AnyProblem | KernelProblem

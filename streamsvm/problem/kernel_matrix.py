@@ -2,6 +2,7 @@
 
 A pass computes them a tile at a time, as the rows stream by. While they fit in `room` they are
 kept, since the next step has mostly the same support vectors. What is kept changes no result.
+
 Visits write into this process's arrays, so they run on threads only.
 """
 

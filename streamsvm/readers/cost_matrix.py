@@ -28,7 +28,7 @@ class CostMatrix:
             self._name, self._rows = f"The cost matrix {source}", _read(Path(source))
             return
         rows = np.atleast_2d(np.asarray(source, object)).tolist()
-        if hasattr(source, "columns") and hasattr(source, "index"):
+        if hasattr(source, "index") and _is_named(getattr(source, "columns", range(0))):
             pairs = zip(source.index, rows, strict=True)
             rows = [list(source.columns), *([label, *row] for label, row in pairs)]
         self._rows = [[spelled(cell) for cell in row] for row in rows]
@@ -43,9 +43,10 @@ class CostMatrix:
             if is_labelled:
                 down, rows = self._places([row[0] for row in rows], classes), [r[1:] for r in rows]
         if len(rows) != count or any(len(row) != count for row in rows):
-            widths = " or ".join(map(str, sorted({len(row) for row in rows})[:3])) or "no"
+            widths = " or ".join(map(str, sorted({len(row) for row in rows})[:3]))
+            found = f"{len(rows):,} row{'s' * (len(rows) > 1)} of {widths} cells"
             raise InputError(
-                f"{self._name} has {len(rows):,} rows of {widths} cells, but there are {count:,} "
+                f"{self._name} has {found if rows else 'no rows'}, but there are {count:,} "
                 f"classes: {list_labels(classes)}. Give each a row and a column."
             )
         return tuple(
@@ -63,8 +64,8 @@ class CostMatrix:
             places[cell if isinstance(classes[0], str) else _label(cell)] = place
         if len(cells) != len(classes) or places.keys() != set(classes):
             raise InputError(
-                f"{self._name} has one row more than there are classes, but it names "
-                f"{list_labels(places)}, and the classes are {list_labels(classes)}."
+                f"{self._name} names {list_labels(places)}, but the classes are "
+                f"{list_labels(classes)}. Name each once, or give only a row of costs for each."
             )
         return [places[label] for label in classes]
 
@@ -77,6 +78,11 @@ class CostMatrix:
             f"{self._name} has {quote(cell)} for taking the class {true!r} for {taken!r}. "
             f"That must be {expected}."
         )
+
+
+def _is_named(columns: Any) -> bool:
+    """A frame that was given no names has a range."""
+    return not hasattr(columns, "step")
 
 
 def _label(cell: str) -> Label:
@@ -95,6 +101,7 @@ def _read(path: Path) -> list[list[str]]:
         lines = [line.strip() for line in decoded(text).splitlines()]
         lines = [line for line in lines if line and not line.startswith("#")]
         mark = next((mark for mark in "\t;," if lines and mark in lines[-1]), " ")
+        lines = list(filter(None, (line.rstrip(f"{mark} ") for line in lines)))  # A sheet's margins
         rows = csv.reader(lines, delimiter=mark, skipinitialspace=True)
         return [[cell.strip() for cell in row] for row in rows]
     except (LineTooLongError, csv.Error):

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
+from numbers import Number
 from typing import Any, Literal, Self, get_args, get_origin
 
 from streamsvm.errors import UsageError
@@ -21,6 +22,8 @@ class Settings:
         for field in fields(self):
             if hasattr(value := getattr(self, field.name), "item"):  # JSON takes no numpy scalar.
                 self._set(field.name, value.item())
+            if field.type in (int, float):
+                self._require(field.name, isinstance(getattr(self, field.name), Number), "a number")
             if get_origin(field.type) is Literal:
                 choices = get_args(field.type)
                 valid = getattr(self, field.name) in choices

@@ -94,7 +94,9 @@ class Selection(Settings):
         return self.metric in ("auroc", "auprc")
 
     def prefers(self, score: float, other: float) -> bool:
-        return score < other if self.metric == "balanced-error" else score > other
+        """A difference of mere rounding is a tie."""
+        lead = other - score if self.metric == "balanced-error" else score - other
+        return lead > 1e-12
 
 
 _CLUSTERS = "workers", "scheduler", "client"

@@ -1,6 +1,7 @@
 """The centres of a kernel run, and the map between coefficients and a solver's weights."""
 
 import functools
+import logging
 import math
 from collections.abc import Iterator
 from dataclasses import replace
@@ -22,8 +23,11 @@ from streamsvm.settings import Objective
 from streamsvm.store.reading import Store
 from streamsvm.threads import blas_threads
 
+logger = logging.getLogger(__name__)
+
 _ROWS_AT_ONCE = 2**10
 _LARGEST_VALUE = 1e100  # of a kernel, so that sums of its squares stay finite
+_LARGEST_REACH = 1e9  # A value of rbf then keeps six digits.
 
 
 class Basis:
@@ -34,7 +38,9 @@ class Basis:
         self._store, self._threads, self.is_exact = store, threads, objective.is_exact_kernel
         divisors = None if objective.scale == "none" else divisors_of(store)
         _require_finite(objective, store.column("max_abs") / (1 if divisors is None else divisors))
-        self.centers = Centers(objective.kernel_function, rows, divisors)
+        with np.errstate(all="ignore"):
+            self.centers = Centers(objective.kernel_function, rows, divisors)
+            _require_precise(self.centers)
 
     def for_objective(self, objective: Objective) -> "Basis":
         if objective.kernel_function == self.centers.function:
@@ -63,6 +69,14 @@ class Basis:
             np.add.at(coef.T, self._places(rows), given.T)
         with blas_threads(1):
             return coef if self.is_exact else self.whitening.undone(self.centers, coef)
+
+    def warn_of_ridge(self, coef: Array, allowed: float) -> None:
+        if not self.is_exact and (term := 0.5 * self.whitening.ridge * np.sum(coef**2)) > allowed:
+            logger.warning(
+                "The centres' kernel matrix is nearly singular, so the ridge of the reduced "
+                "problem is %.3g of its objective. Lower -C or --degree, or raise --gamma.",
+                term,
+            )
 
     def has_all(self, rows: Matrix) -> bool:
         return -1 not in self._places(rows)
@@ -98,7 +112,7 @@ def with_gamma(objective: Objective, store: Store) -> Objective:
         divisors = np.ones(store.features) if objective.scale == "none" else divisors_of(store)
         variance = _variance(store, divisors) or 1 / store.features
     # The last digits vary from machine to machine, and a checkpoint must suit them all.
-    return replace(objective, gamma=float(f"{1 / (store.features * variance):.10g}"))
+    return replace(objective, gamma=min(float(f"{1 / (store.features * variance):.10g}"), 1e300))
 
 
 def _variance(store: Store, divisors: Vector) -> float:
@@ -117,6 +131,16 @@ def _require_finite(objective: Objective, largest: Vector) -> None:
         raise InputError(
             f"The kernel's values could pass {_LARGEST_VALUE:g}. "
             "Pass --scale max-abs, or lower --gamma or --degree."
+        )
+
+
+def _require_precise(centers: Centers) -> None:
+    if math.isnan(reach := centers.reach):
+        raise InputError("The features' squares are beyond the range of float64. Rescale the data.")
+    if centers.function.degree is None and reach > _LARGEST_REACH:
+        raise InputError(
+            f"γ·‖x‖² reaches {reach:.1e}, where rounding would spoil the kernel's distances. "
+            "Pass --scale max-abs, or lower --gamma."
         )
 
 

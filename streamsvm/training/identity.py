@@ -69,7 +69,10 @@ def _changes(earlier: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
         if name == "cost_matrix":
             return "was another"
         shown = format_ranges if name == "spectrum" else str
-        return f"was {shown(earlier[name])}, now {shown(now[name])}"
+        then, given = (
+            "not given" if it[name] is None else shown(it[name]) for it in (earlier, now)
+        )
+        return f"was {then}, now {given}"
 
     changed = (name for name in earlier if earlier[name] != now[name])
     return [f"{flag(name.removeprefix('centers_'))} {change(name)}" for name in changed]

@@ -56,7 +56,7 @@ class Log:
         entry = [sums.iterations, self.passes, self.seconds, sums.objective, sums.lower_bound]
         entry.extend(_NO_METRICS if self.metrics is None else self.metrics)
         history = self.history
-        if len(history) and history[-1, 1] == self.passes:
+        if len(history) and history[-1, :2].tolist() == entry[:2]:
             history = history[:-1]
         if len(history) >= _LONGEST_HISTORY:
             history = history[::2]

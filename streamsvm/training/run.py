@@ -14,6 +14,7 @@ from streamsvm.engine.folds import Folds
 from streamsvm.engine.kernel_source import Expansion
 from streamsvm.engine.view import Lens, View, against_itself, open_view
 from streamsvm.events import Listener
+from streamsvm.models import calibration
 from streamsvm.models.alignment import lens_for
 from streamsvm.models.kernel import KernelModel
 from streamsvm.models.linear import LinearModel
@@ -163,14 +164,23 @@ class Training:
         if isinstance(model, KernelModel) and objective.is_exact_kernel:
             model = model.pruned()
         add_result(model, standing, reason, stages)
+        if self.basis:
+            self.basis.warn_of_ridge(model.coef, self.limits.tol * standing.sums.objective)
         if validation and objective.loss != "logistic":
-            model.meta["calibration"] = validation.calibration(standing.weights)
+            calibration.attach(validation.calibration(standing.weights), model.meta)
+        elif earlier and "calibration" in earlier.meta:  # It had the same optimum.
+            model.meta["calibration"] = earlier.meta["calibration"]
         return Result(model, **model.meta["result"], resumed_from=resumed_from)
 
     def _as_it_was(
         self, model: LinearModel, standing: Standing, validation: Validation | None
     ) -> Result:
-        self.files.note_finished()
+        weights, gains_probabilities = standing.weights, False
         if self.held_out and validation:
-            model.meta["result"]["validation"] = named_metrics(validation.measure(standing.weights))
+            model.meta["result"]["validation"] = named_metrics(validation.measure(weights))
+            if self.objective.loss != "logistic" and "calibration" not in model.meta:
+                calibration.attach(validation.calibration(weights), model.meta)
+                gains_probabilities = "calibration" in model.meta
+        if not gains_probabilities:
+            self.files.note_finished()
         return Result(model, **model.meta["result"], resumed_from=standing.sums.iterations)

@@ -12,7 +12,7 @@ from typing import Any, ParamSpec, Unpack
 from streamsvm.atomic import require_distinct
 from streamsvm.blocks.kmers.feature_map import KmerMap
 from streamsvm.engine.sites import open_site
-from streamsvm.errors import UsageError
+from streamsvm.errors import InputError, UsageError
 from streamsvm.events import Listener, ignore
 from streamsvm.models.linear import LinearModel
 from streamsvm.models.loading import as_model
@@ -186,6 +186,8 @@ def open_training(
 
 def _with_basis(training: Training) -> Training:
     began, given, (store, name) = time.monotonic(), training.objective, training.data
+    if not store.features:
+        raise InputError(f"{name} has no features for a kernel to compare. Check the file.")
     if given.is_exact_kernel:
         require_within_reach(training.method, store.rows, name)
     else:

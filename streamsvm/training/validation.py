@@ -76,7 +76,7 @@ class Validation:
             found = tally.metrics()
         return np.array([found.get(name) for name in METRICS], np.float64)
 
-    def calibration(self, weights: Sequence[Vector]) -> dict[str, Any]:
+    def calibration(self, weights: Sequence[Vector]) -> dict[str, Any] | None:
         """Only a resumed run that found no better weights has to measure them again."""
         sampled = [ref() for ref in self._sampled]
         if not (sampled and all(map(operator.is_, sampled, weights))):

@@ -25,7 +25,7 @@ Weights = Sequence[Vector]  # of one model's problems
 
 class Outcome(NamedTuple):
     fold_scores: list[float]
-    calibration: Callable[[], dict[str, Any]]
+    calibration: Callable[[], dict[str, Any] | None]
 
 
 class Comparison:

@@ -19,6 +19,7 @@ from streamsvm.engine.folds import MOST_CODES, Folds
 from streamsvm.engine.view import View
 from streamsvm.errors import BudgetError, UsageError
 from streamsvm.events import Event, Stepped
+from streamsvm.models.calibration import attach
 from streamsvm.problem.kernel import Trainable
 from streamsvm.settings import Selection
 from streamsvm.training.classes import require_rivals
@@ -71,7 +72,7 @@ class Search:
         with training.files.with_some_checkpoint(training.backend):
             result = training.fit(reserved=weights.nbytes)
         if training.objective.loss != "logistic":
-            result.model.meta["calibration"] = calibration
+            attach(calibration, result.model.meta)
         return result
 
     def _keep(self, ledger: Ledger) -> None:
@@ -189,10 +190,17 @@ class Search:
                 f"--metric {selection.metric} is for two classes, but {name} has {count:,}. "
                 "Choose accuracy or balanced-error, or pass --positive."
             )
+        is_lacking = False
         for held in sizes.T if self._folds else ():
             require_rivals(objective, sizes.sum(axis=1) - held, store.classes, name)
-            if selection.ranks and not np.bincount(objective.sides(store.classes), held).all():
-                raise lacks_a_class(selection, f"a fold of {name} lacks")
+            is_lacking |= not np.bincount(objective.sides(store.classes), held).all()
+        if is_lacking and selection.ranks:
+            raise lacks_a_class(selection, f"a fold of {name} lacks")
+        if is_lacking and selection.metric == "balanced-error":
+            logger.warning(
+                "A class has fewer rows than there are folds. A fold's balanced error leaves out "
+                "the classes that it lacks, so the scores may be too good. Lower --folds."
+            )
 
 
 def _folds_of(training: Training, selection: Selection) -> Folds | None:

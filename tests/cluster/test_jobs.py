@@ -16,7 +16,7 @@ from scipy import sparse
 
 import streamsvm
 from streamsvm.engine.cluster import backend, link, stations
-from tests.support import reference
+from tests.support import kernels, reference
 from tests.support.clusters import PLAIN, lockers_on
 from tests.support.commands import command, finish, start
 from tests.support.data import flip_byte, libsvm_text, many_classes, synthetic
@@ -62,6 +62,13 @@ def test_every_method_certifies_the_optimum_that_it_does_on_threads(cluster, sto
     assert there.passes == pytest.approx(here.passes, rel=0.5)
     if method in ("dcd", "dcd-cyclic", "dcd-online", "dcd-no-shrinking", "pegasos"):
         assert (there.model.weights == here.model.weights).all()  # No sum steers them.
+
+
+def test_workers_map_rows_onto_centres(cluster, store):
+    result = streamsvm.train(store, client=cluster.client, centers=20, **kernels.RBF)
+    kernels.assert_certified(result, X, Y, kernels.RBF, result.model.centers)
+    found = streamsvm.predict(result.model, store, scores=True, client=cluster.client)
+    assert np.ravel(found) == pytest.approx(kernels.scores(result.model, X, **kernels.RBF)[:, 0])
 
 
 @pytest.mark.parametrize("kind", ["dense", "binary-csr", "dna"])

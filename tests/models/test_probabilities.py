@@ -46,3 +46,18 @@ def test_without_held_out_scores_there_are_none():
     outcome = command("predict", "m.npz", "data.h5", "--probabilities", "-o", "out")
     assert outcome.code == 2
     assert "train it with tune" in " ".join(outcome.err.split())
+
+
+@pytest.mark.parametrize("job", [streamsvm.train, streamsvm.tune])
+def test_held_out_rows_that_lack_a_class_give_none(job, caplog):
+    X, y = many_classes()
+    model = job((X, y), C=0.1, validate=(X[y != 5], y[y != 5])).model
+    assert ("calibration" in model.meta, "lack a class" in caplog.text) == (False, True)
+
+
+def test_resuming_adds_them_and_keeps_them():
+    data, options = synthetic(), {"output": "m.npz", "resume": True}
+    streamsvm.train(data, **options)
+    added = streamsvm.train(data, validate=data, **options).model.meta["calibration"]
+    streamsvm.train(data, tol=1e-9, **options)
+    assert streamsvm.load_model("m.npz").meta["calibration"] == added

@@ -22,6 +22,7 @@ def from_text(text):
         "0 1 2\n3  0 4\n5 .5 0",
         "\ufeff# true by predicted\r\n0,1,2\r\n\r\n3, 0, 4\r\n5,5e-1,0\r\n",
         'dog;cat;"sea lion"\n0;3;4\n1;0;2\n0.5;5;0\n',
+        "0,1,2,\n3,0,4,\n5,0.5,0,\n,,,\n",
         FRAME.to_csv(),
         FRAME.to_csv(sep="\t"),
     ],

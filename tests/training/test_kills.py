@@ -66,9 +66,12 @@ IN_GROUPS = "from streamsvm.training import stages; stages.MOST_SEATS = 3\n"
         ("train --solver ocas --tol 0.05", IN_GROUPS),
         ("train --multiclass crammer-singer --tol 0.05", ""),
         ("tune -C 0.1,1 --folds 2 --positive 3", IN_GROUPS),
+        ("train --kernel rbf --positive 3", ""),
+        ("train --kernel poly --positive 3 --kernel-method cg --tol 0.05", ""),
+        ("tune --kernel rbf --gamma 0.1,1 --centers 20 --folds 2 --positive 3", ""),
     ],
 )
-def test_kills_of_a_run_with_many_problems(line, prelude):
+def test_kills_of_a_run_with_many_problems_or_a_kernel(line, prelude):
     streamsvm.convert(many_classes(rows=1500, features=1100), "many.zarr", block_size="16KiB")
     words, prelude = [*line.split(), "many.zarr", *TRAIN[2:]], CRAMPED + prelude
     expected = forked(*words, "-o", "unbroken.npz", prelude=prelude).json

@@ -116,6 +116,20 @@ def test_many_problems(tmp_path):
     shutil.rmtree("large.zarr")
 
 
+def test_kernels(tmp_path):
+    """The kernel values are 512 MB for all rows, and 256 MB for the centres."""
+    for name, rows in (("small", 300), ("large", 8000)):
+        X, y = synthetic("dense", rows)
+        streamsvm.convert((X, y), f"{name}.zarr")
+        streamsvm.convert((sparse.vstack([X] * 20), np.tile(y, 20)), f"{name}.many.zarr")
+    for line in (
+        "train {}.zarr -o m --restart --kernel rbf --max-passes 6",
+        "evaluate m {}.zarr",
+        "train {}.many.zarr -o m --restart --kernel rbf --centers 200 --max-passes 3",
+    ):
+        assert_within_least_budget(tmp_path, line)
+
+
 def test_hdf5_and_compression(folder):
     for line in (
         "convert {0}.zarr {0}.h5",

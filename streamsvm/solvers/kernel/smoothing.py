@@ -90,6 +90,7 @@ def search(
     """The best length of a step, and the slope at its start. Section 2.5.3: a trial is O(n)."""
     margins, changes = terms.margins(start.image), terms.margins(direction.image)
     slope, bend = (terms.inner(direction.w, it.image) for it in (start, direction))
+    bend += 2 * terms.rounding(direction.w)  # Otherwise a step that changes nothing has no end.
 
     def along(length: float) -> Steps[tuple[float, float]]:
         yield from ()
