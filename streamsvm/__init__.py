@@ -1,5 +1,6 @@
 """Support vector machines for data larger than RAM, with a proof of optimality."""
 
+import gc
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any, NoReturn
@@ -35,7 +36,13 @@ def __getattr__(name: str) -> Any:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     if name == "StreamSVC" and find_spec("sklearn") is None:
         return _without_sklearn  # Only its use fails, and not `from streamsvm import *`.
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    was_collecting = gc.isenabled()
+    gc.disable()  # Imports make many objects and little garbage.
+    try:
+        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    finally:
+        if was_collecting:
+            gc.enable()
 
 
 def _without_sklearn(*_: Any, **__: Any) -> NoReturn:

@@ -11,11 +11,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-from generate import SHAPES, generate
+from generate import SHAPES, matrices
 from measure import Run, describe_machine, print_table, streamsvm
-from scipy import sparse
 
-from streamsvm import convert, open_store
+from streamsvm import convert, evaluate, open_store
 from streamsvm.engine.folds import Folds
 
 CLASSES, FOLDS = 10, 5
@@ -31,8 +30,7 @@ def figures(job: str, runs: list[Run], share: float = 1.0) -> list[str]:
 
 def generated(path: Path, args: argparse.Namespace, rows: int, classes: int) -> float:
     """Returns its gigabytes."""
-    feed = generate(args.shape, rows, classes=classes)
-    return streamsvm("convert", "-", path, "--overwrite", feed=feed).result["bytes"] / 1e9
+    return convert(matrices(args.shape, rows, classes), path, overwrite=True).bytes / 1e9
 
 
 def one_vs_rest(store: Path, args: argparse.Namespace) -> None:
@@ -47,17 +45,11 @@ def one_vs_rest(store: Path, args: argparse.Namespace) -> None:
     print(f"Converged: {all(run.result['converged'] for run in [together, *alone])}")
 
 
-def rows_of(path: Path, fold: int, is_held: bool) -> Iterator[tuple[sparse.csr_array, np.ndarray]]:
+def rows_of(path: Path, fold: int, is_held: bool) -> Iterator[tuple]:
     store = open_store(path)
     folds = Folds.of(store, FOLDS, seed=0)
     for index in range(len(store.blocks)):
-        rows, labels = store.block_rows(index), store.block_labels(index)
-        if hasattr(rows, "indptr"):
-            values = np.ones(len(rows.indices)) if rows.values is None else rows.values
-            parts = values, rows.indices.astype(np.int32), rows.indptr.astype(np.int32)
-            X = sparse.csr_array(parts, (len(labels), store.features))
-        else:
-            X = sparse.csr_array(rows.values)
+        X, labels = store.block_rows(index).matrix(store.features), store.block_labels(index)
         chosen = (folds.of_block(index, labels) == fold) == is_held
         yield X[chosen], np.array(store.classes)[labels[chosen]]
 
@@ -74,7 +66,7 @@ def cross_validation(store: Path, args: argparse.Namespace) -> None:
             convert(rows_of(store, fold, path == held), path, shuffle=False)
         for entry in shared.result["results"]:
             runs.append(streamsvm("train", others, "-C", entry["C"], "-o", model, *budget))
-            score = streamsvm("evaluate", model, held).result["accuracy"]
+            score = evaluate(model, held).accuracy
             differences.append(abs(score - entry["fold_scores"][fold]))
         for path in (others, held):
             shutil.rmtree(path)

@@ -1,115 +1,199 @@
 #!/usr/bin/env python3
-"""Time streamsvm beside LIBLINEAR on synthetic text: reading the file, and training to 1e-3.
+"""What surrounds the solver, on synthetic text: converting, a pass, and whole processes.
 
-It needs Linux, `liblinear-train` (Debian's liblinear-tools), and the `benchmark` extra.
+Each job alternates with its yardstick. LIBLINEAR's program comes from Debian, if it is missing.
 """
 
 import argparse
+import os
 import shutil
 import subprocess
+import sys
 import tempfile
 import time
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from statistics import median
 
+import numba
 import numpy as np
+import peers
 from generate import generate
-from liblinear import liblinearutil
-from measure import describe_machine, print_table, streamsvm
-from scipy import sparse
-from sklearn.datasets import load_svmlight_file
+from measure import describe_machine, print_table, programs_from_debian, streamsvm
 
-TOLERANCE = 1e-3
-LIBLINEAR_TOLERANCES = (1, 0.7, 0.5, 0.3, 0.2, 0.15, 0.1, 0.05, 0.02, 0.01)
+from streamsvm import load_model, open_store
+from streamsvm.engine.backend import Threads
+from streamsvm.engine.operations import Needs, Reduce
+from streamsvm.engine.view import Lens, open_view
+from streamsvm.resources import Resources
+
+Job = Callable[[], float]  # It returns its seconds.
+Row = tuple[str, str, str, str]
 
 
-def time_loader(text: Path) -> float:
+def clocked(work: Callable[[], object], before: Callable[[], object] = lambda: None) -> Job:
+    def job() -> float:
+        before()
+        return peers.timed(work)[0]
+
+    return job
+
+
+def medians(repeats: int, *jobs: Job) -> list[float]:
+    rounds = [[job() for job in jobs] for _ in range(repeats)]
+    return [median(own) for own in zip(*rounds, strict=True)]
+
+
+def row(name: str, theirs: float, ours: float, unit: str = "s") -> Row:
+    return name, f"{theirs:.4g} {unit}", f"{ours:.4g} {unit}", f"{theirs / ours:.2f}"
+
+
+def liblinear(*words: object) -> tuple[float, float]:
+    """Seconds and peak megabytes. The peak is polled, since a child inherits `ru_maxrss`."""
+    began, peak = time.perf_counter(), 0
+    line = ["liblinear-train", "-q", *map(str, words)]
+    with subprocess.Popen(line, stderr=subprocess.DEVNULL) as child:
+        while child.poll() is None:
+            status = Path(f"/proc/{child.pid}/status").read_text().partition("VmHWM:")[2]
+            peak = int(status.split()[0]) if status else peak
+            time.sleep(0.02)
+    return time.perf_counter() - began, peak * 1024 / 1e6
+
+
+def converting(text: Path, store: Path, args: argparse.Namespace) -> Iterator[Row]:
     """liblinear-train checks its settings after it has read the file, so C = 0 ends it there."""
-    began = time.perf_counter()
-    done = subprocess.run(["liblinear-train", "-c", "0", text], capture_output=True, check=False)
-    assert b"C <= 0" in done.stderr, done.stderr
-    return time.perf_counter() - began
+    convert = clocked(lambda: streamsvm("convert", text, store), lambda: shutil.rmtree(store))
+    found = medians(args.repeats, lambda: liblinear("-c", 0, text)[0], convert)
+    yield row("`convert`, against LIBLINEAR's loader", *found)
 
 
-def objective(X: sparse.csr_matrix, y: np.ndarray, w: np.ndarray, b: float) -> float:
-    return 0.5 * (w @ w + b * b) + np.maximum(1 - y * (X @ w + b), 0).sum()
+def whole_processes(text: Path, store: Path, args: argparse.Namespace) -> Iterator[Row]:
+    """LIBLINEAR gets the loosest tolerance at which its objective is within 1e-3 of the optimum."""
+    model, theirs, ours = text.with_name("model"), [], []
+    optimum = streamsvm("train", store, "--tol", 1e-4).result["objective"]
+
+    def arrives(tolerance: float) -> bool:
+        theirs[:] = [liblinear("-s", 3, "-B", 1, "-e", tolerance, text, model)]
+        return hinge_objective(store, load_model(model).weights) <= optimum * (1 + peers.TOLERANCE)
+
+    loosest = next(filter(arrives, peers.steps_down(1)))
+    for _ in range(args.repeats):
+        run = streamsvm("train", text, "-o", model.with_suffix(".npz"), "--memory", "500MB")
+        ours.append((run.wall_seconds, run.peak_mb))
+        if len(theirs) < args.repeats:
+            theirs.append(liblinear("-s", 3, "-B", 1, "-e", loosest, text, model))
+    seconds, peaks = zip(np.median(theirs, axis=0), np.median(ours, axis=0), strict=True)
+    yield row(
+        f"Text to model in `--memory 500MB`, against `liblinear-train -e {loosest}`", *seconds
+    )
+    yield row("Their peak memory", *peaks, "MB")
 
 
-class Liblinear:
-    """The multi-core build, with the data loaded beforehand."""
-
-    def __init__(self, X: sparse.csr_matrix, y: np.ndarray, threads: int) -> None:
-        self._X, self._y, self._threads = X, y, threads
-        self._problem = liblinearutil.problem(y, X)
-
-    def train(self, tolerance: float) -> tuple[float, float]:
-        """Seconds, and the objective."""
-        settings = liblinearutil.parameter(f"-s 3 -B 1 -m {self._threads} -e {tolerance} -q")
-        began = time.perf_counter()
-        model = liblinearutil.train(self._problem, settings)
-        seconds = time.perf_counter() - began
-        w, b = model.get_decfun(model.get_labels().index(1))
-        return seconds, objective(self._X, self._y, np.array(w), b)
+def hinge_objective(path: Path, w: np.ndarray) -> float:
+    store, total = open_store(path), w @ w / 2
+    for k in range(len(store.blocks)):
+        scores = store.block_rows(k).matrix(store.features) @ w[:-1] + w[-1]
+        total += np.maximum(1 - np.where(store.block_labels(k), scores, -scores), 0).sum()
+    return float(total)
 
 
-def summary(seconds: list[float]) -> str:
-    return f"{median(seconds):.2f} s ({min(seconds):.2f} to {max(seconds):.2f})"
+@numba.njit(parallel=True, fastmath={"contract"})
+def bare_pass(indptr, indices, values, w):
+    total, one = 0.0, np.uint64(1)
+    for i in numba.prange(len(indptr) - 1):
+        k, stop, even, odd = indptr[i], indptr[i + 1], w[-1], 0.0
+        while k + one < stop:
+            even += values[k] * w[indices[k]]
+            odd += values[k + one] * w[indices[k + one]]
+            k += one + one
+        if k < stop:
+            even += values[k] * w[indices[k]]
+        total += even + odd
+    return total
 
 
-def run(folder: Path, rows: int, threads: int, repeats: int) -> None:
-    text, store, model = folder / "text.libsvm", folder / "text.zarr", folder / "text.model.npz"
-    with text.open("wb") as file:
-        file.writelines(generate("text", rows))
-    convert = "convert", text, store, "--threads", threads
-    train = "train", store, "--solver", "dcd", "--threads", threads
-    streamsvm(*convert)  # These first runs also compile the kernels.
-    optimum = streamsvm(*train, "--tol", 1e-6).result["objective"]
+def passes(_: Path, path: Path, args: argparse.Namespace) -> Iterator[Row]:
+    """X·w, with each block mapped for its visit, as in a store that is larger than the budget."""
+    store, files = open_store(path), [it for it in path.rglob("*") if it.is_file()]
+    w = np.random.default_rng(0).normal(size=store.features + 1)
+    product = Reduce(lambda block: block.add("sum", block.dot("w").sum()), {"w": w})
+    blocks = [store.block_rows(k) for k in range(len(store.blocks))]
+    lengths, *entries = (
+        np.concatenate(parts)
+        for parts in zip(*((it.lengths(), it.indices, it.values) for it in blocks), strict=True)
+    )
+    arrays = np.append(0, np.cumsum(lengths)).astype(np.uint64), *entries, w
+    del blocks
 
-    loading, converting = [], []
-    for _ in range(repeats):
-        loading.append(time_loader(text))
-        shutil.rmtree(store)
-        converting.append(streamsvm(*convert).wall_seconds)
+    def through_engine(threads: int) -> float:
+        backend = Threads(Resources.resolve("1GB", threads, None))
+        with (
+            open_view(store, Lens(), path.parent) as view,
+            backend.plan(view, Needs(), "pass", revisits=False).open() as engine,
+        ):
+            return float(engine.run(iter(product))["sum"])
 
-    X, y = load_svmlight_file(str(text))
-    peer = Liblinear(X, y, threads)
-    loosest = next(e for e in LIBLINEAR_TOLERANCES if peer.train(e)[1] <= optimum * (1 + TOLERANCE))
-    theirs, ours = [], []
-    for _ in range(repeats):
-        theirs.append(peer.train(loosest))
-        seconds = streamsvm(*train, "--tol", TOLERANCE).result["seconds"]
-        with np.load(model) as arrays:
-            ours.append((seconds, objective(X, y, arrays["coef"][0], arrays["intercept"][0])))
-    (their_seconds, their_values), (our_seconds, our_values) = (
-        zip(*runs, strict=True) for runs in (theirs, ours)
+    def evict() -> None:
+        for file in files:
+            with file.open("rb") as opened:
+                os.posix_fadvise(opened.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+    def read_plainly(buffer: bytearray = bytearray(2**20)) -> None:  # noqa: B008
+        for file in files:
+            with file.open("rb", buffering=0) as opened:
+                while opened.readinto(buffer):
+                    pass
+
+    numba.set_num_threads(2)
+    assert np.isclose(through_engine(2), bare_pass(*arrays))
+    one, two = (clocked(lambda count=count: through_engine(count)) for count in (1, 2))
+    bare, single, warm = medians(5 * args.repeats, clocked(lambda: bare_pass(*arrays)), one, two)
+    evicted = clocked(read_plainly, evict), clocked(lambda: through_engine(2), evict)
+    plain, cold = medians(2 * args.repeats, *evicted)
+    yield row("A pass, against a bare numba loop in RAM", bare, warm)
+    yield row("A pass on 2 threads, against 1", single, warm)
+    yield row(
+        "An evicted pass, against the slower of a plain read and a warm pass",
+        max(plain, warm),
+        cold,
     )
 
-    print(f"{describe_machine()}\n{rows:,} rows, {text.stat().st_size / 1e6:.0f} MB of text")
-    print(
-        f"Above the optimum: LIBLINEAR at -e {loosest} {median(their_values) / optimum - 1:.1e}, "
-        f"streamsvm {median(our_values) / optimum - 1:.1e}"
+
+def start_up(text: Path, _: Path, args: argparse.Namespace) -> Iterator[Row]:
+    small = args.small or text.with_name("small.libsvm")
+    if not args.small:
+        small.write_bytes(b"".join(generate("tall", 270)))
+    train = clocked(lambda: streamsvm("train", small, "-o", text.with_name("small.npz")))
+    imports = clocked(
+        lambda: subprocess.check_call([sys.executable, "-c", "import numba, dask, zarr"])
     )
-    print_table(
-        ["Job", "LIBLINEAR", "streamsvm", "Ratio"],
-        [
-            (job, summary(slow), summary(fast), f"{median(slow) / median(fast):.1f}")
-            for job, slow, fast in (
-                ("Read the text", loading, converting),
-                ("Train to 1e-3", their_seconds, our_seconds),
-            )
-        ],
-    )
+    train()
+    found = medians(3 * args.repeats, imports, train)
+    yield row(f"`train` on {small.name}, against importing numba, dask and zarr", *found)
 
 
 def main() -> None:
+    jobs = {"convert": converting, "whole": whole_processes, "pass": passes, "start": start_up}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, default=700_000)
-    parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--repeats", type=int, default=5)
-    parser.add_argument("--scratch", default=".", help="needs about 3 kB a row")
+    parser.add_argument("--jobs", nargs="+", choices=jobs, default=list(jobs))
+    parser.add_argument("--text", type=Path, help="700,000 generated rows, if they are at hand")
+    parser.add_argument("--small", type=Path, help="a file in place of 270 generated rows")
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--scratch", default=".", help="needs about 2 GB")
     args = parser.parse_args()
-    with tempfile.TemporaryDirectory(dir=args.scratch) as folder:
-        run(Path(folder), args.rows, args.threads, args.repeats)
+    with tempfile.TemporaryDirectory(dir=args.scratch) as name:
+        folder = Path(name)
+        programs_from_debian(folder / "debian", "liblinear-train", "liblinear-tools", "liblinear4")
+        text, store = folder / "text.libsvm", folder / "text.zarr"
+        if args.text:
+            text.symlink_to(args.text.resolve())
+        else:
+            with text.open("wb") as file:
+                file.writelines(generate("text", 700_000))
+        streamsvm("convert", text, store)
+        print(describe_machine())
+        rows = (it for job in args.jobs for it in jobs[job](text, store, args))
+        print_table(["Job", "Yardstick", "streamsvm", "Ratio"], rows)
 
 
 if __name__ == "__main__":

@@ -26,6 +26,7 @@ from streamsvm.store.libsvm_text import format_rows
 from streamsvm.threads import ordered_map
 
 BATCH_ROWS = 10_000
+FEATURES = {"text": 47_236, "tall": 28, "clicks": 1_000_000}
 
 # Draws some rows and their scores: one whose sign is the label, or one for each of many classes.
 Draw = Callable[[np.random.Generator, int], tuple[SparseRows, np.ndarray]]
@@ -42,7 +43,7 @@ def zipf_ranks(rng: np.random.Generator, size, count, offset: float) -> np.ndarr
 
 
 def text(world: np.random.Generator, each: tuple[int, ...]) -> Draw:
-    features, offset, mean_words = 47_236, 10.0, 90
+    features, offset, mean_words = FEATURES["text"], 10.0, 90
     columns = world.permutation(features).astype(np.int32)
     chance = 1 / (np.arange(features) + offset) / np.log(features / offset + 1)
     idf, truth = np.empty(features), world.normal(size=(features, *each))
@@ -63,7 +64,7 @@ def text(world: np.random.Generator, each: tuple[int, ...]) -> Draw:
 
 
 def tall(world: np.random.Generator, each: tuple[int, ...]) -> Draw:
-    features = 28
+    features = FEATURES["tall"]
     mixing = np.eye(features) + world.normal(0, 0.2, (features, features))
     mixing /= np.linalg.norm(mixing, axis=0)
     truth = world.normal(size=(features, *each))
@@ -77,7 +78,7 @@ def tall(world: np.random.Generator, each: tuple[int, ...]) -> Draw:
 
 
 def clicks(world: np.random.Generator, each: tuple[int, ...]) -> Draw:
-    features, fields = 1_000_000, 39
+    features, fields = FEATURES["clicks"], 39
     sizes = np.geomspace(4, 250_000, fields)
     sizes = np.maximum(sizes * features / sizes.sum(), 2).astype(int)
     sizes[-1] += features - sizes.sum()
@@ -96,21 +97,36 @@ def clicks(world: np.random.Generator, each: tuple[int, ...]) -> Draw:
 SHAPES = {"text": text, "tall": tall, "clicks": clicks}
 
 
+def _drawing(shape: str, rows: int, seed: int, classes: int) -> Callable[[int], tuple]:
+    """The rows and the class codes of the batch that starts at a row."""
+    each = () if classes == 2 else (classes,)
+    draw = SHAPES[shape](np.random.default_rng(list(shape.encode())), each)
+
+    def batch(start: int) -> tuple[SparseRows, np.ndarray]:
+        drawn, scores = draw(np.random.default_rng([seed, start]), min(BATCH_ROWS, rows - start))
+        return drawn, (scores.argmax(axis=1) if each else scores > 0).astype(np.uint16)
+
+    return batch
+
+
+def matrices(shape: str, rows: int, classes: int = 2) -> Iterator[tuple]:
+    """The set as batches of (X, y), with classes from 0, which spares writing and reading text."""
+    with ThreadPoolExecutor(usable_cores()) as pool:
+        starts, batch = range(0, rows, BATCH_ROWS), _drawing(shape, rows, 0, classes)
+        for drawn, codes in ordered_map(batch, starts, pool, usable_cores() + 1):
+            yield drawn.matrix(FEATURES[shape]), codes
+
+
 def generate(
     shape: str, rows: int, seed: int = 0, sort_by_label: bool = False, classes: int = 2
 ) -> Iterator[bytes]:
     """The set's text, a batch at a time. Sorting gives the same rows, class by class."""
-    is_binary = classes == 2
-    draw = SHAPES[shape](
-        np.random.default_rng(list(shape.encode())), () if is_binary else (classes,)
-    )
-    names = ["-1", "+1"] if is_binary else [str(k + 1) for k in range(classes)]
+    drawing = _drawing(shape, rows, seed, classes)
+    names = ["-1", "+1"] if classes == 2 else [str(k + 1) for k in range(classes)]
 
     def batch(job: tuple[bytes, int]) -> bytes:
         prefix, start = job
-        drawn, scores = draw(np.random.default_rng([seed, start]), min(BATCH_ROWS, rows - start))
-        codes = scores > 0 if is_binary else scores.argmax(axis=1)
-        lines = format_rows(drawn, codes.astype(np.uint16), names, 1).tobytes()
+        lines = format_rows(*drawing(start), names, 1).tobytes()
         if prefix:
             return b"".join(line for line in lines.splitlines(True) if line.startswith(prefix))
         return lines

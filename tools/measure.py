@@ -4,6 +4,7 @@ import json
 import os
 import platform
 import re
+import shutil
 import subprocess
 import sys
 import time
@@ -62,6 +63,20 @@ def _line(words: Iterable[object]) -> list[str]:
 
 def _peak_mb(status: bytes) -> float:
     return int(re.search(rb"VmHWM:\s*(\d+)", status)[1]) * 1024 / 1e6
+
+
+def programs_from_debian(folder: Path, program: str, *packages: str) -> None:
+    """Put a program on the path. If it is not installed, its packages are unpacked in a folder."""
+    if shutil.which(program):
+        return
+    if not (folder / "usr/bin" / program).exists():
+        folder.mkdir(exist_ok=True)
+        subprocess.run(["apt-get", "download", *packages], cwd=folder, check=True)
+        for package in folder.glob("*.deb"):
+            subprocess.run(["dpkg", "--extract", package, folder], check=True)
+    root = folder.absolute()
+    os.environ["PATH"] += f":{root}/usr/bin"
+    os.environ["LD_LIBRARY_PATH"] = ":".join(map(str, root.glob("usr/lib/*-gnu")))
 
 
 def print_table(head: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from scipy import sparse
+import scipy  # It loads scipy.sparse at the first use, which a linear model is spared.
 
 from streamsvm.arrays import Array, Vector
 from streamsvm.compiled import kernel
@@ -33,22 +33,24 @@ def bytes_for(rows: int, features: int, nonzeros: float) -> int:
 
 
 def count_nonzeros(matrix: Matrix) -> int:
-    return int(matrix.count_nonzero() if sparse.issparse(matrix) else np.count_nonzero(matrix))
+    return int(
+        matrix.count_nonzero() if scipy.sparse.issparse(matrix) else np.count_nonzero(matrix)
+    )
 
 
 def in_best_form(matrix: Matrix) -> Matrix:
-    is_sparse = sparse.issparse(matrix)
+    is_sparse = scipy.sparse.issparse(matrix)
     if is_dense(matrix.shape[0], matrix.shape[1], count_nonzeros(matrix)):
         return np.ascontiguousarray(matrix.toarray() if is_sparse else matrix, np.float64)
-    return sparse.csr_array(matrix, dtype=np.float64)
+    return scipy.sparse.csr_array(matrix, dtype=np.float64)
 
 
 def renumbered(matrix: Matrix, columns: Array, width: int) -> Matrix:
     """With each column in the given place, or left out if that is −1."""
-    matrix = sparse.csr_array(matrix)
+    matrix = scipy.sparse.csr_array(matrix)
     places = columns[matrix.indices]
     parts = np.where(places < 0, 0.0, matrix.data), places.clip(0), matrix.indptr.copy()
-    moved = sparse.csr_array(parts, (matrix.shape[0], width))
+    moved = scipy.sparse.csr_array(parts, (matrix.shape[0], width))
     moved.sum_duplicates()
     return moved
 
@@ -72,7 +74,7 @@ class Centers:
 
     def _hold(self, rows: Matrix) -> None:
         self.rows, self.count = rows, int(rows.shape[0])
-        self._by_column = rows.tocsc() if sparse.issparse(rows) else None
+        self._by_column = rows.tocsc() if scipy.sparse.issparse(rows) else None
         if self._by_column is None:
             height = min(_TILE_CELLS // _TILE_WIDTH, max(4 * _TILE_CELLS // self.features, 16))
             self._tile, self.tile_step = (height, _TILE_WIDTH), _TILE_WIDTH
@@ -142,12 +144,12 @@ class Centers:
     def _prepared(self, X: Matrix) -> tuple[Matrix, Vector]:
         """What the centres are multiplied by, and each row's own part of its squared distances."""
         if self._by_column is not None:
-            X = sparse.csr_array(X, dtype=np.float64)
-            scaled = sparse.csr_array(
+            X = scipy.sparse.csr_array(X, dtype=np.float64)
+            scaled = scipy.sparse.csr_array(
                 (X.data * self._metric[X.indices], X.indices, X.indptr), X.shape
             )
             return scaled, X.power(2) @ self._metric
-        X = (X.toarray() if sparse.issparse(X) else X) - self._origin
+        X = (X.toarray() if scipy.sparse.issparse(X) else X) - self._origin
         scaled = X * self._metric
         return scaled, np.einsum("ij,ij->i", scaled, X + 2 * self._origin)
 

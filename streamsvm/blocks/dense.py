@@ -1,6 +1,6 @@
 """Dense rows."""
 
-from collections.abc import Iterator
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +9,7 @@ from streamsvm.arrays import Array, Vector
 from streamsvm.blocks.rows import ROW_METHODS, Rows
 from streamsvm.compiled import kernel, methods, prefetch
 
-_GRAM_TILE_CELLS = 2**17
+_GRAM_TILE_CELLS = 2**15  # A tile stays in the cache.
 
 
 @methods(*ROW_METHODS, "row_add_squares")
@@ -69,19 +69,12 @@ class DenseRows(NamedTuple):
 
     def add_gram(self, scales: Vector, out: Array) -> None:
         width = self.values.shape[1]
-        for some in _tiles(scales, width):
-            tile = self.values[some] * np.sqrt(scales[some])[:, None]
-            out[:width, :width] += tile.T @ tile
+        _add_tiles(self, scales, width, out[:width, :width])
 
 
 def add_expanded_gram(rows: Rows, scales: Vector, out: Array) -> None:
     """Add Σ scaleᵢ·xᵢxᵢᵀ for rows of any layout, each extended by a 1, through dense tiles."""
-    for some in _tiles(scales, len(out)):
-        tile = np.zeros((len(some), len(out)))
-        spread(rows, some, tile)
-        tile[:, -1] = 1
-        tile *= np.sqrt(scales[some])[:, None]
-        out += tile.T @ tile
+    _add_tiles(rows, scales, len(out) - 1, out)
 
 
 @kernel
@@ -91,6 +84,23 @@ def spread(rows: Rows, picks: Array, cells: Array) -> None:
         rows.row_add(np.uint64(picks[k]), 1.0, cells[k])
 
 
-def _tiles(scales: Vector, width: int) -> Iterator[Array]:
-    picks, height = np.flatnonzero(scales), max(_GRAM_TILE_CELLS // max(width, 1), width // 2)
-    return (picks[start : start + height] for start in range(0, len(picks), height))
+def _add_tiles(rows: Rows, scales: Vector, features: int, out: Array) -> None:
+    """BLAS halves the work for a matrix times itself, so the two signs go apart."""
+    width = len(out)
+    height = max(_GRAM_TILE_CELLS // max(width, 1), width // 2)
+    for sign, accumulate in ((1, np.add), (-1, np.subtract)):
+        picks = np.flatnonzero(sign * scales > 0)
+        for start in range(0, len(picks), height):
+            some = picks[start : start + height]
+            tile = np.zeros((len(some), width))
+            _spread_roots(rows, some, scales, features, tile)
+            accumulate(out, tile.T @ tile, out=out)
+
+
+@kernel
+def _spread_roots(rows: Rows, picks: Array, scales: Vector, features: int, tile: Array) -> None:
+    for k in range(len(picks)):
+        root = math.sqrt(abs(scales[picks[k]]))
+        rows.row_add(np.uint64(picks[k]), root, tile[k])
+        if features < tile.shape[1]:
+            tile[k, features] = root

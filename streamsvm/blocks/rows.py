@@ -56,7 +56,7 @@ class StoredRows(Rows, Protocol):
         """w += scale·xᵢ², entry by entry"""
 
     def add_gram(self, scales: Vector, out: Array) -> None:
-        """Add Σ scaleᵢ·xᵢxᵢᵀ to at least the upper triangle of `out`. No scale is negative."""
+        """Add Σ scaleᵢ·xᵢxᵢᵀ to at least the upper triangle of `out`."""
 
     def matrix(self, features: int) -> Any:
         """As a numpy array or a scipy CSR array, which may share their memory."""

@@ -99,9 +99,9 @@ def _add_gram(rows: SparseRows, scales: Vector, out: Array) -> None:
         if scales[i] != 0:
             stop = rows.indptr[i + 1]
             for k in range(rows.indptr[i], stop):
-                line, scale = rows.indices[k], scales[i] * _value(rows.values, k)
+                line, scale = out[rows.indices[k]], scales[i] * _value(rows.values, k)
                 for other in range(k, stop):
-                    out[line, rows.indices[other]] += scale * _value(rows.values, other)
+                    line[rows.indices[other]] += scale * _value(rows.values, other)
 
 
 # Values that may be absent. Each function below is compiled for the one case or the other.

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg
+import scipy
 
 from streamsvm.arrays import Array, Vector
 from streamsvm.blocks.centers import Centers
@@ -36,7 +36,9 @@ class Whitening(NamedTuple):
     @classmethod
     def of(cls, centers: Centers) -> "Whitening":
         gram = centers.values(centers.rows).T
-        values, vectors = linalg.eigh(gram, overwrite_a=True, check_finite=False, driver="evd")
+        values, vectors = scipy.linalg.eigh(
+            gram, overwrite_a=True, check_finite=False, driver="evd"
+        )
         ridge = _RIDGE * float(values[-1]) or 1.0
         vectors *= (values.clip(0) + ridge) ** -0.25
         return cls(vectors @ vectors.T, ridge)

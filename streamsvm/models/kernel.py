@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
-from scipy import sparse
+import scipy
 
 from streamsvm.arrays import Array, Vector
 from streamsvm.blocks.centers import Centers, Matrix, in_best_form
@@ -33,7 +33,7 @@ class KernelModel(LinearModel):
             raise ValueError
         if rows.ndim == 1:
             parts = rows, arrays["centers_indices"], arrays["centers_indptr"]
-            (rows := sparse.csr_array(parts, shape)).check_format()
+            (rows := scipy.sparse.csr_array(parts, shape)).check_format()
         if rows.shape != shape or 0 in shape:
             raise ValueError
         if divisors is not None and not (divisors.shape == shape[1:] and _are_positive(divisors)):
@@ -46,7 +46,7 @@ class KernelModel(LinearModel):
         """Rows of the training data, unscaled. Many sparse ones are a scipy CSR array."""
         rows = self.expansion.rows
         is_small = rows.shape[0] * rows.shape[1] <= _FEW_CELLS
-        return rows.toarray() if sparse.issparse(rows) and is_small else rows
+        return rows.toarray() if scipy.sparse.issparse(rows) and is_small else rows
 
     @property
     def features(self) -> int:
@@ -77,7 +77,7 @@ class KernelModel(LinearModel):
 
     def _products(self, matrix: Matrix) -> Array:
         if matrix.shape[1] < self.features:
-            matrix = sparse.csr_array(matrix, copy=True)
+            matrix = scipy.sparse.csr_array(matrix, copy=True)
             matrix.resize(matrix.shape[0], self.features)
         with np.errstate(all="ignore"):
             products = self.expansion.products(matrix, self.coef)
@@ -87,7 +87,7 @@ class KernelModel(LinearModel):
 
     def _arrays(self) -> dict[str, Any]:
         rows, arrays = self.centers, super()._arrays()
-        if sparse.issparse(rows):
+        if scipy.sparse.issparse(rows):
             arrays |= {"centers_indices": rows.indices, "centers_indptr": rows.indptr}
             rows = rows.data
         if self.expansion.divisors is not None:

@@ -10,10 +10,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import linalg
 
 from streamsvm.arrays import Array, Vector
 from streamsvm.blocks.rows import Rows
+from streamsvm.compiled import kernel
 from streamsvm.engine.operations import Block, Over, Reduce, Steps
 from streamsvm.problem.binary import Problem
 from streamsvm.solvers.few_rows import FewRows, sqnorms
@@ -46,16 +46,16 @@ def _cholesky(gram: Array, diagonal: Vector, size: int) -> Array:
     for inflation in 10.0 ** np.arange(-15, 1):
         np.fill_diagonal(gram, diagonal * (1 + inflation))
         try:
-            return np.ascontiguousarray(linalg.cholesky(gram[:size, :size], check_finite=False))
-        except linalg.LinAlgError:
+            return np.ascontiguousarray(np.linalg.cholesky(gram[:size, :size], upper=True))
+        except np.linalg.LinAlgError:
             continue
     return np.diag(np.sqrt(diagonal[:size]))
 
 
 def solve_factored(upper: Array, rhs: Vector) -> Vector:
     solution = np.zeros(len(rhs))
-    if size := len(upper):
-        solution[:size] = linalg.cho_solve((upper.T, True), rhs[:size], check_finite=False)
+    solution[: len(upper)] = rhs[: len(upper)]
+    _substitute(upper, solution)
     return solution
 
 
@@ -95,12 +95,17 @@ class ConjugateGradients:
     norm: float  # of the residual: squared, and weighted by the scales
     target: float
     products: int = 0
+    negligible: float = 0.0  # a plain squared residual, at which the solve may end sooner
 
     @classmethod
-    def start(cls, rhs: Vector, scales: Vector, reduction: float) -> "ConjugateGradients":
+    def start(
+        cls, rhs: Vector, scales: Vector, reduction: float, negligible: float = 0.0
+    ) -> "ConjugateGradients":
         direction = scales * rhs
         norm = float(rhs @ direction)
-        return cls(np.zeros(len(rhs)), rhs, direction, scales, norm, reduction**2 * norm)
+        return cls(
+            np.zeros(len(rhs)), rhs, direction, scales, norm, reduction**2 * norm, 0, negligible
+        )
 
     @property
     def is_done(self) -> bool:
@@ -117,15 +122,66 @@ class ConjugateGradients:
         totals = yield from Reduce(
             visit, {"direction": self.direction}, over, name="hessian product"
         )
-        product = totals["product"] + problem.penalized(self.direction)
+        product = totals["product"]
+        product += problem.penalized(self.direction)
         if problem.intercept == "free":
             product[-1] += _FREE_RIDGE * self.direction[-1]
         length = self.norm / float(self.direction @ product)
-        residual = self.residual - length * product
-        direction = self.scales * residual
-        norm = float(residual @ direction)
-        direction += norm / self.norm * self.direction
-        solution = self.solution + length * self.direction
+        solution, residual, direction = (np.empty(len(product)) for _ in range(3))
+        norm, plain = _descend(self.residual, length, product, self.scales, residual)
+        before, after = (self.solution, self.direction), (solution, direction)
+        _turn(before, length, norm / self.norm, self.scales, residual, after)
+        target = max(self.target, norm) if plain <= self.negligible else self.target
         return ConjugateGradients(
-            solution, residual, direction, self.scales, norm, self.target, self.products + 1
+            solution,
+            residual,
+            direction,
+            self.scales,
+            norm,
+            target,
+            self.products + 1,
+            self.negligible,
         )
+
+
+@kernel
+def _descend(
+    before: Vector, length: float, product: Vector, scales: Vector, residual: Vector
+) -> tuple[float, float]:
+    """The new residual, and its squared norms: weighted and plain."""
+    norm = plain = 0.0
+    for j in range(len(before)):
+        residual[j] = left = before[j] - length * product[j]
+        norm += scales[j] * left * left
+        plain += (scales[j] != 0) * left * left
+    return norm, plain
+
+
+@kernel
+def _turn(
+    before: tuple[Vector, Vector],
+    length: float,
+    share: float,
+    scales: Vector,
+    residual: Vector,
+    after: tuple[Vector, Vector],
+) -> None:
+    """The new solution and direction."""
+    for j in range(len(residual)):
+        after[0][j] = before[0][j] + length * before[1][j]
+        after[1][j] = scales[j] * residual[j] + share * before[1][j]
+
+
+@kernel
+def _substitute(upper: Array, x: Vector) -> None:
+    """Forwards and backwards. scipy has this too, but importing it takes a fifth of a short run."""
+    size = np.uint64(len(upper))
+    for i in range(len(upper)):
+        x[i] = found = x[i] / upper[i, i]
+        for j in range(np.uint64(i + 1), size):
+            x[j] -= found * upper[i, j]
+    for i in range(len(upper) - 1, -1, -1):
+        rest = x[i]
+        for j in range(np.uint64(i + 1), size):
+            rest -= upper[i, j] * x[j]
+        x[i] = rest / upper[i, i]

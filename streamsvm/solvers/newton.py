@@ -3,8 +3,11 @@
 For a smooth loss, αᵢ = −costᵢ·loss′(mᵢ) is a feasible dual variable and the gradient is
 w − Σ αᵢyᵢxᵢ. So one pass gives the objective, the bound, the gradient and the Hessian.
 
-That bound lags by ½‖gradient‖², which is large on badly scaled data even when w is good. So the
-pass also tries the α that the last Newton step predicted, whose image is the new w itself.
+That bound lags by ½‖gradient‖², which is large on badly scaled data even when w is good. So near
+the end the pass also tries the α that the last step predicted, whose image is the new w itself.
+
+For the squared hinge and the Huber loss, few rows change their curvature in a step, so a pass only
+updates the Hessian by those.
 
 The hinge is minimised as the Huber loss of equation 2.18, and certified as itself. The width
 shrinks once a step gains little beside the *slack*, the part of the gap that the smoothing causes.
@@ -23,13 +26,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from streamsvm.arrays import Vector
+from streamsvm.arrays import Array, Vector
 from streamsvm.compiled import kernel
 from streamsvm.engine.operations import Block, Needs, Reduce, Steps
 from streamsvm.problem.binary import total_loss
 from streamsvm.problem.certificate import add_dual, combined, dual_parts, lower_bound
-from streamsvm.problem.losses import HINGE, Huber, Loss
-from streamsvm.solvers import line_search, newton_direction
+from streamsvm.problem.losses import HINGE, Huber, Logistic, Loss
+from streamsvm.solvers import curvature, line_search, newton_direction
 from streamsvm.solvers.margins import MARGIN, Certificate, Margins, derivatives
 from streamsvm.solvers.newton_direction import Direction
 from streamsvm.solvers.solver import Job, Step
@@ -41,6 +44,7 @@ _NARROWING = 1 / 3
 _SMALL_GAIN = 0.01  # as a share of the slack
 _SMALL_SLACK = 0.5  # as a share of the tolerance
 _ENOUGH_DECREASE = 0.2  # times the slope. On a parabola, a full step gives 0.5.
+_NEAR, _NEAR_ENOUGH = 10, 0.01  # gains, as shares of the tolerance and of the objective
 
 _SAMPLE_RATIO = 8
 _SAMPLE_TOL = 1e-3  # A sample's optimum is only near the real one, so more care is lost on it.
@@ -56,6 +60,10 @@ class Trial:
     slope: float
     value_before: float
 
+    def is_within(self, share: float) -> bool:
+        """Whether it promised to gain less than this share of the objective."""
+        return -0.5 * self.slope < share * self.value_before
+
 
 @dataclass(frozen=True)
 class NewtonState:
@@ -67,6 +75,7 @@ class NewtonState:
     direction: Direction | None = None  # This and the rest describe w while products take passes.
     value: float = 0.0
     slack: float = 0.0
+    gram: Array | None = None  # the rows' part of the Hessian at the cached margins, if it is kept
 
 
 @dataclass(frozen=True)
@@ -75,7 +84,8 @@ class Newton:
     state_version = 1
 
     def needs(self, dimension: int) -> Needs:
-        return newton_direction.needs(dimension, row_vectors=2)
+        needs = newton_direction.needs(dimension, row_vectors=2)
+        return replace(needs, fixed_bytes=needs.fixed_bytes + curvature.matrix_bytes(dimension))
 
     def init(self, job: Job, start: Vector | None) -> Steps[NewtonState]:
         yield from ()
@@ -102,6 +112,9 @@ class Newton:
             direction = yield from state.direction.refined(job, _sample(job, state))
         else:
             totals = yield from _differentiate(job, state)
+            if _keeps_gram(job):
+                totals["hessian"] += 0 if state.gram is None else state.gram
+                state = replace(state, gram=totals["hessian"].copy())
             candidate, dual, bound, slack = Certificate.of(problem, state.w, totals)
             if parts := dual_parts(totals, "predicted"):
                 bound = max(bound, lower_bound(problem, combined(parts), parts))
@@ -112,8 +125,9 @@ class Newton:
                 corrected = yield from _corrected(job, state, trial)
                 return replace(step, state=corrected, iterations=0)
             state = replace(state, trial=None, value=value, slack=slack)
+            is_plain = problem.loss is not HINGE and problem.intercept != "free"
             gradient = problem.penalized(state.w) - dual.image
-            direction = yield from Direction.find(job, gradient, totals)
+            direction = yield from Direction.find(job, gradient, totals, value * is_plain)
         if direction.solve is not None:
             return replace(step, state=replace(state, direction=direction), iterations=0)
         moved = _moved(job, state, direction)
@@ -128,18 +142,29 @@ def _smooth_loss(job: Job, state: NewtonState) -> Loss:
     return Huber(state.width) if job.problem.loss is HINGE else job.problem.loss
 
 
+def _keeps_gram(job: Job) -> bool:
+    loss = job.problem.loss
+    is_fixed_spline = not (loss is HINGE or isinstance(loss, Logistic))
+    return is_fixed_spline and curvature.is_explicit(job.extent.dimension)
+
+
 def _differentiate(job: Job, state: NewtonState) -> Reduce:
     loss, is_trial = _smooth_loss(job, state), state.trial is not None
+    is_update = state.gram is not None
+    is_near = state.trial is not None and state.trial.is_within(max(_NEAR * job.tol, _NEAR_ENOUGH))
 
     def visit(block: Block) -> None:
         margins, cached = Margins.of(job.problem, block), block.write(MARGIN)
-        if is_trial:
-            alpha = np.empty(len(cached))
-            block.write(_AT_ORIGIN)[:] = cached
-            _predict(loss, cached, margins.values, margins.costs, alpha)
-            add_dual(job.problem, block, alpha, margins.signs, margins.costs, "predicted")
-        cached[:] = margins.values
         alpha, h = derivatives(loss, margins.values, margins.costs)
+        if is_update:
+            h -= derivatives(loss, cached, margins.costs)[1]
+        if is_trial:
+            block.write(_AT_ORIGIN)[:] = cached
+        if is_near:
+            predicted = np.empty(len(cached))
+            _predict(loss, cached, margins.values, margins.costs, predicted)
+            add_dual(job.problem, block, predicted, margins.signs, margins.costs, "predicted")
+        cached[:] = margins.values
         margins.add_certificate(block, alpha)
         block.add("smooth loss", total_loss(loss, margins.values, margins.costs))
         newton_direction.add_hessian(job, block, h)
@@ -153,7 +178,7 @@ def _moved(job: Job, state: NewtonState, direction: Direction) -> NewtonState:
     gain, is_sample = -0.5 * direction.slope, state.stride > 1
     # A sample leaves some room, so that the width need not change when steps are dear.
     allowed = (max(job.tol, _SAMPLE_TOL) / 2 if is_sample else job.tol) * state.value
-    stays = NewtonState(state.w, state.width, state.stride, state.sample_steps + 1)
+    stays = NewtonState(state.w, state.width, state.stride, state.sample_steps + 1, gram=state.gram)
     if is_sample and state.sample_steps >= _MOST_SAMPLE_STEPS:
         return NewtonState(state.w, state.width, state.stride // _SAMPLE_RATIO)
     if state.slack > _SMALL_SLACK * allowed and state.width > _LEAST_WIDTH:

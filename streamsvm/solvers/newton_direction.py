@@ -18,6 +18,7 @@ from streamsvm.solvers.solver import Job
 
 _CURVATURE = "curvature"
 _REDUCTION = 0.1  # of the residual, in a solve by conjugate gradients
+_SMALL_GAP = 0.4  # as a share of the tolerance
 _FEW_ROWS = 1500  # Their products take 18 MB.
 _STIFF = 100.0  # the rows' mean h·‖x‖², above which the direct solve pays
 
@@ -71,8 +72,14 @@ class Direction:
         return float(self.gradient @ self.vector)
 
     @classmethod
-    def find(cls, job: Job, gradient: Vector, totals: Totals) -> Steps["Direction"]:
-        """As far as it can be found without another pass."""
+    def find(
+        cls, job: Job, gradient: Vector, totals: Totals, objective: float = 0.0
+    ) -> Steps["Direction"]:
+        """As far as it can be found without another pass.
+
+        Half the squared residual is what the solve leaves of the gap, so given the objective, it
+        ends once that is well within the tolerance.
+        """
         if curvature.is_explicit(job.extent.dimension):
             upper = curvature.factor(job.problem, totals.pop("hessian"))
             return cls(gradient, curvature.solve_factored(upper, -gradient))
@@ -87,7 +94,9 @@ class Direction:
             if direction.slope < 0:  # Otherwise rounding has spoilt it.
                 return direction
         scales = curvature.preconditioner(job.problem, squares)
-        solve = ConjugateGradients.start(-gradient, scales, _REDUCTION)
+        solve = ConjugateGradients.start(
+            -gradient, scales, _REDUCTION, 2 * _SMALL_GAP * job.tol * objective
+        )
         direction = cls(gradient, solve.solution, solve)
         while direction.solve and totals.gathered_all:
             direction = yield from direction.refined(job, Scope.WORKING_SET)

@@ -5,10 +5,11 @@ import logging
 import math
 from collections.abc import Iterator
 from dataclasses import replace
+from importlib import import_module
 
 import numpy as np
+import scipy
 import xxhash
-from scipy import sparse
 
 from streamsvm.arrays import Array, Vector
 from streamsvm.blocks import centers as forms
@@ -35,6 +36,7 @@ class Basis:
 
     def __init__(self, objective: Objective, rows: Matrix, store: Store, threads: int) -> None:
         assert objective.kernel_function
+        import_module("scipy.linalg")  # A limit on threads holds only for a BLAS that is loaded.
         self._store, self._threads, self.is_exact = store, threads, objective.is_exact_kernel
         divisors = None if objective.scale == "none" else divisors_of(store)
         _require_finite(objective, store.column("max_abs") / (1 if divisors is None else divisors))
@@ -96,10 +98,12 @@ def read_basis(objective: Objective, store: Store, name: str, resources: Resourc
     is_dense, numbers = forms.is_dense(count, store.features, nonzeros), np.empty(count, np.int64)
     _draw(store.rows, objective.centers_seed or 0, numbers)
     parts = [
-        (it.toarray() if sparse.issparse(it) else it) if is_dense else sparse.csr_array(it)
+        (it.toarray() if scipy.sparse.issparse(it) else it)
+        if is_dense
+        else scipy.sparse.csr_array(it)
         for it in _rows_of(store, numbers)
     ]
-    rows = np.vstack(parts, dtype=float) if is_dense else sparse.vstack(parts, "csr", float)
+    rows = np.vstack(parts, dtype=float) if is_dense else scipy.sparse.vstack(parts, "csr", float)
     return Basis(objective, rows, store, resources.threads)
 
 
@@ -159,7 +163,7 @@ def _rows_of(store: Store, numbers: Array) -> Iterator[Matrix]:
 def _digests(rows: Matrix) -> Iterator[int]:
     """Of each row's non-zeros, in whichever form."""
     for start in range(0, rows.shape[0], _ROWS_AT_ONCE):
-        some = sparse.csr_array(rows[start : start + _ROWS_AT_ONCE])
+        some = scipy.sparse.csr_array(rows[start : start + _ROWS_AT_ONCE])
         for entries in np.split(np.column_stack([some.indices, some.data]), some.indptr[1:-1]):
             yield xxhash.xxh3_128_intdigest(entries.tobytes())
 

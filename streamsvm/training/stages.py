@@ -4,7 +4,8 @@ Three things decide which goes first:
 
 - Dual coordinate descent needs few passes and little work, as long as the problem is well
   conditioned. Its epochs grow with the *stiffness*, a row's cost times its squared length, and
-  with the rows for each feature.
+  with the rows for each feature. With the squared hinge no row ends at its ceiling, so shrinking
+  saves it far less.
 - Newton's method minds neither. It is at its best where a pass can build the Hessian.
 - Where many rows end near a sharp corner of the loss, Newton's method needs the multipliers of its
   Lagrangian form: on wide or stiff data, and for the hinge at a tight tolerance.
@@ -34,6 +35,7 @@ _VERY_TALL = 2000  # rows for each feature
 _PATIENCE = 50
 _LONG_PATIENCE = 500  # With short steps, the bound can stay near 0 for hundreds and then converge.
 _ILL_CONDITIONED = 2e4  # stiffness times the rows for each feature
+_STIFF_IF_SQUARED, _ILL_CONDITIONED_IF_SQUARED = 10.0, 500.0
 _TIGHT = 1e-4
 
 MOST_SEATS = 256  # Reading is then a small part of a pass.
@@ -150,7 +152,16 @@ def _rank(
         reason = f"some columns are large for this C (C·‖x‖² is about {stiffness:.2g})"
     elif is_small and stiffness * height > _ILL_CONDITIONED:
         reason = f"the rows are many, and {features:,} features make a small Hessian"
+    elif objective.loss == "squared-hinge" and _favours_primal(stiffness, height, is_small):
+        reason = "the squared hinge leaves many of these rows undecided in the dual"
     else:
         order.insert(0, order.pop())
         reason = f"it needs the least work on {features:,} features of such scales"
     return [solver for solver in order if takes(solver, objective)], reason
+
+
+def _favours_primal(stiffness: float, height: float, is_small: bool) -> bool:
+    """Rows that are far fewer than their features are nearly orthogonal, at any stiffness."""
+    if is_small:
+        return stiffness * height > _ILL_CONDITIONED_IF_SQUARED
+    return stiffness > _STIFF_IF_SQUARED and height > 1 / 2

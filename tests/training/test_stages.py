@@ -39,6 +39,8 @@ def with_a_huge_column():
         (lambda: synthetic("dense", 40_000), {"tol": 1e-6}, "alm, because the rows are many"),
         (lambda: rescaled(60, (0, 12)), {}, "alm, because some columns are large"),
         (with_a_huge_column, {}, "alm, because some columns are large"),
+        (lambda: synthetic(rows=8000), {"loss": "squared-hinge"}, "newton, because the squared"),
+        (lambda: synthetic(features=1100), {"loss": "squared-hinge", "C": 5}, "dcd, because"),
         (synthetic, {"loss": "logistic"}, "newton, because it is the one for the logistic loss"),
         (synthetic, {"loss": "lp"}, "alm, because it is the one for the lp loss"),
     ],

@@ -21,7 +21,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import linalg
+import scipy
 
 from streamsvm.arrays import Array, Vector
 from streamsvm.engine.operations import Needs, Steps
@@ -136,10 +136,10 @@ class KernelNewton:
         lower[np.diag_indices(len(lower))] += diagonal
         with blas_threads(self.threads):
             try:
-                factor = linalg.cho_factor(lower.T, overwrite_a=True, check_finite=False)
-            except linalg.LinAlgError:
+                factor = scipy.linalg.cho_factor(lower.T, overwrite_a=True, check_finite=False)
+            except scipy.linalg.LinAlgError:
                 return np.zeros((2, 0))
-        solutions: Array = linalg.cho_solve(factor, sides.T, check_finite=False).T
+        solutions: Array = scipy.linalg.cho_solve(factor, sides.T, check_finite=False).T
         return solutions
 
 
