@@ -1,52 +1,65 @@
 #!/usr/bin/env python3
-"""Iterations and passes of each solver on the hinge, for the two-class LIBSVM files named."""
+"""The papers' comparisons on two-class LIBSVM files: each solver's work, and accuracy against p.
+
+Accuracy is measured for each file that has test rows beside it, under the same name with `.t`.
+"""
 
 import argparse
 import tempfile
 from pathlib import Path
 
-from measure import print_table, streamsvm
+from measure import describe_machine, print_table
 
-METHODS = (
-    "dcd",
-    "alm",
-    "alm --alm-step gradient",
-    "alm --alm-step exact",
-    "newton",
-    "ocas",
-    "cpa",
-    "hyperpass",
-    "hyperpass --no-shrinking",
-    "pegasos",
-)
+import streamsvm
+
+METHODS = {
+    "dcd": {},
+    "dcd --dcd-order cyclic": {"dcd_order": "cyclic"},
+    "dcd --no-shrinking": {"shrinking": False},
+    "dcd --no-shrinking --dcd-order cyclic": {"shrinking": False, "dcd_order": "cyclic"},
+    "newton": {},
+    "alm": {},
+    "alm --alm-step gradient": {"alm_step": "gradient"},
+    "ocas": {},
+    "cpa": {},
+    "hyperpass": {},
+    "pegasos": {},
+}
+POWERS = 1, 1.2, 1.4, 1.6, 1.8, 2
 
 
-def describe(store: Path, rows: int, method: str, threads: int) -> str:
-    words = "train", store, "--restart", "--threads", threads, "--solver", *method.split()
-    result = streamsvm(*words).result
-    text = f"{result['iterations']:,} / {result['passes']:,.0f}"
-    if "dot_products" in result:
-        text += f" / {result['dot_products'] / rows:,.0f}"
-    return text if result["converged"] else f"{text}, gap {result['gap']:.1e}"
+def work(store, method: str, args: argparse.Namespace) -> str:
+    options = {"solver": method.split()[0], "threads": args.threads, **METHODS[method]}
+    streamsvm.train(store, tol=0.5, max_time=0.2, **options)  # It loads the kernels.
+    result = streamsvm.train(store, tol=args.tol, max_time=args.limit, **options)
+    text = f"{result.iterations:,} / {result.passes:,.0f} / {result.seconds:.2g} s"
+    if result.dot_products:
+        text += f" / {result.dot_products / store.rows:,.0f}"
+    return text if result.converged else f"{text}, gap {result.gap:.0e}"
+
+
+def accuracy(store, test: Path, p: float) -> str:
+    return f"{streamsvm.evaluate(streamsvm.train(store, loss='lp', p=p).model, test).accuracy:.2%}"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("files", nargs="+", type=Path)
+    parser.add_argument("--tol", type=float, default=0.01)
+    parser.add_argument("--limit", type=float, default=10, help="seconds for a run")
     parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--scratch", default=".")
     args = parser.parse_args()
-    with tempfile.TemporaryDirectory(dir=args.scratch) as folder:
-        rows = {}
-        for number, file in enumerate(args.files):
-            store = Path(folder, f"{number}.zarr")
-            rows[store] = streamsvm("convert", file, store).result["rows"]
+    print(describe_machine())
+    with tempfile.TemporaryDirectory(dir=".") as folder:
+        stores = {it: streamsvm.convert(it, Path(folder, f"{it.name}.zarr")) for it in args.files}
         print_table(
-            ["`--solver`", *(file.name.removesuffix(".xz") for file in args.files)],
-            (
-                [f"`{method}`", *(describe(*case, method, args.threads) for case in rows.items())]
-                for method in METHODS
-            ),
+            ["`--solver`", *(file.name for file in stores)],
+            ([f"`{it}`", *(work(store, it, args) for store in stores.values())] for it in METHODS),
+        )
+        tests = {file: test for file in stores if (test := Path(f"{file}.t")).exists()}
+        print_table(
+            ["p", *map(str, POWERS)],
+            ([it.name, *(accuracy(stores[it], tests[it], p) for p in POWERS)] for it in tests),
         )
 
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from streamsvm.arrays import Array
 from streamsvm.blocks.rows import Rows
-from streamsvm.engine.source import BlockSource
+from streamsvm.engine.source import BlockSource, SameRows
 
 Part = TypeVar("Part")
 
@@ -22,12 +22,12 @@ class Piece(NamedTuple):
     entries: int  # of sparse rows, only its share of the block's
 
 
-class CutSource:
+class CutSource(SameRows):
     """Each thread keeps the block that it last loaded, since its next piece is mostly there too."""
 
     def __init__(self, source: BlockSource, most_rows: int) -> None:
-        self._source, self._last = source, threading.local()
-        self.layout, self.weighted = source.layout, source.weighted
+        super().__init__(source)
+        self._last = threading.local()
         self.blocks: list[Piece] = []
         for index, size in enumerate(source.blocks):
             count = math.ceil(size.rows / most_rows)
@@ -35,14 +35,6 @@ class CutSource:
                 entries = size.entries * (stop - start) // size.rows
                 self.blocks.append(Piece(index, start, stop - start, entries))
         self.held_bytes = _BYTES_PER_PIECE * len(self.blocks)
-
-    @property
-    def mean_sqnorm(self) -> float:
-        return self._source.mean_sqnorm
-
-    @property
-    def largest_column_share(self) -> float:
-        return self._source.largest_column_share
 
     def block_rows(self, index: int) -> Rows:
         """They keep their whole block in memory."""

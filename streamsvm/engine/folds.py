@@ -12,7 +12,7 @@ import numpy as np
 
 from streamsvm.arrays import Array
 from streamsvm.compiled import kernel, mix
-from streamsvm.engine.source import BlockSource
+from streamsvm.engine.source import BlockSource, SameRows
 from streamsvm.store.reading import Store
 
 MOST_CODES = 2**16  # classes times folds
@@ -46,24 +46,16 @@ class Folds:
         return folds
 
 
-class FoldedSource:
+class FoldedSource(SameRows):
     """A row's label tells its class and its fold.
 
     A problem has a cost for each label, so it holds a fold out by costs of 0.
     """
 
     def __init__(self, source: BlockSource, folds: Folds) -> None:
-        self._source, self._folds = source, folds
-        self.layout, self.blocks, self.weighted = source.layout, source.blocks, source.weighted
+        super().__init__(source)
+        self._folds, self.blocks = folds, source.blocks
         self.block_rows, self.block_weights = source.block_rows, source.block_weights
-
-    @property
-    def mean_sqnorm(self) -> float:
-        return self._source.mean_sqnorm
-
-    @property
-    def largest_column_share(self) -> float:
-        return self._source.largest_column_share
 
     def block_labels(self, index: int) -> Array:
         return self._folds.codes(index, self._source.block_labels(index))

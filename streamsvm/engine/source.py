@@ -50,6 +50,21 @@ class BlockSource(Protocol):
     def block_weights(self, index: int) -> Array | None: ...
 
 
+class SameRows:
+    """The base of a source that has the rows of another."""
+
+    def __init__(self, source: BlockSource) -> None:
+        self._source, self.layout, self.weighted = source, source.layout, source.weighted
+
+    @property
+    def mean_sqnorm(self) -> float:
+        return self._source.mean_sqnorm
+
+    @property
+    def largest_column_share(self) -> float:
+        return self._source.largest_column_share
+
+
 def block_starts(source: BlockSource) -> list[int]:
     """The number of each block's first row, and then that of all rows."""
     return list(accumulate((block.rows for block in source.blocks), initial=0))

@@ -125,9 +125,10 @@ class Newton:
                 corrected = yield from _corrected(job, state, trial)
                 return replace(step, state=corrected, iterations=0)
             state = replace(state, trial=None, value=value, slack=slack)
-            is_plain = problem.loss is not HINGE and problem.intercept != "free"
+            # Smoothing, or the balance that a free intercept needs, adds to the gap.
+            is_all_of_gap = problem.loss is not HINGE and problem.intercept != "free"
             gradient = problem.penalized(state.w) - dual.image
-            direction = yield from Direction.find(job, gradient, totals, value * is_plain)
+            direction = yield from Direction.find(job, gradient, totals, value * is_all_of_gap)
         if direction.solve is not None:
             return replace(step, state=replace(state, direction=direction), iterations=0)
         moved = _moved(job, state, direction)

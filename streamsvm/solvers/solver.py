@@ -60,9 +60,9 @@ class Solver(Protocol[State]):
     """Frozen settings. Everything that changes is in the state, or in the engine's row state.
 
     A state is a frozen dataclass of scalars, arrays, and dataclasses or named tuples of those. A
-    field that may be None has that default. Its arrays are never changed in place, and none has an
-    entry for each row. A step depends on its state alone, never on the clock, which is what makes a
-    resumed run identical to an unbroken one.
+    field that may be None has that default. Its arrays are never changed in place, and only those
+    of an exact kernel method have an entry for each row. A step depends on its state alone, never
+    on the clock, which is what makes a resumed run identical to an unbroken one.
     """
 
     @property
