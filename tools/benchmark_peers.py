@@ -86,9 +86,9 @@ def prepared(name: str, folder: Path) -> tuple[Path, Path, Path]:
 
 
 def run_ours(task: peers.Task, store: Path, args: argparse.Namespace) -> tuple[float, Outcome]:
-    """With the optimum, to 2e-4 at worst. Each run opens the store and checks its sums anew."""
+    """With the optimum. Each run opens the store and checks its sums anew."""
     options = {"loss": task.loss, "threads": args.threads}
-    optimum, runs = streamsvm.train(store, tol=2e-4, **options).objective, []
+    optimum, runs = streamsvm.train(store, tol=args.optimum_tol, **options).objective, []
     for _ in range(args.repeats):  # The first run has loaded the kernels.
         began = time.perf_counter()
         result = streamsvm.train(store, memory=args.memory, **options)
@@ -99,8 +99,11 @@ def run_ours(task: peers.Task, store: Path, args: argparse.Namespace) -> tuple[f
     return optimum, summarised(runs)
 
 
-def run_peer(peer: str, task: peers.Task, optimum: float, args: argparse.Namespace) -> Outcome:
-    words = peer, task.text, task.arrays, task.loss, task.threads, optimum, args.repeats
+def run_peer(
+    peer: str, task: peers.Task, optimum: float, ours: float, args: argparse.Namespace
+) -> Outcome:
+    longest = max(args.patience * ours, 1.0)
+    words = peer, task.text, task.arrays, task.loss, task.threads, optimum, args.repeats, longest
     line = [args.environment / "bin/python", peers.__file__, *map(str, words)]
     threads = {"OMP_NUM_THREADS": str(task.threads), "PYTHONWARNINGS": "ignore"}
     with tempfile.TemporaryFile("w+") as out:
@@ -126,7 +129,7 @@ def races(args: argparse.Namespace) -> Iterator[tuple[str, str, dict[str, Outcom
                 optimum, ours = run_ours(task, store, args)
                 found = {OURS: ours}
                 for peer in filter(lambda it: it in args.peers, peers.PEERS[loss]):
-                    found[peer] = run_peer(peer, task, optimum, args)
+                    found[peer] = run_peer(peer, task, optimum, ours.seconds, args)
                 print(Path(name).name, loss, optimum, found, file=sys.stderr, flush=True)
                 yield loss, Path(name).name, found
 
@@ -174,6 +177,13 @@ def main() -> None:
     parser.add_argument("--losses", nargs="+", choices=peers.PEERS, default=list(peers.PEERS))
     parser.add_argument("--peers", nargs="*", choices=names, default=names)
     parser.add_argument("--limit", type=float, default=120, help="seconds for all of a peer's runs")
+    parser.add_argument(
+        "--patience",
+        type=float,
+        default=20,
+        help="A peer stops after a run that takes so many times as long as ours, and over a second.",
+    )
+    parser.add_argument("--optimum-tol", type=float, default=2e-4, help="of the run that finds it")
     parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--memory", default="1GB", help="streamsvm's budget")

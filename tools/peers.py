@@ -165,19 +165,21 @@ PEERS: dict[str, dict[str, Callable[[Task], Ladder]]] = {
 
 
 def main() -> None:
-    peer, text, arrays, loss, threads, optimum, repeats = sys.argv[1:]
+    peer, text, arrays, loss, threads, optimum, repeats, longest = sys.argv[1:]
     task = Task(Path(text), Path(arrays), loss, int(threads))
 
-    def run(setting: str, fit: Fit) -> bool:
+    def run(setting: str, fit: Fit) -> tuple[float, float]:
         seconds, w = fit()
         excess = task.objective(w) / float(optimum) - 1
         print(json.dumps({"setting": setting, "seconds": seconds, "excess": excess}), flush=True)
-        return excess <= TOLERANCE
+        return seconds, excess
 
     for rung in PEERS[loss][peer](task):
-        if run(*rung):
+        seconds, excess = run(*rung)
+        if excess <= TOLERANCE:
             for _ in range(int(repeats) - 1):
                 run(*rung)
+        if excess <= TOLERANCE or seconds > float(longest):
             return
 
 

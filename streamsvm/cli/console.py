@@ -63,7 +63,10 @@ def report(result: Mapping[str, Any], as_json: bool) -> None:
         typer.echo(json.dumps(result))
         return
     lines = [
-        (key.replace("_", " "), format_size(value) if key == "bytes" else _plain(value))
+        (
+            key if " " in key else key.replace("_", " "),
+            format_size(value) if key == "bytes" else _plain(value),
+        )
         for key, value in result.items()
         if key != "per_class"
     ]

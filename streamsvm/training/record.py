@@ -9,6 +9,7 @@ from streamsvm.solvers.solver import Candidate, Step
 
 _PROGRESS = 0.9
 _HAIR = 1e-7
+_HOPELESS = 1e-3  # of the objective. A smaller bound may creep up for ever.
 _HALVING = 8  # evaluations, in which a brisk solver halves the gap
 
 
@@ -27,6 +28,7 @@ class Record:
     evaluations: int = 0
     last_progress: int = 0  # an evaluation, and the absolute gap that it left
     gap_at_last_progress: float | None = None
+    last_rise: int = 0  # of the bound
     bound_at_last_progress: float = 0.0
     recent_gaps: Sequence[float] = ()
 
@@ -39,9 +41,11 @@ class Record:
         gaps = self.recent_gaps
         return len(gaps) > _HALVING and gaps[-1] > gaps[0] / 2
 
-    def has_stalled(self, patience: int) -> bool:
+    def has_stalled(self, patience: int, heeds_bound: bool = False) -> bool:
         """There was no progress in so many evaluations, nor in as many as preceded them."""
-        return self.evaluations - self.last_progress >= max(patience, self.last_progress)
+        is_heeded = heeds_bound and self.lower_bound > _HOPELESS * self.objective
+        last = max(self.last_progress, self.last_rise * is_heeded)
+        return self.evaluations - last >= max(patience, last)
 
     def with_fresh_patience(self) -> "Record":
         return Record(self.w, self.objective, self.lower_bound, self.iterations, self.dot_products)
@@ -60,11 +64,10 @@ class Record:
         gap, mark = float(record.objective - record.lower_bound), record.gap_at_last_progress
         recent = (*self.recent_gaps[-_HALVING:], gap)
         record = replace(record, evaluations=record.evaluations + 1, recent_gaps=recent)
-        # Cutting planes can raise the bound for hundreds of steps, before a model beats 0.
-        has_risen = _PROGRESS * record.lower_bound > record.bound_at_last_progress
-        if step.is_milestone or mark is None or gap < _PROGRESS * mark or has_risen:
+        if step.is_milestone or mark is None or gap < _PROGRESS * mark:
             record = replace(record, last_progress=record.evaluations, gap_at_last_progress=gap)
-            record = replace(record, bound_at_last_progress=record.lower_bound)
+        if _PROGRESS * (bound := record.lower_bound) > record.bound_at_last_progress:
+            record = replace(record, last_rise=record.evaluations, bound_at_last_progress=bound)
         return record
 
     def improved(self, candidate: Candidate | None, bound: float = 0.0) -> "Record":

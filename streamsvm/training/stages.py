@@ -54,7 +54,9 @@ class Stage:
 
     def has_stalled(self, record: Record) -> bool:
         has_short_steps = self.name == "cg" or self.method.alm_step in ("gradient", "exact")
-        return record.has_stalled(_LONG_PATIENCE if has_short_steps else _PATIENCE)
+        # Plain cutting planes can raise the bound for hundreds of steps, before a model beats 0.
+        heeds_bound = self.name == "cpa"
+        return record.has_stalled(_LONG_PATIENCE if has_short_steps else _PATIENCE, heeds_bound)
 
     def gives_way(self, record: Record) -> bool:
         """Whether a later stage should take over. A Newton method's bound moves in late jumps."""

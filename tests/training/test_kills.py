@@ -62,7 +62,7 @@ IN_GROUPS = "from streamsvm.training import stages; stages.MOST_SEATS = 3\n"
 @pytest.mark.parametrize(
     ("line", "prelude"),
     [
-        ("train", ""),
+        ("train --tol 0.05", ""),
         ("train --solver ocas --tol 0.05", IN_GROUPS),
         ("train --multiclass crammer-singer --tol 0.05", ""),
         ("tune -C 0.1,1 --folds 2 --positive 3", IN_GROUPS),

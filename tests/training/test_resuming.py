@@ -117,7 +117,7 @@ def test_text_resumes_until_it_changes():
     [
         ({"C": 2}, r"another objective \(-C was 1.0, now 2.0\)"),
         ({"intercept": "free"}, "--intercept was penalized, now free"),
-        ({"positive": -1}, "--positive was None"),
+        ({"positive": -1}, "--positive was not given"),
         ({"resume": False}, "unfinished run. Pass --resume"),
         ({"restart": True}, "contradict"),
     ],

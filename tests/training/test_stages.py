@@ -92,9 +92,9 @@ def test_it_changes_method_at_a_stall_and_resumes_across_the_change(monkeypatch,
     assert resumed.model.weights.tobytes() == whole.model.weights.tobytes()
 
 
-@pytest.mark.parametrize(("rise", "has_stalled"), [(1.0, False), (0.0, True)])
+@pytest.mark.parametrize(("rise", "has_stalled"), [(100.0, False), (1.0, True), (0.0, True)])
 def test_a_rising_bound_is_progress_while_no_model_beats_zero(rise, has_stalled):
     record = Record(np.zeros(2), objective=1e6, lower_bound=1.0)
     for _ in range(200):
         record = record.after(Step(None, Candidate(np.ones(2), 2e6), record.lower_bound + rise))
-    assert record.has_stalled(50) == has_stalled
+    assert record.has_stalled(50, heeds_bound=True) == has_stalled
