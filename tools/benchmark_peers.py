@@ -181,7 +181,7 @@ def main() -> None:
         "--patience",
         type=float,
         default=20,
-        help="A peer stops after a run that takes so many times as long as ours, and over a second.",
+        help="a peer stops after a run of so many times ours, and of over a second",
     )
     parser.add_argument("--optimum-tol", type=float, default=2e-4, help="of the run that finds it")
     parser.add_argument("--repeats", type=int, default=5)

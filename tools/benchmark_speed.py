@@ -76,7 +76,7 @@ def whole_processes(text: Path, store: Path, args: argparse.Namespace) -> Iterat
         theirs[:] = [liblinear("-s", 3, "-B", 1, "-e", tolerance, text, model)]
         return hinge_objective(store, load_model(model).weights) <= optimum * (1 + peers.TOLERANCE)
 
-    loosest = next(filter(arrives, peers.steps_down(1)))
+    loosest = next(filter(arrives, peers.steps_down(args.loosest)))
     for _ in range(args.repeats):
         run = streamsvm("train", text, "-o", model.with_suffix(".npz"), "--memory", "500MB")
         ours.append((run.wall_seconds, run.peak_mb))
@@ -87,6 +87,19 @@ def whole_processes(text: Path, store: Path, args: argparse.Namespace) -> Iterat
         f"Text to model in `--memory 500MB`, against `liblinear-train -e {loosest}`", *seconds
     )
     yield row("Their peak memory", *peaks, "MB")
+
+
+def cutting_planes(text: Path, store: Path, args: argparse.Namespace) -> Iterator[Row]:
+    """Both stop at a gap of 1e-3, and report their solver's own time."""
+    programs_from_debian(text.with_name("ocas"), "svmocas", "libocas-tools", "libocas0")
+    train = "train", store, "--solver", "ocas", "--restart"
+    streamsvm(*train, "--max-passes", 4)  # It compiles the kernels.
+    found = medians(
+        args.repeats,
+        lambda: peers.svmocas(text, text.with_name("model"), 2, peers.TOLERANCE),
+        lambda: streamsvm(*train).result["seconds"],
+    )
+    yield row("`ocas`, against LIBOCAS", *found)
 
 
 def hinge_objective(path: Path, w: np.ndarray) -> float:
@@ -173,11 +186,13 @@ def start_up(text: Path, _: Path, args: argparse.Namespace) -> Iterator[Row]:
 
 
 def main() -> None:
-    jobs = {"convert": converting, "whole": whole_processes, "pass": passes, "start": start_up}
+    jobs = {"convert": converting, "whole": whole_processes, "ocas": cutting_planes}
+    jobs |= {"pass": passes, "start": start_up}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--jobs", nargs="+", choices=jobs, default=list(jobs))
     parser.add_argument("--text", type=Path, help="700,000 generated rows, if they are at hand")
     parser.add_argument("--small", type=Path, help="a file in place of 270 generated rows")
+    parser.add_argument("--loosest", type=float, default=1, help="LIBLINEAR's first tolerance")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--scratch", default=".", help="needs about 2 GB")
     args = parser.parse_args()

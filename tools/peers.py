@@ -92,14 +92,18 @@ def snapml(task: Task) -> Ladder:
         yield f"max_iter={epochs}", functools.partial(fit, epochs)
 
 
+def svmocas(text: Path, model: Path, threads: int, tolerance: float) -> float:
+    """The seconds of its solver, without those in which it reads the text."""
+    words = "svmocas", "-c", 1, "-b", 1, "-p", threads, "-r", tolerance, text, model
+    report = subprocess.check_output(list(map(str, words)), text=True)
+    return float(re.search(r"ocas_time\s*:\s*([\d.]+)", report)[1])
+
+
 def libocas(task: Task) -> Ladder:
-    """It reads the text for each run, and reports its solver's own time."""
     model = task.arrays.with_name("ocas.model")
 
     def fit(tolerance: float) -> tuple[float, np.ndarray]:
-        words = ["svmocas", "-c", 1, "-b", 1, "-p", task.threads, "-r", tolerance, task.text, model]
-        report = subprocess.check_output(list(map(str, words)), text=True)
-        return float(re.search(r"ocas_time\s*:\s*([\d.]+)", report)[1]), np.loadtxt(model)
+        return svmocas(task.text, model, task.threads, tolerance), np.loadtxt(model)
 
     for tolerance in steps_down(0.01):
         yield f"-r {tolerance}", functools.partial(fit, tolerance)
