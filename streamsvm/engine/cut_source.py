@@ -13,6 +13,7 @@ from streamsvm.engine.source import BlockSource, SameRows
 Part = TypeVar("Part")
 
 _BYTES_PER_PIECE = 1000  # in this list, and in those that an engine makes of its blocks
+_MATRIX_BYTES_PER_ENTRY = 40  # with the copies that a kernel's tiles are computed from
 
 
 class Piece(NamedTuple):
@@ -35,6 +36,7 @@ class CutSource(SameRows):
                 entries = size.entries * (stop - start) // size.rows
                 self.blocks.append(Piece(index, start, stop - start, entries))
         self.held_bytes = _BYTES_PER_PIECE * len(self.blocks)
+        self.thread_bytes = _MATRIX_BYTES_PER_ENTRY * max(it.entries for it in self.blocks)
 
     def block_rows(self, index: int) -> Rows:
         """They keep their whole block in memory."""

@@ -34,10 +34,8 @@ class KernelSource:
         self.held_bytes = cut.held_bytes + beside
         # Beside a block's values: those that count in a sum of squares, and their features.
         copies = 0 if expansion.whitening is None else 2
-        self.thread_bytes = centers.working_bytes + copies * 8 * max(
-            it.entries for it in self.blocks
-        )
-        self.thread_bytes += 40 * max(it.entries for it in cut.blocks)
+        values = 8 * max(it.entries for it in self.blocks)
+        self.thread_bytes = cut.thread_bytes + centers.working_bytes + copies * values
 
     def block_rows(self, index: int) -> Any:
         centers, columns, whitening = self._expansion

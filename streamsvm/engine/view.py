@@ -83,7 +83,7 @@ def against_itself(view: View, centers: Centers) -> View:
     """For a problem that has a weight for each row, and computes the kernel itself."""
     cut, loading = CutSource(view.source, _KERNEL_ROWS), view.store.largest_block_bytes
     held = cut.held_bytes + 2 * centers.nbytes + loading  # with those that a product takes
-    of_thread = centers.working_bytes + loading + 40 * max(it.entries for it in cut.blocks)
+    of_thread = centers.working_bytes + loading + cut.thread_bytes
     features = StoredFeatures(centers.count)
     return View(view.store, view.lens, cut, features, held, 0, of_thread, cut)
 
