@@ -27,6 +27,7 @@ _LONGEST_LIST = 30
 def running(quiet: bool, progress: bool = True) -> Iterator[Listener]:
     """Surrounds a command's work: shows notes and progress, and exits on a failure."""
     logger, handler = logging.getLogger("streamsvm"), _Notes()
+    level = logger.level
     logger.setLevel(logging.WARNING if quiet else logging.INFO)
     logger.addHandler(handler)
     # The dashboard's address was asked for, so --quiet does not hide it.
@@ -51,6 +52,7 @@ def running(quiet: bool, progress: bool = True) -> Iterator[Listener]:
     finally:
         signal.signal(signal.SIGTERM, previous)
         logger.removeHandler(handler)
+        logger.setLevel(level)
 
 
 def leave(code: int, message: str) -> NoReturn:
