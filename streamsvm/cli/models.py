@@ -66,10 +66,8 @@ def predict(
         loaded = streamsvm.load_model(model)
         options = InputOptions(**input_flags)
         spell = functools.cache(as_cell if opens_in_spreadsheets(output) else printable)
-        wanted, mark = (
-            Wanted(scores, probabilities),
-            _MARKS.get(output.suffix.lower() if output else "", " "),
-        )
+        wanted = Wanted(scores, probabilities)
+        mark = _MARKS.get(output.suffix.lower() if output else "", " ")
         chunks = predictions(loaded, data, options, wanted, resources, placement, listener)
         with exclusive_file(output) if output else nullcontext(sys.stdout.buffer) as file:
             rows = (

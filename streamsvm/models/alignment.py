@@ -88,10 +88,8 @@ def align(
             f"{name} has {features:,} columns of features, but {model.features:,} are expected, to "
             "be matched by position. Convert it with the training data's columns."
         )
-    known, offset = (
-        model.known_columns(features, store.index_base),
-        model.column_offset(store.index_base),
-    )
+    known = model.known_columns(features, store.index_base)
+    offset = model.column_offset(store.index_base)
     return Alignment(known, slice(known.start + offset, known.stop + offset), is_renamed)
 
 

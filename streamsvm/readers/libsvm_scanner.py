@@ -337,10 +337,8 @@ def _sort_distinct(out: Scanned, first: int, stop: int) -> bool:
         for k in range(first + gap, stop):
             index, value, hole = out.indices[k], out.values[k], k
             while hole - gap >= first and out.indices[hole - gap] > index:
-                out.indices[hole], out.values[hole] = (
-                    out.indices[hole - gap],
-                    out.values[hole - gap],
-                )
+                out.indices[hole] = out.indices[hole - gap]
+                out.values[hole] = out.values[hole - gap]
                 hole -= gap
             out.indices[hole], out.values[hole] = index, value
     repeats = 0

@@ -38,10 +38,8 @@ def decompress_into(target: memoryview, pieces: Iterable[bytes], codec: Codec) -
                 if len(content) > len(target):
                     return False
                 target[: len(content)], target = content, target[len(content) :]
-                piece, is_full = (
-                    getattr(decoder, "unconsumed_tail", b""),
-                    len(content) == STEP_BYTES,
-                )
+                piece = getattr(decoder, "unconsumed_tail", b"")
+                is_full = len(content) == STEP_BYTES
     except (zlib.error, zstd.ZstdError):
         return False
     return bool(decoder.eof and not decoder.unused_data and not target)

@@ -77,10 +77,8 @@ def convert(
     settings = Conversion(
         options, seed or Conversion.seed, shuffle, dtype, size, weights, labels, compress
     )
-    resources, is_hdf5 = (
-        Resources.resolve(memory, threads, scratch, target),
-        _is_hdf5(target, settings),
-    )
+    resources = Resources.resolve(memory, threads, scratch, target)
+    is_hdf5 = _is_hdf5(target, settings)
     real = target.resolve() if target.is_symlink() else target
     require_writable(real)
     stores = stores_in(data, options)

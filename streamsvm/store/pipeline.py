@@ -78,11 +78,9 @@ class Pipeline:
         """For the whole input, if the rest is like what has been read."""
         if self.checked_name is None:
             return
-        (done, total), settings, size = (
-            progress.reader.position(),
-            self.settings,
-            progress.rows.size,
-        )
+        (done, total) = progress.reader.position()
+        settings = self.settings
+        size = progress.rows.size
         # A few bytes, or those of an archive, say little about the rest or about a plain file.
         is_alike = len({path.suffix in ARCHIVE_ENDINGS for path in self.source.files}) == 1
         is_sample = total and is_alike and done >= min(_SAMPLE_BYTES, total / 256)

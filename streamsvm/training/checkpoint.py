@@ -208,11 +208,9 @@ class CheckpointWriter:
         if isinstance(value, LongVector):
             windows, shape, dtype = value.windows(), [value.length], "float64"
         else:
-            windows, shape, dtype = (
-                iter([np.ascontiguousarray(value)]),
-                list(value.shape),
-                str(value.dtype),
-            )
+            windows = iter([np.ascontiguousarray(value)])
+            shape = list(value.shape)
+            dtype = str(value.dtype)
         name, digest = f"{generation:08d}-{key}.bin", xxhash.xxh3_64()
         with durable_file(self.folder / name) as file:
             for window in windows:

@@ -108,11 +108,9 @@ class Training:
     @contextmanager
     def open_held_out(self, view: View) -> Iterator[HeldOut]:
         """Models are of raw features, and so are these rows."""
-        (store, name), backend, blank = (
-            self.held_out or self.data,
-            self.backend,
-            self.modeller.blank(),
-        )
+        (store, name) = self.held_out or self.data
+        backend = self.backend
+        blank = self.modeller.blank()
         with ExitStack() as stack:
             if self.held_out:  # Workers need not be able to read it.
                 blank.require_rows(store.manifest.length, name)

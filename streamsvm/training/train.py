@@ -151,10 +151,8 @@ def open_training(
     if not objective.is_exact_kernel:
         require_takes(method.solver, objective)
     weighing, warm = as_class_weight(class_weight), warm_start and as_model(warm_start)
-    held_out, options = (
-        None if holdout else validate,
-        InputOptions(format, on_error, hash_bits, **table),
-    )
+    held_out = None if holdout else validate
+    options = InputOptions(format, on_error, hash_bits, **table)
 
     target, folder = run_paths(data, held_out, output, checkpoint, resume)
     for path in filter(None, (target, folder)):

@@ -124,10 +124,8 @@ def _reply_bytes(view: View, needs: Needs) -> int:
 
 
 def _haul_bytes(view: View, needs: Needs) -> int:
-    size, row_bytes = (
-        view.source.layout.bytes_for,
-        haul_row_bytes(needs.problems * needs.row_vectors),
-    )
+    size = view.source.layout.bytes_for
+    row_bytes = haul_row_bytes(needs.problems * needs.row_vectors)
     return max(size(b.rows, b.entries) + row_bytes * b.rows for b in view.source.blocks)
 
 

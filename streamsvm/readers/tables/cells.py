@@ -210,10 +210,8 @@ class Tabulator:
 
     def _describe_weight(self, cells: Cells, row: int) -> str:
         assert self.roles.weight is not None
-        cell, title = (
-            cells.cell(row, self.roles.weight),
-            self.roles.heading.title(self.roles.weight),
-        )
+        cell = cells.cell(row, self.roles.weight)
+        title = self.roles.heading.title(self.roles.weight)
         return f"{quote(str(cell))} in {title} is not a weight. Write {WEIGHT_RANGE}"
 
 

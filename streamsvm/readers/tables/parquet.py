@@ -79,10 +79,8 @@ def bytes_held(paths: Sequence[Path]) -> int:
 
 def _first_pages(file: Any, group: int, names: list[str]) -> int:
     """Measured, since pyarrow aborts the process when asked for a damaged column's metadata."""
-    before, parts = (
-        pa.total_allocated_bytes(),
-        file.iter_batches(1, [group], names, use_threads=False),
-    )
+    before = pa.total_allocated_bytes()
+    parts = file.iter_batches(1, [group], names, use_threads=False)
     with suppress(pa.ArrowException, OSError):  # The column may never be needed.
         next(parts, None)
     return int(_LATER_PAGES * max(pa.total_allocated_bytes() - before, 0))
