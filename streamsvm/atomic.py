@@ -25,10 +25,8 @@ def require_writable(target: Path) -> None:
 
 def require_distinct(target: Path, *inputs: object) -> None:
     """Refuse an output that would replace one of the inputs, or land inside it."""
-    for source in inputs:
-        if isinstance(source, str | os.PathLike) and target.resolve().is_relative_to(
-            Path(source).resolve()
-        ):
+    for source in (it for it in inputs if isinstance(it, str | os.PathLike)):
+        if target.resolve().is_relative_to(Path(source).resolve()):
             raise UsageError(f"Writing {target} would change the input {source}. Name another.")
 
 

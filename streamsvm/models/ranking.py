@@ -68,9 +68,8 @@ def _counts_at_thresholds(chunks: Iterable[tuple[Vector, Vector]]) -> Iterator[A
     # The last row so far waits, since only the next one tells whether its run has ended.
     last_key, last = np.zeros(0), np.zeros((2, 0))
     for keys, is_positive in chunks:
-        counts = np.cumsum([is_positive, np.ones(len(keys))], axis=1) + last.sum(
-            axis=1, keepdims=True
-        )
+        counts = np.cumsum([is_positive, np.ones(len(keys))], axis=1)
+        counts += last.sum(axis=1, keepdims=True)
         keys, counts = np.append(last_key, keys), np.hstack([last, counts])
         if len(ends := np.flatnonzero(keys[1:] != keys[:-1])):
             yield counts[:, ends]

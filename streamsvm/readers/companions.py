@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from streamsvm.arrays import Vector
+from streamsvm.arrays import Array, Vector
 from streamsvm.errors import InputError, quote
 from streamsvm.readers.batch import Batch
 from streamsvm.readers.labels import MAX_CLASSES, LabelBook, check_label, spelled
@@ -20,6 +20,10 @@ from streamsvm.settings import MAX_WEIGHT
 WEIGHT_RANGE = f"a number from 0 to {MAX_WEIGHT:g}"
 _CHUNK_BYTES = 2**16
 _LABEL_ENDINGS = ".labels", ".label", ".lab"
+
+
+def are_bad_weights(weights: Array) -> Array:
+    return ~((weights >= 0) & (weights <= np.float64(MAX_WEIGHT)))
 
 
 def labels_beside(path: Path) -> Path | None:

@@ -15,7 +15,7 @@ from streamsvm.arrays import Array
 from streamsvm.columns import TEXT, Columns
 from streamsvm.errors import InputError, UsageError
 from streamsvm.readers.batch import Batch, largest_value
-from streamsvm.readers.companions import WEIGHT_RANGE
+from streamsvm.readers.companions import WEIGHT_RANGE, are_bad_weights
 from streamsvm.readers.dna.strings import as_strings, packed
 from streamsvm.readers.labels import plain_number
 from streamsvm.readers.lazy import loaded
@@ -25,7 +25,7 @@ from streamsvm.readers.tables import frames
 from streamsvm.readers.tables.cells import Tabulator
 from streamsvm.readers.tables.roles import NO_LABEL, assign
 from streamsvm.readers.tables.spelling import Spelling
-from streamsvm.settings import MAX_WEIGHT, Label, flag
+from streamsvm.settings import Label, flag
 
 logger = logging.getLogger(__name__)
 
@@ -118,16 +118,9 @@ class MatrixReader(Reader):
             self._matching = names, Matching(self.columns, names, "X", self._reading, True)
         largest = largest_value(self._reading.dtype)
         for span, batch, is_bad, faults in self._matching[1].parts(X):
-            self._reject(
-                (
-                    f"X[{self._rows + span.start + row}, {column}] is {value}. "
-                    f"Values must be finite and within ±{largest:.2g}"
-                    + ", or NaN with missing='zero'"
-                    * (value != value)
-                    for row, column, value in faults
-                ),
-                is_bad.sum(),
-            )
+            first = self._rows + span.start
+            described = (_describe(first + i, j, value, largest) for i, j, value in faults)
+            self._reject(described, is_bad.sum())
             yield span, ~is_bad, batch.select(~is_bad) if faults else batch
 
     def _table_parts(self, frame: Any, is_whole: bool) -> Iterator[_Part]:
@@ -175,6 +168,13 @@ class MatrixReader(Reader):
         return np.array(codes, np.uint16)[places]
 
 
+def _describe(row: int, column: int, value: float, largest: float) -> str:
+    allowed = f"finite and within ±{largest:.2g}" + ", or NaN with missing='zero'" * (
+        value != value
+    )
+    return f"X[{row}, {column}] is {value}. Values must be {allowed}"
+
+
 def _names(X: Any) -> list[str] | None:
     """Those of a data frame's columns, if they are distinct strings."""
     names = frames.names_of(X) if frames.is_frame(X) else []
@@ -188,7 +188,7 @@ def _as_weights(given: Any, rows: int, first_row: int) -> Array | None:
     weights = np.asarray(given)
     if weights.shape != (rows,) or weights.dtype.kind not in "biuf":
         raise InputError(f"X has {rows} rows, so the weights must be {rows} numbers.")
-    if len(bad := np.flatnonzero(~((weights >= 0) & (weights <= np.float64(MAX_WEIGHT))))):
+    if len(bad := np.flatnonzero(are_bad_weights(weights))):
         raise InputError(
             f"The weight of row {first_row + bad[0]} is {weights[bad[0]]}, not {WEIGHT_RANGE}."
         )

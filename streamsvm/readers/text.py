@@ -77,9 +77,8 @@ class TextReader(Reader):
         total = None if None in sizes else sum(filter(None, sizes))
         file, sources = self._place["file"], self._sources
         done = sum(source.size or source.bytes_read for source in sources[:file])
-        return done + sum(
-            it.bytes_before(self._place["offset"]) for it in sources[file:][:1]
-        ), total
+        done += sum(it.bytes_before(self._place["offset"]) for it in sources[file : file + 1])
+        return done, total
 
     def _batches(self, pool: Executor) -> Iterator[Batch]:
         for source in self._sources[self._place["file"] :]:

@@ -1,30 +1,23 @@
 """Linear systems H·p = r, for H = R + Xᵀ·diag(h)·X, where R is the penalty's Hessian.
 
-With few features, a pass builds H and it is factored. With many, conjugate gradients ask for one
-product with H at a time, preconditioned by its diagonal; or, if few rows have curvature, the system
-is solved in the space of those rows.
+With few features, a pass builds H and it is factored. With many, the system is solved in the space
+of the rows that have curvature, if those are few. The rest is for `conjugate_gradients`.
 """
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 
 from streamsvm.arrays import Array, Vector
 from streamsvm.blocks.rows import Rows
 from streamsvm.compiled import kernel
-from streamsvm.engine.operations import Block, Over, Reduce, Steps
 from streamsvm.problem.binary import Problem
 from streamsvm.solvers.few_rows import FewRows, sqnorms
 
-Curvature = Callable[[Block], Vector | float]  # h, for a block's rows
-
 _MOST_EXPLICIT_FEATURES = 1024  # The matrix then takes 8 MB, and 20 ms to factor.
-_MOST_PRODUCTS = 250
 _FREE_BIAS = 10  # times the rows' length
 _REFINEMENTS = 3
-_FREE_RIDGE = 1e-8  # keeps H regular when the intercept is free and no row has curvature
+FREE_RIDGE = 1e-8  # keeps H regular when the intercept is free and no row has curvature
 
 
 def is_explicit(dimension: int) -> bool:
@@ -38,7 +31,7 @@ def matrix_bytes(dimension: int) -> int:
 def factor(problem: Problem, gram: Array) -> Array:
     """The Cholesky factor of H, from the upper triangle of Xᵀ·diag(h)·X, which is overwritten."""
     size = len(gram) - (problem.intercept == "none")
-    return _cholesky(gram, _diagonal(problem, gram.diagonal()), size)
+    return _cholesky(gram, diagonal_of(problem, gram.diagonal()), size)
 
 
 def _cholesky(gram: Array, diagonal: Vector, size: int) -> Array:
@@ -75,101 +68,8 @@ def solve_in_row_space(problem: Problem, rows: Rows, h: Vector, rhs: Vector) -> 
     return solution
 
 
-def preconditioner(problem: Problem, squares: Vector) -> Vector:
-    """The inverse diagonal of H, from the diagonal of Xᵀ·diag(h)·X."""
-    return problem.movable(1 / _diagonal(problem, squares))
-
-
-def _diagonal(problem: Problem, squares: Vector) -> Vector:
-    return squares + np.maximum(problem.penalized(np.ones(len(squares))), _FREE_RIDGE)
-
-
-@dataclass(frozen=True)
-class ConjugateGradients:
-    """A solve in progress. Each product may be a pass, so it can be saved between them."""
-
-    solution: Vector
-    residual: Vector
-    direction: Vector
-    scales: Vector  # the preconditioner
-    norm: float  # of the residual: squared, and weighted by the scales
-    target: float
-    products: int = 0
-    negligible: float = 0.0  # a plain squared residual, at which the solve may end sooner
-
-    @classmethod
-    def start(
-        cls, rhs: Vector, scales: Vector, reduction: float, negligible: float = 0.0
-    ) -> "ConjugateGradients":
-        direction = scales * rhs
-        norm = float(rhs @ direction)
-        return cls(
-            np.zeros(len(rhs)), rhs, direction, scales, norm, reduction**2 * norm, 0, negligible
-        )
-
-    @property
-    def is_done(self) -> bool:
-        return self.norm <= self.target or self.products >= _MOST_PRODUCTS
-
-    def advance(
-        self, problem: Problem, curvature: Curvature, over: Over
-    ) -> Steps["ConjugateGradients"]:
-        def visit(block: Block) -> None:
-            block.add_rows("product", curvature(block) * block.dot("direction"))
-
-        if self.is_done:
-            return self
-        totals = yield from Reduce(
-            visit, {"direction": self.direction}, over, name="hessian product"
-        )
-        product = totals["product"]
-        product += problem.penalized(self.direction)
-        if problem.intercept == "free":
-            product[-1] += _FREE_RIDGE * self.direction[-1]
-        length = self.norm / float(self.direction @ product)
-        solution, residual, direction = (np.empty(len(product)) for _ in range(3))
-        norm, plain = _descend(self.residual, length, product, self.scales, residual)
-        before, after = (self.solution, self.direction), (solution, direction)
-        _turn(before, length, norm / self.norm, self.scales, residual, after)
-        target = max(self.target, norm) if plain <= self.negligible else self.target
-        return ConjugateGradients(
-            solution,
-            residual,
-            direction,
-            self.scales,
-            norm,
-            target,
-            self.products + 1,
-            self.negligible,
-        )
-
-
-@kernel
-def _descend(
-    before: Vector, length: float, product: Vector, scales: Vector, residual: Vector
-) -> tuple[float, float]:
-    """The new residual, and its squared norms: weighted and plain."""
-    norm = plain = 0.0
-    for j in range(len(before)):
-        residual[j] = left = before[j] - length * product[j]
-        norm += scales[j] * left * left
-        plain += (scales[j] != 0) * left * left
-    return norm, plain
-
-
-@kernel
-def _turn(
-    before: tuple[Vector, Vector],
-    length: float,
-    share: float,
-    scales: Vector,
-    residual: Vector,
-    after: tuple[Vector, Vector],
-) -> None:
-    """The new solution and direction."""
-    for j in range(len(residual)):
-        after[0][j] = before[0][j] + length * before[1][j]
-        after[1][j] = scales[j] * residual[j] + share * before[1][j]
+def diagonal_of(problem: Problem, squares: Vector) -> Vector:
+    return squares + np.maximum(problem.penalized(np.ones(len(squares))), FREE_RIDGE)
 
 
 @kernel

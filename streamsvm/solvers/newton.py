@@ -35,7 +35,7 @@ from streamsvm.problem.losses import HINGE, Huber, Logistic, Loss
 from streamsvm.solvers import curvature, line_search, newton_direction
 from streamsvm.solvers.margins import MARGIN, Certificate, Margins, derivatives
 from streamsvm.solvers.newton_direction import Direction
-from streamsvm.solvers.solver import Job, Step
+from streamsvm.solvers.solver import Job, Patience, Step
 
 _AT_ORIGIN = "origin"  # row state: the margins before the step
 
@@ -82,6 +82,7 @@ class NewtonState:
 class Newton:
     state_type = NewtonState
     state_version = 1
+    patience = Patience()
 
     def needs(self, dimension: int) -> Needs:
         needs = newton_direction.needs(dimension, row_vectors=2)

@@ -13,7 +13,7 @@ import numpy as np
 from streamsvm.arrays import Vector
 from streamsvm.engine.operations import Block, Gather, Needs, Over, Scope, Steps, Sweep, Totals
 from streamsvm.solvers import curvature
-from streamsvm.solvers.curvature import ConjugateGradients
+from streamsvm.solvers.conjugate_gradients import ConjugateGradients, preconditioner
 from streamsvm.solvers.solver import Job
 
 _CURVATURE = "curvature"
@@ -93,7 +93,7 @@ class Direction:
             direction = cls(gradient, (yield from Sweep(visit, -gradient, Scope.WORKING_SET)))
             if direction.slope < 0:  # Otherwise rounding has spoilt it.
                 return direction
-        scales = curvature.preconditioner(job.problem, squares)
+        scales = preconditioner(job.problem, squares)
         solve = ConjugateGradients.start(
             -gradient, scales, _REDUCTION, 2 * _SMALL_GAP * job.tol * objective
         )

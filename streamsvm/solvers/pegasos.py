@@ -26,7 +26,7 @@ from streamsvm.compiled import kernel
 from streamsvm.engine.operations import Block, Needs, Steps, Sweep
 from streamsvm.problem.certificate import Dual, lower_bound
 from streamsvm.solvers.order import BLOCKS_PER_STEP, block_order, permute, row_seed
-from streamsvm.solvers.solver import Candidate, Job, Step
+from streamsvm.solvers.solver import Candidate, Job, Patience, Step
 
 _EPOCHS = 100
 _WARM_EPOCHS = 10  # Saved weights count as much as this many epochs.
@@ -61,6 +61,7 @@ class Pegasos:
 
     state_type = PegasosState
     state_version = 1
+    patience = Patience()
 
     def needs(self, dimension: int) -> Needs:
         return Needs(8 * 8 * (dimension + 1))

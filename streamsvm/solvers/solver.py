@@ -56,6 +56,18 @@ class Step(Generic[State]):
         return replace(cast("Step[Other]", self), state=state)
 
 
+class Patience(NamedTuple):
+    """When a solver counts as stuck. A Newton method's bound moves in late jumps."""
+
+    evaluations: int = 50  # without progress in the gap
+    heeds_bound: bool = False  # A rising bound is progress too, though the gap may not show it.
+    is_steady: bool = False  # Its gap falls evenly, so a slow spell is reason to change solvers.
+
+
+# With short steps, the bound can stay near 0 for hundreds of them and then converge.
+LONG_PATIENCE = Patience(500)
+
+
 class Solver(Protocol[State]):
     """Frozen settings. Everything that changes is in the state, or in the engine's row state.
 
@@ -71,6 +83,9 @@ class Solver(Protocol[State]):
     @property
     def state_version(self) -> int:
         """Raised whenever a saved state, or its row state, would mean something else."""
+
+    @property
+    def patience(self) -> Patience: ...
 
     def needs(self, dimension: int) -> Needs: ...
 

@@ -65,9 +65,8 @@ class Pipeline:
                 hooks = (functools.partial(it, progress) for it in (self._tell, self._require_room))
                 read_rows(progress, settings, threads, *hooks)
             release_freed_memory()
-            return WriteStage(progress, settings, self.writer).run(
-                resources
-            ), progress.reader.skipped
+            manifest = WriteStage(progress, settings, self.writer).run(resources)
+            return manifest, progress.reader.skipped
 
     def _tell(self, progress: Progress) -> None:
         # A refusal should not wait for the end.

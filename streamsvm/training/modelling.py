@@ -62,12 +62,14 @@ class Modeller:
     def weights(self, model: LinearModel) -> list[Vector]:
         """For each problem, from a model that `require_suitable` accepts."""
         (store, name), objective = self.data, self.identity.objective
-        rows = align(model, store.manifest, name, "zero").weights(model, self.shape[1])
+        alignment = align(model, store.manifest, name, "zero")  # It refuses unsuited columns.
         if self.basis and isinstance(model, KernelModel):
             coef = self.basis.weights(model.coef, model.expansion.rows)
             rows = np.column_stack([coef, model.intercept])
-        elif objective.scale != "none":
-            rows[:, :-1] *= divisors_of(store)
+        else:
+            rows = alignment.weights(model, self.shape[1])
+            if objective.scale != "none":
+                rows[:, :-1] *= divisors_of(store)
         if not objective.is_joint:
             return list(rows)
         return [(rows if len(rows) > 1 else rows * [[-0.5], [0.5]]).ravel()]

@@ -32,8 +32,6 @@ from streamsvm.training.solvers import build, takes
 _STIFF = 100.0
 _DOMINANT = 0.2  # one column's share of all squares
 _VERY_TALL = 2000  # rows for each feature
-_PATIENCE = 50
-_LONG_PATIENCE = 500  # With short steps, the bound can stay near 0 for hundreds and then converge.
 _ILL_CONDITIONED = 2e4  # stiffness times the rows for each feature
 _STIFF_IF_SQUARED, _ILL_CONDITIONED_IF_SQUARED = 10.0, 500.0
 _TIGHT = 1e-4
@@ -53,14 +51,12 @@ class Stage:
     ending: str = "slowed"  # what it has done, if it gives way
 
     def has_stalled(self, record: Record) -> bool:
-        has_short_steps = self.name == "cg" or self.method.alm_step in ("gradient", "exact")
-        # Plain cutting planes can raise the bound for hundreds of steps, before a model beats 0.
-        heeds_bound = self.name == "cpa"
-        return record.has_stalled(_LONG_PATIENCE if has_short_steps else _PATIENCE, heeds_bound)
+        patience = self.solver.patience
+        return record.has_stalled(patience.evaluations, patience.heeds_bound)
 
     def gives_way(self, record: Record) -> bool:
-        """Whether a later stage should take over. A Newton method's bound moves in late jumps."""
-        is_slow = self.name == "dcd" and record.is_slow
+        """Whether a later stage should take over."""
+        is_slow = self.solver.patience.is_steady and record.is_slow
         return is_slow or record.is_crowded or self.has_stalled(record)
 
 

@@ -68,6 +68,8 @@ def tune(
     with open_training(data, **options) as training:
         for setting in grid.settings:  # The data may not suit a later one.
             with_setting(training, setting)
+        if picture:  # It is drawn once the runs have freed their memory.
+            training.backend.resources.share(Picture.BYTES, 0, f"draw {plot}")
         identity = _identity(training, grid, selection)
         training.files.bind(identity)
         if model := training.files.earlier_model(lambda it: _mismatch(it, identity, training)):

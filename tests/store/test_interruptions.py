@@ -17,7 +17,7 @@ from scipy import sparse
 
 import streamsvm
 from streamsvm.readers.libsvm import LibsvmReader
-from streamsvm.readers.tables import parquet
+from streamsvm.readers.tables import cells
 from streamsvm.readers.tables.csv_reader import CsvReader
 from streamsvm.resources import Resources
 from streamsvm.store import journal, read_stage
@@ -156,7 +156,7 @@ def as_files(kind):
     "kind", ["libsvm", "skipping", "csv", "parquet", "npz", "h5ad", "dna", "store"]
 )
 def test_every_reader_goes_on_where_it_was_interrupted(kind, caplog, monkeypatch):
-    monkeypatch.setattr(parquet, "CELLS_PER_PART", 1)
+    monkeypatch.setattr(cells, "CELLS_PER_PART", 1)
     (data, options), common = as_files(kind), {"block_size": "24KiB", "threads": 2}
     whole = streamsvm.convert(data, "whole.zarr", **options, **common)
     for stage in ("reading", "writing"):

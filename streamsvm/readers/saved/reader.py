@@ -15,14 +15,13 @@ from streamsvm.arrays import Array
 from streamsvm.columns import Columns
 from streamsvm.errors import InputError
 from streamsvm.readers.batch import Batch, beyond, largest_value
-from streamsvm.readers.companions import WEIGHT_RANGE
+from streamsvm.readers.companions import WEIGHT_RANGE, are_bad_weights
 from streamsvm.readers.matrix_rows import Matching, require_columns
 from streamsvm.readers.reader import FAULTS_SHOWN, FileReader, Reading
 from streamsvm.readers.saved.layouts import SavedMatrix
 from streamsvm.readers.tables.cells import MISSING_REMEDY, Words, coded_labels
 from streamsvm.readers.tables.frames import words_of
 from streamsvm.readers.tables.spelling import Spelling
-from streamsvm.settings import MAX_WEIGHT
 
 # Gives some rows' cells. A number is instead the place of a column of the matrix, and no feature.
 Beside = Callable[[slice], Words] | int | None
@@ -96,7 +95,7 @@ class SavedReader(FileReader):
         if weight is not None:
             weights = np.array(list(map(Spelling().number, weight.distinct)), float)[weight.codes]
             note(
-                ~((weights >= 0) & (weights <= MAX_WEIGHT)),
+                are_bad_weights(weights),
                 lambda row: (
                     f"{weight.distinct[weight.codes[row]]!r} is not a weight. Write {WEIGHT_RANGE}"
                 ),

@@ -14,15 +14,15 @@ from streamsvm.columns import ABSENT
 from streamsvm.compiled import kernel
 from streamsvm.errors import InputError, quote
 from streamsvm.readers.batch import Batch, beyond, largest_value, narrowed
-from streamsvm.readers.companions import WEIGHT_RANGE
+from streamsvm.readers.companions import WEIGHT_RANGE, are_bad_weights
 from streamsvm.readers.feature_hashing import hashed, keys_of_columns, keys_of_texts
 from streamsvm.readers.labels import LabelBook, spelled
 from streamsvm.readers.reader import FAULTS_SHOWN, Reading
 from streamsvm.readers.tables.roles import Roles
 from streamsvm.readers.tables.spelling import EMPTY, Spelling, number_in_any_spelling, text_of
-from streamsvm.settings import MAX_WEIGHT
 
 CELLS_PER_PART = 2**18
+LEAST_ROWS, _MOST_ROWS = 256, 2**15  # of a part
 MISSING_REMEDY = (
     "Pass --missing zero to read such cells as 0, or convert with --on-error skip to leave their "
     "rows out"
@@ -87,6 +87,10 @@ class Tabulator:
         self.used = sorted(place for place in numbers | self.worded if place is not None)
         self._largest = largest_value(reading.dtype)
 
+    @property
+    def part_height(self) -> int:
+        return min(max(CELLS_PER_PART // len(self.used), LEAST_ROWS), _MOST_ROWS)
+
     def tabulate(self, cells: Cells) -> Tabulated:
         roles, count = self.roles, len(cells.numbers)
         rows, bad_features = self._features(cells)
@@ -103,7 +107,7 @@ class Tabulator:
             labels += self._book.code(None, roles.heading.source)
         if roles.weight is not None:
             weights = self._matrix(cells, [roles.weight])[:, 0].astype(np.float64)
-            is_bad = ~((weights >= 0) & (weights <= MAX_WEIGHT))
+            is_bad = are_bad_weights(weights)
             checks.append((is_bad, functools.partial(self._describe_weight, cells)))
         for place in self._blank:
             codes, distinct = cells.words[place]

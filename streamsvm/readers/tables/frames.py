@@ -6,10 +6,8 @@ from typing import Any
 import numpy as np
 
 from streamsvm.arrays import Array
-from streamsvm.readers.tables.cells import CELLS_PER_PART, Cells, Tabulator, Words
+from streamsvm.readers.tables.cells import LEAST_ROWS, Cells, Tabulator, Words
 from streamsvm.readers.tables.roles import Heading
-
-_LEAST_ROWS, _MOST_ROWS = 256, 2**15  # of a part
 
 
 def is_frame(data: Any) -> bool:
@@ -33,14 +31,14 @@ def heading_of(frame: Any, source: str) -> Heading:
     names = names_of(frame)
 
     def is_text(place: int) -> bool:
-        cells = _column(rows_of(frame, slice(_LEAST_ROWS)), place, names[place]).tolist()
+        cells = _column(rows_of(frame, slice(LEAST_ROWS)), place, names[place]).tolist()
         return any(isinstance(cell, str | bytes) for cell in cells)
 
     return Heading(source, [str(name).strip() for name in names], is_text)
 
 
 def parts_of(frame: Any, tabulator: Tabulator) -> Iterator[Cells]:
-    height = min(max(CELLS_PER_PART // len(tabulator.used), _LEAST_ROWS), _MOST_ROWS)
+    height = tabulator.part_height
     for start in range(0, frame.shape[0], height):
         part = rows_of(frame, slice(start, start + height))
         yield _cells(part, tabulator.used, tabulator.worded)

@@ -13,14 +13,13 @@ from streamsvm.errors import InputError
 from streamsvm.readers.batch import Batch
 from streamsvm.readers.reader import FileReader
 from streamsvm.readers.tables.arrow import cells_of, is_text, pa
-from streamsvm.readers.tables.cells import CELLS_PER_PART, Tabulated, Tabulator
+from streamsvm.readers.tables.cells import Tabulated, Tabulator
 from streamsvm.readers.tables.roles import Heading, assign
 from streamsvm.readers.tables.spelling import Spelling
 from streamsvm.threads import ordered_map
 
 _BUFFER_BYTES = 2**14  # for each column
 _BYTES_PER_COLUMN = 2**15  # for its decoder and its cells in a part
-_LEAST_ROWS, _MOST_ROWS = 256, 2**15  # of a part
 _BYTES_PER_FOOTER_BYTE = 12
 _MOST_PROBES = 64
 _LATER_PAGES = 1.5  # Once a dictionary is full, the pages that follow hold plain values.
@@ -37,7 +36,7 @@ class ParquetReader(FileReader):
             names = [columns[place] for place in tabulator.used]
             if max(map(Counter(columns).__getitem__, names)) > 1:  # pyarrow picks them by name.
                 raise InputError(f"{path} has two columns of one name. Rename one of them.")
-            height = min(max(CELLS_PER_PART // len(names), _LEAST_ROWS), _MOST_ROWS)
+            height = tabulator.part_height
 
             def parts() -> Iterator[Any]:
                 sizes = [metadata.row_group(k).num_rows for k in range(metadata.num_row_groups)]

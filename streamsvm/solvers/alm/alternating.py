@@ -25,9 +25,9 @@ from streamsvm.arrays import Array, Vector
 from streamsvm.engine.operations import Block, Needs, Reduce, Scope, Steps
 from streamsvm.solvers import curvature
 from streamsvm.solvers.alm.lagrangian import estimates, first_mu
-from streamsvm.solvers.curvature import ConjugateGradients
+from streamsvm.solvers.conjugate_gradients import ConjugateGradients, preconditioner
 from streamsvm.solvers.margins import Certificate, Margins
-from streamsvm.solvers.solver import Job, Step
+from streamsvm.solvers.solver import LONG_PATIENCE, Job, Step
 
 CARRIED = "multiplier"
 
@@ -39,9 +39,7 @@ _EXACT_REDUCTION = 0.05  # of the residual, in a solve by conjugate gradients
 class AlternatingState:
     w: Vector
     image: Vector  # Σ αᵢyᵢxᵢ
-    system: Array | None = (
-        None  # the factor of H, or its preconditioner; None before the first pass
-    )
+    system: Array | None = None  # the factor of H, or its preconditioner, after the first pass
     solve: ConjugateGradients | None = None
 
 
@@ -51,6 +49,7 @@ class Alternating:
 
     state_type = AlternatingState
     state_version = 1
+    patience = LONG_PATIENCE
 
     def needs(self, dimension: int) -> Needs:
         vector, matrix = 8 * (dimension + 1), self.exact * curvature.matrix_bytes(dimension)
@@ -107,6 +106,6 @@ class Alternating:
         totals = yield from Reduce(visit, {"w": state.w}, name="update multipliers")
         system = state.system
         if system is None:
-            prepare = curvature.factor if is_explicit else curvature.preconditioner
+            prepare = curvature.factor if is_explicit else preconditioner
             system = prepare(problem, totals["hessian"])
         return Certificate.of(problem, state.w, totals), system

@@ -14,7 +14,7 @@ from streamsvm.solvers.alm.alternating import CARRIED, Alternating, AlternatingS
 from streamsvm.solvers.alm.lagrangian import first_mu
 from streamsvm.solvers.alm.newton import MULTIPLIER, Newton, NewtonState, is_stiff
 from streamsvm.solvers.margins import Margins
-from streamsvm.solvers.solver import Job, Step
+from streamsvm.solvers.solver import Job, Patience, Step
 
 _STEPS_TO_HALVE = 3
 
@@ -33,6 +33,7 @@ class AutomaticState:
 class Automatic:
     state_type = AutomaticState
     state_version = 1
+    patience = Patience()
 
     def needs(self, dimension: int) -> Needs:
         return _NEWTON.needs(dimension)

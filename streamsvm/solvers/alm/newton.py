@@ -32,7 +32,7 @@ from streamsvm.solvers.alm.lagrangian import estimates, first_mu
 from streamsvm.solvers.line_search import Line
 from streamsvm.solvers.margins import CHANGE, MARGIN, Certificate, Margins
 from streamsvm.solvers.newton_direction import Direction
-from streamsvm.solvers.solver import Job, Step
+from streamsvm.solvers.solver import Job, Patience, Step
 
 MULTIPLIER = "multiplier"
 
@@ -59,6 +59,7 @@ class NewtonState:
 class Newton:
     state_type = NewtonState
     state_version = 1
+    patience = Patience()
 
     def needs(self, dimension: int) -> Needs:
         return newton_direction.needs(dimension, row_vectors=3)

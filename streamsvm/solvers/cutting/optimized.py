@@ -18,7 +18,7 @@ from streamsvm.solvers.cutting import bundle
 from streamsvm.solvers.cutting.bundle import Bundle, Reduced
 from streamsvm.solvers.cutting.risk import risk_of
 from streamsvm.solvers.margins import is_blurred
-from streamsvm.solvers.solver import AnyJob, Candidate, Step
+from streamsvm.solvers.solver import AnyJob, Candidate, Patience, Step
 
 _MU = 0.1
 
@@ -36,6 +36,7 @@ class Optimized:
 
     state_type = OptimizedState
     state_version = 1
+    patience = Patience()
 
     def needs(self, dimension: int) -> Needs:
         return bundle.needs(dimension, self.outputs, row_vectors=2 * self.outputs)

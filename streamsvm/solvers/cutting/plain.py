@@ -10,7 +10,7 @@ from streamsvm.engine.operations import Needs, Steps
 from streamsvm.solvers.cutting import bundle
 from streamsvm.solvers.cutting.bundle import Bundle, Reduced
 from streamsvm.solvers.cutting.risk import risk_of
-from streamsvm.solvers.solver import AnyJob, Candidate, Step
+from streamsvm.solvers.solver import AnyJob, Candidate, Patience, Step
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,7 @@ class Plain:
 
     state_type = PlainState
     state_version = 1
+    patience = Patience(heeds_bound=True)  # No model may beat 0 for hundreds of steps.
 
     def needs(self, dimension: int) -> Needs:
         return bundle.needs(dimension, self.outputs, row_vectors=0)

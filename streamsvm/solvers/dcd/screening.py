@@ -39,7 +39,7 @@ from streamsvm.solvers.dcd.descent import (
     urgencies,
 )
 from streamsvm.solvers.order import block_order, row_seed
-from streamsvm.solvers.solver import Candidate, Job, Step
+from streamsvm.solvers.solver import Candidate, Job, Patience, Step
 
 _SPARES = 0.5  # rows gathered in case they move, for each one that would move now
 _LEAST_SPARES = 0.02  # as a share of all rows
@@ -92,6 +92,7 @@ class Screening:
 
     state_type = ScreeningState
     state_version = 1
+    patience = Patience(is_steady=True)
 
     def needs(self, dimension: int) -> Needs:
         vector = 8 * (dimension + 1)

@@ -14,7 +14,7 @@ from streamsvm.problem.certificate import add_dual, dual_parts, lower_bound
 from streamsvm.settings import DcdOrder
 from streamsvm.solvers.dcd.descent import ALPHA, Descent, Iterate, start_from
 from streamsvm.solvers.order import BLOCKS_PER_STEP, block_order, row_seed
-from streamsvm.solvers.solver import Candidate, Job, Step
+from streamsvm.solvers.solver import Candidate, Job, Patience, Step
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,7 @@ class Sweeping:
 
     state_type = SweepingState
     state_version = 1
+    patience = Patience(is_steady=True)
 
     def needs(self, dimension: int) -> Needs:
         vector = 8 * (dimension + 1)

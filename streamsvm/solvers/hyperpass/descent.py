@@ -30,7 +30,7 @@ from streamsvm.solvers.hyperpass.bound import NORM, Parts
 from streamsvm.solvers.line_search import Line
 from streamsvm.solvers.margins import CHANGE, MARGIN, Margins, cache_margins, is_blurred
 from streamsvm.solvers.pegasos import Pegasos, PegasosState
-from streamsvm.solvers.solver import Candidate, Job, Step
+from streamsvm.solvers.solver import Candidate, Job, Patience, Step
 
 _WIDE = 1000  # features
 _PEGASOS_EPOCHS = 10
@@ -85,6 +85,7 @@ class Hyperpass:
 
     state_type = HyperpassState
     state_version = 1
+    patience = Patience()
 
     def needs(self, dimension: int) -> Needs:
         vector, qp_library = 8 * (dimension + 1), 20 * 10**6

@@ -20,7 +20,7 @@ from streamsvm.engine.operations import Needs, Steps
 from streamsvm.problem.kernel import KernelProblem
 from streamsvm.problem.kernel_matrix import KernelMatrix
 from streamsvm.solvers.kernel.smoothing import Point, Smoothing, search, vector_needs
-from streamsvm.solvers.solver import Candidate, JobOf, Step
+from streamsvm.solvers.solver import LONG_PATIENCE, Candidate, JobOf, Step
 
 _MOST_DRIFT = 100.0
 _SMALL_GRADIENT = 1.0  # as a share of the shift
@@ -45,6 +45,7 @@ class Conjugate:
 
     state_type = ConjugateState
     state_version = 1
+    patience = LONG_PATIENCE
 
     def needs(self, dimension: int) -> Needs:
         return vector_needs(dimension)

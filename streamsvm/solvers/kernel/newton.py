@@ -25,11 +25,12 @@ import scipy
 
 from streamsvm.arrays import Array, Vector
 from streamsvm.engine.operations import Needs, Steps
+from streamsvm.errors import InputError
 from streamsvm.problem.kernel import KernelProblem, Terms
 from streamsvm.problem.kernel_matrix import KernelMatrix
 from streamsvm.problem.losses import PowerHinge
 from streamsvm.solvers.kernel.smoothing import Point, Smoothing, search, vector_needs
-from streamsvm.solvers.solver import Candidate, JobOf, Step
+from streamsvm.solvers.solver import Candidate, JobOf, Patience, Step
 from streamsvm.threads import blas_threads
 
 SMALLEST_SAMPLE = 1000
@@ -61,6 +62,7 @@ class KernelNewton:
 
     state_type = KernelNewtonState
     state_version = 1
+    patience = Patience()
 
     def needs(self, dimension: int) -> Needs:
         return vector_needs(dimension)
@@ -126,6 +128,11 @@ class KernelNewton:
                 del matrix
                 if responses.size:
                     break
+            else:
+                raise InputError(
+                    "Rounding has left the kernel matrix indefinite. "
+                    "Pass --scale max-abs, or lower --gamma or --degree."
+                )
         total, fall = responses.sum(axis=1) + np.array([beta.sum(), intercept == "penalized"])
         b = 0.0 if intercept == "none" else total / fall if fall else b + total
         beta[is_curved] = responses[0] - b * responses[1]
