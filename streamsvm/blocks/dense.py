@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamsvm.arrays import Array, Vector
-from streamsvm.blocks.rows import ROW_METHODS, Rows
-from streamsvm.compiled import kernel, methods, prefetch
+from streamsvm.blocks.rows import STORED_ROW_METHODS, Rows
+from streamsvm.compiled import kernel, methods, move, prefetch
 
 _GRAM_TILE_CELLS = 2**15  # A tile stays in the cache.
 
 
-@methods(*ROW_METHODS, "row_add_squares")
+@methods(*STORED_ROW_METHODS)
 class DenseRows(NamedTuple):
     values: Array  # (rows, features), in C order
 
@@ -36,6 +36,16 @@ class DenseRows(NamedTuple):
             total += np.float64(self.values[i, j]) ** 2
         return total
 
+    def row_add_shares(self, i: Any, scale: float, shares: Array, w: Vector) -> None:
+        for j in range(self.values.shape[1]):
+            w[j] += scale * shares[j] * self.values[i, j]
+
+    def row_sqnorm_shares(self, i: Any, shares: Array) -> float:
+        total = 0.0
+        for j in range(self.values.shape[1]):
+            total += shares[j] * np.float64(self.values[i, j]) ** 2
+        return total
+
     def row_locate(self, i: Any) -> None:
         pass
 
@@ -46,8 +56,8 @@ class DenseRows(NamedTuple):
             prefetch(row, j)
 
     def row_copy(self, i: Any, target: "DenseRows", j: Any) -> None:
-        for k in range(self.values.shape[1]):
-            target.values[j, k] = self.values[i, k]
+        width = np.uint64(self.values.shape[1])
+        move(self.values, i * width, target.values, j * width, width)
 
     def size(self) -> int:
         return len(self.values)

@@ -97,6 +97,13 @@ class StoredFeatures:
         total[:, -1] += intercept_column
 
 
+def column_squares(rows: StoredRows, scales: Vector, length: int) -> Vector:
+    """The diagonal of Xᵀ·diag(scales)·X, without the intercept's entry."""
+    total = np.zeros(length)
+    _add_squares(rows, scales, total)
+    return total
+
+
 @kernel
 def _dot(rows: Rows, w: Vector, out: Vector) -> None:
     for i in range(np.uint64(len(out))):

@@ -1,6 +1,6 @@
 """What every layout of rows can do, and the copy that keeps them packed."""
 
-from typing import Any, Protocol, Self
+from typing import Any, Protocol, Self, runtime_checkable
 
 import numpy as np
 
@@ -49,11 +49,18 @@ class Rows(Protocol):
         """In unwritten rows, choose the entry at which a row will start."""
 
 
+@runtime_checkable
 class StoredRows(Rows, Protocol):
     """Rows whose entries are their features."""
 
     def row_add_squares(self, i: Any, scale: float, w: Vector) -> None:
         """w += scale·xᵢ², entry by entry"""
+
+    def row_add_shares(self, i: Any, scale: float, shares: Array, w: Vector) -> None:
+        """w += scale·shares·xᵢ, entry by entry"""
+
+    def row_sqnorm_shares(self, i: Any, shares: Array) -> float:
+        """shares·xᵢ²"""
 
     def add_gram(self, scales: Vector, out: Array) -> None:
         """Add Σ scaleᵢ·xᵢxᵢᵀ to at least the upper triangle of `out`."""
@@ -62,7 +69,9 @@ class StoredRows(Rows, Protocol):
         """As a numpy array or a scipy CSR array, which may share their memory."""
 
 
-ROW_METHODS = tuple(name for name in vars(Rows) if name.startswith("row_"))
+ROW_METHODS, STORED_ROW_METHODS = (
+    [name for name in dir(kind) if name.startswith("row_")] for kind in (Rows, StoredRows)
+)
 
 
 @kernel

@@ -6,15 +6,15 @@ import numpy as np
 from numba import types
 
 from streamsvm.arrays import Array, Vector
-from streamsvm.blocks.rows import ROW_METHODS
-from streamsvm.compiled import kernel, methods, prefetch, specialised
+from streamsvm.blocks.rows import STORED_ROW_METHODS
+from streamsvm.compiled import kernel, methods, move, prefetch, specialised
 
 _ONE = np.uint64(1)  # An unsigned word plus a plain 1 is no longer unsigned.
 _ENTRIES_PER_LINE = np.uint64(16)  # of the cache, for the 4-byte entries that most rows have
 _PREFETCHED_ENTRIES = np.uint64(256)  # In a longer row, the processor takes over by itself.
 
 
-@methods(*ROW_METHODS, "row_add_squares")
+@methods(*STORED_ROW_METHODS)
 class SparseRows(NamedTuple):
     """Row i has the entries indptr[i] to indptr[i + 1], with ascending indices."""
 
@@ -48,6 +48,17 @@ class SparseRows(NamedTuple):
             total += _value(self.values, k) ** 2
         return total
 
+    def row_add_shares(self, i: Any, scale: float, shares: Array, w: Vector) -> None:
+        for k in range(self.indptr[i], self.indptr[i + _ONE]):
+            j = self.indices[k]
+            w[j] += scale * shares[j] * _value(self.values, k)
+
+    def row_sqnorm_shares(self, i: Any, shares: Array) -> float:
+        total = 0.0
+        for k in range(self.indptr[i], self.indptr[i + _ONE]):
+            total += shares[self.indices[k]] * _value(self.values, k) ** 2
+        return total
+
     def row_locate(self, i: Any) -> None:
         prefetch(self.indptr, i)
 
@@ -60,8 +71,7 @@ class SparseRows(NamedTuple):
 
     def row_copy(self, i: Any, target: "SparseRows", j: Any) -> None:
         start, stop, to = self.indptr[i], self.indptr[i + _ONE], target.indptr[j]
-        for k in range(stop - start):
-            target.indices[to + k] = self.indices[start + k]
+        move(self.indices, start, target.indices, to, stop - start)
         _copy_values(self.values, start, target.values, to, stop - start)
         target.indptr[j + _ONE] = to + stop - start
 
@@ -130,8 +140,7 @@ def _prefetch_value_by_type(values: Any, k: Any) -> Any:
 
 
 def _copy_values(values: Any, start: Any, target: Any, to: Any, count: Any) -> None:
-    for k in range(count):
-        target[to + k] = values[start + k]
+    move(values, start, target, to, count)
 
 
 @specialised(_copy_values)

@@ -53,6 +53,21 @@ def _touch(_: Any, array: Any, index: Any) -> Any:
     return types.void(array, types.uint64), generate
 
 
+def _move(_: Any, source: Any, start: Any, target: Any, to: Any, count: Any) -> Any:
+    """Copy a stretch of one array's cells to another. They may overlap, or even coincide."""
+    assert (source.dtype, source.layout, target.layout) == (target.dtype, "C", "C")
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        origin, goal = (
+            builder.gep(context.make_array(kind)(context, builder, array).data, [index])
+            for kind, array, index in ((source, *arguments[:2]), (target, *arguments[2:4]))
+        )
+        with builder.if_then(builder.icmp_unsigned("!=", origin, goal)):
+            cgutils.raw_memmove(builder, goal, origin, arguments[4], source.dtype.bitwidth // 8)
+
+    return types.void(source, types.uint64, target, types.uint64, types.uint64), generate
+
+
 def _multiply_wide(_: Any, left: Any, right: Any) -> Any:
     """The high and the low word of the product of two 64-bit words."""
 
@@ -99,5 +114,6 @@ trailing_zeros = intrinsic(_trailing_zeros)
 word_at = intrinsic(_word_at)
 prefetch = intrinsic(_prefetch)
 touch = intrinsic(_touch)
+move = intrinsic(_move)
 multiply_wide = intrinsic(_multiply_wide)
 leading_zeros = intrinsic(_leading_zeros)

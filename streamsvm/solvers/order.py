@@ -21,6 +21,23 @@ def row_seed(seed: int, *place: int) -> int:
     return int(np.random.default_rng([seed, *place, 1]).integers(2**63))
 
 
+def in_runs(rows: Array, length: int, seed: int) -> Array:
+    """The rows in a random order, in which runs of so many neighbours stay together."""
+    runs, order = np.arange(0, len(rows), length, dtype=np.uint32), np.empty_like(rows)
+    permute(runs, seed)
+    _join(rows, runs, length, order)
+    return order
+
+
+@kernel
+def _join(rows: Array, runs: Array, length: int, order: Array) -> None:
+    filled = 0
+    for start in runs:
+        for k in range(start, min(start + length, len(rows))):
+            order[filled] = rows[k]
+            filled += 1
+
+
 @kernel
 def permute(order: Array, seed: int) -> None:
     for k in range(len(order) - 1, 0, -1):

@@ -10,13 +10,16 @@ Departures from the paper, each of which saves epochs:
   of unit length and so halve every step. The dual's term −½(Σαy)², or a free intercept's constraint
   Σαy = 0, goes to the method of multipliers, with b as the multiplier. Within an epoch that acts
   like a short constant feature √ρ, and after it b moves by ρ times the residual.
+- Given an estimate of the weights, common columns are treated in a like way: see `damping`.
+- Rows are permuted in short runs, which memory delivers twice as fast.
 - Instead of testing the projected gradients (equation 17), an epoch adds up its rows' shares of
   the duality gap, which is what the run is judged by.
 """
 
 import functools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -28,21 +31,23 @@ from streamsvm.problem.binary import Problem
 from streamsvm.problem.certificate import Dual, add_dual, combined, dual_parts
 from streamsvm.problem.losses import ProximalLoss
 from streamsvm.settings import DcdOrder
-from streamsvm.solvers.few_rows import sqnorms
-from streamsvm.solvers.order import permute
+from streamsvm.solvers.dcd.damping import COMMON, EASING, Damping
+from streamsvm.solvers.order import in_runs
 from streamsvm.solvers.solver import Job
 
 ALPHA = "alpha"
 
 # All that a step needs to know of its row, in half a cache line.
 _ROW = np.dtype([("alpha", "f8"), ("sign", "f8"), ("cost", "f8"), ("sqnorm", "f8")])
-BYTES_PER_ROW = _ROW.itemsize + 4  # with its place in the order
+BYTES_PER_ROW = _ROW.itemsize + 9  # with its places among the active rows and in their order
 
-_RELAXATION = 1.4  # Any value below 2 still raises the dual.
-_SHRINK_AT = 0.2  # times M and m of equation 16
+# Any relaxation below 2 still raises the dual, but a large one makes the damping oscillate.
+_RELAXATION, _DAMPED_RELAXATION = 1.4, 1.2
+_SHRINK_AT = 0.1  # times M and m of equation 16
 _NO_SHRINKING = math.inf, -math.inf
 _RHO = 0.1  # times the rows' mean ‖x‖²
 _MOST_EXCESS = 1000  # of ‖w‖² over the gain, in a start. At the optimum it is at most 1.
+_LONGEST_RUN, _LEAST_RUNS = 16, 2**14
 _AHEAD = 4  # steps, by which a row is prefetched
 
 
@@ -51,9 +56,21 @@ class Iterate:
     w: Vector
     gain: float = 0.0  # Σ gain(αᵢ)
     imbalance: float = 0.0  # Σ αᵢyᵢ
+    common: float = COMMON  # as far as the damping has been eased
 
     def dual(self) -> Dual:
         return Dual(np.append(self.w[:-1], self.imbalance), self.gain)
+
+    def value(self, intercept: float) -> float:
+        """That of the dual, were the intercept fixed."""
+        return self.gain - 0.5 * float(self.w[:-1] @ self.w[:-1]) - intercept * self.imbalance
+
+
+class _Pace(NamedTuple):
+    rho: float
+    relaxation: float
+    shrink_above: float  # Rows are shrunk that a gradient beyond these holds at a bound.
+    shrink_below: float
 
 
 def start_from(job: Job, start: Vector | None, gather: Gather | None = None) -> Steps[Iterate]:
@@ -87,49 +104,88 @@ def start_from(job: Job, start: Vector | None, gather: Gather | None = None) -> 
 class Descent:
     """Epochs over the rows of one block, or of the working set. `finish` stores their α."""
 
-    def __init__(self, problem: Problem, block: Block, start: Iterate) -> None:
+    def __init__(
+        self, problem: Problem, block: Block, start: Iterate, estimate: Vector | None = None
+    ) -> None:
         self._problem, self._block, self._start = problem, block, start
+        signs, costs = problem.targets(block)
+        self._damping = None
+        if estimate is not None:
+            self._damping = Damping.of(block.rows, costs, start.common, start.w)
+        self._rows: Any = self._damping.rows if self._damping else block.rows
+        self._table = np.empty(len(signs), _ROW)
+        _fill(self._table, block.read(ALPHA), signs, costs)
+        self._active = np.arange(len(self._table), dtype=np.uint32)
+        self._stays = np.ones(len(self._table), bool)
+        self._band = _NO_SHRINKING
+        self._measure()
         self.w, self._imbalance = start.w.copy(), start.imbalance
-        self._table = np.empty(len(block.labels), _ROW)
-        self._table["alpha"] = block.read(ALPHA)
-        self._table["sign"], self._table["cost"] = problem.targets(block)
-        self._table["sqnorm"] = sqnorms(block.rows)
-        rho = _RHO * float(self._table["sqnorm"].mean()) or 1.0
-        self._rho = {"none": 0.0, "penalized": rho / (1 + rho), "free": rho}[problem.intercept]
-        self._order = np.arange(len(self._table), dtype=np.uint32)
-        self._band = _NO_SHRINKING  # Rows held at a bound outside it are shrunk.
+        if self._damping and estimate is not None:
+            self._damping.center(self.w, estimate)
 
     @property
     def active(self) -> int:
-        return len(self._order)
+        return len(self._active)
 
     def epoch(self, order: DcdOrder, seed: int) -> float:
         """Take as many steps as there are active rows, and estimate their gap."""
+        visits = self._active
         if order == "permuted":
-            permute(self._order, seed)
+            visits = in_runs(visits, min(len(visits) // _LEAST_RUNS + 1, _LONGEST_RUN), seed)
         elif order == "online":
-            count = len(self._table)
-            self._order = np.random.default_rng(seed).integers(count, size=count, dtype=np.uint32)
-            self._band = _NO_SHRINKING
-        rows, loss, w = self._block.rows, self._problem.proximal_loss, self.w
-        active, highest, lowest, gap, imbalance = _descend(
-            rows, loss, self._order, self._table, w, self._rho, self._band
+            visits = np.random.default_rng(seed).integers(self.active, size=self.active, dtype="u4")
+        loss = self._problem.proximal_loss
+        pace = _Pace(self._rho, _DAMPED_RELAXATION if self._damping else _RELAXATION, *self._band)
+        highest, lowest, gap, imbalance = _descend(
+            self._rows, loss, visits, self._table, self.w, pace, self._stays
         )
-        self._order, self._band = self._order[:active], (_SHRINK_AT * highest, _SHRINK_AT * lowest)
+        if order != "online":
+            self._active = self._active[: _compact(self._active, self._stays)]
+            self._band = _SHRINK_AT * highest, _SHRINK_AT * lowest
         self._imbalance += imbalance
+        return gap + self._move_intercept() + self._move_center(gap)
+
+    def finish(self) -> Iterate:
+        start, stored = self._start, self._block.write(ALPHA)
+        if self._damping:  # The image is added up anew, so that no bound depends on the damping.
+            self.w[:-1] = start.w[:-1]
+            _add_changes(self._block.rows, self._table, stored, self.w)
+        gained = _store(self._problem.proximal_loss, self._table, stored)
+        end = Iterate(self.w, start.gain + gained, self._imbalance, start.common)
+        if not self._damping:
+            return end
+        has_risen = end.value(float(self.w[-1])) > start.value(float(self.w[-1]))
+        return replace(end, common=self._damping.common * (1 if has_risen else EASING))
+
+    def _measure(self) -> None:
+        rho = _RHO * _measure(self._rows, self._active, self._table) / max(self.active, 1) or 1.0
+        if self._damping:
+            rho = min(rho, self._damping.share_of_ones)
+        intercept = self._problem.intercept
+        self._rho = {"none": 0.0, "penalized": rho / (1 + rho), "free": rho}[intercept]
+
+    def _move_intercept(self) -> float:
+        """Returns its part of the gap."""
+        w = self.w
         if self._problem.intercept == "free":
             w[-1] += self._rho * self._imbalance
             # Restoring the balance costs the bound about one margin for each unit of α.
-            return gap + abs(self._imbalance) * (1 + abs(float(w[-1])))
+            return abs(self._imbalance) * (1 + abs(float(w[-1])))
         if self._problem.intercept == "penalized":
             residual = self._imbalance - float(w[-1])
             w[-1] += self._rho * residual
-            return gap + 0.5 * residual**2
-        return gap
+            return 0.5 * residual**2
+        return 0.0
 
-    def finish(self) -> Iterate:
-        gained = _store(self._problem.proximal_loss, self._table, self._block.write(ALPHA))
-        return Iterate(self.w, self._start.gain + gained, self._imbalance)
+    def _move_center(self, gap: float) -> float:
+        """Returns the damping's part of the gap."""
+        if not self._damping:
+            return 0.0
+        lag = self._damping.follow(self.w)
+        if self._damping.eases(lag, gap):
+            self._measure()
+        self._damping.center(self.w, self.w)
+        return lag
 
 
 def urgencies(loss: ProximalLoss, margins: Vector, alpha: Vector, costs: Vector) -> Vector:
@@ -146,12 +202,12 @@ def _descend(
     order: Array,
     table: Array,
     w: Vector,
-    rho: float,
-    band: tuple[float, float],
-) -> tuple[int, float, float, float, float]:
-    """One epoch. Rows that stay active move to the front of `order`, in the order they had."""
-    shrink_above, shrink_below = band
-    active, last = 0, len(order) - 1
+    pace: _Pace,
+    stays: Array,
+) -> tuple[float, float, float, float]:
+    """One epoch: the extreme projected gradients, the rows' gap, and the change in Σ αᵢyᵢ."""
+    rho, relaxation, shrink_above, shrink_below = pace
+    last = len(order) - 1
     highest = lowest = gap = imbalance = 0.0
     for position in range(len(order)):
         later, soon = order[min(position + 2 * _AHEAD, last)], order[min(position + _AHEAD, last)]
@@ -166,21 +222,52 @@ def _descend(
         is_held = (row.alpha == 0 and gradient >= 0) or (
             row.alpha == loss.ceiling(row.cost) and gradient <= 0
         )
-        if is_held and not shrink_below <= gradient <= shrink_above:  # equation 16
-            continue
-        order[active] = i
-        active += 1
         if is_held:  # equation 7
+            stays[i] = (shrink_below <= gradient) & (gradient <= shrink_above)  # equation 16
             continue
         highest, lowest = max(highest, gradient), min(lowest, gradient)
         gap += row.cost * loss.value(margin) - loss.gain(row.alpha, row.cost) + row.alpha * margin
-        give = (row.sqnorm + rho) / _RELAXATION
+        give = (row.sqnorm + rho) / relaxation
         alpha, _ = loss.prox(margin, row.alpha, row.cost, give)  # equation 9
         change, row.alpha = row.sign * (alpha - row.alpha), alpha
         rows.row_add(i, change, w)  # equation 13
         w[-1] += rho * change
         imbalance += change
-    return active, highest or math.inf, lowest or -math.inf, gap, imbalance
+    return highest or math.inf, lowest or -math.inf, gap, imbalance
+
+
+@kernel
+def _compact(active: Array, stays: Array) -> int:
+    count = 0
+    for i in active:
+        active[count] = i
+        count += stays[i]
+    return count
+
+
+@kernel
+def _fill(table: Array, alpha: Vector, signs: Vector, costs: Vector) -> None:
+    for i in range(len(table)):
+        row = table[i]
+        row.alpha, row.sign, row.cost = alpha[i], signs[i], costs[i]
+
+
+@kernel
+def _measure(rows: Rows, picks: Array, table: Array) -> float:
+    """Note the rows' squared lengths, and return their sum."""
+    total = 0.0
+    for i in picks:
+        table[i].sqnorm = sqnorm = rows.row_sqnorm(np.uint64(i))
+        total += sqnorm
+    return total
+
+
+@kernel
+def _add_changes(rows: Rows, table: Array, stored: Vector, image: Vector) -> None:
+    for i in range(np.uint64(len(table))):
+        row = table[i]
+        if row.alpha != stored[i]:
+            rows.row_add(i, row.sign * (row.alpha - stored[i]), image)
 
 
 @kernel

@@ -26,6 +26,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from streamsvm.arrays import Vector
+from streamsvm.compiled import kernel
 from streamsvm.engine.operations import Block, Gather, Needs, Reduce, Scatter, Scope, Steps, Sweep
 from streamsvm.problem.binary import Problem
 from streamsvm.problem.certificate import add_dual, dual_parts, lower_bound
@@ -45,8 +46,10 @@ _SPARES = 0.5  # rows gathered in case they move, for each one that would move n
 _LEAST_SPARES = 0.02  # as a share of all rows
 _RAMP = 3  # blocks in a segment of a cold start, for each one screened so far
 _LONG_ROUND = 4  # segments
-_REDUCTION = 0.1  # of the working set's gap, in one solve
-_GOOD_ENOUGH = 0.3  # as a share of the tolerance
+# Of the working set's gap, in one solve. A segment's optimum is worth less than the whole store's.
+_REDUCTION, _REDUCTION_IN_SEGMENT = 0.01, 0.1
+_GOOD_ENOUGH = 0.6  # as a share of the tolerance
+_NEARLY = 10  # A solve that would end within so many times that goes all the way.
 
 # A solve visits each row about this often at most, or less if that would keep a signal waiting.
 # A visit to a row counts as many times as its sweep cost.
@@ -115,7 +118,9 @@ class Screening:
     def step(self, job: Job, state: ScreeningState) -> Steps[Step[ScreeningState]]:
         problem, blocks = job.problem, self._segment(job, state)
         is_whole_store = len(blocks) == job.extent.blocks
-        state = yield from Sweep(functools.partial(self._solve, job), state, Scope.WORKING_SET)
+        reduction = _REDUCTION if is_whole_store else _REDUCTION_IN_SEGMENT
+        solve = functools.partial(self._solve, job, reduction)
+        state = yield from Sweep(solve, state, Scope.WORKING_SET)
         yield from Scatter()
 
         def review(block: Block) -> None:
@@ -139,21 +144,20 @@ class Screening:
         state = replace(state, rounds=state.rounds + 1, cursor=0, judged=None, judged_loss=0.0)
         return Step(state, candidate, bound)
 
-    def _solve(self, job: Job, block: Block, state: ScreeningState) -> ScreeningState:
-        descent = Descent(job.problem, block, state.iterate)
+    def _solve(
+        self, job: Job, reduction: float, block: Block, state: ScreeningState
+    ) -> ScreeningState:
+        descent = Descent(job.problem, block, state.iterate, state.average)
         seeds = np.random.default_rng(row_seed(self.seed, state.rounds, state.cursor))
         dual = state.iterate.gain - job.problem.penalty(state.iterate.w)
         cost = job.extent.sweep_cost
         visits_left = min(_MOST_EPOCHS * cost * descent.active, _MANY_VISITS)
         visits_left = max(visits_left, _LEAST_EPOCHS * cost * descent.active, _FEW_VISITS)
-        average, epochs, gap, target = descent.w.copy(), 0, math.inf, 0.0
-        while gap > target and visits_left > 0:
+        average, gaps = descent.w.copy(), list[float]()
+        while visits_left > 0 and not _is_solved(gaps, reduction, _GOOD_ENOUGH * job.tol * dual):
             visits_left -= cost * descent.active + _EPOCH_OVERHEAD + len(average) // 50
-            gap = descent.epoch(self.order, int(seeds.integers(2**63)))
-            epochs += 1
-            average += 2 / (epochs + 1) * (descent.w - average)  # Epoch k weighs in with k.
-            if epochs == 1:
-                target = max(_REDUCTION * gap, min(_GOOD_ENOUGH * job.tol * dual, gap / 2))
+            gaps.append(descent.epoch(self.order, int(seeds.integers(2**63))))
+            _approach(average, descent.w, 4 / (len(gaps) + 3))  # Epoch k weighs in with about k³.
         return replace(state, iterate=descent.finish(), average=average)
 
     def _segment(self, job: Job, state: ScreeningState) -> list[int]:
@@ -170,15 +174,27 @@ class Screening:
         return order[state.cursor : state.cursor + count]
 
 
+def _is_solved(gaps: list[float], reduction: float, enough: float) -> bool:
+    """An epoch's gap is the one that its rows had before their steps, so it is extrapolated."""
+    if len(gaps) < 2 or gaps[-2] <= 0:
+        return bool(gaps) and gaps[-1] <= 0
+    target = reduction * gaps[0]
+    if target < _NEARLY * enough:
+        target = min(enough, gaps[0] / 2)
+    return gaps[-1] * min(gaps[-1] / gaps[-2], 1.0) <= target
+
+
 def _screen(
     problem: Problem, state: ScreeningState, blocks: list[int], keep: bool
 ) -> Steps[ScreeningState]:
     evaluated = state.round_weights
     weights = {"w": state.average} | ({} if evaluated is state.average else {"judged": evaluated})
+    if not state.average.any():
+        del weights["w"]
 
     def visit(block: Block) -> None:
         signs, costs = problem.targets(block)
-        margins = signs * block.dot("w")
+        margins = signs * block.dot("w") if "w" in weights else np.zeros(len(signs))
         judged = signs * block.dot("judged") if "judged" in weights else margins
         block.add("loss", problem.total_loss(judged, costs))
         scores = urgencies(problem.proximal_loss, margins, block.read(ALPHA), costs)
@@ -193,3 +209,9 @@ def _screen(
         judged_loss=state.judged_loss + float(totals["loss"]),
         wanted_share=totals.wanted_share,
     )
+
+
+@kernel
+def _approach(average: Vector, w: Vector, share: float) -> None:
+    for j in range(len(w)):
+        average[j] += share * (w[j] - average[j])
