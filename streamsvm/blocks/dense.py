@@ -9,6 +9,7 @@ from streamsvm.arrays import Array, Vector
 from streamsvm.blocks.rows import STORED_ROW_METHODS, Rows
 from streamsvm.compiled import kernel, methods, move, prefetch
 
+_READ_AHEAD = 4096  # cells
 _GRAM_TILE_CELLS = 2**15  # A tile stays in the cache.
 
 
@@ -21,6 +22,10 @@ class DenseRows(NamedTuple):
         for j in range(self.values.shape[1]):
             total += self.values[i, j] * w[j]
         return total
+
+    def row_dot_onward(self, i: Any, w: Vector) -> float:
+        prefetch(self.values[i], _READ_AHEAD)
+        return self.row_dot(i, w)
 
     def row_add(self, i: Any, scale: float, w: Vector) -> None:
         for j in range(self.values.shape[1]):
@@ -78,13 +83,7 @@ class DenseRows(NamedTuple):
         return self.values
 
     def add_gram(self, scales: Vector, out: Array) -> None:
-        width = self.values.shape[1]
-        _add_tiles(self, scales, width, out[:width, :width])
-
-
-def add_expanded_gram(rows: Rows, scales: Vector, out: Array) -> None:
-    """Add Σ scaleᵢ·xᵢxᵢᵀ for rows of any layout, each extended by a 1, through dense tiles."""
-    _add_tiles(rows, scales, len(out) - 1, out)
+        add_expanded_gram(self, scales, out)
 
 
 @kernel
@@ -94,23 +93,25 @@ def spread(rows: Rows, picks: Array, cells: Array) -> None:
         rows.row_add(np.uint64(picks[k]), 1.0, cells[k])
 
 
-def _add_tiles(rows: Rows, scales: Vector, features: int, out: Array) -> None:
-    """BLAS halves the work for a matrix times itself, so the two signs go apart."""
+def add_expanded_gram(rows: Rows, scales: Vector, out: Array) -> None:
+    """Add Σ scaleᵢ·xᵢxᵢᵀ for rows of any layout, each extended by a 1, through dense tiles.
+
+    BLAS halves the work for a matrix times itself, so the two signs go apart.
+    """
     width = len(out)
-    height = max(_GRAM_TILE_CELLS // max(width, 1), width // 2)
+    height = max(_GRAM_TILE_CELLS // width, width // 2)
     for sign, accumulate in ((1, np.add), (-1, np.subtract)):
         picks = np.flatnonzero(sign * scales > 0)
         for start in range(0, len(picks), height):
             some = picks[start : start + height]
             tile = np.zeros((len(some), width))
-            _spread_roots(rows, some, scales, features, tile)
+            _spread_roots(rows, some, scales, tile)
             accumulate(out, tile.T @ tile, out=out)
 
 
 @kernel
-def _spread_roots(rows: Rows, picks: Array, scales: Vector, features: int, tile: Array) -> None:
+def _spread_roots(rows: Rows, picks: Array, scales: Vector, tile: Array) -> None:
     for k in range(len(picks)):
         root = math.sqrt(abs(scales[picks[k]]))
         rows.row_add(np.uint64(picks[k]), root, tile[k])
-        if features < tile.shape[1]:
-            tile[k, features] = root
+        tile[k, -1] = root

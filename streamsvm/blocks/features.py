@@ -13,7 +13,7 @@ from typing import Protocol, TypeVar
 import numpy as np
 
 from streamsvm.arrays import Array, Vector
-from streamsvm.blocks.rows import Rows, StoredRows
+from streamsvm.blocks.rows import Rows, StoredRows, picked
 from streamsvm.compiled import kernel
 
 SomeRows = TypeVar("SomeRows", contravariant=True)
@@ -78,11 +78,11 @@ class StoredFeatures:
         return np.zeros(self.dimension + 1)
 
     def add_rows(self, rows: Rows, scales: Vector, total: Array) -> None:
-        _add_rows(rows, scales, total)
+        _add_rows(rows, _picks(scales), scales, total)
         total[-1] += scales.sum()
 
     def add_squares(self, rows: StoredRows, scales: Vector, total: Array) -> None:
-        _add_squares(rows, scales, total)
+        _add_squares(rows, _picks(scales), scales, total)
         total[-1] += scales.sum()
 
     def finish(self, total: Array) -> Vector:
@@ -92,33 +92,34 @@ class StoredFeatures:
 
     def add_gram(self, rows: StoredRows, scales: Vector, total: Array) -> None:
         rows.add_gram(scales, total)
-        intercept_column = self.new_sum()
-        self.add_rows(rows, scales, intercept_column)
-        total[:, -1] += intercept_column
 
 
 def column_squares(rows: StoredRows, scales: Vector, length: int) -> Vector:
     """The diagonal of Xᵀ·diag(scales)·X, without the intercept's entry."""
     total = np.zeros(length)
-    _add_squares(rows, scales, total)
+    _add_squares(rows, _picks(scales), scales, total)
     return total
 
 
 @kernel
 def _dot(rows: Rows, w: Vector, out: Vector) -> None:
     for i in range(np.uint64(len(out))):
-        out[i] = rows.row_dot(i, w) + w[-1]
+        out[i] = rows.row_dot_onward(i, w) + w[-1]
+
+
+def _picks(scales: Vector) -> Array:
+    return np.flatnonzero(scales != 0)
 
 
 @kernel
-def _add_rows(rows: Rows, scales: Vector, total: Vector) -> None:
-    for i in range(np.uint64(len(scales))):
-        if scales[i] != 0:
-            rows.row_add(i, scales[i], total)
+def _add_rows(rows: Rows, picks: Array, scales: Vector, total: Vector) -> None:
+    for k in range(len(picks)):
+        i = picked(rows, picks, k) if 2 * len(picks) < len(scales) else np.uint64(picks[k])
+        rows.row_add(i, scales[i], total)
 
 
 @kernel
-def _add_squares(rows: StoredRows, scales: Vector, total: Vector) -> None:
-    for i in range(np.uint64(len(scales))):
-        if scales[i] != 0:
-            rows.row_add_squares(i, scales[i], total)
+def _add_squares(rows: StoredRows, picks: Array, scales: Vector, total: Vector) -> None:
+    for k in range(len(picks)):
+        i = picked(rows, picks, k) if 2 * len(picks) < len(scales) else np.uint64(picks[k])
+        rows.row_add_squares(i, scales[i], total)

@@ -5,7 +5,9 @@ from typing import Any, Protocol, Self, runtime_checkable
 import numpy as np
 
 from streamsvm.arrays import Array, Vector
-from streamsvm.compiled import kernel
+from streamsvm.compiled import inline, kernel
+
+_AHEAD = 4  # rows, by which one is prefetched
 
 
 class Rows(Protocol):
@@ -17,6 +19,9 @@ class Rows(Protocol):
 
     def row_dot(self, i: Any, w: Vector) -> float:
         """xᵢ·w"""
+
+    def row_dot_onward(self, i: Any, w: Vector) -> float:
+        """The same, where the rows that follow will be read next."""
 
     def row_add(self, i: Any, scale: float, w: Vector) -> None:
         """w += scale·xᵢ"""
@@ -63,7 +68,7 @@ class StoredRows(Rows, Protocol):
         """shares·xᵢ²"""
 
     def add_gram(self, scales: Vector, out: Array) -> None:
-        """Add Σ scaleᵢ·xᵢxᵢᵀ to at least the upper triangle of `out`."""
+        """Add Σ scaleᵢ·xᵢxᵢᵀ to at least the upper triangle of `out`, each row extended by a 1."""
 
     def matrix(self, features: int) -> Any:
         """As a numpy array or a scipy CSR array, which may share their memory."""
@@ -72,6 +77,15 @@ class StoredRows(Rows, Protocol):
 ROW_METHODS, STORED_ROW_METHODS = (
     [name for name in dir(kind) if name.startswith("row_")] for kind in (Rows, StoredRows)
 )
+
+
+@inline
+def picked(rows: Rows, picks: Array, k: int) -> Any:
+    """The row picks[k], for a loop over k. It starts loading the rows that come next."""
+    last = len(picks) - 1
+    rows.row_locate(np.uint64(picks[min(k + 2 * _AHEAD, last)]))
+    rows.row_prefetch(np.uint64(picks[min(k + _AHEAD, last)]))
+    return np.uint64(picks[k])
 
 
 @kernel

@@ -7,10 +7,11 @@ from numba import types
 
 from streamsvm.arrays import Array, Vector
 from streamsvm.blocks.rows import STORED_ROW_METHODS
-from streamsvm.compiled import kernel, methods, move, prefetch, specialised
+from streamsvm.compiled import inline, kernel, methods, move, prefetch, specialised
 
-_ONE = np.uint64(1)  # An unsigned word plus a plain 1 is no longer unsigned.
+_ONE, _TWO, _FOUR = map(np.uint64, (1, 2, 4))  # A plain 1 would make a sum signed.
 _ENTRIES_PER_LINE = np.uint64(16)  # of the cache, for the 4-byte entries that most rows have
+_READ_AHEAD = np.uint64(512)  # entries. The processor reads ahead only within a page.
 _PREFETCHED_ENTRIES = np.uint64(256)  # In a longer row, the processor takes over by itself.
 
 
@@ -23,16 +24,10 @@ class SparseRows(NamedTuple):
     values: Any  # An array, or None when every value is 1.
 
     def row_dot(self, i: Any, w: Vector) -> float:
-        # Two sums hide the latency of the additions.
-        k, stop = self.indptr[i], self.indptr[i + _ONE]
-        even = odd = 0.0
-        while k + _ONE < stop:
-            even += _value(self.values, k) * w[self.indices[k]]
-            odd += _value(self.values, k + _ONE) * w[self.indices[k + _ONE]]
-            k += _ONE + _ONE
-        if k < stop:
-            even += _value(self.values, k) * w[self.indices[k]]
-        return even + odd
+        return _dot(self, i, w, False)
+
+    def row_dot_onward(self, i: Any, w: Vector) -> float:
+        return _dot(self, i, w, True)
 
     def row_add(self, i: Any, scale: float, w: Vector) -> None:
         for k in range(self.indptr[i], self.indptr[i + _ONE]):
@@ -103,15 +98,42 @@ class SparseRows(NamedTuple):
         _add_gram(self, scales, out)
 
 
+@inline
+def _dot(rows: SparseRows, i: Any, w: Vector, reads_ahead: bool) -> float:
+    """Separate sums hide the latency of the additions."""
+    k, stop = rows.indptr[i], rows.indptr[i + _ONE]
+    first = second = 0.0
+    while k + _FOUR <= stop:
+        if reads_ahead:
+            prefetch(rows.indices, k + _READ_AHEAD)
+            _prefetch_value(rows.values, k + _READ_AHEAD)
+        first += _term(rows, k, w) + _term(rows, k + _ONE, w)
+        second += _term(rows, k + _TWO, w) + _term(rows, k + _TWO + _ONE, w)
+        k += _FOUR
+    while k < stop:
+        first += _term(rows, k, w)
+        k += _ONE
+    return first + second
+
+
+@inline
+def _term(rows: SparseRows, k: Any, w: Vector) -> float:
+    return _value(rows.values, k) * float(w[rows.indices[k]])
+
+
 @kernel
 def _add_gram(rows: SparseRows, scales: Vector, out: Array) -> None:
-    for i in range(len(scales)):
+    last, total = np.uint64(len(out) - 1), 0.0
+    for i in range(np.uint64(len(scales))):
         if scales[i] != 0:
-            stop = rows.indptr[i + 1]
+            stop = rows.indptr[i + _ONE]
+            total += scales[i]
             for k in range(rows.indptr[i], stop):
                 line, scale = out[rows.indices[k]], scales[i] * _value(rows.values, k)
                 for other in range(k, stop):
                     line[rows.indices[other]] += scale * _value(rows.values, other)
+                line[last] += scale
+    out[last, last] += total
 
 
 # Values that may be absent. Each function below is compiled for the one case or the other.

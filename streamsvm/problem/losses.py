@@ -5,10 +5,13 @@ adds gain(α) = min over m of c·value(m) + α·m to the dual.
 """
 
 import math
+import sys
 from typing import NamedTuple, Protocol
 
 from streamsvm.compiled import inline, methods
 from streamsvm.settings import Objective
+
+_TINY = sys.float_info.min  # A row without cost has α = 0, and dividing by this needs no branch.
 
 
 class Loss(Protocol):
@@ -53,9 +56,9 @@ class PowerHinge(NamedTuple):
 
     def value(self, margin: float) -> float:
         shortfall = max(1.0 - margin, 0.0)
-        if self.p == 1 or shortfall == 0:
-            return shortfall
-        return shortfall * shortfall if self.p == 2 else math.pow(shortfall, self.p)
+        if self.p == 2:
+            return shortfall * shortfall
+        return shortfall if self.p == 1 or shortfall == 0 else math.pow(shortfall, self.p)
 
     def descent(self, margin: float) -> float:
         shortfall = max(1.0 - margin, 0.0)
@@ -64,19 +67,22 @@ class PowerHinge(NamedTuple):
         return self.p * math.pow(shortfall, self.p - 1)
 
     def curvature(self, margin: float) -> float:
-        if margin >= 1:
-            return 0.0
-        return 2.0 if self.p == 2 else self.p * (self.p - 1) * math.pow(1.0 - margin, self.p - 2)
+        if self.p == 2:
+            return 2.0 * (margin < 1)
+        return self.p * (self.p - 1) * math.pow(1.0 - margin, self.p - 2) if margin < 1 else 0.0
 
     def gain(self, alpha: float, cost: float) -> float:
+        if self.p == 2:
+            return alpha * (1.0 - 0.25 * alpha / max(cost, _TINY))
         shortfall = 1.0 - self.balance(alpha, cost)
         return alpha * (1.0 - shortfall * (self.p - 1) / self.p)
 
     def balance(self, alpha: float, cost: float) -> float:
+        if self.p == 2:
+            return 1.0 - 0.5 * alpha / max(cost, _TINY)
         if self.p == 1 or alpha == 0:
             return 1.0
-        slope = alpha / (cost * self.p)
-        return 1.0 - (slope if self.p == 2 else math.pow(slope, 1 / (self.p - 1)))
+        return 1.0 - math.pow(alpha / (cost * self.p), 1 / (self.p - 1))
 
     def ceiling(self, cost: float) -> float:
         return cost if self.p == 1 or cost == 0 else math.inf

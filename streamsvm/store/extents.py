@@ -75,7 +75,7 @@ def _load(file: BinaryIO, extent: Extent, spec: ArraySpec, codec: Codec | None) 
         skip = offset % mmap.ALLOCATIONGRANULARITY
         # A private map counts as writable, so kernels are not compiled again for it.
         pages = mmap.mmap(file.fileno(), skip + size, access=mmap.ACCESS_COPY, offset=offset - skip)
-        pages.madvise(mmap.MADV_WILLNEED)
+        _advise(pages)
         return np.frombuffer(pages, dtype, offset=skip).reshape(shape)
     array = np.empty(shape, dtype)
     file.seek(offset)
@@ -84,6 +84,17 @@ def _load(file: BinaryIO, extent: Extent, spec: ArraySpec, codec: Codec | None) 
     elif not decompress_into(bytes_of(array), _pieces(file, size), codec):
         raise Unreadable("cannot be decompressed")
     return array
+
+
+def _advise(pages: mmap.mmap) -> None:
+    """Asked for huge pages, Linux reads far ahead, and maps a cached array several times faster.
+
+    Asked to read it all, it would fill the cache with small pages.
+    """
+    try:
+        pages.madvise(mmap.MADV_HUGEPAGE)
+    except (AttributeError, OSError):
+        pages.madvise(mmap.MADV_WILLNEED)
 
 
 def _pieces(file: BinaryIO, size: int) -> Iterator[bytes]:

@@ -48,6 +48,9 @@ class KmerRows(NamedTuple):
             total += scale_of(self, i, part) * found
         return total
 
+    def row_dot_onward(self, i: Any, w: Vector) -> float:
+        return self.row_dot(i, w)
+
     def row_add(self, i: Any, scale: float, w: Vector) -> None:
         for number in range(len(self.parts)):
             part = self.parts[number]

@@ -6,6 +6,7 @@ the present mixture, and an average of planes is a plane, so the bound stays tru
 """
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -34,6 +35,12 @@ def needs(dimension: int, outputs: int, row_vectors: int) -> Needs:
         visit_row_bytes=8 * outputs,
         passing_bytes=passing,
     )
+
+
+class Cut(NamedTuple):
+    loss: float  # summed, at the best point
+    plane: Dual
+    base: Dual | None = None  # the plane at the best point, from which the next differs in few rows
 
 
 @dataclass(frozen=True)

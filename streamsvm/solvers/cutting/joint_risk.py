@@ -18,6 +18,7 @@ from streamsvm.engine.operations import Block, Reduce, Steps, Totals
 from streamsvm.problem.certificate import Dual
 from streamsvm.problem.joint import JointLoss, JointProblem
 from streamsvm.solvers.breakpoints import Bracket, minimise_exactly, record
+from streamsvm.solvers.cutting.bundle import Cut
 
 _SCORE, _CHANGE = "score", "change"  # row state, for each class
 
@@ -55,7 +56,7 @@ class JointRisk:
         slope, curvature = float(w @ direction), float(direction @ direction)
         return (yield from minimise_exactly(survey, slope, curvature))
 
-    def move_and_cut(self, length: float, beyond: float) -> Steps[tuple[float, Dual]]:
+    def move_and_cut(self, length: float, beyond: float, base: Dual | None) -> Steps[Cut]:
         def visit(block: Block) -> None:
             scores, changes = self._kept(block, _SCORE), self._kept(block, _CHANGE)
             for k, own in enumerate(scores):
@@ -67,7 +68,7 @@ class JointRisk:
             self._add_plane(block, scores)
 
         totals = yield from Reduce(visit, name="cutting plane")
-        return float(totals["loss"]), self._plane_of(totals)
+        return Cut(float(totals["loss"]), self._plane_of(totals))
 
     def _keep_products(self, block: Block, name: str) -> None:
         for k in range(self.problem.outputs):

@@ -4,9 +4,11 @@ The best point moves to the exact minimum on the line towards the reduced proble
 perhaps beyond it (equation 8), so its objective never rises. The next cut is a tenth of the way
 from there to that solution (equation 9). The margins of both follow from the cached ones.
 
-Departure from the paper: the line search narrows a histogram instead of sorting all breakpoints.
+Departures from the paper: the line search narrows a histogram instead of sorting all breakpoints.
+And for two classes, the plane at the best point is kept, if it is small. A cut then adds or removes
+only the rows that have crossed the margin.
 
-Passes an iteration: 2, of which the second touches only violating rows. Memory: two row vectors
+Passes an iteration: 2, of which the second skips most rows. Memory: two row vectors
 for each row of weights, and the planes.
 """
 
@@ -14,6 +16,7 @@ from dataclasses import dataclass, replace
 
 from streamsvm.arrays import Vector
 from streamsvm.engine.operations import Needs, Steps
+from streamsvm.problem.certificate import Dual
 from streamsvm.solvers.cutting import bundle
 from streamsvm.solvers.cutting.bundle import Bundle, Reduced
 from streamsvm.solvers.cutting.risk import risk_of
@@ -21,6 +24,7 @@ from streamsvm.solvers.margins import is_blurred
 from streamsvm.solvers.solver import AnyJob, Candidate, Patience, Step
 
 _MU = 0.1
+_WIDEST_BASE = 2**20  # features
 
 
 @dataclass(frozen=True)
@@ -28,6 +32,7 @@ class OptimizedState:
     best: Vector
     reduced: Reduced
     first_objective: float
+    base: Dual | None = None
 
 
 @dataclass(frozen=True)
@@ -39,7 +44,11 @@ class Optimized:
     patience = Patience()
 
     def needs(self, dimension: int) -> Needs:
-        return bundle.needs(dimension, self.outputs, row_vectors=2 * self.outputs)
+        needs = bundle.needs(dimension, self.outputs, row_vectors=2 * self.outputs)
+        base = 8 * (dimension + 1) * self._keeps_base(dimension)
+        return replace(
+            needs, fixed_bytes=needs.fixed_bytes + 2 * base, thread_bytes=needs.thread_bytes + base
+        )
 
     def init(self, job: AnyJob, start: Vector | None) -> Steps[OptimizedState]:
         if start is None:
@@ -52,7 +61,8 @@ class Optimized:
         return state.best
 
     def step(self, job: AnyJob, state: OptimizedState) -> Steps[Step[OptimizedState]]:
-        problem, risk, direction = job.problem, risk_of(job.problem), state.reduced.w - state.best
+        problem, direction = job.problem, state.reduced.w - state.best
+        risk = risk_of(problem, self._keeps_base(job.extent.dimension))
         length = to_cut = 0.0
         if direction.any():  # At the start there is no line yet, and the cut is at the best point.
             length = yield from risk.search(state.best, direction)
@@ -60,10 +70,13 @@ class Optimized:
         best = state.best + length * direction
         del direction
 
-        loss, plane = yield from risk.move_and_cut(length, to_cut)
+        loss, plane, base = yield from risk.move_and_cut(length, to_cut, state.base)
         objective = problem.penalty(best) + loss
         if is_blurred(problem, objective, state.first_objective):
-            objective = yield from risk.cache(best)
+            objective, base = (yield from risk.cache(best)), None
         reduced = yield from state.reduced.bundle.cut(job, plane, objective)
-        state = replace(state, best=best, reduced=reduced)
+        state = replace(state, best=best, reduced=reduced, base=base)
         return Step(state, Candidate(best, objective), reduced.lower_bound)
+
+    def _keeps_base(self, dimension: int) -> bool:
+        return self.outputs == 1 and dimension <= _WIDEST_BASE

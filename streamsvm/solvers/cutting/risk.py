@@ -1,12 +1,15 @@
 """The summed loss, as the cutting-plane methods see it, and that of the hinge for two classes."""
 
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
+
+import numpy as np
 
 from streamsvm.arrays import Vector
 from streamsvm.engine.operations import Block, Reduce, Steps, Totals
 from streamsvm.problem.binary import Problem
-from streamsvm.problem.certificate import AnyProblem, Dual
+from streamsvm.problem.certificate import AnyProblem, Dual, combined
+from streamsvm.solvers.cutting.bundle import Cut
 from streamsvm.solvers.cutting.joint_risk import JointRisk
 from streamsvm.solvers.line_search import Line
 from streamsvm.solvers.margins import CHANGE, MARGIN, Margins, cache_margins
@@ -22,17 +25,18 @@ class Risk(Protocol):
     def search(self, w: Vector, direction: Vector) -> Steps[float]:
         """The length to the exact minimum on a line from the point whose scores are kept."""
 
-    def move_and_cut(self, length: float, beyond: float) -> Steps[tuple[float, Dual]]:
-        """Move the kept scores along that line: the summed loss there, and a plane beyond it."""
+    def move_and_cut(self, length: float, beyond: float, base: Dual | None) -> Steps[Cut]:
+        """Move the kept scores along that line, and cut beyond it. `base` is the last cut's."""
 
 
-def risk_of(problem: AnyProblem) -> Risk:
-    return _HingeRisk(problem) if isinstance(problem, Problem) else JointRisk(problem)
+def risk_of(problem: AnyProblem, keeps_base: bool = False) -> Risk:
+    return _HingeRisk(problem, keeps_base) if isinstance(problem, Problem) else JointRisk(problem)
 
 
 @dataclass(frozen=True)
 class _HingeRisk:
     problem: Problem
+    keeps_base: bool
 
     def cut(self, w: Vector) -> Steps[tuple[float, Dual]]:
         def visit(block: Block) -> None:
@@ -51,24 +55,36 @@ class _HingeRisk:
         yield from line.cache_changes()
         return (yield from line.minimise_hinge())
 
-    def move_and_cut(self, length: float, beyond: float) -> Steps[tuple[float, Dual]]:
+    def move_and_cut(self, length: float, beyond: float, base: Dual | None) -> Steps[Cut]:
+        has_base, keeps_base = base is not None, self.keeps_base
+
         def visit(block: Block) -> None:
             margins = Margins(self.problem, block.write(MARGIN), *self.problem.targets(block))
             changes = block.read(CHANGE)
+            in_base = margins.values <= 1 if has_base else False
             margins.values[:] += length * changes
             margins.add_loss(block)
-            add_plane(block, margins._replace(values=margins.values + beyond * changes))
+            add_plane(block, margins._replace(values=margins.values + beyond * changes), in_base)
+            if keeps_base:
+                add_plane(block, margins, in_base, "base")
 
         totals = yield from Reduce(visit, name="cutting plane")
-        return float(totals["loss"]), plane_of(self.problem, totals)
+        names = ["plane", "base"] if keeps_base else ["plane"]
+        planes = [plane_of(self.problem, totals, name) for name in names]
+        if base is not None:
+            planes = [combined([base, change]) for change in planes]
+        return Cut(float(totals["loss"]), *planes)
 
 
-def add_plane(block: Block, margins: Margins) -> None:
-    """Let the plane at these margins ride in a reduce. It reads only the violating rows."""
-    alpha = margins.costs * (margins.values <= 1)
-    block.add_rows("plane", alpha * margins.signs)
-    block.add("plane gain", float(alpha.sum()))
+def add_plane(block: Block, margins: Margins, less: Any = False, name: str = "plane") -> None:
+    """Let the plane at these margins ride in a reduce, less that of the rows marked.
+
+    It reads only the rows in which the two differ.
+    """
+    alpha = margins.costs * np.subtract(margins.values <= 1, less, dtype=np.int8)
+    block.add_rows(name, alpha * margins.signs)
+    block.add(f"{name} gain", float(alpha.sum()))
 
 
-def plane_of(problem: Problem, totals: Totals) -> Dual:
-    return Dual(problem.movable(totals.pop("plane")), float(totals["plane gain"]))
+def plane_of(problem: Problem, totals: Totals, name: str = "plane") -> Dual:
+    return Dual(problem.movable(totals.pop(name)), float(totals[f"{name} gain"]))

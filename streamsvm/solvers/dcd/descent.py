@@ -24,7 +24,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamsvm.arrays import Array, Vector
-from streamsvm.blocks.rows import Rows
+from streamsvm.blocks.rows import Rows, picked
 from streamsvm.compiled import kernel, prefetch
 from streamsvm.engine.operations import Block, Gather, Reduce, Steps
 from streamsvm.problem.binary import Problem
@@ -48,7 +48,7 @@ _NO_SHRINKING = math.inf, -math.inf
 _RHO = 0.1  # times the rows' mean ‖x‖²
 _MOST_EXCESS = 1000  # of ‖w‖² over the gain, in a start. At the optimum it is at most 1.
 _LONGEST_RUN, _LEAST_RUNS = 16, 2**14
-_AHEAD = 4  # steps, by which a row is prefetched
+_AHEAD = 8  # steps, by which the table is prefetched
 
 
 @dataclass(frozen=True)
@@ -210,12 +210,8 @@ def _descend(
     last = len(order) - 1
     highest = lowest = gap = imbalance = 0.0
     for position in range(len(order)):
-        later, soon = order[min(position + 2 * _AHEAD, last)], order[min(position + _AHEAD, last)]
-        prefetch(table, later)
-        rows.row_locate(np.uint64(later))
-        rows.row_prefetch(np.uint64(soon))
-
-        i = np.uint64(order[position])
+        prefetch(table, order[min(position + _AHEAD, last)])
+        i = picked(rows, order, position)
         row = table[i]
         margin = row.sign * (rows.row_dot(i, w) + w[-1])
         gradient = margin - loss.balance(row.alpha, row.cost)  # equation 12
