@@ -22,6 +22,8 @@ from streamsvm.blocks.dense import DenseRows
 from streamsvm.blocks.features import StoredFeatures
 
 MATRICES_TO_WHITEN = 4  # as large as K, while T is computed
+# BLAS rounds a row by the shape of its matrix, and a resumed run picks other rows along with it.
+TILE_ROWS = 96
 _RIDGE = 2.0**-44  # times the largest eigenvalue, and so some hundred times their rounding
 
 
@@ -68,10 +70,12 @@ class WhitenedFeatures:
     def explicit(self, rows: DenseRows, picks: Array | None = None) -> DenseRows:
         if not isinstance(rows, KernelValues):
             return rows
-        if picks is None or len(picks) == rows.size():
-            return DenseRows(rows.values @ self.matrix)
-        picked, features = rows.values[picks] @ self.matrix, np.empty_like(rows.values)
-        features[picks] = picked
+        picks = np.arange(rows.size()) if picks is None else picks
+        features, tile = np.empty_like(rows.values), np.zeros((TILE_ROWS, self.dimension))
+        for start in range(0, len(picks), TILE_ROWS):
+            some = picks[start : start + TILE_ROWS]
+            tile[: len(some)] = rows.values[some]
+            features[some] = (tile @ self.matrix)[: len(some)]
         return DenseRows(features)
 
     def prepare(self, w: Vector) -> Array:

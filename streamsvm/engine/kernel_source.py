@@ -6,7 +6,7 @@ from streamsvm.arrays import Array
 from streamsvm.blocks.centers import Centers, renumbered
 from streamsvm.blocks.dense import DenseRows
 from streamsvm.blocks.layout import Layout
-from streamsvm.blocks.whitened import KernelValues
+from streamsvm.blocks.whitened import TILE_ROWS, KernelValues
 from streamsvm.engine.cut_source import CutSource, Piece
 from streamsvm.engine.source import BlockSource
 
@@ -34,7 +34,7 @@ class KernelSource:
         self.held_bytes = cut.held_bytes + beside
         # Beside a block's values: those that count in a sum of squares, and their features.
         copies = 0 if expansion.whitening is None else 2
-        values = 8 * max(it.entries for it in self.blocks)
+        values = 8 * (max(it.entries for it in self.blocks) + TILE_ROWS * count)
         self.thread_bytes = cut.thread_bytes + centers.working_bytes + copies * values
 
     def block_rows(self, index: int) -> Any:

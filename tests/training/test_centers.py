@@ -5,6 +5,7 @@ import pytest
 from sklearn.model_selection import cross_val_score
 
 import streamsvm
+from streamsvm.blocks.whitened import KernelValues, WhitenedFeatures
 from tests.support import kernels
 from tests.support.data import LAYOUTS, folds_of, many_classes
 from tests.support.engines import cramp
@@ -97,3 +98,16 @@ def test_a_warm_start_at_the_optimum_ends_sooner(options):
     assert warm.objective == pytest.approx(cold.objective)
     with pytest.raises(streamsvm.StreamSVMError, match="centres"):
         streamsvm.train(curved(seed=1), warm_start=cold.model, **problem)
+
+
+@pytest.mark.parametrize("centers", [20, 131])
+def test_a_rows_features_do_not_depend_on_the_rows_picked_with_it(centers):
+    """A resumed run reads its working set again, and must go on to the same weights."""
+    rng = np.random.default_rng(0)
+    features = WhitenedFeatures(rng.normal(size=(centers, centers)))
+    rows = KernelValues(rng.random((500, centers)))
+    whole = features.explicit(rows).values
+    assert whole == pytest.approx(rows.values @ features.matrix)
+    for count in (1, 2, 7, 50, 333):
+        picks = np.sort(rng.permutation(500)[:count])
+        assert np.array_equal(features.explicit(rows, picks).values[picks], whole[picks])
