@@ -36,7 +36,8 @@ def cluster(tmp_path_factory):
         cluster.add_workers(1, *PLAIN)
         cluster.add_workers(1, *PLAIN, "--nthreads", 2)
         yield cluster
-        assert "Traceback" not in cluster.logs()
+        # dask logs tracebacks of its own, when a killed process resets a connection.
+        assert not re.search(r'File ".*/streamsvm/', cluster.logs())
 
 
 @pytest.fixture(autouse=True)

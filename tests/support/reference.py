@@ -1,9 +1,12 @@
 """The objective as a dense formula, and its optimum from solvers that share no code with ours."""
 
+import warnings
+
 import clarabel
 import numpy as np
 import pytest
 from scipy import optimize, sparse, special
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.svm import SVC, LinearSVC
 
 
@@ -45,7 +48,11 @@ def optimum(X, y, C=1.0, loss="hinge", intercept="penalized", **shape):
     X, y, C = X[C > 0], y[C > 0], C[C > 0]
     X.indices, X.indptr = X.indices.astype(np.int32), X.indptr.astype(np.int32)
     if loss == "hinge":
-        w, b = _by_scikit_learn(X, y, C, intercept)
+        try:
+            with warnings.catch_warnings(action="error", category=ConvergenceWarning):
+                w, b = _by_scikit_learn(X, y, C, intercept)
+        except ConvergenceWarning:
+            w, b = _by_interior_points(X, y, C, intercept)
     else:
         w, b = _by_quasi_newton(X, y, C, loss, intercept, **shape)
     return objective(w, b, X, y, C, loss, intercept, **shape)
@@ -55,9 +62,32 @@ def _by_scikit_learn(X, y, C, intercept):
     if intercept == "free":
         fitted = SVC(kernel="linear", tol=1e-7, max_iter=10**6).fit(X, y, sample_weight=C)
         return fitted.coef_.toarray()[0], fitted.intercept_[0]
-    fitted = LinearSVC(loss="hinge", fit_intercept=intercept != "none", tol=1e-7, max_iter=10**6)
+    fitted = LinearSVC(loss="hinge", fit_intercept=intercept != "none", tol=1e-7, max_iter=20_000)
     fitted.set_params(random_state=0).fit(X, y, sample_weight=C)
     return fitted.coef_[0], np.ravel(fitted.intercept_)[0]
+
+
+def _by_interior_points(X, y, C, intercept):
+    extended = sparse.hstack([X, np.full((len(y), 1), float(intercept != "none"))])
+    slacks, penalties = sparse.eye(len(y)), np.append(np.ones(X.shape[1]), intercept != "free")
+    limits = sparse.bmat([[-sparse.diags(y * 1.0) @ extended, -slacks], [None, -slacks]])
+    v = _least_penalty(penalties, C, limits, -np.append(np.ones(len(y)), np.zeros(len(y))))
+    return v[:-1], v[-1] * (intercept != "none")
+
+
+def _least_penalty(penalties, costs, limits, bounds):
+    """The v that minimises ½·penalties·v² + costs·slacks, with limits·(v, slacks) ≤ bounds."""
+    settings = clarabel.DefaultSettings()
+    settings.verbose = False
+    found = clarabel.DefaultSolver(
+        sparse.diags(np.append(penalties, np.zeros(len(costs))), format="csc"),
+        np.append(np.zeros(len(penalties)), costs),
+        sparse.csc_matrix(limits),
+        bounds,
+        [clarabel.NonnegativeConeT(len(bounds))],
+        settings,
+    ).solve()
+    return np.array(found.x[: len(penalties)])
 
 
 def _by_quasi_newton(X, y, C, loss, intercept, **shape):
@@ -100,17 +130,9 @@ def joint_optimum(X, truth, C, deltas, rescale="margin", intercept="penalized"):
     leads = np.einsum("ir,irk,ij->irkj", rhos[truth], eye - eye[truth, None], A)
     leads = sparse.csc_array(leads.reshape(rows * len(eye), -1))
     slacks, weights = sparse.kron(sparse.eye(rows), np.ones((len(eye), 1))), leads.shape[1]
-    settings = clarabel.DefaultSettings()
-    settings.verbose = False
-    found = clarabel.DefaultSolver(
-        sparse.diags(np.append(np.ones(weights), np.zeros(rows)), format="csc"),
-        np.append(np.zeros(weights), np.broadcast_to(C, rows)),
-        sparse.csc_matrix(sparse.hstack([leads, -slacks])),
-        -deltas[truth].ravel(),
-        [clarabel.NonnegativeConeT(leads.shape[0])],
-        settings,
-    ).solve()
-    W = np.reshape(found.x[:weights], (len(eye), -1))
+    limits, costs = sparse.hstack([leads, -slacks]), np.broadcast_to(C, rows)
+    W = _least_penalty(np.ones(weights), costs, limits, -deltas[truth].ravel())
+    W = W.reshape(len(eye), -1)
     return joint_objective(W[:, :-1], W[:, -1] * A[0, -1], X, truth, C, deltas, rescale)
 
 

@@ -173,6 +173,7 @@ def test_limits_stop_the_search_and_it_goes_on_from_there(seats, monkeypatch):
         ("--metric auroc", "is for two classes"),
         ("--metric auprc --positive 3 --folds 200", "needs both classes"),
         ("--plot search.doc", ".png"),
+        ("--plot search.png --memory 240MB", "too small to draw search.png"),
     ],
 )
 def test_a_search_that_cannot_work_is_refused(flags, message, tmp_path):
