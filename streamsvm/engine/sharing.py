@@ -13,10 +13,9 @@ from typing import Any
 
 import numpy as np
 
-from streamsvm.arrays import Array, Vector
+from streamsvm.arrays import Array, Vector, best_of
 from streamsvm.blocks.rows import Rows
 from streamsvm.engine.operations import Block, Gather, Reduce, Scope, Sweep, Totals
-from streamsvm.engine.working_set import best_of
 
 Stored = Reduce | Sweep[Any]  # an operation on stored blocks
 

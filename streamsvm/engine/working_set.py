@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamsvm.arrays import Array, Vector
+from streamsvm.arrays import Array, Vector, best_of
 from streamsvm.blocks.rows import Rows, take
 from streamsvm.engine.operations import Gather
 from streamsvm.engine.paged import LongVectors
@@ -189,16 +189,6 @@ class WorkingSet:
         arrays: list[Array] = [self._numbers, self.labels, *self.vectors.values()]
         for array in arrays if self.weights is None else [*arrays, self.weights]:
             array[settled : self.size] = array[picks[settled:]]
-
-
-def best_of(scores: Vector, count: int) -> Array:
-    """The places of so many of the highest scores, in their own order."""
-    if not 0 < count < len(scores):
-        return np.arange(len(scores) if count > 0 else 0)
-    threshold = np.partition(scores, -count)[-count]
-    chosen = scores > threshold
-    chosen[np.flatnonzero(scores == threshold)[: count - np.count_nonzero(chosen)]] = True
-    return np.flatnonzero(chosen)
 
 
 def _best(scores: Vector, lengths: Array, rows: int, entries: int) -> Array:

@@ -33,7 +33,7 @@ _STIFF = 100.0
 _DOMINANT = 0.2  # one column's share of all squares
 _VERY_TALL = 2000  # rows for each feature
 _ILL_CONDITIONED = 2e4  # stiffness times the rows for each feature
-_STIFF_IF_SQUARED, _ILL_CONDITIONED_IF_SQUARED = 10.0, 500.0
+_ILL_CONDITIONED_IF_SQUARED = 500.0
 _TIGHT = 1e-4
 
 MOST_SEATS = 256  # Reading is then a small part of a pass.
@@ -137,7 +137,7 @@ def _rank(
     rows = sum(block.rows for block in source.blocks)
     stiffness = total_cost / rows * source.mean_sqnorm
     height, is_small = rows / max(features, 1), curvature.is_explicit(features)
-    is_stiff = stiffness > _STIFF
+    is_stiff, is_squared = stiffness > _STIFF, objective.loss == "squared-hinge"
     if objective.loss == "hinge":
         needs_multipliers = tol < _TIGHT or not is_small or (is_stiff and height < _VERY_TALL)
     else:
@@ -150,16 +150,9 @@ def _rank(
         reason = f"some columns are large for this C (C·‖x‖² is about {stiffness:.2g})"
     elif is_small and stiffness * height > _ILL_CONDITIONED:
         reason = f"the rows are many, and {features:,} features make a small Hessian"
-    elif objective.loss == "squared-hinge" and _favours_primal(stiffness, height, is_small):
+    elif is_small and is_squared and stiffness * height > _ILL_CONDITIONED_IF_SQUARED:
         reason = "the squared hinge leaves many of these rows undecided in the dual"
     else:
         order.insert(0, order.pop())
         reason = f"it needs the least work on {features:,} features of such scales"
     return [solver for solver in order if takes(solver, objective)], reason
-
-
-def _favours_primal(stiffness: float, height: float, is_small: bool) -> bool:
-    """Rows that are far fewer than their features are nearly orthogonal, at any stiffness."""
-    if is_small:
-        return stiffness * height > _ILL_CONDITIONED_IF_SQUARED
-    return stiffness > _STIFF_IF_SQUARED and height > 1 / 2

@@ -6,6 +6,8 @@ from streamsvm.blocks.features import StoredFeatures
 from streamsvm.blocks.layout import Layout
 from streamsvm.blocks.rows import take
 from streamsvm.blocks.sparse import SparseRows
+from streamsvm.solvers.dcd.damping import DampedRows
+from streamsvm.solvers.few_rows import FewRows
 from tests.support.data import LAYOUTS, as_csr, synthetic
 
 
@@ -36,6 +38,16 @@ def test_products_equal_the_dense_formulas(case):
     assert features.finish(sums) == pytest.approx(X.T @ scales)
     assert features.finish(squares) == pytest.approx((X**2).T @ scales)
     assert np.triu(gram) == pytest.approx(np.triu(X.T @ (scales[:, None] * X)))
+
+
+def test_damped_rows_are_those_with_scaled_columns(case):
+    rows, _, X = case
+    rng, picks = np.random.default_rng(0), np.array([5, 0, 69])
+    shares, w = rng.random(X.shape[1]).astype(np.float32), rng.normal(size=X.shape[1])
+    damped = DampedRows(rows, shares)
+    few = FewRows(damped, picks, np.ones(3), 0.0)
+    assert few.dot(w) == pytest.approx(X[picks, :-1] @ w[:-1])
+    assert few.added_to(w, w[:3])[:-1] == pytest.approx((w + shares * (w[:3] @ X[picks]))[:-1])
 
 
 def test_take_packs_rows_and_can_close_its_own_gaps(case):

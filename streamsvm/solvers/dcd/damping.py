@@ -7,28 +7,27 @@ moves wⱼ by only the *share* ρⱼ of what it adds to α's image, and a row's 
 the proximal point method, with one epoch for each point, and it has the same optimum.
 
 w then lags behind the image, which adds ½‖image − w‖² to the gap. Where that is most of the gap
-and falls slowly, the damping is eased for good, in the end to none.
+and falls slowly, or where a solve fails to raise the dual, the damping is eased for good. So at
+worst the method becomes the plain one.
 """
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamsvm.arrays import Array, Vector
+from streamsvm.arrays import Array, Vector, best_of
 from streamsvm.blocks.features import column_squares
 from streamsvm.blocks.rows import Rows, StoredRows
 from streamsvm.compiled import methods
-from streamsvm.engine.working_set import best_of
 
-COMMON = 30.0  # a column's Σ cost·x², above which it is damped at first
-_POWER = 0.7
-_LEAST_SHARE = 1e-3
+# A column is damped if its Σ cost·x² is above a threshold. Its share is a power of their ratio.
+FIRST_THRESHOLD, EASING = 30.0, 4.0
+_POWER, _LEAST_SHARE = 0.7, 1e-3
 _MOST_COLUMNS = 2**16
-BYTES = 6 * 8 * _MOST_COLUMNS  # beside the shares, which take half a weight vector
-
 _SAMPLE_STRIDE = 8  # rows
-_WORTHWHILE = 0.7  # the share of ‖x‖² that is left, at most. A damped step costs a little more.
-_BRISK, EASING = 0.7, 4.0  # the lag's fall in an epoch, and the rise of `common` if it is less
+_WORTHWHILE = 0.3  # the least share of ‖x‖² that is saved, since a damped step costs a little more
+_BRISK = 0.7  # the most of the lag that an epoch should leave
 
 
 @methods("row_dot", "row_add", "row_sqnorm", "row_locate", "row_prefetch")
@@ -57,53 +56,63 @@ class DampedRows(NamedTuple):
 class Damping:
     """The damped columns of one solve, and their part of α's image."""
 
-    def __init__(
-        self, rows: Rows, columns: Array, squares: Vector, common: float, image: Vector, cost: float
-    ) -> None:
-        self._cost = cost
+    def __init__(self, rows: Rows, common: "_Columns", threshold: float, image: Vector) -> None:
         self.rows = DampedRows(rows, np.ones(len(image), np.float32))
-        self._columns, self._squares, self._image = columns, squares, image[columns]
-        self._set(common)
+        self._common, self._image = common, image[common.places]
+        self.threshold, self._lag = threshold, math.inf
+        self._shares = self.rows.shares[common.places] = _shares(common.squares, threshold)
 
     @classmethod
-    def of(cls, rows: Rows, costs: Vector, common: float, image: Vector) -> "Damping | None":
+    def of(cls, rows: Rows, costs: Vector, threshold: float, image: Vector) -> "Damping | None":
         """None where it would not pay."""
         if not isinstance(rows, StoredRows):
             return None
         sample = np.zeros(len(costs))
         sample[::_SAMPLE_STRIDE] = _SAMPLE_STRIDE * costs[::_SAMPLE_STRIDE]
         squares = column_squares(rows, sample, len(image))
-        columns = np.flatnonzero(squares > common)
-        columns = columns[best_of(squares[columns], _MOST_COLUMNS)]
-        own = squares[columns]
-        if own @ (1 - _shares(own, common)) <= (1 - _WORTHWHILE) * squares.sum():
-            return None
-        return cls(rows, columns, own, common, image, float(costs.sum()))
+        places = np.flatnonzero(squares > threshold)
+        places = places[best_of(squares[places], _MOST_COLUMNS)]
+        common = _Columns(places, squares[places], float(costs.sum()))
+        saved = common.squares @ (1 - _shares(common.squares, threshold))
+        return cls(rows, common, threshold, image) if saved > _WORTHWHILE * squares.sum() else None
+
+    @property
+    def intercept_share(self) -> float:
+        return float(_shares(np.array(self._common.of_intercept), self.threshold))
 
     def center(self, w: Vector, z: Vector) -> None:
         """Make w the one that goes with α, in the problem that is centred on z."""
-        center = z[self._columns]
-        self._before = w[self._columns] = center + self._shares * (self._image - center)
+        center = z[self._common.places]
+        self._before = w[self._common.places] = center + self._shares * (self._image - center)
 
     def follow(self, w: Vector) -> float:
         """Take note of an epoch's steps, and return the lag's part of the gap."""
-        after = w[self._columns]
+        after = w[self._common.places]
         self._image += (after - self._before) / self._shares
         return 0.5 * float(np.square(self._image - after).sum())
 
     def eases(self, lag: float, gap: float) -> bool:
         """Whether it changes the shares, after an epoch that left this lag and the rows' gap."""
         is_slow, self._lag = lag > max(gap, _BRISK * self._lag), lag
-        if is_slow:
-            self._set(EASING * self.common)
-        return is_slow
-
-    def _set(self, common: float) -> None:
-        self._lag = np.inf
-        self.common, self.share_of_ones = common, float(_shares(np.array(self._cost), common))
-        self._shares = self.rows.shares[self._columns] = _shares(self._squares, common)
+        if not is_slow or self._shares.min() == 1:
+            return False
+        self.threshold, self._lag = EASING * self.threshold, math.inf
+        self._shares = _shares(self._common.squares, self.threshold)
+        self.rows.shares[self._common.places] = self._shares
+        return True
 
 
-def _shares(squares: Vector, common: float) -> Array:
-    least = min(_LEAST_SHARE * common / COMMON, 1.0)
-    return np.clip((common / squares) ** _POWER, least, 1.0).astype(np.float32)
+class _Columns(NamedTuple):
+    places: Array
+    squares: Vector  # Σ cost·x²
+    of_intercept: float
+
+
+def _shares(squares: Vector, threshold: float) -> Array:
+    least = min(_LEAST_SHARE * threshold / FIRST_THRESHOLD, 1.0)
+    return np.clip((threshold / squares) ** _POWER, least, 1.0).astype(np.float32)
+
+
+def held_bytes(dimension: int) -> int:
+    """Beside the shares of all columns, which take half a weight vector."""
+    return 7 * 8 * min(dimension, _MOST_COLUMNS)

@@ -31,7 +31,7 @@ from streamsvm.problem.binary import Problem
 from streamsvm.problem.certificate import Dual, add_dual, combined, dual_parts
 from streamsvm.problem.losses import ProximalLoss
 from streamsvm.settings import DcdOrder
-from streamsvm.solvers.dcd.damping import COMMON, EASING, Damping
+from streamsvm.solvers.dcd.damping import EASING, FIRST_THRESHOLD, Damping
 from streamsvm.solvers.order import in_runs
 from streamsvm.solvers.solver import Job
 
@@ -47,7 +47,7 @@ _SHRINK_AT = 0.1  # times M and m of equation 16
 _NO_SHRINKING = math.inf, -math.inf
 _RHO = 0.1  # times the rows' mean ‖x‖²
 _MOST_EXCESS = 1000  # of ‖w‖² over the gain, in a start. At the optimum it is at most 1.
-_LONGEST_RUN, _LEAST_RUNS = 16, 2**14
+_LONGEST_RUN, _LEAST_RUNS = 16, 2**14  # Fewer rows stay in the cache, in any order.
 _AHEAD = 8  # steps, by which the table is prefetched
 
 
@@ -56,7 +56,7 @@ class Iterate:
     w: Vector
     gain: float = 0.0  # Σ gain(αᵢ)
     imbalance: float = 0.0  # Σ αᵢyᵢ
-    common: float = COMMON  # as far as the damping has been eased
+    threshold: float = FIRST_THRESHOLD  # of the damping
 
     def dual(self) -> Dual:
         return Dual(np.append(self.w[:-1], self.imbalance), self.gain)
@@ -111,7 +111,7 @@ class Descent:
         signs, costs = problem.targets(block)
         self._damping = None
         if estimate is not None:
-            self._damping = Damping.of(block.rows, costs, start.common, start.w)
+            self._damping = Damping.of(block.rows, costs, start.threshold, start.w)
         self._rows: Any = self._damping.rows if self._damping else block.rows
         self._table = np.empty(len(signs), _ROW)
         _fill(self._table, block.read(ALPHA), signs, costs)
@@ -151,16 +151,16 @@ class Descent:
             self.w[:-1] = start.w[:-1]
             _add_changes(self._block.rows, self._table, stored, self.w)
         gained = _store(self._problem.proximal_loss, self._table, stored)
-        end = Iterate(self.w, start.gain + gained, self._imbalance, start.common)
+        end = Iterate(self.w, start.gain + gained, self._imbalance, start.threshold)
         if not self._damping:
             return end
         has_risen = end.value(float(self.w[-1])) > start.value(float(self.w[-1]))
-        return replace(end, common=self._damping.common * (1 if has_risen else EASING))
+        return replace(end, threshold=self._damping.threshold * (1 if has_risen else EASING))
 
     def _measure(self) -> None:
         rho = _RHO * _measure(self._rows, self._active, self._table) / max(self.active, 1) or 1.0
         if self._damping:
-            rho = min(rho, self._damping.share_of_ones)
+            rho = min(rho, self._damping.intercept_share)
         intercept = self._problem.intercept
         self._rho = {"none": 0.0, "penalized": rho / (1 + rho), "free": rho}[intercept]
 

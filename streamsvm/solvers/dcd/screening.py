@@ -31,6 +31,7 @@ from streamsvm.engine.operations import Block, Gather, Needs, Reduce, Scatter, S
 from streamsvm.problem.binary import Problem
 from streamsvm.problem.certificate import add_dual, dual_parts, lower_bound
 from streamsvm.settings import DcdOrder
+from streamsvm.solvers.dcd import damping
 from streamsvm.solvers.dcd.descent import (
     ALPHA,
     BYTES_PER_ROW,
@@ -46,8 +47,9 @@ _SPARES = 0.5  # rows gathered in case they move, for each one that would move n
 _LEAST_SPARES = 0.02  # as a share of all rows
 _RAMP = 3  # blocks in a segment of a cold start, for each one screened so far
 _LONG_ROUND = 4  # segments
-# Of the working set's gap, in one solve. A segment's optimum is worth less than the whole store's.
-_REDUCTION, _REDUCTION_IN_SEGMENT = 0.01, 0.1
+# Of the working set's gap, in one solve. It goes deep where the set has all undecided rows, and an
+# epoch costs no more than screening them.
+_REDUCTION, _DEEP_REDUCTION = 0.1, 0.01
 _GOOD_ENOUGH = 0.6  # as a share of the tolerance
 _NEARLY = 10  # A solve that would end within so many times that goes all the way.
 
@@ -98,13 +100,13 @@ class Screening:
     patience = Patience(is_steady=True)
 
     def needs(self, dimension: int) -> Needs:
-        vector = 8 * (dimension + 1)
+        vector, damped = 8 * (dimension + 1), damping.held_bytes(dimension)
         return Needs(
-            11 * vector,
+            11 * vector + damped,
             2 * vector,
             1,
-            BYTES_PER_ROW + 24,
-            passing_bytes=3 * vector,
+            BYTES_PER_ROW + 19,
+            passing_bytes=3 * vector + damped,
             lasting_row_bytes=8,
         )
 
@@ -118,8 +120,8 @@ class Screening:
     def step(self, job: Job, state: ScreeningState) -> Steps[Step[ScreeningState]]:
         problem, blocks = job.problem, self._segment(job, state)
         is_whole_store = len(blocks) == job.extent.blocks
-        reduction = _REDUCTION if is_whole_store else _REDUCTION_IN_SEGMENT
-        solve = functools.partial(self._solve, job, reduction)
+        is_deep = is_whole_store and job.extent.sweep_cost == 1
+        solve = functools.partial(self._solve, job, _DEEP_REDUCTION if is_deep else _REDUCTION)
         state = yield from Sweep(solve, state, Scope.WORKING_SET)
         yield from Scatter()
 

@@ -1,0 +1,54 @@
+"""`dcd`'s damping of common columns: what it saves, and that it gives way where it would not."""
+
+import numpy as np
+import pytest
+
+import streamsvm
+from streamsvm.solvers.dcd import damping
+from streamsvm.solvers.dcd.descent import Descent
+from streamsvm.solvers.order import in_runs
+from tests.support import reference
+from tests.support.data import synthetic
+
+
+def steps_of(monkeypatch, data, **options):
+    counts, epoch = [], Descent.epoch
+
+    def counted(self, *arguments):
+        counts.append(self.active)
+        return epoch(self, *arguments)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Descent, "epoch", counted)
+        return streamsvm.train(data, solver="dcd", **options), sum(counts)
+
+
+@pytest.mark.parametrize("loss", ["hinge", "squared-hinge"])
+@pytest.mark.parametrize("layout", ["dense", "binary-csr"])
+def test_it_saves_most_steps_where_columns_are_common(monkeypatch, layout, loss):
+    X, y = synthetic(layout, rows=3000)
+    problem = {"C": 10, "loss": loss}
+    damped, few = steps_of(monkeypatch, (X, y), **problem)
+    reference.assert_certified(damped, X, y, reference.optimum(X, y, **problem), **problem)
+    monkeypatch.setattr(damping, "_WORTHWHILE", 1.0)
+    assert steps_of(monkeypatch, (X, y), **problem)[1] > 3 * few
+
+
+@pytest.mark.parametrize("intercept", ["penalized", "free", "none"])
+def test_it_is_eased_on_separable_rows_at_a_large_cost(intercept):
+    """Their α stays far below the cost, by which the columns seem to need much damping."""
+    X, _ = synthetic(rows=300, features=200)
+    y = np.where(X @ np.random.default_rng(0).normal(size=200) > 0, 1, -1)
+    problem = {"C": 1e4, "intercept": intercept}
+    result = streamsvm.train((X, y), solver="dcd", **problem)
+    assert result.converged
+    assert result.objective == pytest.approx(reference.objective_of(result.model, X, y, **problem))
+    assert result.lower_bound <= reference.optimum(X, y, **problem)
+
+
+@pytest.mark.parametrize(("count", "length"), [(0, 1), (50, 1), (50, 16), (64, 16)])
+def test_runs_have_each_row_once(count, length):
+    rows = np.arange(0, 3 * count, 3, dtype=np.uint32)
+    order = in_runs(rows, length, seed=1)
+    assert np.array_equal(np.sort(order), rows)
+    assert bool(count) == (0 < np.count_nonzero(np.diff(order) != 3) < count / length)
