@@ -22,7 +22,6 @@ from streamsvm.blocks.dense import DenseRows
 from streamsvm.blocks.features import StoredFeatures
 
 MATRICES_TO_WHITEN = 4  # as large as K, while T is computed
-# BLAS rounds a row by the shape of its matrix, and a resumed run picks other rows along with it.
 TILE_ROWS = 96
 _RIDGE = 2.0**-44  # times the largest eigenvalue, and so some hundred times their rounding
 
@@ -72,10 +71,9 @@ class WhitenedFeatures:
             return rows
         picks = np.arange(rows.size()) if picks is None else picks
         features, tile = np.empty_like(rows.values), np.zeros((TILE_ROWS, self.dimension))
-        for start in range(0, len(picks), TILE_ROWS):
-            some = picks[start : start + TILE_ROWS]
-            tile[: len(some)] = rows.values[some]
-            features[some] = (tile @ self.matrix)[: len(some)]
+        for some in _tiles(picks):
+            tile[some % TILE_ROWS] = rows.values[some]
+            features[some] = (tile @ self.matrix)[some % TILE_ROWS]
         return DenseRows(features)
 
     def prepare(self, w: Vector) -> Array:
@@ -112,3 +110,13 @@ class WhitenedFeatures:
         if isinstance(rows, KernelValues) and not scales.all():
             rows, scales = KernelValues(rows.values[scales != 0]), scales[scales != 0]
         return self.explicit(rows), scales
+
+
+def _tiles(picks: Array) -> list[Array]:
+    """Groups in which no two rows have the same remainder, which is their place in a tile.
+
+    BLAS rounds a row by its place and its matrix's shape, and a resumed run picks other rows.
+    """
+    picks = picks[np.argsort(picks % TILE_ROWS, kind="stable")]
+    turns = np.arange(len(picks)) - np.searchsorted(picks % TILE_ROWS, picks % TILE_ROWS)
+    return np.split(picks[np.argsort(turns)], np.cumsum(np.bincount(turns))[:-1])
