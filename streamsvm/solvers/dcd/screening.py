@@ -22,6 +22,7 @@ Passes: 1 a round, certificate included. Memory: one row vector, and see `needs`
 import functools
 import math
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -47,9 +48,6 @@ _SPARES = 0.5  # rows gathered in case they move, for each one that would move n
 _LEAST_SPARES = 0.02  # as a share of all rows
 _RAMP = 3  # blocks in a segment of a cold start, for each one screened so far
 _LONG_ROUND = 4  # segments
-# Of the working set's gap, in one solve. It goes deep where the set has all undecided rows, and an
-# epoch costs no more than screening them.
-_REDUCTION, _DEEP_REDUCTION = 0.1, 0.01
 _GOOD_ENOUGH = 0.6  # as a share of the tolerance
 _NEARLY = 10  # A solve that would end within so many times that goes all the way.
 
@@ -58,6 +56,15 @@ _NEARLY = 10  # A solve that would end within so many times that goes all the wa
 _MOST_EPOCHS, _LEAST_EPOCHS = 30, 3
 _FEW_VISITS, _MANY_VISITS = 10**6, 3 * 10**7
 _EPOCH_OVERHEAD = 200  # in visits, apart from the work on w
+
+
+class _Depth(NamedTuple):
+    reduction: float  # of the working set's gap, in one solve
+    power: int  # of k, with which epoch k weighs in the average
+
+
+# A solve goes deep where the set has all undecided rows, and an epoch costs no more than a pass.
+_SHALLOW, _DEEP = _Depth(0.1, 1), _Depth(0.01, 3)
 
 
 @dataclass(frozen=True)
@@ -120,8 +127,8 @@ class Screening:
     def step(self, job: Job, state: ScreeningState) -> Steps[Step[ScreeningState]]:
         problem, blocks = job.problem, self._segment(job, state)
         is_whole_store = len(blocks) == job.extent.blocks
-        is_deep = is_whole_store and job.extent.sweep_cost == 1
-        solve = functools.partial(self._solve, job, _DEEP_REDUCTION if is_deep else _REDUCTION)
+        depth = _DEEP if is_whole_store and job.extent.sweep_cost == 1 else _SHALLOW
+        solve = functools.partial(self._solve, job, depth)
         state = yield from Sweep(solve, state, Scope.WORKING_SET)
         yield from Scatter()
 
@@ -147,7 +154,7 @@ class Screening:
         return Step(state, candidate, bound)
 
     def _solve(
-        self, job: Job, reduction: float, block: Block, state: ScreeningState
+        self, job: Job, depth: _Depth, block: Block, state: ScreeningState
     ) -> ScreeningState:
         descent = Descent(job.problem, block, state.iterate, state.average)
         seeds = np.random.default_rng(row_seed(self.seed, state.rounds, state.cursor))
@@ -156,10 +163,10 @@ class Screening:
         visits_left = min(_MOST_EPOCHS * cost * descent.active, _MANY_VISITS)
         visits_left = max(visits_left, _LEAST_EPOCHS * cost * descent.active, _FEW_VISITS)
         average, gaps = descent.w.copy(), list[float]()
-        while visits_left > 0 and not _is_solved(gaps, reduction, _GOOD_ENOUGH * job.tol * dual):
+        while visits_left > 0 and not _is_solved(gaps, depth, _GOOD_ENOUGH * job.tol * dual):
             visits_left -= cost * descent.active + _EPOCH_OVERHEAD + len(average) // 50
             gaps.append(descent.epoch(self.order, int(seeds.integers(2**63))))
-            _approach(average, descent.w, 4 / (len(gaps) + 3))  # Epoch k weighs in with about k³.
+            _approach(average, descent.w, (depth.power + 1) / (len(gaps) + depth.power))
         return replace(state, iterate=descent.finish(), average=average)
 
     def _segment(self, job: Job, state: ScreeningState) -> list[int]:
@@ -176,11 +183,11 @@ class Screening:
         return order[state.cursor : state.cursor + count]
 
 
-def _is_solved(gaps: list[float], reduction: float, enough: float) -> bool:
+def _is_solved(gaps: list[float], depth: _Depth, enough: float) -> bool:
     """An epoch's gap is the one that its rows had before their steps, so it is extrapolated."""
     if len(gaps) < 2 or gaps[-2] <= 0:
         return bool(gaps) and gaps[-1] <= 0
-    target = reduction * gaps[0]
+    target = depth.reduction * gaps[0]
     if target < _NEARLY * enough:
         target = min(enough, gaps[0] / 2)
     return gaps[-1] * min(gaps[-1] / gaps[-2], 1.0) <= target
