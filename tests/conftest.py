@@ -3,6 +3,7 @@ import os
 from pathlib import Path
 
 import pytest
+from threadpoolctl import threadpool_limits
 
 import streamsvm
 
@@ -24,6 +25,7 @@ def pytest_collection_modifyitems(items):
     # The collector would keep walking the libraries' objects, and above all the compiler's.
     gc.freeze()
     gc.set_threshold(50_000)
+    threadpool_limits(1)  # BLAS's idle threads would spin on the cores that other tests need.
 
 
 @pytest.fixture(autouse=True)

@@ -45,15 +45,15 @@ class Outcome(NamedTuple):
     def __str__(self) -> str:
         if self.has_arrived:
             return f"{self.seconds:.3g} s"
-        return f"{self.excess:.0e} above at {self.seconds:.2g} s" if self.seconds else "No result"
+        return f"{self.excess:.1e} above at {self.seconds:.3g} s" if self.seconds else "No result"
 
 
 def summarised(runs: list[Outcome]) -> Outcome:
-    """The median at the loosest setting that arrived, or else the nearest run."""
-    nearest = min(runs, key=lambda it: it.excess, default=Outcome("", 0, math.inf))
-    first = next((it for it in runs if it.has_arrived), nearest)
-    alike = [it.seconds for it in runs if it.setting == first.setting]
-    return first._replace(seconds=median(alike or [0]))
+    """The median at the loosest setting that arrived, or else the longest run and least excess."""
+    if first := next((it for it in runs if it.has_arrived), None):
+        return first._replace(seconds=median(it.seconds for it in runs if it.setting == first[0]))
+    longest = max((it.seconds for it in runs), default=0)
+    return Outcome("", longest, min((it.excess for it in runs), default=math.inf))
 
 
 def install(folder: Path) -> None:
@@ -135,10 +135,12 @@ def races(args: argparse.Namespace) -> Iterator[tuple[str, str, dict[str, Outcom
 
 
 def lead(found: dict[str, Outcome]) -> str:
-    others = [it for name, it in found.items() if name != OURS and it.has_arrived]
+    """A peer that has not arrived would need more than its longest run."""
+    others = [it for name, it in found.items() if name != OURS and it.seconds]
     if not others:
-        return "No peer arrives"
-    return f"{min(it.seconds for it in others) / found[OURS].seconds:.1f}"
+        return "No peer finishes a run"
+    first = min(others, key=lambda it: it.seconds)
+    return f"{'' if first.has_arrived else 'Over '}{first.seconds / found[OURS].seconds:.1f}"
 
 
 def draw(tables: dict[str, dict[str, dict[str, Outcome]]], path: Path) -> None:
@@ -148,21 +150,16 @@ def draw(tables: dict[str, dict[str, dict[str, Outcome]]], path: Path) -> None:
         figure.subplots(1, len(tables), squeeze=False)[0], tables.items(), strict=True
     ):
         for trainer in next(iter(table.values())):
-            seconds = [
-                it[trainer].seconds if it[trainer].has_arrived else math.nan
-                for it in table.values()
-            ]
+            own = [it[trainer] for it in table.values()]
+            seconds = np.array([it.seconds or math.nan for it in own])
+            has_arrived, places = np.array([it.has_arrived for it in own]), np.arange(len(own))
             colour = colours.setdefault(trainer, f"C{len(colours)}")
-            if not np.isnan(seconds).all():
-                axes.plot(
-                    seconds,
-                    range(len(table)),
-                    "D" if trainer == OURS else "o",
-                    c=colour,
-                    label=trainer,
-                )
+            marker = "D" if trainer == OURS else "o"
+            axes.plot(seconds[has_arrived], places[has_arrived], marker, c=colour, label=trainer)
+            axes.plot(seconds[~has_arrived], places[~has_arrived], ">", c=colour, mfc="none")
         axes.set_yticks(range(len(table)), list(table))
-        axes.set(xscale="log", title=loss, xlabel="Seconds to within 1e-3 of the optimum")
+        axes.set(xscale="log", title=loss)
+        axes.set_xlabel("Seconds to within 1e-3 of the optimum (▷ not yet there)")
         axes.invert_yaxis()
         axes.grid(axis="y", alpha=0.3)
         axes.legend(fontsize="small")

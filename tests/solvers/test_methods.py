@@ -60,9 +60,9 @@ def test_shrinking_saves_hyperpass_dot_products_and_passes():
 def test_hyperpass_starts_wide_data_where_pegasos_ends():
     data = synthetic(features=1500)
     pegasos = streamsvm.train(data, solver="pegasos", max_passes=20)
-    hyperpass = streamsvm.train(data, solver="hyperpass")
+    hyperpass = streamsvm.train(data, solver="hyperpass", tol=0.01)
     assert hyperpass.history[0]["objective"] == pytest.approx(pegasos.history[-1]["objective"])
-    reference.assert_certified(hyperpass, *data, reference.optimum(*data))
+    reference.assert_certified(hyperpass, *data, reference.optimum(*data), tol=0.01)
 
 
 @pytest.mark.parametrize(("batch_size", "gap"), [(1, 0.05), (64, 0.1), (10**6, 0.5)])

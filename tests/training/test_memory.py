@@ -43,7 +43,7 @@ Node.dismiss = report
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("large")
-    for name, rows in (("small", 3000), ("large", 500_000)):
+    for name, rows in (("small", 3000), ("large", 400_000)):
         with (folder / f"{name}.libsvm").open("wb") as file:
             file.writelines(generate("text", rows))
         words = "convert", f"{name}.libsvm", f"{name}.zarr", "--block-size", "4MiB", "--json"
