@@ -6,15 +6,19 @@ Accuracy is measured for each file that has test rows beside it, under the same 
 
 import argparse
 import tempfile
+from contextlib import nullcontext
 from pathlib import Path
+from unittest import mock
 
 from measure import describe_machine, print_table
 
 import streamsvm
+from streamsvm.solvers.dcd.damping import Damping
 
 METHODS = {
     "dcd": {},
-    "dcd --dcd-order cyclic": {"dcd_order": "cyclic"},
+    "dcd (undamped)": {},
+    "dcd --dcd-order cyclic (undamped)": {"dcd_order": "cyclic"},
     "dcd --no-shrinking": {"shrinking": False},
     "dcd --no-shrinking --dcd-order cyclic": {"shrinking": False, "dcd_order": "cyclic"},
     "newton": {},
@@ -30,8 +34,10 @@ POWERS = 1, 1.2, 1.4, 1.6, 1.8, 2
 
 def work(store, method: str, args: argparse.Namespace) -> str:
     options = {"solver": method.split()[0], "threads": args.threads, **METHODS[method]}
-    streamsvm.train(store, tol=0.5, max_time=0.2, **options)  # It loads the kernels.
-    result = streamsvm.train(store, tol=args.tol, max_time=args.limit, **options)
+    # The paper's method has no damping, and neither has --no-shrinking.
+    with mock.patch.object(Damping, "of", return_value=None) if "(" in method else nullcontext():
+        streamsvm.train(store, tol=args.tol, max_time=args.limit / 10, **options)  # It compiles.
+        result = streamsvm.train(store, tol=args.tol, max_time=args.limit, **options)
     text = f"{result.iterations:,} / {result.passes:,.0f} / {result.seconds:.2g} s"
     if result.dot_products:
         text += f" / {result.dot_products / store.rows:,.0f}"
