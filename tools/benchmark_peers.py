@@ -162,7 +162,7 @@ def draw(tables: dict[str, dict[str, dict[str, Outcome]]], path: Path) -> None:
         axes.set_xlabel("Seconds to within 1e-3 of the optimum (▷ not yet there)")
         axes.invert_yaxis()
         axes.grid(axis="y", alpha=0.3)
-        axes.legend(fontsize="small")
+        axes.legend(fontsize="small", loc="lower right")
     figure.savefig(path, dpi=90)
 
 

@@ -60,6 +60,9 @@ class DenseRows(NamedTuple):
         for j in range(0, min(len(row) + per_line - 1, 16 * per_line), per_line):
             prefetch(row, j)
 
+    def row_prefetch_weights(self, i: Any, w: Array) -> None:
+        pass
+
     def row_copy(self, i: Any, target: "DenseRows", j: Any) -> None:
         width = np.uint64(self.values.shape[1])
         move(self.values, i * width, target.values, j * width, width)

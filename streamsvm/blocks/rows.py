@@ -35,6 +35,9 @@ class Rows(Protocol):
     def row_prefetch(self, i: Any) -> None:
         """Start loading row i into the cache."""
 
+    def row_prefetch_weights(self, i: Any, w: Array) -> None:
+        """Start loading the entries of w that row i has, once the row itself is in the cache."""
+
     def row_copy(self, i: Any, target: Self, j: Any) -> None:
         """Write row i as row j of `target`, right behind its row j − 1."""
 

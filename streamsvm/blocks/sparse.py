@@ -64,6 +64,10 @@ class SparseRows(NamedTuple):
             prefetch(self.indices, k)
             _prefetch_value(self.values, k)
 
+    def row_prefetch_weights(self, i: Any, w: Array) -> None:
+        for k in range(self.indptr[i], self.indptr[i + _ONE]):
+            prefetch(w, self.indices[k])
+
     def row_copy(self, i: Any, target: "SparseRows", j: Any) -> None:
         start, stop, to = self.indptr[i], self.indptr[i + _ONE], target.indptr[j]
         move(self.indices, start, target.indices, to, stop - start)

@@ -76,6 +76,9 @@ class KmerRows(NamedTuple):
         self.sequences.row_prefetch(i)
         prefetch(self.scales, i * np.uint64(self.scales.shape[1]))
 
+    def row_prefetch_weights(self, i: Any, w: Array) -> None:
+        pass  # Finding their places is as dear as a step.
+
     def row_copy(self, i: Any, target: "KmerRows", j: Any) -> None:
         self.sequences.row_copy(i, target.sequences, j)
         for k in range(self.scales.shape[1]):

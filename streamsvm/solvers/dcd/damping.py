@@ -30,7 +30,7 @@ _WORTHWHILE = 0.3  # the least share of ‖x‖² that is saved, since a damped 
 _BRISK = 0.7  # the most of the lag that an epoch should leave
 
 
-@methods("row_dot", "row_add", "row_sqnorm", "row_locate", "row_prefetch")
+@methods("row_dot", "row_add", "row_sqnorm", "row_locate", "row_prefetch", "row_prefetch_weights")
 class DampedRows(NamedTuple):
     """Rows as the steps of the damped problem see them."""
 
@@ -51,6 +51,10 @@ class DampedRows(NamedTuple):
 
     def row_prefetch(self, i: Any) -> None:
         self.rows.row_prefetch(i)
+
+    def row_prefetch_weights(self, i: Any, w: Array) -> None:
+        self.rows.row_prefetch_weights(i, w)
+        self.rows.row_prefetch_weights(i, self.shares)
 
 
 class Damping:

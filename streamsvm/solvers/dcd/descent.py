@@ -49,6 +49,7 @@ _RHO = 0.1  # times the rows' mean ‖x‖²
 _MOST_EXCESS = 1000  # of ‖w‖² over the gain, in a start. At the optimum it is at most 1.
 _LONGEST_RUN, _LEAST_RUNS = 16, 2**14  # Fewer rows stay in the cache, in any order.
 _AHEAD = 8  # steps, by which the table is prefetched
+_CACHED_WEIGHTS = 2**18  # Up to so many, prefetching them costs more than it saves.
 
 
 @dataclass(frozen=True)
@@ -212,6 +213,8 @@ def _descend(
     for position in range(len(order)):
         prefetch(table, order[min(position + _AHEAD, last)])
         i = picked(rows, order, position)
+        if len(w) > _CACHED_WEIGHTS:
+            rows.row_prefetch_weights(np.uint64(order[min(position + 1, last)]), w)
         row = table[i]
         margin = row.sign * (rows.row_dot(i, w) + w[-1])
         gradient = margin - loss.balance(row.alpha, row.cost)  # equation 12
