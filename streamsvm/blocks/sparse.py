@@ -127,16 +127,27 @@ def _term(rows: SparseRows, k: Any, w: Vector) -> float:
 
 @kernel
 def _add_gram(rows: SparseRows, scales: Vector, out: Array) -> None:
+    """Two lines of the triangle at a time, since their loops are short."""
+    indptr, indices, values = rows
     last, total = np.uint64(len(out) - 1), 0.0
     for i in range(np.uint64(len(scales))):
-        if scales[i] != 0:
-            stop = rows.indptr[i + _ONE]
-            total += scales[i]
-            for k in range(rows.indptr[i], stop):
-                line, scale = out[rows.indices[k]], scales[i] * _value(rows.values, k)
+        if scales[i] == 0:
+            continue
+        total += scales[i]
+        k, stop = indptr[i], indptr[i + _ONE]
+        while k < stop:
+            first, first_scale = out[indices[k]], scales[i] * _value(values, k)
+            first[indices[k]] += first_scale * _value(values, k)
+            first[last] += first_scale
+            k += _ONE
+            if k < stop:
+                second, second_scale = out[indices[k]], scales[i] * _value(values, k)
                 for other in range(k, stop):
-                    line[rows.indices[other]] += scale * _value(rows.values, other)
-                line[last] += scale
+                    j, value = indices[other], _value(values, other)
+                    first[j] += first_scale * value
+                    second[j] += second_scale * value
+                second[last] += second_scale
+                k += _ONE
     out[last, last] += total
 
 

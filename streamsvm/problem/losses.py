@@ -62,9 +62,9 @@ class PowerHinge(NamedTuple):
 
     def descent(self, margin: float) -> float:
         shortfall = max(1.0 - margin, 0.0)
-        if self.p == 2 or shortfall == 0:
+        if self.p == 2:
             return 2 * shortfall
-        return self.p * math.pow(shortfall, self.p - 1)
+        return self.p * math.pow(shortfall, self.p - 1) if shortfall else 0.0
 
     def curvature(self, margin: float) -> float:
         if self.p == 2:

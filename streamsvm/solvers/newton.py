@@ -114,8 +114,9 @@ class Newton:
         else:
             totals = yield from _differentiate(job, state)
             if _keeps_gram(job):
-                totals["hessian"] += 0 if state.gram is None else state.gram
-                state = replace(state, gram=totals["hessian"].copy())
+                if state.gram is not None:
+                    totals["hessian"] += state.gram
+                state = replace(state, gram=totals["hessian"])
             candidate, dual, bound, slack = Certificate.of(problem, state.w, totals)
             if parts := dual_parts(totals, "predicted"):
                 bound = max(bound, lower_bound(problem, combined(parts), parts))

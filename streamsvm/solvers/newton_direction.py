@@ -12,7 +12,7 @@ import numpy as np
 
 from streamsvm.arrays import Vector
 from streamsvm.engine.operations import Block, Gather, Needs, Over, Scope, Steps, Sweep, Totals
-from streamsvm.solvers import curvature
+from streamsvm.solvers import cholesky, curvature
 from streamsvm.solvers.conjugate_gradients import ConjugateGradients, preconditioner
 from streamsvm.solvers.solver import Job
 
@@ -82,7 +82,7 @@ class Direction:
         """
         if curvature.is_explicit(job.extent.dimension):
             upper = curvature.factor(job.problem, totals.pop("hessian"))
-            return cls(gradient, curvature.solve_factored(upper, -gradient))
+            return cls(gradient, cholesky.solve(upper, -gradient))
         squares = totals.pop("hessian")
         if totals.gathered_all and _suits_row_space(squares, totals["curved rows"]):
 

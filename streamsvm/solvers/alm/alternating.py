@@ -23,7 +23,7 @@ import numpy as np
 
 from streamsvm.arrays import Array, Vector
 from streamsvm.engine.operations import Block, Needs, Reduce, Scope, Steps
-from streamsvm.solvers import curvature
+from streamsvm.solvers import cholesky, curvature
 from streamsvm.solvers.alm.lagrangian import estimates, first_mu
 from streamsvm.solvers.conjugate_gradients import ConjugateGradients, preconditioner
 from streamsvm.solvers.margins import Certificate, Margins
@@ -74,7 +74,7 @@ class Alternating:
             relaxed = state.image + self._relaxation * (certificate.dual.image - state.image)
             descent = relaxed - problem.penalized(state.w)
             if system.ndim == 2:
-                w = state.w + curvature.solve_factored(system, descent)
+                w = state.w + cholesky.solve(system, descent)
                 return replace(step, state=AlternatingState(w, problem.penalized(w), system))
             solve = ConjugateGradients.start(descent, system, _EXACT_REDUCTION)
         solve = yield from solve.advance(problem, lambda block: mu, Scope.ALL_BLOCKS)
