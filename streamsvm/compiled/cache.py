@@ -2,8 +2,8 @@
 
 numba's own cache has three faults, each mended here. It keeps running old code after a callee in
 another file changes, so the folder is named after all compiled sources. Two processes that
-compile at once corrupt its index, so they take turns. And it raises when no folder is writable,
-so kernels are then compiled for the one run.
+compile a kernel at once corrupt its index, so they take turns. And it raises when no folder is
+writable, so kernels are then compiled for the one run.
 """
 
 import fcntl
@@ -13,7 +13,7 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -40,7 +40,11 @@ def attach(dispatcher: Any) -> None:
     load_or_compile = dispatcher.compile
 
     def compile_in_turn(signature: Any) -> Any:
-        with global_compiler_lock, _turn(), event.install_listener("numba:compile", _Herald()):
+        with (
+            global_compiler_lock,
+            _turn(dispatcher.py_func),
+            event.install_listener("numba:compile", _Herald()),
+        ):
             return load_or_compile(signature)
 
     dispatcher.compile = compile_in_turn
@@ -75,25 +79,17 @@ def _folder() -> Path | None:
     return None
 
 
-_holding_turn = False  # Guarded by numba's compiler lock. A kernel compiles its callees in turn.
-
-
 @contextmanager
-def _turn() -> Iterator[None]:
-    global _holding_turn
-    folder = _folder()
-    if folder is None or _holding_turn:
+def _turn(function: Any) -> Iterator[None]:
+    """Each kernel has its own lock. A caller takes its before its callees', so none deadlock."""
+    with ExitStack() as stack:
+        if (folder := _folder()) is not None:
+            folder.mkdir(parents=True, exist_ok=True)
+            name = f"{function.__module__}.{function.__qualname__}.lock"
+            lock = stack.enter_context((folder / name).open("a"))
+            with suppress(OSError):
+                fcntl.flock(lock, fcntl.LOCK_EX)
         yield
-        return
-    folder.mkdir(parents=True, exist_ok=True)
-    with (folder / "lock").open("a") as lock:
-        with suppress(OSError):
-            fcntl.flock(lock, fcntl.LOCK_EX)
-        _holding_turn = True
-        try:
-            yield
-        finally:
-            _holding_turn = False
 
 
 class _Herald(event.Listener):  # type: ignore[misc]
