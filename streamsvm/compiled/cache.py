@@ -30,13 +30,7 @@ _PACKAGE = Path(__file__).parents[1]
 
 
 def attach(dispatcher: Any) -> None:
-    """Give a numba function the cache."""
-    if (folder := _folder()) is not None:
-        previous, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
-        try:
-            dispatcher._cache = _QuickCache(dispatcher.py_func)
-        finally:
-            numba.config.CACHE_DIR = previous
+    """Give a numba function the cache. That is opened at its first call, which most never get."""
     load_or_compile = dispatcher.compile
 
     def compile_in_turn(signature: Any) -> Any:
@@ -45,9 +39,20 @@ def attach(dispatcher: Any) -> None:
             _turn(dispatcher.py_func),
             event.install_listener("numba:compile", _Herald()),
         ):
+            _open_cache(dispatcher)
             return load_or_compile(signature)
 
     dispatcher.compile = compile_in_turn
+
+
+def _open_cache(dispatcher: Any) -> None:
+    if (folder := _folder()) is None or isinstance(dispatcher._cache, _QuickCache):
+        return
+    previous, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
+    try:
+        dispatcher._cache = _QuickCache(dispatcher.py_func)
+    finally:
+        numba.config.CACHE_DIR = previous
 
 
 class _QuickCache(FunctionCache):  # type: ignore[misc]
