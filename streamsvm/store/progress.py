@@ -25,7 +25,6 @@ class Progress:
     def save(self) -> None:
         """No batch may be on its way from the reader to the rows."""
         self.journal.save(self._to_document)
-        self.rows.remove_finished()
 
     def restore(self, state: dict[str, Any]) -> None:
         """The rows were opened from the same state."""

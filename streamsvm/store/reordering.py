@@ -99,9 +99,9 @@ class Reordering:
     def finish_all(self) -> None:
         self._first = len(self._buckets)
 
-    def remove_finished(self) -> None:
-        for bucket in self._buckets[: self._first]:
-            bucket.remove()
+    def remove_finished(self, pool: Executor) -> None:
+        """On all threads, since freeing their pages is a twentieth of a conversion."""
+        list(pool.map(lambda bucket: bucket.remove(), self._buckets[: self._first]))
 
     def add(self, piece: Piece) -> None:
         buckets = self._digits(piece.positions, 0, self._bits)

@@ -83,9 +83,11 @@ class WriteStage:
             progress.rows.finish_through(last)
             if progress.journal.is_due():
                 progress.save()
+                progress.rows.remove_finished(pool)
             yield block
         progress.rows.finish_all()
         progress.save()
+        progress.rows.remove_finished(pool)
 
     def _counted(self, pieces: Iterable[Piece]) -> Iterator[Piece]:
         for piece in pieces:
