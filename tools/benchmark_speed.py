@@ -12,6 +12,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from statistics import median
 
@@ -138,13 +139,18 @@ def passes(_: Path, path: Path, args: argparse.Namespace) -> Iterator[Row]:
     arrays = np.append(0, np.cumsum(lengths)).astype(np.uint64), *entries, w
     del blocks
 
-    def through_engine(threads: int) -> float:
+    @contextmanager
+    def engine_on(threads: int, revisits: bool) -> Iterator[Callable[[], float]]:
         backend = Threads(Resources.resolve("1GB", threads, None))
         with (
             open_view(store, Lens(), path.parent) as view,
-            backend.plan(view, Needs(), "pass", revisits=False).open() as engine,
+            backend.plan(view, Needs(), "pass", revisits=revisits).open() as engine,
         ):
-            return float(engine.run(iter(product))["sum"])
+            yield lambda: float(engine.run(iter(product))["sum"])
+
+    def through_engine(threads: int) -> float:
+        with engine_on(threads, revisits=False) as run:
+            return run()
 
     def evict() -> None:
         for file in files:
@@ -165,6 +171,9 @@ def passes(_: Path, path: Path, args: argparse.Namespace) -> Iterator[Row]:
     plain, cold = medians(2 * args.repeats, *evicted)
     yield row("A pass, against a bare numba loop in RAM", bare, warm)
     yield row("A pass on 2 threads, against 1", single, warm)
+    with engine_on(1, revisits=True) as on_one, engine_on(2, revisits=True) as on_two:
+        mapped = medians(5 * args.repeats, clocked(on_one), clocked(on_two))
+    yield row("The same, where the blocks stay mapped", *mapped)
     yield row(
         "An evicted pass, against the slower of a plain read and a warm pass",
         max(plain, warm),
