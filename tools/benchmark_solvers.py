@@ -36,7 +36,7 @@ def work(store, method: str, args: argparse.Namespace) -> str:
     options = {"solver": method.split()[0], "threads": args.threads, **METHODS[method]}
     # The paper's method has no damping, and neither has --no-shrinking.
     with mock.patch.object(Damping, "of", return_value=None) if "(" in method else nullcontext():
-        streamsvm.train(store, tol=args.tol, max_time=args.limit / 10, **options)  # It compiles.
+        streamsvm.train(store, tol=args.tol, max_time=args.limit, **options)  # It compiles.
         result = streamsvm.train(store, tol=args.tol, max_time=args.limit, **options)
     text = f"{result.iterations:,} / {result.passes:,.0f} / {result.seconds:.2g} s"
     if result.dot_products:
