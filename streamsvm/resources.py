@@ -1,13 +1,11 @@
 """What a job may use: memory, threads and a folder for scratch files."""
 
-import ctypes
 import math
 import os
 import re
 import resource
 import tempfile
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -115,33 +113,6 @@ def _writable_neighbour(candidates: Iterable[object]) -> Path:
     folders = [path.absolute().parent for path in paths if not path.is_relative_to("/dev")]
     writable = (folder for folder in (*folders, Path.cwd()) if os.access(folder, os.W_OK))
     return next(writable, None) or Path(tempfile.gettempdir())
-
-
-def release_freed_memory() -> None:
-    """Have glibc hand back what one stage of a job freed, before the next claims the budget."""
-    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
-        trim(0)
-
-
-@contextmanager
-def reusing_freed_memory() -> Iterator[None]:
-    """Undo, for a while, the setting by which dask's nanny has glibc unmap every array at once.
-
-    A visit frees several arrays for each block, and faulting them in again takes a fifth of a pass.
-    """
-    trim_at = os.environ.get("MALLOC_TRIM_THRESHOLD_", "")
-    if not (trim_at.isdigit() and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None))):
-        yield
-        return
-    trim_threshold, mmap_threshold = -1, -3  # of malloc.h
-    mallopt(trim_threshold, 2**24)
-    mallopt(mmap_threshold, 2**22)
-    try:
-        yield
-    finally:
-        mallopt(trim_threshold, int(trim_at))
-        mallopt(mmap_threshold, int(os.environ.get("MALLOC_MMAP_THRESHOLD_", 2**17)))
-        release_freed_memory()
 
 
 def usable_cores() -> int:

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 import streamsvm
+from streamsvm.allocator import share_one_heap
 from streamsvm.cli import models, stores, training, tuning
 
 app = typer.Typer(
@@ -52,6 +53,7 @@ def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Arrow's own allocator keeps what it has freed, where no later stage can use it.
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
+    share_one_heap()
     try:
         app(prog_name="streamsvm")
     finally:

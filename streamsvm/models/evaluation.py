@@ -6,6 +6,7 @@ from typing import Any, Unpack
 
 import numpy as np
 
+from streamsvm.allocator import release_freed_memory
 from streamsvm.arrays import Array, Vector
 from streamsvm.events import Listener, ignore
 from streamsvm.models.linear import LinearModel
@@ -18,7 +19,7 @@ from streamsvm.monitor.plots import Picture
 from streamsvm.problem.binary import total_loss
 from streamsvm.problem.joint import JointLoss
 from streamsvm.problem.losses import loss_of
-from streamsvm.resources import PathLike, Resources, release_freed_memory
+from streamsvm.resources import PathLike, Resources
 from streamsvm.settings import InputFormat, InputOptions, Placement, TableFlags
 
 

@@ -6,11 +6,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from streamsvm.allocator import release_freed_memory
 from streamsvm.columns import Columns
 from streamsvm.events import Advanced
 from streamsvm.readers import Input
 from streamsvm.readers.reader import Reading
-from streamsvm.resources import ARCHIVE_ENDINGS, Resources, release_freed_memory
+from streamsvm.resources import ARCHIVE_ENDINGS, Resources
 from streamsvm.settings import Conversion
 from streamsvm.store.disk import Needs, require_room
 from streamsvm.store.journal import Journal, Spoilt

@@ -11,6 +11,7 @@ import numpy as np
 import scipy
 import xxhash
 
+from streamsvm.allocator import release_freed_memory
 from streamsvm.arrays import Array, Vector
 from streamsvm.blocks import centers as forms
 from streamsvm.blocks.centers import Centers, Matrix
@@ -19,7 +20,7 @@ from streamsvm.compiled import kernel, mix
 from streamsvm.engine.scaled_source import divisors_of
 from streamsvm.engine.source import block_starts
 from streamsvm.errors import InputError
-from streamsvm.resources import Resources, release_freed_memory
+from streamsvm.resources import Resources
 from streamsvm.settings import Objective
 from streamsvm.store.reading import Store
 from streamsvm.threads import blas_threads

@@ -5,9 +5,9 @@ import logging
 import math
 from dataclasses import replace
 
+from streamsvm.allocator import release_freed_memory
 from streamsvm.engine.sites import Losses
 from streamsvm.errors import ClusterError, Interrupted, WorkersLost
-from streamsvm.resources import release_freed_memory
 from streamsvm.training.loop import Loop, Run, StopReason, WorkersJoined
 from streamsvm.training.resuming import Start
 from streamsvm.training.signals import DeferredSignals

@@ -4,10 +4,11 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from streamsvm.allocator import release_freed_memory
 from streamsvm.errors import UsageError
 from streamsvm.models.linear import LinearModel
 from streamsvm.monitor.plots import Picture
-from streamsvm.resources import PathLike, release_freed_memory
+from streamsvm.resources import PathLike
 from streamsvm.settings import Metric, Selection
 from streamsvm.training.identity import Identity
 from streamsvm.training.loop import StopReason

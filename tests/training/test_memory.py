@@ -116,6 +116,39 @@ def test_many_problems(tmp_path):
     shutil.rmtree("large.zarr")
 
 
+def test_what_threads_have_freed_is_handed_back():
+    """Otherwise the run of `tune`'s winner comes on top of what the search has left."""
+    prelude = """
+import threading
+import numpy as np
+import streamsvm.cli
+from streamsvm.allocator import release_freed_memory
+
+def work(together):
+    held = [np.ones(2**20) for _ in range(4)]
+    together.wait()
+
+def report():
+    release_freed_memory()
+    print(open("/proc/self/status").read())
+
+def command(**_):
+    np.ones(3 * 2**20)  # glibc now serves smaller arrays from its heaps.
+    report()
+    together = threading.Barrier(4)
+    threads = [threading.Thread(target=work, args=[together]) for _ in range(4)]
+    for step in ("start", "join"):
+        for thread in threads:
+            getattr(thread, step)()
+    report()
+
+streamsvm.cli.app = command
+"""
+    status = process(prelude=prelude).out
+    before, after = map(int, re.findall(r"RssAnon:\s*(\d+) kB", status))
+    assert 1024 * (after - before) < 10 * MB
+
+
 def test_kernels(tmp_path):
     """The kernel values are 512 MB for all rows, and 256 MB for the centres."""
     for name, rows in (("small", 300), ("large", 8000)):

@@ -21,6 +21,8 @@ import dask
 from distributed import Scheduler, Worker
 from tornado import httpserver, netutil, web
 
+from streamsvm.allocator import share_one_heap
+
 HOST = "127.0.0.1"
 PAGE_PATH = "/streamsvm/"
 
@@ -98,6 +100,7 @@ async def _live(role: str) -> None:
 def main(role: str, folder: Path) -> None:
     for signum in (signal.SIGINT, signal.SIGTERM):
         signal.signal(signum, signal.SIG_IGN)
+    share_one_heap()
     dask.config.set(temporary_directory=str(folder))
     if role == "worker":  # The scheduler is starting meanwhile.
         import_module("streamsvm.engine.cluster.station")

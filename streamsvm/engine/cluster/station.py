@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from distributed import get_worker
 
+from streamsvm.allocator import release_freed_memory, reusing_freed_memory
 from streamsvm.arrays import Array, Vector
 from streamsvm.engine.cluster.lockers import Locker, lockers
 from streamsvm.engine.operations import Reduce, Result, Sweep, Totals
@@ -17,7 +18,6 @@ from streamsvm.engine.shard import Gathering, Shard
 from streamsvm.engine.view import Lens, View, open_view
 from streamsvm.engine.working_set import Haul, Slot
 from streamsvm.errors import ClusterError, StreamSVMError, WorkersLost
-from streamsvm.resources import release_freed_memory, reusing_freed_memory
 from streamsvm.store.reading import Store
 
 
