@@ -13,3 +13,5 @@ if [ ! -x .venv/bin/pip ]; then
     "$python" -m venv .venv
 fi
 .venv/bin/python -m pip install --quiet --disable-pip-version-check --editable ".[$1]"
+# pip does this for a wheel. With PYTHONDONTWRITEBYTECODE, every command would compile the sources.
+.venv/bin/python -m compileall -q streamsvm
