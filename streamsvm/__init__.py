@@ -41,6 +41,9 @@ def __getattr__(name: str) -> Any:
     try:
         return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
     finally:
+        if not gc.get_freeze_count():  # Thawed, they are old, and no young collection visits them.
+            gc.freeze()
+            gc.unfreeze()
         if was_collecting:
             gc.enable()
 

@@ -14,6 +14,7 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from io import FileIO
 from pathlib import Path
 from typing import Any
 
@@ -66,8 +67,8 @@ class _QuickCache(FunctionCache):  # type: ignore[misc]
 @functools.cache
 def _folder() -> Path | None:
     digest = xxhash.xxh3_64(f"{numba.config.BOUNDSCHECK}".encode())
-    for path in sorted(_PACKAGE.rglob("*.py")):
-        if b"streamsvm.compiled" in (source := path.read_bytes()):
+    for source in _sources():
+        if b"streamsvm.compiled" in source:
             digest.update(source)
     name = f"kernels-{digest.hexdigest()}"
     in_package = _PACKAGE / "__pycache__"
@@ -82,6 +83,16 @@ def _folder() -> Path | None:
                     shutil.rmtree(outdated, ignore_errors=True)
             return parent / name
     return None
+
+
+def _sources(folder: str = str(_PACKAGE)) -> Iterator[bytes]:
+    """Every command waits for this, and pathlib takes several times as long."""
+    for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
+        if entry.name.endswith(".py"):
+            with FileIO(entry.path) as file:
+                yield file.readall()
+        elif entry.name != "__pycache__" and entry.is_dir():
+            yield from _sources(entry.path)
 
 
 @contextmanager

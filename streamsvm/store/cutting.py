@@ -6,13 +6,15 @@ import numpy as np
 
 from streamsvm.arrays import Array, Vector
 from streamsvm.blocks.sparse import SparseRows
-from streamsvm.compiled import kernel
+from streamsvm.compiled import kernel, prefetch
 from streamsvm.store.manifest import COLUMN_DTYPES, StoreLayout
 from streamsvm.store.records import Piece
 
 # A pass holds about ten numbers for each row of a block. Counting them keeps a block of short
 # rows from taking several times its size in memory.
 WORKING_BYTES_PER_ROW = 80
+
+_AHEAD = np.uint64(24)  # entries, by which their columns' totals are prefetched
 
 
 def cut_blocks(
@@ -84,7 +86,9 @@ class ColumnTotals:
 
 @kernel
 def _add_entries(indices: Array, values: Array, totals: Vector) -> None:
+    last = np.uint64(len(indices) - 1)
     for k in range(np.uint64(len(indices))):
+        prefetch(totals, 3 * indices[min(k + _AHEAD, last)])
         j, value = indices[k], np.float64(values[k]) if len(values) else 1.0
         totals[j, 0] += 1
         totals[j, 1] += value * value

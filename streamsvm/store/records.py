@@ -14,12 +14,15 @@ from streamsvm.arrays import Array, Vector
 from streamsvm.blocks.layout import index_dtype_for
 from streamsvm.blocks.sequences import SequenceLayout
 from streamsvm.blocks.sparse import SparseRows
-from streamsvm.compiled import inline, kernel
+from streamsvm.compiled import inline, kernel, prefetch
 from streamsvm.readers.decimals import as_written
 from streamsvm.store.manifest import StoreLayout
 
 HEADER_WORDS = 6
 VALUE_DTYPES = (None, "float32", "float64")  # by their width in words
+
+_LINE = 16  # words in a line of the cache
+_WORDS_AHEAD, _RECORDS_AHEAD, _LONGEST_PREFETCH = 1024, 4, 512
 
 
 class Piece(NamedTuple):
@@ -54,10 +57,10 @@ def pack(piece: Piece, buckets: Array, bucket_count: int) -> tuple[Array, Array]
 
 def locate(words: Array) -> tuple[Array, Array]:
     """The offsets of the whole records in `words`, with that of their end, and their positions."""
-    count = _locate(words, np.zeros(0, np.int64), np.zeros(0, np.uint64))
-    offsets, positions = np.zeros(count + 1, np.int64), np.empty(count, np.uint64)
-    _locate(words, offsets, positions)
-    return offsets, positions
+    most = len(words) // HEADER_WORDS
+    offsets, positions = np.empty(most + 1, np.int64), np.empty(most, np.uint64)
+    count = _locate(words, offsets, positions)
+    return offsets[: count + 1].copy(), positions[:count].copy()
 
 
 def regroup(words: Array, offsets: Array, buckets: Array, bucket_count: int) -> tuple[Array, Array]:
@@ -105,6 +108,12 @@ def _copy(source: Array, start: int, target: Array, to: int, count: int, less: i
 
 
 @inline
+def _prefetch(words: Array, start: int, count: int) -> None:
+    for k in range(start, start + min(count, _LONGEST_PREFETCH), _LINE):
+        prefetch(words, k)
+
+
+@inline
 def _shape(words: Array, offset: int) -> tuple[int, int, int, int]:
     """A record's length, half-words an index, words a value, and where its values start."""
     length, widths = int(np.int64(words[offset + 3])), int(np.int64(words[offset + 2])) >> 16
@@ -139,16 +148,15 @@ def _pack(
 
 @kernel
 def _locate(words: Array, offsets: Array, positions: Array) -> int:
-    """Count the whole records, and describe as many as there is room for."""
-    count = offset = 0
+    count = offset = offsets[0] = 0
     while offset + HEADER_WORDS <= len(words):
         length, _, width, first_value = _shape(words, offset)
         stop = first_value + length * width
         if stop > len(words):
             break
-        if count < len(positions):
-            positions[count] = np.uint64(words[offset + 1]) << np.uint64(32) | words[offset]
-            offsets[count + 1] = stop
+        _prefetch(words, offset + _WORDS_AHEAD, stop - offset)
+        positions[count] = np.uint64(words[offset + 1]) << np.uint64(32) | words[offset]
+        offsets[count + 1] = stop
         count, offset = count + 1, stop
     return count
 
@@ -173,7 +181,9 @@ def _unpack(
     """`raw` is `values` seen as words."""
     words, half_words, singles = views
     target_width, to = (values.itemsize // 4 if len(values) else 0), 0
-    for offset in offsets:
+    usual = len(words) // max(len(offsets), 1) + _LINE
+    for i, offset in enumerate(offsets):
+        _prefetch(words, offsets[min(i + _RECORDS_AHEAD, len(offsets) - 1)], usual)
         length, halves, width, first_value = _shape(words, offset)
         if halves == 1:
             _copy(half_words, 2 * (offset + HEADER_WORDS), indices, to, length, base)
