@@ -3,7 +3,8 @@
 The slope jumps at the rows' breakpoints. Instead of sorting these, a histogram finds the bin in
 which the slope turns positive, and is repeated on that bin until it holds one breakpoint at most.
 Bins divide the bit patterns of positive doubles, which are in the same order as the numbers, so six
-rounds reach a single number.
+rounds reach a single number. The first round tries the usual lengths alone, and so two are mostly
+enough.
 """
 
 import math
@@ -21,6 +22,10 @@ HISTOGRAM_BYTES = 2 * 3 * 8 * 2**_BIN_BITS  # of a block, and of all so far
 _JUMP, _COUNT, _MOMENT = range(3)  # a bin's sums: jumps, breakpoints, and their products
 _INFINITY = np.float64(math.inf).view(np.uint64)
 
+# Brackets, as their first pattern and the base-2 logarithm of their width.
+_LEAST_USUAL = 2.0**-14
+_USUAL, _ALL = (int(np.float64(_LEAST_USUAL).view(np.int64)), 56), (0, 63)  # The first ends at 4.
+
 
 class Bracket(NamedTuple):
     """Each bin has 2^shift patterns, from `first` on."""
@@ -37,16 +42,19 @@ Survey = Callable[[Block, Bracket], float]
 
 @inline
 def record(bracket: Bracket, breakpoint: float, jump: float) -> float:
-    """Returns the jump if it comes before the bracket, and otherwise 0."""
-    offset = int(np.float64(max(breakpoint, 0.0)).view(np.int64)) - bracket.first
-    if breakpoint <= 0 or offset < 0:
-        return jump
-    place = offset >> bracket.shift
-    if place < len(bracket.bins):
+    """Returns the jump if it comes before the bracket, and otherwise 0.
+
+    Which side of the bracket it is on is a toss-up, so no branch depends on that.
+    """
+    pattern = int(np.float64(breakpoint).view(np.int64))  # It is negative with the number.
+    least, shift = max(bracket.first, 1), np.uint64(bracket.shift)
+    width = (np.uint64(len(bracket.bins)) << shift) - np.uint64(least - bracket.first)
+    if np.uint64(pattern - least) < width:
+        place = np.uint64(pattern - bracket.first) >> shift
         bracket.bins[place, _JUMP] += jump
         bracket.bins[place, _COUNT] += 1
         bracket.bins[place, _MOMENT] += jump * breakpoint
-    return 0.0
+    return jump * np.int64(pattern < least)
 
 
 def minimise_exactly(
@@ -55,7 +63,7 @@ def minimise_exactly(
     """`slope` and `curvature` are the parabola's, at 0."""
     if curvature == 0:
         return 0.0
-    first, bits = 0, 63  # The bracket has the 2^bits patterns from `first` on.
+    (first, bits), is_guess = _USUAL, True
     while True:
         shift = max(bits - _BIN_BITS, 0)
         steps = np.arange(1, 2 ** (bits - shift) + 1, dtype=np.uint64) << np.uint64(shift)
@@ -66,6 +74,10 @@ def minimise_exactly(
         before = np.append(0.0, np.cumsum(bins[:, _JUMP])) + (float(totals["slope"]) + slope)
         roots = -before / curvature
         found = np.flatnonzero(roots[1:] < ends)
+        has_missed, is_guess = is_guess and not (len(found) and roots[0] >= _LEAST_USUAL), False
+        if has_missed:
+            first, bits = _ALL
+            continue
         place = int(found[0]) if len(found) else len(bins) - 1
         jump, count, moment = bins[place].tolist()
         if count == 0 or roots[place] <= 0:

@@ -99,5 +99,5 @@ def _find_corners(margins: Vector, changes: Vector, costs: Vector, bracket: Brac
         if jump:
             # Before that a rising margin has the slope −jump, and a falling one has none.
             passed = record(bracket, (1.0 - margins[i]) / changes[i], jump)
-            slope += passed - jump * (changes[i] > 0)
+            slope += passed - jump * np.int64(changes[i] > 0)
     return slope

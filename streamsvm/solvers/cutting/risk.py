@@ -64,16 +64,19 @@ class _HingeRisk:
             in_base = margins.values <= 1 if has_base else False
             margins.values[:] += length * changes
             margins.add_loss(block)
-            add_plane(block, margins._replace(values=margins.values + beyond * changes), in_base)
             if keeps_base:
                 add_plane(block, margins, in_base, "base")
+                in_base = margins.values <= 1
+            add_plane(block, margins._replace(values=margins.values + beyond * changes), in_base)
 
         totals = yield from Reduce(visit, name="cutting plane")
-        names = ["plane", "base"] if keeps_base else ["plane"]
-        planes = [plane_of(self.problem, totals, name) for name in names]
-        if base is not None:
-            planes = [combined([base, change]) for change in planes]
-        return Cut(float(totals["loss"]), *planes)
+
+        def after(earlier: Dual | None, name: str) -> Dual:
+            change = plane_of(self.problem, totals, name)
+            return change if earlier is None else combined([earlier, change])
+
+        base = after(base, "base") if keeps_base else None
+        return Cut(float(totals["loss"]), after(base, "plane"), base)
 
 
 def add_plane(block: Block, margins: Margins, less: Any = False, name: str = "plane") -> None:
