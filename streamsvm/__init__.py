@@ -41,7 +41,8 @@ def __getattr__(name: str) -> Any:
     try:
         return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
     finally:
-        if not gc.get_freeze_count():  # Thawed, they are old, and no young collection visits them.
+        # A freeze and a thaw put them in the oldest generation, which spares two collections.
+        if not gc.get_freeze_count():  # The host's frozen objects must stay so.
             gc.freeze()
             gc.unfreeze()
         if was_collecting:
