@@ -8,7 +8,7 @@ import typer
 
 import streamsvm
 from streamsvm.allocator import share_one_heap
-from streamsvm.cli import models, stores, training, tuning
+from streamsvm.cli import evaluation, prediction, stores, training, tuning
 
 app = typer.Typer(
     help=streamsvm.__doc__,
@@ -22,8 +22,8 @@ app = typer.Typer(
 for _command in (
     stores.convert,
     training.train,
-    models.predict,
-    models.evaluate,
+    prediction.predict,
+    evaluation.evaluate,
     tuning.tune,
     stores.info,
     stores.verify,

@@ -5,10 +5,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Argument, Option
 
 from streamsvm.settings import DecimalMark, InputFormat, Missing, OnError
 
+Model = Annotated[Path, Argument(help="A model of streamsvm or of LIBLINEAR.")]
+Data = Annotated[Path, Argument(help="A store, or a file that convert reads.")]
 Memory = Annotated[
     str | None,
     Option(
@@ -35,6 +37,11 @@ HashBits = Annotated[
     int | None, Option(metavar="N", help="Hash indices, names and categories into 2^N features.")
 ]
 
+Absent = Annotated[
+    Missing | None,
+    Option(help="What a column of the model is, if the data lacks it.  [default: fail]"),
+]
+
 _INPUT_FLAGS = {
     "format": Annotated[InputFormat | None, Option(help="[default: told by the content]")],
     "label": Annotated[
@@ -56,6 +63,13 @@ _INPUT_FLAGS = {
         bool | None, Option("--header/--no-header", help="CSV: whether it has a header.")
     ],
     "decimal": Annotated[DecimalMark | None, Option(help="CSV: the decimal mark.")],
+    "encoding": Annotated[
+        str | None,
+        Option(metavar="NAME", help="Of text without a byte-order mark.  [default: UTF-8]"),
+    ],
+    "index_base": Annotated[
+        int | None, Option(metavar="0|1", help="LIBSVM text: the index of the first column.")
+    ],
 }
 
 

@@ -23,9 +23,9 @@ _CSV_BYTES_PER_COLUMN = 8000  # for each thread
 _COLUMNS = "label", "weight", "missing", "hash_bits"
 # What messages call each kind of input, and the options that it takes.
 _KINDS = {
-    "libsvm": ("LIBSVM text", ("hash_bits",)),
-    "dna": ("DNA", ("label",)),
-    "csv": ("CSV", (*_COLUMNS, "drop", "header", "decimal")),
+    "libsvm": ("LIBSVM text", ("hash_bits", "encoding", "index_base")),
+    "dna": ("DNA", ("label", "encoding")),
+    "csv": ("CSV", (*_COLUMNS, "drop", "header", "decimal", "encoding")),
     "parquet": ("Parquet", (*_COLUMNS, "drop")),
     "npz": ("a saved matrix", _COLUMNS),
     "h5ad": ("AnnData", _COLUMNS),
@@ -107,7 +107,9 @@ def identify(data: Any, options: InputOptions, expects_table: bool = False) -> I
 
 def require_taken(options: InputOptions, kinds: Sequence[str]) -> None:
     """Refuse an option that would do nothing for any of the inputs."""
-    always = () if set(kinds) == {"store"} else ("format", "on_error")
+    # These two also describe the model's side of a match, and so suit any data that is scored.
+    always: tuple[str, ...] = "absent", "index_base"
+    always += () if set(kinds) == {"store"} else ("format", "on_error")
     for name in options.given:
         if name not in always and not any(name in _KINDS[kind][1] for kind in kinds):
             advice = "Pass it when the store is made" if kinds[0] == "store" else "Check --format"

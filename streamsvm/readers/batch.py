@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import Literal
 
 import numpy as np
 
@@ -26,6 +27,10 @@ CHUNK_BYTES = 2 * 2**20
 # and the copies that wait for the next stage.
 BYTES_PER_THREAD = 16 * CHUNK_BYTES
 
+# What float32 values stand for: themselves, as in a float32 array, or the decimals that were
+# rounded to them. Small whole numbers, for example, can be taken either way.
+Singles = Literal["binary", "decimal", "either"]
+
 
 @dataclass(frozen=True)
 class Batch:
@@ -37,6 +42,7 @@ class Batch:
     highest_index: int = -1
     weights: Vector | None = None
     length: int | None = None  # of DNA, whose rows are the words of `blocks/sequences.py`
+    singles: Singles = "either"
 
     @property
     def ambiguous_bases(self) -> int:
@@ -69,14 +75,25 @@ class Batch:
             weights=None if self.weights is None else self.weights[keep],
         )
 
+    def narrowed(self, dtype: ValueType, known_short: bool = False) -> "Batch":
+        """Copy the values into the narrowest form that `dtype` allows, or drop them if all are 1.
 
-def narrowed(values: Vector, dtype: ValueType, known_short: bool = False) -> Array | None:
-    """A copy of the values in the narrowest form that `dtype` allows: None if all are 1."""
-    if (values[:64] == 1).all() and (values == 1).all():
-        return None
-    if dtype == "float32" or (dtype == "auto" and (known_short or all_survive_float32(values))):
-        return values.astype(np.float32)
-    return values.copy()
+        `known_short` says that each value was written with six digits at most.
+        """
+        values, singles = self.rows.values, self.singles
+        if (values[:64] == 1).all() and (values == 1).all():
+            narrow = None
+        elif values.dtype == np.float32 and dtype != "float64":
+            narrow, singles = values.copy(), "binary" if dtype == "auto" else singles
+        elif dtype == "float32" or (
+            dtype == "auto" and (known_short or all_survive_float32(values))
+        ):
+            narrow = values.astype(np.float32)
+            is_exact = (narrow[:64] == values[:64]).all() and (narrow == values).all()
+            singles = "either" if is_exact else "decimal"
+        else:
+            narrow = values.astype(np.float64)
+        return replace(self, rows=self.rows._replace(values=narrow), singles=singles)
 
 
 def largest_value(dtype: ValueType) -> float:

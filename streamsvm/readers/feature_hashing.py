@@ -10,7 +10,7 @@ from streamsvm.blocks.sparse import SparseRows
 from streamsvm.columns import Columns
 from streamsvm.compiled import kernel, mix
 from streamsvm.errors import InputError
-from streamsvm.readers.batch import Batch, beyond, largest_value, narrowed
+from streamsvm.readers.batch import FLOAT32_MAX, Batch, beyond, largest_value
 from streamsvm.settings import ValueType
 
 
@@ -43,8 +43,10 @@ def hashed(rows: SparseRows, labels: Array, bits: int, dtype: ValueType) -> Batc
     if np.abs(matrix.data).max(initial=0) > largest_value(dtype):
         raise InputError(f"A sum of hashed values {beyond(largest_value(dtype))}.")
     indptr, indices = matrix.indptr.astype(np.uint64), matrix.indices.astype(np.uint32)
-    values = narrowed(matrix.data, dtype, rows.values.dtype == np.float32)
-    return Batch(SparseRows(indptr, indices, values), labels, 0, 2**bits - 1)
+    sums = matrix.data
+    if rows.values.dtype == np.float32 and np.abs(sums).max(initial=0) <= FLOAT32_MAX:
+        sums = singles if ((singles := sums.astype(np.float32)) == sums).all() else sums
+    return Batch(SparseRows(indptr, indices, sums), labels, 0, 2**bits - 1).narrowed(dtype)
 
 
 def unnamed_for_hashing(source: str) -> InputError:

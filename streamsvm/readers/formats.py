@@ -21,7 +21,10 @@ def format_of(source: TextSource, options: InputOptions, expects_table: bool) ->
     """Where the content leaves a doubt, a flag for tables or a model of a table settles it."""
     if source.size is not None and (found := _binary_format(source.path)):
         return found
-    head, flags = source.head(), set(options.given) - {"on_error"}
+    head, flags = (
+        source.head(),
+        set(options.given) - {"on_error", "encoding", "index_base", "absent"},
+    )
     is_named = without_archive_ending(source.path).suffix.lower() in (".csv", ".tsv")
     expects_table |= bool(flags - {"label", "hash_bits"})
     is_table = _looks_like_table(head, is_named, expects_table)

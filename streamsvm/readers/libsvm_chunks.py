@@ -7,7 +7,7 @@ import numpy as np
 from streamsvm.blocks.sparse import SparseRows
 from streamsvm.errors import InputError
 from streamsvm.readers import libsvm_scanner as scanner
-from streamsvm.readers.batch import MAX_INDEX, Batch, largest_value, narrowed
+from streamsvm.readers.batch import MAX_INDEX, Batch, largest_value
 from streamsvm.readers.feature_hashing import hashed
 from streamsvm.readers.labels import LabelBook, check_label
 from streamsvm.readers.libsvm_lines import parse_line
@@ -64,10 +64,9 @@ class ChunkParser:
             if not indices.all():
                 self.has_hashed_index_0 = True
             return hashed(SparseRows(indptr, indices.view(np.uint64), values), labels, bits, dtype)
-        rows = SparseRows(
-            indptr, indices.copy(), narrowed(values, dtype, bool(cursor["all_short"]))
-        )
-        return Batch(rows, labels, int(cursor["lowest_index"]), int(cursor["highest_index"]))
+        ends = int(cursor["lowest_index"]), int(cursor["highest_index"])
+        batch = Batch(SparseRows(indptr, indices.copy(), values), labels, *ends)
+        return batch.narrowed(dtype, known_short=bool(cursor["all_short"]))
 
     def _room(self, size: int) -> scanner.Scanned:
         """Each thread reuses its arrays, since fresh pages would cost as much as the parsing."""

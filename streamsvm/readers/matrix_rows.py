@@ -11,10 +11,10 @@ from streamsvm.blocks.layout import rows_from_cells
 from streamsvm.blocks.sparse import SparseRows
 from streamsvm.columns import TEXT, Columns, is_renaming, places_by_name, warn_of_renaming
 from streamsvm.errors import InputError
-from streamsvm.readers.batch import MAX_INDEX, Batch, largest_value, narrowed
+from streamsvm.readers.batch import MAX_INDEX, Batch, largest_value
 from streamsvm.readers.feature_hashing import hashed, keys_of_texts, unnamed_for_hashing
+from streamsvm.readers.matching import note_extra
 from streamsvm.readers.reader import FAULTS_SHOWN, Reading
-from streamsvm.readers.tables.roles import note_extra
 
 ENTRIES_PER_BATCH = 2**18
 ROWS_PER_BATCH = ENTRIES_PER_BATCH // 4
@@ -86,14 +86,14 @@ class Matching:
             values[odd] = 0
             rows = _entries(sparse.csr_array((values, rows.indices, rows.indptr), X.shape))
             values = rows.values
-        labels, is_short = np.zeros(rows.size(), np.uint16), X.dtype == np.float32
+        labels = np.zeros(rows.size(), np.uint16)
+        values = values.astype(np.float32) if X.dtype == np.float32 else values
         if bits := self._reading.hash_bits:
-            values = values.astype(np.float32) if is_short else values
             keyed = SparseRows(rows.indptr, self._keys_of(rows.indices, X.shape[1]), values)
             return Part(span, hashed(keyed, labels, bits, dtype), is_bad, faults)
         indices = rows.indices.astype(np.uint32, copy=False)
-        rows = SparseRows(rows.indptr, indices, narrowed(values, dtype, is_short))
-        return Part(span, Batch(rows, labels, 0, X.shape[1] - 1), is_bad, faults)
+        rows = SparseRows(rows.indptr, indices, values)
+        return Part(span, Batch(rows, labels, 0, X.shape[1] - 1).narrowed(dtype), is_bad, faults)
 
     def _faults(self, rows: SparseRows, entries: Array) -> tuple[Array, list[Fault]]:
         owners = np.searchsorted(rows.indptr, entries.astype(np.uint64), "right") - 1

@@ -19,7 +19,7 @@ MOST_HASH_BITS = 28
 
 
 class TableFlags(TypedDict, total=False):
-    """The keywords for tables, of every function that reads data."""
+    """The keywords that say how input is read, of every function that reads data."""
 
     label: Column | None
     weight: Column | None
@@ -27,6 +27,9 @@ class TableFlags(TypedDict, total=False):
     missing: Missing | None
     header: bool | None
     decimal: DecimalMark | None
+    encoding: str | None
+    index_base: int | None
+    absent: Missing | None
 
 
 @dataclass(frozen=True)
@@ -42,14 +45,23 @@ class InputOptions(Settings):
     missing: Missing | None = None
     header: bool | None = None
     decimal: DecimalMark | None = None
+    encoding: str | None = None
+    index_base: int | None = None
+    absent: Missing | None = None  # what scoring does with columns of the model that the data lacks
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for name, kind in (("format", InputFormat), ("missing", Missing), ("decimal", DecimalMark)):
+        for name, kind in (
+            ("format", InputFormat),
+            ("missing", Missing),
+            ("absent", Missing),
+            ("decimal", DecimalMark),
+        ):
             choices = get_args(kind)
             is_valid = getattr(self, name) in (None, *choices)
             self._require(name, is_valid, f"one of {', '.join(choices)}")
         self._require("header", self.header in (None, True, False), "True or False")
+        self._require("index_base", self.index_base in (None, 0, 1), "0 or 1")
         if self.hash_bits is not None:
             is_valid = self.hash_bits in range(1, MOST_HASH_BITS + 1)
             self._require("hash_bits", is_valid, f"a whole number from 1 to {MOST_HASH_BITS}")

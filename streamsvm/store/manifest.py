@@ -56,6 +56,16 @@ class Manifest:
     blocks: list[BlockInfo]
     columns: Columns = field(default_factory=Columns)
     compression: Codec | None = None
+    exact_values: bool = False  # whether float32 values are the input's own numbers
+
+    @property
+    def is_rounded(self) -> bool:
+        """Whether the values are float32 that stand for their shortest decimals."""
+        return self._has_singles and not self.exact_values
+
+    @property
+    def _has_singles(self) -> bool:
+        return isinstance(self.layout, Layout) and self.layout.value_dtype == "float32"
 
     @property
     def length(self) -> int | None:
@@ -73,7 +83,8 @@ class Manifest:
     @cached_property
     def fingerprint(self) -> str:
         """That of the rows alone, so that a checkpoint suits any store of them."""
-        return str(replace(self, columns=Columns(), compression=None).to_document()["fingerprint"])
+        bare = replace(self, columns=Columns(), compression=None, exact_values=False)
+        return str(bare.to_document()["fingerprint"])
 
     @cached_property
     def groups(self) -> dict[str, tuple[dict[str, ArraySpec], dict[str, str]]]:
@@ -100,6 +111,8 @@ class Manifest:
         head = {"format": FORMAT, "version": self.version, "rows": self.rows}
         if self.version >= 3:
             head |= {"rows_fingerprint": self.fingerprint, "compression": self.compression}
+        if self._has_singles and self.exact_values:
+            head |= {"rows_fingerprint": self.fingerprint, "exact_values": True}
         return seal(head | layout | self.columns.to_document() | content)
 
     @classmethod
@@ -113,6 +126,7 @@ class Manifest:
                 blocks=[BlockInfo(**block) for block in document["blocks"]],
                 columns=Columns.from_document(document),
                 compression=document.get("compression"),
+                exact_values=document.get("exact_values") is True,
                 **{key: document[key] for key in _PLAIN_KEYS},
             )
             if manifest._is_sound():

@@ -75,12 +75,15 @@ class Unpacking(NamedTuple):
     index_dtype: str
     index_base: int
     value_dtype: str | None
+    has_decimals: bool = False  # whether a float32 that is widened stands for its shortest decimal
 
     @classmethod
-    def for_layout(cls, layout: StoreLayout, index_base: int) -> "Unpacking":
+    def for_layout(
+        cls, layout: StoreLayout, index_base: int, has_decimals: bool = False
+    ) -> "Unpacking":
         if isinstance(layout, SequenceLayout):
             return cls("uint32", 0, None)
-        return cls(index_dtype_for(layout.features), index_base, layout.value_dtype)
+        return cls(index_dtype_for(layout.features), index_base, layout.value_dtype, has_decimals)
 
 
 def unpack(words: Array, offsets: Array, positions: Array, form: Unpacking) -> Piece:
@@ -90,7 +93,9 @@ def unpack(words: Array, offsets: Array, positions: Array, form: Unpacking) -> P
     indices = np.empty(indptr[-1], form.index_dtype)
     values = np.empty(len(indices) if form.value_dtype else 0, form.value_dtype or "float32")
     views = words, words.view(np.uint16), words.view(np.float32)
-    _unpack(views, offsets, form.index_base, indices, values, values.view(np.uint32))
+    _unpack(
+        views, offsets, form.index_base, form.has_decimals, indices, values, values.view(np.uint32)
+    )
     rows = SparseRows(indptr, indices, values if form.value_dtype else None)
     weights = np.column_stack([words[offsets + 4], words[offsets + 5]]).view(np.float64).ravel()
     return Piece(rows, words[offsets + 2].astype(np.uint16), positions, weights)
@@ -174,6 +179,7 @@ def _unpack(
     views: tuple[Array, Array, Array],
     offsets: Array,
     base: int,
+    has_decimals: bool,
     indices: Array,
     values: Any,
     raw: Array,
@@ -193,5 +199,6 @@ def _unpack(
             _copy(words, first_value, raw, to * width, length * width)
         else:
             for k in range(length):
-                values[to + k] = as_written(singles[first_value + k]) if width else 1.0
+                single = singles[first_value + k] if width else np.float32(1)
+                values[to + k] = as_written(single) if has_decimals and width else single
         to += length

@@ -15,7 +15,7 @@ from streamsvm.blocks.sparse import SparseRows
 from streamsvm.errors import InputError, UsageError
 from streamsvm.events import Advanced, Listener, ignore
 from streamsvm.readers import Input
-from streamsvm.readers.batch import Batch, beyond, largest_value, narrowed
+from streamsvm.readers.batch import Batch, beyond, largest_value
 from streamsvm.readers.decimals import widened
 from streamsvm.readers.reader import Reader, Reading
 from streamsvm.settings import InputOptions
@@ -116,13 +116,17 @@ class _StoreReader(Reader):
         if store.manifest.length:
             return replace(batch, length=store.manifest.length)
         (indptr, indices, values), base = piece.rows, store.manifest.index_base or 0
-        if values is not None:
-            wide, largest = widened(values), largest_value(self._reading.dtype)
-            if np.abs(wide).max(initial=0) > largest:
-                raise InputError(f"A value of {store.path} {beyond(largest)}.")
-            values = narrowed(wide, self._reading.dtype, known_short=values.itemsize == 4)
         rows = SparseRows(indptr, indices.astype(np.uint32) + np.uint32(base), values)
-        return replace(batch, rows=rows, lowest_index=base, highest_index=store.features - 1 + base)
+        batch = replace(
+            batch, rows=rows, lowest_index=base, highest_index=store.features - 1 + base
+        )
+        if values is None:
+            return batch
+        dtype, is_rounded = self._reading.dtype, store.manifest.is_rounded
+        if float(np.abs(values).max(initial=0)) > largest_value(dtype):
+            raise InputError(f"A value of {store.path} {beyond(largest_value(dtype))}.")
+        rows = rows._replace(values=widened(values) if is_rounded else values)
+        return replace(batch, rows=rows).narrowed(dtype, known_short=is_rounded)
 
 
 def _stored_pieces(store: Store, listener: Listener) -> Iterator[Piece]:

@@ -8,7 +8,8 @@ import numpy as np
 from streamsvm.arrays import Array
 from streamsvm.blocks.layout import Layout
 from streamsvm.blocks.sequences import SequenceLayout
-from streamsvm.readers.batch import MAX_INDEX, Batch
+from streamsvm.readers.batch import MAX_INDEX, Batch, Singles
+from streamsvm.readers.decimals import widened
 from streamsvm.readers.labels import MAX_CLASSES
 from streamsvm.settings import Label
 from streamsvm.store.manifest import StoreLayout
@@ -24,10 +25,12 @@ class Survey:
     lowest_index: int = MAX_INDEX
     highest_index: int = -1
     value_width: int = 0
+    singles: Singles = "either"
     weighted: bool = False
     label_counts: Array = field(default_factory=lambda: np.zeros(MAX_CLASSES, np.int64))
 
     def admit(self, batch: Batch) -> Piece:
+        batch = self._reconciled(batch)
         positions = np.arange(self.rows, self.rows + batch.rows.size(), dtype=np.uint64)
         self.rows += batch.rows.size()
         self.entries += batch.rows.entries()
@@ -41,6 +44,16 @@ class Survey:
         weights = np.ones(len(positions)) if batch.weights is None else batch.weights
         self.weighted |= bool((weights != 1).any())
         return Piece(batch.rows, batch.labels, positions, weights)
+
+    def _reconciled(self, batch: Batch) -> Batch:
+        """A store's float32 values have one meaning, so a batch with the other one is widened."""
+        if self.singles == "either":
+            self.singles = batch.singles
+        if batch.singles in ("either", self.singles):
+            return batch
+        values = batch.rows.values
+        values = widened(values) if batch.singles == "decimal" else values.astype(np.float64)
+        return replace(batch, rows=batch.rows._replace(values=values))
 
     def to_document(self) -> dict[str, Any]:
         return vars(self) | {"label_counts": np.trim_zeros(self.label_counts, "b").tolist()}

@@ -59,6 +59,7 @@ class WriteStage:
             column_checksums,
             self._progress.blocks,
             reader.columns,
+            exact_values=survey.singles != "decimal",
         )
 
     def _blocks(self, pool: ThreadPoolExecutor, threads: int, spare: int) -> Iterator[BlockInfo]:
@@ -71,7 +72,10 @@ class WriteStage:
             del arrays
             yield block
         pieces = progress.rows.pieces(
-            Unpacking.for_layout(layout, survey.base), pool, threads, spare
+            Unpacking.for_layout(layout, survey.base, survey.singles == "decimal"),
+            pool,
+            threads,
+            spare,
         )
         cuts = cut_blocks(
             pieces if survey.length else self._counted(pieces), layout, self._settings.block_size

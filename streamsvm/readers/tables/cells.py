@@ -13,7 +13,7 @@ from streamsvm.blocks.sparse import SparseRows
 from streamsvm.columns import ABSENT
 from streamsvm.compiled import kernel
 from streamsvm.errors import InputError, quote
-from streamsvm.readers.batch import Batch, beyond, largest_value, narrowed
+from streamsvm.readers.batch import Batch, beyond, largest_value
 from streamsvm.readers.companions import WEIGHT_RANGE, are_bad_weights
 from streamsvm.readers.feature_hashing import hashed, keys_of_columns, keys_of_texts
 from streamsvm.readers.labels import LabelBook, spelled
@@ -177,10 +177,7 @@ class Tabulator:
         rows, dtype = batch.rows, self._reading.dtype
         if bits := self._reading.hash_bits:
             return replace(hashed(rows, batch.labels, bits, dtype), weights=batch.weights)
-        values = narrowed(
-            rows.values.astype(np.float64, copy=False), dtype, rows.values.itemsize == 4
-        )
-        return replace(batch, rows=rows._replace(values=values))
+        return batch.narrowed(dtype)
 
     def _describe(self, cells: Cells, row: int, feature: int) -> str:
         place = self.roles.features[feature]

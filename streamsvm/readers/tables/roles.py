@@ -17,10 +17,10 @@ from streamsvm.columns import (
     Table,
     find_column,
     list_columns,
-    places_by_name,
 )
 from streamsvm.errors import InputError, UsageError, quote
 from streamsvm.readers.labels import LABEL_NAMES
+from streamsvm.readers.matching import table_places
 from streamsvm.readers.reader import Reading
 from streamsvm.settings import Column
 
@@ -98,11 +98,11 @@ def assign(heading: Heading, reading: Reading, known: Columns) -> Roles:
     if not rest:
         raise InputError(f"{source} has no column left for features. Check its separators.")
 
-    if known.names and any(names):
-        return Roles(heading, _by_name(heading, reading, known, rest), label, weight, known)
     if known.table or known.names or reading.features is not None:
-        _require_count(heading, reading, known, len(rest), label is not None)
-        return Roles(heading, rest, label, weight, known)
+        own = _feature_names(heading, rest) if known.names and any(names) else None
+        places = table_places(known, own, len(rest), label is not None, source, reading)
+        features = [ABSENT if place == ABSENT else rest[place] for place in places]
+        return Roles(heading, features, label, weight, known)
     return Roles(heading, rest, label, weight, _described(heading, reading, roles, rest))
 
 
@@ -173,41 +173,6 @@ def _feature_names(heading: Heading, rest: list[int]) -> list[str]:
             "matched by name. Rename them, or pass --drop with a position."
         )
     return names
-
-
-def _by_name(heading: Heading, reading: Reading, known: Columns, rest: list[int]) -> list[int]:
-    assert known.names is not None
-    names = _feature_names(heading, rest)
-    places = places_by_name(known.names, names, heading.source, reading.missing)
-    note_extra(known.names, names, heading.source, reading)
-    return [ABSENT if place == ABSENT else rest[place] for place in places]
-
-
-def note_extra(known: Collection[str], names: list[str], source: str, reading: Reading) -> None:
-    """A model ignores columns that it never saw. A store would lose them."""
-    seen = set(known)
-    if extra := [name for name in names if name not in seen]:
-        if not reading.known:
-            raise InputError(
-                f"{source} has {list_columns(extra)}, but earlier parts of the input do not. "
-                "Give all parts the same columns."
-            )
-        logger.warning("Ignored %s of %s, which training never saw.", list_columns(extra), source)
-
-
-def _require_count(
-    heading: Heading, reading: Reading, known: Columns, count: int, has_label: bool
-) -> None:
-    """Columns that are matched by position must leave no doubt about which are the features."""
-    wanted = len(known.names or (known.table.feature_roles if known.table else ""))
-    if not wanted:  # Indices may end before the columns do, or be hashed.
-        may_be_wider, least = has_label or reading.options.label is not None, reading.features or 0
-        wanted = count if known.hash_bits or (may_be_wider and count > least) else least
-    if count != wanted:
-        raise InputError(
-            f"{heading.source} has {count:,} columns of features, but {wanted:,} are expected, "
-            "to be matched by position. Name the others with --label, --weight or --drop."
-        )
 
 
 def _described(

@@ -1,4 +1,4 @@
-"""predict and evaluate."""
+"""predict."""
 
 import functools
 import sys
@@ -8,14 +8,17 @@ from json import dumps
 from pathlib import Path
 from typing import Annotated, Any, BinaryIO
 
-from typer import Argument, Option
+from typer import Option
 
 import streamsvm
 from streamsvm.atomic import require_distinct
 from streamsvm.cli.console import report, running
 from streamsvm.cli.options import (
+    Absent,
+    Data,
     Json,
     Memory,
+    Model,
     Quiet,
     Scheduler,
     Scratch,
@@ -28,10 +31,6 @@ from streamsvm.plain_text import as_cell, opens_in_spreadsheets, printable
 from streamsvm.resources import Resources
 from streamsvm.settings import InputOptions, Placement
 
-Model = Annotated[Path, Argument(help="A model of streamsvm or of LIBLINEAR.")]
-Data = Annotated[Path, Argument(help="A store, or a file that convert reads.")]
-
-_MOST_TAKEN = 5  # classes, that are listed for each true one
 _MARKS = {".csv": ",", ".tsv": "\t", ".xls": "\t"}
 
 
@@ -46,6 +45,7 @@ def predict(
     probabilities: Annotated[
         bool, Option("--probabilities", help="Write the probability of each class instead.")
     ] = False,
+    absent: Absent = None,
     workers: Workers = None,
     scheduler: Scheduler = None,
     memory: Memory = None,
@@ -64,7 +64,7 @@ def predict(
         resources = Resources.resolve(memory, threads, scratch, output, model, data)
         placement = Placement(workers, scheduler, threads=threads)
         loaded = streamsvm.load_model(model)
-        options = InputOptions(**input_flags)
+        options = InputOptions(absent=absent, **input_flags)
         spell = functools.cache(as_cell if opens_in_spreadsheets(output) else printable)
         wanted = Wanted(scores, probabilities)
         mark = _MARKS.get(output.suffix.lower() if output else "", " ")
@@ -105,49 +105,3 @@ def _write_json(chunks: Iterable[Any], file: BinaryIO) -> int:
         rows += len(chunk)
     file.write(b'], "rows": %d}\n' % rows)
     return rows
-
-
-@with_input_flags
-def evaluate(
-    model: Model,
-    data: Data,
-    plot: Annotated[
-        Path | None,
-        Option(
-            metavar="FILE", help="Draw the curves, or many classes' confusion: .png, .svg, .pdf."
-        ),
-    ] = None,
-    workers: Workers = None,
-    scheduler: Scheduler = None,
-    memory: Memory = None,
-    threads: Threads = None,
-    scratch: Scratch = None,
-    quiet: Quiet = False,
-    json: Json = False,
-    **input_flags: Any,
-) -> None:
-    """Measure a model on labelled data."""
-    with running(quiet) as listener:
-        result = streamsvm.evaluate(
-            model,
-            data,
-            plot=plot,
-            memory=memory,
-            threads=threads,
-            scratch=scratch,
-            workers=workers,
-            scheduler=scheduler,
-            listener=listener,
-            **input_flags,
-        )
-    if not json:
-        classes, confusion = result.pop("classes"), result.pop("confusion")
-        for label, counts in zip(classes, confusion, strict=True):
-            taken = list(zip(counts, classes, strict=True))
-            if len(classes) > 2:
-                taken = sorted((it for it in taken if it[0]), key=lambda it: -it[0])
-            shown = [f"{count:,} as {other}" for count, other in taken[:_MOST_TAKEN]]
-            result[f"class {label}"] = (
-                ", ".join(shown + ["..."] * (len(taken) > _MOST_TAKEN)) or None
-            )
-    report(result, json)
