@@ -11,7 +11,7 @@ import numpy as np
 from streamsvm.arrays import Array, Vector
 from streamsvm.compiled import kernel
 from streamsvm.engine.operations import Block, Reduce, Steps
-from streamsvm.problem.costs import Costs, look_up
+from streamsvm.problem.costs import Costs
 from streamsvm.problem.losses import Loss, PowerHinge, ProximalLoss, loss_of
 from streamsvm.settings import Intercept, Objective
 
@@ -20,15 +20,17 @@ from streamsvm.settings import Intercept, Objective
 class Problem:
     loss: Loss
     intercept: Intercept
-    label_signs: Vector
+    label_classes: Array  # the class of each label, which all problems of a run share
+    positive: int  # the class whose rows have the sign +1
     costs: Costs
 
     outputs = 1  # rows of weights
 
     @classmethod
-    def of(cls, objective: Objective, is_positive: Array, costs: Costs) -> "Problem":
-        """`is_positive` has an entry for each label."""
-        return cls(loss_of(objective), objective.intercept, np.where(is_positive, 1.0, -1.0), costs)
+    def of(
+        cls, objective: Objective, label_classes: Array, costs: Costs, positive: int = 1
+    ) -> "Problem":
+        return cls(loss_of(objective), objective.intercept, label_classes, positive, costs)
 
     @property
     def total_cost(self) -> float:
@@ -47,7 +49,9 @@ class Problem:
     def targets(self, block: Block) -> tuple[Vector, Vector]:
         """The rows' signs y and their costs."""
         labels = block.labels
-        return look_up(self.label_signs, labels), self.costs.of(block, labels)
+        signs = np.empty(len(labels))
+        _signs(self.label_classes, self.positive, labels, signs)
+        return signs, self.costs.of(block, labels)
 
     def objective_at_zero(self) -> float:
         return self.total_loss(np.zeros(1), np.array([self.total_cost]))
@@ -84,6 +88,12 @@ class Problem:
 
         totals = yield from Reduce(visit, {"w": w}, name="objective")
         return self.penalty(w) + float(totals["loss"])
+
+
+@kernel
+def _signs(label_classes: Array, positive: int, labels: Array, signs: Vector) -> None:
+    for i in range(len(labels)):
+        signs[i] = 2.0 * (label_classes[labels[i]] == positive) - 1.0
 
 
 @kernel

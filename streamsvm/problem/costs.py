@@ -1,6 +1,7 @@
 """What a row's loss is multiplied by: C, its class's weight and its own, or 0 if it is held out."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -16,7 +17,7 @@ class Costs:
     sizes: Vector  # the summed weights of each label's rows, without those of the holdout
     holdout: Holdout | None = None
 
-    @property
+    @cached_property
     def total(self) -> float:
         return float(self.by_label @ self.sizes)
 

@@ -169,8 +169,15 @@ HINGE = PowerHinge(1.0)
 
 
 def loss_of(objective: Objective) -> Loss:
-    if objective.huber_width is not None:
-        return Huber(objective.huber_width)
-    if objective.loss == "logistic":
-        return Logistic()
-    return HINGE if objective.loss == "hinge" else PowerHinge(objective.p or 2.0)
+    match objective.loss, objective.p, objective.huber_width:
+        case "hinge", _, _:
+            return HINGE
+        case "squared-hinge", _, _:
+            return PowerHinge(2.0)
+        case "lp", float(p), _:
+            return PowerHinge(p)
+        case "huber", _, float(width):
+            return Huber(width)
+        case "logistic", _, _:
+            return Logistic()
+    raise ValueError(f"There is no loss named {objective.loss!r}.")

@@ -48,4 +48,4 @@ def problems_of(
     count = len(objective.modelled(classes))
     if objective.is_joint:
         return [JointProblem(JointLoss.of(objective, count), objective.intercept, sides, costs)]
-    return [Problem.of(objective, sides == k, costs) for k in (range(count) if count > 2 else [1])]
+    return [Problem.of(objective, sides, costs, k) for k in (range(count) if count > 2 else [1])]
