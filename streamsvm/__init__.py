@@ -1,11 +1,16 @@
 """Support vector machines for data larger than RAM, with a proof of optimality."""
 
 import gc
+import logging
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any, NoReturn
 
+from streamsvm.plain_text import PrintableRecords
+
 __version__ = "0.1.0"
+
+logging.getLogger(__name__).addHandler(PrintableRecords())
 
 # Names are imported on first use, so that `streamsvm --help` does not wait for numba and dask.
 _HOMES = {
@@ -50,7 +55,7 @@ def __getattr__(name: str) -> Any:
 
 
 def _without_sklearn(*_: Any, **__: Any) -> NoReturn:
-    raise ImportError("StreamSVC needs scikit-learn. Run: pip install 'streamsvm[sklearn]'")
+    raise ImportError("StreamSVC needs scikit-learn. Run: pip install scikit-learn")
 
 
 def __dir__() -> list[str]:

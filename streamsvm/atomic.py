@@ -1,17 +1,24 @@
-"""Files and folders that appear whole or not at all."""
+"""Files and folders that appear whole or not at all, with the permissions of what they replace."""
 
 import ctypes
-import fcntl
 import glob
 import os
 import secrets
 import shutil
+import stat
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
+from filelock import FileLock
+
 from streamsvm.errors import UsageError
+from streamsvm.outputs import Kind, compressing, kind_of, mark, require_suitable
+
+PRIVATE = 0o700  # the mode of a folder of unfinished work
+
+_ACL = "system.posix_acl_access"
 
 
 def require_writable(target: Path) -> None:
@@ -32,46 +39,66 @@ def require_distinct(target: Path, *inputs: object) -> None:
 
 @contextmanager
 def workspace(target: Path) -> Iterator[Path]:
-    """A hidden folder beside `target`, removed on exit.
+    """A hidden, private folder beside `target`, removed on exit.
 
-    Its owner holds a lock on it, so one that can be locked was left by a killed process, and the
-    next job on the same target removes it.
+    Its owner holds a lock file from before it exists, so one whose lock is free was left by a
+    killed process, and the next job on the same target removes it. A lock on the folder itself
+    would not be seen by the other clients of an NFS server.
     """
     require_writable(target)
     remove_abandoned(target)
     folder = target.with_name(f".{target.name}.partial-{secrets.token_hex(4)}")
-    folder.mkdir()
-    with _opened(folder) as descriptor:
+    with ExitStack() as stack:
         with suppress(OSError):  # A file system without locks only forgoes the clean-up.
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
-        try:
-            yield folder
-        finally:
-            shutil.rmtree(folder, ignore_errors=True)
+            stack.enter_context(_lock_of(folder))
+        stack.callback(_remove_workspace, folder)
+        folder.mkdir(PRIVATE)
+        yield folder
 
 
 def remove_abandoned(target: Path) -> None:
-    for abandoned in target.parent.glob(f".{glob.escape(target.name)}.partial-{'?' * 8}"):
-        with suppress(OSError), _opened(abandoned) as descriptor:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            shutil.rmtree(abandoned)
+    for lock_file in target.parent.glob(f".{glob.escape(target.name)}.partial-{'?' * 8}.lock"):
+        folder = lock_file.with_suffix("")
+        with suppress(OSError), _lock_of(folder).acquire(timeout=0):
+            _remove_workspace(folder)
+
+
+def _lock_of(folder: Path) -> FileLock:
+    return FileLock(f"{folder}.lock", mode=0o600, thread_local=False, fallback_to_soft=False)
+
+
+def _remove_workspace(folder: Path) -> None:
+    shutil.rmtree(folder, ignore_errors=True)
+    with suppress(OSError):
+        Path(f"{folder}.lock").unlink()
 
 
 @contextmanager
-def atomic_file(target: Path) -> Iterator[BinaryIO]:
-    """A file that replaces `target` once it is written and on disk."""
-    if target.is_dir():
-        raise UsageError(f"Cannot write {target}: it is a folder.")
-    if target.exists() and not target.is_file():  # A pipe or a device cannot be replaced.
-        with target.open("wb") as stream:
+def atomic_file(
+    target: Path, kind: Kind | None = None, *, overwrite: bool = False, like: Path | None = None
+) -> Iterator[BinaryIO]:
+    """A file that replaces `target` once it is written and on disk, unless that is of another kind.
+
+    A model or a plot needs no `kind`, but is then refused only after it is written. `like` is as
+    for `publish`.
+    """
+    if kind:
+        require_suitable(target, kind, overwrite)
+    if target.exists() and not target.is_file() and not target.is_dir():
+        # A pipe or a device cannot be replaced.
+        with target.open("wb") as device, compressing(device, target, kind) as stream:
             yield stream
         return
-    target = target.resolve()
-    with workspace(target) as folder:
-        with durable_file(folder / target.name) as file:
-            yield file
-        (folder / target.name).replace(target)
-        sync(target.parent)
+    real = target.resolve()
+    with workspace(real) as folder:
+        finished = folder / real.name
+        with durable_file(finished) as file, compressing(file, target, kind) as stream:
+            yield stream
+        kind = kind or kind_of(finished)
+        require_suitable(target, kind, overwrite)  # Another file may have come meanwhile.
+        if kind.is_text:
+            mark(finished, kind)
+        publish(finished, real, like)
 
 
 @contextmanager
@@ -83,13 +110,44 @@ def durable_file(path: Path) -> Iterator[BinaryIO]:
         os.fsync(file.fileno())
 
 
-def publish(finished: Path, target: Path) -> None:
-    """Rename a finished file or folder to `target`. An older one may be left in its place."""
+def publish(finished: Path, target: Path, like: Path | None = None) -> None:
+    """Rename a finished file or folder to `target`. An older one may be left in its place.
+
+    It gets the permissions of `like`, or else of what it replaces.
+    """
+    if (like := like or target).exists():
+        _copy_permissions_throughout(like, finished)
     if not target.exists() or (target.is_file() and finished.is_file()):
         finished.replace(target)
     elif not _exchange(finished, target):
         _replace_in_two_steps(finished, target)
     sync(target.parent)
+
+
+def _copy_permissions_throughout(older: Path, newer: Path) -> None:
+    """A folder's files follow a file at the top of the older one."""
+    a_file = next(filter(Path.is_file, older.iterdir()), older) if older.is_dir() else older
+    for path in (*newer.rglob("*"), newer):
+        copy_permissions(older if path.is_dir() else a_file, path)
+
+
+def copy_permissions(older: Path, newer: Path) -> None:
+    """Give `newer` the owner, group, access list and mode of `older`, as far as the user may."""
+    status = older.stat()
+    mode = stat.S_IMODE(status.st_mode)
+    if newer.is_dir() != older.is_dir():  # Whoever may read a folder must be able to enter it.
+        mode = mode | (mode & 0o444) >> 2 if newer.is_dir() else mode & 0o666
+    for owner, group in ((-1, status.st_gid), (status.st_uid, -1)):
+        with suppress(OSError):
+            os.chown(newer, owner, group)
+    if newer.stat().st_gid != status.st_gid:  # Its group gets what it had before, as "others".
+        mode &= ~0o070 | (mode & 0o007) << 3
+    with suppress(AttributeError, OSError):
+        os.removexattr(newer, _ACL)
+    with suppress(AttributeError, OSError):
+        os.setxattr(newer, _ACL, os.getxattr(older, _ACL))
+    if stat.S_IMODE(newer.stat().st_mode) != mode:  # A disk with one mode for all refuses chmod.
+        newer.chmod(mode)
 
 
 def _exchange(first: Path, second: Path) -> bool:

@@ -2,9 +2,14 @@
 
 import signal
 
+from streamsvm.plain_text import printable_lines
+
 
 class StreamSVMError(Exception):
     """A refusal whose message says what was found, where, and what to do."""
+
+    def __str__(self) -> str:
+        return printable_lines(super().__str__())
 
 
 class UsageError(StreamSVMError, ValueError):
@@ -40,7 +45,7 @@ class Interrupted(KeyboardInterrupt):
 
     def __init__(self, signum: int, detail: str = "") -> None:
         cause = "interrupted" if signum == signal.SIGINT else "terminated"
-        super().__init__(f"{cause}; {detail}" if detail else cause)
+        super().__init__(f"{cause}; {printable_lines(detail)}" if detail else cause)
         self.signum = signum
 
 

@@ -1,18 +1,22 @@
 """One run at a time on each output. The system drops a lock when its process dies."""
 
-import fcntl
 import logging
 import os
 import socket
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
+from filelock import FileLock, Timeout
+
 from streamsvm.atomic import atomic_file, require_writable
 from streamsvm.errors import UsageError
+from streamsvm.outputs import Kind
 
 logger = logging.getLogger(__name__)
+
+_PATIENCE_SECONDS = 0.1  # for a run that is just letting go
 
 
 @contextmanager
@@ -23,59 +27,45 @@ def exclusive(target: Path) -> Iterator[None]:
         return
     real = target.resolve()
     path = real.parent / f".{real.name}.lock"
-    descriptor = _lock(path, target)
-    try:
-        yield
-    finally:
-        if descriptor is not None:
-            with suppress(OSError):
-                path.unlink()
-            os.close(descriptor)
-
-
-@contextmanager
-def exclusive_file(target: Path) -> Iterator[BinaryIO]:
-    """An `atomic_file` that takes long to write."""
-    if not target.exists():
-        require_writable(target.resolve())
-    with exclusive(target), atomic_file(target) as file:
-        yield file
-
-
-def _lock(path: Path, target: Path) -> int | None:
-    while True:
+    with ExitStack() as stack:
         try:
-            descriptor = _open(path)
-        except OSError as error:
-            logger.warning("Cannot lock %s against other runs: %s.", target, error.strerror)
-            return None
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            holder = os.pread(descriptor, 200, 0).decode(errors="replace")
-            os.close(descriptor)
+            # Whoever may replace the output must be able to take over from a dead run.
+            lock = FileLock(path, mode=0o666, thread_local=False, on_acquired=_sign)
+            stack.enter_context(lock.acquire(_PATIENCE_SECONDS))
+            stack.callback(_remove, path)
+        except Timeout:
             raise UsageError(
-                f"{target} is in use by another run{f' ({holder})' if holder else ''}. "
+                f"{target} is in use by another run{_holder(path)}. "
                 "Wait for it to end, or name another."
             ) from None
         except OSError as error:
             logger.warning("Cannot lock %s against other runs: %s.", target, error.strerror)
-        # The last holder may have removed the file between our opening and our locking it.
-        with suppress(FileNotFoundError):
-            if os.path.samestat(os.fstat(descriptor), path.stat()):
-                with suppress(OSError):
-                    os.ftruncate(descriptor, 0)
-                    os.write(
-                        descriptor, f"process {os.getpid()} on {socket.gethostname()}".encode()
-                    )
-                return descriptor
-        os.close(descriptor)
+        yield
 
 
-def _open(path: Path) -> int:
-    try:
-        return os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666)
-    except PermissionError:
-        if not path.exists():
-            raise
-        return os.open(path, os.O_RDONLY | os.O_NOFOLLOW)  # It is another user's.
+@contextmanager
+def exclusive_file(target: Path, kind: Kind, overwrite: bool = False) -> Iterator[BinaryIO]:
+    """An `atomic_file` that takes long to write."""
+    if not target.exists():
+        require_writable(target.resolve())
+    with exclusive(target), atomic_file(target, kind, overwrite=overwrite) as file:
+        yield file
+
+
+def _sign(descriptor: int) -> None:
+    with suppress(OSError):
+        os.ftruncate(descriptor, 0)
+        os.write(descriptor, f"process {os.getpid()} on {socket.gethostname()}".encode())
+
+
+def _holder(path: Path) -> str:
+    with suppress(OSError), path.open(errors="replace") as file:
+        if signature := file.read(200):
+            return f" ({signature})"
+    return ""
+
+
+def _remove(path: Path) -> None:
+    """This comes before the release, and filelock then knows not to lock the removed file."""
+    with suppress(OSError):
+        path.unlink()

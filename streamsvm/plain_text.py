@@ -1,11 +1,11 @@
-"""Labels and column names come from the data, so no terminal or spreadsheet may obey them."""
+"""Labels and the names of columns and files are text, which no terminal or spreadsheet may obey."""
 
+import logging
 import re
-from pathlib import Path
 
-# Control characters, line separators, and the marks that reverse the direction of text.
-_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
-_SPREADSHEETS = ".csv", ".tsv", ".xls"
+# Control characters, line separators, the marks that reverse the direction of text, and the
+# surrogates that stand for the bytes of a file name that is not UTF-8.
+_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def has_controls(text: str) -> bool:
@@ -17,8 +17,19 @@ def printable(text: str) -> str:
     return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
-def opens_in_spreadsheets(path: Path | None) -> bool:
-    return path is not None and path.suffix.lower() in _SPREADSHEETS
+def printable_lines(text: str) -> str:
+    return "\n".join(map(printable, text.split("\n")))
+
+
+class PrintableRecords(logging.Handler):
+    """Makes the package's log records printable, before any other handler gets them."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        record.msg, record.args = printable_lines(record.getMessage()), None
+        # Python shows warnings where there is no handler, and this one must not count as one.
+        is_alone = [*logging.getLogger("streamsvm").handlers, *logging.root.handlers] == [self]
+        if is_alone and logging.lastResort and record.levelno >= logging.lastResort.level:
+            logging.lastResort.handle(record)
 
 
 def as_cell(text: str) -> str:

@@ -2,6 +2,7 @@
 
 import gc
 import os
+import warnings
 from typing import Annotated
 
 import typer
@@ -9,6 +10,7 @@ import typer
 import streamsvm
 from streamsvm.allocator import share_one_heap
 from streamsvm.cli import evaluation, prediction, stores, training, tuning
+from streamsvm.plain_text import printable
 
 app = typer.Typer(
     help=streamsvm.__doc__,
@@ -54,6 +56,8 @@ def main() -> None:
     # Arrow's own allocator keeps what it has freed, where no later stage can use it.
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     share_one_heap()
+    # A library's warning may quote a label or the name of a file.
+    warnings.formatwarning = lambda message, *_, **__: f"Warning: {printable(str(message))}\n"
     try:
         app(prog_name="streamsvm")
     finally:

@@ -86,7 +86,7 @@ def report_table(rows: Sequence[Mapping[str, Any]]) -> None:
     cells += [[_plain(value) for value in row.values()] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for line in cells:
-        typer.echo("  ".join(map(str.ljust, line, widths)).rstrip())
+        typer.echo(printable("  ".join(map(str.ljust, line, widths)).rstrip()))
 
 
 def _plain(value: Any) -> str:
@@ -133,5 +133,4 @@ class _Notes(logging.Handler):
         # The stream is looked up now, since a live bar puts its own in its place. A note from a
         # signal handler is dropped if it lands in the middle of another write.
         with suppress(RuntimeError):
-            lines = f"{prefix}{record.getMessage()}".split("\n")
-            sys.stderr.write("".join(f"{printable(line)}\n" for line in lines))
+            sys.stderr.write(f"{prefix}{record.getMessage()}\n")

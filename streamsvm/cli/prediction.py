@@ -11,7 +11,6 @@ from typing import Annotated, Any, BinaryIO
 from typer import Option
 
 import streamsvm
-from streamsvm.atomic import require_distinct
 from streamsvm.cli.console import report, running
 from streamsvm.cli.options import (
     Absent,
@@ -26,12 +25,9 @@ from streamsvm.cli.options import (
     Workers,
     with_input_flags,
 )
-from streamsvm.locks import exclusive_file
-from streamsvm.plain_text import as_cell, opens_in_spreadsheets, printable
+from streamsvm.plain_text import as_cell, printable
 from streamsvm.resources import Resources
 from streamsvm.settings import InputOptions, Placement
-
-_MARKS = {".csv": ",", ".tsv": "\t", ".xls": "\t"}
 
 
 @with_input_flags
@@ -45,6 +41,9 @@ def predict(
     probabilities: Annotated[
         bool, Option("--probabilities", help="Write the probability of each class instead.")
     ] = False,
+    overwrite: Annotated[
+        bool, Option("--overwrite", help="Replace text that may not be earlier predictions.")
+    ] = False,
     absent: Absent = None,
     workers: Workers = None,
     scheduler: Scheduler = None,
@@ -57,19 +56,24 @@ def predict(
 ) -> None:
     """Write one label a line, in the input's row order."""
     with running(quiet, progress=output is not None or not sys.stdout.isatty()) as listener:
+        from streamsvm.atomic import require_distinct
+        from streamsvm.locks import exclusive_file
         from streamsvm.models.prediction import Wanted, predictions
+        from streamsvm.outputs import PREDICTIONS, cell_delimiter, compressor_bytes
 
         if output is not None:
             require_distinct(output, model, data)
         resources = Resources.resolve(memory, threads, scratch, output, model, data)
+        resources = resources.beside(compressor_bytes(output))
         placement = Placement(workers, scheduler, threads=threads)
         loaded = streamsvm.load_model(model)
         options = InputOptions(absent=absent, **input_flags)
-        spell = functools.cache(as_cell if opens_in_spreadsheets(output) else printable)
+        spell = functools.cache(as_cell if cell_delimiter(output) else printable)
         wanted = Wanted(scores, probabilities)
-        mark = _MARKS.get(output.suffix.lower() if output else "", " ")
+        mark = cell_delimiter(output) or " "
         chunks = predictions(loaded, data, options, wanted, resources, placement, listener)
-        with exclusive_file(output) if output else nullcontext(sys.stdout.buffer) as file:
+        stdout = nullcontext(sys.stdout.buffer)
+        with exclusive_file(output, PREDICTIONS, overwrite) if output else stdout as file:
             rows = (
                 _write_json(chunks, file)
                 if json and not output

@@ -6,7 +6,6 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 import streamsvm
-from streamsvm.atomic import require_distinct
 from streamsvm.cli.console import report, running
 from streamsvm.cli.options import (
     HashBits,
@@ -126,7 +125,7 @@ def verify(
     """Check every checksum and index of a store."""
     with running(quiet) as listener:
         opened = streamsvm.open_store(store)
-        opened.verify(memory=memory, threads=threads, listener=listener)
+        opened.verify(memory=memory, threads=threads, scratch=scratch, listener=listener)
     report({"ok": True} | {key: opened.info()[key] for key in ("rows", "blocks", "bytes")}, json)
 
 
@@ -136,6 +135,9 @@ def export(
     weight_file: Annotated[
         Path | None, Option(metavar="FILE", help="Also write the rows' weights, one a line.")
     ] = None,
+    overwrite: Annotated[
+        bool, Option("--overwrite", help="Replace text that may not be an earlier export.")
+    ] = False,
     memory: Memory = None,
     threads: Threads = None,
     scratch: Scratch = None,
@@ -144,6 +146,7 @@ def export(
 ) -> None:
     """Write a store as LIBSVM text or labelled sequences, or a model in LIBLINEAR's format."""
     with running(quiet) as listener:
+        from streamsvm.atomic import require_distinct
         from streamsvm.models.export import is_model
 
         require_distinct(output, store)
@@ -152,6 +155,7 @@ def export(
             opened,
             output,
             weight_file=weight_file,
+            overwrite=overwrite,
             memory=memory,
             threads=threads,
             scratch=scratch,

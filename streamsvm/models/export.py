@@ -14,7 +14,8 @@ from streamsvm.locks import exclusive_file
 from streamsvm.models import liblinear
 from streamsvm.models.linear import LinearModel
 from streamsvm.models.loading import as_model
-from streamsvm.resources import ARCHIVE_ENDINGS, PathLike
+from streamsvm.outputs import LIBLINEAR_MODEL
+from streamsvm.resources import PathLike
 from streamsvm.store import export as stores
 
 logger = logging.getLogger(__name__)
@@ -27,6 +28,7 @@ def export(
     output: PathLike,
     *,
     weight_file: PathLike | None = None,
+    overwrite: bool = False,
     memory: int | str | None = None,
     threads: int | None = None,
     scratch: PathLike | None = None,
@@ -35,21 +37,20 @@ def export(
     """Write a store as text that converts to the same store, or a model in LIBLINEAR's format.
 
     Either may be given by its path. The text of a store is LIBSVM's, or `label<TAB>sequence` lines
-    for DNA. It has no place for row weights, so they go to `weight_file`.
+    for DNA. It has no place for row weights, so they go to `weight_file`. `overwrite` replaces
+    text that looks like an export, though nothing shows that it is one.
     """
     if not is_model(store):
         limits: dict[str, Any] = {"memory": memory, "threads": threads, "scratch": scratch}
-        stores.export(store, output, weight_file=weight_file, listener=listener, **limits)
+        stores.export(
+            store, output, weight_file=weight_file, overwrite=overwrite, listener=listener, **limits
+        )
         return
     if weight_file is not None:
         raise UsageError("--weight-file takes the weights of a store's rows. Leave it out.")
     require_distinct(Path(output), store)
-    if Path(output).suffix in (".npz", *ARCHIVE_ENDINGS):
-        raise UsageError(
-            f"LIBLINEAR's models are plain text, unlike {output}. Choose another name."
-        )
     contents = _contents(as_model(store))
-    with exclusive_file(Path(output)) as file:
+    with exclusive_file(Path(output), LIBLINEAR_MODEL) as file:
         liblinear.write(contents, file)
 
 

@@ -5,7 +5,6 @@ the first, and only the first column counts, though Crammer-Singer writes two. W
 more, one more line holds the weights of a constant feature of that value.
 """
 
-import logging
 import math
 from codecs import BOM_UTF8
 from collections.abc import Iterator
@@ -16,9 +15,8 @@ import numpy as np
 
 from streamsvm.arrays import Array
 from streamsvm.errors import DamagedError, InputError, quote
+from streamsvm.outputs import LIBLINEAR_MODEL
 from streamsvm.settings import LossName
-
-logger = logging.getLogger(__name__)
 
 JOINT = "MCSVM_CS"
 LOSSES: dict[str, LossName] = {  # of its classifiers. The first of each loss is the one to write.
@@ -45,10 +43,7 @@ class Contents(NamedTuple):
 
 
 def is_model(path: Path) -> bool:
-    if not path.is_file():
-        return False
-    with path.open("rb") as file:
-        return file.read(64).removeprefix(BOM_UTF8).lstrip().startswith(b"solver_type")
+    return path.is_file() and LIBLINEAR_MODEL.resembles(path)
 
 
 def write(contents: Contents, file: BinaryIO) -> None:
@@ -122,7 +117,7 @@ def _sizes(header: dict[str, list[str]]) -> tuple[list[int], int, float]:
 
 def _weights(file: BinaryIO, count: int, path: Path) -> Array:
     weights, found = np.empty(min(count, path.stat().st_size)), 0
-    for words in _words(file, path):
+    for words in _words(file):
         try:
             values = np.array(words, np.float64)
         except ValueError:
@@ -137,9 +132,9 @@ def _weights(file: BinaryIO, count: int, path: Path) -> Array:
     return weights
 
 
-def _words(file: BinaryIO, path: Path) -> Iterator[list[bytes]]:
+def _words(file: BinaryIO) -> Iterator[list[bytes]]:
     text = b"\n"
     while lines := file.readlines(_CHUNK_BYTES):
         yield (text := b"".join(lines)).split()
     if not text[-1:].isspace():
-        logger.warning("%s has no line end after its last weight, which may be cut short.", path)
+        raise _Fault("it has no line end after its last weight, which may be cut short")

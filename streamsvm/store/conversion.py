@@ -1,6 +1,7 @@
 """`convert`: its target is checked and claimed, and the store appears whole or not at all."""
 
 import logging
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -36,6 +37,7 @@ from streamsvm.store.pipeline import Pipeline
 from streamsvm.store.reading import Store, files_of
 from streamsvm.store.rereading import StoredInput, stores_in
 from streamsvm.store.writing import StoreWriter
+from streamsvm.store.zarr_files import ENTRIES
 
 logger = logging.getLogger(__name__)
 
@@ -151,6 +153,11 @@ def _require_free(target: Path, overwrite: bool, inputs: list[Path]) -> None:
         raise UsageError(f"{target} exists and is not a store, so it is kept. Name another.")
     if not overwrite:
         raise UsageError(f"{target} exists. Pass --overwrite to replace it.")
+    if target.is_dir():
+        if strays := sorted(it.name for it in target.glob("[!.]*") if it.name not in ENTRIES):
+            raise UsageError(f"Replacing {target} would delete {strays[0]} in it. Move that out.")
+        if not os.access(target, os.W_OK):
+            raise UsageError(f"Cannot replace {target}: it is read-only.")
     if any(path.resolve().is_relative_to(target.resolve()) for path in inputs):
         raise UsageError(f"Replacing {target} would delete an input. Name another store.")
 

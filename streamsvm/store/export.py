@@ -13,7 +13,8 @@ from streamsvm.blocks.sequences import SequenceLayout
 from streamsvm.errors import InputError, UsageError
 from streamsvm.events import Advanced, Listener, ignore
 from streamsvm.locks import exclusive_file
-from streamsvm.plain_text import could_compute, has_controls, opens_in_spreadsheets
+from streamsvm.outputs import LIBSVM_TEXT, SEQUENCES, WEIGHTS, cell_delimiter, compressor_bytes
+from streamsvm.plain_text import could_compute, has_controls
 from streamsvm.resources import PathLike, Resources
 from streamsvm.store.libsvm_text import format_rows
 from streamsvm.store.reading import Store, as_store
@@ -32,23 +33,30 @@ def export(
     output: PathLike,
     *,
     weight_file: PathLike | None = None,
+    overwrite: bool = False,
     memory: int | str | None = None,
     threads: int | None = None,
     scratch: PathLike | None = None,
     listener: Listener = ignore,
 ) -> None:
     source, target = as_store(store), Path(output)
+    weights_path = None if weight_file is None else Path(weight_file)
     require_distinct(target, source.path)
-    if weight_file is not None:
-        require_distinct(Path(weight_file), source.path, target)
+    if weights_path:
+        require_distinct(weights_path, source.path, target)
     elif source.weighted:
-        logger.warning("The text has no place for the rows' weights. --weight-file writes them.")
+        raise UsageError(
+            f"The rows of {source.path} have weights, for which the text has no place. "
+            "--weight-file writes them, or leaves them out if it names /dev/null."
+        )
     manifest, layout = source.manifest, source.manifest.layout
     names = _label_names(source, target)
     if manifest.columns.hash_bits:
         logger.warning("The text has the hashed columns, so a model must not hash it again.")
     base = 1 if manifest.index_base is None else manifest.index_base
-    resources = Resources.resolve(memory, threads, scratch, target).beside(source.held_bytes)
+    kind = SEQUENCES if isinstance(layout, SequenceLayout) else LIBSVM_TEXT
+    resources = Resources.resolve(memory, threads, scratch, target)
+    resources = resources.beside(source.held_bytes + compressor_bytes(target, weights_path))
     largest = source.largest_block_bytes
     per_thread = BYTES_PER_LOAD + _BYTES_PER_SLICE
     count, spare = resources.share(per_thread + largest, per_thread, f"export {source.path}")
@@ -63,16 +71,16 @@ def export(
         return _with_outer_columns(text, source, base) if is_first else text, piece.weights
 
     with (
-        exclusive_file(target) as file,
-        exclusive_file(Path(weight_file)) if weight_file else nullcontext() as weights_file,
+        exclusive_file(target, kind, overwrite) as file,
+        exclusive_file(weights_path, WEIGHTS, overwrite) if weights_path else nullcontext() as side,
         ThreadPoolExecutor(count) as pool,
         in_order(source, resources.scratch, pool, count, spare, listener) as slices,
     ):
         written = 0
         for text, weights in ordered_map(spell, slices, pool, count + 1):
             written += file.write(text)
-            if weights_file:
-                weights_file.writelines(b"%r\n" % weight for weight in weights.tolist())
+            if side:
+                side.write(b"".join(b"%r\n" % weight for weight in weights.tolist()))
             listener(Advanced("writing", written, None))
 
 
@@ -85,7 +93,7 @@ def _label_names(store: Store, target: Path) -> list[str]:
         if not re.fullmatch(spelling, name) or has_controls(name):
             raise InputError(f"{kind} cannot hold the label {name!r} of {store.path}.")
         is_text = isinstance(store.classes[0], str)
-        if is_text and opens_in_spreadsheets(target) and could_compute(name):
+        if is_text and cell_delimiter(target) and could_compute(name):
             raise UsageError(
                 f"A spreadsheet would run the label {name!r} as a formula. "
                 f"End the name of {target} in .txt."

@@ -18,7 +18,7 @@ from typing import Any
 import xxhash
 
 import streamsvm
-from streamsvm.atomic import remove_abandoned
+from streamsvm.atomic import PRIVATE, remove_abandoned
 from streamsvm.errors import BudgetError, Interrupted, StreamSVMError
 from streamsvm.hashing import is_sealed, seal
 from streamsvm.settings import Conversion
@@ -83,10 +83,10 @@ class Journal:
 
     def start_afresh(self) -> None:
         self.remove()
-        self.folder.mkdir()
+        self.folder.mkdir(PRIVATE)
         if self.origin:
             self._write(None)  # The next run must find the shuffle, whatever its --scratch.
-            self.shuffle.mkdir(0o700)  # Others may share the scratch folder.
+            self.shuffle.mkdir(PRIVATE)
 
     def is_due(self, least_seconds: float = 0.0) -> bool:
         return time.monotonic() - self._saved_at >= max(least_seconds, self._cost / SHARE_OF_TIME)

@@ -145,11 +145,12 @@ class Store:
         *,
         memory: int | str | None = None,
         threads: int | None = None,
+        scratch: PathLike | None = None,
         listener: Listener = ignore,
     ) -> None:
         """Check every checksum, offset, index and label, or raise DamagedError."""
         self._checked.clear()
-        resources = Resources.resolve(memory, threads, None).beside(self.held_bytes)
+        resources = Resources.resolve(memory, threads, scratch).beside(self.held_bytes)
         self._files.check_metadata(self.manifest.arrays, self.manifest.compression)
         self.check(resources, listener)
 

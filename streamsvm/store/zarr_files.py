@@ -21,9 +21,10 @@ from streamsvm.errors import InputError, StreamSVMError
 from streamsvm.hashing import checksum
 from streamsvm.store.compression import DEFLATE_LEVEL, ZSTD_LEVEL, Codec, compressed
 from streamsvm.store.extents import Arrays, Extent, size_of
-from streamsvm.store.manifest import FORMAT, MANIFEST, ORIGIN, damaged, not_a_store
+from streamsvm.store.manifest import COLUMNS, FORMAT, MANIFEST, ORIGIN, damaged, not_a_store
 
 _METADATA = "zarr.json"
+ENTRIES = _METADATA, "blocks", COLUMNS  # at the top of a store
 _CODECS = {
     "zstd": {"name": "zstd", "configuration": {"level": ZSTD_LEVEL, "checksum": False}},
     "deflate": {"name": "numcodecs.zlib", "configuration": {"level": DEFLATE_LEVEL}},

@@ -9,16 +9,16 @@ import logging
 import math
 import re
 import weakref
-from collections.abc import Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, BinaryIO, Self
 
 import numpy as np
 import xxhash
 
 from streamsvm.arrays import Array, bytes_of
-from streamsvm.atomic import durable_file, sync
+from streamsvm.atomic import PRIVATE, copy_permissions, durable_file, sync
 from streamsvm.engine.paged import WINDOW, LongVector
 from streamsvm.errors import DamagedError, InputError, StreamSVMError, UsageError, require_version
 from streamsvm.hashing import is_sealed, seal
@@ -151,6 +151,11 @@ class CheckpointWriter:
         if folder.exists() and not folder.is_dir():
             raise UsageError(f"The checkpoint {folder} is a file. Name a folder with --checkpoint.")
         self.folder = folder
+        if self._has_foreign_manifest():
+            raise UsageError(
+                f"{folder / _MANIFEST} is not of a streamsvm checkpoint, so it is kept. "
+                "Name another folder with --checkpoint."
+            )
         self.standing: Mapping[str, Any] | None = None  # the manifest of this run's last checkpoint
         # For each array: what was written, how often it had changed by then, and its entry.
         self._written: dict[str, tuple[weakref.ref[Any], int, dict[str, Any]]] = {}
@@ -158,7 +163,7 @@ class CheckpointWriter:
     def save(self, header: Mapping[str, Any], values: Mapping[str, Any]) -> None:
         """`values` are scalars, arrays that never change, and long vectors."""
         if not self.folder.exists():
-            self.folder.mkdir(parents=True)
+            self.folder.mkdir(PRIVATE, parents=True)
             sync(self.folder.absolute().parent)
         generation = 1 + max(
             (int(path.name.split("-")[0]) for path in self._array_files()), default=0
@@ -170,7 +175,7 @@ class CheckpointWriter:
             else:
                 scalars[key] = value.item() if isinstance(value, np.generic) else value
         document = {"format": FORMAT, **header}
-        with durable_file(self.folder / _NEXT_MANIFEST) as file:
+        with self._new_file(_NEXT_MANIFEST) as file:
             sealed = seal(document | {"scalars": scalars, "arrays": arrays})
             file.write(json.dumps(sealed, indent=1).encode())
         sync(self.folder)
@@ -181,7 +186,8 @@ class CheckpointWriter:
         if spare is None:
             (self.folder / _SPARE_MANIFEST).unlink(missing_ok=True)
         else:
-            (self.folder / _SPARE_MANIFEST).write_text(json.dumps(spare, indent=1))
+            with self._new_file(_SPARE_MANIFEST) as file:
+                file.write(json.dumps(spare, indent=1).encode())
         in_use = {entry["file"] for it in (sealed, spare) if it for entry in it["arrays"].values()}
         for path in self._array_files():
             if path.name not in in_use:
@@ -195,6 +201,21 @@ class CheckpointWriter:
         self._written, self.standing = {}, None
         with suppress(OSError):
             self.folder.rmdir()
+
+    @contextmanager
+    def _new_file(self, name: str) -> Iterator[BinaryIO]:
+        """A file with the permissions of the last manifest, from before it holds anything."""
+        with durable_file(self.folder / name) as file:
+            if (self.folder / _MANIFEST).exists():
+                copy_permissions(self.folder / _MANIFEST, self.folder / name)
+            yield file
+
+    def _has_foreign_manifest(self) -> bool:
+        """One of ours that is damaged still has its arrays beside it."""
+        manifest = self.folder / _MANIFEST
+        if not manifest.is_file() or self._array_files():
+            return False
+        return FORMAT.encode() not in manifest.read_bytes()
 
     def _array_files(self) -> list[Path]:
         return [path for path in self.folder.glob("*.bin") if _ARRAY_FILE.fullmatch(path.name)]
@@ -212,7 +233,7 @@ class CheckpointWriter:
             shape = list(value.shape)
             dtype = str(value.dtype)
         name, digest = f"{generation:08d}-{key}.bin", xxhash.xxh3_64()
-        with durable_file(self.folder / name) as file:
+        with self._new_file(name) as file:
             for window in windows:
                 file.write(bytes_of(window))
                 digest.update(bytes_of(window))

@@ -8,6 +8,7 @@ from typing import Any
 from streamsvm.atomic import require_distinct, require_writable
 from streamsvm.errors import UsageError
 from streamsvm.locks import exclusive
+from streamsvm.outputs import MODEL, require_suitable
 from streamsvm.resources import ARCHIVE_ENDINGS, STORE_ENDINGS, PathLike, as_paths
 
 # Any other ending may be all that tells two data sets apart, as in a9a and a9a.t.
@@ -31,8 +32,7 @@ def run_paths(
         require_distinct(path, *paths_of(data), *paths_of(held_out))
     if target is not None:
         require_writable(target)
-        if target.is_dir():
-            raise UsageError(f"Cannot write the model to {target}: it is a folder.")
+        require_suitable(target, MODEL)
     if folder is not None:
         if target is not None and folder.resolve().is_relative_to(target.resolve()):
             raise UsageError(f"The checkpoint {folder} would take the model's place. Name another.")

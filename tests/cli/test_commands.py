@@ -94,6 +94,7 @@ BAD_FILES = {
     "unlabelled": "1:2 3:1\n",
     "fractions": "".join(f"{k / 7} 1:1\n" for k in range(3000)),
     "words": "a 1:1\nb 2:1\n",
+    "earlier": "1\n-1\n",
     "other": "1 1:1\n-1 2:1\n",
 }
 
@@ -141,13 +142,14 @@ BAD_FILES = {
         ("train absent -C nan", "-C must be a positive number"),
         ("train absent --tol 0", "--tol must be above 0"),
         ("train -", "Name it with -o"),
-        ("predict m.npz malformed -o other", "malformed, line 2"),
+        ("predict m.npz malformed -o earlier --overwrite", "malformed, line 2"),
         ("predict m.npz other -o other", "would change the input"),
         ("predict data.libsvm other", "is not a streamsvm model"),
         ("evaluate m.npz damaged.zarr", "damaged.zarr is damaged"),
         ("evaluate absent other", "absent: no such model"),
-        ("export damaged.zarr other", "damaged.zarr is damaged"),
+        ("export damaged.zarr other --overwrite", "damaged.zarr is damaged"),
         ("verify damaged.zarr", "blocks/000000/values does not match its checksum"),
+        ("verify store.zarr --scratch nowhere", "The scratch folder nowhere does not exist"),
         ("info absent", "absent: no such file"),
     ],
 )

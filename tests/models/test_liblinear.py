@@ -115,6 +115,7 @@ def test_what_the_format_cannot_express_is_refused():
         ("1 -1", "1 1", "2 different labels"),
         ("nr_feature 2", "nr_feature 2000000000", "2 weights, where its header promises 2,000,"),
         ("-2 \n", "-2 3\n", "3 weights"),
+        ("-2 \n", "-2", "may be cut short"),
         ("0.5", "nan", "not a finite number"),
         ("w\n0.5 \n-2 \n", "", "ends before its weights"),
     ],

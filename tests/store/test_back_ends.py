@@ -129,9 +129,10 @@ def test_only_an_hdf5_store_is_replaced(tmp_path):
     assert streamsvm.convert((X[:9], Y[:9]), "data.h5", overwrite=True).rows == 9
 
 
-def test_text_and_models_may_have_a_stores_ending():
+def test_text_and_models_with_a_stores_ending_are_read():
     Path("text.h5").write_text(libsvm_text(X, Y))
-    assert command("train", "text.h5", "-o", "m.h5").code == 0
+    assert command("train", "text.h5", "-o", "m").code == 0
+    Path("m").rename("m.h5")
     assert command("info", "m.h5", "--json").json["kind"] == "model"
 
 

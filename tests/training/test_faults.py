@@ -43,7 +43,7 @@ def names():
         "train data.zarr -o m.npz --checkpoint other",
         "train data.zarr -o other.npz --checkpoint runs/first --restart",
         "train data.zarr -o link",
-        "export data.zarr m.npz",
+        "export data.zarr link",
     ],
 )
 def test_a_second_run_on_a_model_or_a_checkpoint_is_refused(rival):
@@ -207,6 +207,6 @@ def test_labels_and_names_are_never_markup_or_formulas():
 
     streamsvm.train(([[1], [-1]], ["a\nb", "\x1b[2J"]), output="m.npz")
     assert command("predict", "m.npz", "t.csv").out.splitlines() == ["a\\nb", "\\x1b[2J"]
-    streamsvm.convert(([[1], [-1]], ["=1+1", "-ve"]), "f.zarr")
+    streamsvm.convert((["ACGTACGT", "TTGCATGC"], ["=1+1", "-ve"]), "f.zarr")
     assert "as a formula" in command("export", "f.zarr", "out.tsv").err
     assert command("export", "f.zarr", "out.txt").code == 0
