@@ -9,7 +9,7 @@ _TRIM_THRESHOLD, _MMAP_THRESHOLD, _ARENA_MAX = -1, -3, -8  # of malloc.h
 
 
 def share_one_heap() -> None:
-    """For the rest of the process, so only in one of our own.
+    """Have glibc make no more heaps, for the rest of the process.
 
     A thread's own heap keeps up to 64 MB that the others cannot use, and that no trim hands back.
     Threads lose nothing by sharing, since they allocate under the GIL.

@@ -2,14 +2,14 @@
 
 import math
 import os
-import re
 import resource
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from streamsvm.allocator import share_one_heap
 from streamsvm.errors import BudgetError, UsageError
 
 MB = 10**6
@@ -40,12 +40,14 @@ def as_paths(data: Any) -> list[Path] | None:
 
 def parse_size(size: int | str) -> int:
     """Bytes in a size such as `512MB` (powers of 1000) or `4GiB` (powers of 1024)."""
-    match = re.fullmatch(r"\s*(\d+\.?\d*|\.\d+)\s*(?:([kmgt])(i?))?b?\s*", str(size).lower())
-    if match is None:
-        raise UsageError(f"{size!r} is not a size. Write it like 512MB, 4GB or 4GiB.")
-    number, prefix, binary = match.groups()
-    power = "kmgt".index(prefix) + 1 if prefix else 0
-    return int(float(number) * (1024 if binary else 1000) ** power)
+    if isinstance(size, int):
+        return size
+    from dask.utils import parse_bytes  # A command that is given no size need not wait for dask.
+
+    try:
+        return parse_bytes(str(size).strip())
+    except (ValueError, OverflowError):
+        raise UsageError(f"{size!r} is not a size. Write it like 512MB, 4GB or 4GiB.") from None
 
 
 def format_size(size: float) -> str:
@@ -62,6 +64,7 @@ class Resources:
     threads: int
     scratch: Path
     reserved: int = 0  # of the memory, for libraries beyond those of RUNTIME_BYTES
+    is_default_memory: bool = False
 
     @classmethod
     def resolve(
@@ -71,7 +74,7 @@ class Resources:
         scratch: PathLike | None,
         *beside: object,
     ) -> "Resources":
-        """Fill in the defaults.
+        """Fill in the defaults, at the start of a job.
 
         A system's temporary folder may be RAM, so scratch goes beside the first of the given paths
         that is in a writable folder, or else in the current one.
@@ -80,11 +83,17 @@ class Resources:
             raise UsageError(f"--threads must be at least 1, not {threads}.")
         if scratch is not None and not Path(scratch).is_dir():
             raise UsageError(f"The scratch folder {scratch} does not exist. Create it first.")
+        share_one_heap()
         return cls(
             memory=usable_memory() // 2 if memory is None else parse_size(memory),
             threads=threads or usable_cores(),
             scratch=_writable_neighbour(beside) if scratch is None else Path(scratch),
+            is_default_memory=memory is None,
         )
+
+    def among(self, processes: int) -> "Resources":
+        """For each of several local processes. They share a default budget, but not a given one."""
+        return replace(self, memory=self.memory // processes) if self.is_default_memory else self
 
     def beside(self, held_bytes: int) -> "Resources":
         """With room for more libraries, or for an open store."""
@@ -115,10 +124,16 @@ def _writable_neighbour(candidates: Iterable[object]) -> Path:
     return next(writable, None) or Path(tempfile.gettempdir())
 
 
-def usable_cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+def usable_cores(root: Path = Path("/")) -> int:
+    """The least of the cores that the process may run on and the quotas of its control groups."""
+    has_affinity = hasattr(os, "sched_getaffinity")
+    limits = [len(os.sched_getaffinity(0)) if has_affinity else os.cpu_count() or 1]
+    for group in _control_groups(root):
+        for files in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):
+            match " ".join(_read_text(group / name) for name in files).split():
+                case quota, period if quota.isdigit():
+                    limits.append(math.ceil(int(quota) / int(period)))
+    return min(limits)
 
 
 def usable_memory(root: Path = Path("/")) -> int:
@@ -127,15 +142,23 @@ def usable_memory(root: Path = Path("/")) -> int:
     address_space, _ = resource.getrlimit(resource.RLIMIT_AS)
     if address_space != resource.RLIM_INFINITY:
         limits.append(address_space)
-    for line in _read_text(root / "proc/self/cgroup").splitlines():
-        _, controllers, name = line.split(":", 2)
-        group = Path(name.lstrip("/"))
-        file = "memory.limit_in_bytes" if controllers else "memory.max"
-        for folder in (group, *group.parents):
-            limit = _read_text(root / "sys/fs/cgroup" / controllers / folder / file).strip()
-            if limit.isdigit():
+    for group in _control_groups(root):
+        for name in ("memory.max", "memory.high", "memory.limit_in_bytes"):
+            if (limit := _read_text(group / name).strip()).isdigit():
                 limits.append(int(limit))
     return min(limits)
+
+
+def _control_groups(root: Path) -> Iterator[Path]:
+    """The folders of the process's groups and of those above them, in version 1 or 2.
+
+    dask's own detection misses a limit on a group between the process's and the top, as SLURM sets.
+    """
+    for line in _read_text(root / "proc/self/cgroup").splitlines():
+        _, controllers, name = line.split(":", 2)
+        if {"", "cpu", "memory"} & set(controllers.split(",")):
+            group = Path(name.lstrip("/"))
+            yield from (root / "sys/fs/cgroup" / controllers / it for it in (group, *group.parents))
 
 
 def _read_text(path: Path) -> str:

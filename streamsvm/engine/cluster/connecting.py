@@ -8,7 +8,7 @@ from typing import Any
 
 import dask
 from dask.utils import parse_timedelta
-from distributed import Client
+from distributed import Client, Security
 
 from streamsvm.engine.backend import Backend, Dashboard, Site, Threads
 from streamsvm.engine.cluster.backend import Cluster
@@ -44,9 +44,10 @@ def _start(placement: Placement, resources: Resources, stack: ExitStack) -> Site
     workers = [nodes.start("worker") for _ in range(placement.workers or 0)]
     found, dashboard = _serve(scheduler, nodes, placement, None)
     threads = placement.threads or max(resources.threads // max(len(workers), 1), 1)
+    resources, address, keys = resources.among(1 + len(workers)), found["address"], found["keys"]
     for name, worker in enumerate(workers):
-        worker.tell(address=found["address"], threads=threads, memory=resources.memory, name=name)
-    client = stack.enter_context(_client(found["address"]))
+        worker.tell(address=address, keys=keys, threads=threads, memory=resources.memory, name=name)
+    client = stack.enter_context(_client(address, Security(**keys)))
     for worker in workers:
         worker.whereabouts()
     backend: Backend
@@ -106,11 +107,11 @@ def _patience() -> float:
 
 
 @contextmanager
-def _client(address: str) -> Iterator[Client]:
+def _client(address: str, security: Security | None = None) -> Iterator[Client]:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # Versions that matter are checked for each worker.
-            client = Client(address, set_as_default=False, name="streamsvm")
+            client = Client(address, security=security, set_as_default=False, name="streamsvm")
     except Exception as error:  # What dask raises depends on the scheme.
         raise ClusterError(
             f"Cannot reach a dask scheduler at {address} ({error}). Check the address."

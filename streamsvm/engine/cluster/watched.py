@@ -14,7 +14,7 @@ import dask
 from distributed import Client, Worker, fire_and_forget
 
 from streamsvm.engine.cluster.lockers import task_key
-from streamsvm.engine.cluster.node import LOOPBACK, WORKER_CONFIG
+from streamsvm.engine.cluster.node import DASK_CONFIG, LOOPBACK
 
 _GRACE_SECONDS = 0.5
 
@@ -40,9 +40,10 @@ def watched_threads(
     client: Client, threads: int, memory: int, folder: str
 ) -> Iterator[Callable[[str, Sequence[Callable[[], None]]], None]]:
     async def start() -> Worker:
-        with dask.config.set(WORKER_CONFIG):
+        with dask.config.set(DASK_CONFIG):
             worker: Worker = await Worker(
                 client.scheduler.address,
+                security=client.security,
                 nthreads=threads,
                 memory_limit=memory,
                 local_directory=folder,
