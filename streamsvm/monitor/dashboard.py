@@ -20,32 +20,42 @@ _MOST_POINTS = 400  # Then every other one goes.
 
 
 @contextmanager
-def live_page(dashboard: Dashboard, title: str, also: Listener) -> Iterator[Listener]:
-    """A listener that keeps the page up to date, and passes events on."""
-    page = _Page(dashboard, title)
+def live_page(dashboard: Dashboard, title: str, also: Listener) -> Iterator["LivePage"]:
+    """Surrounds a whole run, so that the page's last state agrees with the exit code."""
+    page = LivePage(dashboard, title, also)
     logger.info("Dashboard: %s (dask's own pages: %s)", dashboard.page_url, dashboard.dask_url)
-
-    def listen(event: Event) -> None:
-        page.note(event)
-        also(event)
-
     try:
-        yield listen
+        yield page
+    except BaseException as error:
+        # The message stays off the page, since it may quote the data and the page has no login.
+        page.outcome = "interrupted" if isinstance(error, KeyboardInterrupt) else "failed"
+        raise
     finally:
-        page.publish(has_ended=True)
+        page.publish(state=page.outcome)
 
 
-class _Page:
-    def __init__(self, dashboard: Dashboard, title: str) -> None:
-        self._folder, self._narrator = dashboard.folder, Narrator()
+class LivePage:
+    """A listener that keeps the page up to date, and passes events on."""
+
+    def __init__(self, dashboard: Dashboard, title: str, also: Listener) -> None:
+        self.outcome = "ended"
+        self._folder, self._also, self._narrator = dashboard.folder, also, Narrator()
         self._status: dict[str, Any] = {"title": title, "dask": dashboard.dask_base}
         self._points: list[list[float | None]] = []
         self._steps, self._stride = 0, 1
-        self.publish(activity="starting")
+        self.publish(state="running", activity="starting")
         html = files("streamsvm.monitor").joinpath("dashboard.html").read_bytes()
         (self._folder / "index.html").write_bytes(html)
 
-    def note(self, event: Event) -> None:
+    def __call__(self, event: Event) -> None:
+        self._note(event)
+        self._also(event)
+
+    def conclude(self, has_converged: bool) -> None:
+        """Take the verdict on the whole run. A step's gap may be a sum, or that of one fold."""
+        self.outcome = "certified" if has_converged else "stopped"
+
+    def _note(self, event: Event) -> None:
         activity = self._narrator.describe(event).text
         if not isinstance(event, Stepped):
             self.publish(activity=activity)

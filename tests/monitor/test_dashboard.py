@@ -1,13 +1,26 @@
+import asyncio
 import json
 import logging
 import re
+import signal
 import socket
+from contextlib import nullcontext, suppress
+from http.client import HTTPException
+from pathlib import Path
+from urllib.error import HTTPError
 from urllib.request import ProxyHandler, build_opener
 
+import numpy as np
 import psutil
 import pytest
+from distributed import Security
+from distributed.comm import connect
+from distributed.dashboard.scheduler import applications
 
 import streamsvm
+from streamsvm import resources
+from streamsvm.engine.backend import Dashboard, Site, Threads
+from streamsvm.engine.cluster.local import Node
 from tests.support.clusters import PLAIN
 from tests.support.commands import command
 from tests.support.data import synthetic
@@ -17,6 +30,10 @@ from tools.loopback import Loopback
 # The names of the bars in dask's task stream.
 BARS = """() => window.Bokeh?.documents[0] && [...Bokeh.documents[0].all_models]
     .filter(model => model.data?.duration).flatMap(model => [...model.data.name])"""
+
+# dask's pages that only draw, and its routes beside its pages.
+DRAWN = {"/status", "/workers", "/tasks", "/system", "/individual-task-stream"}
+ROUTES = "/api/v1", "/eventstream", "/info/main/logs.html", "/metrics", "/proxy/1/127.0.0.1/status"
 
 
 @pytest.fixture(autouse=True)
@@ -38,9 +55,44 @@ def descendants():
     return set(psutil.Process().children(recursive=True))
 
 
-def hosts_listened_on(processes):
+def listeners(processes):
     sockets = (each for process in processes for each in process.net_connections())
-    return [each.laddr.ip for each in sockets if each.status == psutil.CONN_LISTEN]
+    return [each.laddr for each in sockets if each.status == psutil.CONN_LISTEN]
+
+
+def hosts_listened_on(processes):
+    return [address.ip for address in listeners(processes)]
+
+
+async def admits(port, scheme, security, seconds):
+    """Whether the dask server on a port answers a client."""
+    with suppress(OSError):
+        async with asyncio.timeout(seconds):
+            address = f"{scheme}://127.0.0.1:{port}"
+            comm = await connect(address, **security.get_connection_args("client"))
+            await comm.write({"op": "identity"})
+            answer = await comm.read()
+            await comm.close()
+            return "type" in answer
+    return False
+
+
+def admissions(ports, clients, seconds):
+    async def knock():
+        return await asyncio.gather(*(admits(p, *it, seconds) for p in ports for it in clients))
+
+    return asyncio.run(knock())
+
+
+def code_of(port, path):
+    """None if it does not speak HTTP."""
+    try:
+        fetch(f"http://127.0.0.1:{port}{path}")
+    except HTTPError as error:
+        return error.code
+    except (OSError, HTTPException):
+        return None
+    return 200
 
 
 @pytest.mark.skipif(not CHROMIUM, reason="needs Chromium: put it on PATH, or name it in CHROMIUM")
@@ -80,18 +132,49 @@ def test_a_browser_sees_the_task_stream_fill_and_the_gap_fall(store, caplog):
     assert all(url.startswith((address_in(caplog.text), "data:")) for url in requests)
 
 
-@pytest.mark.parametrize(("options", "servers"), [({}, 4), ({"workers": 2}, 6)])
-def test_nothing_listens_outside_loopback(store, options, servers, caplog):
-    others, hosts = descendants(), []
+@pytest.mark.parametrize(
+    ("options", "nodes"),
+    [({"dashboard": ":0"}, 2), ({"dashboard": ":0", "workers": 2}, 3), ({"workers": 1}, 2)],
+)
+def test_servers_listen_on_loopback_and_admit_only_their_run(
+    store, options, nodes, caplog, monkeypatch
+):
+    others, earlier, found, seen = descendants(), listeners([psutil.Process()]), [], []
+    whereabouts = Node.whereabouts
+    monkeypatch.setattr(Node, "whereabouts", lambda it: found.append(whereabouts(it)) or found[-1])
 
-    def look(step):
-        if step.iteration == 1:
-            hosts.extend(hosts_listened_on({psutil.Process(), *descendants() - others}))
-            assert "Bokeh" in fetch(address_in(caplog.text) + "/status")
+    def look(_):
+        if seen:
+            return
+        seen.extend(set(listeners({psutil.Process(), *descendants() - others})) - set(earlier))
+        # Each node has dask's protocol, and HTTP.
+        assert [address.ip for address in seen] == ["127.0.0.1"] * 2 * nodes
+        ports = [address.port for address in seen if code_of(address.port, "/") is None]
+        for port in {address.port for address in seen} - set(ports):
+            assert {code_of(port, path) for path in {*applications, *ROUTES} - DRAWN} == {404}
 
-    streamsvm.train(store, solver="dcd", dashboard=":0", listener=look, **options)
-    assert hosts == ["127.0.0.1"] * servers  # Each node has dask's protocol, and HTTP.
+        keys = found[0]["keys"]
+        assert admissions(ports, [("tls", Security(**keys))], 60) == [True] * nodes
+        stranger = Security.temporary()
+        stranger.tls_ca_file = keys["tls_ca_file"]  # It trusts the servers, so they must refuse it.
+        assert not any(admissions(ports, [("tcp", Security()), ("tls", stranger)], 1))
+
+        secret = keys["tls_client_key"].splitlines()[5]
+        for node in descendants() - others:
+            assert secret not in str([node.cmdline(), node.environ()])
+            assert Path(node.cmdline()[-1]).stat().st_mode & 0o077 == 0
+        if "dashboard" in options:
+            assert all("Bokeh" in fetch(address_in(caplog.text) + path) for path in DRAWN)
+
+    streamsvm.train(store, solver="dcd", listener=look, **options)
+    assert seen
     assert descendants() <= others
+
+
+def test_local_workers_share_the_default_budget(store, monkeypatch):
+    monkeypatch.setattr(resources, "usable_memory", lambda: 1200 * resources.MB)
+    with pytest.raises(streamsvm.BudgetError, match="budget of 200 MB is too small"):
+        streamsvm.train(store, workers=2)
 
 
 def test_beside_a_cluster_the_page_leads_to_that_clusters_dashboard(store, tmp_path, caplog):
@@ -132,3 +215,33 @@ def test_a_port_in_use_gives_way_and_the_address_is_printed_even_when_quiet(stor
     assert f"Port {port} cannot be had, so the dashboard is at {address_in(outcome.err)}." in (
         outcome.err
     )
+
+
+@pytest.mark.parametrize(
+    ("line", "mishap", "code", "state"),
+    [
+        ("train", None, 0, "certified"),
+        ("tune -C 1,2 --folds 2", None, 0, "certified"),
+        ("train --solver dcd --max-passes 2", None, 3, "stopped"),
+        ("tune -C 1,2 --folds 2", lambda: signal.raise_signal(signal.SIGINT), 130, "interrupted"),
+        ("train", lambda: Path("m").mkdir(exist_ok=True), 2, "failed"),
+    ],
+)
+def test_the_pages_last_state_is_that_of_the_exit_code(line, mishap, code, state, monkeypatch):
+    """A mishap comes once a step's gap is within the tolerance."""
+    mishaps = [mishap] if mishap else []
+
+    def site(_, resources):
+        return nullcontext(Site(Threads(resources), Dashboard(Path(), "", "", "/")))
+
+    def listen(event):
+        assert json.loads(Path("status.json").read_text())["state"] == "running"
+        if mishaps and event.gap <= event.tol:
+            mishaps.pop()()
+
+    monkeypatch.setattr("streamsvm.training.train.open_site", site)
+    monkeypatch.setattr("streamsvm.cli.console.show_progress", lambda: nullcontext(listen))
+    X, _ = synthetic(rows=150)
+    streamsvm.convert((X, np.arange(150) % 3), "three.zarr")
+    outcome = command(*line.split(), "three.zarr", "-o", "m", "--dashboard", 0)
+    assert (outcome.code, json.loads(Path("status.json").read_text())["state"]) == (code, state)
