@@ -8,6 +8,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from streamsvm.settings import DecimalMark, InputFormat, Missing, OnError
+from streamsvm.settings.inputs import LabelType
 
 Model = Annotated[Path, Argument(help="A model of streamsvm or of LIBLINEAR.")]
 Data = Annotated[Path, Argument(help="A store, or a file that convert reads.")]
@@ -57,6 +58,14 @@ _INPUT_FLAGS = {
     ],
     "drop": Annotated[
         list[str] | None, Option(metavar="COLUMN[,COLUMN]", help="Columns that are no features.")
+    ],
+    "categorical": Annotated[
+        list[str] | None,
+        Option(metavar="COLUMN[,COLUMN]", help="With --hash-bits: more columns of categories."),
+    ],
+    "label_type": Annotated[
+        LabelType | None,
+        Option(help="As text, 007 and 7 are two classes.  [default: told by the labels]"),
     ],
     "missing": Annotated[Missing | None, Option(help="What an empty cell is.  [default: fail]")],
     "header": Annotated[

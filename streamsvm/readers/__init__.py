@@ -18,18 +18,18 @@ from streamsvm.resources import HDF5_BYTES, MB, as_paths
 from streamsvm.settings import InputOptions, flag
 
 _ARROW_BYTES = 70 * MB
-_CSV_BYTES_PER_COLUMN = 8000  # for each thread
 
 _COLUMNS = "label", "weight", "missing", "hash_bits"
+_TABLE = "drop", "categorical"
 # What messages call each kind of input, and the options that it takes.
 _KINDS = {
-    "libsvm": ("LIBSVM text", ("hash_bits", "encoding", "index_base")),
-    "dna": ("DNA", ("label", "encoding")),
-    "csv": ("CSV", (*_COLUMNS, "drop", "header", "decimal", "encoding")),
-    "parquet": ("Parquet", (*_COLUMNS, "drop")),
+    "libsvm": ("LIBSVM text", ("hash_bits",)),
+    "dna": ("DNA", ("label",)),
+    "csv": ("CSV", (*_COLUMNS, *_TABLE, "header", "decimal")),
+    "parquet": ("Parquet", (*_COLUMNS, *_TABLE)),
     "npz": ("a saved matrix", _COLUMNS),
     "h5ad": ("AnnData", _COLUMNS),
-    "python": ("data from Python", (*_COLUMNS, "drop", "decimal")),
+    "python": ("data from Python", (*_COLUMNS, *_TABLE, "decimal")),
     "store": ("a store", ()),
 }
 
@@ -81,8 +81,9 @@ def identify(data: Any, options: InputOptions, expects_table: bool = False) -> I
     """Look at a path, several paths, or data from Python."""
     if (paths := as_paths(data)) is None:
         return Input("python", data)
-    sources = [TextSource(path) for path in paths]
-    kind = options.format or format_of(sources[0], options, expects_table)
+    sources = [TextSource(path, options.encoding) for path in paths]
+    first = next((source for source in sources if source.size != 0), sources[0])
+    kind = options.format or format_of(first, options, expects_table)
     are_regular = all(source.size is not None for source in sources)
     files = paths if are_regular else []
     if kind == "libsvm":
@@ -92,8 +93,7 @@ def identify(data: Any, options: InputOptions, expects_table: bool = False) -> I
     if kind == "csv":
         from streamsvm.readers.tables.csv_dialect import outline
 
-        columns = _CSV_BYTES_PER_COLUMN * outline(sources[0]).width
-        return Input(kind, sources, files, _ARROW_BYTES, columns, BYTES_PER_THREAD + columns)
+        return Input(kind, sources, files, _ARROW_BYTES, *outline(first).bytes_held)
     if not are_regular:
         raise InputError(
             f"{_KINDS[kind][0].capitalize()} cannot be read from a pipe. Name the file."
@@ -101,14 +101,15 @@ def identify(data: Any, options: InputOptions, expects_table: bool = False) -> I
     if kind == "parquet":
         from streamsvm.readers.tables.parquet import bytes_held
 
+        paths = [source.path for source in sources if source.size] or paths  # as Spark's _SUCCESS
         return Input(kind, paths, files, _ARROW_BYTES, bytes_held(paths))
     return Input(kind, paths, files, HDF5_BYTES * (kind == "h5ad"), BYTES_PER_THREAD)
 
 
 def require_taken(options: InputOptions, kinds: Sequence[str]) -> None:
     """Refuse an option that would do nothing for any of the inputs."""
-    # These two also describe the model's side of a match, and so suit any data that is scored.
-    always: tuple[str, ...] = "absent", "index_base"
+    # These also describe the model's side of a match, or a file of labels, weights or costs.
+    always: tuple[str, ...] = "absent", "index_base", "encoding", "label_type"
     always += () if set(kinds) == {"store"} else ("format", "on_error")
     for name in options.given:
         if name not in always and not any(name in _KINDS[kind][1] for kind in kinds):

@@ -1,6 +1,7 @@
 """Files that go with any input, a line for each of its rows: weights, and labels."""
 
 import functools
+import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from itertools import islice
@@ -11,15 +12,23 @@ import numpy as np
 from streamsvm.arrays import Array, Vector
 from streamsvm.errors import InputError, quote
 from streamsvm.readers.batch import Batch
-from streamsvm.readers.labels import MAX_CLASSES, LabelBook, check_label, spelled
+from streamsvm.readers.labels import (
+    AS_TEXT,
+    MAX_CLASSES,
+    LabelBook,
+    require_lone_label,
+    spelled,
+)
 from streamsvm.readers.npy import NpyArray, is_npy
-from streamsvm.readers.streams import Cutting, LineTooLongError, TextSource
+from streamsvm.readers.streams import TextSource, without_comment
 from streamsvm.resources import ARCHIVE_ENDINGS, without_archive_ending
 from streamsvm.settings import MAX_WEIGHT
 
 WEIGHT_RANGE = f"a number from 0 to {MAX_WEIGHT:g}"
 _CHUNK_BYTES = 2**16
 _LABEL_ENDINGS = ".labels", ".label", ".lab"
+# A comment after a value. A label may have a # of its own, as C# and `room #2` do.
+_REMARK = re.compile(r'^("[^"]*"|[-+]?[\d.][-+.\deE]*)\s+#.*|\s#(?:\s[^"]*)?$')
 
 
 def are_bad_weights(weights: Array) -> Array:
@@ -40,31 +49,45 @@ def labels_beside(path: Path) -> Path | None:
     return next((found for found in candidates if found != path and found.is_file()), None)
 
 
-def weighted_batches(batches: Iterable[Batch], path: Path, name: str, done: int) -> Iterator[Batch]:
+def weighted_batches(
+    batches: Iterable[Batch], path: Path, encoding: str | None, name: str, done: int
+) -> Iterator[Batch]:
     """The batches of the input `name` after `done` rows, with the weights in a file."""
-    for batch, weights in _beside(
-        batches, _values(path, _weight, "weight"), path, name, "weight", done
-    ):
+    values = _values(path, encoding, _weight, "weight")
+    for batch, weights in _beside(batches, values, path, name, "weight", done):
         yield replace(batch, weights=weights)
 
 
 def labelled_batches(
-    batches: Iterable[Batch], book: LabelBook, path: Path, name: str, done: int
+    batches: Iterable[Batch],
+    book: LabelBook,
+    path: Path,
+    encoding: str | None,
+    name: str,
+    done: int,
 ) -> Iterator[Batch]:
     """The same, with the labels in a file."""
 
     @functools.lru_cache(MAX_CLASSES)
-    def code(token: str) -> int:
-        label = check_label(token.strip('"'))
-        first = next((other for other in book.labels if other is not None), label)
+    def code(written: str) -> int:
+        if not (token := written.strip('"')):
+            raise ValueError("the label is empty. Give the row a class")
+        if book.is_missing(written):
+            raise ValueError(
+                f"the label is {token!r}, which stands for a missing value. "
+                f"Give the row a class, or {AS_TEXT}"
+            )
+        found = book.read(require_lone_label(token), str(path))
+        label, first = book.labels[found], next(it for it in book.labels if it is not None)
         if isinstance(label, str) != isinstance(first, str):
             raise ValueError(
                 f"the label is {label!r}, but an earlier one is {first!r}. "
-                "Write only numbers or only text, with no header"
+                f"Write only numbers or only text, with no header, or {AS_TEXT}"
             )
-        return book.code(label, str(path))
+        return found
 
-    for batch, codes in _beside(batches, _values(path, code, "label"), path, name, "label", done):
+    values = _values(path, encoding, code, "label")
+    for batch, codes in _beside(batches, values, path, name, "label", done):
         yield replace(batch, labels=codes.astype(np.uint16))
 
 
@@ -82,45 +105,51 @@ def _beside(
         raise InputError(f"{path} has more {noun}s than the {rows:,} rows of {name}.")
 
 
-def _values(path: Path, read: Callable[[str], float], noun: str) -> Iterator[float]:
+def _values(
+    path: Path, encoding: str | None, read: Callable[[str], float], noun: str
+) -> Iterator[float]:
+    unit, tokens = "line", _line_tokens(path, encoding)
     if is_npy(path):
-        yield from _array_values(path, read, noun)
-        return
-    source = TextSource(path)
-    chunks = source.chunks(Cutting(_CHUNK_BYTES, _CHUNK_BYTES, _CHUNK_BYTES))
-    lines = (line for chunk in chunks for line in str(chunk, "utf-8", "replace").splitlines())
-    number = 0
-    try:
-        for line in lines:
-            number += 1
-            if token := line.partition("#")[0].strip(" \t\x1a\ufeff"):
-                yield read(token)
-    except InputError:
-        raise
-    except ValueError as error:
-        raise InputError(f"{source.name}, line {number}: {error}.") from None
-    except LineTooLongError:
-        raise InputError(f"{source.name}, line {number + 1}: write one {noun} a line.") from None
+        unit, tokens = "row", _array_tokens(path, encoding, noun)
+    for number, token in tokens:
+        try:
+            yield read(token)
+        except InputError:
+            raise
+        except ValueError as error:
+            raise InputError(f"{path}, {unit} {number}: {error}.") from None
 
 
-def _array_values(path: Path, read: Callable[[str], float], noun: str) -> Iterator[float]:
+def _line_tokens(path: Path, encoding: str | None) -> Iterator[tuple[int, str]]:
+    for number, line in TextSource(path, encoding).lines(_CHUNK_BYTES):
+        token = line.strip(" \t\x1a")
+        if "#" in token:
+            token = without_comment(token) and _REMARK.sub(r"\1", token).rstrip()
+        if token:
+            yield number, token
+
+
+def _array_tokens(path: Path, encoding: str | None, noun: str) -> Iterator[tuple[int, str]]:
     with path.open("rb") as file:
-        array = NpyArray(file, str(path))
+        array, encoding = NpyArray(file, str(path)), encoding or "UTF-8"
         if not array.is_column:
             raise InputError(f"{path} has the shape {array.saved_shape}. Save one {noun} a row.")
         for start in range(0, len(array), _CHUNK_BYTES):
-            for row, item in enumerate(array[start : start + _CHUNK_BYTES].ravel().tolist(), start):
+            items = array[start : start + _CHUNK_BYTES].ravel().tolist()
+            for row, item in enumerate(items, start + 1):
                 try:
-                    yield read(spelled(item))
-                except InputError:
-                    raise
-                except ValueError as error:
-                    raise InputError(f"{path}, row {row + 1}: {error}.") from None
+                    yield row, item.decode(encoding) if isinstance(item, bytes) else spelled(item)
+                except UnicodeError:
+                    raise InputError(
+                        f"{path}, row {row}: {item[:40]!r} is not {encoding} text. "
+                        "Name its encoding with --encoding."
+                    ) from None
 
 
 def _weight(token: str) -> float:
     try:
-        if 0 <= (weight := float(token)) <= MAX_WEIGHT and "_" not in token:
+        number = token.partition("#")[0]
+        if 0 <= (weight := float(number)) <= MAX_WEIGHT and "_" not in number:
             return weight
     except ValueError:
         pass

@@ -6,26 +6,27 @@ The classes stand in sorted order, unless a header names them. Rows may then beg
 import csv
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from streamsvm.errors import InputError, quote
-from streamsvm.readers.labels import decoded, list_labels, parse_label, spelled
-from streamsvm.readers.streams import Cutting, LineTooLongError, TextSource
+from streamsvm.readers.labels import list_labels, parse_label, spelled
+from streamsvm.readers.streams import TextSource
 from streamsvm.settings import MAX_WEIGHT, Label
 
-_CHUNK_BYTES, _MOST_BYTES = 2**20, 2**24
+_LONGEST_LINE, _MOST_BYTES = 2**20, 2**24
 
 
 class CostMatrix:
     """From a file, a data frame or an array. It is read before the classes are known."""
 
-    def __init__(self, source: Any) -> None:
+    def __init__(self, source: Any, encoding: str | None = None) -> None:
         self._name = "The cost matrix"
         if isinstance(source, str | os.PathLike):
-            self._name, self._rows = f"The cost matrix {source}", _read(Path(source))
+            self._name, self._rows = f"The cost matrix {source}", _read(Path(source), encoding)
             return
         rows = np.atleast_2d(np.asarray(source, object)).tolist()
         if hasattr(source, "index") and _is_named(getattr(source, "columns", range(0))):
@@ -70,9 +71,10 @@ class CostMatrix:
         return [places[label] for label in classes]
 
     def _cost(self, cell: str, true: Label, taken: Label) -> float:
-        cost = _label(cell)
-        if not isinstance(cost, str) and (cost == 0 if true == taken else 0 < cost <= MAX_WEIGHT):
-            return float(cost)
+        with suppress(ValueError):
+            cost = float(cell)
+            if "_" not in cell and (cost == 0 if true == taken else 0 < cost <= MAX_WEIGHT):
+                return cost
         expected = "0" if true == taken else f"a number above 0, up to {MAX_WEIGHT:g}"
         raise InputError(
             f"{self._name} has {quote(cell)} for taking the class {true!r} for {taken!r}. "
@@ -92,17 +94,21 @@ def _label(cell: str) -> Label:
         return cell
 
 
-def _read(path: Path) -> list[list[str]]:
-    text = b""
+def _read(path: Path, encoding: str | None) -> list[list[str]]:
+    lines, size = [], 0
+    for _, line in TextSource(path, encoding).lines(_LONGEST_LINE):
+        if (size := size + len(line) + 1) > _MOST_BYTES:
+            raise _not_costs(path)
+        if line.strip() and not line.lstrip().startswith("#"):
+            lines.append(line.strip())
+    mark = next((mark for mark in "\t;," if lines and mark in lines[-1]), " ")
+    lines = list(filter(None, (line.rstrip(f"{mark} ") for line in lines)))  # A sheet's margins
     try:
-        for chunk in TextSource(path).chunks(Cutting(_CHUNK_BYTES, _CHUNK_BYTES, _CHUNK_BYTES)):
-            if len(text := text + chunk) > _MOST_BYTES:
-                raise LineTooLongError
-        lines = [line.strip() for line in decoded(text).splitlines()]
-        lines = [line for line in lines if line and not line.startswith("#")]
-        mark = next((mark for mark in "\t;," if lines and mark in lines[-1]), " ")
-        lines = list(filter(None, (line.rstrip(f"{mark} ") for line in lines)))  # A sheet's margins
         rows = csv.reader(lines, delimiter=mark, skipinitialspace=True)
         return [[cell.strip() for cell in row] for row in rows]
-    except (LineTooLongError, csv.Error):
-        raise InputError(f"{path} is not a cost matrix. Give a line of numbers a class.") from None
+    except csv.Error:
+        raise _not_costs(path) from None
+
+
+def _not_costs(path: Path) -> InputError:
+    return InputError(f"{path} is not a cost matrix. Give a line of numbers a class.")

@@ -3,14 +3,16 @@
 import re
 from pathlib import Path
 
-from streamsvm.readers.dna.dialect import has_sequence_column, looks_like_dna
-from streamsvm.readers.streams import HEAD_BYTES, TextSource
+from streamsvm.errors import InputError
+from streamsvm.readers.dna.dialect import is_other_fasta, looks_like_dna
+from streamsvm.readers.streams import HEAD_BYTES, TextSource, without_comment
 from streamsvm.readers.tables.csv_records import DELIMITERS
 from streamsvm.resources import without_archive_ending
 from streamsvm.settings import InputFormat, InputOptions
 
 _MAGIC: dict[bytes, InputFormat] = {b"PAR1": "parquet", b"\x93NUMPY": "npz", b"\x89HDF": "h5ad"}
 _LINES = 200
+_TABLE_FLAGS = {"weight", "drop", "categorical", "missing", "header", "decimal"}
 # A whole line of LIBSVM text, and one that may have several labels or else decimal commas.
 _ROW = r"\s*(%s++\s+(?=\S))?(qid:\s*\d+\s*)?(\d+:\s*[^\s:,;|]*+%s\s*)*+"
 _LIBSVM = re.compile(_ROW % (r"[^\s:,;]", ""))
@@ -21,19 +23,19 @@ def format_of(source: TextSource, options: InputOptions, expects_table: bool) ->
     """Where the content leaves a doubt, a flag for tables or a model of a table settles it."""
     if source.size is not None and (found := _binary_format(source.path)):
         return found
-    head, flags = (
-        source.head(),
-        set(options.given) - {"on_error", "encoding", "index_base", "absent"},
-    )
+    head = source.head()
     is_named = without_archive_ending(source.path).suffix.lower() in (".csv", ".tsv")
-    expects_table |= bool(flags - {"label", "hash_bits"})
+    expects_table |= not _TABLE_FLAGS.isdisjoint(options.given)
     is_table = _looks_like_table(head, is_named, expects_table)
-    if is_table and (expects_table or "hash_bits" in flags):
+    if is_table and (expects_table or options.hash_bits):
         return "csv"
-    if looks_like_dna(head) and (
-        not is_table or head.startswith(b";") or has_sequence_column(head, options.label)
-    ):
+    if looks_like_dna(head, options.label):
         return "dna"
+    if is_other_fasta(head):
+        raise InputError(
+            f"{source.name} is FASTA, but its letters are not overwhelmingly A, C, G, T and N. "
+            "If it is DNA, pass --format dna."
+        )
     return "csv" if is_table else "libsvm"
 
 
@@ -52,7 +54,7 @@ def _looks_like_table(head: bytes, is_named: bool, is_expected: bool) -> bool:
     text = head.decode(errors="replace").replace("\ufeff", "").replace("\x1a", "")
     if len(head) == HEAD_BYTES:  # The last token may be cut.
         text = text[:-100] + re.sub(r"\s\S*\Z", "", text[-100:])
-    bare = (line.partition("#")[0] for line in re.split("[\r\n]+", text, maxsplit=_LINES)[:_LINES])
+    bare = map(_bare, re.split("[\r\n]+", text, maxsplit=_LINES)[:_LINES])
     lines = [line for line in bare if line.strip(f" {DELIMITERS}")]
     if any(line.startswith(">") for line in lines[:1]):
         return False
@@ -63,3 +65,8 @@ def _looks_like_table(head: bytes, is_named: bool, is_expected: bool) -> bool:
         return True
     has_cells = re.compile(rf"\S.*[{DELIMITERS}].*\S|[,;]")
     return 2 * sum(has_cells.search(line[:1000]) is not None for line in others) > len(lines)
+
+
+def _bare(line: str) -> str:
+    """Without a comment, which may follow a pair at once."""
+    return re.sub(r"(:[^\s#]*)#.*", r"\1", without_comment(line))

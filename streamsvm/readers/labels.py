@@ -1,15 +1,29 @@
-"""Class labels: how they are spelled, and the codes that stand for them."""
+"""Class labels: how they are spelled, which are the same or missing, and their codes."""
 
 import math
+import re
 import threading
 from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import replace
+from decimal import Decimal
+from typing import Any
 
 from streamsvm.errors import InputError, quote
 from streamsvm.plain_text import has_controls
-from streamsvm.settings import Label
+from streamsvm.settings import InputOptions, Label
+from streamsvm.settings.inputs import LabelType
 
 MAX_CLASSES = 2**16
+LONGEST_LABEL = 256
 LABEL_NAMES = "label", "target", "class", "y"  # of a column that needs no --label, in any case
+# As pandas, R, spreadsheets, databases and the UCI repository write that a value is missing.
+EMPTY = "", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None", "\\N", "?"
+TRUTHS = {"true": 1, "false": 0}
+AS_TEXT = "pass --label-type text to take each label as it is written"
+
+# As printf's %f and %e write a number. Their zeros are padding, and no part of a code.
+_PRINTED = re.compile(r"[+-]?((0|[1-9]\d*)\.\d{6,}|\d(\.\d*)?[eE]([+-]\d+|0))")
 
 
 def parse_label(token: str) -> Label:
@@ -20,15 +34,15 @@ def parse_label(token: str) -> Label:
         number = float(token)
     except ValueError:
         return token
+    if token.strip().lstrip("+-").isdigit() and abs(int(token)) >= 2**63:  # A float would round it.
+        return token
     if not math.isfinite(number):
         raise ValueError(f"the label {token!r} is not a finite number")
-    if token.lstrip("+-").isdigit() and abs(number) < 2**63:
-        return int(token)
-    return plain_number(number)
+    return plain_number(Decimal(token) if abs(number) >= 2**53 else number)
 
 
-def check_label(token: str) -> Label:
-    """`parse_label` for a token in a file, where it may be something else."""
+def require_lone_label(token: str) -> str:
+    """A token that stands where a line has its label, and that may be something else."""
     if "," in token or ";" in token:
         raise ValueError(
             f"the label {quote(token)} has a separator in it, as in multi-label or CSV data. "
@@ -36,38 +50,62 @@ def check_label(token: str) -> Label:
         )
     if not token.replace("\u200c", "").replace("\u200d", "").isprintable():  # Scripts need joiners.
         raise ValueError(f"{quote(token)} is not a label. Check the file's format")
-    return cell_label(token)
+    return token
 
 
-def cell_label(token: str) -> Label:
-    """The same for a cell of a table, which may hold separators."""
-    if has_controls(token) or len(token) > 256:
+def cell_label(token: str, is_text: bool = False) -> Label:
+    """`parse_label` for a token in a file."""
+    if has_controls(token) or len(token) > LONGEST_LABEL:
         raise ValueError(f"{quote(token)} is not a label. Check the file's format")
     try:
-        return parse_label(token)
+        return token if is_text else parse_label(token)
     except ValueError as error:
         raise ValueError(f"{error}. Give the row a class") from None
 
 
-def decoded(raw: bytes) -> str:
-    """Text in UTF-8, or else in Windows-1252, as spreadsheets save it."""
+def describe_missing(token: str) -> str:
+    if not token:
+        return "the label is empty. Give the row a class, or pass --on-error skip"
+    return (
+        f"the label is {token!r}, which stands for a missing value. Give the row a class, leave "
+        f"it out with --on-error skip, or {AS_TEXT}"
+    )
+
+
+def are_codes(tokens: Iterable[str]) -> bool:
+    """Whether only text keeps these labels apart: numbers among words, or 007 beside 7."""
+    book = LabelBook()
     try:
-        return raw.decode()
-    except UnicodeDecodeError:
-        return raw.decode("cp1252", "replace")
+        for token in set(tokens).difference(EMPTY):
+            book.read(token, "")
+    except ValueError as error:
+        return isinstance(error, InputError)
+    return len({isinstance(label, str) for label in book.labels}) > 1
+
+
+def for_classes(options: InputOptions, classes: Iterable[Label]) -> InputOptions:
+    """The options with which other data's labels are read as these classes were."""
+
+    def needs_flag(label: str) -> bool:
+        with suppress(ValueError):
+            return label in EMPTY or label.lower() in TRUTHS or parse_label(label) != label
+        return True
+
+    is_text = any(isinstance(label, str) and needs_flag(label) for label in classes)
+    return replace(options, label_type=options.label_type or ("text" if is_text else None))
 
 
 def spelled(item: object) -> str:
     """An item of an array as a file of text would have it."""
     if isinstance(item, bytes):
-        return decoded(item)
+        return item.decode(errors="backslashreplace")
     if isinstance(item, int | float) and math.isfinite(item):
         return str(int(item) if isinstance(item, int) else plain_number(item))
     return str(item)
 
 
-def plain_number(number: float) -> int | float:
-    return int(number) if number == int(number) and abs(number) < 2**63 else number
+def plain_number(number: float | Decimal) -> int | float:
+    return int(number) if number == int(number) and abs(int(number)) < 2**63 else float(number)
 
 
 def list_labels(labels: Iterable[Label], most: int = 10) -> str:
@@ -89,12 +127,39 @@ class LabelBook:
     None is the label of a row that has none.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, label_type: LabelType | None = None) -> None:
+        self.label_type = label_type
         self.labels: list[Label | None] = []
         self._codes: dict[Label | None, int] = {}
+        self._spellings: dict[Label, str] = {}  # the first of each number
         self._lock = threading.Lock()
 
+    def read(self, token: str, source: str) -> int:
+        """The code of a label that is written in text. ValueError says why it is none."""
+        label = cell_label(token, is_text=self.label_type == "text")
+        if isinstance(label, str):
+            if self.label_type == "number":
+                raise ValueError(f"the label {quote(token)} is not a number. Give the row a class")
+        elif self.label_type is None:
+            first = self._spellings.setdefault(label, token)
+            if _digits(first, label) != _digits(token, label):
+                raise InputError(
+                    f"{source} has the labels {' and '.join(map(quote, sorted([first, token])))}, "
+                    f"which are one number. Pass --label-type number if they are one class, or "
+                    f"{AS_TEXT}."
+                )
+        return self.code(label, source)
+
+    def is_missing(self, label: Label | None) -> bool:
+        """Whether a label that is written in text stands for none."""
+        return label in EMPTY and self.label_type != "text"
+
     def code(self, label: Label | None, source: str) -> int:
+        if self.label_type == "text" and label is not None:
+            label = spelled(label)
+        elif self.label_type == "number" and isinstance(label, str):
+            with suppress(ValueError):
+                label = parse_label(label)
         with self._lock:
             if label not in self._codes:
                 if len(self.labels) == MAX_CLASSES:
@@ -105,3 +170,18 @@ class LabelBook:
                 self._codes[label] = len(self.labels)
                 self.labels.append(label)
             return self._codes[label]
+
+    def to_document(self) -> dict[str, Any]:
+        spellings = list(self._spellings.copy().items())
+        return {"type": self.label_type, "labels": list(self.labels), "spellings": spellings}
+
+    def restore(self, document: dict[str, Any]) -> None:
+        self.label_type, self._spellings = document["type"], dict(document["spellings"])
+        self.labels[:] = document["labels"]
+        self._codes = {label: code for code, label in enumerate(self.labels)}
+
+
+def _digits(token: str, number: Label) -> str:
+    """What tells one spelling of a number from another that may be a different code."""
+    text = str(number) if _PRINTED.fullmatch(token) else token.lstrip("+-")
+    return re.sub(r"^-|\.0?$", "", re.sub(r"^\.", "0.", text))

@@ -9,7 +9,7 @@ from streamsvm.errors import InputError
 from streamsvm.readers import libsvm_scanner as scanner
 from streamsvm.readers.batch import MAX_INDEX, Batch, largest_value
 from streamsvm.readers.feature_hashing import hashed
-from streamsvm.readers.labels import LabelBook, check_label
+from streamsvm.readers.labels import LabelBook, require_lone_label
 from streamsvm.readers.libsvm_lines import parse_line
 from streamsvm.readers.reader import FAULTS_SHOWN, Reading
 from streamsvm.readers.text import Chunk, Fault
@@ -81,12 +81,13 @@ class ChunkParser:
 
     def _learn_label(self, chunk: memoryview, cursor: np.void) -> bool:
         """Teach the scanner the spelling that it stopped at, unless that is no plain label."""
+        token = str(chunk[cursor["label_start"] : cursor["label_stop"]], "utf-8")
         try:
-            token = str(chunk[cursor["label_start"] : cursor["label_stop"]], "utf-8")
-            label = check_label(token) if token else None
+            code = self._code(require_lone_label(token))
+        except InputError:
+            raise
         except ValueError:
             return False
-        code = self._book.code(label, self._name)
         with self._rules_lock:
             if 2 * self._spellings >= scanner.LABEL_SLOTS:  # Python reads any further ones.
                 return False
@@ -96,6 +97,9 @@ class ChunkParser:
             )
         return True
 
+    def _code(self, token: str | None) -> int:
+        return self._book.read(token, self._name) if token else self._book.code(None, self._name)
+
     def _append_line(self, raw: bytes, cursor: np.void, out: scanner.Scanned) -> None:
         line = parse_line(
             raw, self._rules.largest_value, self._reading.labels, self._rules.is_hashed
@@ -103,7 +107,7 @@ class ChunkParser:
         if line is None:
             return
         row = cursor["rows"]
-        out.labels[row] = self._book.code(line.label, self._name) if self._reading.labels else 0
+        out.labels[row] = self._code(line.label) if self._reading.labels else 0
         out.lines[row] = cursor["line"]
         indices = sorted(index for index, value in line.pairs.items() if value)
         start = int(out.indptr[row])

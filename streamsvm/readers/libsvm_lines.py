@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 from streamsvm.errors import quote
 from streamsvm.readers.batch import MAX_INDEX, MOST_HASHED_DIGITS, beyond
-from streamsvm.readers.labels import check_label
-from streamsvm.settings import Label
+from streamsvm.readers.labels import require_lone_label
+from streamsvm.readers.streams import without_comment
 
 
 class Line(NamedTuple):
-    label: Label | None
+    label: str | None  # as it is written
     pairs: dict[int, float]
 
 
@@ -23,12 +23,14 @@ def parse_line(
 ) -> Line | None:
     """The row on a line, or None if it has none."""
     # A byte order mark and an end-of-file character remain where files were joined.
-    text = _decode(raw.partition(b"#")[0]).replace("\ufeff", "").replace("\x1a", "")
+    text = without_comment(raw.decode().replace("\ufeff", "").replace("\x1a", ""))
+    if (pair := text.find(":")) >= 0:  # After the label, a comment needs no blank before it.
+        text = text[:pair] + text[pair:].partition("#")[0]
     tokens = (match[0] for match in re.finditer(r"[^\s:]*:[^\S\r\n]*\S*|\S+", text))
     label, pairs, count = None, dict[int, float](), 0
     for count, token in enumerate(tokens, 1):
         if count == 1 and ":" not in token:
-            label = check_label(token) if read_label else None
+            label = require_lone_label(token) if read_label else None
         elif pairs or not re.fullmatch(r"qid:\s*\d+", token):
             index, value = _parse_pair(token, largest_value, is_hashed, text)
             if index in pairs:
@@ -45,7 +47,10 @@ def _parse_pair(token: str, largest_value: float, is_hashed: bool, line: str) ->
             raise ValueError(
                 f"{quote(line.strip())} looks like a header of counts, not a row. Remove it"
             )
-        raise ValueError(f"{shown} is not an index:value pair. Write it like 3:0.5")
+        others = ", part the cells of a table with commas or tabs, or pass --format dna for DNA"
+        raise ValueError(
+            f"{shown} is not an index:value pair. Write it like 3:0.5{others * (':' not in line)}"
+        )
     if not (index.isascii() and index.isdigit()):
         raise ValueError(
             f"the index in {shown} is not a whole number from 0 up. Write it like 3:0.5"
@@ -68,11 +73,3 @@ def _parse_pair(token: str, largest_value: float, is_hashed: bool, line: str) ->
     if abs(value) > largest_value:
         raise ValueError(f"the value in {shown} {beyond(largest_value)}")
     return int(digits), value
-
-
-def _decode(raw: bytes) -> str:
-    try:
-        return raw.decode()
-    except UnicodeDecodeError as error:
-        around = raw[max(error.start - 10, 0) : error.end + 10].strip()
-        raise ValueError(f"{bytes(around)!r} is not UTF-8 text. Save the file as UTF-8") from None

@@ -63,6 +63,7 @@ class Rules(NamedTuple):
 
 _TAB, _NEWLINE, _RETURN, _SPACE, _HASH, _PLUS, _MINUS, _POINT, _ZERO, _COLON = b"\t\n\r #+-.0:"
 _SMALL_E, _SMALL_Q, _SMALL_I, _SMALL_D = b"eqid"
+_CAPITAL_A, _CAPITAL_Z = b"AZ"
 _TEN = np.uint64(10)
 _POWERS_OF_TEN = 10 ** np.arange(9, dtype=np.uint64)
 _NO_LABEL = np.uint64(0xCBF29CE484222325)  # the FNV-1a hash of no bytes
@@ -74,6 +75,8 @@ def scan(text: Array, rules: Rules, cursors: Array, out: Scanned) -> int:
     cursor = cursors[0]
     while cursor.position < len(text):
         p = _skip_blanks(text, cursor.position)
+        if at(text, p) == _HASH and _CAPITAL_A <= at(text, p + 1) <= _CAPITAL_Z:
+            return UNUSUAL_LINE  # It may be a spreadsheet's #N/A, and no comment.
         if not _ends_row(at(text, p)):
             stop, spelling = _scan_label(text, p)
             code = _look_up(rules, spelling) if rules.read_labels else 0
@@ -103,7 +106,7 @@ def next_line(text: Array, position: int) -> int:
 
 @inline
 def _next_line(text: Array, p: int) -> int:
-    while at(text, p) != _NEWLINE and at(text, p) != _RETURN:
+    while not _ends_line(at(text, p)):
         p += 1
     is_pair = at(text, p) == _RETURN and p + 1 < len(text) and at(text, p + 1) == _NEWLINE
     return p + 2 if is_pair else p + 1
@@ -115,8 +118,13 @@ def _is_blank(byte: int) -> bool:
 
 
 @inline
+def _ends_line(byte: int) -> bool:
+    return (byte == _NEWLINE) | (byte == _RETURN)
+
+
+@inline
 def _ends_row(byte: int) -> bool:
-    return (byte == _NEWLINE) | (byte == _RETURN) | (byte == _HASH)
+    return _ends_line(byte) | (byte == _HASH)
 
 
 @inline
@@ -130,7 +138,7 @@ def _skip_blanks(text: Array, p: int) -> int:
 def _scan_label(text: Array, start: int) -> tuple[int, Any]:
     """The end and the hash of the first token, or of nothing if that token is a pair."""
     p, spelling = start, _NO_LABEL
-    while not (_is_blank(at(text, p)) or _ends_row(at(text, p))):
+    while not (_is_blank(at(text, p)) or _ends_line(at(text, p))):  # C# is a label.
         if at(text, p) == _COLON:
             return start, _NO_LABEL
         spelling = (spelling ^ np.uint64(at(text, p))) * np.uint64(0x100000001B3)

@@ -46,7 +46,7 @@ class Reader(ABC):
 
     def __init__(self, name: str, reading: Reading) -> None:
         self.name, self._reading = name, reading
-        self.book = LabelBook()
+        self.book = LabelBook(reading.options.label_type)
         self.columns = reading.known or Columns(hash_bits=reading.hash_bits)
         self.skipped = 0
         self._skipped_at: list[str] = []
@@ -71,7 +71,7 @@ class Reader(ABC):
         """JSON from which another reader of the same files goes on after the last batch."""
         return {
             "place": self._place,
-            "labels": list(self.book.labels),
+            "labels": self.book.to_document(),
             "columns": self.columns.to_document(),
             "skipped": [self.skipped, self._skipped_at],
         }
@@ -79,8 +79,7 @@ class Reader(ABC):
     def restore(self, bookmark: dict[str, Any]) -> None:
         self._place, self.columns = bookmark["place"], Columns.from_document(bookmark["columns"])
         self.skipped, self._skipped_at = bookmark["skipped"]
-        for label in bookmark["labels"]:
-            self.book.code(label, self.name)
+        self.book.restore(bookmark["labels"])
 
     def _require_one_kind_of_label(self) -> None:
         kinds = {(label is None, isinstance(label, str)) for label in self.book.labels}

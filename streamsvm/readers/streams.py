@@ -1,38 +1,69 @@
-"""Text from a file or standard input, decompressed and cut into chunks of whole lines."""
+"""Text from a file or standard input: decompressed, as UTF-8, and cut into chunks of whole lines.
 
-import bz2
+A byte-order mark says how a file is encoded, or else the user does. Nothing is guessed.
+"""
+
 import codecs
-import gzip
 import io
-import lzma
 import re
 import stat
 import sys
-import zlib
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
-from streamsvm.errors import InputError
+import numpy as np
+
+from streamsvm.errors import InputError, quote
+from streamsvm.readers import archives
+from streamsvm.readers.archives import zstd
 from streamsvm.readers.batch import MAX_LINE_BYTES
 from streamsvm.resources import format_size
 
-if sys.version_info >= (3, 14):
-    from compression import zstd
-else:
-    from backports import zstd
-
-__all__ = ["HEAD_BYTES", "Cutting", "LineTooLongError", "TextSource", "zstd"]
+__all__ = [
+    "HEAD_BYTES",
+    "Cutting",
+    "LineError",
+    "LineTooLongError",
+    "TextSource",
+    "without_comment",
+    "without_marks",
+    "zstd",
+]
 
 STANDARD_INPUT = Path("-")
 
 HEAD_BYTES = 2**16
 
+_MARKS = {
+    codecs.BOM_UTF8: "UTF-8",
+    codecs.BOM_UTF32_LE: "UTF-32",  # It starts as that of UTF-16 does.
+    codecs.BOM_UTF32_BE: "UTF-32",
+    codecs.BOM_UTF16_LE: "UTF-16",
+    codecs.BOM_UTF16_BE: "UTF-16",
+}
+# What an encoding cannot decode becomes invalid UTF-8, to be refused where its line is known.
+_KEEP_INVALID = "streamsvm.keep_invalid"
+codecs.register_error(_KEEP_INVALID, lambda error: ("\ud800", error.end))
+# A # inside a label is none, as in C#. Nor is a spreadsheet's error, which stands for a label.
+_COMMENT = re.compile(r"(^\s*#(?!N/A|(REF|DIV/0|VALUE|NUM|NULL)!|NAME\?)|(?<=\S)\s+#).*", re.DOTALL)
 
-class LineTooLongError(Exception):
-    """The reader, which counts the lines, says which one it was."""
+
+class LineError(Exception):
+    """A fault that cannot be skipped. The reader, which counts the lines, says where it is."""
+
+    def __init__(self, description: str, line: int = 0) -> None:
+        super().__init__(description)
+        self.line = line  # from 0, within its chunk
+
+    def refusal(self, source: str, first_line: int) -> InputError:
+        return InputError(f"{source}, line {first_line + self.line}: {self}.")
+
+
+class LineTooLongError(LineError):
+    """A line that does not end within the budget."""
 
 
 class Cutting(NamedTuple):
@@ -46,8 +77,8 @@ class Cutting(NamedTuple):
 
 
 class TextSource:
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, encoding: str | None = None) -> None:
+        self.path, self._encoding, self._is_marked = path, encoding or "UTF-8", False
         self.name = "standard input" if path == STANDARD_INPUT else str(path)
         self.size: int | None = None
         self.bytes_read = 0
@@ -67,13 +98,19 @@ class TextSource:
         self._files.close()
 
     def head(self, size: int = HEAD_BYTES) -> bytes:
-        """The start of the text, which `chunks` still includes."""
+        """The start of the text, which `chunks` still includes. It may not be valid UTF-8."""
         with self._as_input_errors():
             head, stream = self._opened or (b"", self._text(self._file()))
             while len(head) < size and (more := stream.read(size - len(head))):
                 head += more
         self._opened = head, stream
         return head[:size]
+
+    def require_decodable_head(self) -> None:
+        try:
+            self._require_decodable(memoryview(self.head()), is_whole=False)
+        except LineError as error:
+            raise error.refusal(self.name, 1) from None
 
     def bytes_before(self, offset: int) -> int:
         """Those of the file that hold the text up to there. In an archive, some more."""
@@ -91,20 +128,52 @@ class TextSource:
                 stream, offset = _Rejoined(b"", file, self._count), 0
             while offset and (passed := stream.read(min(offset, HEAD_BYTES))):
                 offset -= len(passed)
-            yield from _whole_lines(stream, cutting)
+            for chunk in _whole_lines(stream, cutting):
+                self._require_decodable(chunk)
+                yield chunk
+
+    def lines(self, longest: int) -> Iterator[tuple[int, str]]:
+        """Each line with its number, for a file that is small or simple enough for Python."""
+        number = 0
+        try:
+            for chunk in self.chunks(Cutting(longest, longest, longest)):
+                for line in bytes(without_marks(chunk)).splitlines():
+                    number += 1
+                    yield number, line.decode()
+        except LineTooLongError:
+            fault = LineError(f"the line has no end within {format_size(longest)}. Check the file")
+            raise fault.refusal(self.name, number + 1) from None
+        except LineError as error:
+            raise error.refusal(self.name, number + 1) from None
+
+    def _require_decodable(self, text: memoryview, is_whole: bool = True) -> None:
+        if _is_ascii(text):
+            return
+        try:
+            codecs.utf_8_decode(text, "strict", is_whole)
+        except UnicodeDecodeError as error:
+            *above, start = (bytes(text[: error.start]) + b"?").splitlines()
+            end = bytes(text[error.start : error.start + 20]).splitlines()[0]
+            shown = quote((start[-20:-1] + end).decode(errors="replace"))
+            remedy = (
+                "Its byte-order mark says that it is, so save the file again"
+                if self._is_marked
+                else "Name the file's encoding with --encoding. Excel's is usually cp1252"
+            )
+            raise LineError(f"{shown} is not {self._encoding} text. {remedy}", len(above)) from None
 
     @contextmanager
     def _as_input_errors(self) -> Iterator[None]:
         try:
             yield
-        except (EOFError, OSError, lzma.LZMAError, zlib.error, zstd.ZstdError) as error:
+        except archives.ARCHIVE_ERRORS as error:
             if isinstance(error, OSError) and error.errno:
                 raise InputError(f"Cannot read {self.name}: {error.strerror}.") from error
-            raise InputError(
-                f"{self.name}: the archive is truncated or damaged ({error}). Fetch it again."
-            ) from error
+            raise InputError(f"{self.name}: {archives.describe_failure(error)}.") from error
         except UnicodeError as error:
-            raise InputError(f"{self.name} is not valid UTF-16. Save it as UTF-8.") from error
+            raise InputError(
+                f"{self.name} is not {self._encoding} text ({error}). Pass another --encoding."
+            ) from error
 
     def _file(self) -> BinaryIO:
         if self.path == STANDARD_INPUT:
@@ -112,25 +181,53 @@ class TextSource:
         return self._files.enter_context(self.path.open("rb"))
 
     def _text(self, file: BinaryIO) -> Any:
-        head = file.read(10)
+        head = file.read(archives.MAGIC_BYTES)
         stream: Any = _Rejoined(head, file, self._count)
-        opener = next((it for magic, it in _ARCHIVES if re.match(magic, head, re.DOTALL)), None)
+        opener = archives.opener_of(head)
         stream = opener(stream) if opener else stream
         head = stream.read(2**12)
-        if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-            return _Pieces(_utf8_from_utf16(_Rejoined(head, stream)))
+        if marked := next((name for mark, name in _MARKS.items() if head.startswith(mark)), None):
+            self._encoding, self._is_marked = marked, True
+        if codecs.lookup(self._encoding).name != "utf-8":
+            stream = archives.stream_of(_recoded(_Rejoined(head, stream), self._encoding))
+            head = stream.read(2**12)
+        elif self.size is not None and not opener:
+            self._text_start = len(codecs.BOM_UTF8) * self._is_marked
         if b"\0" in head or head.startswith(b"PK\x03\x04"):
             raise InputError(
                 f"{self.name} is a binary file, not text. Text may be plain, or compressed with "
                 "gzip, bzip2, xz or zstd; unpack any other archive first, and save a workbook as "
-                "CSV. Parquet, .npz and .h5ad must be regular files, not in an archive or a pipe."
+                "CSV. Parquet, .npz and .h5ad must be regular files, not in an archive or a pipe. "
+                "UTF-16 without a byte-order mark needs --encoding utf-16-le or utf-16-be."
             )
-        if self.size is not None and not opener:
-            self._text_start = len(codecs.BOM_UTF8) * head.startswith(codecs.BOM_UTF8)
         return _Rejoined(head.removeprefix(codecs.BOM_UTF8), stream)
 
     def _count(self, size: int) -> None:
         self.bytes_read += size
+
+
+def without_comment(line: str) -> str:
+    return _COMMENT.sub("", line) if "#" in line else line
+
+
+def without_marks(lines: memoryview) -> memoryview:
+    """Without the byte-order marks that remain where files were joined."""
+    if _is_ascii(lines):
+        return lines
+    text = bytearray(lines).removeprefix(codecs.BOM_UTF8)
+    for before in (b"\n", b"\r", b"\x1a"):
+        text = text.replace(before + codecs.BOM_UTF8, before)
+    return memoryview(text)
+
+
+def _is_ascii(text: memoryview) -> bool:
+    return bool(np.frombuffer(text, np.uint8).max(initial=0) < 0x80)
+
+
+def _recoded(stream: Any, encoding: str) -> Iterator[bytes]:
+    pieces = iter(lambda: stream.read(HEAD_BYTES), b"")
+    for text in codecs.iterdecode(pieces, encoding, _KEEP_INVALID):
+        yield text.encode(errors="surrogatepass")
 
 
 def _whole_lines(stream: Any, cutting: Cutting) -> Iterator[memoryview]:
@@ -185,33 +282,3 @@ class _Rejoined(io.RawIOBase):
         if self._count:
             self._count(size)
         return size
-
-
-class _Pieces(io.RawIOBase):
-    """A stream made of the byte strings of an iterator."""
-
-    def __init__(self, pieces: Iterator[bytes]) -> None:
-        self._pieces, self._current = pieces, io.BytesIO()
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        while not (size := self._current.readinto(buffer)):
-            if (piece := next(self._pieces, None)) is None:
-                break
-            self._current = io.BytesIO(piece)
-        return size
-
-
-def _utf8_from_utf16(stream: Any) -> Iterator[bytes]:
-    for text in codecs.iterdecode(iter(lambda: stream.read(2**16), b""), "utf-16"):
-        yield text.encode()
-
-
-_ARCHIVES: list[tuple[bytes, Callable[[Any], Any]]] = [
-    (rb"\x1f\x8b", gzip.open),
-    (rb"BZh\d(1AY&SY|\x17rE8P\x90)", bz2.open),
-    (rb"\xfd7zXZ\x00", lzma.open),
-    (rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18", zstd.open),
-]

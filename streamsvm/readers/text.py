@@ -10,10 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from streamsvm.arrays import Array
-from streamsvm.errors import InputError
 from streamsvm.readers.batch import BYTES_PER_THREAD, CHUNK_BYTES, MAX_INDEX, MAX_LINE_BYTES, Batch
+from streamsvm.readers.labels import AS_TEXT, describe_missing
 from streamsvm.readers.reader import FAULTS_SHOWN, Reader, Reading
-from streamsvm.readers.streams import Cutting, LineTooLongError, TextSource
+from streamsvm.readers.streams import Cutting, LineError, TextSource
 from streamsvm.settings import Label
 from streamsvm.threads import ordered_map
 
@@ -68,10 +68,6 @@ class TextReader(Reader):
     def _parsings(self, source: TextSource, offset: int) -> Iterator[Parsing]:
         """Those of a file, from an offset in its text at which a chunk has ended."""
 
-    @property
-    def has_text_labels(self) -> bool:
-        return bool(self._place["label_kind"] == _TEXT)
-
     def position(self) -> tuple[int, int | None]:
         sizes = [source.size for source in self._sources]
         total = None if None in sizes else sum(filter(None, sizes))
@@ -96,28 +92,34 @@ class TextReader(Reader):
         return Cutting(first_bytes, self._grown(later_bytes), longest, buffers=self._ahead)
 
     def _read(self, source: TextSource, pool: Executor) -> Iterator[Batch]:
-        too_long, place = list[str](), self._place
+        unread, place = list[LineError](), self._place
 
         def parsings() -> Iterator[Parsing]:
             try:
                 yield from self._parsings(source, place["offset"])
-            except LineTooLongError as error:  # Its number is known once the rest is parsed.
-                too_long.append(str(error))
+            except LineError as error:  # Its number is known once the rest is parsed.
+                unread.append(error)
 
         def run(parsing: Parsing) -> tuple[Chunk, int]:
             return parsing.parse(), parsing.size
 
-        for parsed, size in ordered_map(run, parsings(), pool, self._ahead):
-            chunk = self._with_one_kind_of_label(parsed)
-            faults = (f"line {place['line'] + line}: {fault}" for line, fault in chunk.faults)
-            self._reject((f"{source.name}, {fault}" for fault in faults), chunk.fault_count)
-            place["offset"] += size
-            place["line"] += chunk.lines
-            place["rows"] += len(chunk.row_lines)
-            if len(chunk.row_lines):
-                yield chunk.batch
-        if too_long:
-            raise InputError(f"{source.name}, line {place['line']}: {too_long[0]}.")
+        try:
+            for parsed, size in ordered_map(run, parsings(), pool, self._ahead):
+                chunk = self._with_one_kind_of_label(parsed)
+                faults = (f"line {place['line'] + line}: {fault}" for line, fault in chunk.faults)
+                self._reject((f"{source.name}, {fault}" for fault in faults), chunk.fault_count)
+                place["offset"] += size
+                place["line"] += chunk.lines
+                place["rows"] += len(chunk.row_lines)
+                if len(chunk.row_lines):
+                    yield chunk.batch
+            if unread:
+                raise unread[0]
+        except LineError as error:
+            raise error.refusal(source.name, place["line"]) from None
+
+    def _is_missing(self, label: Label | None) -> bool:
+        return self.book.is_missing(label)
 
     def _with_one_kind_of_label(self, chunk: Chunk) -> Chunk:
         """Labels are all numbers, all text or all absent, as most of the first rows have them."""
@@ -125,13 +127,14 @@ class TextReader(Reader):
             return chunk
         codes = chunk.batch.labels
         counts = np.bincount(codes)
-        kinds = {code: _kind(self.book.labels[code]) for code in np.flatnonzero(counts).tolist()}
-        if self._place["label_kind"] is None:
+        labels = {code: self.book.labels[code] for code in np.flatnonzero(counts).tolist()}
+        kinds = {code: _kind(it) for code, it in labels.items() if not self._is_missing(it)}
+        if self._place["label_kind"] is None and kinds:
             votes = Counter(dict.fromkeys(_KINDS, 0))
             for code, kind in kinds.items():
                 votes[kind] += int(counts[code])
             self._place["label_kind"] = votes.most_common(1)[0][0]
-        strays = [code for code, kind in kinds.items() if kind != self._place["label_kind"]]
+        strays = [code for code in labels if kinds.get(code, "") != self._place["label_kind"]]
         if not strays:
             return chunk
         rest = chunk.without(
@@ -145,8 +148,12 @@ class TextReader(Reader):
         return replace(rest, batch=batch)
 
     def _describe_stray(self, label: Label | None) -> str:
+        others = self._place["label_kind"]
+        if self._is_missing(label) and others != _NUMBERS:
+            return describe_missing(str(label))
         found = "the label is missing" if label is None else f"the label is {label!r}"
-        return f"{found}, but other rows have {self._place['label_kind']}. Label all rows alike"
+        remedy = f", or {AS_TEXT}" * (label is not None and others != _NONE)
+        return f"{found}, but other rows have {others}. Label all rows alike{remedy}"
 
 
 _KINDS = _NUMBERS, _TEXT, _NONE = "numbers for labels", "text for labels", "no label"

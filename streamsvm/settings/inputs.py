@@ -1,5 +1,6 @@
 """How data is read, and how it becomes a store."""
 
+import io
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +14,7 @@ ValueType = Literal["auto", "float32", "float64"]
 OnError = Literal["fail", "skip"]
 Missing = Literal["fail", "zero"]
 DecimalMark = Literal["point", "comma"]
+LabelType = Literal["number", "text"]
 Column = str | int  # a name, or a position from 1
 
 MOST_HASH_BITS = 28
@@ -24,6 +26,8 @@ class TableFlags(TypedDict, total=False):
     label: Column | None
     weight: Column | None
     drop: Column | Iterable[Column] | None
+    categorical: Column | Iterable[Column] | None
+    label_type: LabelType | None
     missing: Missing | None
     header: bool | None
     decimal: DecimalMark | None
@@ -48,6 +52,8 @@ class InputOptions(Settings):
     encoding: str | None = None
     index_base: int | None = None
     absent: Missing | None = None  # what scoring does with columns of the model that the data lacks
+    categorical: Any = None  # becomes a tuple of columns
+    label_type: LabelType | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -56,6 +62,7 @@ class InputOptions(Settings):
             ("missing", Missing),
             ("absent", Missing),
             ("decimal", DecimalMark),
+            ("label_type", LabelType),
         ):
             choices = get_args(kind)
             is_valid = getattr(self, name) in (None, *choices)
@@ -66,13 +73,25 @@ class InputOptions(Settings):
             is_valid = self.hash_bits in range(1, MOST_HASH_BITS + 1)
             self._require("hash_bits", is_valid, f"a whole number from 1 to {MOST_HASH_BITS}")
             self._set("hash_bits", int(self.hash_bits))
-        if self.drop is not None:
-            self._set("drop", (self.drop,) if isinstance(self.drop, Column) else tuple(self.drop))
+        if self.encoding is not None:
+            is_valid = _is_encoding(self.encoding)
+            self._require("encoding", is_valid, "a text encoding, such as cp1252 or shift-jis")
+        for name in ("drop", "categorical"):
+            if (given := getattr(self, name)) is not None:
+                self._set(name, (given,) if isinstance(given, Column) else tuple(given))
 
     @property
     def given(self) -> list[str]:
         """The options that are not at their defaults."""
         return [name for name, value in vars(self).items() if value not in (None, (), "fail")]
+
+
+def _is_encoding(name: str) -> bool:
+    try:
+        io.TextIOWrapper(io.BytesIO(), name)
+    except (LookupError, TypeError, ValueError):
+        return False
+    return True
 
 
 @dataclass(frozen=True)

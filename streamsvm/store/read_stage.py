@@ -20,13 +20,15 @@ def read_rows(
     after_save: Callable[[], None],
 ) -> None:
     """The first save follows the first batch, so that a refusal need not wait."""
-    reader, survey = progress.reader, progress.survey
+    reader, survey, encoding = progress.reader, progress.survey, settings.input.encoding
     with ThreadPoolExecutor(threads) as pool:
         batches = reader.batches(pool)
         if path := settings.label_file:
-            batches = labelled_batches(batches, reader.book, path, reader.name, survey.rows)
+            batches = labelled_batches(
+                batches, reader.book, path, encoding, reader.name, survey.rows
+            )
         if path := settings.weight_file:
-            batches = weighted_batches(batches, path, reader.name, survey.rows)
+            batches = weighted_batches(batches, path, encoding, reader.name, survey.rows)
 
         def until_due(is_first: bool) -> Iterator[Batch]:
             for batch in batches:

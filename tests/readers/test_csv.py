@@ -11,7 +11,7 @@ import pytest
 
 import streamsvm
 from streamsvm.readers.tables import roles
-from tests.support.commands import command, forked, process
+from tests.support.commands import command, process
 from tests.support.data import contents
 
 CLEAN = "size,höhe,wet,label\n0.25,-1500,1,süß\n0,2.5,0,sauer\n3,0.001,1,süß\n"
@@ -50,7 +50,7 @@ FORMS = {
     "no-break spaces": each_cell("{}\u00a0"),
     "a title": f"Fruit, as measured in 2024\n\n{CLEAN}",
     "a padded title": f"Fruit,,,\n,,,\n{CLEAN}",
-    "a title of four cells": f"Fruit,as,measured,here\n{CLEAN}",
+    "a title of three cells": f"Fruit,as,measured\n{CLEAN}",
     "a title with a number": f"Year:,2024,,\n{CLEAN}",
     "a title with a label's name": f"Target,Fruit,,\n{CLEAN}",
     "a hint for Excel": f"sep=;\n{EUROPEAN}",
@@ -62,7 +62,7 @@ FORMS = {
     "an end-of-file mark": f"{CLEAN}\x1a",
     "a byte order mark": CLEAN.encode("utf-8-sig"),
     "UTF-16": CLEAN.replace(",", "\t").encode("utf-16"),
-    "Windows-1252": EUROPEAN.encode("cp1252"),
+    "UTF-32": EUROPEAN.encode("utf-32"),
     "gzip": gzip.compress(CLEAN.encode()),
     "truth values": CLEAN.replace(",1,", ",TRUE,").replace(",0,", ",false,"),
     "number spellings": CLEAN.replace("0.25", "+.25")
@@ -101,7 +101,14 @@ def test_forms_of_the_same_table(form):
         ("x,y\n1,+1\n2,1.0\n3,-1e0\n", {}, [[1], [2], [3]], [1, 1, -1]),
         ("x;y\n0,5;1,0\n2;2,5\n", {}, [[0.5], [2]], [1, 2.5]),
         ("x,y\n1,TRUE\n2,false\n", {}, [[1], [2]], [1, 0]),
-        ("x,y\n1,true\n2,half-true\n3,NA\n", {}, [[1], [2], [3]], ["true", "half-true", "NA"]),
+        ("x,y\n1,true\n2,half-true\n", {}, [[1], [2]], ["true", "half-true"]),
+        ("y,1,2\nn,3,4\nn,5,6\n", {"label": 1}, [[1, 2], [3, 4], [5, 6]], ["y", "n", "n"]),
+        ("1,2,a\n3,4,target\n", {"label": 3}, [[1, 2], [3, 4]], ["a", "target"]),
+        ("5,,,\n6,3,4,5\n", {"label": 1, "missing": "zero"}, [[0, 0, 0], [3, 4, 5]], [5, 6]),
+        ("# a,b,y\n0,1,2\n3,4,5\n", {}, [[0, 1], [3, 4]], [2, 5]),
+        ("0,1,2\n5,1,2\n0,1,2\n", {"label": "0"}, [[1, 2], [1, 2]], [5, 0]),
+        ("x,spam\n1,spam\n2,ham\n", {"label": 2}, [[1], [2]], ["spam", "ham"]),
+        ("5,1,2\n6,3,4\n", {"label": 0}, [[1, 2], [3, 4]], [5, 6]),
         ('x,y\n1,"a, ""b"""\n2,猫\n3,5" disk\n', {}, [[1], [2], [3]], ['a, "b"', "猫", '5" disk']),
         ("a,c,class\n1,2,cat\n3,4,attack\n", {}, [[1, 2], [3, 4]], ["cat", "attack"]),
         ("1,2,attack\n3,4,attack\n", {"label": 3}, [[1, 2], [3, 4]], ["attack"] * 2),
@@ -153,7 +160,10 @@ def test_labels_headers_and_flags(text, options, rows, labels):
         ("x,y\n1,a\n2,b\n3,a,4\n", {}, "line 4: the row '3,a,4' has 3 cells"),
         ('x,y\n1,a\n2,b\n3,"a\n', {}, "line 4: .* a quote that is never closed"),
         ('x,y\n1,a\n2,b\n3,"a\n4,b\n', {}, "line 4: .* a quote that is never closed"),
-        ("x,y\n1,a\n2,b\nx,y\n3,a\n", {}, "line 4: 'x' in column 'x' is not a number"),
+        ("x,y\n1,a\n2,b\ny,x\na,3\n", {"on_error": "skip"}, "line 4: .* header in another order"),
+        (f"Fruit,as,measured,here\n{CLEAN}", {}, "line 1: .* has the table's width.* Remove it"),
+        ("1,2,3,4\n5,6,7,8\n", {"drop": "0,1", "label": -1}, "columns 0 and 1 .* count from 1"),
+        ("1,2,3,4\n5,6,7,8\n", {"drop": [2], "label": 0}, "columns 0 and 2 .* count from 1"),
         ("x;y\n1,234;a\n", {}, "'1,234' in column 'x' may have decimals or thousands"),
         ("x;y\n1.234;a\n", {}, "may have decimals or thousands. Pass --decimal"),
         ("x;y\n0,5;a\n1.234;b\n", {}, "line 3: '1.234' in column 'x' has a separator.*--decimal"),
@@ -183,8 +193,6 @@ def test_what_is_taken_for_a_header_or_a_label_is_said(caplog):
     convert(FORMS["a title"])
     assert "Took line 3 of data for its header" in caplog.text
     assert "The label of data is column 'label'" in caplog.text
-    assert convert('"x","y"\n1,"a"\n2,NA\n').classes == ["NA", "a"]
-    assert "Took 'NA' for a class" in caplog.text
 
 
 def test_several_files_are_matched_by_name():
@@ -209,14 +217,89 @@ def test_a_table_on_standard_input():
     assert command("convert", "-", "data.zarr", "--json", stdin=EUROPEAN).json["nonzeros"] == 7
 
 
-@pytest.mark.parametrize("name", ["data.csv", "data.parquet"])
-def test_without_pyarrow_the_extra_is_named(name):
-    frame = pd.DataFrame({"x": [1.0], "y": [1]})
-    frame.to_csv("data.csv"), frame.to_parquet("data.parquet")
-    outcome = forked(
-        "convert", name, "data.zarr", prelude="import sys; sys.modules['pyarrow'] = None"
-    )
-    assert (outcome.code, "pip install 'streamsvm[tables]'" in outcome.err) == (2, True)
+ANSWERS = ["stay", "leave"], ["graz", "porto", "leeds"], ["basic", "plus"], ["n"]
+SURVEY = [
+    [np.random.default_rng([k, j]).choice(words) for j, words in enumerate(ANSWERS)]
+    for k in range(220)
+]
+
+
+@pytest.mark.parametrize(
+    ("header", "options"),
+    [
+        ("outcome,town,plan,member\n", {}),
+        ("outcome,town,plan,member\n", {"header": True}),
+        ("A survey\n\noutcome,town,plan,member\n", {"header": True}),
+        ("", {}),
+    ],
+)
+def test_no_row_of_words_is_taken_for_a_header_or_a_title(header, options):
+    rows = [*SURVEY[:150], ["stay", "graz", "class", "y"], *SURVEY[150:198], [*SURVEY[0][:3], "y"]]
+    text = header + "".join(",".join(row) + "\n" for row in rows)
+    assert contents(convert(text, label=1, hash_bits=4, **options))[1] == [row[0] for row in rows]
+
+
+WORDS = "town,plan,label\nleeds,plus,yes\nporto,basic,no\n"
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "options"),
+    [
+        (WORDS, WORDS, {"hash_bits": 6}),
+        (WORDS, "\ufeff" + re.sub(r"\w+", r'"\g<0>"', WORDS), {"hash_bits": 6}),
+        ("\ufeffyes,1,2\nno,2,3\n", "\ufeffyes,1,2\nno,2,3\n", {"label": 1}),
+        (FORMS["R's row names"], FORMS["R's row names"], {}),
+        (FORMS["CRLF"], FORMS["CRLF"], {}),
+        (*[pd.DataFrame(np.eye(12)).to_csv(index=False)] * 2, {"label": 1}),
+    ],
+    ids=["header", "quoted header", "mark", "R", "CRLF", "numbered columns"],
+)
+def test_joined_files_give_the_rows_of_their_parts(first, second, options):
+    X, y = contents(convert(first, **options))
+    joined_X, joined_y = contents(convert(first + second, **options))
+    assert (joined_X.tolist(), joined_y) == (X.tolist() * 2, y * 2)
+
+
+def test_the_empty_parts_of_a_folder_are_passed_over():
+    for name, text in {"_SUCCESS": "", "part-0": CLEAN, "part-1": "", "part-2": CLEAN}.items():
+        Path(name).write_text(text)
+    assert contents(streamsvm.convert(sorted(Path().iterdir()), "data.zarr"))[1] == ROWS[1] * 2
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        '3,"big,a\n4,low,b\n5,low,b\n',
+        '3,"big,a\n4,low,b\n5,"low",b\n',
+        '3,low,"a\n4,low,b\n5,low,b"\n',
+        '3,"big,a\n4,low,b\n5,low,b"\n',
+    ],
+)
+def test_a_stray_quote_is_never_skipped_with_the_rows_below_it(rows):
+    with pytest.raises(streamsvm.InputError, match=r"line 22: .* has a quote that"):
+        convert("x,note,y\n" + "1,low,a\n2,low,b\n" * 10 + rows, drop="note", on_error="skip")
+
+
+@pytest.mark.parametrize(("sep", "decimal"), [(",", "."), (";", ",")])
+def test_a_wide_table_is_read_a_row_at_a_time_like_any_other(sep, decimal):
+    values = np.random.default_rng(0).normal(size=(6, 3000)).round(4)
+    frame = pd.DataFrame(values).add_prefix("g").assign(wet=True, y=['a, "b"', "c"] * 3)
+    frame.loc[2, "g7"] = np.nan
+    text = frame.to_csv(sep=sep, decimal=decimal)
+    X, y = contents(convert(text, missing="zero", dtype="float64"))
+    assert np.array_equal(X, frame.iloc[:, :-1].astype(float).fillna(0))
+    assert y == list(frame.y)
+    with pytest.raises(streamsvm.InputError, match="line 4: column 'g7' is empty"):
+        convert(text)
+    with pytest.raises(streamsvm.InputError, match="line 4: '3x' in column 'g7' is not a number"):
+        convert(frame.to_csv(sep=sep, decimal=decimal, na_rep="3x"))
+
+
+def test_a_hundred_thousand_columns_fit_a_small_budget():
+    X = np.random.default_rng(0).integers(3, size=(5, 100_000))
+    lines = [",".join(f"g{k}" for k in range(X.shape[1])) + ",y"]
+    lines += [",".join(map(str, [*row, k % 2])) for k, row in enumerate(X.tolist())]
+    assert np.array_equal(contents(convert("\n".join(lines), memory="400MB"))[0], X)
 
 
 def test_reading_tables_does_not_import_pandas():

@@ -49,6 +49,10 @@ FORMS = {
     "fasta": each(">chr1:{i} label={y} strand=+\n{x}\n"),
     "fasta with remarks": each(">r{i}|LABEL= {y}|x\n;a remark\n{x}\n"),
     "wrapped fasta": wrapped(X, Y).replace("\n", "\r\n"),
+    "joined tables": "\ufeff".join(
+        f"label\tseq\n{table(X[it], Y[it])}" for it in (slice(9), slice(9, None))
+    ),
+    "joined fasta": "\ufeff" + wrapped(X[:9], Y[:9]) + "\ufeff" + wrapped(X[9:], Y[9:]),
     "gzip": gzip.compress(TABLE.encode()),
     "utf-16": TABLE.encode("utf-16"),
 }
@@ -167,6 +171,41 @@ def test_labels_may_look_like_bases_or_have_spaces(text, classes):
 )
 def test_libsvm_text_stays_libsvm(text):
     assert not looks_like_dna(text.encode())
+
+
+@pytest.mark.parametrize(
+    ("text", "fault"),
+    [
+        ("answer,label\n" + "bad,0\nsad,0\nyay,1\nmad,0\n" * 10, "'answer' holds text"),
+        ("1\tdark\n0\twarm\n" * 10, "Pass --label"),
+        ('"a" "b" "label"\n"1" 1 2 "x"\n"2" 4 3 "z"\n', "table with commas or tabs"),
+        ('"x" "z" "kind"\n"1" 1 2 "a"\n"2" 4 3 "a"\n', "table with commas or tabs"),
+        (">p label=1\nMKWVHDAR\n>q label=0\nMSDKRYTV\n", "is FASTA, but .* pass --format dna"),
+    ],
+)
+def test_words_of_ambiguity_codes_are_no_dna(text, fault):
+    with pytest.raises(streamsvm.InputError, match=fault):
+        convert(text)
+
+
+def test_the_user_may_say_that_ambiguous_text_is_dna():
+    assert exported(convert("1\tRYAK\n0\tCWSM\n", format="dna")) == "1\tNNAN\n0\tCNNN\n"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        each(">r{i} label=\n{x}\n"),
+        each('>r{i} label="" x\n{x}\n'),
+        each(">r{i} label= strand=+\n{x}\n"),
+        "label,seq\n" + each(",{x}\n"),
+        "seq,label\n" + each("{x},\n"),
+    ],
+    ids=["at the end", "quoted", "before a key", "first column", "last column"],
+)
+def test_empty_labels_are_refused(text):
+    with pytest.raises(streamsvm.InputError, match="is empty"):
+        convert(text)
 
 
 def test_a_locus_at_the_end_of_the_head_is_no_pair():

@@ -83,13 +83,13 @@ FAULTS = [
     ("2 3 2", "header of counts"),
     ("spam 1:1", "the label is 'spam', but other rows have numbers"),
     ("1:1 2:1", "the label is missing"),
-    ("1 1:\udce9", "is not UTF-8"),
+    ("#N/A 1:1", "the label is '#N/A'"),
 ]
 
 
 @pytest.mark.parametrize(("line", "fault"), FAULTS)
 def test_a_bad_line_is_named(convert_text, line, fault):
-    text = f"1 1:1\n\n-1 2:1\n{line}".encode(errors="surrogateescape")
+    text = f"1 1:1\n\n-1 2:1\n{line}"
     with pytest.raises(streamsvm.InputError, match=f"^data.libsvm, line 4: .*{re.escape(fault)}"):
         convert_text(text)
     assert [path.name for path in Path().iterdir()] == ["data.libsvm"]
@@ -97,7 +97,7 @@ def test_a_bad_line_is_named(convert_text, line, fault):
 
 def test_skipping_drops_each_bad_row_whole_and_says_where(convert_text, caplog):
     text = "".join(f"1 1:{k + 2}\n-1 1:-{k + 2}\n{line}\n" for k, (line, _) in enumerate(FAULTS))
-    store = convert_text(text.encode(errors="surrogateescape"), on_error="skip")
+    store = convert_text(text, on_error="skip")
     X, y = contents(store)
     assert X.tolist() == [[sign * (k + 2)] for k in range(len(FAULTS)) for sign in (1, -1)]
     assert (y, store.skipped) == ([1, -1] * len(FAULTS), len(FAULTS))

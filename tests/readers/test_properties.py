@@ -74,7 +74,10 @@ def test_mutated_bytes_give_rows_or_an_error_that_says_where(name):
     assert 0 < len(errors) < len(outcomes)
     assert all("data" in error and error.endswith(".") for error in errors)
     if name == "libsvm":
-        assert all(re.match(r"data, line \d+: |data is a binary file", error) for error in errors)
+        assert all(
+            re.match(r"data, line \d+: |data (is a binary file|has the labels)", error)
+            for error in errors
+        )
 
 
 def test_no_mutation_makes_a_kernel_read_out_of_bounds(tmp_path):

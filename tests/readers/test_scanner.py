@@ -68,7 +68,7 @@ def test_on_mutated_lines_the_scanner_agrees_with_the_plain_grammar():
         for _ in range(rng.randint(1, 3)):
             place = rng.randrange(len("-1 "), len(line))
             line[place : place + rng.randint(0, 2)] = rng.choices(b"019.:-+e #\tq\xff", k=1)
-        lines.append(bytes(line))
+        lines.append(line.decode("latin-1").encode())
         with suppress(ValueError):
             pairs = parse_line(lines[-1], MAX_VALUE).pairs
             expected.append({index: value for index, value in pairs.items() if value})
@@ -95,5 +95,5 @@ def test_more_labels_than_codes_look_like_regression():
 
 def test_labels_beyond_the_scanners_table_are_read_all_the_same():
     spellings = [f"{'0' * (k % 200)}{k // 200}" for k in range(LABEL_SLOTS // 2 + 500)]
-    _, y = read("\n".join(spellings).encode())
+    _, y = read("\n".join(spellings).encode(), label_type="number")
     assert y == list(map(int, spellings))

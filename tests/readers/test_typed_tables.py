@@ -3,16 +3,18 @@
 import datetime
 import os
 from decimal import Decimal
+from pathlib import Path
 
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
+import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 import streamsvm
-from streamsvm.readers.tables.parquet import bytes_held
+from streamsvm.readers.tables import parquet
 from tests.support.data import contents, synthetic
 
 X, Y = synthetic("dense", rows=700)
@@ -113,6 +115,75 @@ def test_rows_without_labels_are_skipped_on_request(source):
     assert contents(streamsvm.convert(data, "data.zarr", on_error="skip"))[0].tolist() == [[1], [3]]
 
 
+@pytest.mark.parametrize(
+    "frame",
+    [
+        saved,
+        pa.table,
+        pl.DataFrame,
+        lambda it: pd.DataFrame(it, dtype="Int64"),
+        lambda it: saved(it | {"y": [label and Decimal(label) for label in it["y"]]}),
+    ],
+    ids=["parquet", "arrow", "polars", "pandas", "decimals"],
+)
+def test_large_labels_stay_apart_beside_an_empty_one(frame):
+    data = frame({"x": [1, 2, 3], "y": [2**60, None, 2**60 + 1]})
+    assert streamsvm.convert(data, "data.zarr", on_error="skip").classes == [2**60, 2**60 + 1]
+
+
+def test_integers_that_numpy_lacks():
+    frame = pl.DataFrame({"x": [3, 2**100], "y": [1, 2]}, dict.fromkeys("xy", pl.Int128))
+    for data in (frame, (frame.drop("y"), [1, 2])):
+        X, y = contents(streamsvm.convert(data, "data.zarr", overwrite=True))
+        assert (X.tolist(), y) == ([[3], [2.0**100]], [1, 2])
+
+
+@pytest.mark.parametrize("write", [pd.DataFrame.to_parquet, pd.DataFrame.to_csv])
+def test_the_names_of_partitions_are_columns(write):
+    frame = pd.DataFrame({"x": [1, 2, 3], "year": [2023, 2024, 2024], "label": ["a b", "a b", "c"]})
+    paths = []
+    for (year, label), part in frame.groupby(["year", "label"]):
+        paths.append(Path(f"run=7/year={year}/label={label.replace(' ', '%20')}/part"))
+        paths[-1].parent.mkdir(parents=True)
+        write(part[["x"]], paths[-1], index=False)
+    store = streamsvm.convert(paths, "data.zarr", format=write.__name__.removeprefix("to_"))
+    X, y = contents(store)
+    assert (X.tolist(), y) == (frame[["x", "year"]].to_numpy().tolist(), list(frame.label))
+    model = streamsvm.train(store).model
+    assert streamsvm.predict(model, paths[-1], scores=True) == pytest.approx(
+        model.decision_function(X[-1:])
+    )
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"use_dictionary": False},
+        {"use_dictionary": False, "column_encoding": {"note": "DELTA_BYTE_ARRAY"}},
+    ],
+    ids=["dictionary", "plain", "delta"],
+)
+def test_long_cells_are_read_a_few_at_a_time(options, monkeypatch):
+    sizes, cells_of = [], parquet.cells_of
+    monkeypatch.setattr(
+        parquet, "cells_of", lambda part, *it: sizes.append(part.nbytes) or cells_of(part, *it)
+    )
+    notes = ["a", "b"] * 3000 + ["c" * 5000, "d" * 5000] * 3000
+    data = saved({"note": notes, "y": [0, 1] * 6000}, compression="zstd", **options)
+    X, y = contents(streamsvm.convert(data, "data.zarr", hash_bits=4))
+    short = streamsvm.convert(pd.DataFrame({"note": notes, "y": y}), "short.zarr", hash_bits=4)
+    assert np.array_equal(X, contents(short)[0])
+    assert max(sizes) < 8 * 2**20 < sum(sizes) / 3
+
+
+def test_a_small_file_of_huge_labels_is_refused_at_once():
+    labels = pa.DictionaryArray.from_arrays([0, 1] * 20_000, ["a" * 10**5, "b" * 10**5])
+    data = saved({"x": np.ones(40_000), "y": labels}, store_schema=False)
+    with pytest.raises(streamsvm.InputError, match=r"row 1: .* has over 256 characters"):
+        streamsvm.convert(data, "data.zarr", memory="400MB")
+
+
 def test_a_truncated_file_is_refused():
     os.truncate(saved(FRAME), 5000)
     with pytest.raises(streamsvm.InputError, match="data cannot be read as Parquet"):
@@ -124,8 +195,8 @@ def test_the_budget_counts_the_pages_that_the_writer_chose(tmp_path):
         {"x": np.random.default_rng(0).random(10**6), "y": np.zeros(10**6)},
         {"use_dictionary": False},
     )
-    small = bytes_held([tmp_path / saved(column, data_page_size=2**14, **plain)])
-    large = bytes_held(
+    small = parquet.bytes_held([tmp_path / saved(column, data_page_size=2**14, **plain)])
+    large = parquet.bytes_held(
         [tmp_path / saved(column, data_page_size=2**30, max_rows_per_page=10**6, **plain)]
     )
     assert small < 10**6 < 24 * 10**6 < large

@@ -3,6 +3,7 @@
 import csv
 import logging
 import re
+from collections.abc import Iterable
 from itertools import takewhile
 from statistics import mode
 from typing import NamedTuple
@@ -11,7 +12,7 @@ from streamsvm.blocks.sequences import AMBIGUOUS
 from streamsvm.columns import find_column
 from streamsvm.errors import InputError
 from streamsvm.readers.labels import LABEL_NAMES
-from streamsvm.readers.streams import HEAD_BYTES
+from streamsvm.readers.streams import HEAD_BYTES, without_comment
 from streamsvm.settings import Column
 
 logger = logging.getLogger(__name__)
@@ -21,11 +22,11 @@ SEPARATORS = "\t;,"  # A line's fields are parted by the first of these in it, o
 NONE = -1
 
 _LINES = 200
-_MOSTLY = 0.8
-_LEAST_LONE_BASES = 4
+_MOSTLY, _OVERWHELMINGLY = 0.8, 0.9
+_LEAST_LONE_BASES = 4  # In LIBSVM text, "cat" is an empty row.
 _LONG = 10  # No word of so many letters passes for DNA.
 # A whole line of pairs, or three in a row. One alone may be a locus, such as 1:500, in a cut line.
-_LINE_START = rb"(^|[\r\n])[ \t]*([^\s:#]+[ \t]+)?(qid:\d+[ \t]+)?"
+_LINE_START = rb"(^|[\r\n])[ \t]*([^\s:#][^\s:]*[ \t]+)?(qid:\d+[ \t]+)?"
 _PAIR = rb"(\d+: ?[-+.\deE]++[ \t]*+)"
 _LIBSVM_LINE = re.compile(rb"%b(%b++[\r\n#]|%b{3})" % (_LINE_START, _PAIR, _PAIR))
 _ID_NAMES = ("", "id", "name")
@@ -40,29 +41,49 @@ class Dialect(NamedTuple):
     label_column: int = NONE
 
 
-def looks_like_dna(head: bytes) -> bool:
-    lines = [line.partition("#")[0] for line in _lines(head).values()]
+def is_dna(texts: Iterable[str]) -> bool:
+    """Whether they are overwhelmingly bases. Many a word is all ambiguity codes, as `bad` is."""
+    letters = "".join(texts).upper().replace(" ", "").replace("-", "")  # A gap gets its own error.
+    return bool(letters) and sum(map(letters.count, "ACGTUN")) >= _OVERWHELMINGLY * len(letters)
+
+
+def looks_like_dna(head: bytes, label: Column | None = None) -> bool:
+    lines = list(filter(None, map(without_comment, _lines(head).values())))
     if _is_fasta(lines):
-        return any(_is_lone_sequence(line.strip()) for line in lines)
-    if _LIBSVM_LINE.search(head + b"\n" if len(head) < HEAD_BYTES else head):
+        return is_dna(line.strip() for line in lines if line[0] not in ">;")
+    if not lines or _has_libsvm_line(head):
         return False
-    rows = map(_fields, lines)
-    return any(any(map(_is_sequence if row[1:] else _is_lone_sequence, row)) for row in rows)
+    rows = list(map(_fields, lines))
+    return _is_fastq(lines) or _has_sequence_column(rows, label)
 
 
-def has_sequence_column(head: bytes, label: Column | None) -> bool:
+def is_other_fasta(head: bytes) -> bool:
+    """Whether text that is no DNA is FASTA all the same, as that of proteins is."""
+    lines = list(_lines(head).values())
+    return _is_fasta(lines) and any(map(str.isalpha, lines)) and not _has_libsvm_line(head)
+
+
+def _has_libsvm_line(head: bytes) -> bool:
+    return _LIBSVM_LINE.search(head + b"\n" if len(head) < HEAD_BYTES else head) is not None
+
+
+def _has_sequence_column(lines: list[list[str]], label: Column | None) -> bool:
     """Whether a table is one of DNA, and not one of numbers with labels such as `cat` or `T`."""
-    first, *rows = [_fields(line) for line in _lines(head).values()]
-    width = mode(map(len, rows or [first]))
-    names, rows = _names(first, width), [row for row in rows or [first] if len(row) == width]
+    above = list(takewhile(_could_be_header, lines))
+    if not (rows := lines[len(above) :]):
+        return False
+    width, header = mode(map(len, reversed(rows))), above[-1] if above else rows[0]
+    names, rows = _names(header, width), [row for row in rows if len(row) == width]
     for k, (name, cells) in enumerate(zip(names, zip(*rows, strict=True), strict=True)):
         found = [cell for cell in cells if _is_sequence(cell)]
         is_label = name in LABEL_NAMES or (
             label is not None and str(label).lower() in (name, str(k + 1), str(k - width))
         )
-        if found and not is_label:
-            is_long = max(map(len, found)) >= _LONG or len(set(found)) > max(len(cells) / 2, _LONG)
-            is_bare = max(width, len(first)) <= 2 and len(found) >= _MOSTLY * len(cells)
+        # The first row may yet be a header, or damaged.
+        if found and not is_label and (is_dna(cells) or (len(found) > 1 and is_dna(cells[1:]))):
+            longest = max(map(len, found))
+            is_long = longest >= _LONG or len(set(found)) > max(len(cells) / 2, _LONG)
+            is_bare = max(width, len(header)) <= 2 and (width == 2 or longest >= _LEAST_LONE_BASES)
             if name in _SEQUENCE_NAMES or is_long or is_bare:
                 return True
     return False
@@ -73,7 +94,7 @@ def dialect_of(head: bytes, name: str, needs_labels: bool, label: Column | None)
     texts = list(lines.values())
     if _is_fasta(texts):
         return Dialect(is_fasta=True)
-    if [text[0] for text in texts[:3:2]] == ["@", "+"]:
+    if _is_fastq(texts):
         raise InputError(f"{name} is FASTQ. Make FASTA of it first, as with `seqtk seq -a`.")
     rows = list(map(_fields, texts))
     above = list(takewhile(_could_be_header, rows))
@@ -89,6 +110,8 @@ def dialect_of(head: bytes, name: str, needs_labels: bool, label: Column | None)
     if above and (_has_name(above[-1], known) or _has_number(rows[0])):
         header, header_lines = above[-1], list(lines)[len(above) - 1]
         logger.info("Took line %d of %s for a header.", header_lines, name)
+    if needs_labels and columns == 1 and _has_both_names(header):
+        raise InputError(f"{name} has a column of labels, but it is empty. Give each row a class.")
     names = _names(header, columns)
     sequence = _sequence_column(rows, names)
     others = [k for k in range(columns) if k != sequence and names[k] not in _ID_NAMES]
@@ -105,7 +128,7 @@ def dialect_of(head: bytes, name: str, needs_labels: bool, label: Column | None)
 
 def _lines(head: bytes) -> dict[int, str]:
     """The first lines that have content, by their numbers from 1."""
-    texts = (line.decode(errors="replace") for line in head.splitlines()[:_LINES])
+    texts = (line.decode(errors="replace").lstrip("\ufeff") for line in head.splitlines()[:_LINES])
     stripped = (text.rstrip(f' "\x1a{SEPARATORS}') for text in texts)
     return {
         number: text
@@ -116,6 +139,10 @@ def _lines(head: bytes) -> dict[int, str]:
 
 def _is_fasta(lines: list[str]) -> bool:
     return next((line.startswith(">") for line in lines if not line.startswith(";")), False)
+
+
+def _is_fastq(lines: list[str]) -> bool:
+    return [line[0] for line in lines[:3:2]] == ["@", "+"]
 
 
 def _fields(line: str) -> list[str]:
@@ -129,11 +156,6 @@ def _is_sequence(field: str) -> bool:
     letters = field.upper().replace(" ", "")
     plain = sum(map(letters.count, "ACGTUN"))
     return plain > 0 and (plain >= _MOSTLY * len(letters) or set(letters) <= {*"ACGTU", *AMBIGUOUS})
-
-
-def _is_lone_sequence(field: str) -> bool:
-    """In LIBSVM text, "cat" is an empty row."""
-    return len(field) >= _LEAST_LONE_BASES and _is_sequence(field)
 
 
 def _could_be_header(row: list[str]) -> bool:

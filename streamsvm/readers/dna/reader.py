@@ -15,10 +15,10 @@ from streamsvm.errors import InputError, UsageError, quote
 from streamsvm.readers.batch import CHUNK_BYTES, Batch
 from streamsvm.readers.companions import labelled_batches, labels_beside
 from streamsvm.readers.dna import scanner
-from streamsvm.readers.dna.dialect import LETTERS, Dialect, dialect_of
-from streamsvm.readers.labels import check_label
+from streamsvm.readers.dna.dialect import LETTERS, NONE, Dialect, dialect_of
+from streamsvm.readers.labels import describe_missing, require_lone_label
 from streamsvm.readers.reader import FAULTS_SHOWN, Reading
-from streamsvm.readers.streams import TextSource
+from streamsvm.readers.streams import TextSource, without_marks
 from streamsvm.readers.text import Chunk, Fault, Parsing, TextReader
 
 logger = logging.getLogger(__name__)
@@ -38,11 +38,13 @@ class DnaReader(TextReader):
         dialect = dialect_of(head, source.name, reading.labels, reading.options.label)
         first = place["length"] or _commonest_length(head + b"\n", dialect) or CHUNK_BYTES
         cutting = self._cutting(_FIRST_CHUNK_BYTES, min(_MOST_CHUNK_ROWS * first, CHUNK_BYTES))
-        for text in source.chunks(cutting._replace(record_start=b">" * dialect.is_fasta), offset):
+        header = head.splitlines()[dialect.header_lines - 1] if dialect.header_lines else b""
+        for chunk in source.chunks(cutting._replace(record_start=b">" * dialect.is_fasta), offset):
+            text = _without_header(without_marks(chunk), header)
             dialect = dialect._replace(header_lines=0) if offset else dialect
             place["length"] = length = place["length"] or _commonest_length(text, dialect)
-            yield Parsing(functools.partial(self._parse, text, dialect, length or 1), len(text))
-            offset += len(text)
+            yield Parsing(functools.partial(self._parse, text, dialect, length or 1), len(chunk))
+            offset += len(chunk)
 
     def _read(self, source: TextSource, pool: Executor) -> Iterator[Batch]:
         """Sequences without labels take those of a file beside them, if there is one."""
@@ -56,7 +58,8 @@ class DnaReader(TextReader):
             if self._reading.options.on_error == "skip":
                 raise UsageError(f"Skipped rows would put {path} out of step. Mend them instead.")
             logger.info("Reading the labels of %s from %s.", source.name, path)
-            batches = labelled_batches(batches, self.book, path, source.name, done)
+            encoding = self._reading.options.encoding
+            batches = labelled_batches(batches, self.book, path, encoding, source.name, done)
         yield from batches
 
     def _parse(self, chunk: memoryview, dialect: Dialect, length: int) -> Chunk:
@@ -67,15 +70,16 @@ class DnaReader(TextReader):
         rows, indptr = out.rows[:count], out.indptr[: count + 1]
         codes, refusals = np.zeros(count, np.uint16), dict[int, str]()
         if self._reading.labels:
+            # A row with no place for a label has none. One with an empty place is at fault.
+            has_place = (rows["label_start"] > 0) | (dialect.label_column != NONE)
             _, firsts, spellings = np.unique(
-                rows["label_hash"], return_index=True, return_inverse=True
+                rows["label_hash"] + has_place, return_index=True, return_inverse=True
             )
             by_spelling = np.zeros(len(firsts), np.uint16)
-            for spelling, row in enumerate(rows[firsts]):
+            for spelling, row in enumerate(firsts):
+                token = str(chunk[rows["label_start"][row] : rows["label_stop"][row]], "utf-8")
                 try:
-                    by_spelling[spelling] = self._code(
-                        chunk[row["label_start"] : row["label_stop"]]
-                    )
+                    by_spelling[spelling] = self._code(token, has_place[row])
                 except InputError:
                     raise
                 except ValueError as error:
@@ -91,11 +95,20 @@ class DnaReader(TextReader):
             return found.without(bad, lambda row: refusals[spellings[row]])
         return found
 
-    def _code(self, spelling: memoryview) -> int:
-        token = str(spelling, "utf-8", "replace").replace("\ufeff", "")
-        if "\ufffd" in token:
-            raise ValueError(f"the label {quote(token)} is not UTF-8. Save the file as UTF-8")
-        return self.book.code(check_label(token) if token else None, self.name)
+    def _code(self, token: str, has_place: bool) -> int:
+        if token:
+            return self.book.read(require_lone_label(token), self.name)
+        if has_place:
+            raise ValueError(describe_missing(token))
+        return self.book.code(None, self.name)
+
+
+def _without_header(text: memoryview, header: bytes) -> memoryview:
+    """With a blank line wherever the header stands, since files may have been joined."""
+    if not header or header not in (lines := bytearray(text)):
+        return text
+    line = rb"(?<![^\r\n])%b(?=[\r\n])" % re.escape(header)
+    return memoryview(bytearray(re.sub(line, b" ", lines)))
 
 
 def _commonest_length(text: bytes | memoryview, dialect: Dialect) -> int | None:

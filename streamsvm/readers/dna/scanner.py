@@ -30,7 +30,7 @@ def _kinds() -> Array:
 
 _KINDS = _kinds()
 _LABEL_KEY = np.frombuffer(b"label=", np.uint8).copy()
-_CR, _LF, _HASH, _HEADER, _BAR, _OPEN, _CLOSE = b"\r\n#>|[]"
+_CR, _LF, _HASH, _HEADER, _BAR, _OPEN, _CLOSE, _EQUALS = b"\r\n#>|[]="
 _CAPITAL_A, _CAPITAL_Z = b"AZ"
 _ERROR_MARKS = tuple(b"/!?")
 
@@ -221,20 +221,25 @@ def _fasta_record(text: Array, position: int) -> _Record:
 
 @inline
 def _header_label(text: Array, first: int, stop: int) -> tuple[int, int]:
-    """The value of `label=a`, `label="a b"` or `[label=a b]`, in any case."""
-    for key in range(first, stop - len(_LABEL_KEY)):
+    """The value of `label=a`, `label="a b"` or `[label=a b]`, in any case, or (0, 0)."""
+    for key in range(first, stop - len(_LABEL_KEY) + 1):
         if key > first and not _parts_words(text, key - 1):
             continue
         matched = 0
         while matched < len(_LABEL_KEY) and text[key + matched] | 32 == _LABEL_KEY[matched]:
             matched += 1
         if matched == len(_LABEL_KEY):
-            start, _ = _trimmed(text, key + matched, stop)
+            start = key + matched
+            if _kind(text, start) == _QUOTE and _kind(text, start + 1) == _QUOTE:
+                return start, start
+            start, _ = _trimmed(text, start, stop)
             is_quoted, is_bracketed = _kind(text, start - 1) == _QUOTE, text[key - 1] == _OPEN
             end = start
             while end < stop and text[end] != _CLOSE and _kind(text, end) != _QUOTE:
                 if _parts_words(text, end) and not (is_quoted or is_bracketed):
                     break
+                if text[end] == _EQUALS and _kind(text, start - 1) == _SPACE:  # label= strand=+
+                    return start, start
                 end += 1
             return _trimmed(text, start, end)
     return 0, 0

@@ -8,7 +8,10 @@ import numpy as np
 from streamsvm.blocks.sparse import SparseRows
 from streamsvm.errors import InputError, quote
 from streamsvm.readers.dna import scanner
-from streamsvm.readers.dna.dialect import LETTERS, Dialect
+from streamsvm.readers.dna.dialect import LETTERS, Dialect, is_dna
+from streamsvm.readers.labels import spelled
+
+_SAMPLE = 200
 
 
 def as_strings(X: Any) -> Sequence[Any] | None:
@@ -18,6 +21,14 @@ def as_strings(X: Any) -> Sequence[Any] | None:
         X = np.asarray(X)
         is_list = X.ndim == 1  # A sparse vector is not.
     return X if is_list and len(X) and isinstance(X[0], str | bytes) else None
+
+
+def require_dna(strings: Sequence[Any]) -> None:
+    if not is_dna(map(spelled, strings[:_SAMPLE])):
+        raise InputError(
+            f"X holds text such as {quote(spelled(strings[0]))}, which is not overwhelmingly A, C, "
+            "G, T and N. Pass format='dna' if it is DNA, or give words in a data frame."
+        )
 
 
 def packed(strings: Sequence[Any], length: int, first_row: int) -> SparseRows:

@@ -1,4 +1,4 @@
-"""Cells from pyarrow. Importing this module fails with advice if pyarrow is not installed.
+"""Cells from pyarrow.
 
 Arrays reach numpy as tensors or through DLPack, since `to_numpy` would import pandas.
 """
@@ -8,19 +8,9 @@ from contextlib import suppress
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
-from streamsvm.errors import UsageError
 from streamsvm.readers.tables.cells import Cells, Words
-
-try:
-    import pyarrow as pa
-except ImportError as error:
-    raise UsageError(
-        f"Reading CSV and Parquet needs pyarrow ({error}). "
-        "Install the extra `tables`: pip install 'streamsvm[tables]'."
-    ) from error
-
-__all__ = ["cells_of", "is_text", "pa"]
 
 
 def is_text(kind: Any) -> bool:
@@ -49,19 +39,18 @@ def cells_of(batch: Any, places: Sequence[int], worded: Collection[int]) -> Cell
 
 
 def words_of(column: Any) -> Words:
-    if pa.types.is_dictionary(column.type) and (
-        column.null_count or len(column.dictionary) > len(column)
-    ):
-        column = column.dictionary_decode()
-    try:
-        if not pa.types.is_dictionary(column.type):
+    if not pa.types.is_dictionary(column.type):
+        try:
             column = column.dictionary_encode(null_encoding="encode")
-    except pa.ArrowNotImplementedError:  # Lists and records are no features, nor labels.
-        return Words(np.zeros(len(column), np.intp), [column.type])
-    distinct = column.dictionary
+        except pa.ArrowNotImplementedError:  # Lists and records are no features, nor labels.
+            return Words(np.zeros(len(column), np.intp), [column.type])
+    codes, distinct = column.indices, column.dictionary
+    if codes.null_count or len(distinct) > len(codes):  # Decoding would copy each long cell.
+        used = codes.dictionary_encode(null_encoding="encode")
+        codes, distinct = used.indices, distinct.take(used.dictionary)
     if pa.types.is_temporal(distinct.type):
         distinct = distinct.cast(pa.string())
-    return Words(np.from_dlpack(column.indices).astype(np.intp), distinct.to_pylist())
+    return Words(np.from_dlpack(codes).astype(np.intp), distinct.to_pylist())
 
 
 def _as_numbers(column: Any) -> Any:

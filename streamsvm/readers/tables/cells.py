@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -19,7 +20,7 @@ from streamsvm.readers.feature_hashing import hashed, keys_of_columns, keys_of_t
 from streamsvm.readers.labels import LabelBook, spelled
 from streamsvm.readers.reader import FAULTS_SHOWN, Reading
 from streamsvm.readers.tables.roles import Roles
-from streamsvm.readers.tables.spelling import EMPTY, Spelling, number_in_any_spelling, text_of
+from streamsvm.readers.tables.spelling import Spelling, is_empty, number_in_any_spelling, text_of
 
 CELLS_PER_PART = 2**18
 LEAST_ROWS, _MOST_ROWS = 256, 2**15  # of a part
@@ -35,6 +36,12 @@ class Words(NamedTuple):
 
     codes: Array
     distinct: list[Any]  # None is an empty cell.
+
+    def counts(self) -> Counter[Any]:
+        found = Counter[Any]()
+        for cell, count in zip(self.distinct, np.bincount(self.codes).tolist(), strict=False):
+            found[text_of(cell)] += count
+        return +found
 
 
 class Cells(NamedTuple):
@@ -61,7 +68,7 @@ def coded_labels(
     codes, refusals = np.zeros(len(words.distinct), np.uint16), dict[int, str]()
     for k in np.flatnonzero(np.bincount(words.codes)).tolist():
         try:
-            codes[k] = book.code(spelling.label(words.distinct[k]), source)
+            codes[k] = spelling.label_code(words.distinct[k], book, source)
         except InputError:
             raise
         except ValueError as error:
@@ -84,15 +91,18 @@ class Tabulator:
             *self._blank,
             *([] if self.label is None else [self.label]),
         }
-        self.used = sorted(place for place in numbers | self.worded if place is not None)
+        in_file = (numbers | self.worded).difference(roles.heading.constants)
+        self.used = sorted(place for place in in_file if place is not None)
         self._largest = largest_value(reading.dtype)
 
     @property
     def part_height(self) -> int:
-        return min(max(CELLS_PER_PART // len(self.used), LEAST_ROWS), _MOST_ROWS)
+        return min(max(CELLS_PER_PART // max(len(self.used), 1), LEAST_ROWS), _MOST_ROWS)
 
     def tabulate(self, cells: Cells) -> Tabulated:
         roles, count = self.roles, len(cells.numbers)
+        for place, value in roles.heading.constants.items():
+            cells.words[place] = Words(np.zeros(count, np.intp), [value])
         rows, bad_features = self._features(cells)
         checks: list[tuple[Array, Callable[[int], str]]] = [
             (bad_features != _GOOD, lambda row: self._describe(cells, row, bad_features[row]))
@@ -162,9 +172,7 @@ class Tabulator:
         for j, place in enumerate(self.roles.features):
             if place in self._categories:
                 cells_of = map(text_of, cells.words[place].distinct)
-                texts = [
-                    "" if it is None or it != it or it in EMPTY else spelled(it) for it in cells_of
-                ]
+                texts = ["" if is_empty(it) else spelled(it) for it in cells_of]
                 starts[j] = sum(map(len, tables))
                 tables.append(keys_of_texts(texts, int(self._keys[j])) * np.array(texts, bool))
         entries = np.flatnonzero(starts[rows.indices])
@@ -193,7 +201,7 @@ class Tabulator:
                 f"{shown} in {title} has a separator that other numbers do not. "
                 "Pass --decimal point or --decimal comma, to say which marks the decimals"
             )
-        if self.roles.heading.is_text(place):
+        if not self._reading.known and self.roles.heading.is_text(place):
             return (
                 f"{title} holds text, such as {shown}. Leave it out with --drop, name it with "
                 "--label, or convert and train with --hash-bits 18 to use its categories"

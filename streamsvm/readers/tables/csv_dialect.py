@@ -1,21 +1,24 @@
 """What the first lines of a CSV file say: its delimiter, its header and its decimal mark."""
 
+import functools
 import logging
-import math
 import re
 from collections import Counter
-from collections.abc import Collection
-from dataclasses import dataclass
-from itertools import compress, count, islice
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import accumulate, compress, count, islice
+from typing import Any
 
 from streamsvm.columns import Columns
 from streamsvm.errors import InputError, quote
-from streamsvm.readers.batch import no_rows
-from streamsvm.readers.labels import LABEL_NAMES, decoded
+from streamsvm.readers.batch import BYTES_PER_THREAD, no_rows
+from streamsvm.readers.labels import EMPTY, LABEL_NAMES
 from streamsvm.readers.streams import HEAD_BYTES, TextSource
-from streamsvm.readers.tables.csv_records import DELIMITERS, Grammar, Record, with_plain_line_ends
+from streamsvm.readers.tables.csv_header import FirstRows, is_number
+from streamsvm.readers.tables.csv_records import DELIMITERS, Grammar, Record, plain_lines
+from streamsvm.readers.tables.needs import SAMPLE_BYTES, sample_height
 from streamsvm.readers.tables.roles import Heading, require_width
-from streamsvm.readers.tables.spelling import is_text, number_in_any_spelling
+from streamsvm.readers.tables.spelling import are_plain_numbers, is_text, text_of
 from streamsvm.resources import format_size
 from streamsvm.settings import DecimalMark, InputOptions
 
@@ -23,7 +26,15 @@ logger = logging.getLogger(__name__)
 
 _LEAST_RECORDS, _MOST_RECORDS = 8, 200
 _LONGEST_HEAD = 2**25
-_GROUPED = r"[+-]?[1-9]\d{0,2}%s\d{3}"  # a number with thousands, or with three decimals
+_FRACTION = re.compile(r"[-+−]?\d*([.,])\d+([eE][-+]?\d+)?")
+_GROUPED = re.compile(
+    r"[+-]?[1-9]\d{0,2}[.,]\d{3}"
+)  # a number with thousands, or with three decimals
+_ENOUGH_VOTES = 10_000  # for a decimal mark
+_WIDE = 2048  # columns
+_BYTES_PER_COLUMN = 600  # for its name, its role and its first cells
+# For each thread, as a row's cells in Python or as a column of pyarrow's.
+_BYTES_PER_WIDE_COLUMN, _BYTES_PER_ARROW_COLUMN = 250, 8000
 
 
 @dataclass(frozen=True)
@@ -34,6 +45,28 @@ class Outline:
     records: list[Record]  # the first ones
     width: int
 
+    @functools.cached_property
+    def share_of_numbers(self) -> float:
+        """Among the first cells of the last rows."""
+        grammar = self.grammar
+        texts = [it.text for it in self.records if grammar.width(it.text) == self.width]
+        cells = [cell for text in texts[-_LEAST_RECORDS:] for cell in grammar.cells(text[:1000])]
+        return sum(map(is_number, cells)) / max(len(cells), 1)
+
+    @property
+    def is_wide(self) -> bool:
+        """Whether it has so many columns of numbers that it is best read a row at a time."""
+        return self.width > _WIDE and self.share_of_numbers > 0.25
+
+    @property
+    def bytes_held(self) -> tuple[int, int]:
+        """By the reader, and by each of its threads."""
+        if self.is_wide:  # A chunk then has few rows, or only one.
+            of_thread = max(BYTES_PER_THREAD, _BYTES_PER_WIDE_COLUMN * self.width)
+            return _BYTES_PER_COLUMN * self.width, of_thread
+        columns = _BYTES_PER_ARROW_COLUMN * self.width
+        return columns, BYTES_PER_THREAD + columns
+
 
 @dataclass(frozen=True)
 class Dialect:
@@ -42,17 +75,22 @@ class Dialect:
     lines_above: int  # the rows
     decimal: DecimalMark
     is_decimal_named: bool  # by the user, now or for the known table
-    sample: list[list[str]]  # the cells of each column in the first rows
+    sample: list[Sequence[str]]  # the cells of each column in the first rows
+    header: bytes  # as it is written, or empty
+    is_wide: bool
 
 
 def outline(source: TextSource) -> Outline:
     size = HEAD_BYTES
     while len(head := source.head(size)) == size < _LONGEST_HEAD:
-        if with_plain_line_ends(head).count(b"\n") > _LEAST_RECORDS:
+        if plain_lines(head).count(b"\n") > _LEAST_RECORDS:
             break
         size *= 2
-    text = with_plain_line_ends(head + b"\n" * (len(head) < size))
-    found = max((_outline(text, delimiter) for delimiter in DELIMITERS), key=_plausibility)
+    text = plain_lines(head + b"\n" * (len(head) < size))
+    present = [it for it in DELIMITERS if it.encode() in text]
+    found = max((_outline(text, delimiter) for delimiter in present or "\t"), key=_plausibility)
+    if found.width == 1:  # A mark in a title or in a few cells then parts nothing.
+        found = _outline(text, "\t")
     if not found.records and len(head) == size:
         require_width(max(map(head.count, DELIMITERS.encode())) + 1, source.name)
         raise InputError(
@@ -76,131 +114,114 @@ def _plausibility(found: Outline) -> tuple[bool, float, float]:
 
     In a tie the earlier delimiter wins, since cells hold commas more often than tabs.
     """
-    grammar, records = found.grammar, found.records
-    regular = [record.text for record in records if grammar.width(record.text) == found.width]
-    cells = [cell for text in regular[-_LEAST_RECORDS:] for cell in grammar.cells(text[:1000])]
-    share = min(2 * len(regular) / (len(records) + 1), 1.0)
-    return found.width > 1, share, sum(map(_is_number, cells)) / max(len(cells), 1)
+    regular = sum(found.grammar.width(record.text) == found.width for record in found.records)
+    return found.width > 1, min(2 * regular / (len(found.records) + 1), 1.0), found.share_of_numbers
 
 
-def dialect_of(found: Outline, name: str, options: InputOptions, known: Columns) -> Dialect:
+def dialect_of(source: TextSource, options: InputOptions, known: Columns) -> Dialect:
     """Where the file leaves a doubt that the flags do not settle, it is like the `known` table."""
-    grammar, records, width = found.grammar, found.records, found.width
+    found, name, doubts = outline(source), source.name, list[str]()
+    try:
+        source.require_decodable_head()
+    except InputError as error:
+        doubts.append(str(error))
+    grammar, width, records = found.grammar, found.width, _first_records(found)
     rows = [grammar.cells(record.text) for record in records]
     if not rows:
         raise no_rows(name)
-    header = None if options.header is False else _header(found, rows, name, options, known)
+    header = _header(found, rows, name, options, known, doubts)
     if header is None:
         is_row = (len(row) == width or not row[0].startswith("#") for row in rows)
-        first, names = next(compress(count(), is_row), 0), [""] * width
+        first, names, written = next(compress(count(), is_row), 0), [""] * width, b""
         lines_above = records[first].line
     else:
-        first, names = header + 1, rows[header]
-        lines_above = records[header].line + records[header].text.count(b"\n") + 1
+        first, names, written = header + 1, rows[header], records[header].text
+        lines_above = records[header].line + written.count(b"\n") + 1
         if header:
             logger.info("Took line %d of %s for its header.", records[header].line + 1, name)
-    body = [row for row in rows[first:] if len(row) == width]
-    sample = [list(cells) for cells in zip(*body, strict=True)] or [[] for _ in range(width)]
+    body = [k for k in range(first, len(rows)) if len(rows[k]) == width and rows[k] != names]
+    sample: list[Sequence[str]] = list(zip(*(rows[k] for k in body), strict=True)) or [()] * width
     if header is not None:
         names = _aligned(names, sample, f"{name}, line {records[header].line + 1}")
-    blank = {k for k in _margins(sample) if not names[k]}
-    heading = Heading(name, names, lambda place: is_text(sample[place]), blank=blank)
+    texts = [] if found.is_wide else [records[k].text for k in body]
+    heading = Heading(
+        name,
+        names,
+        lambda place: not are_plain_numbers(sample[place]) and is_text(sample[place]),
+        blank={k for k in _margins(sample) if not names[k]},
+        sample=functools.partial(_counts, source, found, lines_above, written),
+        is_typed=functools.partial(_is_quoted, grammar, texts),
+    )
     named = options.decimal or (known.table.decimal if known.table else None)
-    decimal = options.decimal or _decimal_mark(sample, grammar.delimiter, heading, named)
-    return Dialect(grammar, heading, lines_above, decimal, decimal == named, sample)
+    decimal = options.decimal or _decimal_mark(sample, grammar.delimiter, heading, named, doubts)
+    heading = replace(heading, doubts=doubts)
+    return Dialect(
+        grammar, heading, lines_above, decimal, decimal == named, sample, written, found.is_wide
+    )
+
+
+def _first_records(found: Outline) -> list[Record]:
+    """As many as may be cut into cells at once."""
+    most = sample_height(found.width) * found.width
+    cells = accumulate((found.grammar.width(it.text) for it in found.records), initial=0)
+    return [record for record, before in zip(found.records, cells, strict=False) if before < most]
 
 
 def _header(
-    found: Outline, rows: list[list[str]], name: str, options: InputOptions, known: Columns
+    found: Outline,
+    rows: list[list[str]],
+    name: str,
+    options: InputOptions,
+    known: Columns,
+    doubts: list[str],
 ) -> int | None:
+    if options.header is False:
+        return None
     given = options.label, options.weight, known.table.label if known.table else None
     names = {*LABEL_NAMES, *(it.lower() for it in given if isinstance(it, str))}
-    header, is_sure = _find_header(rows, found.width, names, set(known.names or ()))
-    if options.header:
-        return (
-            next(k for k, row in enumerate(rows) if len(row) >= found.width - 1)
-            if header is None
-            else header
+    top = FirstRows(rows, found.width, names, set(known.names or ()))
+
+    def where(k: int) -> str:
+        line, text, _ = found.records[k]
+        return f"{name}, line {line + 1}: {quote(text[:200].decode(errors='replace'))}"
+
+    if top.has_title_as_wide():
+        doubts.append(
+            f"{where(top.first)} stands above the header, but it has the table's width, so it is "
+            "not taken for a title. Remove it, or start it with #."
         )
-    if is_sure or header is None:
+        return top.first + 1
+    if (header := top.sure_header()) is not None:
         return header
-    if known.table and not known.names:
+    if options.header:
+        return top.likeliest_header()
+    if (known.table and not known.names) or (header := top.possible_header()) is None:
         return None
-    line, text, _ = found.records[header]
-    raise InputError(
-        f"{name}, line {line + 1}: {quote(decoded(text))} could be a header or a row. "
-        "Pass --header or --no-header."
-    )
+    doubts.append(f"{where(header)} could be a header or a row. Pass --header or --no-header.")
+    return header
 
 
-def _find_header(
-    rows: list[list[str]], width: int, names: Collection[str], known: Collection[str]
-) -> tuple[int | None, bool]:
-    """Its place among the rows, and whether that is sure. `names` are those of a label or a weight.
-
-    A damaged row must not pass for a header, nor a header of years or wavelengths for a row.
-    """
-    full = [row for row in rows if len(row) == width]
-    later = list(zip(*full[len(full) // 2 :], strict=True))
-    numeric = [
-        k for k, cells in enumerate(later) if any(map(_is_number, cells)) and not is_text(cells)
-    ]
-
-    def is_data(row: list[str]) -> bool:
-        return len(row) == width and bool(numeric) and not any(_is_word(row[k]) for k in numeric)
-
-    def is_named(k: int) -> bool:
-        row = rows[k]
-        if _is_numbering(row) or 2 * sum(cell in known for cell in row) > sum(map(bool, row)):
-            return True
-        return any(
-            it.lower() in names and _is_word(it) and not _recurs(it, rows[k + 1 :]) for it in row
-        )
-
-    first = next((k for k, row in enumerate(rows) if is_data(row)), len(rows))
-    wide = [
-        k
-        for k, row in enumerate(rows[: first + 1])
-        if len(row) >= width - 1 and sum(map(bool, row)) >= min(width, 2)
-    ]
-    above = [k for k in wide if k < first]
-    wordy = [k for k in reversed(above) if numeric and not any(map(_is_number, rows[k]))]
-    if candidates := list(filter(is_named, wide)) or wordy:
-        return max(candidates, key=lambda k: sum(map(bool, rows[k]))), True  # A title is shorter.
-    if above or (first < len(rows) and _has_lone_word(full)):
-        return (above or [first])[0], False
-    return None, True
+def _counts(
+    source: TextSource, found: Outline, lines_above: int, header: bytes, places: Sequence[int]
+) -> list[Counter[Any]]:
+    """Of the cells of some columns, in more rows than the outline has."""
+    grammar, head = found.grammar, source.head(SAMPLE_BYTES)
+    records = grammar.records(plain_lines(head + b"\n" * (len(head) < SAMPLE_BYTES)))
+    texts = (it.text for it in records if it.is_closed and it.line >= lines_above)
+    rows = (grammar.padded_cells(text) for text in texts if text != header)
+    chosen = ([row[place] for place in places] for row in rows if len(row) == found.width)
+    columns = zip(*islice(chosen, sample_height(len(places))), strict=True)
+    return [Counter(map(text_of, cells)) for cells in columns] or [Counter() for _ in places]
 
 
-def _has_lone_word(rows: list[list[str]]) -> bool:
-    """Whether the first row has a word of its own, in a column whose others keep recurring."""
-    return len(rows) > _LEAST_RECORDS and any(
-        _is_word(first) and first not in rest and 4 * len(set(rest)) <= len(rest)
-        for first, *rest in zip(*rows, strict=True)
-    )
+def _is_quoted(grammar: Grammar, records: list[bytes], place: int) -> bool:
+    """Whether the writer quotes only text, as R does, and has quoted this column."""
+    rows = [grammar.masked_cells(record) for record in records]
+    written = {row[place].decode(errors="replace") for row in rows}.difference(EMPTY)
+    return written == {'"'} and any(cell not in (b"", b'"') for row in rows for cell in row)
 
 
-def _is_word(cell: str) -> bool:
-    return number_in_any_spelling(cell) is None
-
-
-def _is_number(cell: str) -> bool:
-    number = number_in_any_spelling(cell)
-    return number is not None and not math.isnan(number)
-
-
-def _recurs(cell: str, rows: list[list[str]]) -> bool:
-    """`y` is a label too, beside `n`."""
-    return len(rows) > 1 and sum(cell in row for row in rows) >= min(2, len(rows) // 2)
-
-
-def _is_numbering(row: list[str]) -> bool:
-    """Whether these are the names that pandas gives to the columns of an array."""
-    names = row[not row[0] :]
-    return len(names) >= (3 if row[0] else 2) and all(it == str(k) for k, it in enumerate(names))
-
-
-def _aligned(names: list[str], sample: list[list[str]], where: str) -> list[str]:
+def _aligned(names: list[str], sample: list[Sequence[str]], where: str) -> list[str]:
     """A name for each column."""
     width, names = len(sample), [names[0].removeprefix("# "), *names[1:]]
     if len(names) == width - 1:  # R gives its column of row names no name.
@@ -213,31 +234,37 @@ def _aligned(names: list[str], sample: list[list[str]], where: str) -> list[str]
     return names[:width]
 
 
-def _margins(sample: list[list[str]]) -> list[int]:
+def _margins(sample: list[Sequence[str]]) -> list[int]:
     """The empty columns at either side, as a spreadsheet or a last delimiter leaves them."""
     filled = [k for k, cells in enumerate(sample) if any(cells)] or [0, len(sample)]
     return [*range(filled[0]), *range(filled[-1] + 1, len(sample))]
 
 
 def _decimal_mark(
-    sample: list[list[str]], delimiter: str, heading: Heading, earlier: DecimalMark | None
+    sample: list[Sequence[str]],
+    delimiter: str,
+    heading: Heading,
+    earlier: DecimalMark | None,
+    doubts: list[str],
 ) -> DecimalMark:
     """The mark of most numbers. One that may just as well group thousands proves nothing."""
-    votes, doubts = Counter[str](), dict[str, tuple[int, str]]()
+    votes, either = Counter[str](), dict[str, tuple[int, str]]()
     for place, cells in enumerate(sample):
-        for cell in set(cells):
-            if match := re.fullmatch(r"[-+−]?\d*([.,])\d+([eE][-+]?\d+)?", cell):
-                if re.fullmatch(_GROUPED % re.escape(match[1]), cell):
-                    doubts.setdefault(match[1], (place, cell))
+        for cell in dict.fromkeys(cells):
+            if not cell.isdigit() and (match := _FRACTION.fullmatch(cell)):
+                if _GROUPED.fullmatch(cell):
+                    either.setdefault(match[1], (place, cell))
                 else:
                     votes[match[1]] += 1
+        if votes and votes.total() > _ENOUGH_VOTES:
+            break
     if votes:
         return "comma" if votes[","] > votes["."] else "point"
     if earlier:
         return earlier
-    if doubt := doubts.get(",") or (doubts.get(".") if delimiter == ";" else None):
-        raise InputError(
-            f"{heading.source}: {quote(doubt[1])} in {heading.title(doubt[0])} may have decimals "
+    if found := either.get(",") or (either.get(".") if delimiter == ";" else None):
+        doubts.append(
+            f"{heading.source}: {quote(found[1])} in {heading.title(found[0])} may have decimals "
             "or thousands. Pass --decimal point or --decimal comma, to name the decimal mark."
         )
     return "point"

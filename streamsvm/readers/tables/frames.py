@@ -1,12 +1,14 @@
 """Data frames of pandas and polars, and Arrow's tables, by what they have in common."""
 
-from collections.abc import Collection, Iterator
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from streamsvm.arrays import Array
 from streamsvm.readers.tables.cells import LEAST_ROWS, Cells, Tabulator, Words
+from streamsvm.readers.tables.needs import sample_height
 from streamsvm.readers.tables.roles import Heading
 
 
@@ -24,17 +26,23 @@ def rows_of(data: Any, span: slice) -> Any:
 
 
 def is_numeric(frame: Any) -> bool:
+    if any(map(_is_too_wide, getattr(frame, "dtypes", ()))):
+        return False
     return bool(np.asarray(rows_of(frame, slice(2))).dtype.kind in "biuf")
 
 
 def heading_of(frame: Any, source: str) -> Heading:
-    names = names_of(frame)
+    names, top = names_of(frame), rows_of(frame, slice(LEAST_ROWS))
 
     def is_text(place: int) -> bool:
-        cells = _column(rows_of(frame, slice(LEAST_ROWS)), place, names[place]).tolist()
-        return any(isinstance(cell, str | bytes) for cell in cells)
+        cells = _column(top, place, names[place])
+        return cells.dtype.kind in "OSU" and any(isinstance(cell, str | bytes) for cell in cells)
 
-    return Heading(source, [str(name).strip() for name in names], is_text)
+    def sample(places: Sequence[int]) -> list[Counter[Any]]:
+        rows = rows_of(frame, slice(sample_height(len(places))))
+        return [words_of(_column(rows, place, names[place], True)).counts() for place in places]
+
+    return Heading(source, [str(name).strip() for name in names], is_text, sample=sample)
 
 
 def parts_of(frame: Any, tabulator: Tabulator) -> Iterator[Cells]:
@@ -61,21 +69,29 @@ def _plain(cell: Any) -> Any:
     return None if str(cell) in ("<NA>", "NaT") else str(cell)
 
 
-def _column(frame: Any, place: int, name: Any) -> Array:
-    if hasattr(type(frame), "iloc"):
-        return np.asarray(frame.iloc[:, place])
-    column = frame[name]
-    if hasattr(column, "to_pylist"):  # Arrow would fill in the empty cells of a dictionary.
-        plain = column.cast(column.type.value_type) if hasattr(column.type, "ordered") else column
-        column = plain.to_numpy(zero_copy_only=False)
-    cells = np.asarray(column)
+def _is_too_wide(dtype: Any) -> bool:
+    """Whether it is one of polars's integers that numpy lacks."""
+    return not isinstance(dtype, np.dtype) and str(dtype).endswith("Int128")
+
+
+def _column(frame: Any, place: int, name: Any, is_exact: bool = False) -> Array:
+    """Unless it `is_exact`, integers beside an empty cell become floats, which may round them."""
+    is_pandas = hasattr(type(frame), "iloc")
+    column = frame.iloc[:, place] if is_pandas else frame[name]
+    if is_arrow := hasattr(column, "to_pylist"):  # It would fill in a dictionary's empty cells.
+        column = column.cast(column.type.value_type) if hasattr(column.type, "ordered") else column
+    elif not is_pandas and _is_too_wide(column.dtype):
+        return np.fromiter(column.to_list(), object, len(column))
+    cells = np.asarray(column.to_numpy(zero_copy_only=False) if is_arrow else column)
+    if is_exact and cells.ndim == 1 and cells.dtype.kind == "f" and (abs(cells) >= 2**53).any():
+        return np.fromiter(column.to_pylist() if is_arrow else column.to_list(), object, len(cells))
     return cells if cells.ndim == 1 else np.fromiter(cells, object, len(cells))
 
 
 def _cells(frame: Any, places: list[int], worded: Collection[int]) -> Cells:
     numbers, words, names = {}, {}, names_of(frame)
     for place in places:
-        column = _column(frame, place, names[place])
+        column = _column(frame, place, names[place], is_exact=place in worded)
         if column.dtype.kind in "biuf" and place not in worded:
             numbers[place] = column
         else:

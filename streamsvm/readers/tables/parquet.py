@@ -1,19 +1,26 @@
 """Parquet, a few pages of each column at a time."""
 
+import functools
 import json
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Executor
 from contextlib import contextmanager, suppress
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
+from pyarrow import compute
+from pyarrow.parquet import ParquetFile
+
 from streamsvm.errors import InputError
 from streamsvm.readers.batch import Batch
-from streamsvm.readers.reader import FileReader
-from streamsvm.readers.tables.arrow import cells_of, is_text, pa
+from streamsvm.readers.reader import FileReader, Reading
+from streamsvm.readers.tables.arrow import cells_of, is_text, words_of
 from streamsvm.readers.tables.cells import Tabulated, Tabulator
+from streamsvm.readers.tables.needs import SAMPLE_BYTES, sample_height
+from streamsvm.readers.tables.partitions import Partitions
 from streamsvm.readers.tables.roles import Heading, assign
 from streamsvm.readers.tables.spelling import Spelling
 from streamsvm.threads import ordered_map
@@ -23,40 +30,105 @@ _BYTES_PER_COLUMN = 2**15  # for its decoder and its cells in a part
 _BYTES_PER_FOOTER_BYTE = 12
 _MOST_PROBES = 64
 _LATER_PAGES = 1.5  # Once a dictionary is full, the pages that follow hold plain values.
+_PART_BYTES = 2**22  # of text
+_TEXT_ROWS = 1024  # read at once where a row group has more text than that, and it may be uneven
+_UNKNOWN_ROWS = 32  # read at once where nothing tells how long a cell may be
+_MOST_EXPANSION = 1000  # A file that unpacks to more than so many times its size is not probed.
+_COPIES = 4  # of a long cell, between its page and Python
 
 
 class ParquetReader(FileReader):
+    def __init__(self, paths: Sequence[Path], reading: Reading) -> None:
+        super().__init__(paths, reading)
+        self._partitions = Partitions(paths, reading)
+
     def _read(self, path: Path, done: int, pool: Executor) -> Iterator[Batch]:
         with _opened(path) as file:
-            schema, metadata = file.schema_arrow, file.metadata
-            roles = assign(_heading(schema, path), self._reading, self.columns)
+            heading = self._partitions.added_to(_heading(file, path), path)
+            roles = assign(heading, self._reading, self.columns)
             self.columns = roles.columns
-            tabulator = Tabulator(roles, Spelling(), self._reading, self.book)
-            columns = schema.names  # pyarrow builds this list anew each time.
-            names = [columns[place] for place in tabulator.used]
-            if max(map(Counter(columns).__getitem__, names)) > 1:  # pyarrow picks them by name.
-                raise InputError(f"{path} has two columns of one name. Rename one of them.")
-            height = tabulator.part_height
-
-            def parts() -> Iterator[Any]:
-                sizes = [metadata.row_group(k).num_rows for k in range(metadata.num_row_groups)]
-                for group, stop in enumerate(accumulate(sizes)):
-                    row = stop - sizes[group]
-                    if stop > done:
-                        for part in file.iter_batches(height, [group], names, use_threads=False):
-                            if row + len(part) > done:
-                                yield part.slice(max(done - row, 0)).select(names)
-                            row += len(part)
+            spelling = Spelling(
+                is_typed=roles.label not in heading.constants,
+                has_truth_labels=True,
+            )
+            tabulator = Tabulator(roles, spelling, self._reading, self.book)
+            parts = _parts(file, path, tabulator.used, tabulator.part_height, done)
 
             def tabulate(part: Any) -> Tabulated:
                 return tabulator.tabulate(cells_of(part, tabulator.used, tabulator.worded))
 
-            for batch, is_bad, faults in ordered_map(
-                tabulate, parts(), pool, self._reading.threads
-            ):
+            for batch, is_bad, faults in ordered_map(tabulate, parts, pool, self._reading.threads):
                 self._require_one_kind_of_label()
-                self._advance(path, is_bad, faults, metadata.num_rows)
+                self._advance(path, is_bad, faults, file.metadata.num_rows)
                 yield batch
+
+
+def _parts(
+    file: Any, path: Path, places: Sequence[int], height: int, done: int = 0
+) -> Iterator[Any]:
+    """Some columns after the first `done` rows, in parts of about that height or of less text."""
+    columns, metadata = file.schema_arrow.names, file.metadata  # pyarrow builds these each time.
+    names = [columns[place] for place in places]
+    if max(map(Counter(columns).__getitem__, names), default=0) > 1:  # pyarrow picks them by name.
+        raise InputError(f"{path} has two columns of one name. Rename one of them.")
+    kinds = file.schema_arrow.types
+    uneven = {columns[it]: kinds[it] for it in places if not _is_of_fixed_size(kinds[it])}
+    sizes = [metadata.row_group(k).num_rows for k in range(metadata.num_row_groups)]
+    for group, stop in enumerate(accumulate(sizes)):
+        row = stop - sizes[group]
+        if stop > max(done, row):
+            step = min(height, _safe_height(file, path, group, uneven)) if uneven else height
+            pieces = file.iter_batches(step, [group], names, use_threads=False)
+            for part in _joined(pieces, height):
+                if row + len(part) > done:
+                    yield part.slice(max(done - row, 0)).select(names)
+                row += len(part)
+
+
+def _is_of_fixed_size(kind: Any) -> bool:
+    tests = pa.types.is_primitive, pa.types.is_decimal, pa.types.is_dictionary
+    return any(test(kind) for test in tests)
+
+
+def _safe_height(file: Any, path: Path, group: int, uneven: dict[str, Any]) -> int:
+    """The rows whose text fits a part, whether it is written out or stands in a dictionary."""
+    if not all(map(is_text, uneven.values())):
+        return _UNKNOWN_ROWS
+    names, about = list(uneven), file.metadata.row_group(group)
+    written = max(about.total_byte_size - 8 * about.num_rows * about.num_columns, 0)
+    with _opened(path, metadata=file.metadata, read_dictionary=names) as coded:
+        try:
+            first = next(coded.iter_batches(1, [group], names, use_threads=False))
+            lengths = (compute.binary_length(column.dictionary) for column in first.columns)
+            longest = sum(compute.max(it).as_py() or 0 for it in lengths)
+        except (pa.ArrowException, OSError, AttributeError, StopIteration):  # as for delta coding
+            return _UNKNOWN_ROWS
+    rows = max(_PART_BYTES // (longest + written // about.num_rows + 1), 1)
+    return int(min(rows, _TEXT_ROWS) if written > _PART_BYTES else rows)
+
+
+def _joined(pieces: Iterable[Any], height: int) -> Iterator[Any]:
+    """Pieces that were read with caution, and have turned out small, as parts."""
+    held, rows, size = [], 0, 0
+    for piece in pieces:
+        held.append(piece)
+        rows += len(piece)
+        if rows >= height or (size := size + piece.get_total_buffer_size()) >= _PART_BYTES // 2:
+            yield from pa.Table.from_batches(held).combine_chunks().to_batches()
+            held, rows, size = [], 0, 0
+    if held:
+        yield from pa.Table.from_batches(held).combine_chunks().to_batches()
+
+
+def _counts(file: Any, path: Path, places: Sequence[int]) -> list[Counter[Any]]:
+    counts, size, height = [Counter[Any]() for _ in places], 0, sample_height(len(places))
+    for part in _parts(file, path, places, height):
+        for found, column in zip(counts, part.columns, strict=True):
+            found.update(words_of(column).counts())
+        size += part.get_total_buffer_size()
+        if counts[0].total() >= height or size >= SAMPLE_BYTES:
+            break
+    return counts
 
 
 def bytes_held(paths: Sequence[Path]) -> int:
@@ -69,6 +141,9 @@ def bytes_held(paths: Sequence[Path]) -> int:
             held = _BYTES_PER_FOOTER_BYTE * metadata.serialized_size + _BYTES_PER_COLUMN * len(
                 names
             )
+            if sizes and max(sizes) > _MOST_EXPANSION * path.stat().st_size + SAMPLE_BYTES:
+                most = max(most, held + _COPIES * max(sizes))  # It may all be one page.
+                continue
             step = len(names) // _MOST_PROBES + 1
             for start in range(0, len(names) if sizes else 0, step):
                 held += _first_pages(file, sizes.index(max(sizes)), names[start : start + step])
@@ -86,20 +161,23 @@ def _first_pages(file: Any, group: int, names: list[str]) -> int:
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[Any]:
-    from pyarrow.parquet import ParquetFile
-
+def _opened(path: Path, **options: Any) -> Iterator[Any]:
     try:
         with pa.OSFile(str(path)) as raw:  # Given a name, pyarrow would also take it for a URL.
             yield ParquetFile(
-                raw, buffer_size=_BUFFER_BYTES, pre_buffer=False, page_checksum_verification=True
+                raw,
+                buffer_size=_BUFFER_BYTES,
+                pre_buffer=False,
+                page_checksum_verification=True,
+                **options,
             )
     except (pa.ArrowException, OSError, UnicodeError) as error:
         reason = " ".join(str(error).split()).rstrip(".")
         raise InputError(f"{path} cannot be read as Parquet ({reason}). Save it again.") from error
 
 
-def _heading(schema: Any, path: Path) -> Heading:
+def _heading(file: Any, path: Path) -> Heading:
+    schema = file.schema_arrow
     try:
         index = list(json.loads(schema.metadata[b"pandas"])["index_columns"])
     except (KeyError, TypeError, ValueError):
@@ -110,4 +188,5 @@ def _heading(schema: Any, path: Path) -> Heading:
         [name.strip() for name in names],
         lambda place: is_text(kinds[place]),
         [place for place, name in enumerate(names) if name in index],
+        sample=functools.partial(_counts, file, path),
     )

@@ -3,8 +3,9 @@
 import logging
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
 from streamsvm.columns import (
     ABSENT,
@@ -18,11 +19,13 @@ from streamsvm.columns import (
     find_column,
     list_columns,
 )
-from streamsvm.errors import InputError, UsageError, quote
+from streamsvm.errors import InputError, StreamSVMError, UsageError, quote
 from streamsvm.readers.labels import LABEL_NAMES
 from streamsvm.readers.matching import table_places
 from streamsvm.readers.reader import Reading
-from streamsvm.settings import Column
+from streamsvm.readers.tables import needs
+from streamsvm.readers.tables.spelling import is_text
+from streamsvm.settings import Column, InputOptions
 
 logger = logging.getLogger(__name__)
 
@@ -39,10 +42,29 @@ class Heading:
     is_text: Callable[[int], bool]
     idle: Collection[int] = ()  # columns that the format knows to be no data
     blank: Collection[int] = ()  # unnamed ones at the sides, whose first cells are all empty
+    # For each of some columns, how often each cell stands in the first rows.
+    sample: Callable[[Sequence[int]], list[Counter[Any]]] = lambda it: [Counter() for _ in it]
+    is_typed: Callable[[int], bool] = lambda _: True  # whether a column tells "7" from 7
+    constants: Mapping[int, str] = field(default_factory=dict)  # columns that are not in the file
+    doubts: Sequence[str] = ()  # what the format could not settle, each with the flag that does
 
     def find(self, given: Column, option: str) -> int:
-        width = max(set(range(len(self.names))).difference(self.blank), default=0) + 1
+        """Positions count only the file's own columns."""
+        if named := [place for place in self.constants if self.names[place] == given]:
+            return named[0]
+        width = len(self.names) - len(self.constants)
+        while width > 1 and width - 1 in self.blank:
+            width -= 1
         return find_column(given, self.names[:width], option, self.source)
+
+    def samples(self, places: Iterable[int]) -> dict[str, Counter[Any]]:
+        """By what a flag would call each column."""
+        chosen = sorted(places)
+        found = zip(chosen, self.sample(chosen) if chosen else (), strict=True)
+        return {self.key(place): cells for place, cells in found}
+
+    def key(self, place: int) -> str:
+        return self.names[place] or str(place + 1)
 
     def title(self, place: int) -> str:
         return f"column {quote(self.names[place]) if self.names[place] else place + 1}"
@@ -73,12 +95,36 @@ def require_width(width: int, source: str) -> None:
 
 
 def assign(heading: Heading, reading: Reading, known: Columns) -> Roles:
-    """`known` has the columns of the model, or of an earlier file of this input."""
+    """`known` has the columns of the model, or of an earlier file of this input.
+
+    It goes on past a doubt with its best guess, so that one refusal can list every flag needed.
+    """
+    doubts = list(heading.doubts)
+    try:
+        roles = _assigned(heading, reading, known, doubts)
+        doubts += _doubts_of_cells(roles, reading, _is_matched(reading, known), bool(doubts))
+    except StreamSVMError as error:
+        if not doubts:
+            raise
+        doubts.append(str(error))
+    if doubts:
+        raise needs.refusal(heading.source, doubts)
+    if roles.categories and not _is_matched(reading, known):
+        titles = map(heading.key, sorted(roles.categories))
+        logger.info("Hashing the text of %s as categories.", list_columns(titles))
+    return roles
+
+
+def _is_matched(reading: Reading, known: Columns) -> bool:
+    return bool(known.table or known.names or reading.features is not None)
+
+
+def _assigned(heading: Heading, reading: Reading, known: Columns, doubts: list[str]) -> Roles:
     options, names, source = reading.options, heading.names, heading.source
     require_width(len(names), source)
+    _require_positions_from_1(heading, options)
     roles = _as_before(heading, known, options.label)
-    for place in _dropped(heading, reading):
-        roles[place] = IDLE
+    roles |= dict.fromkeys(_places(heading, options.drop, "--drop"), IDLE)
     for role, option, given in (
         (WEIGHT, "--weight", options.weight),
         (LABEL, "--label", options.label),
@@ -92,18 +138,63 @@ def assign(heading: Heading, reading: Reading, known: Columns) -> Roles:
                 raise UsageError(f"--label and --weight both name {heading.title(place)}.")
             roles[place] = role
     if options.label is None and LABEL not in roles.values():
-        roles |= label_by_name(heading, reading, known, roles)
+        try:
+            roles |= label_by_name(heading, reading, known, roles)
+        except InputError as error:
+            if _is_matched(reading, known):
+                raise
+            doubts.append(str(error))
     label, weight = (_first(roles, role) for role in (LABEL, WEIGHT))
     rest = [place for place in range(len(names)) if place not in roles]
     if not rest:
         raise InputError(f"{source} has no column left for features. Check its separators.")
 
-    if known.table or known.names or reading.features is not None:
+    if _is_matched(reading, known):
         own = _feature_names(heading, rest) if known.names and any(names) else None
         places = table_places(known, own, len(rest), label is not None, source, reading)
         features = [ABSENT if place == ABSENT else rest[place] for place in places]
         return Roles(heading, features, label, weight, known)
     return Roles(heading, rest, label, weight, _described(heading, reading, roles, rest))
+
+
+def _doubts_of_cells(
+    roles: Roles, reading: Reading, is_matched: bool, is_refused: bool
+) -> list[str]:
+    """Cells that the rows would refuse anyway are looked for only if the table `is_refused`."""
+    heading, options, source = roles.heading, reading.options, roles.heading.source
+    features, fails = set(roles.features) - {ABSENT}, options.on_error == "fail"
+    asked = set(_places(heading, options.categorical, "--categorical")) & features
+    if is_matched:
+        if numbers := asked - roles.categories:
+            titles = list_columns(map(heading.key, sorted(numbers)))
+            raise UsageError(f"--categorical names {titles}, which training read as numbers.")
+        texts = heading.samples(roles.categories - asked)
+        remedy = ", or name the column with --categorical if training had them like this"
+        doubts = [*needs.of_floats(texts, source, remedy)]
+    else:
+        named = set(map(heading.key, asked))
+        texts = heading.samples(asked | set(filter(heading.is_text, features)))
+        if not reading.hash_bits:  # A column that is typed as text may hold numbers.
+            texts = {key: it for key, it in texts.items() if key in named or is_text(it.elements())}
+        distinct = {k: it for k, it in texts.items() if k not in named and needs.are_distinct(it)}
+        others = {key: cells for key, cells in texts.items() if key not in distinct}
+        doubts = [*needs.of_distinct(distinct, source)]
+        doubts += needs.of_floats({key: texts[key] for key in sorted(named)}, source, "")
+        if reading.missing == "fail":
+            doubts += needs.of_empty_categories(others, source)
+        # The rows tell of a lone column of text, and with its line.
+        is_lone = len(others) == 1 and fails and not (doubts or is_refused or named)
+        if not (reading.hash_bits or is_lone):
+            doubts += needs.of_text(others, source)
+    if fails and (doubts or is_refused):
+        rest = heading.samples(it for it in features - asked if heading.key(it) not in texts)
+        doubts += needs.of_other_types(rest, source)
+        if reading.missing == "fail":
+            doubts += needs.of_empty_numbers(rest, source)
+        label = roles.label if reading.labels and not options.label_type else None
+        if label is not None and not heading.is_typed(label):
+            doubts += needs.of_labels(heading.sample([label])[0], source)
+    return doubts
 
 
 def _first(roles: dict[int, str], wanted: str) -> int | None:
@@ -132,11 +223,28 @@ def _as_before(heading: Heading, known: Columns, label: Column | None) -> dict[i
     return roles
 
 
-def _dropped(heading: Heading, reading: Reading) -> Iterator[int]:
-    for given in reading.options.drop or ():
+def _listed(heading: Heading, columns: Iterable[Column] | None) -> Iterator[Column]:
+    for given in columns or ():
         is_list = isinstance(given, str) and given.strip() not in heading.names
-        for column in given.split(",") if is_list else [given]:
-            yield heading.find(column, "--drop")
+        yield from str(given).split(",") if is_list else [given]
+
+
+def _places(heading: Heading, columns: Iterable[Column] | None, option: str) -> list[int]:
+    return [heading.find(column, option) for column in _listed(heading, columns)]
+
+
+def _require_positions_from_1(heading: Heading, options: InputOptions) -> None:
+    """A lone 0 can only be the first column. Beside it, a 1 could be the first or the second."""
+    lists = _listed(heading, (*(options.drop or ()), *(options.categorical or ())))
+    given = {str(column).strip() for column in (options.label, options.weight, *lists)}
+    positions = {
+        int(it) for it in given if re.fullmatch("[0-9]{1,9}", it) and it not in heading.names
+    }
+    if 0 in positions and len(positions) > 1:
+        raise UsageError(
+            f"The flags name the columns 0 and {max(positions)} of {heading.source}, but positions "
+            "count from 1. Add 1 to each, or give names."
+        )
 
 
 def label_by_name(
@@ -179,9 +287,8 @@ def _described(
     heading: Heading, reading: Reading, roles: dict[int, str], rest: list[int]
 ) -> Columns:
     names, bits = heading.names, reading.hash_bits
-    if texts := [place for place in rest if bits and heading.is_text(place)]:
-        titles = (names[place] or str(place + 1) for place in texts)
-        logger.info("Hashing the text of %s as categories.", list_columns(titles))
+    asked = _places(heading, reading.options.categorical, "--categorical")
+    texts = [place for place in rest if bits and (place in asked or heading.is_text(place))]
     letters = roles | dict.fromkeys(rest, NUMBER) | dict.fromkeys(texts, TEXT)
     by_role = {role: names[place] or None for place, role in roles.items()}
     table = Table(

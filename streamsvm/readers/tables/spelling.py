@@ -2,20 +2,26 @@
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
 from numbers import Real
 from typing import Any
 
-from streamsvm.readers.labels import cell_label, decoded, plain_number
+from streamsvm.errors import quote
+from streamsvm.readers.labels import (
+    EMPTY,
+    LONGEST_LABEL,
+    TRUTHS,
+    LabelBook,
+    describe_missing,
+    plain_number,
+    spelled,
+)
 from streamsvm.settings import DecimalMark, Label
 
-# As pandas, R, spreadsheets, databases and the UCI repository write that a value is missing.
-EMPTY = "", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None", "\\N", "?"
-TRUTHS = {"true": 1, "false": 0}
-
+_PLAIN_NUMBERS = re.compile(r"(?:[-+]?+[0-9]++(?:[.,][0-9]++)?+(?:[eE][-+]?+[0-9]++)?+\0)++")
 _GROUPS = r"[+-]?[1-9]\d{{0,2}}([{} '’\u00a0\u202f]\d{{3}})+({}\d*)?"
 _GROUPED = {
     "point": re.compile(_GROUPS.format(",", r"\.")),
@@ -25,7 +31,7 @@ _GROUPED = {
 
 def text_of(cell: Any) -> Any:
     """A cell without its padding, if it is text. pyarrow leaves the quotes of a padded one."""
-    text = decoded(cell) if isinstance(cell, bytes) else cell
+    text = spelled(cell) if isinstance(cell, bytes) else cell
     if not isinstance(text, str):
         return cell
     bare = text.strip()
@@ -54,23 +60,26 @@ class Spelling:
             return float(self._plain(text))
         return None
 
-    def label(self, cell: Any) -> Label:
+    def label_code(self, cell: Any, book: LabelBook, source: str) -> int:
         """ValueError says why the cell holds no label."""
-        text = text_of(cell)
+        try:
+            text = text_of(cell.decode() if isinstance(cell, bytes) else cell)
+        except UnicodeError:
+            raise ValueError(f"{cell[:40]!r} is not UTF-8. Save the labels as text") from None
         if text is None or text == "" or text != text:
-            raise ValueError("the label is empty. Give the row a class, or pass --on-error skip")
-        if not isinstance(text, str):
-            if not (isinstance(text, Real | Decimal) and math.isfinite(text)):
-                raise ValueError(f"{text} is no label. Give the row a finite number or a string")
-            return int(text) if isinstance(text, int) else plain_number(float(text))
+            raise ValueError(describe_missing(""))
         if self.is_typed:
-            return text
+            return book.code(_typed_label(text), source)
+        return book.read(text if book.label_type == "text" else self._label_token(text), source)
+
+    def _label_token(self, text: str) -> str:
+        """With a number spelled as in any other text."""
         if self.has_truth_labels and text.lower() in TRUTHS:
-            return TRUTHS[text.lower()]
+            return str(TRUTHS[text.lower()])
         with suppress(ValueError):
             float(plain := self._plain(text))
-            text = plain
-        return cell_label(text)
+            return plain
+        return text
 
     def _plain(self, text: str) -> str:
         """As `float` would read it, if the text is a number."""
@@ -80,6 +89,29 @@ class Spelling:
         if "_" in text or not text.isascii() or (self.decimal == "comma" and "." in text):
             raise ValueError(text)
         return text.replace(",", ".") if self.decimal == "comma" else text
+
+
+def _typed_label(cell: Any) -> Label:
+    if isinstance(cell, str):
+        if len(cell) > LONGEST_LABEL:
+            raise ValueError(
+                f"{quote(cell)} has over {LONGEST_LABEL} characters. Give the class a shorter name"
+            )
+        return cell
+    if not (isinstance(cell, Real | Decimal) and math.isfinite(cell)):
+        raise ValueError(f"{cell} is no label. Give the row a finite number or a string")
+    if isinstance(cell, int | Decimal) and cell == int(cell):
+        return int(cell)
+    return plain_number(float(cell))
+
+
+def is_empty(cell: Any) -> bool:
+    return cell is None or cell != cell or cell in EMPTY
+
+
+def are_plain_numbers(cells: Collection[str]) -> bool:
+    """A quick test that most columns of numbers pass, and no others."""
+    return _PLAIN_NUMBERS.fullmatch("\0".join(cells) + "\0") is not None
 
 
 def number_in_any_spelling(cell: Any) -> float | None:

@@ -1,0 +1,137 @@
+"""The flags that a table needs, as far as its first rows show. One refusal lists them all.
+
+Each function takes columns by what a flag would call them, with the counts of their first cells.
+"""
+
+import re
+import shlex
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any
+
+from streamsvm.columns import list_columns
+from streamsvm.errors import InputError, quote
+from streamsvm.readers.labels import AS_TEXT, EMPTY, TRUTHS, are_codes, spelled
+from streamsvm.readers.tables.spelling import is_empty, is_text
+
+Samples = Mapping[str, Counter[Any]]
+
+SAMPLE_BYTES = 2**22
+_SAMPLE_CELLS, _LEAST_SAMPLE_ROWS, _MOST_SAMPLE_ROWS = 2**19, 4, 20_000
+# The fewest cells to judge by, and the share of distinct ones above which they are no categories.
+_OF_WORDS, _OF_PROSE = (10, 0.9), (3, 0.5)
+_PROSE_WORDS = 5  # in a cell, on average
+_MOST_NAMED = 50  # columns in a flag that a message spells out
+
+
+def sample_height(columns: int) -> int:
+    """Enough rows for the values of a column of many categories to recur."""
+    return min(max(_SAMPLE_CELLS // max(columns, 1), _LEAST_SAMPLE_ROWS), _MOST_SAMPLE_ROWS)
+
+
+def refusal(source: str, needs: Sequence[str]) -> InputError:
+    if len(needs) == 1:
+        return InputError(needs[0])
+    listed = " ".join(f"({number}) {need}" for number, need in enumerate(needs, 1))
+    return InputError(f"There are {len(needs)} things to settle about {source}. {listed}")
+
+
+def are_distinct(cells: Counter[Any]) -> bool:
+    """Whether a column is free text or ids. As categories, they would only memorise the rows."""
+    filled = _filled(cells)
+    least, share = _OF_PROSE if _is_prose(filled) else _OF_WORDS
+    return filled.total() >= least and len(filled) > share * filled.total()
+
+
+def of_distinct(samples: Samples, source: str) -> Iterator[str]:
+    if samples:
+        has_prose = any(_is_prose(_filled(cells)) for cells in samples.values())
+        yield (
+            f"In {source}, nearly every cell of {list_columns(samples)} is different, such as "
+            f"{_example(samples)}. Free text and ids are no categories, so pass "
+            f"{_flag('--drop', samples)}."
+            + " (--categorical is for values that do recur further on.)"
+            * (not has_prose)
+        )
+
+
+def of_text(samples: Samples, source: str) -> Iterator[str]:
+    if samples:
+        yield (
+            f"{source} has categories in {list_columns(samples)}, such as {_example(samples)}. "
+            f"Pass --hash-bits 18 to use them, or {_flag('--drop', samples)} to leave them out."
+        )
+
+
+def of_other_types(samples: Samples, source: str) -> Iterator[str]:
+    """Such as dates and lists."""
+    if found := {name: cells for name, cells in samples.items() if is_text(cells)}:
+        yield (
+            f"{source} has no numbers in {list_columns(found)}, but cells such as "
+            f"{_example(found)}. Pass {_flag('--drop', found)}."
+        )
+
+
+def of_empty_numbers(samples: Samples, source: str) -> Iterator[str]:
+    if found := [name for name, cells in samples.items() if any(map(is_empty, cells))]:
+        yield (
+            f"{source} has empty cells in {list_columns(found)}. Pass --missing zero to read them "
+            "as 0, or convert with --on-error skip to leave their rows out."
+        )
+
+
+def of_empty_categories(samples: Samples, source: str) -> Iterator[str]:
+    """`NA` beside an empty cell may be North America, but both would be no category."""
+    for name, cells in samples.items():
+        marks = sorted({it if isinstance(it, str) else "" for it in cells if is_empty(it)})
+        if len(marks) > 1:
+            yield (
+                f"{source} has {' and '.join(map(quote, marks))} in {list_columns([name])}. Pass "
+                "--missing zero if they all stand for no value, or rename any that is a category."
+            )
+
+
+def of_floats(samples: Samples, source: str, remedy: str) -> Iterator[str]:
+    """pandas writes the code 101 as 101.0 in a file where no code has a letter and one is empty."""
+    for name, cells in samples.items():
+        filled = _filled(cells)
+        if filled and all(isinstance(it, str) and re.fullmatch(r"-?\d+\.0+", it) for it in filled):
+            code = next(iter(filled))
+            yield (
+                f"{source} has categories such as {quote(code)} in {list_columns([name])}, which "
+                f"is not {quote(code.partition('.')[0])}. Save them as whole numbers{remedy}."
+            )
+
+
+def of_labels(cells: Collection[str], source: str) -> Iterator[str]:
+    """For labels that are written in text."""
+    if marks := sorted(set(filter(None, cells)).intersection(EMPTY)):
+        yield (
+            f"{source} has the label {quote(marks[0])}, which stands for a missing value. Convert "
+            f"with --on-error skip to leave its rows out, or {AS_TEXT}."
+        )
+    elif are_codes(it for it in cells if "," not in it and it.lower() not in TRUTHS):
+        yield (
+            f"{source} has labels that are numbers among words, or that spell one number in two "
+            f"ways. Label all rows alike, or {AS_TEXT}."
+        )
+
+
+def _filled(cells: Counter[Any]) -> Counter[Any]:
+    return Counter({cell: count for cell, count in cells.items() if not is_empty(cell)})
+
+
+def _is_prose(cells: Counter[Any]) -> bool:
+    words = sum((spelled(cell).count(" ") + 1) * count for cell, count in cells.items())
+    return words >= _PROSE_WORDS * max(cells.total(), 1)
+
+
+def _example(samples: Samples) -> str:
+    cells = (cell for column in samples.values() for cell in column if not is_empty(cell))
+    return quote(spelled(next(cells, "")))
+
+
+def _flag(option: str, names: Collection[str]) -> str:
+    if len(names) > _MOST_NAMED or any("," in name or len(name) > 40 for name in names):
+        return option
+    return f"{option} {shlex.quote(','.join(names))}"

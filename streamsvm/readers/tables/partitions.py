@@ -1,0 +1,73 @@
+"""Columns that Hive and Spark keep in the names of folders, as in `year=2024/part-0.parquet`."""
+
+import logging
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+
+from streamsvm.columns import list_columns
+from streamsvm.errors import InputError
+from streamsvm.readers.reader import Reading
+from streamsvm.readers.tables.roles import Heading
+from streamsvm.readers.tables.spelling import is_text
+
+logger = logging.getLogger(__name__)
+
+_NULL = "__HIVE_DEFAULT_PARTITION__"
+
+
+class Partitions:
+    """A folder's name is a column if it differs between the files, or a flag or the model has it.
+
+    Any other may only be where the data is kept, as `lr=0.1` is.
+    """
+
+    def __init__(self, paths: Sequence[Path], reading: Reading) -> None:
+        folders, options, known = list(map(_folders, paths)), reading.options, reading.known
+        given = options.label, options.weight, *(options.drop or ()), *(options.categorical or ())
+        named = {name for it in given if isinstance(it, str) for name in it.split(",")}
+        named |= {*(known.names or ())}
+        named |= {known.table.label or "", known.table.weight or ""} if known.table else set()
+        self._keys = [
+            key
+            for key in (folders[0] if folders else ())
+            if all(key in it for it in folders)
+            and (key in named or len({it[key] for it in folders}) > 1)
+        ]
+        self._is_noted = False
+
+    def added_to(self, heading: Heading, path: Path) -> Heading:
+        """The heading of a file, with the columns that only its folders have."""
+        if not (keys := [key for key in self._keys if key not in heading.names]):
+            return heading
+        if not any(heading.names):
+            raise InputError(
+                f"{path} has {list_columns(keys)} in the names of its folders, but no header for "
+                "its other columns. Give the files a header, or move them into one folder."
+            )
+        if not self._is_noted:
+            logger.info("Reading %s from the names of the folders.", list_columns(keys))
+            self._is_noted = True
+        values = dict(enumerate(map(_folders(path).__getitem__, keys), len(heading.names)))
+
+        def sample(places: Sequence[int]) -> list[Counter[Any]]:
+            own = [place for place in places if place not in values]
+            found = iter(heading.sample(own) if own else ())
+            return [Counter([values[it]]) if it in values else next(found) for it in places]
+
+        return replace(
+            heading,
+            names=[*heading.names, *keys],
+            is_text=lambda it: is_text([values[it]]) if it in values else heading.is_text(it),
+            sample=sample,
+            is_typed=lambda it: it not in values and heading.is_typed(it),
+            constants=values,
+        )
+
+
+def _folders(path: Path) -> dict[str, str]:
+    parts = (name.partition("=") for name in path.absolute().parent.parts)
+    return {unquote(key): unquote(it) * (it != _NULL) for key, sign, it in parts if key and sign}
