@@ -1,7 +1,9 @@
 """An array in numpy's format, read a slice at a time. One of objects is refused, not unpickled."""
 
+import io
 import lzma
 import math
+import os
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,6 +21,10 @@ from streamsvm.errors import InputError
 # What zipfile, its decompressors and numpy's parser of headers raise for a damaged file.
 _DAMAGE = BadZipFile, EOFError, OSError, RuntimeError, SyntaxError, TypeError, ValueError
 _MORE_DAMAGE = TokenError, lzma.LZMAError, zlib.error
+_MOST_HEADER_BYTES = 2**14
+_BYTES_AT_ONCE = 2**22  # of strings, whose type may be far wider than they are
+_MOST_ITEM_BYTES = 2**16
+_LONGEST_STRING = 256  # as of a label
 
 
 def is_npy(path: Path) -> bool:
@@ -41,16 +47,25 @@ def reading_numpy(name: str) -> Iterator[None]:
 class NpyArray:
     """Slices are of the first axis, and are cheapest in order. A Fortran matrix is flat."""
 
-    def __init__(self, file: IO[bytes], name: str) -> None:
+    def __init__(self, file: IO[bytes], name: str, file_bytes: int | None = None) -> None:
+        """A member of an archive needs its `file_bytes`."""
         self._file, self._name = file, name
         with reading_numpy(name):
-            is_first = npy.read_magic(file) == (1, 0)
+            head = io.BytesIO(file.read(_MOST_HEADER_BYTES))
+            is_first = npy.read_magic(head) == (1, 0)
             read_header = npy.read_array_header_1_0 if is_first else npy.read_array_header_2_0
-            shape, is_fortran, self.dtype = read_header(file)
+            shape, is_fortran, self.dtype = read_header(head)
         if self.dtype.kind not in "biufSU" or min(shape, default=0) < 0:
-            held = "pickled Python objects" if self.dtype.hasobject else self.dtype
-            raise InputError(f"{name} holds {held}. Save it as numbers, or with dtype=str.")
-        self.size, self._start = math.prod(shape), file.tell()
+            kind = "pickled Python objects" if self.dtype.hasobject else self.dtype
+            raise InputError(f"{name} holds {kind}. Save it as numbers, or with dtype=str.")
+        self.size, self._start = math.prod(shape), head.tell()
+        self.nbytes: int = self.size * self.dtype.itemsize
+        size = os.fstat(file.fileno()).st_size if file_bytes is None else file_bytes
+        if self.nbytes > size - self._start:
+            raise InputError(
+                f"{name} is truncated or damaged (it declares {self.nbytes:,} bytes, in a file of "
+                f"{size:,}). Save it again."
+            )
         self.is_by_columns = is_fortran and len(shape) == 2 and min(shape) > 1
         self.saved_shape, self.shape = shape, (self.size,) if self.is_by_columns else shape
         self.is_column = len(shape) > 0 and self.size == shape[0]
@@ -60,6 +75,20 @@ class NpyArray:
 
     def __getitem__(self, span: slice) -> Array:
         start, stop, _ = span.indices(len(self))
+        if self.dtype.kind not in "SU":
+            return self._read(start, stop)
+        if self.dtype.itemsize > _MOST_ITEM_BYTES:
+            raise self._too_wide()
+        step = _BYTES_AT_ONCE // max(self.dtype.itemsize, 1)
+        pieces = (self._read(first, min(first + step, stop)) for first in range(start, stop, step))
+        return np.concatenate([np.zeros(0, self.dtype.kind), *map(self._narrowed, pieces)])
+
+    def _narrowed(self, strings: Array) -> Array:
+        if (longest := np.strings.str_len(strings).max(initial=1)) > _LONGEST_STRING:
+            raise self._too_wide()
+        return strings.astype(f"{self.dtype.kind}{longest}").ravel()
+
+    def _read(self, start: int, stop: int) -> Array:
         row_bytes = math.prod(self.shape[1:]) * self.dtype.itemsize
         with reading_numpy(self._name):
             if self._file.tell() != (offset := self._start + start * row_bytes):
@@ -67,3 +96,9 @@ class NpyArray:
             items = np.frombuffer(self._file.read((stop - start) * row_bytes), self.dtype)
             native = items.astype(self.dtype.newbyteorder("="))
             return native.reshape(stop - start, *self.shape[1:])
+
+    def _too_wide(self) -> InputError:
+        return InputError(
+            f"{self._name} holds strings of the type {self.dtype.str}, too long for labels. "
+            f"Save ones of at most {_LONGEST_STRING} characters."
+        )

@@ -24,6 +24,10 @@ from streamsvm.settings import Column
 
 logger = logging.getLogger(__name__)
 
+# HDF5 fills in what was never written. So many bytes are believed, and more for each stored one.
+_FREE_BYTES, _BYTES_PER_STORED = 2**26, 10**4
+_MOST_ITEM_BYTES = 2**10
+
 
 @contextmanager
 def open_h5ad(path: Path, reading: Reading, known: Columns) -> Iterator[Saved]:
@@ -69,14 +73,23 @@ def _saved(file: Any, source: str, reading: Reading, known: Columns) -> Saved:
 def _matrix(X: Any, source: str) -> SavedMatrix:
     if isinstance(X, h5py.Dataset):
         rows, width = X.shape
-        return SavedMatrix(source, "dense", (rows, width), {"data": X})
+        return SavedMatrix(source, "dense", (rows, width), {"data": _checked(X)})
     layout = spelled(X.attrs["encoding-type"]).removesuffix("_matrix")
     if layout not in ("csr", "csc"):
         raise InputError(f"`X` of {source} is in {layout!r} form. Save it as dense, CSR or CSC.")
     rows, width = map(int, X.attrs["shape"])
     return SavedMatrix(
-        source, layout, (rows, width), {it: X[it] for it in ("data", "indices", "indptr")}
+        source, layout, (rows, width), {it: _checked(X[it]) for it in ("data", "indices", "indptr")}
     )
+
+
+def _checked(array: Any) -> Any:
+    """Refuse an array that declares far more than the file holds."""
+    if array.dtype.itemsize > _MOST_ITEM_BYTES:
+        raise ValueError(f"{array.name} declares items of {array.dtype.itemsize:,} bytes")
+    if array.nbytes > _FREE_BYTES + _BYTES_PER_STORED * (held := array.id.get_storage_size()):
+        raise ValueError(f"{array.name} declares {array.nbytes:,} bytes, and holds {held:,}")
+    return array
 
 
 def _column(frame: Any, name: str, rows: int) -> Callable[[slice], Words]:
@@ -88,11 +101,11 @@ def _column(frame: Any, name: str, rows: int) -> Callable[[slice], Words]:
         node, categories = node["codes"], node["categories"]
     else:
         node, mask = node["values"], node["mask"]
-    if node.shape != (rows,):
+    if _checked(node).shape != (rows,):
         raise ValueError(f"{node.name} has the shape {node.shape}, not ({rows},)")
     if isinstance(categories, h5py.Group):
         categories = categories["values"]
-    known = None if categories is None else [None, *categories[:].tolist()]
+    known = None if categories is None else [None, *_checked(categories)[:].tolist()]
 
     def cells(span: slice) -> Words:
         codes, distinct = words_of(node[span])

@@ -16,6 +16,8 @@ from streamsvm.readers.reader import Reading
 
 _BYTES_PER_ENTRY = 96  # while entries are regrouped by rows
 _MOST_BINS, _MOST_GROUPED = 2**18, 2**24
+# Rows that take no room in a file: so many are believed, and so many more for each of its values.
+_FREE_ROWS, _ROWS_PER_VALUE = 2**22, 100
 
 _Entries = tuple[Array, Array, Array]  # rows, columns and values
 
@@ -38,6 +40,11 @@ class SavedMatrix:
         )
         if min(self.shape) < 0 or not (is_sound or self.layout.startswith("dense")):
             raise self._damaged("its arrays do not fit its shape")
+        if self.layout != "csr" and self.shape[0] > _FREE_ROWS + _ROWS_PER_VALUE * data.size:
+            raise InputError(
+                f"{self.source} declares {self.shape[0]:,} rows, but holds only {data.size:,} "
+                "values. Check its shape. If nearly all its rows are empty, save it as CSR."
+            )
 
     def slices(self, done: int, reading: Reading) -> Iterator[Any]:
         """numpy or CSR matrices of the rows after the first `done`."""

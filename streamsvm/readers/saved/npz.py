@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import Any
 from zipfile import ZipFile
 
 from streamsvm.columns import LABEL, NUMBER, WEIGHT, Columns, Table, find_column
@@ -64,7 +65,8 @@ def _arrays(path: Path, stack: ExitStack) -> _Arrays:
     def opener(member: str) -> Callable[[], NpyArray]:
         def array() -> NpyArray:
             with reading_numpy(str(path)):
-                return NpyArray(stack.enter_context(archive.open(member)), f"{member} in {path}")
+                file = stack.enter_context(archive.open(member))
+                return NpyArray(file, f"{member} in {path}", archive.getinfo(member).file_size)
 
         return array
 
@@ -72,12 +74,17 @@ def _arrays(path: Path, stack: ExitStack) -> _Arrays:
 
 
 def _sparse(arrays: _Arrays, path: Path) -> SavedMatrix:
-    layout = spelled(arrays["format"]()[:1].ravel().tolist()[0])
-    if layout not in _SPARSE:
+    """Its two small arrays are read only if they are as small as they should be."""
+
+    def items(name: str, count: int) -> list[Any]:
+        array = arrays[name]() if name in arrays else None
+        return array[:].ravel().tolist() if array is not None and array.size == count else []
+
+    layout, shape = "".join(map(spelled, items("format", 1))), items("shape", 2)
+    if layout and layout not in _SPARSE:
         raise InputError(f"{path} holds a matrix in {layout!r} form. Save it after `.tocsr()`.")
-    names = "data", *_SPARSE[layout]
-    shape = arrays["shape"]()[:3].tolist() if arrays.keys() >= {"shape", *names} else []
-    if [type(length) for length in shape] != [int, int]:
+    names = "data", *_SPARSE.get(layout, ())
+    if not (layout and arrays.keys() >= set(names) and list(map(type, shape)) == [int, int]):
         raise InputError(f"{path} is not a matrix as `scipy.sparse.save_npz` writes one.")
     return SavedMatrix(str(path), layout, tuple(shape), {name: arrays[name]() for name in names})
 
