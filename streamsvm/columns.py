@@ -4,11 +4,11 @@ import difflib
 import logging
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any, get_args
 
-from streamsvm.errors import InputError, UsageError, quote
-from streamsvm.settings import MOST_HASH_BITS, Column, DecimalMark, Missing
+from streamsvm.errors import UsageError, quote
+from streamsvm.settings import MOST_HASH_BITS, Column, DecimalMark, InputOptions, Missing
 
 logger = logging.getLogger(__name__)
 
@@ -36,15 +36,57 @@ class Table:
 
 @dataclass(frozen=True)
 class Columns:
-    """Empty for LIBSVM text, DNA and plain arrays."""
+    """All that `readers/matching.py` has to know of some data, or of a model."""
 
     names: tuple[str, ...] | None = None  # of the features, before any hashing
     hash_bits: int | None = None
     table: Table | None = None
     hash_base: int | None = None  # of hashed indices, whose columns have none
+    count: int | None = None  # of the features, before any hashing
+    index_base: int | None = None  # the index of the first of them, if they had indices
+    stated_base: int | None = None  # what --index-base said of the indices
+    options: InputOptions = field(default=InputOptions(), compare=False)  # These are not saved.
 
     def __bool__(self) -> bool:
         return self != Columns()
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the first versions of the file formats can express these columns."""
+        return not (self.names or self.hash_bits or self.table)
+
+    @property
+    def has_categories(self) -> bool:
+        return self.table is not None and TEXT in self.table.roles
+
+    @property
+    def width(self) -> int | None:
+        """The number of features before any hashing, if it is on record."""
+        return len(self.names or (self.table.feature_roles if self.table else "")) or self.count
+
+    @property
+    def first_index(self) -> int | None:
+        """The index of the first feature of LIBSVM text. Other columns have none."""
+        return self.hash_base if self.hash_bits else self.index_base
+
+    @property
+    def base(self) -> int | None:
+        """The index from which the text counts, if index 0 proved it or the user stated it."""
+        return 0 if self.first_index == 0 else self.stated_base
+
+    def under(self, options: InputOptions) -> "Columns":
+        """Return these columns with the options, which may state a base that was in doubt."""
+        base = options.index_base
+        if base is None or self.first_index is None or self.base is not None:
+            return replace(self, options=options)
+        hash_base = base if self.hash_bits else None
+        return replace(self, options=options, stated_base=base, hash_base=hash_base)
+
+    def shift_for(self, has_indices: bool) -> int:
+        """Return what to add to the indices, or else the places, of matched data to get ours."""
+        if self.index_base is None:
+            return 0
+        return -self.index_base if has_indices or self.base == 0 else 0
 
     @property
     def missing(self) -> Missing:
@@ -63,6 +105,8 @@ class Columns:
             "hash_bits": self.hash_bits,
             "table": table,
             "hash_base": self.hash_base,
+            "column_count": self.count if self.hash_bits else None,
+            "stated_base": self.stated_base,
         }
         return {key: value for key, value in found.items() if value is not None}
 
@@ -75,13 +119,17 @@ class Columns:
         }
 
     @classmethod
-    def from_document(cls, document: Mapping[str, Any]) -> "Columns":
+    def from_document(cls, document: Mapping[str, Any], features: int | None = None) -> "Columns":
+        """Read the keys of a manifest or of a model, which has so many `features`."""
         names, table = document.get("column_names"), document.get("table")
         return cls(
             None if names is None else tuple(names),
             document.get("hash_bits"),
             table and Table(**table | {"dropped": tuple(table["dropped"])}),
             document.get("hash_base"),
+            document.get("column_count", None if "hash_bits" in document else features),
+            document.get("index_base"),
+            document.get("stated_base"),
         )
 
     def suits(self, features: int) -> bool:
@@ -90,11 +138,13 @@ class Columns:
             return False
         if self.table and (self.table.roles.strip(_ROLES) or self.missing not in get_args(Missing)):
             return False
-        if self.hash_base not in (0, 1, None):
+        if any(base not in (0, 1, None) for base in (self.hash_base, self.stated_base)):
+            return False
+        if not (self.count is None or (type(self.count) is int and self.count >= 0)):
             return False
         if self.hash_bits is not None:
             return self.hash_bits in range(1, MOST_HASH_BITS + 1) and features == 2**self.hash_bits
-        return self.names is None or len(self.names) == features
+        return self.width in (None, features)
 
 
 def find_column(given: Column, names: Sequence[str], option: str, source: str) -> int:
@@ -121,39 +171,6 @@ def find_column(given: Column, names: Sequence[str], option: str, source: str) -
         f"{option} names {quote(text)}, but {source} has {has}. "
         "Give a name, or a position from 1 (or from -1 at the end)."
     )
-
-
-def places_by_name(
-    wanted: Sequence[str], found: Sequence[str], source: str, missing: Missing
-) -> list[int]:
-    """Where each of the wanted columns is among those found."""
-    by_name = {name: place for place, name in enumerate(found)}
-    absent = [name for name in wanted if name not in by_name]
-    if absent and (missing == "fail" or len(absent) == len(wanted)):
-        remedy = ", or pass --missing zero (also in training) to read them as 0" * (
-            len(absent) < len(wanted)
-        )
-        raise InputError(
-            f"{source} lacks {list_columns(absent)}. Columns are matched by name: "
-            f"name them as in the other data{remedy}."
-        )
-    return [by_name.get(name, ABSENT) for name in wanted]
-
-
-def is_renaming(known: Columns, found: Sequence[str]) -> bool:
-    """Whether some names are absent, and the others stand where they are wanted.
-
-    A data frame given as X is a matrix first, so two such are then matched by position.
-    """
-    if known.table or not (wanted := known.names):
-        return False
-    by_name = {name: place for place, name in enumerate(found)}
-    shared = [(by_name[name], place) for place, name in enumerate(wanted) if name in by_name]
-    return len(shared) < len(wanted) and all(here == there for here, there in shared)
-
-
-def warn_of_renaming(source: str) -> None:
-    logger.warning("The columns of %s have other names, so they are matched by position.", source)
 
 
 def list_columns(names: Iterable[str], most: int = 5) -> str:

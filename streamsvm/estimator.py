@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, Self, Unpack
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
@@ -19,6 +19,8 @@ from streamsvm.errors import InputError, UsageError
 from streamsvm.models.prediction import predict
 from streamsvm.readers.cost_matrix import CostMatrix
 from streamsvm.readers.labels import cell_label, list_labels, spelled
+from streamsvm.readers.matrix_rows import masked_as_nan, require_unmasked
+from streamsvm.readers.tables.frames import is_frame
 from streamsvm.resources import PathLike
 from streamsvm.settings import (
     Intercept,
@@ -33,6 +35,7 @@ from streamsvm.settings import (
     Rescale,
     Scale,
     SolverName,
+    TableFlags,
 )
 from streamsvm.store.reading import Store
 from streamsvm.training.train import train
@@ -47,8 +50,10 @@ class StreamSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     or, with no y, a store or the path of a store or of any file that `convert` reads.
 
     Fitting sets `classes_`, `coef_`, `intercept_`, `n_features_in_` and `n_iter_`, as in
-    `LinearSVC`, and `result_`, which is what `train` returned. With a kernel, `coef_` weighs the
-    rows of `result_.model.centers`.
+    `LinearSVC`, `feature_names_in_` if the columns have names, and `result_`, which is what `train`
+    returned. With a kernel, `coef_` weighs the rows of `result_.model.centers`.
+
+    The methods that score take `index_base` and `absent`, as `streamsvm.predict` does.
     """
 
     def __init__(
@@ -100,7 +105,9 @@ class StreamSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             self.__dict__.pop("feature_names_in_", None)
         else:
             given = X
-            X, y = validate_data(self, X, y, **_MATRIX)
+            require_unmasked(y, "y")
+            require_unmasked(sample_weight, "sample_weight")
+            X, y = validate_data(self, masked_as_nan(X), y, **_MATRIX)
             check_classification_targets(y)
             classes, places = np.unique(y, return_inverse=True)
             trained = dict(zip(classes.tolist(), _as_trained(classes.tolist()), strict=True))
@@ -109,43 +116,45 @@ class StreamSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             if self.cost_matrix is not None:
                 options["cost_matrix"] = CostMatrix(self.cost_matrix).for_classes(list(trained))
             weights = () if sample_weight is None else (_check_sample_weight(sample_weight, X),)
-            X = self._named(X, given), np.array(list(trained.values()))[places], *weights
+            # A frame stays one, so that the model gets the names of its columns.
+            X = given if is_frame(given) else X, np.array(list(trained.values()))[places], *weights
         self.result_ = result = train(X, **options)
         self.classes_ = result.model.classes if classes is None else classes
         self.coef_, self.intercept_ = result.model.coef, result.model.intercept
-        self.n_features_in_, self.n_iter_ = result.model.features, result.iterations
+        self.n_features_in_ = result.model.columns.width or result.model.features
+        self.n_iter_ = result.iterations
+        # scikit-learn can check only the columns that it has seen, or a plain number of them.
+        self._is_checked = hasattr(self, "feature_names_in_") or (
+            result.model.columns.is_plain and not result.model.kmers
+        )
+        if names := result.model.columns.names:
+            self.feature_names_in_ = getattr(self, "feature_names_in_", np.array(names, object))
         if not result.converged:
             gap = f"{result.largest_gap:.2e}, above tol={self.tol:g}"
             message = f"Training stopped ({result.stop_reason}) at a gap of {gap}."
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
         return self
 
-    def decision_function(self, X: Any) -> Array:
+    def decision_function(self, X: Any, **flags: Unpack[TableFlags]) -> Array:
         check_is_fitted(self)
         model = replace(self.result_.model, coef=self.coef_, intercept=self.intercept_)
         if _is_on_disk(X):
             limits = {name: getattr(self, name) for name in ("memory", "threads", "scratch")}
-            return predict(model, X, scores=True, **limits)
-        if hasattr(self, "feature_names_in_") or not (model.kmers or model.columns):
-            X = validate_data(self, X, reset=False, **_MATRIX)
-        return model.decision_function(X)
+            return predict(model, X, scores=True, **limits, **flags)
+        if self._is_checked and not flags and model.columns.first_index is None:
+            matrix = validate_data(self, masked_as_nan(X), reset=False, **_MATRIX)
+            X = X if is_frame(X) else matrix
+        return model.decision_function(X, **flags)
 
-    def _named(self, matrix: Any, given: Any) -> Any:
-        """As a frame again, so that the model can match a file's columns by name."""
-        if hasattr(self, "feature_names_in_") and hasattr(given, "iloc"):
-            is_dense = isinstance(matrix, np.ndarray)
-            return type(given)(matrix, columns=given.columns) if is_dense else given
-        return matrix
-
-    def predict(self, X: Any) -> Array:
-        scores = self.decision_function(X)
+    def predict(self, X: Any, **flags: Unpack[TableFlags]) -> Array:
+        scores = self.decision_function(X, **flags)
         return self.classes_[self.result_.model.choose(scores)]
 
     @available_if(lambda self: self.loss == "logistic")  # type: ignore[untyped-decorator]
-    def predict_proba(self, X: Any) -> Array:
+    def predict_proba(self, X: Any, **flags: Unpack[TableFlags]) -> Array:
         """For any other loss, use `CalibratedClassifierCV`."""
-        scores = self.decision_function(X)
-        return self.result_.model.sigmoids().probabilities(scores.reshape(len(scores), -1))
+        scores, model = self.decision_function(X, **flags), self.result_.model
+        return model.sigmoids().probabilities(scores.reshape(len(scores), -1), model.choose(scores))
 
 
 def _is_on_disk(X: Any) -> bool:

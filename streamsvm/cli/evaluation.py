@@ -28,6 +28,13 @@ _MOST_TAKEN = 5  # classes, that are listed for each true one
 def evaluate(
     model: Model,
     data: Data,
+    positive: Annotated[
+        str | None,
+        Option(
+            metavar="LABEL",
+            help="The class of auPRC.  [default: the larger number, or the rarer word in training]",
+        ),
+    ] = None,
     plot: Annotated[
         Path | None,
         Option(
@@ -49,6 +56,7 @@ def evaluate(
         result = streamsvm.evaluate(
             model,
             data,
+            positive=positive,
             plot=plot,
             absent=absent,
             memory=memory,
@@ -61,11 +69,12 @@ def evaluate(
         )
     if not json:
         classes, confusion = result.pop("classes"), result.pop("confusion")
-        for label, counts in zip(classes, confusion, strict=True):
-            taken = list(zip(counts, classes, strict=True))
+        rows = result.pop("taken_for", None) or (zip(classes, it, strict=True) for it in confusion)
+        for label, row in zip(classes, rows, strict=True):
+            taken = list(row)
             if len(classes) > 2:
-                taken = sorted((it for it in taken if it[0]), key=lambda it: -it[0])
-            shown = [f"{count:,} as {other}" for count, other in taken[:_MOST_TAKEN]]
+                taken = sorted((it for it in taken if it[1]), key=lambda it: -it[1])
+            shown = [f"{count:,.15g} as {other}" for other, count in taken[:_MOST_TAKEN]]
             result[f"class {label}"] = (
                 ", ".join(shown + ["..."] * (len(taken) > _MOST_TAKEN)) or None
             )

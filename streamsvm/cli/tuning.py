@@ -51,7 +51,12 @@ def tune(
     folds: Annotated[
         int | None, Option(metavar="K", help=f"Stratified folds.  [default: {Selection.folds}]")
     ] = None,
-    metric: Annotated[Metric, Option(help="What the settings are compared by.")] = Selection.metric,
+    metric: Annotated[
+        Metric | None,
+        Option(
+            help="What settings are compared by.  [default: auroc, or of more classes accuracy]"
+        ),
+    ] = None,
     plot: Annotated[
         Path | None, Option(metavar="FILE", help="Draw the scores: .png, .svg or .pdf.")
     ] = None,
@@ -67,7 +72,8 @@ def tune(
     if flags["json"]:
         report(summary, as_json=True)
     else:
-        report_table([_row(entry, tuning.best, metric) for entry in summary.pop("results")])
+        report_table([_row(entry, tuning.best, tuning.metric) for entry in summary.pop("results")])
+        summary["at_edge"] = tuning.at_edge or None
         echo()
         summary["final"] = {key: summary["final"][key] for key in ("solver", "objective", "gap")}
         report(summary, as_json=False)

@@ -8,19 +8,22 @@ import numpy as np
 
 from streamsvm.allocator import release_freed_memory
 from streamsvm.arrays import Array, Vector
+from streamsvm.errors import InputError, UsageError
 from streamsvm.events import Listener, ignore
+from streamsvm.models.classes import Truth, find_class
+from streamsvm.models.confusion import Confusion
 from streamsvm.models.linear import LinearModel
 from streamsvm.models.loading import as_model
 from streamsvm.models.ranking import Curve
 from streamsvm.models.scoring import Scorer, open_scorer
 from streamsvm.models.sorting import PairSorter
-from streamsvm.models.tally import Tally, truth_of
+from streamsvm.models.tally import Tally
 from streamsvm.monitor.plots import Picture
 from streamsvm.problem.binary import total_loss
 from streamsvm.problem.joint import JointLoss
 from streamsvm.problem.losses import loss_of
 from streamsvm.resources import PathLike, Resources
-from streamsvm.settings import InputFormat, InputOptions, Placement, TableFlags
+from streamsvm.settings import InputFormat, InputOptions, Label, Placement, TableFlags
 
 
 class Evaluation(dict[str, Any]):
@@ -36,6 +39,7 @@ def evaluate(
     model: LinearModel | PathLike,
     data: Any,
     *,
+    positive: Label | None = None,
     plot: PathLike | None = None,
     format: InputFormat | None = None,
     memory: int | str | None = None,
@@ -49,8 +53,8 @@ def evaluate(
 ) -> Evaluation:
     """Score a store, or anything that `convert` reads, and compare with its labels.
 
-    `plot` names a picture to write: the ROC and precision-recall curves of two classes, or the
-    confusion matrix of more.
+    `positive` is the one of two classes that auPRC is of, if not the model's own. `plot` names a
+    picture to write: the ROC and precision-recall curves of two classes, or the confusions of more.
     """
     resources = Resources.resolve(memory, threads, scratch, model, getattr(data, "path", data))
     options = InputOptions(format, **table)
@@ -58,12 +62,14 @@ def evaluate(
     picture = None if plot is None else Picture(Path(plot), model, getattr(data, "path", data))
     model = as_model(model)
     curve = Curve() if picture and model.outputs == 1 else None
-    if picture:
-        resources = resources.beside(Picture.BYTES)
+    positive = None if positive is None else _positive_class(model, positive)
+    resources = resources.beside(
+        Confusion.bytes_for(len(model.classes)) + Picture.BYTES * bool(picture)
+    )
     with open_scorer(
         model, data, options, resources, placement, listener, read_labels=True
     ) as scorer:
-        found = _compare(model, scorer, resources.scratch, curve)
+        found = _compare(model, scorer, resources.scratch, positive, curve)
     if picture:
         release_freed_memory()
         if curve:
@@ -73,23 +79,39 @@ def evaluate(
     return found
 
 
-def _compare(model: LinearModel, scorer: Scorer, scratch: Path, curve: Curve | None) -> Evaluation:
-    """Weights count in the objective alone."""
+def _positive_class(model: LinearModel, given: Label) -> Label:
+    if model.outputs > 1:
+        raise UsageError(
+            f"--positive chooses one of two classes, but the model has {model.outputs:,}. "
+            "Leave it out."
+        )
+    return find_class(given, model.classes.tolist(), "the model", "--positive")
+
+
+def _compare(
+    model: LinearModel, scorer: Scorer, scratch: Path, positive: Label | None, curve: Curve | None
+) -> Evaluation:
+    """Rows' weights count in every figure, and those of the classes in the objective alone."""
     settings, objective, summed_loss = model.objective, _penalty(model), _loss_of(model)
+    truth, classes, by_label = Truth(model, scorer.labels, scorer.name), model.classes, np.zeros(0)
     with PairSorter(scorer.spare_bytes, scratch) as sorter:
-        tally = Tally(model, sorter)
+        tally, confusion = Tally(model, sorter, positive), Confusion(classes.tolist(), sorter)
         for scores, labels, weights, _ in scorer:
-            truth = truth_of(model, labels, scorer.labels, scorer.name)
-            costs = np.take(settings.costs(scorer.labels), labels)
-            objective += summed_loss(scores, truth, costs if weights is None else costs * weights)
-            tally.add(scores, truth)
-        metrics = tally.metrics(curve)
+            if len(by_label) < len(scorer.labels):
+                by_label = np.array(settings.costs(scorer.labels))
+            true, costs = truth.of(labels), by_label[labels]
+            objective += summed_loss(scores, true, costs if weights is None else costs * weights)
+            confusion.add(true, tally.add(scores, true, weights), weights)
+        metrics, confusions = tally.metrics(curve), confusion.result()
+    if metrics["accuracy"] is None:
+        raise InputError(f"Every row of {scorer.name} weighs 0, so there is nothing to measure.")
     return Evaluation(
-        rows=int(tally.confusion.sum()),
+        rows=tally.rows,
         **metrics,
+        positive=tally.positive,
         objective=None if model.imported_type else objective,  # Its file does not give C.
-        classes=model.classes.tolist(),
-        confusion=tally.confusion.tolist(),
+        classes=classes.tolist(),
+        **confusions,
     )
 
 
@@ -112,8 +134,8 @@ def _loss_of(model: LinearModel) -> Callable[[Array, Array, Vector], float]:
         if joint_loss:  # Two classes each have half of the one score.
             by_class = scores.T if model.outputs > 1 else scores.T * [[-0.5], [0.5]]
             return float(costs @ joint_loss.worst(np.ascontiguousarray(by_class), truth)[0])
-        positives = range(model.outputs) if model.outputs > 1 else [1]
-        pairs = zip(positives, scores.T, strict=True)
-        return sum(total_loss(loss, np.where(truth == k, own, -own), costs) for k, own in pairs)
+        is_own = truth[:, None] == (np.arange(model.outputs) if model.outputs > 1 else 1)
+        margins = np.where(is_own, scores, -scores).ravel()
+        return total_loss(loss, margins, np.repeat(costs, model.outputs))
 
     return summed

@@ -65,9 +65,9 @@ class KernelModel(LinearModel):
         kept = np.flatnonzero(self.coef.any(axis=0)) if self.coef.any() else np.arange(1)
         return replace(self, coef=self.coef[:, kept], expansion=self.expansion.take(kept))
 
-    def scoring(self, is_indexed: bool) -> Scoring:
+    def scoring(self, shift: int) -> Scoring:
         def score(batch: Batch) -> tuple[Array, int]:
-            rows, unseen = self.in_own_columns(batch, is_indexed)
+            rows, unseen = self.in_own_columns(batch, shift)
             return self._products(rows.matrix(self.features + 1)[:, :-1]) + self.intercept, unseen
 
         return score
@@ -76,9 +76,6 @@ class KernelModel(LinearModel):
         return super().info() | {"centers": self.expansion.count}
 
     def _products(self, matrix: Matrix) -> Array:
-        if matrix.shape[1] < self.features:
-            matrix = scipy.sparse.csr_array(matrix, copy=True)
-            matrix.resize(matrix.shape[0], self.features)
         with np.errstate(all="ignore"):
             products = self.expansion.products(matrix, self.coef)
             sums: Vector = np.ravel(matrix.sum(axis=1, dtype=np.float64))

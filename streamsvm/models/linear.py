@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
@@ -23,7 +23,7 @@ from streamsvm.errors import InputError, UsageError
 from streamsvm.models.calibration import Sigmoids
 from streamsvm.readers.batch import Batch
 from streamsvm.resources import PathLike
-from streamsvm.settings import Objective
+from streamsvm.settings import InputOptions, Label, Objective, TableFlags
 
 logger = logging.getLogger(__name__)
 
@@ -66,6 +66,17 @@ class LinearModel:
         return list(self.meta.get("tie_order", range(len(self.classes))))
 
     @property
+    def positive(self) -> Label | None:
+        """Of two classes, that of auPRC: the larger number, or the word that was rarer in training.
+
+        It is None for more classes, and for two words in a model that has no record of them.
+        """
+        if self.outputs > 1 or self.classes.dtype.kind == "U":
+            return self.meta.get("rarer_class")
+        larger: Label = self.classes[1].item()
+        return larger
+
+    @property
     def imported_type(self) -> str | None:
         """The `solver_type` of a model that LIBLINEAR trained."""
         return self.meta.get("liblinear_type")
@@ -82,7 +93,7 @@ class LinearModel:
     @cached_property
     def columns(self) -> Columns:
         """Those of its training data."""
-        return Columns.from_document(self.meta)
+        return Columns.from_document(self.meta, None if self.kmers else self.features)
 
     def sqnorm(self) -> float:
         """‖w‖², summed over the outputs."""
@@ -98,38 +109,22 @@ class LinearModel:
                 "Prepare the data as the training data was."
             )
 
-    def column_offset(self, base: int | None) -> int:
-        """What to add to a column of some data, whose indices start at `base`, to get ours."""
-        own_base = self.meta["index_base"]
-        return 0 if base is None else base - (1 if own_base is None else int(own_base))
-
-    def known_columns(self, features: int, base: int | None) -> slice:
-        """The columns of such data that have a weight here."""
-        start = max(-self.column_offset(base), 0)
-        return slice(start, max(min(features, self.features - self.column_offset(base)), start))
-
-    def weights_for(self, features: int, base: int | None) -> Vector:
-        """`weights`, in the columns of such data."""
-        known, offset = self.known_columns(features, base), self.column_offset(base)
-        w = np.zeros((self.outputs, features + 1))
-        w[:, known] = self.coef[:, known.start + offset : known.stop + offset]
-        w[:, -1] = self.intercept
-        return w.ravel()
-
-    def decision_function(self, X: Any) -> Array:
+    def decision_function(self, X: Any, **flags: Unpack[TableFlags]) -> Array:
         """The scores of each row of a matrix or a data frame, or of each DNA string.
 
-        Two classes give a vector, and more give a column for each class.
+        Two classes give a vector, and more give a column for each class. Columns are matched as
+        by `streamsvm.predict`, whose keywords `index_base` and `absent` apply here too.
         """
-        return self.as_given(self._scores(X))
+        return self.as_given(self._scores(X, InputOptions(**flags)))
 
-    def predict(self, X: Any) -> Array:
+    def predict(self, X: Any, **flags: Unpack[TableFlags]) -> Array:
         """The class of each row."""
-        return self.classes_for(self._scores(X))
+        return self.classes[self.choose(self._scores(X, InputOptions(**flags)))]
 
-    def predict_proba(self, X: Any) -> Array:
+    def predict_proba(self, X: Any, **flags: Unpack[TableFlags]) -> Array:
         """The probability of each class, for each row."""
-        return self.sigmoids().probabilities(self._scores(X))
+        sigmoids, scores = self.sigmoids(), self._scores(X, InputOptions(**flags))
+        return sigmoids.probabilities(scores, self.choose(scores))
 
     def sigmoids(self) -> Sigmoids:
         if self.objective.loss == "logistic":
@@ -147,38 +142,29 @@ class LinearModel:
 
     def choose(self, scores: Array) -> Array:
         """The place of each row's class."""
-        order, scores = self.tie_order, scores.reshape(len(scores), self.outputs)
+        scores = scores.reshape(len(scores), self.outputs)
         if self.outputs == 1:
-            return (scores[:, 0] >= 0 if order[0] else scores[:, 0] > 0).astype(np.intp)
-        best: Array = scores[:, order].argmax(axis=1)
-        return np.take(order, best)
+            return (scores[:, 0] >= 0 if self.tie_order[0] else scores[:, 0] > 0).astype(np.intp)
+        if "tie_order" not in self.meta:
+            return np.asarray(scores.argmax(axis=1))
+        best: Array = scores[:, self.tie_order].argmax(axis=1)
+        return np.take(self.tie_order, best)
 
-    def classes_for(self, scores: Array) -> Array:
-        return self.classes[self.choose(scores)]
-
-    def _scores(self, X: Any) -> Array:
+    def _scores(self, X: Any, options: InputOptions) -> Array:
         # These import scipy.sparse and the compiled scanner, slowly.
-        from streamsvm.readers.dna.strings import as_strings, packed
+        from streamsvm.readers.dna.strings import as_strings
         from streamsvm.readers.matrix_rows import as_matrix
         from streamsvm.readers.tables.frames import is_frame
 
-        strings = as_strings(X)
+        strings, known = as_strings(X), self.columns
         if strings is None and self.kmers:
             raise InputError("The model takes DNA, so X must be a list or a 1-D array of strings.")
         self.require_rows(None if strings is None else len(strings[0]), "X")
-        if strings is not None and (kmers := self.kmers):
-            return self.scoring(False)(Batch(packed(strings, kmers.length, 0), np.zeros(0)))[0]
-        if (
-            self.columns.hash_bits
-            or self.columns.missing == "zero"
-            or (self.columns and is_frame(X))
-        ):
-            return self._scores_as_read(X)
-        matrix = as_matrix(X)
-        width = min(matrix.shape[1], self.features)
-        if matrix.shape[1] > width:
-            warn_of_unseen(int((matrix[:, width:] != 0).sum()))
-            matrix = matrix[:, :width]
+        is_changed = known.hash_bits or known.missing == "zero" or known.shift_for(False)
+        if self.kmers or is_changed or options.given or is_frame(X) or np.ma.isMaskedArray(X):
+            return self._scores_as_read(X, options)
+        if (matrix := as_matrix(X)).shape[1] != self.features:
+            return self._scores_as_read(matrix, options)
         with np.errstate(all="ignore"):
             scores: Array = self._products(matrix) + self.intercept
         if len(bad := np.flatnonzero(~np.isfinite(scores).all(axis=1))):
@@ -186,42 +172,48 @@ class LinearModel:
         return scores
 
     def _products(self, matrix: Any) -> Array:
-        """For a matrix that may lack the last columns."""
-        products: Array = matrix @ self.coef[:, : matrix.shape[1]].T
+        products: Array = matrix @ self.coef.T
         return products
 
-    def _scores_as_read(self, X: Any) -> Array:
-        """A reader matches columns by name, hashes them and fills them in, as in training."""
+    def _scores_as_read(self, X: Any, options: InputOptions) -> Array:
+        """A reader matches the columns, hashes them and fills them in, as in training."""
+        from streamsvm.readers import require_taken
+        from streamsvm.readers.matching import require_meaning
         from streamsvm.readers.matrices import MatrixReader
         from streamsvm.readers.reader import Reading
 
-        reading = Reading(1, 0, "float64", labels=False, known=self.columns, features=self.features)
+        require_taken(options, ["python"])
+        require_meaning(options, self.columns)
+        known = self.columns.under(options)
+        reading = Reading(1, 0, "float64", options, False, known=known, features=self.features)
         reader, parts, unseen = MatrixReader((X, None), reading), [np.zeros((0, self.outputs))], 0
-        for scores, count in map(self.scoring(reader.indexed), reader.batches(None)):
+        for scores, count in map(self.scoring(known.shift_for(False)), reader.batches(None)):
             parts.append(scores)
             unseen += count
         warn_of_unseen(unseen)
         return np.concatenate(parts)
 
-    def scoring(self, is_indexed: bool) -> Scoring:
-        """For a reader that was told `columns`, and so has hashed or reordered its own."""
+    def scoring(self, shift: int) -> Scoring:
+        """For batches that a reader has matched, and whose column j is our column j + `shift`."""
         if kmers := self.kmers:
             return self._scoring_sequences(kmers)
         features = StoredFeatures(self.features + 1)
-        weights = np.zeros((self.outputs, self.features + 2))
-        weights[:, :-2], weights[:, -1] = self.coef, self.intercept
+        weights = np.zeros((self.features + 2, self.outputs))
+        weights[:-2], weights[-1] = self.coef.T, self.intercept
 
         def score(batch: Batch) -> tuple[Array, int]:
-            rows, unseen = self.in_own_columns(batch, is_indexed)
-            return np.array([features.dot(rows, w) for w in weights]).T, unseen
+            rows, unseen = self.in_own_columns(batch, shift)
+            if self.outputs == 1:
+                return features.dot(rows, weights.ravel())[:, None], unseen
+            return rows.matrix(features.dimension) @ weights[:-1] + weights[-1], unseen
 
         return score
 
-    def in_own_columns(self, batch: Batch, is_indexed: bool) -> tuple[SparseRows, int]:
+    def in_own_columns(self, batch: Batch, shift: int) -> tuple[SparseRows, int]:
         """Values of unseen features go to one more column, and are counted."""
-        offset, unseen = self.column_offset(0 if is_indexed else None), np.uint32(self.features)
+        unseen = np.uint32(self.features)
         # A column below the first wraps around, and so is unseen too.
-        columns = np.minimum(batch.rows.indices - np.uint32(-offset), unseen)
+        columns = np.minimum(batch.rows.indices - np.uint32(-shift), unseen)
         return batch.rows._replace(indices=columns), int(np.count_nonzero(columns == unseen))
 
     def _scoring_sequences(self, kmers: KmerMap) -> Scoring:
@@ -252,6 +244,7 @@ class LinearModel:
             "format_version": self.meta["version"],
             "features": self.features,
             "classes": self.classes.tolist(),
+            "positive": self.positive,
             "index_base": self.meta["index_base"],
             "feature_map": self.meta["feature_map"],
             **self.columns.summary(),

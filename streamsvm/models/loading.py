@@ -6,13 +6,23 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.lib import format as npy
 
+from streamsvm.arrays import Array
 from streamsvm.errors import DamagedError, InputError, require_version
 from streamsvm.models import liblinear
 from streamsvm.models.calibration import Sigmoids
 from streamsvm.models.kernel import KernelModel
 from streamsvm.models.linear import FORMAT, VERSION, LinearModel, describe_features, meta_header
+from streamsvm.readers.npy import NpyArray
 from streamsvm.resources import PathLike
+from streamsvm.settings import Label
+
+_TEXTS = "meta", "classes"
+_NUMBERS = "coef", "intercept", "centers", "centers_indices", "centers_indptr", "divisors"
+# A model is saved without compression. If someone has compressed it since, its strings may unpack
+# to so many bytes, and to so many more for each byte of the file.
+_FREE_TEXT_BYTES, _TEXT_BYTES_PER_BYTE = 2**24, 32
 
 
 def as_model(model: LinearModel | PathLike) -> LinearModel:
@@ -30,7 +40,7 @@ def load_model(path: PathLike) -> LinearModel:
         raise unreadable
     with Path(path).open("rb") as file:
         try:
-            arrays = dict(np.load(file, allow_pickle=False))
+            arrays = _arrays(zipfile.ZipFile(file), Path(path).stat().st_size)
             meta = json.loads(arrays["meta"].item())
             is_ours = meta["format"] == FORMAT
         except Exception as error:  # A damaged archive can fail in a dozen ways.
@@ -47,6 +57,27 @@ def load_model(path: PathLike) -> LinearModel:
     except (AttributeError, LookupError, TypeError, ValueError):
         pass
     raise unreadable
+
+
+def _arrays(archive: zipfile.ZipFile, file_bytes: int) -> dict[str, Array]:
+    """Read a model's arrays, once their declared types and sizes are found plausible."""
+    members = {it.filename.removesuffix(".npy"): it for it in archive.infolist()}
+    members = {name: members[name] for name in (*_TEXTS, *_NUMBERS) if name in members}
+    declared = {
+        name: NpyArray(archive.open(it), name, it.file_size) for name, it in members.items()
+    }
+    texts = sum(
+        it.nbytes for name, it in declared.items() if name in _TEXTS or it.dtype.kind in "SU"
+    )
+    if texts > _FREE_TEXT_BYTES + _TEXT_BYTES_PER_BYTE * file_bytes:
+        raise ValueError("its strings are too large for the file")
+    if (
+        not declared["intercept"].size
+        == declared["coef"].saved_shape[0]
+        <= declared["classes"].size
+    ):
+        raise ValueError("its arrays do not fit together")
+    return {name: npy.read_array(archive.open(it)) for name, it in members.items()}
 
 
 def _imported(contents: liblinear.Contents) -> LinearModel:
@@ -93,6 +124,8 @@ def _is_sound(model: LinearModel) -> bool:
         and model.coef.dtype == model.intercept.dtype == np.float64
         and all(np.isfinite(part).all() for part in (model.coef, model.intercept, sigmoids))
         and model.meta["index_base"] in (0, 1, None)
+        and model.positive in (None, *model.classes[:2].tolist())
+        and all(isinstance(it, Label) for it in model.meta.get("training_classes", ()))
         and model.meta.keys() >= {"feature_map", "data", "result", "history"}
         and (model.kmers is None or model.kmers.dimension == model.features)
         and model.columns.suits(model.features)

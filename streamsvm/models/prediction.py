@@ -85,10 +85,10 @@ def predictions(
             for chunk in np.split(rows, range(step, len(rows), step)):
                 if is_label:
                     yield model.classes[chunk[:, 0].astype(np.intp)]
+                elif sigmoids:
+                    yield sigmoids.probabilities(chunk, model.choose(chunk))
                 else:
-                    yield (
-                        sigmoids.probabilities(chunk) if sigmoids else model.as_given(chunk.copy())
-                    )
+                    yield model.as_given(chunk.copy())
 
 
 def _in_input_order(

@@ -24,8 +24,8 @@ class Curve:
         self._kept = [np.zeros((2, 1))]  # true and false positives
         self._last = self._kept[0]
 
-    def add(self, hits: Vector, rows: Vector) -> None:
-        points = np.hstack([self._last, [hits, rows - hits]])
+    def add(self, counts: Array) -> None:
+        points = np.hstack([self._last, counts])
         ends = np.flatnonzero(np.diff(np.floor(self._STEPS_PER_E * np.log1p(points))).any(axis=0))
         self._kept.append(points[:, np.union1d(ends, ends + 1)])
         self._last = points[:, -1:]
@@ -44,19 +44,19 @@ def areas(
 ) -> tuple[float | None, float | None]:
     """auROC and average precision, or None where a class is missing.
 
-    A chunk has keys, by which the best-scoring rows come first, and 1 for each positive row.
+    A chunk has scores, with the most positive rows first, and the rows' weights. That of a negative
+    row has a minus sign, and none is 0.
     """
     roc = precision = 0.0
     last = np.zeros((2, 1))
     for counts in _counts_at_thresholds(chunks):
-        hits, rows = counts
         if curve:
-            curve.add(hits, rows)
-        new_hits, new_rows = np.diff(counts, prepend=last)
-        roc += float((new_rows - new_hits) @ (hits - new_hits / 2))
-        precision += float(new_hits @ (hits / rows))
+            curve.add(counts)
+        (hits, misses), (new_hits, new_misses) = counts, np.diff(counts, prepend=last)
+        roc += float(new_misses @ (hits - new_hits / 2))
+        precision += float(new_hits @ (hits / (hits + misses)))
         last = counts[:, -1:]
-    positives, negatives = float(last[0, 0]), float(last[1, 0] - last[0, 0])
+    positives, negatives = last.ravel().tolist()
     return (
         roc / (positives * negatives) if positives and negatives else None,
         precision / positives if positives else None,
@@ -64,11 +64,11 @@ def areas(
 
 
 def _counts_at_thresholds(chunks: Iterable[tuple[Vector, Vector]]) -> Iterator[Array]:
-    """The positive rows and all rows up to the end of each run of equal keys."""
+    """The positive and the negative rows' weight up to the end of each run of equal keys."""
     # The last row so far waits, since only the next one tells whether its run has ended.
     last_key, last = np.zeros(0), np.zeros((2, 0))
-    for keys, is_positive in chunks:
-        counts = np.cumsum([is_positive, np.ones(len(keys))], axis=1)
+    for keys, weights in chunks:
+        counts = np.maximum([weights, -weights], 0).cumsum(axis=1)
         counts += last.sum(axis=1, keepdims=True)
         keys, counts = np.append(last_key, keys), np.hstack([last, counts])
         if len(ends := np.flatnonzero(keys[1:] != keys[:-1])):

@@ -8,13 +8,12 @@ from dataclasses import replace
 from typing import Any, Protocol
 
 from streamsvm.blocks.kmers.folded import KmerFeatures
-from streamsvm.columns import warn_of_renaming
 from streamsvm.engine.backend import Blueprint
 from streamsvm.engine.operations import Needs
 from streamsvm.engine.sites import open_site
 from streamsvm.engine.view import View, open_view
 from streamsvm.events import Advanced, Listener
-from streamsvm.models.alignment import align, lens_for, require_index_base
+from streamsvm.models.alignment import align, lens_for, store_under
 from streamsvm.models.kernel import KernelModel
 from streamsvm.models.linear import LinearModel, warn_of_unseen
 from streamsvm.models.sorting import LEAST_SORTING_BYTES
@@ -25,6 +24,7 @@ from streamsvm.readers.batch import (
     no_rows,
     note_ambiguous,
 )
+from streamsvm.readers.matching import require_meaning
 from streamsvm.readers.reader import Reading
 from streamsvm.resources import Resources
 from streamsvm.settings import InputOptions, Label, Placement
@@ -32,6 +32,8 @@ from streamsvm.store.reading import as_store, is_store
 from streamsvm.threads import blas_threads, ordered_map
 
 logger = logging.getLogger(__name__)
+
+_BYTES_PER_CLASS = 1500  # for its label, its figures in the model's result, and its counts
 
 
 class Scorer(Protocol):
@@ -58,12 +60,15 @@ def open_scorer(
     if not is_store(data, options):
         source = identify(data, options, expects_table=model.columns.table is not None)
         require_taken(options, [source.kind])
+        require_meaning(options, model.columns, source.kind)
         if placement.has_cluster:
             logger.info("Workers read only stores, so this data is scored here as it is read.")
         yield _StreamScorer(model, source, options, resources, listener, read_labels)
         return
     require_taken(options, ["store"])
     store = as_store(data)
+    require_meaning(options, model.columns, store.manifest.columns)
+    store = store_under(options, store, str(store.path))
     resources = resources.beside(store.held_bytes)
     model.require_rows(store.manifest.length, str(store.path))
     with (
@@ -88,25 +93,25 @@ class StoreScorer:
     ) -> None:
         self._model, self._view, self._blueprint, self._listener = model, view, blueprint, listener
         self._store = store = view.store
-        self.name = str(store.path)
+        self.name = name or str(store.path)
         self.labels: Sequence[Label | None] = store.classes or [None]
         self.spare_bytes = blueprint.spare_bytes + LEAST_SORTING_BYTES
-        require_index_base(model, store.manifest.index_base == 0, self.name)
-        self._alignment = align(model, store.manifest, name or self.name)
+        self._alignment = align(model, store.manifest, self.name)
 
     @staticmethod
     def needs(model: LinearModel, view: View) -> Needs:
         return scoring_needs(view, model.outputs, 1, _taking_bytes(model))
 
     def __iter__(self) -> Iterator[Scored]:
-        self.warn_of_unseen()
+        self.report_match()
         return self.scores()
 
-    def warn_of_unseen(self) -> None:
+    def report_match(self) -> None:
         if self._model.kmers:
             return
-        if self._alignment.is_renamed:
-            warn_of_renaming(self.name)
+        self._alignment.match.report(self.name)
+        if self._alignment.match.extra:
+            return
         nonzeros = self._store.column("nonzeros")
         warn_of_unseen(int(nonzeros.sum() - nonzeros[self._alignment.stored].sum()))
 
@@ -136,18 +141,19 @@ class _StreamScorer:
         reading = Reading(
             self._threads, spare // 2, "float64", options, read_labels, resources.scratch
         )
-        self._reader = source.reader(replace(reading, known=model.columns, features=model.features))
+        known = model.columns.under(options)
+        self._reader = source.reader(replace(reading, known=known, features=model.features))
+        self._shift = known.shift_for(self._reader.indexed)
         self.name, self.labels = self._reader.name, self._reader.book.labels
         self.spare_bytes = spare // 2 + LEAST_SORTING_BYTES
 
     def __iter__(self) -> Iterator[Scored]:
         model, reader = self._model, self._reader
-        score, unseen, ambiguous, rows = model.scoring(reader.indexed), 0, 0, 0
+        score, unseen, ambiguous, rows = model.scoring(self._shift), 0, 0, 0
         most = max(SCORES_AT_ONCE // model.outputs, 1)
 
         def scored(batch: Batch) -> tuple[Scored, int, int]:
             model.require_rows(batch.length, self.name)
-            require_index_base(model, reader.indexed and batch.lowest_index == 0, self.name)
             scores, unseen = score(batch)
             return Scored(scores, batch.labels, batch.weights), unseen, batch.ambiguous_bases
 
@@ -165,5 +171,5 @@ class _StreamScorer:
 
 
 def _taking_bytes(model: LinearModel) -> int:
-    """The model and a copy, the sorting of its scores, and the counts of its classes."""
-    return 2 * model.coef.nbytes + LEAST_SORTING_BYTES + 24 * len(model.classes) ** 2
+    """The model and a copy, the sorting of its scores, and what is kept of each class."""
+    return 2 * model.coef.nbytes + LEAST_SORTING_BYTES + _BYTES_PER_CLASS * len(model.classes)

@@ -3,6 +3,7 @@
 import os
 import tempfile
 from collections.abc import Iterator
+from itertools import pairwise
 from pathlib import Path
 from typing import BinaryIO, Self
 
@@ -38,11 +39,12 @@ class PairSorter:
         self._waiting.append(np.stack([keys, values], axis=1, dtype=np.float64, casting="unsafe"))
         self._waiting_count += len(keys)
 
-    def chunks(self) -> Iterator[tuple[Vector, Vector]]:
-        """Keys and values by ascending key. Equal keys may straddle chunks."""
+    def chunks(self, is_descending: bool = False) -> Iterator[tuple[Vector, Vector]]:
+        """Keys and values in the order of the keys. Equal keys may straddle chunks."""
+        step = -1 if is_descending else 1
         if self._file is not None:
             self._write_run()
-        for pairs in self._merged() if self._file else [_sorted(self._waiting)]:
+        for pairs in self._merged(step) if self._file else [_sorted(self._waiting)[::step]]:
             for start in range(0, len(pairs), _PAIRS_PER_CHUNK):
                 chunk = pairs[start : start + _PAIRS_PER_CHUNK]
                 yield chunk[:, 0], chunk[:, 1]
@@ -54,22 +56,21 @@ class PairSorter:
         self._run_edges.append(self._run_edges[-1] + self._waiting_count)
         self._waiting_count = 0
 
-    def _merged(self) -> Iterator[Array]:
+    def _merged(self, step: int) -> Iterator[Array]:
+        """With a `step` of −1, each run is read from its end."""
         assert self._file is not None
-        cursors, ends = self._run_edges[:-1], self._run_edges[1:]
-        window = max(self._capacity // (2 * len(ends)), 1)
-        while runs := [run for run, end in enumerate(ends) if cursors[run] < end]:
+        unread = [range(*edges)[::step] for edges in pairwise(self._run_edges)]
+        window = max(self._capacity // (2 * len(unread)), 1)
+        while unread := [run for run in unread if run]:
             heads = []
-            for run in runs:
-                size = 16 * min(window, ends[run] - cursors[run])
-                data = os.pread(self._file.fileno(), size, 16 * cursors[run])
-                heads.append(np.frombuffer(data).reshape(-1, 2))
-            # Nothing unread is below the least of the last keys read.
-            safe = min(head[-1, 0] for head in heads)
-            heads = [head[: np.searchsorted(head[:, 0], safe, "right")] for head in heads]
-            for run, head in zip(runs, heads, strict=True):
-                cursors[run] += len(head)
-            yield _sorted(heads)
+            for span in (run[:window][::step] for run in unread):
+                data = os.pread(self._file.fileno(), 16 * len(span), 16 * span[0])
+                heads.append(np.frombuffer(data).reshape(-1, 2)[::step])
+            # Nothing unread comes before the first of the last keys read.
+            safe = min(step * head[-1, 0] for head in heads)
+            heads = [head[: np.searchsorted(step * head[:, 0], safe, "right")] for head in heads]
+            unread = [run[len(head) :] for run, head in zip(unread, heads, strict=True)]
+            yield _sorted(heads)[::step]
 
 
 def _sorted(parts: list[Array]) -> Array:

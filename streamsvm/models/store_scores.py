@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from streamsvm.arrays import Array, Vector
+from streamsvm.blocks.features import StoredFeatures
 from streamsvm.engine.backend import Blueprint
 from streamsvm.engine.driver import Engine
 from streamsvm.engine.operations import Block, Needs, Reduce
@@ -17,6 +18,7 @@ from streamsvm.events import Advanced, Listener
 
 SCORES_AT_ONCE = 2**17
 _MOST_ROUNDS = 20
+_MOST_IN_ROW_STATE = 256  # columns of scores
 
 # For each column of scores, the weights of each fold. Data that has no folds has one.
 Columns = Sequence[Sequence[Vector]]
@@ -33,13 +35,47 @@ def scoring_needs(view: View, columns: int, folds: int, beside: int) -> Needs:
     """With the weights, and `beside` bytes for whoever takes the scores."""
     vectors = columns * folds
     fixed = 16 * vectors * (view.features.dimension + 1) + beside
-    return view.with_own(Needs(fixed, row_vectors=columns, weight_vectors=vectors))
+    kept = 0 if _is_multiplied(view, columns) else columns
+    return view.with_own(Needs(fixed, row_vectors=kept, weight_vectors=vectors))
 
 
 def scores_of(
     view: View, blueprint: Blueprint, columns: Columns, listener: Listener
 ) -> Iterator[Scored]:
-    """In the store's order, each row by its fold's weights. A lost worker costs a second pass."""
+    """Yield the scores in the store's order, each row's by the weights of its fold."""
+    if _is_multiplied(view, len(columns)):
+        return _multiplied(view, columns, listener)
+    return _from_engine(view, blueprint, columns, listener)
+
+
+def _is_multiplied(view: View, columns: int) -> bool:
+    """So many scores outweigh their rows, and are better taken at once than kept or sent."""
+    return columns > _MOST_IN_ROW_STATE and isinstance(view.features, StoredFeatures)
+
+
+def _multiplied(view: View, columns: Columns, listener: Listener) -> Iterator[Scored]:
+    """A few rows at a time are multiplied by a matrix of all weights, in this process."""
+    source, size, step = view.source, view.store.bytes, max(SCORES_AT_ONCE // len(columns), 1)
+    matrices = [np.column_stack(of_fold) for of_fold in zip(*columns, strict=True)]
+    for index in range(len(source.blocks)):
+        rows: Any = source.block_rows(index)
+        labels = source.block_labels(index)
+        beside = source.block_weights(index), view.block_positions(index)
+        for start in range(0, len(labels), step):
+            span = slice(start, start + step)
+            X = rows.slice(span.start, span.stop).matrix(view.features.dimension)
+            scores, folds = np.empty((X.shape[0], len(columns))), labels[span] % len(matrices)
+            for fold, weights in enumerate(matrices):
+                scores[folds == fold] = X[folds == fold] @ weights[:-1] + weights[-1]
+            parts = (None if whole is None else whole[span] for whole in beside)
+            yield Scored(scores, labels[span], *parts)
+        listener(Advanced("scoring", size * (index + 1) // len(source.blocks), size))
+
+
+def _from_engine(
+    view: View, blueprint: Blueprint, columns: Columns, listener: Listener
+) -> Iterator[Scored]:
+    """One pass writes the scores as row state. A lost worker costs a second pass."""
     source, done, losses = view.source, 0, Losses()
     while done < view.store.rows:
         first = done

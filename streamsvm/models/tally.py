@@ -1,63 +1,62 @@
-"""The metrics of a stream of scores."""
-
-from collections.abc import Sequence
+"""The metrics of a stream of scores. A row of weight 9 counts as nine rows."""
 
 import numpy as np
 
-from streamsvm.arrays import Array
-from streamsvm.errors import InputError
+from streamsvm.arrays import Array, Vector
 from streamsvm.models.linear import LinearModel
 from streamsvm.models.ranking import Curve, areas
 from streamsvm.models.sorting import PairSorter
-from streamsvm.readers.labels import list_labels, missing_labels
 from streamsvm.settings import Label
+
+METRICS = ("accuracy", "balanced_error", "auroc", "auprc")
 
 
 class Tally:
-    """Every row counts alike. The areas under the curves need two classes, and a sorter."""
+    """The areas under the curves need two classes, and a sorter."""
 
-    def __init__(self, model: LinearModel, sorter: PairSorter | None) -> None:
-        self._choose, classes = model.choose, len(model.classes)
-        self._sorter = sorter if classes == 2 else None
-        self.confusion = np.zeros((classes, classes), np.int64)  # by true, then predicted class
+    def __init__(
+        self, model: LinearModel, sorter: PairSorter | None, positive: Label | None = None
+    ) -> None:
+        self._model, self._sorter = model, sorter if model.outputs == 1 else None
+        self._positive = model.positive if positive is None else positive
+        self._sizes, self._right = np.zeros((2, len(model.classes)))  # by true class
+        self.rows = 0
 
-    def add(self, scores: Array, truth: Array) -> None:
-        cells = len(self.confusion) * truth.astype(np.intp) + self._choose(scores)
-        np.add.at(self.confusion.ravel(), cells, 1)
+    def add(self, scores: Array, truth: Array, weights: Vector | None) -> Array:
+        """Count some rows, and return the place of each one's predicted class."""
+        chosen = self._model.choose(scores)
+        weights = np.ones(len(truth)) if weights is None else weights
+        self._sizes += np.bincount(truth, weights, len(self._sizes))
+        self._right += np.bincount(truth, weights * (chosen == truth), len(self._sizes))
+        self.rows += len(truth)
         if self._sorter:
-            self._sorter.add(-scores[:, 0], truth)
+            counts = weights > 0
+            self._sorter.add(scores[counts, 0], np.where(truth, weights, -weights)[counts])
+        return chosen
+
+    @property
+    def positive(self) -> Label | None:
+        """The positive one of two classes. If the model does not tell, it is the rarer here."""
+        if self._positive is None and self._model.outputs == 1:
+            return rarer_of(self._model.classes.tolist(), self._sizes)
+        return self._positive
 
     def metrics(self, curve: Curve | None = None) -> dict[str, float | None]:
-        """None is a metric that a missing class leaves undefined."""
-        right, sizes = self.confusion.diagonal(), self.confusion.sum(axis=1)
-        found: dict[str, float | None] = {
-            "accuracy": float(right.sum() / sizes.sum()),
-            "balanced_error": float(1 - np.mean(right[sizes > 0] / sizes[sizes > 0])),
-        }
+        """Return the METRICS, with None for one that the classes leave undefined."""
+        found: dict[str, float | None] = dict.fromkeys(METRICS)
+        right, sizes = self._right, self._sizes
+        if not (total := sizes.sum()):
+            return found
+        found["accuracy"] = float(right.sum() / total)
+        found["balanced_error"] = float(1 - np.mean(right[sizes > 0] / sizes[sizes > 0]))
         if self._sorter:
-            found["auroc"], found["auprc"] = areas(self._sorter.chunks(), curve)
+            is_second = self.positive == self._model.classes[1]
+            scale = self.rows / total * (1 if is_second else -1)  # A curve's steps suit counts.
+            chunks = self._sorter.chunks(is_descending=is_second)
+            found["auroc"], found["auprc"] = areas(((k, scale * w) for k, w in chunks), curve)
         return found
 
 
-def truth_of(model: LinearModel, codes: Array, labels: Sequence[Label | None], name: str) -> Array:
-    """The place of each row's class among the model's."""
-    positive, classes = model.objective.positive, model.classes.tolist()
-    places = {label: place for place, label in enumerate(classes)}
-    by_code = np.zeros(int(codes.max()) + 1, np.uint16)
-    for code in np.flatnonzero(np.bincount(codes)).tolist():
-        label = labels[code]
-        if label is None:
-            raise missing_labels(name, "evaluate")
-        if positive and isinstance(label, str) == isinstance(positive[0], str):
-            by_code[code] = label in positive
-        elif not positive and label in places:
-            by_code[code] = places[label]
-        else:
-            known = (
-                f"{list_labels(positive)} against the rest" if positive else list_labels(classes)
-            )
-            raise InputError(
-                f"{name} has the label {label!r}, but the model knows {known}. "
-                "Label the test data as the training data was."
-            )
-    return by_code[codes]
+def rarer_of(classes: list[Label], sizes: Vector) -> Label:
+    """Return the one of two classes whose rows weigh less, or the second if they are even."""
+    return classes[0] if sizes[0] < sizes[1] else classes[1]

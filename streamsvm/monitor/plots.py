@@ -12,7 +12,6 @@ import numpy as np
 from streamsvm.arrays import Vector
 from streamsvm.atomic import atomic_file, require_distinct, require_writable
 from streamsvm.errors import UsageError
-from streamsvm.plain_text import printable
 from streamsvm.resources import MB
 
 _FORMATS = "png", "svg", "pdf"
@@ -65,9 +64,10 @@ class Picture:
 
     def of_curves(self, rates: Mapping[str, Vector], found: Mapping[str, Any], name: str) -> None:
         """`found` has the keys of an evaluation."""
-        title = f"{name}: {found['rows']:,} rows, with class {found['classes'][1]} as positive"
+        title = f"{name}: {found['rows']:,} rows, with class {found['positive']} as positive"
         figure, [[roc, precision]] = _figure(title, (1, 2))
-        share = sum(found["confusion"][1]) / found["rows"]
+        sizes = np.sum(found["confusion"], axis=1)
+        share = sizes[found["classes"].index(found["positive"])] / sizes.sum()
         roc.plot(rates["false_alarms"], rates["recall"], color=_FIRST)
         roc.plot([0, 1], [0, 1], color=_FAINT, linestyle="--", label="chance")
         roc.set(xlabel="false positive rate", ylabel="true positive rate")
@@ -84,12 +84,20 @@ class Picture:
     def of_confusion(self, found: Mapping[str, Any], name: str) -> None:
         title = f"{name}: {found['rows']:,} rows, with an accuracy of {found['accuracy']:.4f}"
         figure, [[axes]] = _figure(title, (1, 1), 8.4)
-        counts = np.array(found["confusion"])
-        shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
-        image = axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
-        figure.colorbar(image, label="share of the true class")
-        places = range(0, len(counts), math.ceil(len(counts) / _MOST_MARKED))
-        labels = [printable(str(found["classes"][place]))[:_LONGEST_LABEL] for place in places]
+        classes, colours = found["classes"], {"cmap": "Blues", "vmin": 0, "vmax": 1}
+        if found["confusion"]:
+            counts = np.array(found["confusion"], float)
+            sizes = counts.sum(axis=1, keepdims=True)
+            image = axes.imshow(counts / np.where(sizes, sizes, 1), **colours)
+            figure.colorbar(image, label="share of the true class")
+        else:  # Of very many classes, only the most frequent predictions are known.
+            by_label = {label: place for place, label in enumerate(classes)}
+            rows = enumerate(found["taken_for"])
+            cells = np.array([(by_label[label], true) for true, row in rows for label, _ in row])
+            axes.plot(*cells.T, ",", color=_FIRST, rasterized=True)
+            axes.set(xlim=(-1, len(classes)), ylim=(len(classes), -1))
+        places = range(0, len(classes), math.ceil(len(classes) / _MOST_MARKED))
+        labels = [_drawable(str(classes[place]))[:_LONGEST_LABEL] for place in places]
         axes.set_xticks(places, labels, rotation=90, parse_math=False)
         axes.set_yticks(places, labels, parse_math=False)
         axes.set(xlabel="predicted class", ylabel="true class")
@@ -126,13 +134,18 @@ def _in_words(setting: Mapping[str, float], names: Iterable[str]) -> str:
     return ", ".join(f"{name} = {setting[name]:g}" for name in names)
 
 
+def _drawable(text: str) -> str:
+    """Spell out what XML forbids and no font has, such as controls and a name's stray bytes."""
+    return "".join(it if it.isprintable() else ascii(it)[1:-1] for it in text)
+
+
 def _figure(
     title: str, shape: tuple[int, int], height: float = 4.8, **sharing: Any
 ) -> tuple[Any, Any]:
     from matplotlib.figure import Figure  # Unlike pyplot, this needs no screen and keeps no state.
 
     figure = Figure(figsize=(10, height), layout="constrained")
-    figure.suptitle(textwrap.fill(title, 100), parse_math=False)
+    figure.suptitle(textwrap.fill(_drawable(title), 100), parse_math=False)
     grid = figure.subplots(*shape, squeeze=False, **sharing)
     for axes in grid.flat:
         axes.grid(color="#e6e8ec")

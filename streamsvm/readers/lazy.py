@@ -50,7 +50,7 @@ def _computed(data: Any) -> Any:
 def _partitions(item: Sequence[Any]) -> Iterator[Sequence[Any]]:
     """y and the weights are loaded whole, since their partitions need not be those of X."""
     X, start = item[0], 0
-    columns = [None if part is None else np.asarray(_computed(part)) for part in item[1:]]
+    columns = [None if part is None else np.asanyarray(_computed(part)) for part in item[1:]]
     for k in range(X.npartitions):
         frame = X.partitions[k].compute()
         stop = start + len(frame) if k + 1 < X.npartitions else None  # Any surplus then shows.
@@ -60,7 +60,7 @@ def _partitions(item: Sequence[Any]) -> Iterator[Sequence[Any]]:
 
 def _sliceable(array: Any) -> Any:
     if array is None or not _is_lazy_array(array):
-        return None if array is None else np.asarray(array)
+        return None if array is None else np.asanyarray(array)
     return array.copy().compute_chunk_sizes() if math.isnan(array.size) else array
 
 

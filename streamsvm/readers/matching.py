@@ -1,13 +1,72 @@
-"""Matching the columns of some input to those of a model, or of an earlier part of the input."""
+"""The one rule by which some data's columns meet known ones: a model's, or an earlier part's.
+
+- Where both have names, they go by name.
+- Two LIBSVM texts go by the index as written.
+- Text meets other columns from its base on, which must be proved or stated.
+- Any others go by position, and must be equally many.
+"""
 
 import logging
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
+from typing import NamedTuple
 
-from streamsvm.columns import Columns, list_columns, places_by_name
-from streamsvm.errors import InputError
+from streamsvm.columns import ABSENT, TEXT, Columns, list_columns
+from streamsvm.errors import InputError, UsageError
+from streamsvm.readers.feature_hashing import unnamed_for_hashing
 from streamsvm.readers.reader import Reading
+from streamsvm.settings import InputOptions
 
 logger = logging.getLogger(__name__)
+
+_NAME_THE_OTHERS = "Name any columns that are no features with --label, --weight or --drop."
+
+
+class Match(NamedTuple):
+    """It has `places` if it goes by name. Otherwise column j is the known column j + `shift`."""
+
+    places: list[int] | None = None  # of each known column in the data, or ABSENT
+    shift: int = 0
+    absent: int = 0  # known columns that count as 0
+    extra: Sequence[str] = ()  # the names of columns that are left out
+
+    def report(self, source: str) -> None:
+        if self.absent:
+            noun = "column, which counts" if self.absent == 1 else "columns, which count"
+            logger.warning("%s lacks %s %s as 0.", source, f"{self.absent:,}", noun)
+        if self.extra:
+            extra = list_columns(self.extra)
+            logger.warning("Ignored %s of %s, which training never saw.", extra, source)
+
+
+def match(
+    known: Columns,
+    found: Columns,
+    source: str,
+    is_part: bool = False,
+    advice: str = "Check that it has the model's columns.",
+) -> Match:
+    """Match the columns that were `found` in `source`, under their options, or refuse them.
+
+    A model can ignore a column that it never saw, but a store would lose that of a later part.
+    A refusal of too many columns ends with the `advice`.
+    """
+    if known.names and found.names:
+        matched = _by_name(known.names, found, source, is_part)
+    elif known.names and known.hash_bits and found.first_index is not None:
+        raise unnamed_for_hashing(source)
+    elif found.first_index is not None:
+        base = known.first_index
+        base = _base_of_data(found, known.width, source) if base is None else base
+        matched = Match(shift=found.first_index - base)
+    else:
+        matched = _by_position(known, found, source, is_part, advice)
+    if found.hash_bits and not _is_hashed_alike(known, found, matched):
+        other = "first part" if is_part else "model's data"
+        raise InputError(
+            f"{source} is hashed into {found.hash_bits} bits, and not as the {other} was. "
+            "Convert it with that data's --hash-bits and columns, or give the file itself."
+        )
+    return matched
 
 
 def table_places(
@@ -19,29 +78,122 @@ def table_places(
     reading: Reading,
 ) -> Sequence[int]:
     """Find each known column among a table's `count` columns of features, which may have names."""
-    if known.names and names:
-        places = places_by_name(known.names, names, source, reading.missing)
-        note_extra(known.names, names, source, reading)
-        return places
-    wanted = len(known.names or (known.table.feature_roles if known.table else ""))
-    if not wanted:  # Indices may end before the columns do, or be hashed.
-        may_be_wider, least = has_label or reading.options.label is not None, reading.features or 0
-        wanted = count if known.hash_bits or (may_be_wider and count > least) else least
-    if count != wanted:
-        raise InputError(
-            f"{source} has {count:,} columns of features, but {wanted:,} are expected, "
-            "to be matched by position. Name the others with --label, --weight or --drop."
+    found = Columns(tuple(names) if names else None, count=count, options=reading.options)
+    matched = match(known, found, source, not reading.known, _NAME_THE_OTHERS)
+    # Text may end before a table does, but the surplus may as well be a label.
+    may_hold_label = matched.places is None and not has_label and reading.options.label is None
+    if may_hold_label and known.width and count > (wanted := known.width - matched.shift):
+        raise InputError(f"{_widths(source, count, wanted)}. {_NAME_THE_OTHERS}")
+    matched.report(source)
+    return [*range(count), *[ABSENT] * matched.absent] if matched.places is None else matched.places
+
+
+def require_meaning(options: InputOptions, *sides: str | Columns) -> None:
+    """Refuse --index-base where nothing has indices, and --absent where nothing has columns.
+
+    A side is the columns of a model or a store, or else the name of an input's format.
+    """
+    described = [side for side in sides if isinstance(side, Columns)]
+    has_text = "libsvm" in sides or any(side.first_index is not None for side in described)
+    if options.index_base is not None and not has_text:
+        raise UsageError(
+            "--index-base does not apply here, since neither the data nor a model comes from "
+            "LIBSVM text. Leave it out."
         )
-    return range(count)
+    if options.absent == "zero" and ("dna" in sides or not all(described)):
+        raise UsageError("--absent does not apply to DNA, which has no columns. Leave it out.")
 
 
-def note_extra(known: Collection[str], names: list[str], source: str, reading: Reading) -> None:
-    """A model ignores columns that it never saw. A store would lose them."""
-    seen = set(known)
-    if extra := [name for name in names if name not in seen]:
-        if not reading.known:
-            raise InputError(
-                f"{source} has {list_columns(extra)}, but earlier parts of the input do not. "
-                "Give all parts the same columns."
-            )
-        logger.warning("Ignored %s of %s, which training never saw.", list_columns(extra), source)
+def require_base(found: Columns, source: str) -> None:
+    """Refuse text whose own base is not the one that its options state."""
+    if (stated := found.options.index_base) is not None and found.base not in (None, stated):
+        fact = "uses index 0" if found.stated_base is None else f"counts from {found.base}"
+        raise InputError(f"{source} {fact}, so --index-base {stated} is wrong for it. Check both.")
+
+
+def _by_name(wanted: Sequence[str], found: Columns, source: str, is_part: bool) -> Match:
+    by_name, seen = {name: place for place, name in enumerate(found.names or ())}, set(wanted)
+    absent = [name for name in wanted if name not in by_name]
+    extra = [name for name in by_name if name not in seen]
+    if is_part and extra:
+        raise InputError(
+            f"{source} has {list_columns(extra)}, but earlier parts of the input do not. "
+            "Give all parts the same columns."
+        )
+    has_some = len(absent) < len(wanted)
+    if absent and not (has_some and found.options.absent == "zero"):
+        remedy = ", or pass --absent zero to count them as 0" * (has_some and not is_part)
+        raise InputError(
+            f"{source} lacks {list_columns(absent)}. Columns are matched by name: "
+            f"name them as in the {'earlier parts' if is_part else 'training data'}{remedy}."
+        )
+    return Match([by_name.get(name, ABSENT) for name in wanted], 0, len(absent), extra)
+
+
+def _by_position(known: Columns, found: Columns, source: str, is_part: bool, advice: str) -> Match:
+    width, wanted, is_text = found.width, known.width, known.first_index is not None
+    shift = 0
+    if known.first_index is not None:
+        shift = _base_of_model(known, found, source, advice) - known.first_index
+    if width is None or wanted is None:  # The width of hashed columns is not always on record.
+        return Match(shift=shift)
+    wanted -= shift
+    if width == wanted or (is_text and width > wanted):  # Text need not use its last columns.
+        return Match(shift=shift)
+    if width < wanted and found.options.absent == "zero":
+        return Match(shift=shift, absent=wanted - width)
+    if is_part:
+        advice = "Give all parts the same columns."
+    elif width < wanted:
+        advice = "Give it the model's columns, or pass --absent zero if it lacks the last ones."
+    raise InputError(f"{_widths(source, width, wanted)}. {advice}")
+
+
+def _base_of_data(text: Columns, width: int | None, source: str) -> int:
+    """Return the index in the data's text of the first of a model's `width` columns."""
+    if (base := text.base if text.base is not None else text.options.index_base) is not None:
+        return base
+    if text.width is not None and text.width in (0, width):
+        return 1
+    reach = f" and does not end at the model's last column, {width:,}" if width else ""
+    raise InputError(
+        f"{source} never uses index 0{reach}, so its indices may count from 0 or from 1, and the "
+        "model was trained on an array or a table. Pass --index-base 1 if they count from 1, as "
+        "LIBSVM's do, or --index-base 0 if from 0, as scikit-learn writes them."
+    )
+
+
+def _base_of_model(text: Columns, found: Columns, source: str, advice: str) -> int:
+    """Return the index in the model's text of the first of the columns that were `found`."""
+    text = text.under(found.options)
+    require_base(text, "The model's training data")
+    if text.base is not None:
+        return text.base
+    if text.width is not None and text.width == found.width:
+        return 1
+    doubt = f"{source} has columns, not indices"
+    if text.width is not None and found.width is not None:
+        doubt = _widths(source, found.width, text.width)
+        if found.width < text.width and found.options.absent != "zero":
+            advice = "If it lacks the last columns, also pass --absent zero."
+    raise InputError(
+        f"{doubt}, and the model's LIBSVM text never used index 0. Pass --index-base 1 if that "
+        "text counts from 1, as LIBSVM's does, or --index-base 0 if from 0, as scikit-learn "
+        f"writes it. {advice}"
+    )
+
+
+def _widths(source: str, found: int, wanted: int) -> str:
+    return f"{source} has {found:,} columns of features, but {wanted:,} are expected"
+
+
+def _is_hashed_alike(known: Columns, found: Columns, matched: Match) -> bool:
+    """Columns that are hashed already can be neither moved nor left out."""
+
+    def keys(columns: Columns) -> tuple[int | None, bool, set[object]]:
+        roles = columns.table.feature_roles if columns.table else ""
+        pairs = zip(columns.names or range(len(roles)), roles, strict=False)
+        return columns.hash_bits, bool(columns.names), {pair for pair in pairs if pair[1] == TEXT}
+
+    is_in_place = found.first_key == known.first_key + matched.shift
+    return keys(found) == keys(known) and is_in_place and not matched.extra

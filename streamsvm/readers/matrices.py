@@ -3,7 +3,8 @@
 X is a matrix, a data frame, or DNA sequences as strings.
 """
 
-import logging
+import math
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Executor
 from dataclasses import replace
@@ -12,22 +13,20 @@ from typing import Any
 import numpy as np
 
 from streamsvm.arrays import Array
-from streamsvm.columns import TEXT, Columns
+from streamsvm.columns import Columns, list_columns
 from streamsvm.errors import InputError, UsageError
 from streamsvm.readers.batch import Batch, largest_value
 from streamsvm.readers.companions import WEIGHT_RANGE, are_bad_weights
 from streamsvm.readers.dna.strings import as_strings, packed
 from streamsvm.readers.labels import plain_number
 from streamsvm.readers.lazy import loaded
-from streamsvm.readers.matrix_rows import ENTRIES_PER_BATCH, Matching, as_matrix
+from streamsvm.readers.matrix_rows import ENTRIES_PER_BATCH, Matching, as_matrix, require_unmasked
 from streamsvm.readers.reader import Reader, Reading
 from streamsvm.readers.tables import frames
 from streamsvm.readers.tables.cells import Tabulator
 from streamsvm.readers.tables.roles import NO_LABEL, assign
 from streamsvm.readers.tables.spelling import Spelling
 from streamsvm.settings import Label, flag
-
-logger = logging.getLogger(__name__)
 
 # Some of X's rows, those of them that are good, and the batch that they make.
 _Part = tuple[slice, Array, Batch]
@@ -46,7 +45,7 @@ class MatrixReader(Reader):
         self._items = data
         self._rows = self._bytes_read = 0
         self._length: int | None = None  # of sequences
-        self._matching: tuple[list[str] | None, Matching] | None = None
+        self._matching: tuple[Columns, Matching] | None = None
         self._tabulator: tuple[list[str], Tabulator] | None = None
 
     def position(self) -> tuple[int, int | None]:
@@ -67,7 +66,9 @@ class MatrixReader(Reader):
         X, y, given = *item[:2], item[2] if len(item) == 3 else None
         is_whole |= y is None and self._reading.options.label is not None
         count, parts = self._parts(X, is_whole)
-        y = np.asarray(y) if y is not None and self._reading.labels else None
+        y = y if self._reading.labels else None
+        require_unmasked(y, "y")
+        y = None if y is None else np.asarray(y)
         if y is not None and y.shape != (count,):
             raise InputError(f"X has {count} rows, but y has the shape {y.shape}.")
         weights = _as_weights(given, count, self._rows)
@@ -89,33 +90,51 @@ class MatrixReader(Reader):
         if self._rows == 0 and strings is not None:
             self._length = len(strings[0])
         given = [name for name in reading.options.given if name in _FOR_FRAMES]
-        has_categories = self.columns.table and TEXT in self.columns.table.roles
+        has_categories = self.columns.has_categories
         if frames.is_frame(X) and (is_whole or given or has_categories or not frames.is_numeric(X)):
             count, parts = X.shape[0], self._table_parts(X, is_whole)
         elif given or (strings is not None and reading.hash_bits):
             option = flag(given[0] if given else "hash_bits")
             raise UsageError(f"{option} does not apply to an X of this kind. Leave it out.")
         elif strings is not None:
+            require_unmasked(X, "X")
             count, parts = len(strings), self._sequence_parts(strings)
         else:
             matrix = as_matrix(X, bool(reading.hash_bits))
-            count, parts = matrix.shape[0], self._matrix_parts(matrix, _names(X))
+            count, parts = matrix.shape[0], self._matrix_parts(matrix, self._names(X))
         if count and (strings is None) != (self._length is None):
             raise InputError("The batches must be all matrices or all sequences.")
         return count, parts
 
-    def _matrix_parts(self, X: Any, names: list[str] | None) -> Iterator[_Part]:
-        reading, earlier = self._reading, self.columns.names
-        if reading.features is None and not reading.known:
-            if self._rows == 0 and names:
-                self.columns = Columns(tuple(names), reading.hash_bits)
-            elif earlier and not (reading.hash_bits or self.columns.table):
-                is_alike = set(names) == set(earlier) if names else X.shape[1] == len(earlier)
-                if not is_alike:
-                    logger.warning("The batches have different columns, so they go by position.")
-                    self.columns, self._matching = Columns(), None
-        if self._matching is None or self._matching[0] != names:
-            self._matching = names, Matching(self.columns, names, "X", self._reading, True)
+    def _names(self, X: Any) -> tuple[str, ...] | None:
+        """Return the names of a data frame's columns, if they can tell the columns apart."""
+        if not frames.is_frame(X) or self._is_only_numbered(X):
+            return None
+        names = tuple(str(name).strip() for name in frames.names_of(X))
+        repeated = [name for name, count in Counter(names).items() if count > 1]
+        if repeated and self.columns.names:
+            raise InputError(
+                f"X has {list_columns(repeated)} more than once, and columns are matched by name. "
+                "Rename them."
+            )
+        return None if repeated else names or None
+
+    def _is_only_numbered(self, frame: Any) -> bool:
+        """Numbers may be places, as pandas gives an array's columns, or the names of dummies."""
+        names, known = frames.names_of(frame), self.columns.names
+        if any(isinstance(name, str) for name in names):
+            return False
+        if known:
+            return not any(name.lstrip("-").replace(".", "").isdigit() for name in known)
+        return names == list(range(len(names)))
+
+    def _matrix_parts(self, X: Any, names: tuple[str, ...] | None) -> Iterator[_Part]:
+        reading = self._reading
+        found = Columns(names, reading.hash_bits, count=X.shape[1])
+        if self.columns.width is None and not reading.known:
+            self.columns = found
+        if self._matching is None or self._matching[0] != found:
+            self._matching = found, Matching(self.columns, found, "X", reading)
         largest = largest_value(self._reading.dtype)
         for span, batch, is_bad, faults in self._matching[1].parts(X):
             first = self._rows + span.start
@@ -125,13 +144,13 @@ class MatrixReader(Reader):
 
     def _table_parts(self, frame: Any, is_whole: bool) -> Iterator[_Part]:
         reading, heading = self._reading, frames.heading_of(frame, "the data frame")
-        is_numbered = not any(isinstance(name, str) for name in frames.names_of(frame))
-        if is_numbered and self.columns.names and set(self.columns.names).isdisjoint(heading.names):
+        if self.columns.names and self._is_only_numbered(frame):
             heading = replace(heading, names=[""] * len(heading.names))
         if not is_whole:
             label = NO_LABEL if reading.options.label is None else reading.options.label
             reading = replace(reading, labels=False, options=replace(reading.options, label=label))
         if self._tabulator is None or self._tabulator[0] != heading.names:
+            reading = replace(reading, features=reading.features or self.columns.width)
             roles, decimal = assign(heading, reading, self.columns), reading.options.decimal
             spelling = Spelling(decimal or "point", has_groups=bool(decimal))
             self._tabulator = heading.names, Tabulator(roles, spelling, reading, self.book)
@@ -169,22 +188,16 @@ class MatrixReader(Reader):
 
 
 def _describe(row: int, column: int, value: float, largest: float) -> str:
-    allowed = f"finite and within ±{largest:.2g}" + ", or NaN with missing='zero'" * (
-        value != value
-    )
-    return f"X[{row}, {column}] is {value}. Values must be {allowed}"
-
-
-def _names(X: Any) -> list[str] | None:
-    """Those of a data frame's columns, if they are distinct strings."""
-    names = frames.names_of(X) if frames.is_frame(X) else []
-    found = [name.strip() for name in names if isinstance(name, str)]
-    return found if 0 < len(set(found)) == len(names) else None
+    allowed = f"Values must be finite and within ±{largest:.2g}"
+    if math.isnan(value):
+        return f"X[{row}, {column}] is nan or masked. {allowed}, or empty with missing='zero'"
+    return f"X[{row}, {column}] is {value}. {allowed}"
 
 
 def _as_weights(given: Any, rows: int, first_row: int) -> Array | None:
     if given is None:
         return None
+    require_unmasked(given, "the weights")
     weights = np.asarray(given)
     if weights.shape != (rows,) or weights.dtype.kind not in "biuf":
         raise InputError(f"X has {rows} rows, so the weights must be {rows} numbers.")

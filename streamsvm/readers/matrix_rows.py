@@ -9,11 +9,11 @@ from scipy import sparse
 from streamsvm.arrays import Array
 from streamsvm.blocks.layout import rows_from_cells
 from streamsvm.blocks.sparse import SparseRows
-from streamsvm.columns import TEXT, Columns, is_renaming, places_by_name, warn_of_renaming
+from streamsvm.columns import Columns
 from streamsvm.errors import InputError
 from streamsvm.readers.batch import MAX_INDEX, Batch, largest_value
-from streamsvm.readers.feature_hashing import hashed, keys_of_texts, unnamed_for_hashing
-from streamsvm.readers.matching import note_extra
+from streamsvm.readers.feature_hashing import hashed, keys_of_texts
+from streamsvm.readers.matching import match
 from streamsvm.readers.reader import FAULTS_SHOWN, Reading
 
 ENTRIES_PER_BATCH = 2**18
@@ -30,13 +30,26 @@ class Part(NamedTuple):
 
 
 def as_matrix(X: Any, is_hashed: bool = False) -> Any:
-    matrix = X.tocsr() if sparse.issparse(X) else np.asarray(X)
+    """Return a CSR matrix or an array, which keeps its mask if it has one."""
+    matrix = X.tocsr() if sparse.issparse(X) else X if np.ma.isMaskedArray(X) else np.asarray(X)
     if matrix.ndim != 2 or matrix.dtype.kind not in "biuf":
         raise InputError(
             f"X must be a matrix of real numbers, not {matrix.ndim}-dimensional {matrix.dtype}."
         )
     require_columns(matrix.shape[1], "X", is_hashed)
     return matrix
+
+
+def masked_as_nan(X: Any) -> Any:
+    """A masked cell is an empty one, whatever lies under the mask."""
+    if not np.ma.isMaskedArray(X):
+        return X
+    return np.ma.filled(X.astype(np.result_type(X.dtype, np.float32)), np.nan)
+
+
+def require_unmasked(array: Any, name: str) -> None:
+    if np.ma.isMaskedArray(array) and np.ma.is_masked(array):
+        raise InputError(f"Some items of {name} are masked. Fill them in, or leave their rows out.")
 
 
 def require_columns(count: int, source: str, is_hashed: bool) -> None:
@@ -48,35 +61,25 @@ def require_columns(count: int, source: str, is_hashed: bool) -> None:
 
 
 class Matching:
-    """How the columns of some matrices become known ones: by name if both have names."""
+    """It turns matrices that have the `found` columns into rows of the `known` ones."""
 
-    def __init__(
-        self,
-        known: Columns,
-        names: list[str] | None,
-        source: str,
-        reading: Reading,
-        is_lenient: bool,
-    ) -> None:
-        self._reading, self._source, self._known = reading, source, known
-        self._keys = keys_of_texts(known.names) if known.names and known.hash_bits else None
-        self._places: Array | None = None
-        if known.table and TEXT in known.table.roles:
+    def __init__(self, known: Columns, found: Columns, source: str, reading: Reading) -> None:
+        if known.has_categories:
             raise InputError(f"The model hashes columns of text, so give {source} as a table.")
-        if not (known.names and names) or names == list(known.names):
-            return
-        if is_lenient and is_renaming(known, names):
-            warn_of_renaming(source)
-        else:
-            self._places = np.array(places_by_name(known.names, names, source, reading.missing))
-            note_extra(known.names, names, source, reading)
+        own = Columns(found.names, count=found.width, options=reading.options)
+        matched = match(known, own, source, is_part=not reading.known)
+        matched.report(source)
+        is_moved = matched.places is not None and found.names != known.names
+        self._places = np.array(matched.places) if is_moved else None
+        self._keys = keys_of_texts(known.names) if known.names and known.hash_bits else None
+        self._reading, self._first_key, self._width = reading, known.first_key, known.width or 0
 
     def parts(self, X: Any) -> Iterator[Part]:
         for start, stop in _slices(X):
             yield self._part(slice(start, stop), X[start:stop])
 
     def _part(self, span: slice, X: Any) -> Part:
-        X, dtype = self._reordered(X), self._reading.dtype
+        X, dtype = self._reordered(masked_as_nan(X)), self._reading.dtype
         rows = _entries(X)
         values = rows.values.astype(np.float64)
         is_bad, faults = np.zeros(rows.size(), bool), list[Fault]()
@@ -89,11 +92,12 @@ class Matching:
         labels = np.zeros(rows.size(), np.uint16)
         values = values.astype(np.float32) if X.dtype == np.float32 else values
         if bits := self._reading.hash_bits:
-            keyed = SparseRows(rows.indptr, self._keys_of(rows.indices, X.shape[1]), values)
+            keyed = SparseRows(rows.indptr, self._keys_of(rows.indices), values)
             return Part(span, hashed(keyed, labels, bits, dtype), is_bad, faults)
         indices = rows.indices.astype(np.uint32, copy=False)
         rows = SparseRows(rows.indptr, indices, values)
-        return Part(span, Batch(rows, labels, 0, X.shape[1] - 1).narrowed(dtype), is_bad, faults)
+        batch = Batch(rows, labels, 0, max(X.shape[1], self._width) - 1)
+        return Part(span, batch.narrowed(dtype), is_bad, faults)
 
     def _faults(self, rows: SparseRows, entries: Array) -> tuple[Array, list[Fault]]:
         owners = np.searchsorted(rows.indptr, entries.astype(np.uint64), "right") - 1
@@ -112,11 +116,9 @@ class Matching:
             return X[:, self._places]
         return np.pad(X, ((0, 0), (0, 1)))[:, self._places]
 
-    def _keys_of(self, indices: Array, width: int) -> Array:
+    def _keys_of(self, indices: Array) -> Array:
         if self._keys is None:
-            return indices.astype(np.uint64) + np.uint64(self._known.first_key)
-        if width != len(self._keys):
-            raise unnamed_for_hashing(self._source)
+            return indices.astype(np.uint64) + np.uint64(self._first_key)
         return self._keys[indices]
 
 

@@ -75,6 +75,7 @@ class Selection(Settings):
 
     folds: int = 5
     metric: Metric = "accuracy"
+    is_default: bool = False  # whether the classes chose the metric, and not the user
 
     DEFAULT_COSTS = 0.01, 0.1, 1.0, 10.0  # when there is no list to search
 
@@ -82,6 +83,10 @@ class Selection(Settings):
         super().__post_init__()
         self._require("folds", self.folds in range(2, 2**15), "a whole number from 2 up")
         self._set("folds", int(self.folds))
+
+    def for_classes(self, count: int) -> "Selection":
+        """Choose the default metric. Accuracy can hardly tell models of a rare class apart."""
+        return Selection(self.folds, "auroc" if count == 2 else "accuracy", is_default=True)
 
     @property
     def key(self) -> str:

@@ -74,7 +74,7 @@ class Manifest:
 
     @property
     def version(self) -> int:
-        return 3 if self.columns or self.compression else 2 if self.length else 1
+        return 3 if self.compression or not self.columns.is_plain else 2 if self.length else 1
 
     @cached_property
     def rows(self) -> int:
@@ -113,6 +113,8 @@ class Manifest:
             head |= {"rows_fingerprint": self.fingerprint, "compression": self.compression}
         if self._has_singles and self.exact_values:
             head |= {"rows_fingerprint": self.fingerprint, "exact_values": True}
+        if self.columns.stated_base is not None:
+            head |= {"rows_fingerprint": self.fingerprint}
         return seal(head | layout | self.columns.to_document() | content)
 
     @classmethod
@@ -121,10 +123,12 @@ class Manifest:
             raise damaged(name, "its manifest does not match its fingerprint")
         require_version(document.get("version"), VERSION, f"The store {name}")
         with suppress(AttributeError, KeyError, TypeError):
+            layout = _layout(document)
+            features = layout.features if isinstance(layout, Layout) else None
             manifest = cls(
-                _layout(document),
+                layout,
                 blocks=[BlockInfo(**block) for block in document["blocks"]],
-                columns=Columns.from_document(document),
+                columns=Columns.from_document(document, features),
                 compression=document.get("compression"),
                 exact_values=document.get("exact_values") is True,
                 **{key: document[key] for key in _PLAIN_KEYS},

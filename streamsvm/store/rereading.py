@@ -17,6 +17,7 @@ from streamsvm.events import Advanced, Listener, ignore
 from streamsvm.readers import Input
 from streamsvm.readers.batch import Batch, beyond, largest_value
 from streamsvm.readers.decimals import widened
+from streamsvm.readers.matching import match, require_base
 from streamsvm.readers.reader import Reader, Reading
 from streamsvm.settings import InputOptions
 from streamsvm.store.cutting import join
@@ -58,11 +59,7 @@ class StoredInput(Input):
     @classmethod
     def of(cls, stores: Sequence[Store]) -> "StoredInput":
         for store in stores[1:]:
-            if _kind_of_rows(store) != _kind_of_rows(stores[0]):
-                raise InputError(
-                    f"{store.path} has other columns than {stores[0].path}. "
-                    "Convert their inputs together instead."
-                )
+            _require_alike(stores[0], store)
         files = [it.path / "zarr.json" if it.path.is_dir() else it.path for it in stores]
         libraries = sum(store.held_bytes for store in stores)
         fixed = max(store.largest_block_bytes for store in stores)
@@ -72,9 +69,19 @@ class StoredInput(Input):
         return _StoreReader(self.data, reading)
 
 
-def _kind_of_rows(store: Store) -> tuple[Any, ...]:
-    manifest, columns = store.manifest, store.manifest.columns
-    return manifest.length, columns.names, columns.hash_bits, manifest.index_base is None
+def _require_alike(first: Store, other: Store) -> None:
+    """Stores are joined as they are, so their columns must match where they stand."""
+    known, found = first.manifest.columns, other.manifest.columns
+    kinds = {
+        (it.length, it.columns.names, it.columns.hash_bits, it.columns.first_index is None)
+        for it in (first.manifest, other.manifest)
+    }
+    if len(kinds) > 1:
+        raise InputError(
+            f"{other.path} has other columns than {first.path}. "
+            "Convert their inputs together instead."
+        )
+    match(known, found, str(other.path), is_part=True)
 
 
 class _StoreReader(Reader):
@@ -84,7 +91,11 @@ class _StoreReader(Reader):
         super().__init__(", ".join(str(store.path) for store in stores), reading)
         self._stores, self._place = stores, {"store": 0, "rows": 0}
         self.indexed = stores[0].manifest.index_base is not None
-        self.columns = stores[0].manifest.columns
+        parts = [store.manifest.columns.under(reading.options) for store in stores]
+        for store, columns in zip(stores, parts, strict=True):
+            require_base(columns, str(store.path))
+        # Indices are joined as written, so the lowest base holds, and a doubt about any remains.
+        self.columns = min(parts, key=lambda it: (it.base != 0, it.base == 1))
 
     def position(self) -> tuple[int, int | None]:
         sizes, (number, rows) = [store.bytes for store in self._stores], self._place.values()
@@ -117,9 +128,8 @@ class _StoreReader(Reader):
             return replace(batch, length=store.manifest.length)
         (indptr, indices, values), base = piece.rows, store.manifest.index_base or 0
         rows = SparseRows(indptr, indices.astype(np.uint32) + np.uint32(base), values)
-        batch = replace(
-            batch, rows=rows, lowest_index=base, highest_index=store.features - 1 + base
-        )
+        ends = 0 if self.columns.base == 0 else base, store.features - 1 + base
+        batch = replace(batch, rows=rows, lowest_index=ends[0], highest_index=ends[1])
         if values is None:
             return batch
         dtype, is_rounded = self._reading.dtype, store.manifest.is_rounded

@@ -1,54 +1,56 @@
 """The data's classes: which of them are positive, and how much each one weighs."""
 
 import itertools
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
-from typing import Literal
+from typing import Any
 
 import numpy as np
 
 from streamsvm.arrays import Vector
 from streamsvm.errors import InputError, UsageError
+from streamsvm.models.classes import find_class, spelled_as
 from streamsvm.readers.companions import WEIGHT_RANGE
 from streamsvm.readers.cost_matrix import CostMatrix
-from streamsvm.readers.labels import list_labels, missing_labels, parse_label, plain_number
+from streamsvm.readers.labels import list_labels, missing_labels
 from streamsvm.settings import MAX_WEIGHT, Label, Objective
 from streamsvm.store.reading import Store
 from streamsvm.training.posing import label_sizes
 
-ClassWeight = Literal["balanced"] | list[tuple[Label, float]] | None
+ClassWeight = str | list[tuple[Label, float]] | None
 
 _MANY_FRACTIONS = 50  # More distinct labels than this, some not whole, are measurements.
 
 
 def as_labels(positive: Label | Iterable[Label] | None) -> tuple[Label, ...] | None:
-    """`positive` as a tuple. A string is a list with commas, as on the command line."""
+    """`positive` as a tuple. Only the classes tell which commas of a string part its labels."""
     if positive is None:
         return None
     if isinstance(positive, str):
-        return tuple(part.strip() for part in positive.split(","))
+        return (positive,)
     return tuple(
         np.atleast_1d(list(positive) if isinstance(positive, Iterable) else positive).tolist()
     )
 
 
 def as_class_weight(given: str | Mapping[Label, float] | None) -> ClassWeight:
-    """A string is `balanced` or LABEL=W,..., as on the command line."""
-    if given is None:
-        return None
-    if given == "balanced":
-        return "balanced"
-    try:
-        pairs: list[tuple[Label, float]] = []
-        if isinstance(given, str):
-            for label, weight in (part.rsplit("=", 1) for part in given.split(",")):
-                pairs.append((label.strip(), float(weight)))
-        else:
-            pairs = [(label, float(weight)) for label, weight in given.items()]
+    """A string is `balanced` or LABEL=W,..., whose commas only the classes can tell apart."""
+    if given is None or given == "balanced":
+        return given
+    if isinstance(given, str):
+        _weighed([given], given)  # Its last weight can be checked before the data is read.
+        return given
+    return _weighed(given, given)
+
+
+def _weighed(items: Any, given: object) -> list[tuple[Label, float]]:
+    """Return labels and their checked weights, from a mapping or from a list of LABEL=W."""
+    with suppress(AttributeError, TypeError, ValueError):
+        found = [it.rsplit("=", 1) for it in items] if isinstance(items, list) else items.items()
+        pairs = [(label, float(weight)) for label, weight in found]
         if all(0 <= weight <= MAX_WEIGHT for _, weight in pairs):
             return pairs
-    except (AttributeError, TypeError, ValueError):
-        pass
     raise UsageError(
         f"--class-weight must be balanced, or like 1=5,-1=0.5 with each weight {WEIGHT_RANGE}, "
         f"not {given!r}."
@@ -70,7 +72,10 @@ def resolved(
         balancing = np.divide(sizes.sum(), shares, out=np.ones(len(shares)), where=shares > 0)
         weights = dict(zip(classes, balancing[sides].tolist(), strict=True))
     elif weighing:
-        weights = {_find(label, classes, name, "--class-weight"): w for label, w in weighing}
+        if isinstance(weighing, str):
+            items = _items(weighing, classes, lambda item: item.rpartition("=")[0])
+            weighing = _weighed(list(items), weighing)
+        weights = {find_class(label, classes, name, "--class-weight"): w for label, w in weighing}
         if len(weights) < len(weighing):
             raise UsageError("--class-weight names a class twice. Give each one weight.")
     named = tuple((label, weights[label]) for label in classes if weights.get(label, 1) != 1)
@@ -105,20 +110,21 @@ def _with_positive(objective: Objective, classes: list[Label], name: str) -> Obj
         )
     if objective.positive is None:
         return objective
-    chosen = {_find(label, classes, name, "--positive") for label in objective.positive}
+    chosen = {
+        find_class(label, classes, name, "--positive")
+        for given in objective.positive
+        for label in (_items(given, classes, str) if isinstance(given, str) else [given])
+    }
     if not 0 < len(chosen) < len(classes):
         raise UsageError(f"--positive must name some classes of {name}, and leave some out.")
     return replace(objective, positive=tuple(label for label in classes if label in chosen))
 
 
-def _find(label: Label, classes: list[Label], name: str, option: str) -> Label:
-    try:
-        number = parse_label(label) if isinstance(label, str) else plain_number(label)
-    except (ValueError, OverflowError):
-        number = label
-    for spelling in (label, number):
-        if spelling in classes:
-            return classes[classes.index(spelling)]
-    raise UsageError(
-        f"{option} names {number!r}, but the classes of {name} are {list_labels(classes)}."
-    )
+def _items(text: str, classes: list[Label], label_of: Callable[[str], str]) -> Iterator[str]:
+    """Part a list at its commas, but for those within the longest item that names a class."""
+    parts, most = text.split(","), 1 + max(str(label).count(",") for label in classes)
+    while parts:
+        items = [",".join(parts[:count]) for count in range(most, 0, -1)]
+        named = (it for it in items if spelled_as(label_of(it), classes) is not None)
+        yield (item := next(named, items[-1]))
+        parts = parts[item.count(",") + 1 :]

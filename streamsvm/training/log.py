@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamsvm.arrays import Array, Vector
+from streamsvm.models.tally import METRICS
 from streamsvm.training.record import Record, relative_gap
 
-METRICS = ("accuracy", "balanced_error", "auroc", "auprc")  # on held-out rows
 _COLUMNS = ("iteration", "passes", "seconds", "objective", "lower_bound")  # of the history
 _NO_METRICS = np.full(len(METRICS), np.nan)
 

@@ -1,7 +1,8 @@
 """Between a model, of raw features, and the weights of its problems, as solvers have them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,13 +11,15 @@ from streamsvm.arrays import Array, Vector
 from streamsvm.engine.scaled_source import divisors_of
 from streamsvm.errors import InputError
 from streamsvm.models import linear
-from streamsvm.models.alignment import align
+from streamsvm.models.alignment import Alignment, align
 from streamsvm.models.kernel import KernelModel
 from streamsvm.models.linear import LinearModel
+from streamsvm.models.tally import rarer_of
 from streamsvm.readers.labels import list_labels
-from streamsvm.settings import Label
+from streamsvm.settings import Label, Objective
 from streamsvm.training.basis import Basis
 from streamsvm.training.identity import Identity
+from streamsvm.training.posing import label_sizes
 from streamsvm.training.sources import NamedStore
 
 
@@ -61,8 +64,8 @@ class Modeller:
 
     def weights(self, model: LinearModel) -> list[Vector]:
         """For each problem, from a model that `require_suitable` accepts."""
-        (store, name), objective = self.data, self.identity.objective
-        alignment = align(model, store.manifest, name, "zero")  # It refuses unsuited columns.
+        store, objective = self.data.store, self.identity.objective
+        alignment = self._aligned(model)
         if self.basis and isinstance(model, KernelModel):
             coef = self.basis.weights(model.coef, model.expansion.rows)
             rows = np.column_stack([coef, model.intercept])
@@ -73,6 +76,16 @@ class Modeller:
         if not objective.is_joint:
             return list(rows)
         return [(rows if len(rows) > 1 else rows * [[-0.5], [0.5]]).ravel()]
+
+    def _aligned(self, model: LinearModel) -> Alignment:
+        """A start needs no more than some of its named columns, and the same rows need no names."""
+        manifest, known = self.data.store.manifest, model.columns
+        if model.meta["data"] == self.identity.data:
+            return Alignment()
+        if known.names and (found := manifest.columns).names:
+            found = found.under(replace(found.options, absent="zero"))
+            manifest = replace(manifest, columns=found)
+        return align(model, manifest, self.data.name)
 
     def require_suitable(self, warm: LinearModel) -> None:
         store, name = self.data
@@ -101,17 +114,29 @@ class Modeller:
                 f"The model of --warm-start has the classes {list_labels(classes)}, but this run "
                 f"has {list_labels(self.classes)}. Name a model of the same classes."
             )
+        self._aligned(warm).match.report(name)
+
+    @cached_property
+    def _of_classes(self) -> dict[str, Any]:
+        """The keys that tell an evaluation what the model's classes do not."""
+        store = self.data.store
+        if self.identity.objective.positive:
+            return {"training_classes": store.classes}
+        if len(store.classes) == 2 and isinstance(store.classes[0], str):
+            return {"rarer_class": rarer_of(store.classes, label_sizes(store, Objective())[:, 0])}
+        return {}
 
     def _model(self, coef: Array, intercept: Vector, **more: Any) -> LinearModel:
         identity, columns = self.identity, self.identity.columns
         is_plain = len(coef) == 1 and identity.objective.is_plain
-        version = 4 if not is_plain else 3 if columns else 2 if identity.kmers else 1
+        version = 4 if not is_plain else 3 if not columns.is_plain else 2 if identity.kmers else 1
         meta = linear.meta_header(5 if self.basis else version) | {
             "settings": identity.objective.to_document() | self.settings,
             "index_base": self.data.store.manifest.index_base,
             "feature_map": linear.describe_features(identity.kmers, columns.hash_bits),
             **columns.to_document(),
             "data": identity.data,
+            **self._of_classes,
         }
         parts = np.array(self.classes), coef, intercept, meta | more
         return KernelModel(*parts, self.basis.centers) if self.basis else LinearModel(*parts)

@@ -13,13 +13,13 @@ from streamsvm.engine.plan import least_bytes
 from streamsvm.engine.view import View
 from streamsvm.events import ignore
 from streamsvm.models.calibration import ScoreSample
+from streamsvm.models.classes import Truth
 from streamsvm.models.linear import LinearModel
 from streamsvm.models.scoring import StoreScorer
 from streamsvm.models.sorting import PairSorter
 from streamsvm.models.store_scores import Scored
-from streamsvm.models.tally import Tally, truth_of
+from streamsvm.models.tally import METRICS, Tally
 from streamsvm.problem.holdout import Holdout
-from streamsvm.training.log import METRICS
 from streamsvm.training.modelling import Modeller
 
 
@@ -37,7 +37,8 @@ class HeldOut(NamedTuple):
             if self.share is None:
                 yield block
             elif (held := self.share.holds(rows)).any():
-                yield Scored(block.scores[held], block.labels[held])
+                weights = None if block.weights is None else block.weights[held]
+                yield Scored(block.scores[held], block.labels[held], weights)
 
     def scorer(self, model: LinearModel) -> StoreScorer:
         """On one thread a process."""
@@ -47,8 +48,8 @@ class HeldOut(NamedTuple):
     def check(self, model: LinearModel) -> None:
         """Report wrong labels and unseen features, before any work is spent."""
         scorer = self.scorer(model)
-        truth_of(model, np.arange(len(scorer.labels)), scorer.labels, self.name)
-        scorer.warn_of_unseen()
+        Truth(model, scorer.labels, self.name).of(np.arange(len(scorer.labels)))
+        scorer.report_match()
 
 
 class Validation:
@@ -58,7 +59,7 @@ class Validation:
         self._held_out, self._modeller, blank = held_out, modeller, modeller.blank()
         self._sample, self._sampled = ScoreSample(blank.outputs), list[weakref.ref[Vector]]()
         self.bytes = least_bytes(held_out.view.source, StoreScorer.needs(blank, held_out.view))
-        self.bytes += 2 * blank.coef.nbytes + self._sample.bytes
+        self.bytes += 2 * blank.coef.nbytes + self._sample.bytes + self._sample.fitting_bytes
         self.passes = int(not held_out.is_other_data)  # over the training data, each time
         held_out.check(blank)
 
@@ -68,13 +69,13 @@ class Validation:
         self._sample, self._sampled = ScoreSample(model.outputs), list(map(weakref.ref, weights))
         scorer = held_out.scorer(model)
         with PairSorter(scorer.spare_bytes, held_out.backend.resources.scratch) as sorter:
-            tally = Tally(model, sorter)
-            for scores, labels, *_ in held_out.among(scorer.scores()):
-                truth = truth_of(model, labels, scorer.labels, scorer.name)
-                tally.add(scores, truth)
-                self._sample.add(scores, truth)
+            tally, truth = Tally(model, sorter), Truth(model, scorer.labels, scorer.name)
+            for scores, labels, row_weights, _ in held_out.among(scorer.scores()):
+                true = truth.of(labels)
+                tally.add(scores, true, row_weights)
+                self._sample.add(scores, true, row_weights)
             found = tally.metrics()
-        return np.array([found.get(name) for name in METRICS], np.float64)
+        return np.array([found[name] for name in METRICS], np.float64)
 
     def calibration(self, weights: Sequence[Vector]) -> dict[str, Any] | None:
         """Only a resumed run that found no better weights has to measure them again."""

@@ -13,18 +13,21 @@ from streamsvm.errors import InputError
 from streamsvm.events import Listener
 from streamsvm.models.alignment import align
 from streamsvm.models.calibration import ScoreSample
+from streamsvm.models.classes import Truth
 from streamsvm.models.sorting import LEAST_SORTING_BYTES, PairSorter
 from streamsvm.models.store_scores import scores_of, scoring_needs
-from streamsvm.models.tally import Tally, truth_of
+from streamsvm.models.tally import Tally
 from streamsvm.settings import Selection
 from streamsvm.training.modelling import Modeller
 from streamsvm.training.validation import HeldOut
+
+_BYTES_PER_OUTPUT = 200  # of a model: its counts, and its weights' array
 
 Weights = Sequence[Vector]  # of one model's problems
 
 
 class Outcome(NamedTuple):
-    fold_scores: list[float]
+    fold_scores: list[float | None]  # None where a fold's rows leave the metric undefined
     calibration: Callable[[], dict[str, Any] | None]
 
 
@@ -36,8 +39,9 @@ class Comparison:
 
     def needs(self, settings: int, reserved: int) -> Needs:
         blank, models = self._blank, settings * self.folds
-        beside = reserved + 2 * LEAST_SORTING_BYTES + settings * ScoreSample(blank.outputs).bytes
-        beside += (models + 2) * blank.coef.nbytes + 8 * models * len(blank.classes) ** 2
+        sample = ScoreSample(blank.outputs)
+        beside = reserved + 2 * LEAST_SORTING_BYTES + settings * sample.bytes + sample.fitting_bytes
+        beside += (models + 2) * blank.coef.nbytes + _BYTES_PER_OUTPUT * models * blank.outputs
         return scoring_needs(self._held_out.view, settings * blank.outputs, self.folds, beside)
 
     def allows(self, settings: int, reserved: int) -> bool:
@@ -65,29 +69,33 @@ class Comparison:
 
             tallies = [[tally() for _ in range(folds)] for _ in settings]
             found = held_out.among(scores_of(held_out.view, blueprint, columns, listener))
-            for scores, labels, *_ in found:
-                truth = truth_of(blank, labels // folds, held_out.view.store.classes, held_out.name)
+            truth = Truth(blank, held_out.view.store.classes or [None], held_out.name)
+            for scores, labels, weights, _ in found:
+                true = truth.of(labels // folds)
                 rows = [np.flatnonzero(labels % folds == fold) for fold in range(folds)]
                 for k, own in enumerate(np.hsplit(scores, len(settings))):
-                    samples[k].add(own, truth)
+                    samples[k].add(own, true, weights)
                     for held, counted in zip(rows, tallies[k], strict=True):
-                        counted.add(own[held], truth[held])
+                        counted.add(
+                            own[held], true[held], None if weights is None else weights[held]
+                        )
             pairs = zip(tallies, samples, strict=True)
-            return [Outcome(list(map(self._score, own)), sample.fitted) for own, sample in pairs]
+            return [Outcome(self._scores(own), sample.fitted) for own, sample in pairs]
 
     def _aligned(self, weights: Weights) -> list[Vector]:
         model, view = self._modeller.model(weights), self._held_out.view
         alignment = align(model, view.store.manifest, self._held_out.name)
         return list(alignment.weights(model, view.features.dimension))
 
-    def _score(self, tally: Tally) -> float:
-        if (score := tally.metrics()[self._selection.key]) is None:
+    def _scores(self, tallies: Sequence[Tally]) -> list[float | None]:
+        scores = [tally.metrics()[self._selection.key] for tally in tallies]
+        if all(score is None for score in scores):
             raise lacks_a_class(self._selection, f"the held-out rows of {self._held_out.name} lack")
-        return score
+        return scores
 
 
 def lacks_a_class(selection: Selection, who: str) -> InputError:
     return InputError(
         f"--metric {selection.metric} needs both classes, but {who} one. "
-        "Hold out more rows at a time, or choose another metric."
+        "Hold out more rows at a time, as with fewer --folds, or choose another --metric."
     )

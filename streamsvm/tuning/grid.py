@@ -16,6 +16,7 @@ Setting = dict[str, float]
 _OF_KMERS = "wd_order", "wd_weights", "spectrum_order"
 _OF_FEATURES = *_OF_KMERS, "gamma"
 AXES = *_OF_FEATURES, "p", "C"
+_LIMITS = {"p": (1, 2), "wd_order": (0, Kmers.MOST_ORDER), "spectrum_order": (1, Kmers.MOST_ORDER)}
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,16 @@ class Grid:
     def settings(self) -> list[Setting]:
         rows = itertools.product(*self.axes.values())
         return [dict(zip(self.axes, values, strict=True)) for values in rows]
+
+    def edges_at(self, setting: Setting) -> list[str]:
+        """Return the lists that end at this setting, though values beyond it are allowed."""
+        return [
+            name
+            for name, values in self.axes.items()
+            if len(values) > 1
+            and setting[name] in (values[0], values[-1])
+            and setting[name] not in _LIMITS.get(name, ())
+        ]
 
     def alike_from(self, first: int) -> list[Setting]:
         """That setting, and the next ones that have the same features."""

@@ -19,3 +19,4 @@ class Ledger:
     calibration: dict[str, Any] | None = None  # from its held-out scores
     best_weights: Array | None = None  # for each of its problems, the mean over the folds
     neighbours: Array | None = None  # the weights of the last setting, for the next to start from
+    counts_weights: bool = False  # Earlier releases' scores knew neither weights nor a rarer class.

@@ -48,10 +48,10 @@ class Search:
         self._folds = _folds_of(training, selection)
         self._sizes = label_sizes(training.data.store, training.objective, self._folds)
         self._require_classes()
-        found = training.files.found
-        self.ledger = Ledger(passes=training.spent.passes, seconds=training.spent.seconds)
-        if found:
-            self.ledger = unflatten(Ledger, found.values("search"), "search")
+        spent = training.spent
+        self.ledger = self._resumed() or Ledger(
+            passes=spent.passes, seconds=spent.seconds, counts_weights=True
+        )
         self.limit: StopReason | None = None  # that ended the search before its last setting
 
     def compare(self) -> None:
@@ -74,6 +74,24 @@ class Search:
         if training.objective.loss != "logistic":
             attach(calibration, result.model.meta)
         return result
+
+    def _resumed(self) -> Ledger | None:
+        """Return the checkpoint's ledger, unless its scores cannot be compared with new ones."""
+        training = self._training
+        if not training.files.found:
+            return None
+        ledger = unflatten(Ledger, training.files.found.values("search"), "search")
+        blank = training.modeller.blank()
+        is_turned = self._selection.metric == "auprc" and blank.positive != blank.classes[1]
+        is_weighted = (training.held_out or training.data).store.weighted
+        if ledger.results and not ledger.counts_weights and (is_turned or is_weighted):
+            logger.warning(
+                "The checkpoint's scores ignore the rows' weights or are of the other class, as "
+                "in an earlier release, so the search starts afresh."
+            )
+            training.files.found = None
+            return None
+        return replace(ledger, counts_weights=True)
 
     def _keep(self, ledger: Ledger) -> None:
         self.ledger, self._training.files.also_saved = ledger, flatten(ledger, "search")
@@ -114,7 +132,8 @@ class Search:
             outcomes = comparison.outcomes(by_fold, blueprint, training.listener)
         ledger, gaps = self.ledger, _parts([record.gap for record in standing.records], each)
         for k, (scores, calibration) in enumerate(outcomes):
-            entry = alike[k] | {"score": statistics.fmean(scores), "std": statistics.pstdev(scores)}
+            known = [score for score in scores if score is not None]
+            entry = alike[k] | {"score": statistics.fmean(known), "std": statistics.pstdev(known)}
             verdict = {"gap": max(gaps[k]), "converged": max(gaps[k]) <= training.limits.tol}
             results = [*ledger.results, entry | {"fold_scores": scores} | verdict]
             ledger, best = replace(ledger, results=results), results[ledger.best]["score"]
@@ -190,13 +209,18 @@ class Search:
                 f"--metric {selection.metric} is for two classes, but {name} has {count:,}. "
                 "Choose accuracy or balanced-error, or pass --positive."
             )
-        is_lacking = False
+        lacking = 0  # folds
         for held in sizes.T if self._folds else ():
             require_rivals(objective, sizes.sum(axis=1) - held, store.classes, name)
-            is_lacking |= not np.bincount(objective.sides(store.classes), held).all()
-        if is_lacking and selection.ranks:
-            raise lacks_a_class(selection, f"a fold of {name} lacks")
-        if is_lacking and selection.metric == "balanced-error":
+            lacking += not np.bincount(objective.sides(store.classes), held).all()
+        if lacking and selection.ranks:
+            if lacking == selection.folds or not selection.is_default:
+                raise lacks_a_class(selection, f"a fold of {name} lacks")
+            logger.info(
+                "A class has too few rows for every fold, so auROC is that of the %d that have it.",
+                selection.folds - lacking,
+            )
+        if lacking and selection.metric == "balanced-error":
             logger.warning(
                 "A class has fewer rows than there are folds. A fold's balanced error leaves out "
                 "the classes that it lacks, so the scores may be too good. Lower --folds."

@@ -1,5 +1,6 @@
 """`tune`: the settings are compared, and the winner is trained on all rows."""
 
+import logging
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,7 @@ from streamsvm.errors import UsageError
 from streamsvm.models.linear import LinearModel
 from streamsvm.monitor.plots import Picture
 from streamsvm.resources import PathLike
-from streamsvm.settings import Metric, Selection
+from streamsvm.settings import Label, Metric, Selection, flag
 from streamsvm.training.identity import Identity
 from streamsvm.training.loop import StopReason
 from streamsvm.training.paths import paths_of
@@ -19,6 +20,8 @@ from streamsvm.training.train import open_training
 from streamsvm.tuning.grid import AXES, Grid, Setting, with_setting
 from streamsvm.tuning.ledger import Entry
 from streamsvm.tuning.search import Search
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -35,20 +38,26 @@ class Tuning:
     stop_reason: StopReason
     passes: float
     seconds: float
+    at_edge: list[str]  # the settings whose best value is the first or the last of its list
 
     @property
     def model(self) -> LinearModel:
         return self.final.model
 
+    @property
+    def positive(self) -> Label | None:
+        return self.model.positive
+
     def summary(self) -> dict[str, Any]:
-        return {**self.model.meta["search"]["result"], "final": self.final.summary()}
+        more = {"at_edge": self.at_edge, "positive": self.positive, "final": self.final.summary()}
+        return {**self.model.meta["search"]["result"], **more}
 
 
 def tune(
     data: Any,
     *,
     folds: int | None = None,
-    metric: Metric = Selection.metric,
+    metric: Metric | None = None,
     plot: PathLike | None = None,
     **options: Any,
 ) -> Tuning:
@@ -56,12 +65,13 @@ def tune(
 
     The other arguments are those of `train`. `C`, `p`, `gamma`, `wd_order`, `wd_weights` and
     `spectrum_order` may be lists, and every combination is tried. The rows are held out in 5
-    stratified folds, unless `folds` or `validate` is given. `plot` names a picture of the scores.
+    stratified folds, unless `folds` or `validate` is given. The `metric` is auROC for two classes
+    and accuracy for more, unless it is given. `plot` names a picture of the scores.
     """
     has_folds = options.get("validate") is None
     if folds is not None and not has_folds:
         raise UsageError("--folds and --validate each choose the held-out rows. Pass one of them.")
-    selection = Selection(Selection.folds if folds is None else folds, metric)
+    selection = Selection(Selection.folds if folds is None else folds, metric or Selection.metric)
     grid = Grid.of(options)
     picture = None if plot is None else Picture(Path(plot), options.get("output"), *paths_of(data))
     options = {name: it for name, it in options.items() if name not in AXES or it is not None}
@@ -71,6 +81,8 @@ def tune(
             with_setting(training, setting)
         if picture:  # It is drawn once the runs have freed their memory.
             training.backend.resources.share(Picture.BYTES, 0, f"draw {plot}")
+        if metric is None:
+            selection = selection.for_classes(len(training.modeller.classes))
         identity = _identity(training, grid, selection)
         training.files.bind(identity)
         if model := training.files.earlier_model(lambda it: _mismatch(it, identity, training)):
@@ -79,11 +91,18 @@ def tune(
             final = replace(final, resumed_from=final.iterations)
         else:
             final = _searched(training, grid, selection, identity)
-        tuning = Tuning(final, **final.model.meta["search"]["result"])
+        result = final.model.meta["search"]["result"]
+        tuning = Tuning(final, **result, at_edge=grid.edges_at(result["best"]))
         training.conclude(final.model, tuning.converged)
-    if picture:
-        release_freed_memory()
-        picture.of_search(tuning.results, grid.axes, tuning.best, metric)
+        if picture:
+            release_freed_memory()
+            picture.of_search(tuning.results, grid.axes, tuning.best, tuning.metric)
+    for name in tuning.at_edge:
+        value = tuning.best[name]
+        logger.warning(
+            "The best %s, %g, is at the edge of its list. Add %s values, which may do better.",
+            *(flag(name), value, "smaller" if value == grid.axes[name][0] else "larger"),
+        )
     return tuning
 
 

@@ -140,18 +140,19 @@ def test_hashing_keeps_the_place_of_an_arrays_first_column():
         streamsvm.predict(model, streamsvm.convert((X, Y), "hashed.zarr", hash_bits=8))
 
 
-def test_a_frame_given_as_a_matrix_may_have_other_names(caplog):
+def test_a_frame_given_as_a_matrix_must_have_the_models_names():
     model = streamsvm.train((FEATURES, Y)).model
-    for frame in (FEATURES.add_prefix("other"), FEATURES.rename(columns={"x3": "z"})):
-        scores = pytest.approx(model.decision_function(X))
+    for frame in (FEATURES.add_prefix("other"), FEATURES.rename(columns={"x0": "z"})):
         store = streamsvm.convert((frame, Y), "data.zarr", overwrite=True)
-        assert (model.decision_function(frame), streamsvm.predict(model, store, scores=True)) == (
-            scores,
-            scores,
-        )
-    assert caplog.text.count("matched by position") == 4
+        for data in (store, (frame, Y)):
+            with pytest.raises(streamsvm.InputError, match=r"lacks the columns? 'x0'"):
+                streamsvm.predict(model, data)
+        with pytest.raises(streamsvm.InputError, match=r"lacks the columns? 'x0'"):
+            model.decision_function(frame)
     with pytest.raises(streamsvm.InputError, match="lacks the column 'x0'"):
         model.predict(FEATURES.iloc[:, 1:])
+    with pytest.raises(streamsvm.InputError, match="'x0' more than once"):
+        model.predict(FEATURES.rename(columns={"x1": "x0"}))
 
 
 def test_a_warm_start_follows_the_names_and_a_finished_run_takes_new_ones():
@@ -207,11 +208,11 @@ def test_indices_of_any_size_are_hashed(largest):
         assert (
             streamsvm.predict(model, streamsvm.convert("text", "plain.zarr"), scores=True) == scores
         )
-    if largest == 2**40:  # The first column of an array is index 1.
+    if largest == 2**40:
         matrix = sparse.csr_array(
             (wide.data, np.array(keys)[wide.indices] - 1, wide.indptr), (len(y), largest)
         )
-        assert model.decision_function(matrix) == scores
+        assert model.decision_function(matrix, index_base=1) == scores
     with pytest.raises(streamsvm.InputError, match="hashed into 4 bits, and not as the model's"):
         streamsvm.predict(model, streamsvm.convert("text", "other.zarr", hash_bits=4))
 

@@ -42,4 +42,4 @@ def test_no_damage_gives_a_wrong_model(model):
 
 def test_a_matrix_that_cannot_be_scored_is_refused(model):
     with pytest.raises(streamsvm.InputError, match="Row 1 of X"):
-        model.predict([[0.0, 1.0], [np.nan, 1.0]])
+        model.predict(np.tile([[0.0, 1.0], [np.nan, 1.0]], 30))

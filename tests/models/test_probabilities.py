@@ -1,8 +1,11 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
-from scipy import special
+from scipy import optimize, special, stats
 from sklearn.calibration import _sigmoid_calibration
 from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import log_loss
 
 import streamsvm
 from streamsvm.models.calibration import ScoreSample
@@ -19,24 +22,71 @@ def test_those_of_the_logistic_loss_are_exact():
     assert np.loadtxt(lines) == pytest.approx(expected, abs=1e-4)
 
 
-@pytest.mark.parametrize("data", [synthetic(rows=600), many_classes(rows=600)])
-def test_others_are_platts_on_the_held_out_rows(data):
-    X, y = data
-    model = streamsvm.train((X[:300], y[:300]), validate=(X[300:], y[300:])).model
-    scores = model.decision_function(X).reshape(600, -1)
-    expected = []
-    for label, own in zip(model.classes[-model.outputs :], scores.T, strict=True):
-        slope, offset = _sigmoid_calibration(own[300:], y[300:] == label)
-        expected.append(special.expit(-slope * own - offset))
-    expected = np.array(expected if model.outputs > 1 else [1 - expected[0], *expected])
-    assert model.predict_proba(X) == pytest.approx((expected / expected.sum(0)).T, abs=1e-4)
+def test_two_classes_have_platts_up_to_the_boundary():
+    X, y = synthetic(rows=600)
+    options = {"validate": (X[300:], y[300:]), "class_weight": {-1: 9}}
+    model = streamsvm.train((X[:300], y[:300]), **options).model
+    scores, found = model.decision_function(X), model.predict_proba(X)
+    slope, offset = _sigmoid_calibration(scores[300:], y[300:] > 0)
+    platts = special.expit(-slope * scores - offset)
+    expected = np.where(scores > 0, np.maximum(platts, 0.5), np.minimum(platts, 0.5))
+    assert found == pytest.approx(np.c_[1 - expected, expected], abs=1e-4)
+    assert (expected != platts).any()
+    assert np.array_equal(model.classes[found.argmax(axis=1)], model.predict(X))
+    assert np.array_equal(stats.rankdata(found[:, 1]), stats.rankdata(scores))
+
+
+def test_many_classes_agree_with_their_labels_and_do_as_well_as_any_softmax():
+    X, y = many_classes(rows=900, classes=range(12))
+    model = streamsvm.train((X[:400], y[:400]), validate=(X[400:], y[400:])).model
+    scores, found = model.decision_function(X[400:]), model.predict_proba(X[400:])
+    assert np.array_equal(found.argmax(axis=1), scores.argmax(axis=1))
+    best = optimize.minimize_scalar(
+        lambda slope: log_loss(y[400:], special.softmax(slope * scores, axis=1)), (0.5, 2)
+    )
+    assert log_loss(y[400:], found) <= best.fun + 1e-3
+
+
+def test_sigmoids_that_disagree_are_moved_no_further_than_they_must():
+    X, y = many_classes("dense")
+    model = streamsvm.train((X, y)).model
+    slopes, offsets = [1, 3, 0.5, 2], [1, 0, -2, 0.5]  # Earlier releases fitted each class alone.
+    model = replace(
+        model, meta=model.meta | {"calibration": {"slopes": slopes, "offsets": offsets}}
+    )
+    scores, found = model.decision_function(X), streamsvm.predict(model, (X, y), probabilities=True)
+    plain = special.expit(scores * slopes + offsets)
+    plain /= plain.sum(axis=1, keepdims=True)
+    agrees = plain.argmax(axis=1) == scores.argmax(axis=1)
+    assert np.array_equal(found.astype(np.float32).argmax(axis=1), scores.argmax(axis=1))
+    assert found[agrees] == pytest.approx(plain[agrees])
+    for row in np.flatnonzero(~agrees)[:9]:
+        leads = np.eye(4)[scores[row].argmax()] - np.eye(4)
+        nearest = optimize.minimize(
+            lambda chances, row=row: -plain[row] @ np.log(chances),
+            np.full(4, 0.25),
+            bounds=[(1e-9, 1)] * 4,
+            constraints=[
+                optimize.LinearConstraint(leads, 0),
+                optimize.LinearConstraint([1] * 4, 1, 1),
+            ],
+            tol=1e-12,
+        )
+        assert found[row] == pytest.approx(nearest.x, abs=1e-4)
+
+
+def test_sigmoids_that_saturate_still_tell_the_class():
+    X, y = many_classes("dense")
+    fitted = streamsvm.StreamSVC(loss="logistic").fit(X, y)
+    chances = fitted.predict_proba(1e4 * X)
+    assert np.array_equal(fitted.classes_[chances.argmax(axis=1)], fitted.predict(1e4 * X))
 
 
 def test_a_bounded_sample_recovers_the_sigmoid_of_a_rare_class():
     rng, sample = np.random.default_rng(0), ScoreSample(1)
     for _ in range(50):
         scores = rng.normal(size=(20_000, 1))
-        sample.add(scores, rng.random(20_000) < special.expit(2 * scores[:, 0] - 6))
+        sample.add(scores, rng.random(20_000) < special.expit(2 * scores[:, 0] - 6), None)
     found = sample.fitted()
     assert [*found["slopes"], *found["offsets"]] == pytest.approx([2, -6], rel=0.03)
 

@@ -41,6 +41,7 @@ def test_predictions_come_in_input_order_and_metrics_are_scikit_learns(source, l
         "balanced_error": pytest.approx(1 - metrics.balanced_accuracy_score(y, labels)),
         "auroc": pytest.approx(metrics.roc_auc_score(y, scores)),
         "auprc": pytest.approx(metrics.average_precision_score(y, scores)),
+        "positive": 1,
         "objective": pytest.approx(reference.objective_of(model, X, y, C=0.5)),
         "classes": [-1, 1],
         "confusion": metrics.confusion_matrix(y, labels).tolist(),
@@ -63,7 +64,11 @@ def test_text_labels_and_one_class_against_the_rest(convert_text, source):
     text = "cat 1:1\ndog 2:1\neel 3:1\n" * 3
     model = streamsvm.train(convert_text(text), positive="cat,eel").model
     assert streamsvm.predict(model, source(text)).tolist() == [1, -1, 1] * 3
-    assert streamsvm.evaluate(model, source(f"{text}fox 1:1\n")).confusion == [[3, 1], [0, 6]]
+    assert streamsvm.evaluate(model, source(f"{text}dog 1:1\n")).confusion == [[3, 1], [0, 6]]
+    with pytest.raises(
+        streamsvm.InputError, match="'fox', but the model knows 'cat', 'dog', 'eel'"
+    ):
+        streamsvm.evaluate(model, source(f"{text}fox 1:1\n"))
 
     model = streamsvm.train(convert_text("spam 1:1\nham 2:1\n")).model
     assert streamsvm.predict(model, source("2:1\n1:1\n")).tolist() == ["ham", "spam"]

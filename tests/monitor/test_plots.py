@@ -1,4 +1,5 @@
 from pathlib import Path
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
@@ -53,6 +54,28 @@ def test_curves_are_scikit_learns(stopped, figures):
     assert precision.lines[0].get_ydata()[1:] == pytest.approx(exact[-2::-1])
     assert precision.get_title() == f"auPRC {found.auprc:.4f}"
     assert "<svg" in Path("curves.svg").read_text()
+
+
+def test_curves_are_of_the_positive_class(figures):
+    words = np.where(Y > 0, "good", "bad")
+    model = streamsvm.train((X, words)).model
+    streamsvm.evaluate(model, (X, words), plot="curves.svg")
+    exact, _, _ = metrics.precision_recall_curve(Y < 0, -model.decision_function(X))
+    curve, chance = figures[0].axes[1].lines
+    assert curve.get_ydata()[1:] == pytest.approx(exact[-2::-1])
+    assert chance.get_ydata()[0] == np.mean(Y < 0)
+    assert "class bad as positive" in figures[0].get_suptitle()
+
+
+@pytest.mark.parametrize(("name", "shown"), [("a\x1b[1m", r"a\x1b[1m"), ("\udcff", r"\udcff")])
+def test_any_file_name_makes_a_sound_svg(stopped, name, shown, figures):
+    Path(name).write_text(libsvm_text(X, Y))
+    streamsvm.evaluate(stopped.model, name, plot="curves.svg")
+    stopped.model.save(name)
+    streamsvm.plot(name, "run.svg")
+    for path, figure in zip(("curves.svg", "run.svg"), figures, strict=True):
+        assert ElementTree.parse(path).getroot().tag.endswith("svg")
+        assert shown in figure.get_suptitle()
 
 
 def test_curves_of_one_class_say_so(stopped, figures):

@@ -103,9 +103,9 @@ def test_genes_are_matched_by_name():
     assert streamsvm.evaluate(result.model, "reversed.h5ad").objective == pytest.approx(
         result.objective
     )
-    with pytest.raises(streamsvm.InputError, match=r"lacks the column 'gene0'.*--missing zero"):
+    with pytest.raises(streamsvm.InputError, match=r"lacks the column 'gene0'.*--absent zero"):
         streamsvm.predict(result.model, "fewer.h5ad")
-    scores = streamsvm.predict(result.model, "fewer.h5ad", scores=True, missing="zero")
+    scores = streamsvm.predict(result.model, "fewer.h5ad", scores=True, absent="zero")
     assert scores == pytest.approx(X[:, 1:] @ result.model.coef[0, 1:] + result.model.intercept)
 
 

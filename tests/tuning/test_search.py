@@ -1,5 +1,6 @@
 """`tune` against scikit-learn's cross-validation on the same folds."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +10,10 @@ from sklearn.model_selection import PredefinedSplit, cross_val_predict, cross_va
 from sklearn.svm import LinearSVC
 
 import streamsvm
+from streamsvm.models import store_scores
 from streamsvm.training import stages
+from streamsvm.training.flattening import flatten
+from streamsvm.tuning import search
 from tests.support import dna, reference
 from tests.support.commands import command
 from tests.support.data import folds_of, libsvm_text, many_classes, snapshot, synthetic
@@ -51,6 +55,57 @@ def test_scores_winner_and_final_model(metric):
     best = COSTS[np.argmax(expected.mean(axis=1) * (-1 if metric == "balanced-error" else 1))]
     assert tuning.best == {"C": best}
     assert tuning.model.coef == pytest.approx(peer(best).fit(X.toarray(), y).coef_, abs=1e-4)
+
+
+def test_the_default_metric_tells_apart_models_of_a_rare_class():
+    X, y = synthetic("dense")
+    y = np.where(np.cumsum(y < 0) < 20, y, 1)
+    store = streamsvm.convert((X, y), "data.h5")
+    tuning = streamsvm.tune(store, C=COSTS, folds=3, **EXACT)
+    assert tuning.metric == "auroc"
+    assert fold_scores(tuning) == pytest.approx(their_scores(store, X, y, "auroc"))
+    for options, metric in (({}, "accuracy"), ({"positive": 3}, "auroc")):
+        assert streamsvm.tune(many_classes(), C=1, folds=2, **options).metric == metric
+
+
+def test_the_default_metric_leaves_out_folds_that_lack_a_class():
+    X, y = synthetic("dense")
+    tuning = streamsvm.tune((X, np.where(np.cumsum(y < 0) <= 3, y, 1)), C=1)
+    scores = [score for score in tuning.results[0]["fold_scores"] if score is not None]
+    assert (len(scores), tuning.score) == (3, pytest.approx(np.mean(scores)))
+
+
+def test_a_winner_at_the_edge_of_its_list_is_pointed_out(caplog):
+    data, options = synthetic(), {"metric": "accuracy", "folds": 2}
+    assert streamsvm.tune(data, C=[1e-6, 1, 1e3], **options, **EXACT).at_edge == []
+    assert streamsvm.tune(data, p=[1, 2], loss="lp", **options).at_edge == []
+    assert "edge" not in caplog.text
+    assert streamsvm.tune(data, C=[1e-6, 1], **options).summary()["at_edge"] == ["C"]
+    assert "The best -C, 1, is at the edge of its list. Add larger values" in caplog.text
+
+
+def test_a_matrix_of_all_weights_scores_as_the_engine_does(monkeypatch):
+    monkeypatch.setattr(store_scores, "_MOST_IN_ROW_STATE", 1)
+    monkeypatch.setattr(store_scores, "SCORES_AT_ONCE", 200)
+    for layout in ("dense", "binary-csr"):
+        X, y = many_classes(layout)
+        store = streamsvm.convert((X, y), f"{layout}.h5", block_size="4KiB")
+        tuning = streamsvm.tune(store, C=COSTS, folds=3, **EXACT)
+        assert fold_scores(tuning) == pytest.approx(their_scores(store, X, y))
+
+
+def test_scores_that_ignored_weights_are_not_resumed(monkeypatch, caplog):
+    monkeypatch.setattr(stages, "MOST_SEATS", 2)
+    X, y = synthetic("dense")
+    data, options = (X, y, 1 + 8 * (y < 0)), {"C": [0.01, 1], "folds": 2, "solver": "ocas"}
+    unbroken = streamsvm.tune(data, **options)
+    with monkeypatch.context() as earlier:  # Its ledger does not say that weights count.
+        earlier.setattr(
+            search, "flatten", lambda it, name: flatten(replace(it, counts_weights=False), name)
+        )
+        streamsvm.tune(data, output="m.npz", max_passes=0.8 * unbroken.passes, **options)
+    resumed = streamsvm.tune(data, output="m.npz", resume=True, **options)
+    assert ("starts afresh" in caplog.text, resumed.results) == (True, unbroken.results)
 
 
 @pytest.mark.parametrize("seats", [5, 12, 256])
@@ -103,10 +158,11 @@ def test_probabilities_come_from_the_winners_held_out_scores():
     scores = cross_val_predict(chosen, X.toarray(), y, cv=split, method="decision_function")
     slope, offset = _sigmoid_calibration(scores, y > 0)
     odds = -slope * tuning.model.decision_function(X) - offset
+    odds = np.where((odds > 0) == (tuning.model.predict(X) > 0), odds, 0)
     assert tuning.model.predict_proba(X)[:, 1] == pytest.approx(1 / (1 + np.exp(-odds)), abs=1e-4)
 
 
-@pytest.mark.parametrize("validate", [0.3, synthetic(rows=200, features=70)])
+@pytest.mark.parametrize("validate", [0.3, synthetic(rows=200)])
 def test_validation_replaces_the_folds_and_the_winner_gets_all_rows(validate):
     X, y = synthetic()
     store, options = streamsvm.convert((X, y), "data.h5"), {"loss": "lp", "tol": 1e-7}
@@ -139,7 +195,7 @@ def test_the_command_prints_a_table_and_draws_it(convert_text):
     assert "finished" in outcome.err
     (line,) = (line for line in outcome.out.splitlines() if line.rstrip().endswith("best"))
     assert line.split()[:2] == [f"{found['best']['C']:g}", f"{found['score']:.4f}"]
-    assert "accuracy" in Path("search.svg").read_text()
+    assert "auroc" in Path("search.svg").read_text()
 
 
 @pytest.mark.parametrize("seats", [3, 256])

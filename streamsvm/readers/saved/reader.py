@@ -13,7 +13,6 @@ from scipy import sparse
 
 from streamsvm.arrays import Array
 from streamsvm.columns import Columns
-from streamsvm.errors import InputError
 from streamsvm.readers.batch import Batch, beyond, largest_value
 from streamsvm.readers.companions import WEIGHT_RANGE, are_bad_weights
 from streamsvm.readers.matrix_rows import Matching, require_columns
@@ -43,20 +42,22 @@ class SavedReader(FileReader):
         super().__init__(paths, reading)
         self._open = opener
 
+    def bookmark(self) -> dict[str, Any]:
+        """It keeps the first part's width, for the later parts to be matched with."""
+        bookmark = super().bookmark()
+        bookmark["columns"]["column_count"] = self.columns.count
+        return bookmark
+
     def _read(self, path: Path, done: int, pool: Executor) -> Iterator[Batch]:
         reading = self._reading
         with self._open(path, reading, self.columns) as saved:
             rows, width = saved.matrix.shape
             require_columns(width, str(path), bool(reading.hash_bits))
-            if not (self._place["file"] or reading.known or reading.features is not None):
-                self.columns = saved.columns
-            names = list(saved.columns.names) if saved.columns.names else None
-            if self.columns.names and not names and width != len(self.columns.names):
-                raise InputError(
-                    f"{path} has {width:,} unnamed columns, not {len(self.columns.names):,}."
-                )
-            matching = Matching(self.columns, names, str(path), reading, is_lenient=False)
             taken = [place for place in (saved.label, saved.weight) if isinstance(place, int)]
+            found, names = replace(saved.columns, count=width - len(taken)), saved.columns.names
+            if not (self._place["file"] or reading.known):
+                self.columns = found
+            matching = Matching(self.columns, found, str(path), reading)
             for X in saved.matrix.slices(done, reading):
                 features = X[:, np.delete(np.arange(width), taken)] if taken else X
                 for span, batch, is_bad, values in matching.parts(features):
@@ -102,7 +103,7 @@ class SavedReader(FileReader):
             )
         return replace(batch, labels=labels, weights=weights)
 
-    def _describe(self, names: list[str] | None, column: int, value: float) -> str:
+    def _describe(self, names: Sequence[str] | None, column: int, value: float) -> str:
         where = f"the value {value} of feature {repr(names[column]) if names else column + 1}"
         if math.isnan(value):
             return f"{where} is missing. {MISSING_REMEDY}"

@@ -1,0 +1,80 @@
+"""How the labels of some data, and those that a user names, meet a model's classes."""
+
+import logging
+from collections.abc import Sequence
+
+import numpy as np
+
+from streamsvm.arrays import Array
+from streamsvm.errors import InputError, UsageError
+from streamsvm.models.linear import LinearModel
+from streamsvm.readers.labels import (
+    MAX_CLASSES,
+    list_labels,
+    missing_labels,
+    parse_label,
+    plain_number,
+)
+from streamsvm.settings import Label
+
+logger = logging.getLogger(__name__)
+
+_UNSEEN = -1
+
+
+class Truth:
+    """It tells the place of each row's class among a model's. `labels` may grow meanwhile."""
+
+    def __init__(self, model: LinearModel, labels: Sequence[Label | None], name: str) -> None:
+        self._labels, self._name, positive = labels, name, model.objective.positive
+        self._known = known = model.meta.get("training_classes", positive) or model.classes.tolist()
+        self._places = dict(zip(known, model.objective.sides(known), strict=True))
+        self._lacks_record = bool(positive) and "training_classes" not in model.meta
+        self._by_code = np.full(MAX_CLASSES, _UNSEEN, np.int32)
+
+    def of(self, codes: Array) -> Array:
+        for code in np.unique(codes[self._by_code[codes] == _UNSEEN]).tolist():
+            self._by_code[code] = self._place_of(self._labels[code])
+        return self._by_code[codes].astype(np.uint16)
+
+    def _place_of(self, label: Label | None) -> int:
+        if label is None:
+            raise missing_labels(self._name, "evaluate")
+        if label in self._places:
+            return self._places[label]
+        if self._lacks_record and isinstance(label, str) == isinstance(self._known[0], str):
+            logger.warning(
+                "The label %r counts as negative. The model is too old to tell whether training "
+                "saw it.",
+                label,
+            )
+            return 0
+        raise InputError(
+            f"{self._name} has the label {label!r}, but the model knows {list_labels(self._known)}"
+            f"{' against the rest' * self._lacks_record}. "
+            "Label the test data as the training data was."
+        )
+
+
+def spelled_as(label: Label, classes: Sequence[Label]) -> Label | None:
+    """Return the class that a user's label names, if it names one."""
+    return next((classes[classes.index(it)] for it in _spellings(label) if it in classes), None)
+
+
+def find_class(label: Label, classes: Sequence[Label], name: str, option: str) -> Label:
+    if (found := spelled_as(label, classes)) is None:
+        raise UsageError(
+            f"{option} names {_spellings(label)[-1]!r}, but the classes of {name} are "
+            f"{list_labels(classes)}."
+        )
+    return found
+
+
+def _spellings(label: Label) -> list[Label]:
+    """Return the label as it is given, and then as a file would be read."""
+    try:
+        if isinstance(label, str):
+            return [label, label.strip(), parse_label(label.strip())]
+        return [label, plain_number(label)]
+    except (ValueError, OverflowError):
+        return [label]
