@@ -88,4 +88,4 @@ def test_the_package_works_without_scikit_learn():
         [sys.executable, "-c", program], capture_output=True, text=True, check=False
     )
     assert "line 4" in ended.stderr
-    assert "streamsvm[sklearn]" in ended.stderr.splitlines()[-1]
+    assert "pip install scikit-learn" in ended.stderr.splitlines()[-1]

@@ -21,6 +21,7 @@ from streamsvm.blocks.sparse import SparseRows
 from streamsvm.columns import Columns
 from streamsvm.errors import InputError, UsageError
 from streamsvm.models.calibration import Sigmoids
+from streamsvm.outputs import MODEL
 from streamsvm.readers.batch import Batch
 from streamsvm.resources import PathLike
 from streamsvm.settings import InputOptions, Label, Objective, TableFlags
@@ -230,7 +231,7 @@ class LinearModel:
 
     def save(self, path: PathLike) -> None:
         """Write the model, replacing any older file atomically."""
-        with atomic_file(Path(path)) as file:
+        with atomic_file(Path(path), MODEL) as file:
             np.savez(file, **self._arrays())
 
     def _arrays(self) -> dict[str, Any]:

@@ -12,6 +12,7 @@ import numpy as np
 from streamsvm.arrays import Vector
 from streamsvm.atomic import atomic_file, require_distinct, require_writable
 from streamsvm.errors import UsageError
+from streamsvm.outputs import PLOT, require_suitable
 from streamsvm.resources import MB
 
 _FORMATS = "png", "svg", "pdf"
@@ -32,6 +33,7 @@ class Picture:
             raise UsageError(f"Cannot draw {path}: its name must end in .png, .svg or .pdf.")
         require_distinct(path, *inputs)
         require_writable(path)
+        require_suitable(path, PLOT)
 
     def of_convergence(
         self, history: Sequence[Mapping[str, Any]], tol: float | None, title: str
@@ -126,7 +128,7 @@ class Picture:
         self._save(figure)
 
     def _save(self, figure: Any) -> None:
-        with atomic_file(self._path) as file:
+        with atomic_file(self._path, PLOT) as file:
             figure.savefig(file, format=self._format, dpi=120)
 
 

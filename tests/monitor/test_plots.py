@@ -71,6 +71,7 @@ def test_curves_are_of_the_positive_class(figures):
 def test_any_file_name_makes_a_sound_svg(stopped, name, shown, figures):
     Path(name).write_text(libsvm_text(X, Y))
     streamsvm.evaluate(stopped.model, name, plot="curves.svg")
+    Path(name).unlink()
     stopped.model.save(name)
     streamsvm.plot(name, "run.svg")
     for path, figure in zip(("curves.svg", "run.svg"), figures, strict=True):
