@@ -66,9 +66,10 @@ class ScoreSample:
         scores, truth = rows[:, :-2], rows[:, -2].astype(np.intp)
         weights = np.concatenate([stratum.weights() for stratum in self._strata])
         # Platt's soft targets keep the slope finite. Small weights must not make them softer.
-        scale = max(sum(stratum.seen for stratum in self._strata) / weights.sum(), 1)
-        doubts = [np.full(len(it.kept), 1 / (scale * it.weight + 2)) for it in self._strata]
-        slope, offset = _fit(scores, truth, weights / weights.sum(), np.concatenate(doubts))
+        total, seen = weights.sum(), sum(stratum.seen for stratum in self._strata)
+        counts = [it.weight / total * max(total, seen) for it in self._strata]
+        doubts = np.repeat(1 / (np.array(counts) + 2), [len(it.kept) for it in self._strata])
+        slope, offset = _fit(scores, truth, weights / total, doubts)
         return Sigmoids([slope] * scores.shape[1], [offset] * scores.shape[1])._asdict()
 
 

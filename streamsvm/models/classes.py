@@ -26,10 +26,9 @@ class Truth:
     """It tells the place of each row's class among a model's. `labels` may grow meanwhile."""
 
     def __init__(self, model: LinearModel, labels: Sequence[Label | None], name: str) -> None:
-        self._labels, self._name, positive = labels, name, model.objective.positive
-        self._known = known = model.meta.get("training_classes", positive) or model.classes.tolist()
-        self._places = dict(zip(known, model.objective.sides(known), strict=True))
-        self._lacks_record = bool(positive) and "training_classes" not in model.meta
+        self._labels, self._name, self._known = labels, name, model.training_classes
+        self._places = dict(zip(self._known, model.objective.sides(self._known), strict=True))
+        self._lacks_record = bool(model.objective.positive) and "training_classes" not in model.meta
         self._by_code = np.full(MAX_CLASSES, _UNSEEN, np.int32)
 
     def of(self, codes: Array) -> Array:

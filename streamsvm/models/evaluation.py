@@ -10,7 +10,7 @@ from streamsvm.allocator import release_freed_memory
 from streamsvm.arrays import Array, Vector
 from streamsvm.errors import InputError, UsageError
 from streamsvm.events import Listener, ignore
-from streamsvm.models.classes import Truth, find_class
+from streamsvm.models.classes import Truth, find_class, spelled_as
 from streamsvm.models.confusion import Confusion
 from streamsvm.models.linear import LinearModel
 from streamsvm.models.loading import as_model
@@ -85,7 +85,11 @@ def _positive_class(model: LinearModel, given: Label) -> Label:
             f"--positive chooses one of two classes, but the model has {model.outputs:,}. "
             "Leave it out."
         )
-    return find_class(given, model.classes.tolist(), "the model", "--positive")
+    classes: list[Label] = model.classes.tolist()
+    is_grouped = spelled_as(given, model.objective.positive or ()) is not None
+    if is_grouped and spelled_as(given, classes) is None:  # `train --positive` made it the class 1.
+        return classes[1]
+    return find_class(given, classes, "the model", "--positive")
 
 
 def _compare(

@@ -78,6 +78,12 @@ class LinearModel:
         return larger
 
     @property
+    def training_classes(self) -> list[Label]:
+        """The labels that training saw. After --positive, an older model knows only those named."""
+        known = self.meta.get("training_classes", self.objective.positive)
+        return list(known or self.classes.tolist())
+
+    @property
     def imported_type(self) -> str | None:
         """The `solver_type` of a model that LIBLINEAR trained."""
         return self.meta.get("liblinear_type")

@@ -24,6 +24,7 @@ from streamsvm.readers.batch import (
     no_rows,
     note_ambiguous,
 )
+from streamsvm.readers.labels import for_classes
 from streamsvm.readers.matching import require_meaning
 from streamsvm.readers.reader import Reading
 from streamsvm.resources import Resources
@@ -138,6 +139,7 @@ class _StreamScorer:
         if isinstance(model, KernelModel):
             fixed, of_thread = fixed + model.nbytes, 2 * of_thread + model.expansion.working_bytes
         self._threads, spare = resources.share(fixed, of_thread, "score this data")
+        options = for_classes(options, model.training_classes)
         reading = Reading(
             self._threads, spare // 2, "float64", options, read_labels, resources.scratch
         )

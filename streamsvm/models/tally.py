@@ -51,9 +51,9 @@ class Tally:
         found["balanced_error"] = float(1 - np.mean(right[sizes > 0] / sizes[sizes > 0]))
         if self._sorter:
             is_second = self.positive == self._model.classes[1]
-            scale = self.rows / total * (1 if is_second else -1)  # A curve's steps suit counts.
+            unit = total / self.rows * (1 if is_second else -1)  # A curve's steps suit counts.
             chunks = self._sorter.chunks(is_descending=is_second)
-            found["auroc"], found["auprc"] = areas(((k, scale * w) for k, w in chunks), curve)
+            found["auroc"], found["auprc"] = areas(((k, w / unit) for k, w in chunks), curve)
         return found
 
 

@@ -17,7 +17,7 @@ from streamsvm.columns import Columns, list_columns
 from streamsvm.errors import InputError, UsageError
 from streamsvm.readers.batch import Batch, largest_value
 from streamsvm.readers.companions import WEIGHT_RANGE, are_bad_weights
-from streamsvm.readers.dna.strings import as_strings, packed
+from streamsvm.readers.dna.strings import as_strings, packed, require_dna
 from streamsvm.readers.labels import plain_number
 from streamsvm.readers.lazy import loaded
 from streamsvm.readers.matrix_rows import ENTRIES_PER_BATCH, Matching, as_matrix, require_unmasked
@@ -46,6 +46,7 @@ class MatrixReader(Reader):
         self._rows = self._bytes_read = 0
         self._length: int | None = None  # of sequences
         self._matching: tuple[Columns, Matching] | None = None
+        self._first_names: list[Any] | None = None  # of frames that go by position
         self._tabulator: tuple[list[str], Tabulator] | None = None
 
     def position(self) -> tuple[int, int | None]:
@@ -89,6 +90,10 @@ class MatrixReader(Reader):
         reading, strings = self._reading, as_strings(X)
         if self._rows == 0 and strings is not None:
             self._length = len(strings[0])
+            if reading.features is None and reading.options.format != "dna":
+                require_dna(strings)
+        if frames.is_frame(X) and X.shape[0] and not self.columns.names:
+            self._require_same_names(X)
         given = [name for name in reading.options.given if name in _FOR_FRAMES]
         has_categories = self.columns.has_categories
         if frames.is_frame(X) and (is_whole or given or has_categories or not frames.is_numeric(X)):
@@ -105,6 +110,17 @@ class MatrixReader(Reader):
         if count and (strings is None) != (self._length is None):
             raise InputError("The batches must be all matrices or all sequences.")
         return count, parts
+
+    def _require_same_names(self, frame: Any) -> None:
+        """Frames that meet unnamed columns go by position, and so must agree among themselves."""
+        if self._is_only_numbered(frame):
+            return
+        self._first_names = self._first_names or frames.names_of(frame)
+        if frames.names_of(frame) != self._first_names:
+            raise InputError(
+                "The data frames differ in their columns' names or order, and are matched by "
+                "position with unnamed columns. Give all parts the same columns."
+            )
 
     def _names(self, X: Any) -> tuple[str, ...] | None:
         """Return the names of a data frame's columns, if they can tell the columns apart."""
@@ -129,6 +145,8 @@ class MatrixReader(Reader):
         return names == list(range(len(names)))
 
     def _matrix_parts(self, X: Any, names: tuple[str, ...] | None) -> Iterator[_Part]:
+        if not X.shape[0]:
+            return
         reading = self._reading
         found = Columns(names, reading.hash_bits, count=X.shape[1])
         if self.columns.width is None and not reading.known:

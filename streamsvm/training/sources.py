@@ -7,6 +7,7 @@ from streamsvm.columns import Columns
 from streamsvm.events import Listener
 from streamsvm.models.alignment import store_under
 from streamsvm.readers import Input, identify, require_taken
+from streamsvm.readers.labels import for_classes
 from streamsvm.resources import Resources
 from streamsvm.settings import InputOptions
 from streamsvm.store.conversion import temporary_store
@@ -35,31 +36,37 @@ class Sources:
 
     @property
     def sides(self) -> list[str | Columns]:
-        """What `require_meaning` needs to know of the data."""
+        """For each input, the name of its format, or the columns of a store."""
         return [it.kind if isinstance(it, Input) else it.manifest.columns for it in self._sources]
 
     def as_stores(
         self, resources: Resources, listener: Listener, stack: ExitStack
     ) -> tuple[NamedStore, NamedStore | None]:
-        def opened(k: int, known: Columns) -> NamedStore:
+        def opened(k: int, like: Store | None = None) -> NamedStore:
+            options = for_classes(self._options, like.classes if like else ())
             if isinstance(source := self._sources[k], Input):
-                # Reading hashes and names columns as in training. Others are matched as a store's.
-                is_read_as_known = known.hash_bits or not (
-                    known.is_plain or source.kind == "libsvm"
-                )
-                known = known if is_read_as_known else Columns()
-                converted = temporary_store(source, self._options, known, resources, listener)
+                known = _read_as(like, source)
+                converted = temporary_store(source, options, known, resources, listener)
                 source = stack.enter_context(converted)
-            return NamedStore(store_under(self._options, source, self._names[k]), self._names[k])
+            return NamedStore(store_under(options, source, self._names[k]), self._names[k])
 
         # The smaller input goes first, so that a fault in it costs little. But any other than
         # text has to be read as the training data was.
-        kinds = {it.kind if isinstance(it, Input) else "store" for it in self._sources}
-        if len(self._sources) > 1 and kinds in ({"libsvm"}, {"dna"}):
-            other = opened(1, Columns())
-            return opened(0, Columns()), other
-        data = opened(0, Columns())
-        return data, opened(1, data.store.manifest.columns) if self._sources[1:] else None
+        if self.sides in (["libsvm"] * 2, ["dna"] * 2):
+            other = opened(1)
+            return opened(0), other
+        data = opened(0)
+        return data, opened(1, like=data.store) if self._sources[1:] else None
+
+
+def _read_as(training: Store | None, source: Input) -> Columns:
+    """Return the columns to read data into. Only a reader can hash them or give them roles.
+
+    Any others are read as they are, and matched once they are a store.
+    """
+    known = training.manifest.columns if training else Columns()
+    is_table = not known.is_plain and source.kind != "libsvm"
+    return known if known.hash_bits or is_table else Columns()
 
 
 def paths_in_words(data: Any) -> str:

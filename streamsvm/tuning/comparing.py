@@ -90,6 +90,8 @@ class Comparison:
     def _scores(self, tallies: Sequence[Tally]) -> list[float | None]:
         scores = [tally.metrics()[self._selection.key] for tally in tallies]
         if all(score is None for score in scores):
+            if not self._selection.ranks:
+                raise InputError(f"Every held-out row of {self._held_out.name} weighs 0.")
             raise lacks_a_class(self._selection, f"the held-out rows of {self._held_out.name} lack")
         return scores
 

@@ -164,7 +164,9 @@ def test_chunks_with_their_own_dummies_are_refused(values):
         stored(iter([(first, Y), (second, Y)]))
     with pytest.raises(InputError, match=f"lacks the column '{values[0]}'"):
         streamsvm.train((first, Y)).model.predict(second)
-    joined = stored(iter([(first, Y), (first.iloc[:, ::-1], Y)]))
+    with pytest.raises(InputError, match="differ in their columns' names"):
+        stored(iter([(first.to_numpy(), Y), (first, Y), (second, Y)]))
+    joined = stored(iter([(pd.DataFrame(), []), (first, Y), (first.iloc[:, ::-1], Y)]))
     assert np.array_equal(contents(joined)[0], np.vstack([first, first]))
 
 

@@ -92,9 +92,19 @@ def test_a_label_that_training_never_saw_is_not_negative(caplog):
     for job in (streamsvm.train, streamsvm.tune):
         with pytest.raises(streamsvm.InputError, match="label 6"):
             job((X, y), positive=3, validate=other)
+    assert streamsvm.evaluate(model, (X, y), positive=3).positive == 1
     older = without(model, "training_classes")
     assert streamsvm.evaluate(older, other) == streamsvm.evaluate(model, (X, y))
     assert "label 6 counts as negative" in caplog.text
+
+
+def test_labels_are_read_as_they_were_in_training():
+    Path("test.csv").write_text("x,y\n1,007\n-1,7\n")
+    data = [[1], [-1]], ["007", "7"]
+    result = streamsvm.train(data, validate="test.csv")
+    assert (
+        result.validation["accuracy"] == streamsvm.evaluate(result.model, "test.csv").accuracy == 1
+    )
 
 
 def test_flags_can_name_labels_with_commas():

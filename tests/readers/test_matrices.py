@@ -73,3 +73,10 @@ def test_rows_that_are_not_finite_are_skipped_or_filled_on_request():
     store = streamsvm.convert(data, "data.zarr", on_error="skip", missing="zero", shuffle=False)
     X, y = contents(store)
     assert (X.tolist(), y, store.block_weights(0).tolist()) == ([[1, 0], [3, 4]], [0, 2], [5, 7])
+
+
+def test_words_are_no_dna_unless_they_are_said_to_be():
+    data = ["bad", "sad", "yay", "mad"], [0, 0, 1, 0]
+    with pytest.raises(streamsvm.InputError, match="Pass format='dna'"):
+        streamsvm.convert(data, "data.zarr")
+    assert streamsvm.convert(data, "data.zarr", format="dna").info()["length"] == 3
