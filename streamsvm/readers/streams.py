@@ -82,6 +82,7 @@ class TextSource:
         self.name = "standard input" if path == STANDARD_INPUT else str(path)
         self.size: int | None = None
         self.bytes_read = 0
+        self.is_at_end = False  # whether the latest chunk is the last
         self._opened: tuple[bytes, Any] | None = None
         self._text_start: int | None = None  # in a file that holds the text as it is
         self._files = ExitStack()
@@ -128,7 +129,8 @@ class TextSource:
                 stream, offset = _Rejoined(b"", file, self._count), 0
             while offset and (passed := stream.read(min(offset, HEAD_BYTES))):
                 offset -= len(passed)
-            for chunk in _whole_lines(stream, cutting):
+            for chunk, is_last in _whole_lines(stream, cutting):
+                self.is_at_end = is_last
                 self._require_decodable(chunk)
                 yield chunk
 
@@ -195,10 +197,10 @@ class TextSource:
             self._text_start = len(codecs.BOM_UTF8) * self._is_marked
         if b"\0" in head or head.startswith(b"PK\x03\x04"):
             raise InputError(
-                f"{self.name} is a binary file, not text. Text may be plain, or compressed with "
-                "gzip, bzip2, xz or zstd; unpack any other archive first, and save a workbook as "
-                "CSV. Parquet, .npz and .h5ad must be regular files, not in an archive or a pipe. "
-                "UTF-16 without a byte-order mark needs --encoding utf-16-le or utf-16-be."
+                f"{self.name} is a binary file, not text: it has zero bytes. Text may be plain, or "
+                "compressed with gzip, bzip2, xz or zstd; unpack any other archive first, and save "
+                "a workbook as CSV. Parquet, .npz and .h5ad must be regular files, not in an "
+                "archive or a pipe. UTF-16 without a byte-order mark needs --encoding utf-16-le."
             )
         return _Rejoined(head.removeprefix(codecs.BOM_UTF8), stream)
 
@@ -230,7 +232,8 @@ def _recoded(stream: Any, encoding: str) -> Iterator[bytes]:
         yield text.encode(errors="surrogatepass")
 
 
-def _whole_lines(stream: Any, cutting: Cutting) -> Iterator[memoryview]:
+def _whole_lines(stream: Any, cutting: Cutting) -> Iterator[tuple[memoryview, bool]]:
+    """The chunks, and whether each is the last."""
     rest, size, longest = bytearray(), cutting.first_bytes, cutting.longest_line
     buffers, mark = deque(bytearray() for _ in range(cutting.buffers)), cutting.record_start
     while True:
@@ -245,7 +248,7 @@ def _whole_lines(stream: Any, cutting: Cutting) -> Iterator[memoryview]:
             filled += count
         if filled < size:
             view[filled] = ord("\n")
-            yield view[: filled + 1]
+            yield view[: filled + 1], True
             return
         # A carriage return at the very end may be the first half of a line end.
         cut = buffer.rfind(b"\n" + mark) + 1 or buffer.rfind(b"\r" + mark, 0, -1) + 1
@@ -254,7 +257,7 @@ def _whole_lines(stream: Any, cutting: Cutting) -> Iterator[memoryview]:
         rest, size = buffer[cut:], cutting.later_bytes
         if cut:
             buffers.rotate()
-            yield view[:cut]
+            yield view[:cut], False
 
 
 def _no_end(cutting: Cutting) -> str:

@@ -40,6 +40,7 @@ FORMS = {
     "header": "label\tsequence\n" + TABLE,
     "spreadsheet": '\ufeff"id","seq","y"\r\n' + each('{i},"{x}",{y}.0\r\n'),
     "titles": "Acceptor sites\n\nis_site,window\n" + each("{y},{x}\n"),
+    "a title of one word": "Acceptors\n" + TABLE,
     "a longer column of DNA": "label\tseq\tflank\n" + each("{y}\t{x}\t{x}{x}\n"),
     "commented header, and loci": "#id\tseq\tlabel\n" + each("1:{i}\t{x}\t{y}\n"),
     "R's write.table": '"seq" "label"\n' + each('"{i}" "{x}" {y}\n'),
@@ -132,6 +133,7 @@ def test_a_short_first_row_is_the_one_blamed():
     [
         (f"sequence,label\n{'-' * 37},1\n", "{x},{y}\n", 2),
         (f"sequence,label\n<b>{X[0]}</b>&nbsp;,1\n", "{x},{y}\n", 2),
+        ("label\tsequence\n-\t\n", "{y}\t{x}\n", 2),
         ("ACGT--------------\n", "{x}\n", 1),
         ("1\t\n0\t\n", "{y}\t{x}\n", 1),
         ("pos\tnull\n", "neg\t{x}\n", 1),

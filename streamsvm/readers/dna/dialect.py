@@ -107,9 +107,13 @@ def dialect_of(head: bytes, name: str, needs_labels: bool, label: Column | None)
     # A damaged row must not pass for a header, so that needs a known name, or numbers below it.
     header, header_lines = _commented_header(head), 0
     known = *_SEQUENCE_NAMES, *LABEL_NAMES, str(label).lower()
-    if above and (_has_name(above[-1], known) or _has_number(rows[0])):
-        header, header_lines = above[-1], list(lines)[len(above) - 1]
+    named = [k for k, row in enumerate(above) if _has_name(row, known) and len(row) >= columns - 1]
+    if named or (above and _has_number(rows[0])):
+        place = named[-1] if named else len(above) - 1
+        header, header_lines = above[place], list(lines)[place]
         logger.info("Took line %d of %s for a header.", header_lines, name)
+    if len(header) == columns - 1 and len({row[0] for row in rows}) < len(rows):
+        header = []  # It is a title, since R's row names never recur.
     if needs_labels and columns == 1 and _has_both_names(header):
         raise InputError(f"{name} has a column of labels, but it is empty. Give each row a class.")
     names = _names(header, columns)

@@ -1,6 +1,7 @@
 """CSV and TSV. pyarrow parses each chunk, after any rows that it would stumble on are taken out."""
 
 import functools
+import re
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -27,6 +28,7 @@ CHUNK_BYTES = 2**19  # A cell of two bytes takes some forty on its way to a row.
 # pyarrow's cost for each column of a chunk is spread over some rows, in a wide table too.
 CHUNK_BYTES_PER_COLUMN = 128
 _LEAST_NUMBERED_HEADER = 10  # cells. A shorter one, such as 0,1,2, may recur as a row.
+_TOTAL = re.compile(r"(grand )?totals?:?|sum", re.IGNORECASE)
 
 
 class CsvReader(TextReader):
@@ -65,7 +67,8 @@ class CsvReader(TextReader):
         cutting = cutting._replace(longest_line=max(cutting.longest_line, longest))
         above = max(dialect.lines_above + 1 - self._place["line"], 0)
         for text in source.chunks(cutting, offset):
-            yield Parsing(functools.partial(parser.parse, text, above), len(text))
+            parse = functools.partial(parser.parse, text, above, source.is_at_end)
+            yield Parsing(parse, len(text))
             if above:
                 above = max(above - plain_lines(text).count(b"\n"), 0)
 
@@ -90,9 +93,10 @@ class _Parser:
         self._grammar, self._tabulator, self._cells = dialect.grammar, tabulator, cells
         self._width, self._skips = len(dialect.sample), skips
         self._header = list(filter(None, self._grammar.cells(dialect.header)))
+        self._sample = dialect.sample
         self._sign_of_header = _sign_of(self._header, dialect)
 
-    def parse(self, chunk: memoryview, lines_above: int) -> Chunk:
+    def parse(self, chunk: memoryview, lines_above: int, is_last: bool) -> Chunk:
         text = plain_lines(chunk)
         lines, records, faults = text.count(b"\n"), list[bytes](), list[Fault]()
         *above, text = text.split(b"\n", lines_above)
@@ -111,7 +115,15 @@ class _Parser:
                 raise _stray_quote(records[row], int(row_lines[row]))
         count = len(faults) + int(is_bad.sum())
         faults += [Fault(int(row_lines[row]), description) for row, description in found]
-        return Chunk(batch, row_lines[~is_bad], lines, sorted(faults)[:FAULTS_SHOWN], count)
+        parsed = Chunk(batch, row_lines[~is_bad], lines, sorted(faults)[:FAULTS_SHOWN], count)
+        last = records[-1] if records else text[text.rfind(b"\n", 0, -1) + 1 : -1]
+        if is_last and not is_bad[-1] and self._is_of_totals(last):
+            fault = (
+                f"{_shown(last)} looks like a spreadsheet's totals. "
+                "Remove it, or convert with --on-error skip to leave it out"
+            )
+            return parsed.without(parsed.row_lines == row_lines[-1], lambda _: fault)
+        return parsed
 
     def _seems_regular(self, text: bytes) -> bool:
         if not text or self._grammar.has_blank_line(text) or self._may_have_header(text):
@@ -159,6 +171,12 @@ class _Parser:
                 line,
             )
         return cells == self._header
+
+    def _is_of_totals(self, last: bytes) -> bool:
+        """Whether the last row starts with a word such as Total, which is no label or category."""
+        place, cell = next((it for it in enumerate(self._grammar.cells(last)) if it[1]), (0, ""))
+        is_word = _TOTAL.fullmatch(cell) is not None and place != self._tabulator.label
+        return is_word and self._sample[place].count(cell) <= 1
 
     def _has_swallowed_rows(self, record: bytes) -> bool:
         """Whether a label or a number runs over lines."""
