@@ -217,7 +217,7 @@ def without_marks(lines: memoryview) -> memoryview:
     if _is_ascii(lines):
         return lines
     text = bytearray(lines).removeprefix(codecs.BOM_UTF8)
-    for before in (b"\n", b"\r", b"\x1a"):
+    for before in (b"\n", b"\r"):
         text = text.replace(before + codecs.BOM_UTF8, before)
     return memoryview(text)
 

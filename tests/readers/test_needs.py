@@ -58,6 +58,12 @@ def test_numbers_are_categories_on_request_and_the_model_remembers(saved):
         convert(data, categorical="site")
 
 
+def test_lists_are_no_categories_even_on_request():
+    pd.DataFrame({"v": [[1], [2]], "label": [0, 1]}).to_parquet("data")
+    with pytest.raises(streamsvm.InputError, match="lists or records in the column 'v'"):
+        convert("data", hash_bits=4, categorical="v")
+
+
 def test_codes_that_were_saved_as_floats_are_not_scored_as_unknown_ones():
     Path("train").write_text("code,label\n" + "A1,1\nB2,0\nC3,1\n101,1\n102,0\n" * 4)
     Path("test").write_text("code,label\n101.0,1\n102.0,0\n")

@@ -202,8 +202,7 @@ def test_the_budget_counts_the_pages_that_the_writer_chose(tmp_path):
     assert small < 10**6 < 24 * 10**6 < large
 
 
-def test_batches_of_other_columns_go_by_position(caplog):
+def test_batches_of_other_columns_are_refused():
     batches = [(FEATURES[:1], [0]), (FEATURES[1:2].assign(more=7), [1])]
-    store = streamsvm.convert(batches, "data.zarr")
-    assert np.array_equal(contents(store)[0], np.column_stack([FEATURES[:2], [0, 7]]))
-    assert ("column_names" in store.info(), "go by position" in caplog.text) == (False, True)
+    with pytest.raises(streamsvm.InputError, match="'more', but earlier parts"):
+        streamsvm.convert(batches, "data.zarr")

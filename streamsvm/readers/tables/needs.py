@@ -7,6 +7,7 @@ import re
 import shlex
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from numbers import Number
 from typing import Any
 
 from streamsvm.columns import list_columns
@@ -101,6 +102,13 @@ def of_floats(samples: Samples, source: str, remedy: str) -> Iterator[str]:
                 f"{source} has categories such as {quote(code)} in {list_columns([name])}, which "
                 f"is not {quote(code.partition('.')[0])}. Save them as whole numbers{remedy}."
             )
+
+
+def of_lists(samples: Samples, source: str) -> Iterator[str]:
+    """A column of lists or records has only its type for a cell."""
+    for name, cells in samples.items():
+        if not all(isinstance(cell, str | Number | None) for cell in cells):
+            yield f"{source} has lists or records in {list_columns([name])}. Pass --drop instead."
 
 
 def of_labels(cells: Collection[str], source: str) -> Iterator[str]:

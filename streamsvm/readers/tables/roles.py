@@ -102,7 +102,7 @@ def assign(heading: Heading, reading: Reading, known: Columns) -> Roles:
     doubts = list(heading.doubts)
     try:
         roles = _assigned(heading, reading, known, doubts)
-        doubts += _doubts_of_cells(roles, reading, _is_matched(reading, known), bool(doubts))
+        doubts += _doubts_of_cells(roles, reading, known, is_refused=bool(doubts))
     except StreamSVMError as error:
         if not doubts:
             raise
@@ -157,43 +157,53 @@ def _assigned(heading: Heading, reading: Reading, known: Columns, doubts: list[s
     return Roles(heading, rest, label, weight, _described(heading, reading, roles, rest))
 
 
-def _doubts_of_cells(
-    roles: Roles, reading: Reading, is_matched: bool, is_refused: bool
-) -> list[str]:
-    """Cells that the rows would refuse anyway are looked for only if the table `is_refused`."""
-    heading, options, source = roles.heading, reading.options, roles.heading.source
-    features, fails = set(roles.features) - {ABSENT}, options.on_error == "fail"
-    asked = set(_places(heading, options.categorical, "--categorical")) & features
-    if is_matched:
-        if numbers := asked - roles.categories:
-            titles = list_columns(map(heading.key, sorted(numbers)))
-            raise UsageError(f"--categorical names {titles}, which training read as numbers.")
-        texts = heading.samples(roles.categories - asked)
-        remedy = ", or name the column with --categorical if training had them like this"
-        doubts = [*needs.of_floats(texts, source, remedy)]
+def _doubts_of_cells(roles: Roles, reading: Reading, known: Columns, is_refused: bool) -> list[str]:
+    heading, options, features = roles.heading, reading.options, set(roles.features) - {ABSENT}
+    asked = features.intersection(_places(heading, options.categorical, "--categorical"))
+    if _is_matched(reading, known):
+        texts, doubts = roles.categories, _doubts_of_known_text(roles, asked)
     else:
-        named = set(map(heading.key, asked))
-        texts = heading.samples(asked | set(filter(heading.is_text, features)))
-        if not reading.hash_bits:  # A column that is typed as text may hold numbers.
-            texts = {key: it for key, it in texts.items() if key in named or is_text(it.elements())}
-        distinct = {k: it for k, it in texts.items() if k not in named and needs.are_distinct(it)}
-        others = {key: cells for key, cells in texts.items() if key not in distinct}
-        doubts = [*needs.of_distinct(distinct, source)]
-        doubts += needs.of_floats({key: texts[key] for key in sorted(named)}, source, "")
+        texts = asked.union(filter(heading.is_text, features))
+        doubts = _doubts_of_new_text(heading, reading, texts, asked, is_refused)
+    # The rows would refuse the rest anyway, but only in a later run.
+    if options.on_error == "fail" and (doubts or is_refused):
+        numbers = heading.samples(features - texts)
+        doubts += needs.of_other_types(numbers, heading.source)
         if reading.missing == "fail":
-            doubts += needs.of_empty_categories(others, source)
-        # The rows tell of a lone column of text, and with its line.
-        is_lone = len(others) == 1 and fails and not (doubts or is_refused or named)
-        if not (reading.hash_bits or is_lone):
-            doubts += needs.of_text(others, source)
-    if fails and (doubts or is_refused):
-        rest = heading.samples(it for it in features - asked if heading.key(it) not in texts)
-        doubts += needs.of_other_types(rest, source)
-        if reading.missing == "fail":
-            doubts += needs.of_empty_numbers(rest, source)
+            doubts += needs.of_empty_numbers(numbers, heading.source)
         label = roles.label if reading.labels and not options.label_type else None
         if label is not None and not heading.is_typed(label):
-            doubts += needs.of_labels(heading.sample([label])[0], source)
+            doubts += needs.of_labels(heading.sample([label])[0], heading.source)
+    return doubts
+
+
+def _doubts_of_known_text(roles: Roles, asked: set[int]) -> list[str]:
+    heading = roles.heading
+    if numbers := asked - roles.categories:
+        titles = list_columns(map(heading.key, sorted(numbers)))
+        raise UsageError(f"--categorical names {titles}, which training read as numbers.")
+    remedy = ", or name the column with --categorical if training had them like this"
+    return [*needs.of_floats(heading.samples(roles.categories - asked), heading.source, remedy)]
+
+
+def _doubts_of_new_text(
+    heading: Heading, reading: Reading, texts: set[int], asked: set[int], is_refused: bool
+) -> list[str]:
+    source, chosen, found = heading.source, heading.samples(asked), heading.samples(texts - asked)
+    if not reading.hash_bits:  # A column that is typed as text may hold numbers.
+        found = {key: cells for key, cells in found.items() if is_text(cells.elements())}
+    distinct = {key: cells for key, cells in found.items() if needs.are_distinct(cells)}
+    categories = chosen | {key: cells for key, cells in found.items() if key not in distinct}
+    doubts = [
+        *needs.of_distinct(distinct, source),
+        *needs.of_floats(chosen, source, remedy=""),
+        *needs.of_lists(chosen, source),
+        *(needs.of_empty_categories(categories, source) if reading.missing == "fail" else ()),
+    ]
+    # If one column of text is all that is wrong, its first row says so, and with its line.
+    is_lone = len(categories) == 1 and not (doubts or is_refused or asked)
+    if not (reading.hash_bits or (is_lone and reading.options.on_error == "fail")):
+        doubts += needs.of_text(categories, source)
     return doubts
 
 
