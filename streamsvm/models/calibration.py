@@ -16,9 +16,10 @@ from streamsvm.arrays import Array, Vector
 
 logger = logging.getLogger(__name__)
 
+OPTIMIZER_BYTES = 25 * 2**20  # scipy.optimize, from the first fit until the process ends
+
 _SAMPLED_ROWS, _SAMPLED_SCORES, _LEAST_ROWS = 2**15, 2**17, 16  # Up to twice as many are kept.
 _FIT_COPIES = 8  # of a sample, while it is fitted
-_LIBRARY_BYTES = 20 * 2**20  # of scipy.optimize
 _LEAD = 1e-6  # of a predicted class over those that it is levelled with. float32 can still tell it.
 
 
@@ -49,7 +50,7 @@ class ScoreSample:
         self._strata = [_Thinned(quota, outputs) for _ in range(1 if outputs > 1 else 2)]
         self._is_seen = np.zeros(max(outputs, 2), bool)
         self.bytes = len(self._strata) * 2 * quota * 8 * (outputs + 2)
-        self.fitting_bytes = _FIT_COPIES * self.bytes + _LIBRARY_BYTES
+        self.fitting_bytes = _FIT_COPIES * self.bytes
 
     def add(self, scores: Array, truth: Array, weights: Vector | None) -> None:
         rows = np.column_stack([scores, truth, np.ones(len(truth)) if weights is None else weights])

@@ -63,19 +63,11 @@ def _arrays(archive: zipfile.ZipFile, file_bytes: int) -> dict[str, Array]:
     """Read a model's arrays, once their declared types and sizes are found plausible."""
     members = {it.filename.removesuffix(".npy"): it for it in archive.infolist()}
     members = {name: members[name] for name in (*_TEXTS, *_NUMBERS) if name in members}
-    declared = {
-        name: NpyArray(archive.open(it), name, it.file_size) for name, it in members.items()
-    }
-    texts = sum(
-        it.nbytes for name, it in declared.items() if name in _TEXTS or it.dtype.kind in "SU"
-    )
-    if texts > _FREE_TEXT_BYTES + _TEXT_BYTES_PER_BYTE * file_bytes:
+    heads = {name: NpyArray(archive.open(it), name, it.file_size) for name, it in members.items()}
+    texts = [it for name, it in heads.items() if name in _TEXTS or it.dtype.kind in "SU"]
+    if sum(it.nbytes for it in texts) > _FREE_TEXT_BYTES + _TEXT_BYTES_PER_BYTE * file_bytes:
         raise ValueError("its strings are too large for the file")
-    if (
-        not declared["intercept"].size
-        == declared["coef"].saved_shape[0]
-        <= declared["classes"].size
-    ):
+    if not heads["intercept"].size == heads["coef"].saved_shape[0] <= heads["classes"].size:
         raise ValueError("its arrays do not fit together")
     return {name: npy.read_array(archive.open(it)) for name, it in members.items()}
 

@@ -108,7 +108,7 @@ def require_base(found: Columns, source: str) -> None:
     """Refuse text whose own base is not the one that its options state."""
     if (stated := found.options.index_base) is not None and found.base not in (None, stated):
         fact = "uses index 0" if found.stated_base is None else f"counts from {found.base}"
-        raise InputError(f"{source} {fact}, so --index-base {stated} is wrong for it. Check both.")
+        raise InputError(f"{source} {fact}, so --index-base {stated} is wrong for it.")
 
 
 def _by_name(wanted: Sequence[str], found: Columns, source: str, is_part: bool) -> Match:
@@ -131,14 +131,14 @@ def _by_name(wanted: Sequence[str], found: Columns, source: str, is_part: bool) 
 
 
 def _by_position(known: Columns, found: Columns, source: str, is_part: bool, advice: str) -> Match:
-    width, wanted, is_text = found.width, known.width, known.first_index is not None
-    shift = 0
+    width, wanted, shift = found.width, known.width, 0
     if known.first_index is not None:
         shift = _base_of_model(known, found, source, advice) - known.first_index
     if width is None or wanted is None:  # The width of hashed columns is not always on record.
         return Match(shift=shift)
     wanted -= shift
-    if width == wanted or (is_text and width > wanted):  # Text need not use its last columns.
+    is_text = known.first_index is not None  # It need not have used its last columns.
+    if width == wanted or (is_text and width > wanted):
         return Match(shift=shift)
     if width < wanted and found.options.absent == "zero":
         return Match(shift=shift, absent=wanted - width)

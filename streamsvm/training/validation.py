@@ -12,7 +12,7 @@ from streamsvm.engine.backend import Backend
 from streamsvm.engine.plan import least_bytes
 from streamsvm.engine.view import View
 from streamsvm.events import ignore
-from streamsvm.models.calibration import ScoreSample
+from streamsvm.models.calibration import OPTIMIZER_BYTES, ScoreSample
 from streamsvm.models.classes import Truth
 from streamsvm.models.linear import LinearModel
 from streamsvm.models.scoring import StoreScorer
@@ -59,7 +59,8 @@ class Validation:
         self._held_out, self._modeller, blank = held_out, modeller, modeller.blank()
         self._sample, self._sampled = ScoreSample(blank.outputs), list[weakref.ref[Vector]]()
         self.bytes = least_bytes(held_out.view.source, StoreScorer.needs(blank, held_out.view))
-        self.bytes += 2 * blank.coef.nbytes + self._sample.bytes + self._sample.fitting_bytes
+        self.bytes += 2 * blank.coef.nbytes + self._sample.bytes
+        self.bytes += self._sample.fitting_bytes + OPTIMIZER_BYTES
         self.passes = int(not held_out.is_other_data)  # over the training data, each time
         held_out.check(blank)
 

@@ -15,11 +15,12 @@ from typing import TypeVar
 
 import numpy as np
 
+from streamsvm.allocator import release_freed_memory
 from streamsvm.engine.folds import MOST_CODES, Folds
 from streamsvm.engine.view import View
 from streamsvm.errors import BudgetError, UsageError
 from streamsvm.events import Event, Stepped
-from streamsvm.models.calibration import attach
+from streamsvm.models.calibration import OPTIMIZER_BYTES, attach
 from streamsvm.problem.kernel import Trainable
 from streamsvm.settings import Selection
 from streamsvm.training.classes import require_rivals
@@ -70,7 +71,7 @@ class Search:
             training.files.bind(training.identity)
         self._keep(replace(self.ledger, batch=0, neighbours=None))
         with training.files.with_some_checkpoint(training.backend):
-            result = training.fit(reserved=weights.nbytes)
+            result = training.fit(reserved=weights.nbytes + OPTIMIZER_BYTES)
         if training.objective.loss != "logistic":
             attach(calibration, result.model.meta)
         return result
@@ -141,6 +142,7 @@ class Search:
                 mean = sum(map(np.array, by_fold[k]), np.zeros(1)) / comparison.folds
                 ledger = replace(ledger, best=len(results) - 1, best_weights=mean)
                 ledger = replace(ledger, calibration=calibration())
+        release_freed_memory()
         self.ledger = replace(
             ledger,
             batch=0,
@@ -194,12 +196,14 @@ class Search:
         return math.ceil(len(alike) / math.ceil(len(alike) / most))
 
     def _reserved(self, view: View) -> int:
-        """The ledger's weights, and those that replace them."""
+        """The ledger's weights, those that replace them, and what fits the probabilities."""
         held = (self.ledger.best_weights, self.ledger.neighbours)
         model = 8 * len(self._training.modeller.classes) * (view.features.dimension + 1)
         basis = self._training.basis  # Another γ has its own.
         model += basis.nbytes if basis and len(self._grid.axes.get("gamma", ())) > 1 else 0
-        return model + sum(weights.nbytes for weights in held if weights is not None)
+        return (
+            OPTIMIZER_BYTES + model + sum(weights.nbytes for weights in held if weights is not None)
+        )
 
     def _require_classes(self) -> None:
         (store, name), objective = self._training.data, self._training.objective
