@@ -1,4 +1,6 @@
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -67,3 +69,39 @@ def test_a_containers_share_of_the_processors_counts(membership, limits, cores, 
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
     join_groups(membership, limits)
     assert usable_cores(Path()) == cores
+
+
+FREED_BY_THREADS = """
+import re, sys, threading
+import numpy as np
+from streamsvm.allocator import release_freed_memory
+from streamsvm.resources import Resources
+
+def crowd(count, size):
+    together = threading.Barrier(count)
+    def work():
+        held = [np.ones(size) for _ in range(8)]
+        together.wait()
+    threads = [threading.Thread(target=work) for _ in range(count)]
+    for step in ("start", "join"):
+        for thread in threads:
+            getattr(thread, step)()
+
+def resident():
+    release_freed_memory()
+    return 1024 * int(re.search(r"RssAnon:\\s*(\\d+)", open("/proc/self/status").read())[1])
+
+crowd(int(sys.argv[1]), 1)
+Resources.resolve(None, None, None)  # Every job starts so.
+np.ones(3 * 2**20)  # glibc would now serve smaller arrays from its heaps.
+before = resident()
+crowd(8, 2**18)
+print(resident() - before)
+"""
+
+
+@pytest.mark.skipif(not Path("/proc/self/status").exists(), reason="needs RssAnon")
+@pytest.mark.parametrize("earlier_threads", [0, 4, 12])
+def test_in_any_host_what_a_jobs_threads_have_freed_is_handed_back(earlier_threads):
+    words = sys.executable, "-c", FREED_BY_THREADS, str(earlier_threads)
+    assert int(subprocess.check_output(words)) < 10**7
