@@ -1,7 +1,7 @@
 """A disk cache of kernels that is safe to share and never stale.
 
 numba's own cache has three faults, each mended here. It keeps running old code after a callee in
-another file changes, so the folder is named after all compiled sources. Two processes that
+another file changes, so the folder is named after all that kernels can see. Two processes that
 compile a kernel at once corrupt its index, so they take turns. And it raises when no folder is
 writable, so kernels are then compiled for the one run.
 """
@@ -10,6 +10,7 @@ import fcntl
 import functools
 import logging
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -28,6 +29,7 @@ from numba.core.runtime import rtsys
 logger = logging.getLogger(__name__)
 
 _PACKAGE = Path(__file__).parents[1]
+_IMPORT = re.compile(rb"\nfrom (streamsvm[\w.]*) import (\([^)]*|.*)")
 
 
 def attach(dispatcher: Any) -> None:
@@ -67,9 +69,8 @@ class _QuickCache(FunctionCache):  # type: ignore[misc]
 @functools.cache
 def _folder() -> Path | None:
     digest = xxhash.xxh3_64(f"{numba.config.BOUNDSCHECK}".encode())
-    for source in _sources():
-        if b"streamsvm.compiled" in source:
-            digest.update(source)
+    for source in _visible_to_kernels(dict(_sources())):
+        digest.update(source)
     name = f"kernels-{digest.hexdigest()}"
     in_package = _PACKAGE / "__pycache__"
     of_user = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))  # noqa: PTH111
@@ -85,14 +86,30 @@ def _folder() -> Path | None:
     return None
 
 
-def _sources(folder: str = str(_PACKAGE)) -> Iterator[bytes]:
-    """Every command waits for this, and pathlib takes several times as long."""
-    for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
+def _visible_to_kernels(sources: dict[str, bytes]) -> list[bytes]:
+    """The modules that have kernels, and all that they import, whose constants numba freezes."""
+    waiting = [module for module, source in sources.items() if b"streamsvm.compiled" in source]
+    found = set()
+    while waiting:
+        if (module := waiting.pop()) in sources and module not in found:
+            found.add(module)
+            for origin, names in _IMPORT.findall(sources[module]):
+                members = (b"%b.%b" % (origin, name) for name in re.findall(rb"\w+", names))
+                waiting += map(bytes.decode, (origin, *members))
+    return [sources[module] for module in sorted(found)]
+
+
+def _sources(
+    folder: str = str(_PACKAGE), package: str = "streamsvm"
+) -> Iterator[tuple[str, bytes]]:
+    """Each module's name and text. Every command waits for this, and pathlib is much slower."""
+    for entry in os.scandir(folder):
+        name = f"{package}.{entry.name}"
         if entry.name.endswith(".py"):
             with FileIO(entry.path) as file:
-                yield file.readall()
+                yield name.removesuffix(".py").removesuffix(".__init__"), file.readall()
         elif entry.name != "__pycache__" and entry.is_dir():
-            yield from _sources(entry.path)
+            yield from _sources(entry.path, name)
 
 
 @contextmanager
