@@ -14,7 +14,7 @@ from typing import BinaryIO
 from filelock import FileLock
 
 from streamsvm.errors import UsageError
-from streamsvm.outputs import Kind, compressing, kind_of, mark, require_suitable
+from streamsvm.outputs import Kind, compressing, mark, require_suitable
 
 PRIVATE = 0o700  # the mode of a folder of unfinished work
 
@@ -75,26 +75,22 @@ def _remove_workspace(folder: Path) -> None:
 
 @contextmanager
 def atomic_file(
-    target: Path, kind: Kind | None = None, *, overwrite: bool = False, like: Path | None = None
+    target: Path, kind: Kind, *, overwrite: bool = False, like: Path | None = None
 ) -> Iterator[BinaryIO]:
     """A file that replaces `target` once it is written and on disk, unless that is of another kind.
 
-    A model or a plot needs no `kind`, but is then refused only after it is written. `like` is as
-    for `publish`.
+    `overwrite` is as for `require_suitable`, and `like` as for `publish`.
     """
-    if kind:
-        require_suitable(target, kind, overwrite)
-    if target.exists() and not target.is_file() and not target.is_dir():
-        # A pipe or a device cannot be replaced.
-        with target.open("wb") as device, compressing(device, target, kind) as stream:
+    require_suitable(target, kind, overwrite)
+    if target.exists() and not target.is_file():  # A pipe or a device cannot be replaced.
+        with target.open("wb") as device, compressing(device, target) as stream:
             yield stream
         return
     real = target.resolve()
     with workspace(real) as folder:
         finished = folder / real.name
-        with durable_file(finished) as file, compressing(file, target, kind) as stream:
+        with durable_file(finished) as file, compressing(file, target) as stream:
             yield stream
-        kind = kind or kind_of(finished)
         require_suitable(target, kind, overwrite)  # Another file may have come meanwhile.
         if kind.is_text:
             mark(finished, kind)

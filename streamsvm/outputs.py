@@ -104,11 +104,6 @@ PREDICTIONS = Kind(
 )
 
 
-def kind_of(path: Path) -> Kind:
-    """The kind of a model or a plot that has just been written."""
-    return MODEL if MODEL.resembles(path) else PLOT
-
-
 def require_suitable(target: Path, kind: Kind, overwrite: bool = False) -> None:
     """Refuse a name that promises another format, or a file that is not this kind's to replace.
 
@@ -173,9 +168,9 @@ def cell_delimiter(path: Path | None) -> str | None:
     return {".csv": ",", ".tsv": "\t"}.get(_format_ending(path)) if path else None
 
 
-def compressing(file: BinaryIO, name: Path, kind: Kind | None) -> AbstractContextManager[BinaryIO]:
+def compressing(file: BinaryIO, name: Path) -> AbstractContextManager[BinaryIO]:
     """The stream to write to, for text to become the archive that its name promises."""
-    if not (kind and kind.is_text and _is_archive(name)):
+    if not _is_archive(name):
         return nullcontext(file)
     module, level = _ARCHIVES[name.suffix.lower()]
     stream: BinaryIO = import_module(module).open(file, "wb", **level)

@@ -14,6 +14,7 @@ from streamsvm.errors import DamagedError, InputError, UsageError
 from streamsvm.events import Listener, ignore
 from streamsvm.locks import exclusive
 from streamsvm.readers import Input, identify, require_taken
+from streamsvm.readers.matching import require_meaning
 from streamsvm.resources import (
     HDF5_BYTES,
     HDF5_ENDINGS,
@@ -93,6 +94,7 @@ def convert(
         _require_free(target, overwrite or resume, inputs)
         source = StoredInput.of(stores) if stores else identify(data, options)
         require_taken(options, [source.kind])
+        require_meaning(options, *([it.manifest.columns for it in stores] or [source.kind]))
         resources = resources.beside(source.library_bytes + HDF5_BYTES * is_hdf5)
         is_copy = len(stores) == 1 and (seed, block_size) == (None, None)
         is_copy &= replace(settings, compress=False) == Conversion()

@@ -94,6 +94,7 @@ BAD_FILES = {
     "unlabelled": "1:2 3:1\n",
     "fractions": "".join(f"{k / 7} 1:1\n" for k in range(3000)),
     "words": "a 1:1\nb 2:1\n",
+    "table": "x,label\n1,a\n2,b\n",
     "earlier": "1\n-1\n",
     "other": "1 1:1\n-1 2:1\n",
 }
@@ -105,6 +106,7 @@ BAD_FILES = {
         ("convert malformed store.zarr --overwrite", "malformed, line 2: the value in '2:x'"),
         ("convert absent new.zarr", "absent: no such file"),
         ("convert data.libsvm nowhere/new.zarr", "nowhere does not exist"),
+        ("convert table new.zarr --index-base 0", "--index-base does not apply"),
         ("convert data.libsvm new.zarr --memory 50MB", r"Pass --memory \d+MB or more"),
         ("convert data.libsvm new.zarr --memory lots", "'lots' is not a size"),
         ("train nan -o m.npz --restart", "nan, line 3: the value in '3:nan'"),
