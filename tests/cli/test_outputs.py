@@ -315,3 +315,9 @@ streamsvm.cli.app = command
 def test_a_name_that_is_not_utf8_is_spelled_out():
     outcome = command("predict", "m.npz", "s.zarr", "-o", os.fsdecode(b"\x9b2J"))
     assert (outcome.code, "\\udc9b2J" in outcome.out) == (0, True)
+
+
+@pytest.mark.parametrize("words", [("info", "m.npz", "\x1bc"), ("info", "\x1bc"), ("-\x1b",)])
+def test_an_escape_in_an_argument_is_spelled_out(words):
+    outcome = command(*words)
+    assert (outcome.code, "\\x1b" in outcome.err, "\x1b" in outcome.err) == (2, True, False)
