@@ -94,7 +94,8 @@ def convert(
         _require_free(target, overwrite or resume, inputs)
         source = StoredInput.of(stores) if stores else identify(data, options)
         require_taken(options, [source.kind])
-        require_meaning(options, *([it.manifest.columns for it in stores] or [source.kind]))
+        sides: list[str | Columns] = [it.manifest.columns for it in stores]
+        require_meaning(options, *(sides or [source.kind]))
         resources = resources.beside(source.library_bytes + HDF5_BYTES * is_hdf5)
         is_copy = len(stores) == 1 and (seed, block_size) == (None, None)
         is_copy &= replace(settings, compress=False) == Conversion()
