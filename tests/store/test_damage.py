@@ -62,7 +62,7 @@ def test_damage_to_any_array_names_its_block(name, compress, damage):
             "verify {}",
             "train {}",
             "predict m.npz {}",
-            "export {} out",
+            "export {} out --weight-file weights",
             "convert {} out.h5",
         ):
             outcome = command(*line.format(name).split(), "--quiet")
