@@ -69,7 +69,7 @@ def test_the_names_of_columns_and_classes_reach_the_model():
 
 def test_a_kernel_scores_as_svc():
     X, y = curved()
-    ours = StreamSVC(kernel="rbf", intercept="free", tol=1e-8).fit(X.toarray(), y)
+    ours = StreamSVC(kernel="rbf", loss="hinge", intercept="free", tol=1e-8).fit(X.toarray(), y)
     theirs = SVC(tol=1e-8).fit(X.toarray(), y)
     assert ours.decision_function(X) == pytest.approx(
         theirs.decision_function(X.toarray()), abs=5e-3

@@ -48,7 +48,9 @@ def test_a_frozen_model_scores_as_it_did():
 def test_a_frozen_checkpoint_resumes(solver):
     shutil.copytree(V1 / f"{solver}.checkpoint", "run")
     saved = json.loads(Path("run/checkpoint.json").read_text())["scalars"]
-    result = streamsvm.train(V1 / "csr.zarr", solver=solver, resume=True, checkpoint="run")
+    result = streamsvm.train(
+        V1 / "csr.zarr", solver=solver, loss="hinge", resume=True, checkpoint="run"
+    )
     optimum = reference.optimum(*load_svmlight_file(str(V1 / "csr.libsvm")))
     assert (result.converged, result.resumed_from) == (True, saved["core.iterations"])
     assert saved["core.lower_bound"] <= result.lower_bound <= optimum
@@ -67,7 +69,9 @@ def test_the_frozen_files_of_dna_open_whole():
     assert streamsvm.evaluate(model, store).objective == recorded
 
     shutil.copytree(V2 / "dcd.checkpoint", "run")
-    result = streamsvm.train(store, solver="dcd", resume=True, checkpoint="run", **V2_FEATURES)
+    result = streamsvm.train(
+        store, solver="dcd", loss="hinge", resume=True, checkpoint="run", **V2_FEATURES
+    )
     assert result.resumed_from > 0
     reference.assert_certified(result, matrix, y, reference.optimum(matrix, y))
 
@@ -96,7 +100,9 @@ def test_a_frozen_model_reads_its_table_as_it_did(model, store):
 def test_a_frozen_checkpoint_falls_back_and_suits_any_store_of_its_rows(caplog):
     shutil.copytree(V3 / "dcd.checkpoint", "run")
     Path("run/checkpoint.json").write_text("")
-    result = streamsvm.train(V3 / "compressed.zarr", solver="dcd", resume=True, checkpoint="run")
+    result = streamsvm.train(
+        V3 / "compressed.zarr", solver="dcd", loss="hinge", resume=True, checkpoint="run"
+    )
     assert (result.resumed_from > 0, "Falling back" in caplog.text) == (True, True)
     recorded = streamsvm.load_model(V3 / "table.npz").meta["result"]["objective"]
     assert result.objective == pytest.approx(recorded, rel=2e-3)
@@ -150,7 +156,9 @@ def test_a_frozen_kernel_model_scores_as_it_did(name):
 )
 def test_a_frozen_checkpoint_of_a_kernel_resumes(name, options):
     shutil.copytree(V5 / f"{name}.checkpoint", "run")
-    result = streamsvm.train(V5 / "curved.libsvm", resume=True, checkpoint="run", **options)
+    result = streamsvm.train(
+        V5 / "curved.libsvm", loss="hinge", resume=True, checkpoint="run", **options
+    )
     recorded = streamsvm.load_model(V5 / f"{name}.npz").meta["result"]["objective"]
     assert (result.converged, result.resumed_from) == (True, 1)
     assert result.objective == pytest.approx(recorded, rel=1e-3)

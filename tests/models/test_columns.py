@@ -65,7 +65,7 @@ def test_scoring_needs_no_flags_and_takes_any_order(source, hash_bits, caplog):
 
 def test_the_command_line_takes_a_table_everywhere():
     as_csv(FRAME, "train.csv", sep=";", decimal=",")
-    flags = "--label", "kind", "--drop", "id", "--drop", "w"
+    flags = "--label", "kind", "--drop", "id", "--drop", "w", "--loss", "hinge"
     trained = command(
         "train", "train.csv", *flags, "--validate", as_csv(FRAME.iloc[:, ::-1]), "-o", "m", "--json"
     ).json
@@ -156,10 +156,10 @@ def test_a_frame_given_as_a_matrix_must_have_the_models_names():
 
 
 def test_a_warm_start_follows_the_names_and_a_finished_run_takes_new_ones():
-    first = streamsvm.train((FEATURES, Y), output="m", tol=1e-5)
+    first = streamsvm.train((FEATURES, Y), loss="hinge", output="m", tol=1e-5)
     warm = streamsvm.train((FEATURES.iloc[:, ::-1], Y), warm_start="m", max_passes=1, solver="cpa")
     assert warm.objective == pytest.approx(first.objective)
-    streamsvm.train((FEATURES.add_prefix("new"), Y), output="m", resume=True)
+    streamsvm.train((FEATURES.add_prefix("new"), Y), loss="hinge", output="m", resume=True)
     assert streamsvm.load_model("m").meta["column_names"][0] == "newx0"
 
 

@@ -28,7 +28,7 @@ def source(request):
 def test_predictions_come_in_input_order_and_metrics_are_scikit_learns(source, layout):
     X, y = synthetic(layout, rows=2000)
     X, y = X[np.arange(2500) % 2000], np.append(y, -y[:500])  # These rows tie across classes.
-    model = streamsvm.train((X[:300], y[:300]), C=0.5).model
+    model = streamsvm.train((X[:300], y[:300]), C=0.5, loss="hinge").model
     data, scores = source(libsvm_text(X, y)), X @ model.coef[0] + model.intercept[0]
     labels = np.where(scores > 0, 1, -1)
 

@@ -11,7 +11,12 @@ X, Y = synthetic()
 @pytest.mark.parametrize("method", METHODS)
 def test_a_model_of_another_problem_is_only_a_start(method):
     start, tol = streamsvm.train((X[:300], Y[:300]), C=3, loss="logistic").model, reach(method)
-    options = METHODS[method] | {"intercept": "none", "tol": tol, "max_passes": 5000}
+    options = METHODS[method] | {
+        "loss": "hinge",
+        "intercept": "none",
+        "tol": tol,
+        "max_passes": 5000,
+    }
     result = streamsvm.train((X, Y), warm_start=start, **options)
     optimum = reference.optimum(X, Y, intercept="none")
     reference.assert_certified(result, X, Y, optimum, tol, intercept="none")
@@ -26,7 +31,7 @@ def test_a_near_start_saves_passes(solver):
 
 
 def test_columns_align_by_index_and_the_result_is_never_worse_than_the_start(convert_text):
-    best = streamsvm.train(convert_text(libsvm_text(X, Y)), tol=1e-7, output="m.npz")
+    best = streamsvm.train(convert_text(libsvm_text(X, Y)), loss="hinge", tol=1e-7, output="m.npz")
     wider = convert_text(libsvm_text(X, Y) + "# The same rows, from index 0 to 70:\n1 0:0 70:0\n")
     result = streamsvm.train(wider, warm_start="m.npz", solver="pegasos", max_passes=1)
     assert result.model.coef[0, 1:61].tolist() == best.model.coef[0].tolist()

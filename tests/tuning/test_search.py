@@ -121,7 +121,7 @@ def test_many_classes_in_any_room(seats, monkeypatch):
 @pytest.mark.parametrize(
     "options",
     [
-        {"solver": "dcd", "class_weight": {3: 2}},
+        {"solver": "dcd", "loss": "hinge", "class_weight": {3: 2}},
         {"solver": "alm", "loss": "lp", "intercept": "free"},
         {"multiclass": "crammer-singer"},
     ],
