@@ -31,6 +31,15 @@ class DenseRows(NamedTuple):
         for j in range(self.values.shape[1]):
             w[j] += scale * self.values[i, j]
 
+    def row_entry(self, i: Any, j: Any) -> float:
+        return float(np.float64(self.values[i, j]))
+
+    def row_dot_magnitudes(self, i: Any, w: Vector) -> float:
+        total = 0.0
+        for j in range(self.values.shape[1]):
+            total += abs(self.values[i, j] * w[j])
+        return total
+
     def row_add_squares(self, i: Any, scale: float, w: Vector) -> None:
         for j in range(self.values.shape[1]):
             w[j] += scale * np.float64(self.values[i, j]) ** 2

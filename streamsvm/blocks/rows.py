@@ -61,6 +61,12 @@ class Rows(Protocol):
 class StoredRows(Rows, Protocol):
     """Rows whose entries are their features."""
 
+    def row_entry(self, i: Any, j: Any) -> float:
+        """xᵢⱼ"""
+
+    def row_dot_magnitudes(self, i: Any, w: Vector) -> float:
+        """Σⱼ |xᵢⱼ·wⱼ|"""
+
     def row_add_squares(self, i: Any, scale: float, w: Vector) -> None:
         """w += scale·xᵢ², entry by entry"""
 

@@ -33,6 +33,20 @@ class SparseRows(NamedTuple):
         for k in range(self.indptr[i], self.indptr[i + _ONE]):
             w[self.indices[k]] += scale * _value(self.values, k)
 
+    def row_entry(self, i: Any, j: Any) -> float:
+        low, high = self.indptr[i], self.indptr[i + _ONE]
+        stop = high
+        while low < high:
+            middle = (low + high) >> _ONE
+            low, high = (middle + _ONE, high) if self.indices[middle] < j else (low, middle)
+        return _value(self.values, low) if low < stop and self.indices[low] == j else 0.0
+
+    def row_dot_magnitudes(self, i: Any, w: Vector) -> float:
+        total = 0.0
+        for k in range(self.indptr[i], self.indptr[i + _ONE]):
+            total += abs(_term(self, k, w))
+        return total
+
     def row_add_squares(self, i: Any, scale: float, w: Vector) -> None:
         for k in range(self.indptr[i], self.indptr[i + _ONE]):
             w[self.indices[k]] += scale * _value(self.values, k) ** 2

@@ -11,6 +11,8 @@ from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from typing import Any, Generic, Protocol, TypeVar
 
+import numpy as np
+
 from streamsvm.arrays import Array, Vector
 from streamsvm.blocks.rows import Rows
 
@@ -55,8 +57,8 @@ class Block(Protocol):
     def dot(self, name: str) -> Vector:
         """X·w, for the operation's weight vector of that name."""
 
-    def add(self, name: str, value: float | Array) -> None:
-        """Add to a named total."""
+    def add(self, name: str, value: Any) -> None:
+        """Add a number, an array or a `Largest` to a named total."""
 
     def add_rows(self, name: str, scales: Vector) -> None:
         """Add Xᵀ·scales to a named total."""
@@ -91,6 +93,16 @@ class Totals(dict[str, Any]):
 
     def __missing__(self, name: str) -> float:
         return 0.0
+
+
+@dataclass(frozen=True)
+class Largest:
+    """A number or an array whose total in a reduce is the maximum, and not the sum."""
+
+    value: Any
+
+    def __add__(self, other: "Largest") -> "Largest":
+        return Largest(np.maximum(self.value, other.value))
 
 
 @dataclass(frozen=True)

@@ -140,7 +140,7 @@ class _LaneBlock:
     def dot(self, name: str) -> Vector:
         return self._block.dot(self._lane + name)
 
-    def add(self, name: str, value: float | Array) -> None:
+    def add(self, name: str, value: Any) -> None:
         self._block.add(self._lane + name, value)
 
     def add_rows(self, name: str, scales: Vector) -> None:

@@ -93,7 +93,7 @@ class Visit(ABC):
     def dot(self, name: str) -> Vector:
         return self.task.features.dot(self.loaded, self.task.prepared[name])
 
-    def add(self, name: str, value: float | Array) -> None:
+    def add(self, name: str, value: Any) -> None:
         add_up(self.task.plain, {name: value.copy() if isinstance(value, np.ndarray) else value})
 
     def add_rows(self, name: str, scales: Vector) -> None:

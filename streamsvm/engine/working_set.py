@@ -71,7 +71,9 @@ class WorkingSet:
         self._sizes = source.blocks
         self.block_starts = np.array(block_starts(source))
         self._room = plan.working_rows, plan.working_entries
-        self._kept_share, self.size = plan.kept_share, 0
+        # A block must find room beside the rows that stay, or its least urgent ones never would.
+        block_share = max(block.rows + 1 for block in source.blocks) / max(plan.working_rows, 1)
+        self._kept_share, self.size = min(plan.kept_share, max(1 - block_share, 0.5)), 0
         self._rows = source.layout.allocate(*self._room)
         self._numbers = np.zeros(plan.working_rows, np.int64)  # in the store, across blocks
         self.labels = np.zeros(plan.working_rows, np.uint16)

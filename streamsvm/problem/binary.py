@@ -62,6 +62,11 @@ class Problem:
     def total_gain(self, alpha: Vector, costs: Vector) -> float:
         return _total_gain(self.loss, alpha, costs)
 
+    def squared_slopes(self, total_loss: float) -> float:
+        """The most that Σ cost·slope² can be at such a loss, by Hölder's inequality."""
+        p = self.loss.p if isinstance(self.loss, PowerHinge) else 1.0
+        return float(p**2 * total_loss ** (2 - 2 / p) * self.total_cost ** (2 / p - 1))
+
     def alpha_for(self, margins: Vector, costs: Vector) -> Vector:
         """The dual variables that would go with these margins if they were optimal."""
         alpha = np.empty(len(margins))
@@ -78,6 +83,16 @@ class Problem:
     def movable(self, direction: Vector) -> Vector:
         """The direction, without the intercept if that is fixed at 0."""
         return np.append(direction[:-1], 0.0) if self.intercept == "none" else direction
+
+    def by_class(self, w: Vector) -> dict[str, Vector]:
+        """The weights of a reduce that calls `losses_within`."""
+        return {"w": w}
+
+    def losses_within(self, block: Block, errors: Vector) -> tuple[Vector, float, float]:
+        """The rows' margins, their loss, and the most that it is if scores have such errors."""
+        signs, costs = self.targets(block)
+        margins = signs * block.dot("w")
+        return margins, self.total_loss(margins, costs), self.total_loss(margins - errors, costs)
 
     def objective(self, w: Vector) -> Steps[float]:
         """P(w), in a pass of its own."""

@@ -22,6 +22,14 @@ from streamsvm.problem.joint import JointProblem
 AnyProblem = Problem | JointProblem
 
 
+class Candidate(NamedTuple):
+    """Weights, and their objective over all rows."""
+
+    w: Vector
+    objective: float
+    doubt: float = 0.0  # by which rounding may have lowered that objective. Solvers leave it at 0.
+
+
 class Dual(NamedTuple):
     """The two sums over some rows that the bound needs."""
 

@@ -21,6 +21,11 @@ class Costs:
     def total(self) -> float:
         return float(self.by_label @ self.sizes)
 
+    @cached_property
+    def largest(self) -> float:
+        """That of a row whose own weight is 1."""
+        return float(self.by_label.max())
+
     def of(self, block: Block, labels: Array) -> Vector:
         costs = look_up(self.by_label, labels)
         if (weights := block.weights) is not None:

@@ -10,15 +10,19 @@ A weight vector has each class's weights and intercept in turn. Scores have a ro
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from streamsvm.arrays import Array, Vector
 from streamsvm.compiled import kernel, methods
 from streamsvm.engine.operations import Block, Reduce, Steps
 from streamsvm.problem.costs import Costs, look_up
 from streamsvm.settings import Intercept, Objective
+
+_MANY_CLASSES = 500
 
 
 @methods("term", "term_slope")
@@ -29,6 +33,16 @@ class JointLoss(NamedTuple):
     @classmethod
     def of(cls, objective: Objective, classes: int) -> "JointLoss":
         given = objective.cost_matrix
+        if given is None and classes > _MANY_CLASSES:
+            # Each row is the one before it, shifted, so the matrix can be a view of a vector.
+            ones = np.ones(2 * classes - 1)
+            shifts = sliding_window_view(ones * (np.arange(len(ones)) != classes - 1), classes)
+            return cls(
+                shifts[::-1],
+                shifts[::-1]
+                if objective.rescale == "slack"
+                else sliding_window_view(ones, classes),
+            )
         deltas = 1 - np.eye(classes) if given is None else np.array(given, np.float64)
         return cls(deltas, deltas if objective.rescale == "slack" else np.ones_like(deltas))
 
@@ -72,6 +86,14 @@ class JointProblem:
         worst = self.loss.deltas.max(axis=1)[self.label_classes]
         return float(worst * self.costs.by_label @ self.costs.sizes)
 
+    def squared_slopes(self, total_loss: float) -> float:
+        """The most that Σ cost·‖slope‖² can be. A row's loss depends on two of its scores."""
+        return 2 * self._largest_rho**2 * self.total_cost
+
+    @cached_property
+    def _largest_rho(self) -> float:
+        return float(self.loss.rhos.max())
+
     def penalty(self, w: Vector) -> float:
         return 0.5 * float(w @ w)
 
@@ -98,6 +120,15 @@ class JointProblem:
     def total_loss(self, block: Block, scores: Array) -> float:
         classes, costs = self.targets(block)
         return float(costs @ self.loss.worst(scores, classes)[0])
+
+    def losses_within(self, block: Block, errors: Vector) -> tuple[Vector, float, float]:
+        """The rows' margins, their loss, and the most that it is if scores have such errors."""
+        scores, (classes, _) = self.scores(block), self.targets(block)
+        own, loss = (classes, np.arange(len(classes))), self.total_loss(block, scores)
+        scores[own] -= 2 * errors
+        largest_loss, own_scores = self.total_loss(block, scores), scores[own]
+        scores[own] = -np.inf
+        return own_scores - scores.max(axis=0), loss, largest_loss
 
     def objective(self, w: Vector) -> Steps[float]:
         """P(w), in a pass of its own."""

@@ -14,13 +14,15 @@ from streamsvm.settings import Objective
 _TINY = sys.float_info.min  # A row without cost has α = 0, and dividing by this needs no branch.
 
 
-class Loss(Protocol):
-    def value(self, margin: float) -> float: ...
-
+class Derivatives(Protocol):
     def descent(self, margin: float) -> float:
         """Minus the slope: at the optimum, α is the cost times this."""
 
     def curvature(self, margin: float) -> float: ...
+
+
+class Loss(Derivatives, Protocol):
+    def value(self, margin: float) -> float: ...
 
     def gain(self, alpha: float, cost: float) -> float:
         """The conjugate: the row's term of the dual."""
@@ -44,11 +46,11 @@ class ProximalLoss(Loss, Protocol):
 
 
 _METHODS, _PROXIMAL_METHODS = (
-    [name for name in vars(kind) if not name.startswith("_")] for kind in (Loss, ProximalLoss)
+    [name for name in dir(kind) if not name.startswith("_")] for kind in (Loss, ProximalLoss)
 )
 
 
-@methods(*_METHODS, *_PROXIMAL_METHODS)
+@methods(*_PROXIMAL_METHODS)
 class PowerHinge(NamedTuple):
     """max(0, 1 − m)ᵖ for p in [1, 2]. The hinge and its square have closed forms."""
 

@@ -7,7 +7,9 @@ from typing import Any, Literal
 from streamsvm.errors import UsageError
 from streamsvm.settings.base import Settings, flag
 
-SolverName = Literal["auto", "dcd", "alm", "ocas", "cpa", "newton", "hyperpass", "pegasos"]
+SolverName = Literal[
+    "auto", "dcd", "alm", "ocas", "cpa", "newton", "barrier", "hyperpass", "pegasos"
+]
 AlmStep = Literal["auto", "gradient", "exact", "newton"]
 DcdOrder = Literal["permuted", "cyclic", "online"]
 Metric = Literal["accuracy", "balanced-error", "auroc", "auprc"]

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from streamsvm.arrays import Vector
+from streamsvm.arrays import Array, Vector
 from streamsvm.compiled import kernel
 from streamsvm.engine.operations import Block, Over, Reduce, Steps
 from streamsvm.problem.binary import Problem
@@ -21,6 +22,19 @@ def preconditioner(problem: Problem, squares: Vector) -> Vector:
     return problem.movable(1 / diagonal_of(problem, squares))
 
 
+class Corner(NamedTuple):
+    """A dense block BBᵀ of the preconditioner, for some places where its diagonal is 0."""
+
+    places: Array
+    root: Array  # B
+
+    def norm(self, residual: Vector) -> float:
+        return float(np.square(residual[self.places] @ self.root).sum())
+
+    def add(self, residual: Vector, direction: Vector) -> None:
+        direction[self.places] += self.root @ (residual[self.places] @ self.root)
+
+
 @dataclass(frozen=True)
 class ConjugateGradients:
     """A solve in progress. Each product may be a pass, so it can be saved between them."""
@@ -33,15 +47,32 @@ class ConjugateGradients:
     target: float
     products: int = 0
     negligible: float = 0.0  # a plain squared residual, at which the solve may end sooner
+    corner: Corner | None = None
 
     @classmethod
     def start(
-        cls, rhs: Vector, scales: Vector, reduction: float, negligible: float = 0.0
+        cls,
+        rhs: Vector,
+        scales: Vector,
+        reduction: float,
+        negligible: float = 0.0,
+        corner: Corner | None = None,
     ) -> "ConjugateGradients":
         direction = scales * rhs
         norm = float(rhs @ direction)
+        if corner:
+            norm += corner.norm(rhs)
+            corner.add(rhs, direction)
         return cls(
-            np.zeros(len(rhs)), rhs, direction, scales, norm, reduction**2 * norm, 0, negligible
+            np.zeros(len(rhs)),
+            rhs,
+            direction,
+            scales,
+            norm,
+            reduction**2 * norm,
+            0,
+            negligible,
+            corner,
         )
 
     @property
@@ -66,8 +97,11 @@ class ConjugateGradients:
         length = self.norm / float(self.direction @ product)
         solution, residual, direction = (np.empty(len(product)) for _ in range(3))
         norm, plain = _descend(self.residual, length, product, self.scales, residual)
+        norm += self.corner.norm(residual) if self.corner else 0.0
         before, after = (self.solution, self.direction), (solution, direction)
         _turn(before, length, norm / self.norm, self.scales, residual, after)
+        if self.corner:
+            self.corner.add(residual, direction)
         target = max(self.target, norm) if plain <= self.negligible else self.target
         return ConjugateGradients(
             solution,
@@ -78,6 +112,7 @@ class ConjugateGradients:
             target,
             self.products + 1,
             self.negligible,
+            self.corner,
         )
 
 

@@ -17,6 +17,7 @@ Along = Callable[[Block, float], tuple[float, float]]
 
 _MOST_TRIALS = 100
 _FLAT_ENOUGH = 1e-3  # as a share of the slope at 0
+_NEAR = 0.1  # as a share of the length
 
 
 class Line:
@@ -72,7 +73,8 @@ def minimise_smooth(
         return 0.0
     for trial in range(_MOST_TRIALS):
         slope, curvature = yield from derivatives(length)
-        if abs(slope) <= -_FLAT_ENOUGH * slope_at_0:
+        # Far beyond the minimum, a few rows' slope can be slight beside that of all rows at 0.
+        if abs(slope) <= -_FLAT_ENOUGH * slope_at_0 and slope <= _NEAR * curvature * length:
             return length
         if slope < 0:
             low, low_slope = length, slope

@@ -10,14 +10,14 @@ from streamsvm.engine.operations import Block, Reduce, Steps, Totals
 from streamsvm.problem.binary import Problem
 from streamsvm.problem.certificate import (
     AnyProblem,
+    Candidate,
     Dual,
     add_dual,
     combined,
     dual_parts,
     lower_bound,
 )
-from streamsvm.problem.losses import Loss
-from streamsvm.solvers.solver import Candidate
+from streamsvm.problem.losses import Derivatives
 
 # Row state for line searches: the margins at w, and their change for a step of length 1.
 MARGIN, CHANGE = "margin", "change"
@@ -77,7 +77,7 @@ class Certificate(NamedTuple):
         return cls(Candidate(w, problem.penalty(w) + loss), dual, bound, slack)
 
 
-def derivatives(loss: Loss, margins: Vector, costs: Vector) -> tuple[Vector, Vector]:
+def derivatives(loss: Derivatives, margins: Vector, costs: Vector) -> tuple[Vector, Vector]:
     """Each row's α, which is minus the slope of its term, and its curvature."""
     alpha, h = np.empty(len(margins)), np.empty(len(margins))
     _derivatives(loss, margins, costs, alpha, h)
@@ -85,6 +85,8 @@ def derivatives(loss: Loss, margins: Vector, costs: Vector) -> tuple[Vector, Vec
 
 
 @kernel
-def _derivatives(loss: Loss, margins: Vector, costs: Vector, alpha: Vector, h: Vector) -> None:
+def _derivatives(
+    loss: Derivatives, margins: Vector, costs: Vector, alpha: Vector, h: Vector
+) -> None:
     for i in range(len(margins)):
         alpha[i], h[i] = costs[i] * loss.descent(margins[i]), costs[i] * loss.curvature(margins[i])

@@ -33,7 +33,7 @@ from streamsvm.problem.binary import total_loss
 from streamsvm.problem.certificate import add_dual, combined, dual_parts, lower_bound
 from streamsvm.problem.losses import HINGE, Huber, Logistic, Loss
 from streamsvm.solvers import curvature, line_search, newton_direction
-from streamsvm.solvers.margins import MARGIN, Certificate, Margins, derivatives
+from streamsvm.solvers.margins import MARGIN, Margins, derivatives
 from streamsvm.solvers.newton_direction import Direction
 from streamsvm.solvers.solver import Job, Patience, Step
 
@@ -117,7 +117,8 @@ class Newton:
                 if state.gram is not None:
                     totals["hessian"] += state.gram
                 state = replace(state, gram=totals["hessian"])
-            candidate, dual, bound, slack = Certificate.of(problem, state.w, totals)
+            certifying = newton_direction.certificate(job, state.w, totals, _sample(job, state))
+            candidate, dual, bound, slack = yield from certifying
             if parts := dual_parts(totals, "predicted"):
                 bound = max(bound, lower_bound(problem, combined(parts), parts))
             # A sample's α is feasible for all rows, so its bound counts. Its objective does not.
@@ -148,7 +149,7 @@ def _smooth_loss(job: Job, state: NewtonState) -> Loss:
 def _keeps_gram(job: Job) -> bool:
     loss = job.problem.loss
     is_fixed_spline = not (loss is HINGE or isinstance(loss, Logistic))
-    return is_fixed_spline and curvature.is_explicit(job.extent.dimension)
+    return is_fixed_spline and not job.large and curvature.is_explicit(job.extent.dimension)
 
 
 def _differentiate(job: Job, state: NewtonState) -> Reduce:
@@ -168,9 +169,8 @@ def _differentiate(job: Job, state: NewtonState) -> Reduce:
             _predict(loss, cached, margins.values, margins.costs, predicted)
             add_dual(job.problem, block, predicted, margins.signs, margins.costs, "predicted")
         cached[:] = margins.values
-        margins.add_certificate(block, alpha)
         block.add("smooth loss", total_loss(loss, margins.values, margins.costs))
-        newton_direction.add_hessian(job, block, h)
+        newton_direction.add_derivatives(job, block, margins, alpha, h)
 
     gather = newton_direction.gather(job)
     return Reduce(visit, {"w": state.w}, _sample(job, state), gather, "gradient")

@@ -12,8 +12,9 @@ import numpy as np
 
 from streamsvm.arrays import Vector
 from streamsvm.engine.operations import Block, Gather, Needs, Over, Scope, Steps, Sweep, Totals
-from streamsvm.solvers import cholesky, curvature
-from streamsvm.solvers.conjugate_gradients import ConjugateGradients, preconditioner
+from streamsvm.solvers import balancing, cholesky, curvature
+from streamsvm.solvers.conjugate_gradients import ConjugateGradients, Corner, preconditioner
+from streamsvm.solvers.margins import Certificate, Margins
 from streamsvm.solvers.solver import Job
 
 _CURVATURE = "curvature"
@@ -41,18 +42,34 @@ def needs(dimension: int, row_vectors: int) -> Needs:
 
 
 def gather(job: Job) -> Gather | None:
-    """For the reduce that calls `add_hessian`."""
+    """For the reduce that calls `add_derivatives`."""
     return None if curvature.is_explicit(job.extent.dimension) else Gather((_CURVATURE,))
 
 
-def add_hessian(job: Job, block: Block, h: Vector) -> None:
-    if curvature.is_explicit(job.extent.dimension):
+def add_derivatives(job: Job, block: Block, margins: Margins, alpha: Vector, h: Vector) -> None:
+    """Add the sums for the certificate, the gradient and the Hessian."""
+    margins.add_certificate(block, alpha)
+    dimension = job.extent.dimension
+    if job.large:
+        z = job.large.whitened(block, dimension)
+        job.large.add_hessian(block, z, h, dimension)
+        balancing.add_sums(block, z, alpha, margins.signs)
+    if curvature.is_explicit(dimension):
         block.add_gram("hessian", h)
     else:
         block.add_squares("hessian", h)
         block.write(_CURVATURE)[:] = h
         block.add("curved rows", int(np.count_nonzero(h)))
         block.offer(h)
+
+
+def certificate(job: Job, w: Vector, totals: Totals, over: Over) -> Steps[Certificate]:
+    """That of `add_derivatives`. Beside large columns, its bound may take another pass."""
+    found = Certificate.of(job.problem, w, totals)
+    if not job.large:
+        return found
+    balanced = yield from balancing.lower_bound(job, job.large, w, totals, over)
+    return found._replace(lower_bound=max(found.lower_bound, balanced))
 
 
 def _suits_row_space(squares: Vector, rows: float) -> bool:
@@ -80,11 +97,14 @@ class Direction:
         Half the squared residual is what the solve leaves of the gap, so given the objective, it
         ends once that is well within the tolerance.
         """
-        if curvature.is_explicit(job.extent.dimension):
+        large, dimension = job.large, job.extent.dimension
+        if curvature.is_explicit(dimension):
+            if large:
+                return cls(gradient, large.solve(job.problem, totals, -gradient))
             upper = curvature.factor(job.problem, totals.pop("hessian"))
             return cls(gradient, cholesky.solve(upper, -gradient))
         squares = totals.pop("hessian")
-        if totals.gathered_all and _suits_row_space(squares, totals["curved rows"]):
+        if totals.gathered_all and not large and _suits_row_space(squares, totals["curved rows"]):
 
             def visit(block: Block, rhs: Vector) -> Vector:
                 h = block.read(_CURVATURE)
@@ -94,9 +114,11 @@ class Direction:
             if direction.slope < 0:  # Otherwise rounding has spoilt it.
                 return direction
         scales = preconditioner(job.problem, squares)
-        solve = ConjugateGradients.start(
-            -gradient, scales, _REDUCTION, 2 * _SMALL_GAP * job.tol * objective
-        )
+        negligible, corner = 2 * _SMALL_GAP * job.tol * objective, None
+        if large:
+            corner = Corner(large.places, large.inverse_root(job.problem, totals, squares))
+            scales[large.places] = negligible = 0
+        solve = ConjugateGradients.start(-gradient, scales, _REDUCTION, negligible, corner)
         direction = cls(gradient, solve.solution, solve)
         while direction.solve and totals.gathered_all:
             direction = yield from direction.refined(job, Scope.WORKING_SET)

@@ -24,9 +24,9 @@ from streamsvm.arrays import Array, Vector
 from streamsvm.blocks.rows import Rows
 from streamsvm.compiled import kernel
 from streamsvm.engine.operations import Block, Needs, Steps, Sweep
-from streamsvm.problem.certificate import Dual, lower_bound
+from streamsvm.problem.certificate import Candidate, Dual, lower_bound
 from streamsvm.solvers.order import BLOCKS_PER_STEP, block_order, permute, row_seed
-from streamsvm.solvers.solver import Candidate, Job, Patience, Step
+from streamsvm.solvers.solver import Job, Patience, Step
 
 _EPOCHS = 100
 _WARM_EPOCHS = 10  # Saved weights count as much as this many epochs.

@@ -8,8 +8,9 @@ import numpy as np
 from streamsvm.arrays import Vector
 from streamsvm.engine.operations import Extent, Needs, Steps
 from streamsvm.problem.binary import Problem
-from streamsvm.problem.certificate import AnyProblem
+from streamsvm.problem.certificate import AnyProblem, Candidate
 from streamsvm.problem.kernel import Trainable
+from streamsvm.solvers.large_columns import LargeColumns
 
 State = TypeVar("State")
 Other = TypeVar("Other")
@@ -21,6 +22,7 @@ class JobOf(Generic[Posed]):
     problem: Posed
     extent: Extent
     tol: float  # the loop decides when to stop; a solver uses this only to pace itself
+    large: LargeColumns | None = None  # for the Newton methods
 
     def zeros(self) -> Vector:
         return np.zeros(self.problem.outputs * (self.extent.dimension + 1))
@@ -28,13 +30,6 @@ class JobOf(Generic[Posed]):
 
 Job = JobOf[Problem]
 AnyJob = JobOf[AnyProblem]
-
-
-class Candidate(NamedTuple):
-    """Weights, and their objective over all rows."""
-
-    w: Vector
-    objective: float
 
 
 @dataclass(frozen=True)

@@ -105,6 +105,22 @@ class Store:
         return max(self.layout.loading_bytes(b.rows, b.entries) + 20 * b.rows for b in self.blocks)
 
     @cached_property
+    def longest_row(self) -> int:
+        """The most entries that any row has. No features are read for it."""
+        if "indptr" not in self.layout.arrays_for(0, 0):
+            return self.features
+        offsets = (
+            self._load(block_group(k), ["indptr"])["indptr"] for k in range(len(self.blocks))
+        )
+        return max(int(np.diff(it).max()) for it in offsets)
+
+    @cached_property
+    def heaviest_row(self) -> float:
+        """The largest weight of any row."""
+        weights = map(self.block_weights, range(len(self.blocks)))
+        return max(1.0 if it is None else float(it.max()) for it in weights)
+
+    @cached_property
     def mean_sqnorm(self) -> float:
         return float(self.column("sum_squares").sum()) / self.rows
 

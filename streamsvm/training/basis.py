@@ -17,8 +17,9 @@ from streamsvm.blocks import centers as forms
 from streamsvm.blocks.centers import Centers, Matrix
 from streamsvm.blocks.whitened import MATRICES_TO_WHITEN, Whitening
 from streamsvm.compiled import kernel, mix
+from streamsvm.engine.decimal_source import as_written_rows
 from streamsvm.engine.scaled_source import divisors_of
-from streamsvm.engine.source import block_starts
+from streamsvm.engine.source import BlockSource, block_starts
 from streamsvm.errors import InputError
 from streamsvm.resources import Resources
 from streamsvm.settings import Objective
@@ -95,7 +96,7 @@ def read_basis(objective: Objective, store: Store, name: str, resources: Resourc
     nonzeros = float(store.column("nonzeros").sum()) * count / store.rows
     needed = 2 * forms.bytes_for(count, store.features, nonzeros)
     needed += 0 if objective.is_exact_kernel else MATRICES_TO_WHITEN * 8 * count**2
-    resources.share(needed, 4 * store.largest_block_bytes, f"hold {count:,} centres of {name}")
+    resources.share(needed, 6 * store.largest_block_bytes, f"hold {count:,} centres of {name}")
     is_dense, numbers = forms.is_dense(count, store.features, nonzeros), np.empty(count, np.int64)
     _draw(store.rows, objective.centers_seed or 0, numbers)
     parts = [
@@ -123,7 +124,7 @@ def with_gamma(objective: Objective, store: Store) -> Objective:
 def _variance(store: Store, divisors: Vector) -> float:
     sums, cells = np.zeros(store.features), store.rows * store.features
     for index in range(len(store.blocks)):
-        sums += _matrix(store, index).sum(axis=0, dtype=np.float64)
+        sums += _matrix(store, index, store.features).sum(axis=0, dtype=np.float64)
     squares = float(store.column("sum_squares") @ divisors**-2.0) / cells
     variance = squares - (float(sums @ (1 / divisors)) / cells) ** 2
     return variance if variance > 1e-14 * squares else 0.0
@@ -149,16 +150,16 @@ def _require_precise(centers: Centers) -> None:
         )
 
 
-def _matrix(store: Store, index: int) -> Matrix:
-    rows: Matrix = store.block_rows(index)
-    return rows.matrix(store.features)
+def _matrix(source: BlockSource, index: int, features: int) -> Matrix:
+    rows: Matrix = source.block_rows(index)
+    return rows.matrix(features)
 
 
 def _rows_of(store: Store, numbers: Array) -> Iterator[Matrix]:
-    starts = block_starts(store)
+    starts, (source, _) = block_starts(store), as_written_rows(store)
     for index, picks in enumerate(np.split(numbers, np.searchsorted(numbers, starts[1:-1]))):
         if len(picks):
-            yield _matrix(store, index)[picks - starts[index]]
+            yield _matrix(source, index, store.features)[picks - starts[index]]
 
 
 def _digests(rows: Matrix) -> Iterator[int]:

@@ -177,7 +177,7 @@ class CheckpointWriter:
         document = {"format": FORMAT, **header}
         with self._new_file(_NEXT_MANIFEST) as file:
             sealed = seal(document | {"scalars": scalars, "arrays": arrays})
-            file.write(json.dumps(sealed, indent=1).encode())
+            file.write(json.dumps(sealed).encode())
         sync(self.folder)
         (self.folder / _NEXT_MANIFEST).replace(self.folder / _MANIFEST)
         sync(self.folder)
@@ -187,7 +187,7 @@ class CheckpointWriter:
             (self.folder / _SPARE_MANIFEST).unlink(missing_ok=True)
         else:
             with self._new_file(_SPARE_MANIFEST) as file:
-                file.write(json.dumps(spare, indent=1).encode())
+                file.write(json.dumps(spare).encode())
         in_use = {entry["file"] for it in (sealed, spare) if it for entry in it["arrays"].values()}
         for path in self._array_files():
             if path.name not in in_use:

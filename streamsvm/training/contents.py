@@ -1,8 +1,10 @@
 """A run's standing and its solver's states, as the named values of a checkpoint."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
+
+import numpy as np
 
 from streamsvm.engine.driver import Engine
 from streamsvm.engine.paged import LongVectors
@@ -14,13 +16,22 @@ from streamsvm.training.stages import Stage
 from streamsvm.training.standing import Member, Standing
 
 
-def core_values(standing: Standing, stages: Sequence[Stage]) -> dict[str, Any]:
-    """A lone problem's record is the sums, under the same names."""
+def core_values(
+    standing: Standing, stages: Sequence[Stage], seated: Collection[int]
+) -> dict[str, Any]:
+    """A lone problem's record is the sums, under the same names.
+
+    Problems may be tens of thousands, so those that no solver holds leave out their defaults.
+    """
     values = flatten(standing.log, "core") | flatten(standing.sums, "core")
+    values["core.needs_decimals"] = standing.needs_decimals
     for place, member in enumerate(standing.members):
         if member.has_begun:
             own = _prefix("core", standing.lane(place))
-            values |= flatten(member.record, own) | {f"{own}.solver": stages[member.stage].name}
+            record = flatten(member.record, own)
+            if place not in seated and len(standing.members) > 1:
+                record = {key: it for key, it in record.items() if not _is_default(key, it)}
+            values |= record | {f"{own}.solver": stages[member.stage].name}
     return values
 
 
@@ -34,7 +45,8 @@ def standing_in(checkpoint: Checkpoint, afresh: Standing, solvers: Sequence[str]
             if solver not in solvers or checkpoint.header["stop_reason"] == "stalled":
                 record = record.with_fresh_patience()
             begun[place] = Member(record, solvers.index(solver) if solver in solvers else 0)
-    return replace(afresh.with_members(begun), log=unflatten(Log, values, "core"))
+    log, needs_decimals = unflatten(Log, values, "core"), values.get("core.needs_decimals", False)
+    return replace(afresh.with_members(begun), log=log, needs_decimals=needs_decimals)
 
 
 def state_values(states: Mapping[str, Any], engine: Engine) -> dict[str, Any]:
@@ -62,6 +74,10 @@ def restore(
     engine.restore_working_set(working["working.rows"], names)
     prefixes = (_prefix("state", lane) for lane in lanes)
     return [unflatten(kind, checkpoint.values(own), own) for own in prefixes]
+
+
+def _is_default(key: str, value: Any) -> bool:
+    return np.isscalar(value) and value == getattr(Record, key.rpartition(".")[2], None)
 
 
 def _prefix(part: str, lane: str) -> str:

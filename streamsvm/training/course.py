@@ -40,6 +40,7 @@ def _loops(run: Run, start: Start, signals: DeferredSignals) -> tuple[Standing, 
     losses, is_retry = Losses(), False
     while True:
         release_freed_memory()
+        run, start = _on_fine_enough_rows(run, start)
         saved, cohort = run.files.saved, start.cohort or _next_cohort(run, start.standing)
         loop = Loop(run, cohort, start.standing)
         try:
@@ -60,6 +61,17 @@ def _loops(run: Run, start: Start, signals: DeferredSignals) -> tuple[Standing, 
         del loop
         if is_retry:
             gc.collect()  # Cycles through a traceback may hold the old working set.
+
+
+def _on_fine_enough_rows(run: Run, start: Start) -> tuple[Run, Start]:
+    """Change from float32 rows to their decimals, for good, once any problem needs that."""
+    standing = start.standing
+    if not start.cohort and run.is_too_coarse(standing, range(len(run.problems))):
+        standing = replace(standing, needs_decimals=True)
+    if standing.needs_decimals and (rounding := run.stages[0].rounding) and rounding.is_coarse:
+        logger.info("Reading the values as their decimals, since float32 is too coarse here.")
+        run = run.with_decimals()
+    return run, start._replace(standing=standing)
 
 
 def _next_cohort(run: Run, standing: Standing) -> Cohort:

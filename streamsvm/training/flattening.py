@@ -1,10 +1,13 @@
 """Nested dataclasses as flat maps of dotted names, so that a checkpoint needs to know no solver."""
 
-from collections.abc import Mapping
+import functools
+from collections.abc import Callable, Mapping
 from dataclasses import is_dataclass
 from typing import Any, TypeVar, get_args, get_type_hints
 
 Value = TypeVar("Value")
+
+_fields_of: Callable[[Any], dict[str, Any]] = functools.cache(get_type_hints)
 
 
 def flatten(value: Any, prefix: str) -> dict[str, Any]:
@@ -12,7 +15,7 @@ def flatten(value: Any, prefix: str) -> dict[str, Any]:
     if not _has_fields(type(value)):
         return {} if value is None else {prefix: value}
     flat: dict[str, Any] = {}
-    for name in get_type_hints(type(value)):
+    for name in _fields_of(type(value)):
         flat |= flatten(getattr(value, name), f"{prefix}.{name}")
     return flat
 
@@ -20,7 +23,7 @@ def flatten(value: Any, prefix: str) -> dict[str, Any]:
 def unflatten(kind: type[Value], flat: Mapping[str, Any], prefix: str) -> Value:
     """A field that is absent gets its default, so fields with defaults can be added later."""
     arguments: dict[str, Any] = {}
-    for name, hint in get_type_hints(kind).items():
+    for name, hint in _fields_of(kind).items():
         key = f"{prefix}.{name}"
         nested = [option for option in (hint, *get_args(hint)) if _has_fields(option)]
         if nested and any(other.startswith(f"{key}.") for other in flat):

@@ -1,11 +1,13 @@
 """What makes two runs solve the same problem."""
 
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+import functools
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from streamsvm.blocks.kmers.feature_map import KmerMap
 from streamsvm.columns import Columns
+from streamsvm.engine.decimal_source import is_rounded
 from streamsvm.models.linear import LinearModel, describe_features, kmers_of
 from streamsvm.settings import Objective, flag, format_ranges
 from streamsvm.store.reading import Store
@@ -18,12 +20,15 @@ class Identity:
     kmers: KmerMap | None
     columns: Columns = field(default_factory=Columns)  # They change no optimum.
     search: dict[str, Any] | None = None  # what `tune` tries, and how it compares
+    is_rounded: Callable[[], bool] = bool  # whether the store's values differ from the written ones
 
     @classmethod
     def of(cls, store: Store, objective: Objective, kmers: KmerMap | None) -> "Identity":
         manifest = store.manifest
         data = {"rows": store.rows, "features": store.features, "fingerprint": manifest.fingerprint}
-        return cls(data, objective, kmers, manifest.columns)
+        return cls(
+            data, objective, kmers, manifest.columns, None, functools.partial(is_rounded, store)
+        )
 
     @classmethod
     def from_document(cls, header: Mapping[str, Any]) -> "Identity":
@@ -57,6 +62,20 @@ class Identity:
         changes = _changes(vars(earlier.objective), vars(self.objective))
         changes += self.kmer_changes(earlier.kmers)
         return f"another objective ({'; '.join(changes)})" if changes else None
+
+    def missing_flags(self, earlier: "Identity") -> str | None:
+        """The flags that would make this the earlier run, if its loss or metric alone differ.
+
+        Their defaults have changed, so a command line that ran before may now lack them.
+        """
+        metric = {"metric": earlier.search["metric"]} if self.search and earlier.search else {}
+        search, objective, flags = self.search and self.search | metric, self.objective, []
+        if (earlier.objective.loss, objective.loss) == ("hinge", "squared-hinge"):
+            objective, flags = replace(objective, loss="hinge"), ["--loss hinge"]
+        if search != self.search:
+            flags.append(f"--metric {metric['metric']}")
+        is_enough = not replace(self, objective=objective, search=search).mismatch(earlier)
+        return " ".join(flags) if is_enough else None
 
     def kmer_changes(self, earlier: KmerMap | None) -> list[str]:
         if not (earlier and self.kmers):

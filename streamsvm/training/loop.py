@@ -1,19 +1,21 @@
 """The one loop: step, keep the best, stop on the gap or a limit, and save on the way."""
 
 import logging
+import math
 import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, TypeVar, cast
 
 from streamsvm.arrays import Vector
 from streamsvm.engine.driver import Engine
 from streamsvm.engine.operations import Steps
 from streamsvm.errors import Interrupted
 from streamsvm.events import Listener, Stepped
+from streamsvm.problem.certificate import AnyProblem, Candidate
 from streamsvm.problem.kernel import Trainable
 from streamsvm.settings import Limits
-from streamsvm.solvers.solver import Candidate, JobOf
+from streamsvm.solvers.solver import JobOf, Step
 from streamsvm.training import contents
 from streamsvm.training.checkpoint import Checkpoint
 from streamsvm.training.log import named_metrics
@@ -54,6 +56,24 @@ class Run:
         is_last_stage = member.stage == len(self.stages) - 1
         return "stalled" if is_last_stage and self.stages[-1].has_stalled(member.record) else None
 
+    def with_decimals(self) -> "Run":
+        """The same run on the numbers as they were written."""
+        return replace(self, stages=[stage.on_decimals or stage for stage in self.stages])
+
+    def linear(self, place: int) -> AnyProblem:
+        """A problem of a run that has a `rounding`, which an exact kernel method does not."""
+        return cast(AnyProblem, self.problems[place])
+
+    def is_too_coarse(self, standing: Standing, places: Iterable[int]) -> bool:
+        """Whether float32 rows would keep any of these problems from its tolerance."""
+        rounding, tol = self.stages[0].rounding, self.limits.tol
+        records = ((place, standing.members[place].record) for place in places)
+        return rounding is not None and any(
+            rounding.matters(self.linear(place), record.best, tol)
+            for place, record in records
+            if record.gap > tol and math.isfinite(record.doubt)
+        )
+
     def certified(self, standing: Standing) -> int:
         return sum(record.gap <= self.limits.tol for record in standing.records)
 
@@ -83,14 +103,17 @@ class Loop:
                 self._restore(checkpoint)
             else:
                 self._begin()
-            while not (reason := self._reason_to_stop()):
+            while not self._run.is_too_coarse(self.standing, self._states):
+                if reason := self._reason_to_stop():
+                    return self._finish(reason)
                 if not (going := self._going_on()):
                     self.standing = self.with_costs(self._closed())
                     return None
                 self._step(going)
                 self._between_steps(signals, saves_at_once)
                 saves_at_once = False
-            return self._finish(reason)
+            self.standing = replace(self.with_costs(self.standing), needs_decimals=True)
+            return None
 
     def with_costs(self, standing: Standing) -> Standing:
         """With the passes and seconds since the run began."""
@@ -106,7 +129,12 @@ class Loop:
         return {lanes[lane]: result for lane, result in results.items()}
 
     def _job(self, place: int) -> JobOf[Trainable]:
-        return JobOf(self._run.problems[place], self._engine.extent, self._run.limits.tol)
+        return JobOf(
+            self._run.problems[place],
+            self._engine.extent,
+            self._run.limits.tol,
+            self._stage.large(),
+        )
 
     def _restore(self, checkpoint: Checkpoint) -> None:
         places, kind = self._cohort.places, self._stage.solver.state_type
@@ -117,12 +145,19 @@ class Loop:
     def _begin(self) -> None:
         members = {place: self.standing.members[place] for place in self._cohort.places}
         warm = {place: it.warm for place, it in members.items() if it.warm is not None}
+        warm |= {place: it.record.w for place, it in members.items() if self._is_stale(it)}
         self.standing = self._with_evaluated(warm)
         init = self._stage.solver.init
         self._states = self._together(members, lambda k: init(self._job(k), members[k].start))
         self.standing = self.standing.with_members(
             {k: replace(self.standing.members[k], has_begun=True, warm=None) for k in members}
         )
+
+    def _is_stale(self, member: Member) -> bool:
+        """Whether its objective is that of coarser rows than these."""
+        if self.standing.needs_decimals:
+            return member.record.doubt > 0
+        return math.isinf(member.record.doubt)
 
     def _going_on(self) -> list[int]:
         """Let go of those that are certified, or that a later solver should take over."""
@@ -151,11 +186,30 @@ class Loop:
             self._unevaluated.add(place)
             if step.candidate and (step.candidate.w == solver.weights(step.state)).all():
                 self._unevaluated.remove(place)
-        after = {place: records[place].after(step) for place, step in steps.items()}
+        judged = self._together(going, lambda k: self._judged_step(k, steps[k]))
+        after = {place: records[place].after(step) for place, step in judged.items()}
         is_noted = any(step.candidate for step in steps.values())
-        del records, steps, step
+        steps.clear()
+        del records, judged, step
         self.standing = self.standing.with_records(after)
         self.standing = self._accounted(self.standing, is_noted)
+
+    def _judged_step(self, place: int, step: Step[Any]) -> Steps[Step[Any]]:
+        """The step, with figures that hold for the numbers as they were written."""
+        if (rounding := self._stage.rounding) is None:
+            return step
+        record, problem = self.standing.members[place].record, self._run.linear(place)
+        candidate = step.candidate and (yield from self._judged(place, step.candidate))
+        bound = rounding.true_bound(problem, record.improved(candidate).best, step.lower_bound)
+        return replace(step, candidate=candidate, lower_bound=bound)
+
+    def _judged(self, place: int, candidate: Candidate) -> Steps[Candidate]:
+        """The candidate with its doubt, unless it is no better than the best one in any case."""
+        rounding, record = self._stage.rounding, self.standing.members[place].record
+        if rounding is None or not candidate.objective < record.objective + record.doubt:
+            return candidate
+        problem = self._run.linear(place)
+        return (yield from rounding.judged(problem, candidate, self._run.limits.tol))
 
     def _between_steps(self, signals: DeferredSignals, saves_at_once: bool) -> None:
         files, goes_on = self._run.files, not self._run.is_done(self.standing)
@@ -218,11 +272,12 @@ class Loop:
         return standing.with_records({k: it.best for k, it in enumerate(standing.members)})
 
     def _with_evaluated(self, weights: dict[int, Vector]) -> Standing:
-        found = self._together(weights, lambda k: self._run.problems[k].objective(weights[k]))
-        records = self.standing.records
-        return self.standing.with_records(
-            {k: records[k].improved(Candidate(weights[k], found[k])) for k in weights}
-        )
+        def evaluated(place: int) -> Steps[Candidate]:
+            objective = yield from self._run.problems[place].objective(weights[place])
+            return (yield from self._judged(place, Candidate(weights[place], objective)))
+
+        found, records = self._together(weights, evaluated), self.standing.records
+        return self.standing.with_records({k: records[k].improved(found[k]) for k in weights})
 
     def _accounted(self, standing: Standing, is_noted: bool) -> Standing:
         """With its costs, and perhaps a new entry of the history."""

@@ -33,6 +33,8 @@ def run_paths(
     if target is not None:
         require_writable(target)
         require_suitable(target, MODEL)
+        if target.is_file():
+            require_suitable(previous_model_path(target), MODEL)
     if folder is not None:
         if target is not None and folder.resolve().is_relative_to(target.resolve()):
             raise UsageError(f"The checkpoint {folder} would take the model's place. Name another.")
@@ -67,6 +69,11 @@ def model_path(inputs: Sequence[Path]) -> Path:
     for endings in (ARCHIVE_ENDINGS, _FORMATS):
         path = path.with_suffix("") if path.suffix in endings else path
     return path.parent / f"{path.name}.model.npz"
+
+
+def previous_model_path(model: Path) -> Path:
+    """m.npz gives m.previous.npz."""
+    return model.parent / f"{model.name.removesuffix('.npz')}.previous.npz"
 
 
 def checkpoint_path(model: Path) -> Path:

@@ -1,11 +1,14 @@
 """What has been achieved on one problem, whichever solver achieved it."""
 
+import math
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from streamsvm.arrays import Vector
-from streamsvm.solvers.solver import Candidate, Step
+from streamsvm.problem.certificate import Candidate
+from streamsvm.solvers.solver import Step
 
 _PROGRESS = 0.9
 _HAIR = 1e-7
@@ -31,6 +34,14 @@ class Record:
     last_rise: int = 0  # of the bound
     bound_at_last_progress: float = 0.0
     recent_gaps: Sequence[float] = ()
+    # Rounding may have lowered the objective by the doubt. `lower_bound` is that much below the
+    # proven one, so that the gap is true.
+    doubt: float = 0.0
+    proven: float = 0.0
+
+    @property
+    def best(self) -> Candidate:
+        return Candidate(self.w, self.objective, self.doubt)
 
     @property
     def gap(self) -> float:
@@ -48,7 +59,14 @@ class Record:
         return self.evaluations - last >= max(patience, last)
 
     def with_fresh_patience(self) -> "Record":
-        return Record(self.w, self.objective, self.lower_bound, self.iterations, self.dot_products)
+        figures = self.objective, self.lower_bound, self.iterations, self.dot_products
+        return Record(self.w, *figures, doubt=self.doubt, proven=self.proven)
+
+    def unproven(self) -> "Record":
+        """With the weights alone, for figures that are of other numbers than the written ones."""
+        return Record(
+            self.w, self.objective, 0.0, self.iterations, self.dot_products, doubt=math.inf
+        )
 
     def after(self, step: Step[Any]) -> "Record":
         record = replace(
@@ -72,20 +90,26 @@ class Record:
 
     def improved(self, candidate: Candidate | None, bound: float = 0.0) -> "Record":
         """Only a better number counts, so one that is not a number never does."""
-        record = self
-        if candidate is not None and candidate.objective < self.objective:
-            record = replace(self, w=candidate.w, objective=candidate.objective)
-        best_bound = bound if bound > self.lower_bound else self.lower_bound
-        # At the optimum itself, rounding can put the bound a hair above the objective. Any more
-        # than that is no proof of optimality, but a sign that rounding has spoilt the bound.
-        if best_bound > record.objective * (1 + _HAIR):
-            best_bound = 0.0
-        return replace(record, lower_bound=min(best_bound, record.objective))
+        best, proven = self.best, max(self.proven, self.lower_bound)
+        if candidate is not None and sum(candidate[1:]) < sum(best[1:]):
+            best = candidate
+        proven = bound if bound > proven else proven
+        # At the optimum itself, rounding can put the bound a hair above the objective.
+        if proven > (best.objective + best.doubt) * (1 + _HAIR):
+            warnings.warn(
+                f"A solver's lower bound, {proven!r}, is above the objective {best.objective!r}, "
+                "so it is discarded. Please report this as a bug.",
+                RuntimeWarning,
+                stacklevel=2,
+            )
+            proven = 0.0
+        lower_bound = min(max(proven - best.doubt, 0.0), best.objective)
+        return replace(self, **best._asdict(), lower_bound=lower_bound, proven=proven)
 
     def with_best_of(self, other: "Record | None") -> "Record":
         if other is None:
             return self
-        best = self.improved(Candidate(other.w, other.objective), other.lower_bound)
+        best = self.improved(other.best, max(other.proven, other.lower_bound))
         return replace(best, iterations=max(self.iterations, other.iterations))
 
 

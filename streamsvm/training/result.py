@@ -1,5 +1,6 @@
 """What a run reports, and keeps in its model."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 from streamsvm.arrays import Vector
 from streamsvm.models.kernel import KernelModel
 from streamsvm.models.linear import LinearModel
+from streamsvm.settings import LossName
 from streamsvm.training.log import Log, Sums, named_metrics
 from streamsvm.training.loop import StopReason
 from streamsvm.training.record import Record
@@ -36,6 +38,10 @@ class Result:
     gap_of: str | None = None
 
     @property
+    def loss(self) -> LossName:
+        return self.model.objective.loss
+
+    @property
     def history(self) -> list[dict[str, Any]]:
         return list(self.model.meta["history"])
 
@@ -45,7 +51,7 @@ class Result:
         return max((own["gap"] for own in self.per_class or ()), default=self.gap)
 
     def summary(self) -> dict[str, Any]:
-        return {**self.model.meta["result"], "resumed_from": self.resumed_from}
+        return {"loss": self.loss, **self.model.meta["result"], "resumed_from": self.resumed_from}
 
 
 def add_result(
@@ -73,16 +79,20 @@ def add_result(
         optional |= {"centers": model.expansion.count, "gap_of": f"the {which} problem"}
     whole = figures(members)
     model.meta["history"], model.meta["result"] = log.history_entries(), whole
+    model.meta["as_written"] = True
     whole |= {"converged": reason == "converged", "stop_reason": reason}
     whole |= {"iterations": whole.pop("iterations"), "passes": log.passes, "seconds": log.seconds}
     whole |= {name: value for name, value in optional.items() if value}
 
 
 def standing_of(model: LinearModel, weights: Sequence[Vector]) -> Standing:
-    """Where the run that wrote a model had come to. `weights` are those of its problems."""
+    """Where the run that wrote a model had come to. `weights` are those of its problems.
+
+    A model does not record its doubt, so a problem that goes on has its objective computed again.
+    """
     result = model.meta["result"]
     members = (
-        Member(Record(w, own["objective"], own["lower_bound"], own["iterations"]))
+        Member(Record(w, own["objective"], own["lower_bound"], own["iterations"], doubt=math.inf))
         for w, own in zip(weights, result.get("per_class", [result]), strict=True)
     )
     return Standing(tuple(members), Log.of_model(model.meta))

@@ -11,14 +11,14 @@ from typing import Any, NamedTuple
 from streamsvm.atomic import workspace
 from streamsvm.engine.backend import Backend
 from streamsvm.engine.driver import Engine
-from streamsvm.errors import InputError, StreamSVMError, UsageError
+from streamsvm.errors import InputError, UsageError
 from streamsvm.events import Saved
 from streamsvm.models.linear import LinearModel
-from streamsvm.models.loading import load_model
 from streamsvm.settings import Method
 from streamsvm.training import contents
 from streamsvm.training.checkpoint import Checkpoint, CheckpointWriter, is_checkpoint, newest_whole
 from streamsvm.training.identity import Identity
+from streamsvm.training.previous import certified_model
 from streamsvm.training.stages import Stage
 from streamsvm.training.standing import Cohort, Standing
 
@@ -83,31 +83,28 @@ class RunFiles:
     def bind(self, identity: Identity) -> None:
         """Say whose files these are, and refuse the checkpoint of another. This changes no file."""
         self._identity, self._last_chance = identity, time.monotonic()
-        if self.found and (other := identity.mismatch(Identity.from_document(self.found.header))):
-            raise InputError(
-                f"The checkpoint {self.found.folder} belongs to {other}. "
-                "Pass --restart to discard it, or name another with --checkpoint."
-            )
+        if self.found:
+            what = f"The checkpoint {self.found.folder}"
+            remedy = "--restart to discard it, or name another with --checkpoint"
+            self._require_own(Identity.from_document(self.found.header), what, f"pass {remedy}")
 
-    def earlier_model(self, mismatch: Callable[[LinearModel], str | None]) -> LinearModel | None:
-        """The certified model that --resume finds in place of a checkpoint, if it is this run's."""
+    def earlier_model(self, identity_of: Callable[[LinearModel], Identity]) -> LinearModel | None:
+        """The certified model that --resume finds in place of a checkpoint, or a refusal of it."""
         if not self._resume or self.found:
             return None
         self._resume = False
-        try:
-            model = None if self.model_path is None else load_model(self.model_path)
-        except StreamSVMError:
-            model = None
-        if model is None or not model.meta["result"].get("converged"):
+        if (model := certified_model(self.model_path)) is None:
             logger.info("There is no checkpoint to resume, so training starts afresh.")
-        elif other := mismatch(model):
-            logger.info(
-                "There is no checkpoint, and %s is a model of %s, so training starts afresh.",
-                *(self.model_path, other),
-            )
-        else:
-            return model
-        return None
+            return None
+        remedy = "leave out --resume to replace it, or name another with -o"
+        self._require_own(identity_of(model), f"The model {self.model_path}", remedy)
+        return model
+
+    def _require_own(self, earlier: Identity, what: str, remedy: str) -> None:
+        if other := self._identity.mismatch(earlier):
+            if flags := self._identity.missing_flags(earlier):
+                remedy = f"add {flags} to continue it. Otherwise {remedy}"
+            raise InputError(f"{what} belongs to {other}. {remedy[0].upper()}{remedy[1:]}.")
 
     def note_finished(self) -> None:
         self.has_finished = True
@@ -121,7 +118,11 @@ class RunFiles:
         if found is None:
             return None
         self._resume, self._is_resumable = False, True
-        return self._start_in(found, stages, afresh)
+        start = self._start_in(found, stages, afresh)
+        if "core.needs_decimals" in found.header["scalars"] or not self._identity.is_rounded():
+            return start
+        logger.info("The checkpoint's figures are of rounded values, so only its weights are kept.")
+        return Start(start.standing.unproven())
 
     def last_saved(self, stages: Sequence[Stage], afresh: Standing) -> Start:
         assert self._writer is not None
@@ -134,7 +135,9 @@ class RunFiles:
         if self._writer is not None and not (stop_reason and self._is_private):
             standing, stages, _, states, engine = snapshot
             by_lane = {standing.lane(place): state for place, state in states.items()}
-            values = contents.core_values(standing, stages) | contents.state_values(by_lane, engine)
+            values = contents.core_values(standing, stages, states) | contents.state_values(
+                by_lane, engine
+            )
             header = self._header(snapshot) | {"stop_reason": stop_reason}
             self._writer.save(header, values | self.also_saved)
             self.saved, self._is_resumable = Saved(standing.sums.iterations, time.time()), True

@@ -10,6 +10,7 @@ from typing import Any, cast
 from streamsvm.arrays import Array
 from streamsvm.blocks.kmers.feature_map import KmerMap
 from streamsvm.engine.backend import Backend, Threads
+from streamsvm.engine.decimal_source import is_rounded, is_small
 from streamsvm.engine.folds import Folds
 from streamsvm.engine.kernel_source import Expansion
 from streamsvm.engine.view import Lens, View, against_itself, open_view
@@ -18,6 +19,7 @@ from streamsvm.models import calibration
 from streamsvm.models.alignment import lens_for
 from streamsvm.models.kernel import KernelModel
 from streamsvm.models.linear import LinearModel
+from streamsvm.monitor.dashboard import LivePage
 from streamsvm.problem.binary import Problem
 from streamsvm.problem.holdout import Holdout
 from streamsvm.problem.kernel import KernelProblem, Trainable
@@ -29,7 +31,9 @@ from streamsvm.training.kernel_stages import plan_kernel_stages, suggesting_cent
 from streamsvm.training.log import Log, named_metrics
 from streamsvm.training.loop import Run
 from streamsvm.training.modelling import Modeller
+from streamsvm.training.one_class import warn_of_one_class
 from streamsvm.training.posing import label_sizes, problems_of
+from streamsvm.training.previous import keep_previous
 from streamsvm.training.result import Result, add_result, standing_of
 from streamsvm.training.resuming import RunFiles, Start
 from streamsvm.training.sources import NamedStore
@@ -52,6 +56,7 @@ class Training:
     backend: Backend
     files: RunFiles
     listener: Listener
+    page: LivePage | None = None
     basis: Basis | None = None
     spent: Log = field(default_factory=Log)  # on reading the basis
 
@@ -86,17 +91,28 @@ class Training:
 
     def conclude(self, model: LinearModel, has_converged: bool) -> None:
         if self.files.model_path is not None and not self.files.has_finished:
+            keep_previous(self.files.model_path, model)
             model.save(self.files.model_path)
         if has_converged and not self.files.keeps_checkpoint:
             self.files.remove_checkpoint()
+        if not self.files.has_finished:
+            warn_of_one_class(model, self.data.store, has_converged)
+        if self.page:
+            self.page.conclude(has_converged)
+
+    def has_true_figures(self, model: LinearModel) -> bool:
+        """Whether a model of this data was certified for the written numbers, not for float32."""
+        return bool(model.meta.get("as_written")) or not is_rounded(self.data.store)
 
     @contextmanager
     def open_view(self, folds: Folds | None = None) -> Iterator[View]:
         basis, scratch = self.basis, self.backend.resources.scratch
         lens = Lens(self.kmers, self.objective.scale != "none" and not basis, folds)
+        store = self.data.store
+        lens = lens._replace(keeps_float32=not (basis or is_small(store)))
         if basis and not basis.is_exact:
             lens = lens._replace(expansion=Expansion(basis.centers, None, basis.whitening.matrix))
-        with open_view(self.data.store, lens, scratch) as view:
+        with open_view(store, lens, scratch) as view:
             yield against_itself(view, basis.centers) if basis and basis.is_exact else view
 
     def problems(self, sizes: Array, held_fold: int | None = None) -> Sequence[Trainable]:
@@ -142,8 +158,9 @@ class Training:
         afresh = replace(Standing.afresh(problems, view.features.dimension, warm), log=spent)
 
         start = files.resumed(stages, afresh)
-        if earlier := files.earlier_model(lambda it: self.identity.mismatch(Identity.of_model(it))):
-            start = Start(standing_of(earlier, modeller.weights(earlier)))
+        if earlier := files.earlier_model(Identity.of_model):
+            standing = standing_of(earlier, modeller.weights(earlier))
+            start = Start(standing if self.has_true_figures(earlier) else standing.unproven())
             gap = max(record.gap for record in start.standing.records)
             if gap <= self.limits.tol and earlier.columns == self.identity.columns:
                 return self._as_it_was(earlier, start.standing, validation)

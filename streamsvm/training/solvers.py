@@ -3,10 +3,11 @@
 from typing import Any, NamedTuple, get_args
 
 from streamsvm.errors import UsageError
-from streamsvm.settings import Intercept, LossName, Method, Objective, SolverName
+from streamsvm.settings import Intercept, LossName, Method, Multiclass, Objective, SolverName
 from streamsvm.solvers.alm.alternating import Alternating
 from streamsvm.solvers.alm.automatic import Automatic
 from streamsvm.solvers.alm.newton import Newton as LagrangianNewton
+from streamsvm.solvers.barrier import Barrier
 from streamsvm.solvers.cutting.optimized import Optimized
 from streamsvm.solvers.cutting.plain import Plain
 from streamsvm.solvers.dcd.screening import Screening
@@ -28,12 +29,21 @@ _RANGES: dict[SolverName, _Range] = {
     "alm": _Range(("hinge", "squared-hinge", "lp")),
     "dcd": _Range(("hinge", "squared-hinge")),
     "newton": _Range(("hinge", "squared-hinge", "huber", "logistic")),
+    "barrier": _Range(get_args(LossName)),
     "ocas": _STRONGLY_CONVEX_HINGE,
     "cpa": _STRONGLY_CONVEX_HINGE,
     "hyperpass": _STRONGLY_CONVEX_HINGE,
     "pegasos": _STRONGLY_CONVEX_HINGE,
 }
 _JOINT = "auto", "ocas", "cpa"
+
+
+def implied_loss(solver: SolverName, multiclass: Multiclass, p: float | None) -> LossName:
+    """The loss of a run that names none: the one that its settings call for, or the default."""
+    if p is not None:
+        return "lp"
+    takes_only_hinge = multiclass == "crammer-singer" or _RANGES[solver].losses == ("hinge",)
+    return "hinge" if takes_only_hinge else Objective.loss
 
 
 def takes(solver: SolverName, objective: Objective) -> bool:
@@ -54,6 +64,11 @@ def require_takes(solver: SolverName, objective: Objective) -> None:
         )
 
 
+def solves_systems(method: Method) -> bool:
+    """Whether it is a Newton method, which large columns can spoil and whitening can mend."""
+    return method.solver in ("newton", "barrier", "alm") and method.alm_step in ("auto", "newton")
+
+
 def build(method: Method, outputs: int = 1) -> Solver[Any]:
     """For problems that have so many rows of weights."""
     match method.solver:
@@ -65,6 +80,8 @@ def build(method: Method, outputs: int = 1) -> Solver[Any]:
             return LagrangianNewton() if method.alm_step == "newton" else Automatic()
         case "newton":
             return Newton()
+        case "barrier":
+            return Barrier()
         case "ocas":
             return Optimized(outputs)
         case "cpa":

@@ -1,6 +1,6 @@
 """The solvers of a run, in order. `auto` has several, and moves on when one is slow.
 
-Three things decide which goes first:
+Four things decide which goes first:
 
 - Dual coordinate descent needs few passes and little work, as long as the problem is well
   conditioned. Its epochs grow with the *stiffness*, a row's cost times its squared length, and
@@ -9,6 +9,8 @@ Three things decide which goes first:
 - Newton's method minds neither. It is at its best where a pass can build the Hessian.
 - Where many rows end near a sharp corner of the loss, Newton's method needs the multipliers of its
   Lagrangian form: on wide or stiff data, and for the hinge at a tight tolerance.
+- Where few features include huge ones, the barrier method needs the fewest steps for a loss that
+  has a corner. Elsewhere it comes after the other Newton methods, as the surest one.
 """
 
 import functools
@@ -23,9 +25,12 @@ from streamsvm.engine.operations import Needs
 from streamsvm.engine.view import View
 from streamsvm.errors import BudgetError
 from streamsvm.problem.certificate import AnyProblem
+from streamsvm.problem.rounding import Rounding
 from streamsvm.settings import Method, Objective, SolverName
 from streamsvm.solvers import curvature
+from streamsvm.solvers.large_columns import LargeColumns
 from streamsvm.solvers.solver import Solver
+from streamsvm.training.precision import WhiteningPlan, rounding_of
 from streamsvm.training.record import Record
 from streamsvm.training.solvers import build, takes
 
@@ -37,6 +42,7 @@ _ILL_CONDITIONED_IF_SQUARED = 500.0
 _TIGHT = 1e-4
 
 MOST_SEATS = 256  # Reading is then a small part of a pass.
+_PROBLEM_BYTES = 8000  # of Python objects: its record, and its keys in two checkpoints
 _ELBOW_ROOM = 1.5  # A cohort leaves room for half as many again, which the working set gets.
 
 
@@ -49,6 +55,9 @@ class Stage:
     blueprint: Callable[[int], Blueprint]  # for so many
     reason: str | None = None  # why `auto` begins with it
     ending: str = "slowed"  # what it has done, if it gives way
+    large: Callable[[], LargeColumns | None] = lambda: None
+    rounding: Rounding | None = None  # of its rows, if they are a store's columns
+    on_decimals: "Stage | None" = None  # the same, if its rows are float32 that stand for them
 
     def has_stalled(self, record: Record) -> bool:
         patience = self.solver.patience
@@ -71,22 +80,31 @@ def plan_stages(
     name: str,
 ) -> list[Stage]:
     """The stages that the budget allows, beside `reserved` bytes for others."""
+    cost = max(it.total_cost for it in problems)
     choices: dict[Method, str | None] = {method: None}
     if method.solver == "auto":
-        ranked, reason = _rank(objective, max(it.total_cost for it in problems), tol, view)
+        ranked, reason = _rank(objective, cost, tol, view)
         choices = {Method(solver, method.seed): reason for solver in ranked}
-    stages, refusals = list[Stage](), list[BudgetError]()
-    for choice, why in choices.items():
+
+    def stage_of(choice: Method, why: str | None, view: View, rounding: Rounding | None) -> Stage:
         solver, job = build(choice, problems[0].outputs), f"train on {name} with {choice.solver}"
-        room = _Room(solver, problems, view, backend, reserved, job)
+        whitening = WhiteningPlan.of(choice, objective, cost, view)
+        needs = whitening.with_own(solver.needs(view.features.dimension))
+        on_decimals = None
+        if rounding and rounding.is_coarse:  # The budget must hold them, should they be needed.
+            on_decimals = stage_of(choice, why, view.with_decimals(), rounding.of_doubles())
+        room = _Room(needs, problems, view, backend, reserved, job)
+        room.blueprint(1)
+        parts = choice.solver, method, solver, room.seats(), room.blueprint, why
+        return Stage(*parts, large=whitening.large, rounding=rounding, on_decimals=on_decimals)
+
+    stages, refusals, rounding = list[Stage](), list[BudgetError](), rounding_of(view)
+    for choice, why in choices.items():
+        why = f"--memory is too small for {next(iter(choices)).solver}" if refusals else why
         try:
-            room.blueprint(1)
+            stages.append(stage_of(choice, why, view, rounding))
         except BudgetError as refusal:
             refusals.append(refusal)
-            continue
-        first = next(iter(choices)).solver
-        why = f"--memory is too small for {first}" if refusals else why
-        stages.append(Stage(choice.solver, method, solver, room.seats(), room.blueprint, why))
     if not stages:
         raise min(refusals, key=lambda refusal: refusal.needed)
     return stages
@@ -97,7 +115,7 @@ class _Room:
 
     def __init__(
         self,
-        solver: Solver[Any],
+        each: Needs,
         problems: Sequence[AnyProblem],
         view: View,
         backend: Backend,
@@ -105,7 +123,7 @@ class _Room:
         job: str,
     ) -> None:
         self._view, self._backend, self._reserved, self._job = view, backend, reserved, job
-        self._each, self._problems = solver.needs(view.features.dimension), len(problems)
+        self._each, self._problems = each, len(problems)
         self._weight_bytes = 8 * problems[0].outputs * (view.features.dimension + 1)
         self.blueprint = functools.cache(self._plan)
 
@@ -123,7 +141,7 @@ class _Room:
         # A problem has the weights that it started with, its best, and their copy in the model.
         # A solver's needs cover two of them.
         copies = self._problems + 2 * max(self._problems - seats, 0) if self._problems > 1 else 0
-        beside = self._reserved + copies * self._weight_bytes
+        beside = self._reserved + copies * self._weight_bytes + _PROBLEM_BYTES * self._problems
         return replace(needs, fixed_bytes=needs.fixed_bytes + beside)
 
 
@@ -143,11 +161,18 @@ def _rank(
     else:
         needs_multipliers = is_stiff and not is_small
     order: list[SolverName] = ["alm", "newton"] if needs_multipliers else ["newton", "alm"]
-    order.append("dcd")
-    if not takes("dcd", objective):
+    order += ["barrier", "dcd"]
+    stiff = f"some columns are large for this C (C·‖x‖² is about {stiffness:.2g})"
+    if WhiteningPlan.of(Method("newton"), objective, total_cost, view).places is not None:
+        reason = stiff
+        if objective.loss != "hinge":
+            order = ["newton", "alm", "barrier", "dcd"]
+        if is_small and objective.loss in ("hinge", "lp"):
+            order = ["barrier", "alm", "newton", "dcd"]
+    elif not takes("dcd", objective):
         reason = f"it is the one for the {objective.loss} loss"
     elif is_stiff and (is_small or source.largest_column_share > _DOMINANT):
-        reason = f"some columns are large for this C (C·‖x‖² is about {stiffness:.2g})"
+        reason = stiff
     elif is_small and stiffness * height > _ILL_CONDITIONED:
         reason = f"the rows are many, and {features:,} features make a small Hessian"
     elif is_small and is_squared and stiffness * height > _ILL_CONDITIONED_IF_SQUARED:

@@ -36,6 +36,7 @@ class Member:
 class Standing:
     members: tuple[Member, ...]
     log: Log = field(default_factory=Log)
+    needs_decimals: bool = False  # whether float32 rows have turned out to be too coarse
 
     @classmethod
     def afresh(
@@ -71,12 +72,18 @@ class Standing:
     def with_members(self, changed: Mapping[int, Member]) -> "Standing":
         members = tuple(changed.get(place, old) for place, old in enumerate(self.members))
         is_same = all(it.record.w is self.members[k].record.w for k, it in changed.items())
-        return Standing(members, self.log if is_same else replace(self.log, metrics=None))
+        return replace(
+            self, members=members, log=self.log if is_same else replace(self.log, metrics=None)
+        )
 
     def with_records(self, changed: Mapping[int, Record]) -> "Standing":
         return self.with_members(
             {place: replace(self.members[place], record=it) for place, it in changed.items()}
         )
+
+    def unproven(self) -> "Standing":
+        begun = {k: it.record.unproven() for k, it in enumerate(self.members) if it.has_begun}
+        return self.with_records(begun)
 
     def with_costs_of(self, log: Log) -> "Standing":
         return replace(self, log=replace(self.log, passes=log.passes, seconds=log.seconds))

@@ -1,5 +1,7 @@
 """Each method of each loss against the loss's formula, minimised numerically."""
 
+from types import SimpleNamespace
+
 import numba
 import numpy as np
 import pytest
@@ -69,3 +71,8 @@ def test_prox_is_the_multiplier_update_and_its_derivative(settings):
         nudged = prox(loss, margin + 1e-7, alpha, cost, give)[0]
         assert updated == pytest.approx(alpha + (least(lagrangian).x - margin) / give, abs=1e-5)
         assert curvature == pytest.approx((updated - nudged) / 1e-7, abs=1e-4)
+
+
+def test_an_unknown_loss_is_an_error_and_not_the_squared_hinge():
+    with pytest.raises(ValueError, match="no loss named 'cubic'"):
+        loss_of(SimpleNamespace(loss="cubic", p=None, huber_width=None))

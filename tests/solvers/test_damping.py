@@ -40,7 +40,7 @@ def test_it_is_eased_on_separable_rows_at_a_large_cost(intercept):
     X, _ = synthetic(rows=300, features=200)
     y = np.where(X @ np.random.default_rng(0).normal(size=200) > 0, 1, -1)
     problem = {"C": 1e4, "intercept": intercept}
-    result = streamsvm.train((X, y), solver="dcd", **problem)
+    result = streamsvm.train((X, y), solver="dcd", loss="hinge", **problem)
     assert result.converged
     assert result.objective == pytest.approx(reference.objective_of(result.model, X, y, **problem))
     assert result.lower_bound <= reference.optimum(X, y, **problem)

@@ -31,7 +31,7 @@ def test_every_loss_and_intercept(method, loss, intercept):
 def test_every_layout_scores_new_rows_as_scikit_learn(layout, function):
     X, y = curved(layout, 200)
     problem = {"intercept": "free", "tol": 1e-8}
-    streamsvm.train((X[:150], y[:150]), output="m.npz", **function, **problem)
+    streamsvm.train((X[:150], y[:150]), output="m.npz", loss="hinge", **function, **problem)
     expected = SVC(tol=1e-8, **function).fit(X[:150].toarray(), y[:150])
     found = streamsvm.load_model("m.npz").decision_function(X[150:])
     assert np.ravel(found) == pytest.approx(expected.decision_function(X[150:].toarray()), abs=5e-3)
@@ -67,7 +67,7 @@ def test_a_hard_margin_with_repeated_rows(loss):
 )
 def test_a_direction_of_mere_rounding_spoils_no_objective(X, function, problem):
     X, y = np.array(X), np.array([1, -1, 1][: len(X)])
-    result = streamsvm.train((X, y), kernel_method="cg", **function, **problem)
+    result = streamsvm.train((X, y), kernel_method="cg", loss="hinge", **function, **problem)
     found = kernels.objective(result.model, X, y, function, **problem)
     assert (result.converged, result.objective) == (True, pytest.approx(found, rel=1e-9, abs=0))
 
@@ -87,7 +87,7 @@ def test_the_start_on_half_the_rows_with_weights_and_scaling():
 
 def test_each_class_has_its_own_optimum():
     X, y = many_classes("dense", 120)
-    result = streamsvm.train((X, y), **RBF)
+    result = streamsvm.train((X, y), loss="hinge", **RBF)
     mapped = kernels.features(X, X, **RBF)
     for own in result.summary()["per_class"]:
         optimum = kernels.reference.optimum(mapped, np.where(y == own["class"], 1, -1))

@@ -27,7 +27,7 @@ def test_no_solver_holds_more_weight_vectors_than_it_states(method, monkeypatch)
     options |= METHODS[method] | {"max_passes": 4 if "dcd" in method else 16, "checkpoint_every": 0}
     start = streamsvm.train(store, **options).model  # This also imports and compiles.
 
-    solver = build(Method(**METHODS[method]))
+    solver = build(Method.from_document(METHODS[method]))
     needs, narrower = solver.needs(FEATURES), solver.needs(FEATURES // 2)
     # Twice what halving the features saves: the part that grows with them, on two threads.
     stated = 2 * sum(

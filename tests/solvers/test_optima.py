@@ -1,6 +1,9 @@
 """Every method against an independent solver: bound ≤ optimum ≤ objective, and all three close."""
 
 import functools
+from contextlib import contextmanager
+from dataclasses import replace
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -9,6 +12,8 @@ from sklearn.datasets import load_breast_cancer
 
 import streamsvm
 from streamsvm.solvers import curvature
+from streamsvm.solvers.newton import Newton
+from streamsvm.training.record import Record
 from tests.support import reference
 from tests.support.data import LAYOUTS, synthetic
 from tests.support.engines import cramp
@@ -33,17 +38,30 @@ def optimum_of(layout, **problem):
     return reference.optimum(*synthetic(layout), **problem)
 
 
+@contextmanager
+def offered_bounds():
+    """Every bound that a solver offers, whatever the loop then makes of it."""
+    with mock.patch.object(Record, "after", autospec=True, side_effect=Record.after) as after:
+        bounds = []
+        yield bounds
+        bounds.extend(call.args[1].lower_bound for call in after.call_args_list)
+
+
 def assert_reaches(store, layout, method, threads, **problem):
     tol = reach(method)
-    result = streamsvm.train(store, threads=threads, tol=tol, **METHODS[method], **problem)
+    with offered_bounds() as bounds:
+        result = streamsvm.train(store, threads=threads, tol=tol, **METHODS[method] | problem)
+    assert max(bounds) <= optimum_of(layout, **problem) * (1 + 1e-12)
     assert_certified(result, *synthetic(layout), optimum_of(layout, **problem), tol, **problem)
 
 
 @pytest.mark.parametrize(("method", "loss", "intercept"), CASES)
-@pytest.mark.parametrize("block_size", ["16MiB", "8KiB"], ids=["one-block", "many-blocks"])
 @pytest.mark.parametrize("layout", LAYOUTS)
-def test_the_optimum_is_reached(store_of, layout, block_size, method, loss, intercept):
-    assert_reaches(store_of(layout, block_size), layout, method, 2, loss=loss, intercept=intercept)
+def test_the_optimum_is_reached(store_of, layout, method, loss, intercept):
+    """One block and many take turns, so that each case and each layout meets both."""
+    turn = CASES.index((method, loss, intercept)) + LAYOUTS.index(layout)
+    store = store_of(layout, "8KiB" if turn % 2 else "16MiB")
+    assert_reaches(store, layout, method, 2, loss=loss, intercept=intercept)
 
 
 @pytest.mark.parametrize(("method", "loss", "intercept"), CASES)
@@ -68,11 +86,11 @@ def test_a_tight_tolerance_on_wide_indices_and_doubles(method):
 def test_badly_scaled_real_data_is_solved_by_alm_and_never_misreported():
     X, y = load_breast_cancer(return_X_y=True)
     y = 2 * y - 1
-    solved = streamsvm.train((X, y), solver="alm", intercept="free", tol=1e-6)
+    solved = streamsvm.train((X, y), solver="alm", intercept="free", tol=1e-6, loss="hinge")
     assert solved.converged
     assert solved.objective <= reference.optimum(X, y, intercept="free") * (1 + 1e-6)
 
-    result = streamsvm.train((X, y), solver="dcd", intercept="free", max_passes=20)
+    result = streamsvm.train((X, y), solver="dcd", intercept="free", max_passes=20, loss="hinge")
     assert result.objective == pytest.approx(
         reference.objective_of(result.model, X, y, intercept="free")
     )
@@ -87,6 +105,18 @@ def test_dcd_needs_few_passes_even_on_rows_sorted_by_label(monkeypatch):
     store = streamsvm.convert((X[order], y[order]), "data.zarr", block_size="50kB")
     assert streamsvm.train(store, solver="dcd", max_passes=12).converged
     assert not streamsvm.train(store, solver="dcd", shrinking=False, max_passes=12).converged
+
+
+def test_a_false_bound_fails_any_test_and_certifies_nothing(monkeypatch):
+    def boastful(self, job, state, step=Newton.step):
+        return replace((yield from step(self, job, state)), lower_bound=1e6)
+
+    monkeypatch.setattr(Newton, "step", boastful)
+    with pytest.raises(RuntimeWarning, match="above the objective"):
+        streamsvm.train(synthetic(), solver="newton")
+    with pytest.warns(RuntimeWarning):
+        result = streamsvm.train(synthetic(), solver="newton", max_passes=5)
+    assert (result.converged, result.lower_bound) == (False, 0)
 
 
 def awkward_problem(rng):
@@ -116,9 +146,10 @@ def test_no_bound_is_above_any_models_objective(seed):
     objectives, bounds = [reference.optimum(X, y, C * weights, **problem)], []
     for method, options in METHODS.items():
         if (loss, intercept) in problems_of(method):
-            result = streamsvm.train(store, C=C, tol=1e-9, max_passes=40, **options, **problem)
+            with offered_bounds() as offered:
+                result = streamsvm.train(store, C=C, tol=1e-9, max_passes=40, **options | problem)
             objectives.append(reference.objective_of(result.model, X, y, C=C * weights, **problem))
-            bounds.append(result.lower_bound)
+            bounds += [result.lower_bound, *offered]
             assert result.objective == pytest.approx(objectives[-1])
     assert 0 < max(bounds) <= min(objectives) * (1 + 1e-10)
 
@@ -133,7 +164,7 @@ def test_reports_stay_true_where_the_optimum_is_tiny_beside_the_costs(method, is
     assert (alpha > 0).all()
     poor = streamsvm.train((X / 1000, rng.permutation(y)), solver="dcd").model if is_warm else None
     problem = {"C": 100, "loss": problems_of(method)[-1][0] if "dcd" in method else "hinge"}
-    result = streamsvm.train((X, y), warm_start=poor, max_passes=60, **METHODS[method], **problem)
+    result = streamsvm.train((X, y), warm_start=poor, max_passes=60, **METHODS[method] | problem)
     actual = reference.objective_of(result.model, X, y, **problem)
     assert result.objective == pytest.approx(actual, rel=1e-4, abs=0)
     assert result.lower_bound <= alpha.sum() / 2 * (1 + 1e-9)

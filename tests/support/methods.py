@@ -1,6 +1,6 @@
 """Every way to train, in one list, so that a new one meets all the tests that run over it."""
 
-METHODS = {
+_WAYS = {
     "auto": {"solver": "auto"},
     "dcd": {"solver": "dcd"},
     "dcd-cyclic": {"solver": "dcd", "dcd_order": "cyclic"},
@@ -11,6 +11,7 @@ METHODS = {
     "alm-exact": {"solver": "alm", "alm_step": "exact"},
     "alm-newton": {"solver": "alm", "alm_step": "newton"},
     "newton": {"solver": "newton"},
+    "barrier": {"solver": "barrier"},
     "ocas": {"solver": "ocas"},
     "cpa": {"solver": "cpa"},
     "hyperpass": {"solver": "hyperpass"},
@@ -18,9 +19,12 @@ METHODS = {
     "pegasos": {"solver": "pegasos"},
 }
 
+# All can be compared on the hinge, which a test may replace.
+METHODS = {name: options | {"loss": "hinge"} for name, options in _WAYS.items()}
 # The solvers that take every intercept. The others take the hinge, and no free intercept.
 LOSSES = {
     "auto": ("hinge", "squared-hinge", "lp", "huber", "logistic"),
+    "barrier": ("hinge", "squared-hinge", "lp", "huber", "logistic"),
     "dcd": ("hinge", "squared-hinge"),
     "alm": ("hinge", "squared-hinge", "lp"),
     "newton": ("hinge", "squared-hinge", "huber", "logistic"),

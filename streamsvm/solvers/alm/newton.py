@@ -30,7 +30,7 @@ from streamsvm.problem.losses import ProximalLoss
 from streamsvm.solvers import newton_direction
 from streamsvm.solvers.alm.lagrangian import estimates, first_mu
 from streamsvm.solvers.line_search import Line
-from streamsvm.solvers.margins import CHANGE, MARGIN, Certificate, Margins
+from streamsvm.solvers.margins import CHANGE, MARGIN, Margins
 from streamsvm.solvers.newton_direction import Direction
 from streamsvm.solvers.solver import Job, Patience, Step
 
@@ -78,7 +78,8 @@ class Newton:
             direction = yield from state.direction.refined(job, Scope.ALL_BLOCKS)
         else:
             mu, totals = yield from _differentiate(job, state)
-            candidate, dual, bound, slack = Certificate.of(problem, state.w, totals)
+            certifying = newton_direction.certificate(job, state.w, totals, Scope.ALL_BLOCKS)
+            candidate, dual, bound, slack = yield from certifying
             step = Step(state, candidate, bound, is_milestone=mu > state.mu)
             state = NewtonState(
                 state.w, mu, slack=slack, objective=candidate.objective, dual_gain=dual.gain
@@ -111,8 +112,7 @@ def _differentiate(job: Job, state: NewtonState) -> Steps[tuple[float, Totals]]:
             alpha = block.write(MULTIPLIER)
             alpha[:], _ = estimates(margins, alpha, updated_at)
         estimate, h = estimates(margins, block.read(MULTIPLIER), mu)
-        margins.add_certificate(block, estimate)
-        newton_direction.add_hessian(job, block, h)
+        newton_direction.add_derivatives(job, block, margins, estimate, h)
 
     gather = newton_direction.gather(job)
     return mu, (yield from Reduce(visit, {"w": state.w}, gather=gather, name="gradient"))

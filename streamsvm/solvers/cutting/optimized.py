@@ -16,12 +16,12 @@ from dataclasses import dataclass, replace
 
 from streamsvm.arrays import Vector
 from streamsvm.engine.operations import Needs, Steps
-from streamsvm.problem.certificate import Dual
+from streamsvm.problem.certificate import Candidate, Dual
 from streamsvm.solvers.cutting import bundle
 from streamsvm.solvers.cutting.bundle import Bundle, Reduced
 from streamsvm.solvers.cutting.risk import risk_of
 from streamsvm.solvers.margins import is_blurred
-from streamsvm.solvers.solver import AnyJob, Candidate, Patience, Step
+from streamsvm.solvers.solver import AnyJob, Patience, Step
 
 _MU = 0.1
 _WIDEST_BASE = 2**20  # features

@@ -7,10 +7,11 @@ from dataclasses import dataclass
 
 from streamsvm.arrays import Vector
 from streamsvm.engine.operations import Needs, Steps
+from streamsvm.problem.certificate import Candidate
 from streamsvm.solvers.cutting import bundle
 from streamsvm.solvers.cutting.bundle import Bundle, Reduced
 from streamsvm.solvers.cutting.risk import risk_of
-from streamsvm.solvers.solver import AnyJob, Candidate, Patience, Step
+from streamsvm.solvers.solver import AnyJob, Patience, Step
 
 
 @dataclass(frozen=True)

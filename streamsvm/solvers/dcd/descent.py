@@ -46,6 +46,8 @@ _RELAXATION, _DAMPED_RELAXATION = 1.4, 1.2
 _SHRINK_AT = 0.1  # times M and m of equation 16
 _NO_SHRINKING = math.inf, -math.inf
 _RHO = 0.1  # times the rows' mean ‖x‖²
+_LEAST_RHO = 10  # over the rows' summed costs. With less, short or empty rows leave b to creep.
+_MOSTLY_INTERCEPT = 10  # times the rows' gap
 _MOST_EXCESS = 1000  # of ‖w‖² over the gain, in a start. At the optimum it is at most 1.
 _LONGEST_RUN, _LEAST_RUNS = 16, 2**14  # Fewer rows stay in the cache, in any order.
 _AHEAD = 8  # steps, by which the table is prefetched
@@ -119,6 +121,7 @@ class Descent:
         self._active = np.arange(len(self._table), dtype=np.uint32)
         self._stays = np.ones(len(self._table), bool)
         self._band = _NO_SHRINKING
+        self._least_rho = _LEAST_RHO / total if (total := float(costs.sum())) else 0.0
         self._measure()
         self.w, self._imbalance = start.w.copy(), start.imbalance
         if self._damping and estimate is not None:
@@ -140,11 +143,14 @@ class Descent:
         highest, lowest, gap, imbalance = _descend(
             self._rows, loss, visits, self._table, self.w, pace, self._stays
         )
-        if order != "online":
+        self._imbalance += imbalance
+        intercept_gap = self._move_intercept()
+        if intercept_gap > _MOSTLY_INTERCEPT * gap:  # Every margin is about to move.
+            self._stays[:] = True
+        elif order != "online":
             self._active = self._active[: _compact(self._active, self._stays)]
             self._band = _SHRINK_AT * highest, _SHRINK_AT * lowest
-        self._imbalance += imbalance
-        return gap + self._move_intercept() + self._move_center(gap)
+        return gap + intercept_gap + self._move_center(gap)
 
     def finish(self) -> Iterate:
         start, stored = self._start, self._block.write(ALPHA)
@@ -162,7 +168,7 @@ class Descent:
         rho = _RHO * _measure(self._rows, self._active, self._table) / max(self.active, 1) or 1.0
         if self._damping:
             rho = min(rho, self._damping.intercept_share)
-        intercept = self._problem.intercept
+        rho, intercept = max(rho, self._least_rho), self._problem.intercept
         self._rho = {"none": 0.0, "penalized": rho / (1 + rho), "free": rho}[intercept]
 
     def _move_intercept(self) -> float:

@@ -30,7 +30,7 @@ from streamsvm.arrays import Vector
 from streamsvm.compiled import kernel
 from streamsvm.engine.operations import Block, Gather, Needs, Reduce, Scatter, Scope, Steps, Sweep
 from streamsvm.problem.binary import Problem
-from streamsvm.problem.certificate import add_dual, dual_parts, lower_bound
+from streamsvm.problem.certificate import Candidate, add_dual, dual_parts, lower_bound
 from streamsvm.settings import DcdOrder
 from streamsvm.solvers.dcd import damping
 from streamsvm.solvers.dcd.descent import (
@@ -42,7 +42,7 @@ from streamsvm.solvers.dcd.descent import (
     urgencies,
 )
 from streamsvm.solvers.order import block_order, row_seed
-from streamsvm.solvers.solver import Candidate, Job, Patience, Step
+from streamsvm.solvers.solver import Job, Patience, Step
 
 _SPARES = 0.5  # rows gathered in case they move, for each one that would move now
 _LEAST_SPARES = 0.02  # as a share of all rows

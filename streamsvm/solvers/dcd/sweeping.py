@@ -10,11 +10,11 @@ from dataclasses import dataclass
 
 from streamsvm.arrays import Vector
 from streamsvm.engine.operations import Block, Needs, Reduce, Steps, Sweep
-from streamsvm.problem.certificate import add_dual, dual_parts, lower_bound
+from streamsvm.problem.certificate import Candidate, add_dual, dual_parts, lower_bound
 from streamsvm.settings import DcdOrder
 from streamsvm.solvers.dcd.descent import ALPHA, Descent, Iterate, start_from
 from streamsvm.solvers.order import BLOCKS_PER_STEP, block_order, row_seed
-from streamsvm.solvers.solver import Candidate, Job, Patience, Step
+from streamsvm.solvers.solver import Job, Patience, Step
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,7 @@ import numpy as np
 
 from streamsvm.arrays import Vector
 from streamsvm.engine.operations import Block, Gather, Needs, Reduce, Scope, Steps, Sweep
-from streamsvm.problem.certificate import Dual, combined, lower_bound
+from streamsvm.problem.certificate import Candidate, Dual, combined, lower_bound
 from streamsvm.solvers.breakpoints import HISTOGRAM_BYTES
 from streamsvm.solvers.cutting.risk import add_plane, plane_of
 from streamsvm.solvers.hyperpass import bound
@@ -30,7 +30,7 @@ from streamsvm.solvers.hyperpass.bound import NORM, Parts
 from streamsvm.solvers.line_search import Line
 from streamsvm.solvers.margins import CHANGE, MARGIN, Margins, cache_margins, is_blurred
 from streamsvm.solvers.pegasos import Pegasos, PegasosState
-from streamsvm.solvers.solver import Candidate, Job, Patience, Step
+from streamsvm.solvers.solver import Job, Patience, Step
 
 _WIDE = 1000  # features
 _PEGASOS_EPOCHS = 10

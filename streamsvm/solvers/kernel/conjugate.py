@@ -17,10 +17,11 @@ import numpy as np
 
 from streamsvm.arrays import Vector
 from streamsvm.engine.operations import Needs, Steps
+from streamsvm.problem.certificate import Candidate
 from streamsvm.problem.kernel import KernelProblem
 from streamsvm.problem.kernel_matrix import KernelMatrix
 from streamsvm.solvers.kernel.smoothing import Point, Smoothing, search, vector_needs
-from streamsvm.solvers.solver import LONG_PATIENCE, Candidate, JobOf, Step
+from streamsvm.solvers.solver import LONG_PATIENCE, JobOf, Step
 
 _MOST_DRIFT = 100.0
 _SMALL_GRADIENT = 1.0  # as a share of the shift

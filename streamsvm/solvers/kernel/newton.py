@@ -26,11 +26,12 @@ import scipy
 from streamsvm.arrays import Array, Vector
 from streamsvm.engine.operations import Needs, Steps
 from streamsvm.errors import InputError
+from streamsvm.problem.certificate import Candidate
 from streamsvm.problem.kernel import KernelProblem, Terms
 from streamsvm.problem.kernel_matrix import KernelMatrix
 from streamsvm.problem.losses import PowerHinge
 from streamsvm.solvers.kernel.smoothing import Point, Smoothing, search, vector_needs
-from streamsvm.solvers.solver import Candidate, JobOf, Patience, Step
+from streamsvm.solvers.solver import JobOf, Patience, Step
 from streamsvm.threads import blas_threads
 
 SMALLEST_SAMPLE = 1000
