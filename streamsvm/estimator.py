@@ -60,7 +60,7 @@ class StreamSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self,
         C: float = Objective.C,
         *,
-        loss: LossName = Objective.loss,
+        loss: LossName | None = None,
         p: float | None = None,
         huber_width: float | None = None,
         intercept: Intercept = Objective.intercept,

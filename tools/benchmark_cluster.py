@@ -104,7 +104,16 @@ def memory(folder: Path) -> None:
         for solver in ("dcd", "alm"):
             with Loopback(folder / solver) as cluster:
                 cluster.add_workers(2, "--memory-limit", "600MB")
-                words = "--solver", solver, "--memory", "1GB", "--scheduler", cluster.address
+                words = (
+                    "--solver",
+                    solver,
+                    "--loss",
+                    "hinge",
+                    "--memory",
+                    "1GB",
+                    "--scheduler",
+                    cluster.address,
+                )
                 run = measure.streamsvm("train", folder / "text.zarr", "--restart", *words)
                 upsets = len(re.findall("Pausing worker|Restarting", cluster.logs()))
                 highest = max(cluster.client.run(peak).values())
@@ -150,7 +159,7 @@ def dashboard(folder: Path, rounds: int) -> None:
     cases = ["Without", "`--dashboard`", *["With Chromium on the same cores"] * bool(CHROMIUM)]
     runs = defaultdict(list)
     for _, (k, case) in itertools.product(range(rounds), enumerate(cases)):
-        words = "train", folder / "text.zarr", "--restart", "--memory", "1GB"
+        words = "train", folder / "text.zarr", "--loss", "hinge", "--restart", "--memory", "1GB"
         with watching(port) if k == 2 else nullcontext():
             runs[case].append(measure.streamsvm(*words, *("--dashboard", port) * bool(k)))
 
@@ -179,7 +188,7 @@ def main() -> None:
         folder = (args.stores or Path(temporary)).absolute()
         make_stores(folder, args.rows)
         for solver in ("dcd", "alm"):  # This compiles the kernels.
-            streamsvm.train(folder / "text.zarr", solver=solver, max_passes=2)
+            streamsvm.train(folder / "text.zarr", solver=solver, loss="hinge", max_passes=2)
         if "scaling" in args.parts:
             scaling(folder, args.rounds)
         if "memory" in args.parts:

@@ -27,7 +27,7 @@ from streamsvm.solvers.few_rows import FewRows
 
 FULL_ROWS, SAMPLE_ROWS = 50_000_000, 1_000_000
 SPECTRUM = "1-59,62-141"
-PROBLEM = "--spectrum", SPECTRUM, "-C", 1, "--tol", 0.01
+PROBLEM = "--spectrum", SPECTRUM, "--loss", "hinge", "-C", 1, "--tol", 0.01
 ROUNDS, FOLDED_PASSES = 5, 3  # A short pass is timed more often, since it varies more.
 
 

@@ -27,7 +27,12 @@ def measure(args: argparse.Namespace, folder: Path) -> Iterator[list[str]]:
     parquet, label = folder / "data.parquet", ("--label", args.label)
     pyarrow.parquet.write_table(pyarrow.csv.read_csv(args.csv), parquet)
     inputs = {"LIBSVM": [args.libsvm], "CSV": [args.csv, *label], "Parquet": [parquet, *label]}
-    problem = "--restart", *(["--positive", args.positive] if args.positive else [])
+    problem = (
+        "--restart",
+        "--loss",
+        "hinge",
+        *(["--positive", args.positive] if args.positive else []),
+    )
     objectives = set()
     for name, *flags in (["a.zarr"], ["a.zarr", "--compress"], ["a.h5"], ["a.h5", "--compress"]):
         store, times, trainings = folder / name, [], []

@@ -23,7 +23,9 @@ def measure(
     data = f"{rows:,} rows{', sorted' * is_sorted}, {converted.result['bytes'] / 1e9:.2f} GB"
     yield [data, "convert", f"{converted.peak_mb:.0f} MB", "", "", "", ""]
     for solver in args.solvers:
-        trained = streamsvm("train", store, "--solver", solver, "--restart", *budget)
+        trained = streamsvm(
+            "train", store, "--solver", solver, "--loss", "hinge", "--restart", *budget
+        )
         passes, seconds, gap = (trained.result[key] for key in ("passes", "seconds", "gap"))
         figures = f"{passes:.1f}", f"{seconds:.1f} s", f"{seconds / passes:.2f} s", f"{gap:.1e}"
         yield ["", solver, f"{trained.peak_mb:.0f} MB", *figures]

@@ -34,7 +34,17 @@ def generated(path: Path, args: argparse.Namespace, rows: int, classes: int) -> 
 
 
 def one_vs_rest(store: Path, args: argparse.Namespace) -> None:
-    train = "train", store, "--restart", "--memory", "512MB", "--threads", args.threads
+    train = (
+        "train",
+        store,
+        "--loss",
+        "hinge",
+        "--restart",
+        "--memory",
+        "512MB",
+        "--threads",
+        args.threads,
+    )
     for rows in (20_000, args.rows):  # The first round compiles.
         size, together = generated(store, args, rows, CLASSES), streamsvm(*train)
     alone = [streamsvm(*train, "--positive", own["class"]) for own in together.result["per_class"]]
@@ -55,10 +65,12 @@ def rows_of(path: Path, fold: int, is_held: bool) -> Iterator[tuple]:
 
 
 def cross_validation(store: Path, args: argparse.Namespace) -> None:
-    budget = "--restart", "--memory", "1GB", "--threads", args.threads
+    budget = "--loss", "hinge", "--restart", "--memory", "1GB", "--threads", args.threads
     for rows in (20_000, args.rows):
         size = generated(store, args, rows, 2)
-        shared = streamsvm("tune", store, "-C", ",".join(map(str, COSTS)), *budget)
+        shared = streamsvm(
+            "tune", store, "-C", ",".join(map(str, COSTS)), "--metric", "accuracy", *budget
+        )
     others, held, model = (store.with_name(it) for it in ("others.zarr", "held.zarr", "m.npz"))
     runs, differences = [], []
     for fold in range(FOLDS):

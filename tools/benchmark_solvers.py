@@ -33,7 +33,8 @@ POWERS = 1, 1.2, 1.4, 1.6, 1.8, 2
 
 
 def work(store, method: str, args: argparse.Namespace) -> str:
-    options = {"solver": method.split()[0], "threads": args.threads, **METHODS[method]}
+    options = {"solver": method.split()[0], "loss": "hinge", "threads": args.threads}
+    options |= METHODS[method]
     # The paper's method has no damping, and neither has --no-shrinking.
     with mock.patch.object(Damping, "of", return_value=None) if "(" in method else nullcontext():
         streamsvm.train(store, tol=args.tol, max_time=args.limit, **options)  # It compiles.

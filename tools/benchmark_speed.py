@@ -71,7 +71,7 @@ def converting(text: Path, store: Path, args: argparse.Namespace) -> Iterator[Ro
 def whole_processes(text: Path, store: Path, args: argparse.Namespace) -> Iterator[Row]:
     """LIBLINEAR gets the loosest tolerance at which its objective is within 1e-3 of the optimum."""
     model, theirs, ours = text.with_name("model"), [], []
-    optimum = streamsvm("train", store, "--tol", 1e-4).result["objective"]
+    optimum = streamsvm("train", store, "--loss", "hinge", "--tol", 1e-4).result["objective"]
 
     def arrives(tolerance: float) -> bool:
         theirs[:] = [liblinear("-s", 3, "-B", 1, "-e", tolerance, text, model)]
@@ -79,7 +79,9 @@ def whole_processes(text: Path, store: Path, args: argparse.Namespace) -> Iterat
 
     loosest = next(filter(arrives, peers.steps_down(args.loosest)))
     for _ in range(args.repeats):
-        run = streamsvm("train", text, "-o", model.with_suffix(".npz"), "--memory", "500MB")
+        run = streamsvm(
+            "train", text, "--loss", "hinge", "-o", model.with_suffix(".npz"), "--memory", "500MB"
+        )
         ours.append((run.wall_seconds, run.peak_mb))
         if len(theirs) < args.repeats:
             theirs.append(liblinear("-s", 3, "-B", 1, "-e", loosest, text, model))
@@ -185,7 +187,9 @@ def start_up(text: Path, _: Path, args: argparse.Namespace) -> Iterator[Row]:
     small = args.small or text.with_name("small.libsvm")
     if not args.small:
         small.write_bytes(b"".join(generate("tall", 270)))
-    train = clocked(lambda: streamsvm("train", small, "-o", text.with_name("small.npz")))
+    train = clocked(
+        lambda: streamsvm("train", small, "--loss", "hinge", "-o", text.with_name("small.npz"))
+    )
     imports = clocked(
         lambda: subprocess.check_call([sys.executable, "-c", "import numba, dask, zarr"])
     )

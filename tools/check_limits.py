@@ -66,7 +66,9 @@ def check(name: str, store: Path, memory: str, cost: float) -> list[object]:
     converted = streamsvm(
         "convert", "-", store, "--block-size", case.block_size, *budget, feed=text(case.rows)
     )
-    trained = streamsvm("train", store, "-o", model, "-C", cost, "--solver", "dcd", *budget)
+    trained = streamsvm(
+        "train", store, "-o", model, "-C", cost, "--solver", "dcd", "--loss", "hinge", *budget
+    )
     predicted = streamsvm("predict", model, store, "--scores", "-o", output, *budget)
     resource.setrlimit(resource.RLIMIT_NOFILE, limits)
     shutil.rmtree(store) if store.is_dir() else store.unlink()

@@ -15,6 +15,6 @@ show() {
 
 show python "$here/windows.py" "$1" "$2" "$out"
 show streamsvm convert "$out/train.tsv.gz" "$out/sites.zarr" --overwrite
-show streamsvm train "$out/sites.zarr" --spectrum 1-59,62-141 --tol 0.01 --resume
+show streamsvm train "$out/sites.zarr" --spectrum 1-59,62-141 --loss hinge --tol 0.01 --resume
 show streamsvm evaluate "$out/sites.model.npz" "$out/test.tsv.gz"
 show python "$here/picture.py" "$out/sites.model.npz" "$out/test.tsv.gz" "$out/positions.png"

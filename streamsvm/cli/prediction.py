@@ -42,7 +42,7 @@ def predict(
         bool, Option("--probabilities", help="Write the probability of each class instead.")
     ] = False,
     overwrite: Annotated[
-        bool, Option("--overwrite", help="Replace text that may not be earlier predictions.")
+        bool, Option("--overwrite", help="Keep no copy of other text that -o replaces.")
     ] = False,
     absent: Absent = None,
     workers: Workers = None,

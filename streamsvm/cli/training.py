@@ -10,6 +10,7 @@ from typer import Argument, Option
 import streamsvm
 from streamsvm.cli.console import STOPPED, leave, report, running
 from streamsvm.cli.options import (
+    Absent,
     HashBits,
     Json,
     Memory,
@@ -50,7 +51,10 @@ def train(
     ] = None,
     solver: Annotated[SolverName, Option(help="The method.")] = Method.solver,
     cost: Annotated[float, Option("-C", help="Weight of the summed loss.")] = Objective.C,
-    loss: Annotated[LossName, Option(help="The loss.")] = Objective.loss,
+    loss: Annotated[
+        LossName | None,
+        Option(help=f"[default: {Objective.loss}, unless another flag calls for a loss]"),
+    ] = None,
     p: Annotated[
         float | None,
         Option("--p", help=f"Exponent of the lp loss, 1 to 2.  [default: {Objective.DEFAULT_P}]"),
@@ -152,6 +156,7 @@ def train(
     json: Json = False,
     on_error: Skipping = InputOptions.on_error,
     hash_bits: HashBits = None,
+    absent: Absent = None,
     **input_flags: Any,
 ) -> None:
     """Train a model, and prove how near it is to the optimum."""
@@ -203,12 +208,12 @@ def _fraction_or_path(text: str | None) -> float | str | None:
 
 
 def advice(stop_reason: str, gap: float, tol: float, solver: SolverName) -> str:
-    cause, remedy = "Stalled", "Scale the features (--scale), or try --resume --solver auto"
+    cause, remedy = "Stalled", "For another method, try --resume --solver auto"
     if stop_reason != "stalled":
         limit = "--" + stop_reason.replace("_", "-")
         cause, remedy = f"Stopped by {limit}", f"Raise {limit} and pass --resume to continue"
     elif solver == "auto":
-        remedy = "Scale the features (--scale), or try a larger --tol or a smaller -C"
+        remedy = "Try a larger --tol. A smaller -C or --scale would pose an easier problem"
     return (
         f"{cause} at a gap of {gap:.2e}, above --tol {tol:g}. "
         f"The best model and a checkpoint are written. {remedy}."

@@ -77,7 +77,7 @@ class Objective(Settings):
     """What is minimised. Runs with equal objectives on equal data have the same optimum."""
 
     C: float = 1.0
-    loss: LossName = "hinge"
+    loss: LossName = "squared-hinge"
     p: float | None = None
     huber_width: float | None = None
     intercept: Intercept = "penalized"

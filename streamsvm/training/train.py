@@ -18,6 +18,7 @@ from streamsvm.models.linear import LinearModel
 from streamsvm.models.loading import as_model
 from streamsvm.monitor.dashboard import live_page
 from streamsvm.readers.cost_matrix import CostMatrix
+from streamsvm.readers.matching import require_meaning
 from streamsvm.resources import PathLike, Resources
 from streamsvm.settings import (
     AlmStep,
@@ -56,7 +57,7 @@ from streamsvm.training.paths import claiming, paths_of, run_paths
 from streamsvm.training.result import Result
 from streamsvm.training.resuming import RunFiles
 from streamsvm.training.run import Training
-from streamsvm.training.solvers import require_takes
+from streamsvm.training.solvers import implied_loss, require_takes
 from streamsvm.training.sources import Sources, paths_in_words
 
 logger = logging.getLogger(__name__)
@@ -74,7 +75,7 @@ def open_training(
     hash_bits: int | None = None,
     solver: SolverName = Method.solver,
     C: float = Objective.C,
-    loss: LossName = Objective.loss,
+    loss: LossName | None = None,
     p: float | None = None,
     huber_width: float | None = None,
     intercept: Intercept = Objective.intercept,
@@ -123,7 +124,7 @@ def open_training(
     holdout = (float(validate), method.seed) if isinstance(validate, Real) else None
     objective = Objective(
         C,
-        loss,
+        implied_loss(method.solver, multiclass, p) if loss is None else loss,
         p,
         huber_width,
         intercept,
@@ -143,7 +144,7 @@ def open_training(
         raise UsageError(
             "--cost-matrix is an option of --multiclass crammer-singer. Pass that too."
         )
-    costs = None if cost_matrix is None else CostMatrix(cost_matrix)
+    costs = None if cost_matrix is None else CostMatrix(cost_matrix, table.get("encoding"))
     kmers = Kmers(wd_order, wd_weights, as_ranges(spectrum), spectrum_order)
     limits = Limits(tol, max_passes, max_time, checkpoint_every)
     placement = Placement(workers, scheduler, client, dashboard, threads)
@@ -162,18 +163,22 @@ def open_training(
         stack.enter_context(claiming(target, folder))
         files = RunFiles(target, folder, resume, restart, keep_checkpoint)
         sources = Sources(data, held_out, options)
+        require_meaning(options, *sources.sides, *([warm.columns] if warm else []))
         resources = resources.beside(sources.held_bytes)
         backend, shown_at = stack.enter_context(open_site(placement, resources))
+        page = None
         if shown_at:
             title = paths_in_words(data) or "data from Python"
-            listener = stack.enter_context(live_page(shown_at, title, listener))
+            listener = page = stack.enter_context(live_page(shown_at, title, listener))
         data, held_out = sources.as_stores(backend.resources, listener, stack)
         objective = resolved(objective, weighing, costs, *data)
         if data.store.manifest.length and (objective.scale != "none" or kernel != "linear"):
             option = "--scale" if kernel == "linear" else "--kernel"
             raise UsageError(f"{option} is for columns, but {data.name} has DNA. Leave it out.")
         problem = objective, kmer_map(kmers, *data), warm or None
-        training = Training(data, held_out, *problem, method, limits, backend, files, listener)
+        training = Training(
+            data, held_out, *problem, method, limits, backend, files, listener, page
+        )
         if kernel != "linear":
             training = _with_basis(training)
         if training.warm:

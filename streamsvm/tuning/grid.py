@@ -35,8 +35,9 @@ class Grid:
             axes["C"] = [Objective.C] if is_search else list(Selection.DEFAULT_COSTS)
         grid, ranges = cls(axes), as_ranges(options.get("spectrum"))
         for setting in grid.settings:
-            named = {name: options[name] for name in ("loss", "kernel") if name in options}
-            Objective(**named, **_of_objective(setting))
+            loss = options.get("loss") or ("lp" if "p" in setting else Objective.loss)
+            kernel = options.get("kernel", Objective.kernel)
+            Objective(loss=loss, kernel=kernel, **_of_objective(setting))
             Kmers(spectrum=ranges, **_of_kmers(setting))
         return grid
 

@@ -10,7 +10,7 @@ from streamsvm.errors import UsageError
 from streamsvm.models.linear import LinearModel
 from streamsvm.monitor.plots import Picture
 from streamsvm.resources import PathLike
-from streamsvm.settings import Label, Metric, Selection, flag
+from streamsvm.settings import Label, LossName, Metric, Objective, Selection, flag
 from streamsvm.training.identity import Identity
 from streamsvm.training.loop import StopReason
 from streamsvm.training.paths import paths_of
@@ -48,9 +48,13 @@ class Tuning:
     def positive(self) -> Label | None:
         return self.model.positive
 
+    @property
+    def loss(self) -> LossName:
+        return self.final.loss
+
     def summary(self) -> dict[str, Any]:
         more = {"at_edge": self.at_edge, "positive": self.positive, "final": self.final.summary()}
-        return {**self.model.meta["search"]["result"], **more}
+        return {"loss": self.loss, **self.model.meta["search"]["result"], **more}
 
 
 def tune(
@@ -85,7 +89,8 @@ def tune(
             selection = selection.for_classes(len(training.modeller.classes))
         identity = _identity(training, grid, selection)
         training.files.bind(identity)
-        if model := training.files.earlier_model(lambda it: _mismatch(it, identity, training)):
+        model = training.files.earlier_model(lambda it: _identity_of(it, identity, grid))
+        if model and _is_finished(model, training):
             training.files.note_finished()
             final = Result(model, **model.meta["result"], resumed_from=None)
             final = replace(final, resumed_from=final.iterations)
@@ -118,14 +123,32 @@ def _identity(training: Training, grid: Grid, selection: Selection) -> Identity:
     return replace(training.identity, search=plan)
 
 
-def _mismatch(model: LinearModel, identity: Identity, training: Training) -> str | None:
-    if "search" not in model.meta:
-        return "a run of train"
-    if not model.meta["search"]["result"]["converged"]:
-        return "an unfinished search"
-    if model.meta["settings"]["tol"] > training.limits.tol or model.columns != identity.columns:
-        return "a looser tolerance, or of other columns"
-    return identity.mismatch(Identity.from_document(model.meta["search"]["identity"]))
+def _identity_of(model: LinearModel, ours: Identity, grid: Grid) -> Identity:
+    """A model from `train` may stand where a search of its settings begins."""
+    if search := model.meta.get("search"):
+        return Identity.from_document(search["identity"])
+    theirs = Identity.of_model(model)
+    if (theirs.objective.loss, theirs.objective.kernel) == (
+        ours.objective.loss,
+        ours.objective.kernel,
+    ):
+        searched = {it: getattr(ours.objective, it) for it in grid.axes if hasattr(Objective, it)}
+        theirs = replace(theirs, objective=replace(theirs.objective, **searched))
+    return replace(theirs, search=ours.search)
+
+
+def _is_finished(model: LinearModel, training: Training) -> bool:
+    """Whether the model of this very search leaves nothing to do."""
+    is_finished = (
+        "search" in model.meta
+        and model.meta["search"]["result"]["converged"]
+        and model.meta["settings"]["tol"] <= training.limits.tol
+        and model.columns == training.identity.columns
+        and training.has_true_figures(model)
+    )
+    if not is_finished:
+        logger.info("The saved model does not settle this search, so it starts afresh.")
+    return bool(is_finished)
 
 
 def _searched(training: Training, grid: Grid, selection: Selection, identity: Identity) -> Result:

@@ -66,7 +66,7 @@ def test_every_method_certifies_the_optimum_that_it_does_on_threads(cluster, sto
 
 
 def test_workers_map_rows_onto_centres(cluster, store):
-    result = streamsvm.train(store, client=cluster.client, centers=20, **kernels.RBF)
+    result = streamsvm.train(store, client=cluster.client, centers=20, loss="hinge", **kernels.RBF)
     kernels.assert_certified(result, X, Y, kernels.RBF, result.model.centers)
     found = streamsvm.predict(result.model, store, scores=True, client=cluster.client)
     assert np.ravel(found) == pytest.approx(kernels.scores(result.model, X, **kernels.RBF)[:, 0])
@@ -145,7 +145,7 @@ def test_data_can_go_through_the_scheduler(cluster, store, monkeypatch, caplog):
 
     monkeypatch.setattr(link, "connect", firewalled)
     monkeypatch.setattr(link, "_LARGEST_INLINE", 1000)
-    there = streamsvm.train(store, C=C, solver="dcd", client=cluster.client)
+    there = streamsvm.train(store, C=C, solver="dcd", client=cluster.client, loss="hinge")
     reference.assert_certified(there, X, Y, optimum(), C=C)
     assert "data goes via the scheduler" in caplog.text
 

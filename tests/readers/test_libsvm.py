@@ -168,7 +168,7 @@ def test_rows_sorted_by_label_give_the_same_optimum(convert_text, shuffle):
     order = np.argsort(y, kind="stable")
     store = convert_text(libsvm_text(X[order], y[order]), shuffle=shuffle, block_size="8KiB")
     assert shuffle or len(set(store.block_labels(0))) == 1
-    reference.assert_certified(streamsvm.train(store), X, y, reference.optimum(X, y))
+    reference.assert_certified(streamsvm.train(store, loss="hinge"), X, y, reference.optimum(X, y))
 
 
 @pytest.mark.parametrize("solver", ["auto", "dcd", "alm", "ocas", "pegasos"])

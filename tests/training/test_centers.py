@@ -27,7 +27,8 @@ def test_every_solver_certifies_the_reduced_problem(method):
 def test_every_row_as_a_centre_gives_the_exact_optimum(layout, function):
     X, y = curved(layout)
     exact, reduced = (
-        streamsvm.train((X, y), tol=1e-7, **function, **more) for more in ({}, {"centers": 150})
+        streamsvm.train((X, y), tol=1e-7, loss="hinge", **function, **more)
+        for more in ({}, {"centers": 150})
     )
     kernels.assert_certified(reduced, X, y, function, tol=1e-7)
     assert reduced.objective == pytest.approx(exact.objective, rel=1e-6)
@@ -37,7 +38,7 @@ def test_a_working_set_that_holds_some_rows(monkeypatch):
     X, y = curved(rows=2000)
     store = streamsvm.convert((X, y), "data.zarr", block_size="4kB")
     cramp(monkeypatch.setattr)
-    result = streamsvm.train(store, solver="dcd", centers=20, **RBF)
+    result = streamsvm.train(store, solver="dcd", centers=20, loss="hinge", **RBF)
     kernels.assert_certified(result, X, y, RBF, result.model.centers)
 
 
@@ -76,7 +77,14 @@ def test_tuning_gamma_gives_the_scores_of_separate_runs(centers):
     store, problem = streamsvm.convert((X, y), "data.zarr"), {"loss": "squared-hinge", "tol": 1e-8}
     gammas, costs = [0.01, 0.1], [1, 10]
     search = streamsvm.tune(
-        store, kernel="rbf", gamma=gammas, C=costs, folds=3, centers=centers, **problem
+        store,
+        kernel="rbf",
+        gamma=gammas,
+        C=costs,
+        folds=3,
+        metric="accuracy",
+        centers=centers,
+        **problem,
     )
     folds = folds_of(store, 3)
     splits = [(np.flatnonzero(folds != k), np.flatnonzero(folds == k)) for k in range(3)]

@@ -63,8 +63,9 @@ def test_a_saved_model_scores_strings_files_and_stores_alike(store):
 
 
 def test_a_run_resumes_with_its_own_features_alone(store):
-    train = functools.partial(streamsvm.train, store, resume=True, output="m.npz", **SMALL)
-    unbroken = streamsvm.train(store, **SMALL)
+    problem = {"loss": "hinge", **SMALL}
+    train = functools.partial(streamsvm.train, store, resume=True, output="m.npz", **problem)
+    unbroken = streamsvm.train(store, **problem)
     assert not train(max_passes=1.5).converged
     with pytest.raises(streamsvm.StreamSVMError, match="--spectrum was 1-9,12-20, now 2-9"):
         train(spectrum="2-9")
@@ -72,7 +73,9 @@ def test_a_run_resumes_with_its_own_features_alone(store):
     assert resumed.resumed_from > 0
     assert_certified(resumed, MATRIX, Y, optimum())
     assert resumed.objective == pytest.approx(unbroken.objective, rel=1e-3)
-    other = train(wd_weights=6)  # The finished model is of other features, so it is no answer.
+    with pytest.raises(streamsvm.StreamSVMError, match="--wd-weights was"):
+        train(wd_weights=6)  # The finished model is of other features, so it is no answer.
+    other = train(wd_weights=6, resume=False)
     assert other.model.meta["feature_map"]["wd_weights"] == 6
     assert other.objective != resumed.objective
 
@@ -87,7 +90,7 @@ def test_dear_rows_are_not_all_swept(monkeypatch):
 
     monkeypatch.setattr(Descent, "epoch", counted)
     store = streamsvm.convert(sequences(6000), "data.zarr", block_size="16KiB")
-    assert streamsvm.train(store, **SMALL).converged
+    assert streamsvm.train(store, loss="hinge", **SMALL).converged
     assert sizes[0] < store.rows / 20
     assert max(sizes) < 0.7 * store.rows
 

@@ -126,11 +126,19 @@ def test_a_finished_checkpoint_that_is_not_resumed_may_be_damaged():
     assert command("train", "data.zarr", "-o", "m.npz").code == 0
 
 
+def older_model():
+    """It is not certified, since --resume would refuse to replace that."""
+    Path("m.npz").unlink()
+    model = streamsvm.train("data.zarr", C=0.01, max_passes=3, tol=1e-12).model
+    model.save("m.npz")
+    return model.weights.tobytes()
+
+
 def test_a_kill_at_each_stage_of_two_checkpoints_and_of_the_model():
     assert command(*OFTEN).code == 0
     expected, iterations = weights(), streamsvm.load_model("m.npz").meta["result"]["iterations"]
     for call in count(1):
-        older = streamsvm.train("data.zarr", C=0.01, output="m.npz").model.weights.tobytes()
+        older = older_model()
         killed = forked(*OFTEN, prelude=signal_at(call, signal.SIGKILL))
         assert weights() in (older, expected)
         rerun = command(*OFTEN)
@@ -147,7 +155,7 @@ def test_a_full_disk_at_each_stage_of_two_checkpoints_and_of_the_model():
         assert command(*OFTEN).code == 0
     expected = weights()
     for call in range(1, writes.count + 1):
-        older = streamsvm.train("data.zarr", C=0.01, output="m.npz").model.weights.tobytes()
+        older = older_model()
         with full_at(call):
             outcome = command(*OFTEN)
         assert (outcome.code, "Free some space" in outcome.err) == (2, True)

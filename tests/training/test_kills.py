@@ -66,7 +66,7 @@ IN_GROUPS = "from streamsvm.training import stages; stages.MOST_SEATS = 3\n"
         ("train --solver ocas --tol 0.05", IN_GROUPS),
         ("train --multiclass crammer-singer --tol 0.05", ""),
         ("tune -C 0.1,1 --folds 2 --positive 3", IN_GROUPS),
-        ("train --kernel rbf --positive 3", ""),
+        ("train --kernel rbf --positive 3 --loss hinge", ""),
         ("train --kernel poly --positive 3 --kernel-method cg --tol 0.05", ""),
         ("tune --kernel rbf --gamma 0.1,1 --centers 20 --folds 2 --positive 3", ""),
     ],
@@ -114,7 +114,8 @@ def test_a_kill_while_the_model_is_saved_leaves_the_older_one():
     assert Path("data.model.npz").read_bytes() == older
 
     assert forked("train", "data.zarr").code == 0
-    assert sorted(os.listdir()) == ["data.model.npz", "data.zarr"]  # noqa: PTH208
+    assert sorted(os.listdir()) == ["data.model.npz", "data.model.previous.npz", "data.zarr"]  # noqa: PTH208
+    assert Path("data.model.previous.npz").read_bytes() == older
 
 
 @pytest.mark.parametrize(

@@ -62,7 +62,7 @@ def test_a_row_weighs_as_its_own_class_does_in_every_problem():
     X, y = many_classes()
     weights = np.random.default_rng(0).integers(4, size=len(y)) / 2
     C = weights * np.where(y == 5, 3, 1)
-    result = streamsvm.train((X, y, weights), class_weight={5: 3})
+    result = streamsvm.train((X, y, weights), class_weight={5: 3}, loss="hinge")
     found = [reference.optimum(X, signs, C) for signs in against_the_rest(y)]
     assert_each_certified(result, X, y, found, C=C)
 
@@ -70,7 +70,10 @@ def test_a_row_weighs_as_its_own_class_does_in_every_problem():
 def test_dna_with_named_classes():
     X, signs = dna.sequences(rows=150)
     y = np.where(signs > 0, "site", np.where([row[0] in "AC" for row in X], "left", "right"))
-    result, matrix = streamsvm.train((X, y), **dna.SMALL), dna.kmer_matrix(X, **dna.SMALL)
+    result, matrix = (
+        streamsvm.train((X, y), loss="hinge", **dna.SMALL),
+        dna.kmer_matrix(X, **dna.SMALL),
+    )
     found = [reference.optimum(matrix, signs) for signs in against_the_rest(y)]
     assert_each_certified(result, matrix, y, found)
     scores = matrix @ result.model.coef.T + result.model.intercept
@@ -90,10 +93,10 @@ def test_classes_share_passes_and_drop_out(solver):
 
 def test_classes_go_in_groups_where_room_is_short(monkeypatch, caplog):
     X, y = many_classes()
-    together = streamsvm.train((X, y), solver="newton")
+    together = streamsvm.train((X, y), solver="newton", loss="hinge")
     monkeypatch.setattr(stages, "MOST_SEATS", 3)
     with caplog.at_level("INFO"):
-        result = streamsvm.train((X, y), solver="newton")
+        result = streamsvm.train((X, y), solver="newton", loss="hinge")
     assert "Of the 4 problems, up to 3 share passes" in caplog.text
     assert_each_certified(result, X, y, optima())
     assert together.passes < result.passes <= 2 * together.passes
@@ -112,7 +115,9 @@ def test_a_limit_gives_true_bounds_and_the_run_goes_on_from_there(seats, monkeyp
     resumed = streamsvm.train(store, output="m.npz", **options)
     assert resumed.resumed_from == stopped.iterations
     assert_each_certified(resumed, X, y, optima())
-    tighter = streamsvm.train(store, output="m.npz", resume=True, solver="alm", tol=1e-6)
+    tighter = streamsvm.train(
+        store, output="m.npz", resume=True, solver="alm", loss="hinge", tol=1e-6
+    )
     assert_each_certified(tighter, X, y, optima(), 1e-6)
 
 

@@ -25,7 +25,9 @@ def _store(caplog):
 
 
 def train(data="data.zarr", **options):
-    return streamsvm.train(data, **{"output": "m.npz", "resume": True, "tol": 1e-5} | options)
+    return streamsvm.train(
+        data, **{"output": "m.npz", "resume": True, "tol": 1e-5, "loss": "hinge"} | options
+    )
 
 
 def interrupt(event):
@@ -66,7 +68,7 @@ def test_a_limit_leaves_the_best_model_and_a_checkpoint(limit, caplog):
     assert (resumed.converged, resumed.resumed_from) == (True, stopped.iterations)
     assert resumed.passes > stopped.passes
     assert resumed.seconds > stopped.seconds
-    assert np.array_equal(resumed.model.coef, streamsvm.train("data.zarr", tol=1e-5).model.coef)
+    assert np.array_equal(resumed.model.coef, train(output=None, resume=False).model.coef)
     assert not CHECKPOINT.exists()
 
 

@@ -24,7 +24,7 @@ def test_the_optimum_of_the_scaled_columns(layout, solver, monkeypatch):
     X, y = synthetic(layout)
     X = X if layout == "binary-csr" else spread(X)
     store, scaler = streamsvm.convert((X, y), "data.h5", block_size="4KiB"), MaxAbsScaler().fit(X)
-    result = streamsvm.train(store, solver=solver, scale="max-abs")
+    result = streamsvm.train(store, solver=solver, scale="max-abs", loss="hinge")
     scaled, model = scaler.transform(X), result.model
     objective = reference.objective(model.coef[0] * scaler.scale_, model.intercept[0], scaled, y)
     assert result.objective == pytest.approx(objective, rel=1e-9)

@@ -9,7 +9,8 @@ import pytest
 from sklearn.datasets import load_breast_cancer, load_digits, load_wine
 
 import streamsvm
-from streamsvm.solvers.solver import Candidate, Step
+from streamsvm.problem.certificate import Candidate
+from streamsvm.solvers.solver import Step
 from streamsvm.training import stages
 from streamsvm.training.record import Record
 from tests.support import reference
@@ -42,11 +43,13 @@ def with_a_huge_column():
         (lambda: synthetic(rows=8000), {"loss": "squared-hinge"}, "newton, because the squared"),
         (lambda: synthetic(features=1100), {"loss": "squared-hinge", "C": 5}, "dcd, because"),
         (synthetic, {"loss": "logistic"}, "newton, because it is the one for the logistic loss"),
+        (with_a_huge_column, {"loss": "squared-hinge"}, "newton, because some columns are large"),
+        (lambda: rescaled(8, (0, 40)), {}, "barrier, because some columns are large"),
         (synthetic, {"loss": "lp"}, "alm, because it is the one for the lp loss"),
     ],
 )
 def test_it_says_what_it_chose_and_why(data, options, note, caplog):
-    result = streamsvm.train(data(), **options)
+    result = streamsvm.train(data(), **{"loss": "hinge"} | options)
     assert f"Training with {note}" in caplog.text
     assert (result.converged, result.solver) == (True, note.split(",")[0])
 
@@ -54,8 +57,8 @@ def test_it_says_what_it_chose_and_why(data, options, note, caplog):
 def test_a_solver_that_the_budget_refuses_is_passed_over(caplog):
     store = streamsvm.convert(rescaled(1000, (0, 8)), "data.zarr")
     with pytest.raises(streamsvm.BudgetError, match="with dcd") as refusal:
-        streamsvm.train(store, memory="100MB")
-    result = streamsvm.train(store, memory=refusal.value.needed, max_passes=2)
+        streamsvm.train(store, memory="100MB", loss="hinge")
+    result = streamsvm.train(store, memory=refusal.value.needed, max_passes=2, loss="hinge")
     assert (result.solver, "because --memory is too small for alm" in caplog.text) == ("dcd", True)
 
 
@@ -75,7 +78,7 @@ def test_unscaled_real_data_is_certified(load, intercept, loss):
 
 
 def test_it_changes_method_at_a_stall_and_resumes_across_the_change(monkeypatch, caplog):
-    monkeypatch.setattr(stages, "_DOMINANT", 1.0)  # So it mistakes this data for dcd's.
+    monkeypatch.setattr(stages, "_rank", lambda *_: (["dcd", "alm"], "it mistakes the data"))
     store = streamsvm.convert(with_a_huge_column(), "data.zarr", block_size="16KiB")
     whole, resumed = streamsvm.train(store), None
     assert (whole.converged, whole.solver) == (True, "alm")
@@ -84,11 +87,13 @@ def test_it_changes_method_at_a_stall_and_resumes_across_the_change(monkeypatch,
     def interrupt(_):
         os.kill(os.getpid(), signal.SIGINT)
 
-    for _ in range(whole.iterations + 1):
+    interruptions = 0
+    while resumed is None:
         try:
             resumed = streamsvm.train(store, output="m.npz", resume=True, listener=interrupt)
         except streamsvm.Interrupted:
-            continue
+            interruptions += 1
+    assert interruptions >= whole.iterations - 1 > 8
     assert resumed.model.weights.tobytes() == whole.model.weights.tobytes()
 
 

@@ -44,9 +44,7 @@ def test_other_data_adds_metrics_and_changes_nothing_else():
 @pytest.mark.parametrize("method", METHODS)
 def test_a_fraction_trains_on_the_rest_and_scores_the_held_rows(method):
     store, tol = streamsvm.convert((X, Y), "data.zarr", block_size="32KiB"), reach(method, 0.01)
-    result = streamsvm.train(
-        store, validate=0.25, seed=3, tol=tol, **METHODS[method] | {"loss": "hinge"}
-    )
+    result = streamsvm.train(store, validate=0.25, seed=3, tol=tol, **METHODS[method])
     stored_X, stored_y, _ = stored(store)
     held = Holdout(0.25, 3).holds(np.arange(1000))
     rest = stored_X[~held], stored_y[~held]

@@ -38,7 +38,9 @@ def test_class_weights_multiply_row_weights(method):
 
 def test_balanced_is_scikit_learns_on_the_two_sides_and_counts_row_weights():
     labels = np.where(Y > 0, "yes", np.where(np.arange(len(Y)) % 2, "no", "never"))
-    result = streamsvm.train((X, labels, COUNTS), positive="yes", class_weight="balanced")
+    result = streamsvm.train(
+        (X, labels, COUNTS), positive="yes", class_weight="balanced", loss="hinge"
+    )
     repeated, C = (X[REPEATED], Y[REPEATED]), compute_sample_weight("balanced", Y[REPEATED])
     reference.assert_certified(result, *repeated, reference.optimum(*repeated, C), C=C)
 
@@ -72,7 +74,7 @@ def test_a_weight_file_follows_its_rows_through_the_shuffle_and_back():
         ("1\n\n-2\n", "weights, line 3: '-2' is not a weight"),
         ("1\nnan\n", "line 2: 'nan'"),
         ("0,5\n1\n", "line 1: '0,5'"),
-        ("1 " * 10**5, "line 1: write one weight a line"),
+        ("1 " * 10**5, "line 1: the line has no end"),
     ],
     ids=range(6),
 )

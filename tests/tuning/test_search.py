@@ -122,6 +122,7 @@ def test_many_classes_in_any_room(seats, monkeypatch):
     "options",
     [
         {"solver": "dcd", "loss": "hinge", "class_weight": {3: 2}},
+        {"solver": "dcd", "loss": "squared-hinge"},
         {"solver": "alm", "loss": "lp", "intercept": "free"},
         {"multiclass": "crammer-singer"},
     ],
@@ -135,6 +136,7 @@ def test_the_folds_are_separate_runs_on_their_rows(options, monkeypatch):
     )
     tuning = streamsvm.tune(store, C=[0.01, 0.1], folds=2, **options)
     for entry in tuning.results:
+        assert entry["converged"]
         for fold, score in enumerate(entry["fold_scores"]):
             held = folds_of(store, 2) == fold
             model = streamsvm.train((X[~held], y[~held]), C=entry["C"], **options).model
@@ -224,7 +226,7 @@ def test_limits_stop_the_search_and_it_goes_on_from_there(seats, monkeypatch):
         ("--folds 1", "--folds must be"),
         ("--folds 301", "at most 300 folds"),
         ("--folds 3 --validate 0.2", "Pass one of them"),
-        ("--p 1,2", "--loss lp"),
+        ("--p 1,2 --loss hinge", "--loss lp"),
         ("--wd-order 2,8", "option for DNA"),
         ("--metric auroc", "is for two classes"),
         ("--metric auprc --positive 3 --folds 200", "needs both classes"),
