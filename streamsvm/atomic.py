@@ -2,6 +2,7 @@
 
 import ctypes
 import glob
+import logging
 import os
 import secrets
 import shutil
@@ -14,7 +15,16 @@ from typing import BinaryIO
 from filelock import FileLock
 
 from streamsvm.errors import UsageError
-from streamsvm.outputs import Kind, compressing, mark, require_suitable
+from streamsvm.outputs import (
+    Kind,
+    compressing,
+    is_worth_keeping,
+    mark,
+    previous_path,
+    require_suitable,
+)
+
+logger = logging.getLogger(__name__)
 
 PRIVATE = 0o700  # the mode of a folder of unfinished work
 
@@ -94,6 +104,9 @@ def atomic_file(
         require_suitable(target, kind, overwrite)  # Another file may have come meanwhile.
         if kind.is_text:
             mark(finished, kind)
+        if not overwrite and is_worth_keeping(real, kind):
+            like = real.replace(previous_path(target))
+            logger.warning("The text that was in %s is kept as %s.", target, like)
         publish(finished, real, like)
 
 

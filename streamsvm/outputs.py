@@ -46,6 +46,7 @@ class Kind:
     endings: tuple[str, ...]  # the formats that it has
     resembles: Callable[[Path], bool]  # whether a file's content could be of this kind
     is_text: bool = False  # It may be compressed, and its content does not prove its kind.
+    keeps_previous: bool = False  # It moves unmarked text of its form aside, where others refuse.
 
 
 def _is_model(path: Path) -> bool:
@@ -100,7 +101,11 @@ LIBSVM_TEXT = Kind("exported rows", (".txt", ".libsvm", ".svmlight"), _ROWS, is_
 SEQUENCES = Kind("exported rows", (".txt", ".tsv"), _ROWS, is_text=True)
 WEIGHTS = Kind("weights", (".txt", ".csv", ".tsv"), _has_lines(_NUMBERS), is_text=True)
 PREDICTIONS = Kind(
-    "predictions", (".txt", ".csv", ".tsv"), _has_lines(_NUMBERS + b"|" + _LABEL), is_text=True
+    "predictions",
+    (".txt", ".csv", ".tsv"),
+    _has_lines(_NUMBERS + b"|" + _LABEL),
+    is_text=True,
+    keeps_previous=True,
 )
 
 
@@ -125,11 +130,26 @@ def require_suitable(target: Path, kind: Kind, overwrite: bool = False) -> None:
             f"{target} holds something other than {kind.noun}, so it is kept. "
             "Name another file, or remove it first."
         )
-    if kind.is_text and not overwrite:
+    if kind.keeps_previous and not overwrite:
+        require_suitable(previous_path(target), kind, overwrite=True)
+    elif kind.is_text and not overwrite:
         raise UsageError(
             f"{target} may hold data, since nothing shows that streamsvm wrote it as {kind.noun}. "
             "Name another file, or pass --overwrite to replace it."
         )
+
+
+def previous_path(target: Path) -> Path:
+    """Where replaced text is kept: p.csv.gz gives p.previous.csv.gz."""
+    archive = target.suffix * _is_archive(target)
+    plain = Path(target.name.removesuffix(archive))
+    return target.with_name(f"{plain.stem}.previous{plain.suffix}{archive}")
+
+
+def is_worth_keeping(target: Path, kind: Kind) -> bool:
+    """Whether a file that `require_suitable` lets this kind replace might yet be data."""
+    is_text = kind.keeps_previous and target.is_file() and target.stat().st_size > 0
+    return is_text and not _is_marked(target, kind)
 
 
 def mark(path: Path, kind: Kind) -> None:

@@ -30,7 +30,7 @@ from streamsvm.settings import Label, flag
 
 # Some of X's rows, those of them that are good, and the batch that they make.
 _Part = tuple[slice, Array, Batch]
-_FOR_FRAMES = "label", "weight", "drop", "decimal"
+_FOR_FRAMES = "label", "weight", "drop", "decimal", "categorical"
 
 
 class MatrixReader(Reader):
@@ -115,8 +115,14 @@ class MatrixReader(Reader):
         """Frames that meet unnamed columns go by position, and so must agree among themselves."""
         if self._is_only_numbered(frame):
             return
-        self._first_names = self._first_names or frames.names_of(frame)
-        if frames.names_of(frame) != self._first_names:
+        names, has_columns = frames.names_of(frame), self._rows or self._reading.known
+        if has_columns and set(names) == set(range(len(names))):
+            raise InputError(
+                "The data frame's columns are numbered out of order, and are matched by position "
+                "with unnamed columns. Sort them, or pass frame.to_numpy() to keep their order."
+            )
+        self._first_names = self._first_names or names
+        if names != self._first_names:
             raise InputError(
                 "The data frames differ in their columns' names or order, and are matched by "
                 "position with unnamed columns. Give all parts the same columns."

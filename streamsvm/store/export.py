@@ -86,7 +86,7 @@ def export(
 
 def _label_names(store: Store, target: Path) -> list[str]:
     names = [str(label) for label in store.classes]
-    kind, spelling = "LIBSVM text", r"[^\s:#,;]+"
+    kind, spelling = "LIBSVM text", r"[^\s:#,;][^\s:,;]*"
     if store.manifest.length:
         kind, spelling = "A line of text", r'[^\s#>,;"]([^\t\r\n,;"]*[^\s,;"])?'
     for name in names:

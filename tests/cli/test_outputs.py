@@ -104,13 +104,11 @@ def test_an_empty_file_or_a_model_that_is_cut_short_is_replaced(size):
 @pytest.mark.parametrize(
     ("line", "data"),
     [
-        ("predict m.npz s.zarr -o out", "1\n-1\n"),
-        ("predict m.npz s.zarr --scores -o out", "0.5,2\n1,3\n"),
         ("export s.zarr out", "1 1:1\n-1 2:0.5\n"),
         ("export s.zarr /dev/null --weight-file out", "1\n2.5\n"),
     ],
 )
-def test_text_replaces_its_like_but_not_data_that_only_looks_so(line, data):
+def test_an_export_replaces_its_like_but_not_data_that_only_looks_so(line, data):
     assert run(line).code == run(line).code == 0
     Path("out").write_text(data)
     refused = run(line)
@@ -120,11 +118,31 @@ def test_text_replaces_its_like_but_not_data_that_only_looks_so(line, data):
 
 
 @pytest.mark.parametrize(
-    "line", ["predict m.npz s.zarr --scores -o out.csv.gz", "export s.zarr out.libsvm.xz"]
+    ("flags", "name", "kept", "data"),
+    [
+        ("", "out", "out.previous", "1\n-1\n"),
+        ("--scores", "p.csv", "p.previous.csv", "0.5,2\n1,3\n"),
+    ],
 )
-def test_without_extended_attributes_text_is_replaced_only_on_request(line, monkeypatch):
+def test_predictions_keep_data_that_only_looks_like_them(flags, name, kept, data):
+    line = f"predict m.npz s.zarr {flags} -o {name}"
+    assert (run(line).code, run(line).code, Path(kept).exists()) == (0, 0, False)
+    Path(name).write_text(data)
+    assert f"kept as {kept}" in run(line).err
+    assert (run(line).code, Path(kept).read_text()) == (0, data)
+    assert len(Path(name).read_text().splitlines()) == len(Y)
+    Path(name).write_text("7\n")
+    assert (run(f"{line} --overwrite").code, Path(kept).read_text()) == (0, data)
+
+
+@pytest.mark.parametrize(
+    ("line", "second_code"),
+    [("predict m.npz s.zarr --scores -o out.csv.gz", 0), ("export s.zarr out.libsvm.xz", 2)],
+)
+def test_without_extended_attributes_no_text_is_lost_unasked(line, second_code, monkeypatch):
     monkeypatch.delattr(os, "setxattr", raising=False)
-    assert [run(it).code for it in (line, line, f"{line} --overwrite")] == [0, 2, 0]
+    assert [run(it).code for it in (line, line, f"{line} --overwrite")] == [0, second_code, 0]
+    assert Path("out.previous.csv.gz").exists() == (second_code == 0)
 
 
 @pytest.mark.parametrize(

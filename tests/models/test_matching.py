@@ -214,3 +214,17 @@ def test_a_masked_cell_is_an_empty_one():
         StreamSVC().fit(masked, Y)
     assert np.array_equal(contents(stored((masked, Y), missing="zero"))[0], masked.filled(0))
     assert np.array_equal(model.predict(np.ma.masked_array(FULL)), model.predict(FULL))
+
+
+def test_train_refuses_a_base_for_a_table():
+    with pytest.raises(streamsvm.UsageError, match="--index-base does not apply"):
+        streamsvm.train((np.eye(2), [0, 1]), index_base=0)
+
+
+def test_a_frame_whose_numbered_columns_are_out_of_order_is_refused():
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(30, 3)))
+    y, turned = frame[0] > 0, frame[[2, 1, 0]]
+    with pytest.raises(streamsvm.InputError, match="out of order"):
+        streamsvm.train((frame, y)).model.predict(turned)
+    with pytest.raises(streamsvm.InputError, match="out of order"):
+        streamsvm.train(iter([(frame, y), (turned, y)]))

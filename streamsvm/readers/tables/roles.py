@@ -116,7 +116,7 @@ def assign(heading: Heading, reading: Reading, known: Columns) -> Roles:
 
 
 def _is_matched(reading: Reading, known: Columns) -> bool:
-    return bool(known.table or known.names or reading.features is not None)
+    return bool(reading.known or known.table or known.names or reading.features is not None)
 
 
 def _assigned(heading: Heading, reading: Reading, known: Columns, doubts: list[str]) -> Roles:
