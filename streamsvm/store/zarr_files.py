@@ -68,7 +68,7 @@ class ZarrFiles:
         sync(self.root / "blocks")
         attributes = {MANIFEST: document} | ({ORIGIN: origin} if origin else {})
         with durable_file(self.root / _METADATA) as file:
-            file.write(json.dumps(_group_metadata(attributes), indent=1).encode())
+            file.write(json.dumps(_group_metadata(attributes)).encode())
         sync(self.root)
 
     def read_manifest(self) -> dict[str, Any]:

@@ -144,16 +144,21 @@ def dialect_of(source: TextSource, options: InputOptions, known: Columns) -> Dia
     if header is not None:
         names = _aligned(names, sample, f"{name}, line {records[header].line + 1}")
     texts = [] if found.is_wide else [records[k].text for k in body]
+    is_plain = all(are_plain_numbers(rows[k]) for k in body)  # A row at a time is quicker.
     heading = Heading(
         name,
         names,
-        lambda place: not are_plain_numbers(sample[place]) and is_text(sample[place]),
+        lambda place: not (is_plain or are_plain_numbers(sample[place])) and is_text(sample[place]),
         blank={k for k in _margins(sample) if not names[k]},
         sample=functools.partial(_counts, source, found, lines_above, written),
         is_typed=functools.partial(_is_quoted, grammar, texts),
     )
     named = options.decimal or (known.table.decimal if known.table else None)
-    decimal = options.decimal or _decimal_mark(sample, grammar.delimiter, heading, named, doubts)
+    marks = b".,".replace(grammar.delimiter.encode(), b"") + b'"'
+    fractional = sample if any(mark in records[k].text for k in body for mark in marks) else []
+    decimal = options.decimal or _decimal_mark(
+        fractional, grammar.delimiter, heading, named, doubts
+    )
     heading = replace(heading, doubts=doubts)
     return Dialect(
         grammar, heading, lines_above, decimal, decimal == named, sample, written, found.is_wide

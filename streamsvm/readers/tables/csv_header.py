@@ -23,8 +23,12 @@ class FirstRows:
         self._rows, self._width, self._names, self._known = rows, width, names, known
         self._rows_below: dict[int, list[list[str]]] = {}
         full = [row for row in rows if len(row) == width]
-        later = list(zip(*full[len(full) // 2 :], strict=True))
-        self._numeric = [k for k, cells in enumerate(later) if _are_numbers(cells)]
+        later_rows = full[len(full) // 2 :]
+        later, is_plain = (
+            list(zip(*later_rows, strict=True)),
+            all(map(are_plain_numbers, later_rows)),
+        )
+        self._numeric = [k for k, cells in enumerate(later) if is_plain or _are_numbers(cells)]
         self._filled = [k for k, cells in enumerate(later) if any(cells)] or [0]
         self.first = next((k for k, row in enumerate(rows) if not self._is_title(row)), 0)
         self._above = [  # R leaves a name out, and numpy writes its header as a comment.
