@@ -1,57 +1,77 @@
 """Support vector machines for data larger than RAM, with a proof of optimality."""
 
-import gc
 import logging
 from importlib import import_module
 from importlib.util import find_spec
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
-from streamsvm.plain_text import PrintableRecords
+from streamsvm.reporting.errors import (
+    BudgetError,
+    ClusterError,
+    DamagedError,
+    InputError,
+    Interrupted,
+    StreamSVMError,
+    UsageError,
+)
+from streamsvm.reporting.plain_text import PrintableRecords
+
+if TYPE_CHECKING:
+    from streamsvm.estimator import StreamSVC
+    from streamsvm.models.evaluation import evaluate
+    from streamsvm.models.export import export
+    from streamsvm.models.loading import load_model
+    from streamsvm.models.prediction import predict
+    from streamsvm.store.conversion import convert
+    from streamsvm.store.reading import open_store
+    from streamsvm.training.plot import plot
+    from streamsvm.training.train import train
+    from streamsvm.training.tune import tune
 
 __version__ = "0.1.0"
+__all__ = [
+    "BudgetError",
+    "ClusterError",
+    "DamagedError",
+    "InputError",
+    "Interrupted",
+    "StreamSVC",
+    "StreamSVMError",
+    "UsageError",
+    "convert",
+    "evaluate",
+    "export",
+    "load_model",
+    "open_store",
+    "plot",
+    "predict",
+    "train",
+    "tune",
+]
 
 logging.getLogger(__name__).addHandler(PrintableRecords())
 
-# Names are imported on first use, so that `streamsvm --help` does not wait for numba and dask.
-_HOMES = {
-    "BudgetError": "errors",
-    "ClusterError": "errors",
-    "DamagedError": "errors",
-    "InputError": "errors",
-    "Interrupted": "errors",
+# These are imported at their first use, so that `streamsvm --help` does not wait for numba or dask.
+_MODULES = {
     "StreamSVC": "estimator",
-    "StreamSVMError": "errors",
-    "UsageError": "errors",
     "convert": "store.conversion",
     "evaluate": "models.evaluation",
     "export": "models.export",
     "load_model": "models.loading",
     "open_store": "store.reading",
-    "plot": "training.plotting",
+    "plot": "training.plot",
     "predict": "models.prediction",
     "train": "training.train",
-    "tune": "tuning.tune",
+    "tune": "training.tune",
 }
-
-__all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     if name == "StreamSVC" and find_spec("sklearn") is None:
         return _without_sklearn  # Only its use fails, and not `from streamsvm import *`.
-    was_collecting = gc.isenabled()
-    gc.disable()  # Imports make many objects and little garbage.
-    try:
-        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
-    finally:
-        # A freeze and a thaw put them in the oldest generation, which spares two collections.
-        if not gc.get_freeze_count():  # The host's frozen objects must stay so.
-            gc.freeze()
-            gc.unfreeze()
-        if was_collecting:
-            gc.enable()
+    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
 
 
 def _without_sklearn(*_: Any, **__: Any) -> NoReturn:

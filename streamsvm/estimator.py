@@ -1,11 +1,12 @@
-"""`StreamSVC`, a classifier for scikit-learn."""
+"""`StreamSVC` is streamsvm as a classifier for scikit-learn."""
 
+import inspect
 import os
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any, Self, Unpack
+from typing import Any, Concatenate, ParamSpec, Self, cast
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
@@ -14,33 +15,36 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
 
-from streamsvm.arrays import Array
-from streamsvm.errors import InputError, UsageError
 from streamsvm.models.prediction import predict
+from streamsvm.options import Missing
+from streamsvm.options.calls import EstimatorCall
+from streamsvm.options.declaration import with_signature
 from streamsvm.readers.cost_matrix import CostMatrix
 from streamsvm.readers.labels import cell_label, list_labels, spelled
 from streamsvm.readers.matrix_rows import masked_as_nan, require_unmasked
 from streamsvm.readers.tables.frames import is_frame
-from streamsvm.resources import PathLike
-from streamsvm.settings import (
-    Intercept,
-    KernelMethod,
-    KernelName,
-    Kmers,
-    Limits,
-    LossName,
-    Method,
-    Multiclass,
-    Objective,
-    Rescale,
-    Scale,
-    SolverName,
-    TableFlags,
-)
+from streamsvm.reporting.errors import InputError, UsageError
 from streamsvm.store.reading import Store
+from streamsvm.system.arrays import Array
 from streamsvm.training.train import train
 
 _MATRIX = {"accept_sparse": "csr", "dtype": [np.float64, np.float32]}
+
+Keywords = ParamSpec("Keywords")
+
+
+def _storing_parameters(
+    call: Callable[Keywords, Any],
+) -> Callable[Concatenate[Any, Keywords], None]:
+    """Return an `__init__` that takes a call's arguments and keeps each, as scikit-learn asks."""
+    signature = inspect.signature(call)
+
+    def __init__(self: Any, **parameters: Any) -> None:
+        vars(self).update(parameters)
+
+    own = inspect.Parameter("self", inspect.Parameter.POSITIONAL_OR_KEYWORD)
+    signature = signature.replace(parameters=[own, *signature.parameters.values()])
+    return cast(Any, with_signature(__init__, signature))  # type: ignore[no-any-return]
 
 
 class StreamSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
@@ -56,41 +60,7 @@ class StreamSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     The methods that score take `index_base` and `absent`, as `streamsvm.predict` does.
     """
 
-    def __init__(
-        self,
-        C: float = Objective.C,
-        *,
-        loss: LossName | None = None,
-        p: float | None = None,
-        huber_width: float | None = None,
-        intercept: Intercept = Objective.intercept,
-        class_weight: str | Mapping[Any, float] | None = None,
-        multiclass: Multiclass = Objective.multiclass,
-        cost_matrix: Any = None,
-        rescale: Rescale = Objective.rescale,
-        scale: Scale = Objective.scale,
-        kernel: KernelName = Objective.kernel,
-        gamma: float | str | None = None,
-        degree: int | None = None,
-        coef0: float | None = None,
-        kernel_method: KernelMethod = Method.kernel_method,
-        centers: int | None = None,
-        solver: SolverName = Method.solver,
-        tol: float = Limits.tol,
-        max_passes: float | None = None,
-        max_time: float | None = None,
-        seed: int = Method.seed,
-        wd_order: int = Kmers.wd_order,
-        wd_weights: int = Kmers.wd_weights,
-        spectrum: Any = None,
-        spectrum_order: int = Kmers.spectrum_order,
-        memory: int | str | None = None,
-        threads: int | None = None,
-        scratch: PathLike | None = None,
-    ) -> None:
-        arguments = dict(locals())
-        for name in self._get_param_names():
-            setattr(self, name, arguments[name])
+    __init__ = _storing_parameters(EstimatorCall)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -125,7 +95,7 @@ class StreamSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self.n_iter_ = result.iterations
         # scikit-learn can check only the columns that it has seen, or a plain number of them.
         self._is_checked = hasattr(self, "feature_names_in_") or (
-            result.model.columns.is_plain and not result.model.kmers
+            result.model.columns.is_plain and result.model.columns.width is not None
         )
         if names := result.model.columns.names:
             self.feature_names_in_ = getattr(self, "feature_names_in_", np.array(names, object))
@@ -135,25 +105,38 @@ class StreamSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
         return self
 
-    def decision_function(self, X: Any, **flags: Unpack[TableFlags]) -> Array:
+    def decision_function(
+        self, X: Any, *, index_base: int | None = None, absent: Missing | None = None
+    ) -> Array:
         check_is_fitted(self)
         model = replace(self.result_.model, coef=self.coef_, intercept=self.intercept_)
         if _is_on_disk(X):
             limits = {name: getattr(self, name) for name in ("memory", "threads", "scratch")}
-            return predict(model, X, scores=True, **limits, **flags)
-        if self._is_checked and not flags and model.columns.first_index is None:
+            return predict(model, X, scores=True, **limits, index_base=index_base, absent=absent)
+        if (
+            self._is_checked
+            and (index_base, absent) == (None, None)
+            and model.columns.first_index is None
+        ):
             matrix = validate_data(self, masked_as_nan(X), reset=False, **_MATRIX)
             X = X if is_frame(X) else matrix
-        return model.decision_function(X, **flags)
+        return model.decision_function(X, index_base=index_base, absent=absent)
 
-    def predict(self, X: Any, **flags: Unpack[TableFlags]) -> Array:
-        scores = self.decision_function(X, **flags)
+    def predict(
+        self, X: Any, *, index_base: int | None = None, absent: Missing | None = None
+    ) -> Array:
+        scores = self.decision_function(X, index_base=index_base, absent=absent)
         return self.classes_[self.result_.model.choose(scores)]
 
     @available_if(lambda self: self.loss == "logistic")  # type: ignore[untyped-decorator]
-    def predict_proba(self, X: Any, **flags: Unpack[TableFlags]) -> Array:
-        """For any other loss, use `CalibratedClassifierCV`."""
-        scores, model = self.decision_function(X, **flags), self.result_.model
+    def predict_proba(
+        self, X: Any, *, index_base: int | None = None, absent: Missing | None = None
+    ) -> Array:
+        """Return each class's probability. For any other loss, use `CalibratedClassifierCV`."""
+        scores, model = (
+            self.decision_function(X, index_base=index_base, absent=absent),
+            self.result_.model,
+        )
         return model.sigmoids().probabilities(scores.reshape(len(scores), -1), model.choose(scores))
 
 
@@ -162,7 +145,7 @@ def _is_on_disk(X: Any) -> bool:
 
 
 def _as_trained(classes: list[Any]) -> list[Any]:
-    """Labels that training keeps apart, and sorts in this order.
+    """Return labels that training keeps apart, and sorts in the order of these classes.
 
     It reads them as a file would have them, where "10" follows "9" and "1.0" is "1". Where that
     would make a difference, it gets the classes' places instead.

@@ -203,7 +203,7 @@ def test_new_files_follow_their_schemas(data, options, features, version):
     }
     for name, document in documents.items():
         assert_follows_schema(name, document)
-    assert documents["model"]["version"] == version
+    assert (documents["model"]["version"], documents["checkpoint"]["version"]) == (5, 3)
     assert documents["store"]["version"] == (1 if "kernel" in features else version)
 
 

@@ -7,11 +7,11 @@ from pathlib import Path
 import streamsvm
 
 KERNELS = """
-from streamsvm.compiled import kernel
+from streamsvm.compiled import jit
 from streamsvm import far
 from streamsvm.near import NEAR
 
-@kernel
+@jit
 def total():
     return NEAR + far.FAR
 """

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from streamsvm import UsageError
-from streamsvm.resources import parse_size, usable_cores, usable_memory
+from streamsvm.system.resources import parse_size, usable_cores, usable_memory
 
 
 @pytest.mark.parametrize(
@@ -74,8 +74,8 @@ def test_a_containers_share_of_the_processors_counts(membership, limits, cores, 
 FREED_BY_THREADS = """
 import re, sys, threading
 import numpy as np
-from streamsvm.allocator import release_freed_memory
-from streamsvm.resources import Resources
+from streamsvm.system.allocator import release_freed_memory
+from streamsvm.system.resources import Resources
 
 def crowd(count, size):
     together = threading.Barrier(count)

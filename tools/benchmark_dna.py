@@ -19,10 +19,10 @@ from generate_dna import LENGTH, generate
 from measure import Run, describe_machine, killed, print_table, streamsvm
 
 from streamsvm import open_store
-from streamsvm.blocks.kmers.feature_map import KmerMap
-from streamsvm.blocks.kmers.folded import KmerFeatures
-from streamsvm.blocks.kmers.rows import KmerRows
-from streamsvm.settings import Kmers, as_ranges
+from streamsvm.features.kmers.folded import KmerOperator
+from streamsvm.features.kmers.index import KmerIndex
+from streamsvm.features.kmers.rows import KmerRows
+from streamsvm.options import Kmers
 from streamsvm.solvers.few_rows import FewRows
 
 FULL_ROWS, SAMPLE_ROWS = 50_000_000, 1_000_000
@@ -33,9 +33,9 @@ ROUNDS, FOLDED_PASSES = 5, 3  # A short pass is timed more often, since it varie
 
 def time_output_passes(sample: Path) -> tuple[float, float]:
     """Seconds for each row on one thread: folded, with the folding, and row by row."""
-    store, kmers = open_store(sample), KmerMap(LENGTH, Kmers(spectrum=as_ranges(SPECTRUM)))
+    store, kmers = open_store(sample), KmerIndex(LENGTH, Kmers(spectrum=SPECTRUM))
     blocks = [KmerRows.measured(kmers, store.block_rows(k)) for k in range(len(store.blocks))]
-    features, w = KmerFeatures(kmers), np.random.default_rng(0).normal(size=kmers.dimension + 1)
+    features, w = KmerOperator(kmers), np.random.default_rng(0).normal(size=kmers.dimension + 1)
 
     def folded() -> np.ndarray:
         tables = features.prepare(w)

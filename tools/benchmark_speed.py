@@ -25,8 +25,9 @@ from measure import describe_machine, print_table, programs_from_debian, streams
 from streamsvm import load_model, open_store
 from streamsvm.engine.backend import Threads
 from streamsvm.engine.operations import Needs, Reduce
-from streamsvm.engine.view import Lens, open_view
-from streamsvm.resources import Resources
+from streamsvm.engine.view import ViewSpec, open_view
+from streamsvm.features.columns import StoredColumns
+from streamsvm.system.resources import Resources
 
 Job = Callable[[], float]  # It returns its seconds.
 Row = tuple[str, str, str, str]
@@ -145,7 +146,9 @@ def passes(_: Path, path: Path, args: argparse.Namespace) -> Iterator[Row]:
     def engine_on(threads: int, revisits: bool) -> Iterator[Callable[[], float]]:
         backend = Threads(Resources.resolve("1GB", threads, None))
         with (
-            open_view(store, Lens(), path.parent) as view,
+            open_view(
+                store, ViewSpec(StoredColumns.of_store(store), keeps_float32=True), path.parent
+            ) as view,
             backend.plan(view, Needs(), "pass", revisits=revisits).open() as engine,
         ):
             yield lambda: float(engine.run(iter(product))["sum"])

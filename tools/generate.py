@@ -21,9 +21,9 @@ from scipy import sparse
 
 from streamsvm.blocks.layout import rows_from_cells
 from streamsvm.blocks.sparse import SparseRows
-from streamsvm.resources import usable_cores
 from streamsvm.store.libsvm_text import format_rows
-from streamsvm.threads import ordered_map
+from streamsvm.system.resources import usable_cores
+from streamsvm.system.threads import ordered_map
 
 BATCH_ROWS = 10_000
 FEATURES = {"text": 47_236, "tall": 28, "clicks": 1_000_000}

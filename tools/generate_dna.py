@@ -20,8 +20,8 @@ from pathlib import Path
 import numba
 import numpy as np
 
-from streamsvm.resources import usable_cores
-from streamsvm.threads import ordered_map
+from streamsvm.system.resources import usable_cores
+from streamsvm.system.threads import ordered_map
 
 LENGTH, SITE = 141, 59  # The A of the AG, from 0.
 POSITIVE_SHARE = 0.003

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamsvm.arrays import Array, Vector
 from streamsvm.blocks.rows import STORED_ROW_METHODS, Rows
-from streamsvm.compiled import kernel, methods, move, prefetch
+from streamsvm.compiled import jit, methods, move, prefetch
+from streamsvm.system.arrays import Array, Vector
 
 _READ_AHEAD = 4096  # cells
 _GRAM_TILE_CELLS = 2**15  # A tile stays in the cache.
@@ -98,7 +98,7 @@ class DenseRows(NamedTuple):
         add_expanded_gram(self, scales, out)
 
 
-@kernel
+@jit
 def spread(rows: Rows, picks: Array, cells: Array) -> None:
     """Add the picked rows to those of a matrix."""
     for k in range(len(picks)):
@@ -121,7 +121,7 @@ def add_expanded_gram(rows: Rows, scales: Vector, out: Array) -> None:
             accumulate(out, tile.T @ tile, out=out)
 
 
-@kernel
+@jit
 def _spread_roots(rows: Rows, picks: Array, scales: Vector, tile: Array) -> None:
     for k in range(len(picks)):
         root = math.sqrt(abs(scales[picks[k]]))

@@ -6,10 +6,10 @@ from typing import TypeVar
 
 import numpy as np
 
-from streamsvm.arrays import Array
 from streamsvm.blocks.dense import DenseRows, spread
 from streamsvm.blocks.rows import Rows
 from streamsvm.blocks.sparse import SparseRows
+from streamsvm.system.arrays import Array
 
 ArraySpec = tuple[tuple[int, ...], str]  # shape and data type
 Count = TypeVar("Count", int, Array)

@@ -4,8 +4,8 @@ from typing import Any, Protocol, Self, runtime_checkable
 
 import numpy as np
 
-from streamsvm.arrays import Array, Vector
-from streamsvm.compiled import inline, kernel
+from streamsvm.compiled import inline, jit
+from streamsvm.system.arrays import Array, Vector
 
 _AHEAD = 4  # rows, by which one is prefetched
 
@@ -97,7 +97,7 @@ def picked(rows: Rows, picks: Array, k: int) -> Any:
     return np.uint64(picks[k])
 
 
-@kernel
+@jit
 def take(rows: Rows, picks: Array, target: Rows, first: int) -> None:
     """Copy the picked rows to `target`, from its row `first` on.
 

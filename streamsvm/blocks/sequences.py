@@ -12,11 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from streamsvm.arrays import Array
 from streamsvm.blocks.layout import ArraySpec, Count
 from streamsvm.blocks.rows import Rows
 from streamsvm.blocks.sparse import SparseRows
-from streamsvm.compiled import inline, kernel
+from streamsvm.compiled import inline, jit
+from streamsvm.system.arrays import Array
 
 BASES = b"ACGT"  # by their codes
 AMBIGUOUS = "NRYSWKMBDHV"  # the IUPAC codes
@@ -106,7 +106,7 @@ class SequenceLayout:
         return out
 
 
-@kernel
+@jit
 def _merge(bases: Array, ambiguous: Array, rows: SparseRows) -> None:
     entry = k = 0
     for i in range(len(bases)):
@@ -117,7 +117,7 @@ def _merge(bases: Array, ambiguous: Array, rows: SparseRows) -> None:
         rows.indptr[i + 1] = entry
 
 
-@kernel
+@jit
 def _part(rows: SparseRows, bases: Array, ambiguous: Array) -> None:
     k, width = 0, bases.shape[1]
     for i in range(len(bases)):
@@ -128,7 +128,7 @@ def _part(rows: SparseRows, bases: Array, ambiguous: Array) -> None:
             ambiguous[k, 0], ambiguous[k, 1], k = i, position, k + 1
 
 
-@kernel
+@jit
 def _ascends_within(ambiguous: Array, rows: int, length: int) -> bool:
     last = -1
     for k in range(len(ambiguous)):
@@ -139,7 +139,7 @@ def _ascends_within(ambiguous: Array, rows: int, length: int) -> bool:
     return True
 
 
-@kernel
+@jit
 def _spell(rows: SparseRows, width: int, alphabet: Array, out: Array) -> None:
     for i in range(len(out)):
         first = rows.indptr[i]

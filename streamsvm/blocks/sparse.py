@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import types
 
-from streamsvm.arrays import Array, Vector
 from streamsvm.blocks.rows import STORED_ROW_METHODS
-from streamsvm.compiled import inline, kernel, methods, move, prefetch, specialised
+from streamsvm.compiled import inline, jit, methods, move, prefetch, specialised
+from streamsvm.system.arrays import Array, Vector
 
 _ONE, _TWO, _FOUR = map(np.uint64, (1, 2, 4))  # A plain 1 would make a sum signed.
 _ENTRIES_PER_LINE = np.uint64(16)  # of the cache, for the 4-byte entries that most rows have
@@ -139,7 +139,7 @@ def _term(rows: SparseRows, k: Any, w: Vector) -> float:
     return _value(rows.values, k) * float(w[rows.indices[k]])
 
 
-@kernel
+@jit
 def _add_gram(rows: SparseRows, scales: Vector, out: Array) -> None:
     """Two lines of the triangle at a time, since their loops are short."""
     indptr, indices, values = rows

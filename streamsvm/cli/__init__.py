@@ -1,53 +1,60 @@
-"""The command line. Commands import the library when they run, so that --help is quick."""
+"""This is the command line, `streamsvm`.
+
+commands.py   what each command does
+flags.py      how its flags are built from the declarations of the options
+console.py    what it prints, and its exit codes
+"""
 
 import gc
 import os
 import warnings
-from typing import Annotated
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
 
-import typer
+import click
 
 import streamsvm
-from streamsvm.allocator import share_one_heap
-from streamsvm.cli import evaluation, prediction, stores, training, tuning
-from streamsvm.plain_text import printable
+from streamsvm.cli.commands import COMMANDS
+from streamsvm.cli.flags import command_of
+from streamsvm.reporting.plain_text import printable
+from streamsvm.system.allocator import share_one_heap
 
-app = typer.Typer(
+
+@contextmanager
+def _printable_errors() -> Iterator[None]:
+    """click quotes what the user typed, which may hold control characters."""
+    try:
+        yield
+    except click.exceptions.NoArgsIsHelpError:
+        raise
+    except click.UsageError as error:
+        lines = map(printable, error.format_message().split("\n"))
+        raise click.UsageError(" ".join(lines), error.ctx) from None
+
+
+class _App(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)  # in the order in which they are used, not alphabetically
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        with _printable_errors():
+            return super().parse_args(ctx, args)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        with _printable_errors():
+            return super().invoke(ctx)
+
+
+app = _App(
+    "streamsvm",
+    list(map(command_of, COMMANDS)),
     help=streamsvm.__doc__,
-    add_completion=False,
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-    context_settings={"help_option_names": ["-h", "--help"]},
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
-
-for _command in (
-    stores.convert,
-    training.train,
-    prediction.predict,
-    evaluation.evaluate,
-    tuning.tune,
-    stores.info,
-    stores.verify,
-    stores.export,
-    training.plot,
-):
-    app.command()(_command)
-
-
-def _print_version(wanted: bool) -> None:
-    if wanted:
-        typer.echo(f"streamsvm {streamsvm.__version__}")
-        raise typer.Exit
-
-
-@app.callback()
-def _global_options(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
-    ] = False,
-) -> None:
-    pass
+click.version_option(
+    streamsvm.__version__, message="streamsvm %(version)s", help="Print the version."
+)(app)
 
 
 def main() -> None:

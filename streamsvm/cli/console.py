@@ -1,4 +1,4 @@
-"""What a command prints, and how its failures become exit codes."""
+"""This module prints a command's results and notes, and turns its failures into exit codes."""
 
 import errno
 import json
@@ -10,22 +10,22 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from typing import Any, NoReturn
 
-import typer
+import click
 
-from streamsvm.errors import Interrupted, StreamSVMError
-from streamsvm.events import Listener, ignore
 from streamsvm.monitor.progress import show_progress
-from streamsvm.plain_text import printable
-from streamsvm.resources import format_size
-from streamsvm.settings import format_ranges
+from streamsvm.options import format_ranges
+from streamsvm.reporting.errors import Interrupted, StreamSVMError
+from streamsvm.reporting.events import Listener, ignore
+from streamsvm.reporting.plain_text import printable
+from streamsvm.system.resources import format_size
 
 REFUSED, STOPPED = 2, 3
 _LONGEST_LIST = 30
 
 
 @contextmanager
-def running(quiet: bool, progress: bool = True) -> Iterator[Listener]:
-    """Surrounds a command's work: shows notes and progress, and exits on a failure."""
+def running(quiet: bool, shows_progress: bool = True) -> Iterator[Listener]:
+    """Show notes and progress while a command works, and exit with a message if it fails."""
     logger, handler = logging.getLogger("streamsvm"), _Notes()
     level = logger.level
     logger.setLevel(logging.WARNING if quiet else logging.INFO)
@@ -35,13 +35,13 @@ def running(quiet: bool, progress: bool = True) -> Iterator[Listener]:
     # As an exception, SIGTERM unwinds the stack, which removes what is half written.
     previous = signal.signal(signal.SIGTERM, _terminate)
     try:
-        with show_progress() if progress and not quiet else nullcontext(ignore) as listener:
+        with show_progress() if shows_progress and not quiet else nullcontext(ignore) as listener:
             yield listener
     except StreamSVMError as error:
         leave(REFUSED, f"Error: {error}")
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Exit flushes it again.
-        raise typer.Exit(128 + signal.SIGPIPE) from None
+        raise click.exceptions.Exit(128 + signal.SIGPIPE) from None
     except OSError as error:
         leave(REFUSED, f"Error: {_describe(error)}")
     except MemoryError:
@@ -57,12 +57,12 @@ def running(quiet: bool, progress: bool = True) -> Iterator[Listener]:
 
 def leave(code: int, message: str) -> NoReturn:
     sys.stderr.write(f"{printable(message)}\n")
-    raise typer.Exit(code)
+    raise click.exceptions.Exit(code)
 
 
 def report(result: Mapping[str, Any], as_json: bool) -> None:
     if as_json:
-        typer.echo(json.dumps(result))
+        click.echo(json.dumps(result))
         return
     lines = [
         (
@@ -78,7 +78,7 @@ def report(result: Mapping[str, Any], as_json: bool) -> None:
         )
     width = max(len(name) for name, _ in lines)
     for name, text in lines:
-        typer.echo(printable(f"{name:<{width}}  {text}"))
+        click.echo(printable(f"{name:<{width}}  {text}"))
 
 
 def report_table(rows: Sequence[Mapping[str, Any]]) -> None:
@@ -86,7 +86,7 @@ def report_table(rows: Sequence[Mapping[str, Any]]) -> None:
     cells += [[_plain(value) for value in row.values()] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for line in cells:
-        typer.echo(printable("  ".join(map(str.ljust, line, widths)).rstrip()))
+        click.echo(printable("  ".join(map(str.ljust, line, widths)).rstrip()))
 
 
 def _plain(value: Any) -> str:

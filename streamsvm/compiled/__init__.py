@@ -1,6 +1,6 @@
 """How hot loops are compiled: numba's options, its disk cache, and a few primitives."""
 
-from streamsvm.compiled.decorators import inline, kernel, methods, specialised
+from streamsvm.compiled.decorators import inline, jit, methods, specialised
 from streamsvm.compiled.primitives import (
     at,
     leading_zeros,
@@ -16,7 +16,7 @@ from streamsvm.compiled.primitives import (
 __all__ = [
     "at",
     "inline",
-    "kernel",
+    "jit",
     "leading_zeros",
     "methods",
     "mix",

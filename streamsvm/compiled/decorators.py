@@ -18,7 +18,7 @@ _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False}
 _INLINE_OPTIONS = _OPTIONS | {"forceinline": True}
 
 
-def kernel(function: Function) -> Function:
+def jit(function: Function) -> Function:
     """A loop that Python calls. It releases the GIL, and writes into arrays that it is given."""
     dispatcher = numba.njit(**_OPTIONS)(function)
     cache.attach(dispatcher)

@@ -8,8 +8,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from streamsvm.arrays import Array
 from streamsvm.compiled.decorators import inline
+from streamsvm.system.arrays import Array
 
 
 @inline

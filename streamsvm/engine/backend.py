@@ -12,10 +12,10 @@ from streamsvm.engine.plan import LEAST_PLAN, Plan, fits, make_plan
 from streamsvm.engine.pool import Runner
 from streamsvm.engine.threaded import ThreadedEngine
 from streamsvm.engine.view import View
-from streamsvm.resources import Resources
+from streamsvm.system.resources import Resources
 
 
-class Blueprint(NamedTuple):
+class EngineFactory(NamedTuple):
     open: Callable[[], Engine]
     spare_bytes: int = 0  # of this process's budget
 
@@ -28,13 +28,13 @@ class Backend(Protocol):
     @property
     def can_lose_workers(self) -> bool: ...
 
-    def plan(self, view: View, needs: Needs, job: str, revisits: bool = True) -> Blueprint:
+    def plan(self, view: View, needs: Needs, job: str, revisits: bool = True) -> EngineFactory:
         """Spend the budget on a job, or refuse it."""
 
     def allows(self, view: View, needs: Needs) -> bool:
         """Whether `plan` would take the job."""
 
-    def plan_beside(self, view: View, needs: Needs) -> Blueprint:
+    def plan_beside(self, view: View, needs: Needs) -> EngineFactory:
         """For a job that runs between the steps of another, which must leave it `least_bytes`."""
 
 
@@ -45,18 +45,18 @@ class Threads:
 
     can_lose_workers = False
 
-    def plan(self, view: View, needs: Needs, job: str, revisits: bool = True) -> Blueprint:
-        return self._blueprint(view, make_plan(view.source, needs, self.resources, job, revisits))
+    def plan(self, view: View, needs: Needs, job: str, revisits: bool = True) -> EngineFactory:
+        return self._factory(view, make_plan(view.source, needs, self.resources, job, revisits))
 
     def allows(self, view: View, needs: Needs) -> bool:
         return fits(view.source, needs, self.resources)
 
-    def plan_beside(self, view: View, needs: Needs) -> Blueprint:
-        return self._blueprint(view, LEAST_PLAN)
+    def plan_beside(self, view: View, needs: Needs) -> EngineFactory:
+        return self._factory(view, LEAST_PLAN)
 
-    def _blueprint(self, view: View, plan: Plan) -> Blueprint:
-        parts = view.source, view.features, plan, self.resources.scratch, self.runner
-        return Blueprint(functools.partial(ThreadedEngine, *parts), plan.spare_bytes)
+    def _factory(self, view: View, plan: Plan) -> EngineFactory:
+        parts = view, plan, self.resources.scratch, self.runner
+        return EngineFactory(functools.partial(ThreadedEngine, *parts), plan.spare_bytes)
 
 
 class Dashboard(NamedTuple):
@@ -66,6 +66,6 @@ class Dashboard(NamedTuple):
     dask_base: str  # what the page puts before the name of one of dask's pages
 
 
-class Site(NamedTuple):
+class Deployment(NamedTuple):
     backend: Backend
     dashboard: Dashboard | None = None

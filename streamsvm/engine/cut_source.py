@@ -6,9 +6,9 @@ from collections.abc import Callable
 from itertools import pairwise
 from typing import Any, NamedTuple, TypeVar
 
-from streamsvm.arrays import Array
 from streamsvm.blocks.rows import Rows
 from streamsvm.engine.source import BlockSource, SameRows
+from streamsvm.system.arrays import Array
 
 Part = TypeVar("Part")
 

@@ -11,22 +11,20 @@ from typing import Any, Self
 
 import numpy as np
 
-from streamsvm.arrays import Array, Vector
-from streamsvm.blocks.features import Features
 from streamsvm.blocks.rows import Rows
 from streamsvm.engine import sharing
 from streamsvm.engine.operations import (
-    Combine,
+    CombinePlanes,
     Extent,
     Operation,
     Over,
-    Products,
+    PlaneProducts,
     Reduce,
     Result,
     Scatter,
     Scope,
-    Shelve,
     Steps,
+    StorePlane,
     Sweep,
     Totals,
 )
@@ -34,9 +32,11 @@ from streamsvm.engine.paged import LongVectors, PagedVectors
 from streamsvm.engine.plan import Plan
 from streamsvm.engine.pool import Pool, Reduction
 from streamsvm.engine.sharing import Stored
-from streamsvm.engine.source import BlockSource, block_bytes
+from streamsvm.engine.source import block_bytes
+from streamsvm.engine.view import View
 from streamsvm.engine.visits import Task, Visit
 from streamsvm.engine.working_set import Haul, Slot, WorkingSet
+from streamsvm.system.arrays import Array, Vector
 
 # The working set is reduced in tiles: large enough to be worth a task, and no larger than a block.
 _LEAST_TILE_ENTRIES = 2**18
@@ -49,9 +49,8 @@ class Engine(ABC):
     threads: int  # that visit stored blocks
     workers = 0
 
-    def __init__(
-        self, source: BlockSource, features: Features[Any], plan: Plan, scratch: Path
-    ) -> None:
+    def __init__(self, view: View, plan: Plan, scratch: Path) -> None:
+        source, features = view.source, view.operator
         self._features, self._pool = features, Pool(plan.threads)
         rows = sum(block.rows for block in source.blocks)
         share = min(plan.working_rows / (rows + len(source.blocks)), 1.0)
@@ -63,18 +62,18 @@ class Engine(ABC):
             features.sweep_cost,
             share,
             plan.kept_share,
-            plan.shelf_slots,
+            plan.plane_slots,
         )
         self._slot_length = plan.slot_length or features.dimension + 1
-        self.shelf = PagedVectors(self._slot_length, plan.shelf_slots_in_memory, scratch)
+        self.planes = PagedVectors(self._slot_length, plan.plane_slots_in_memory, scratch)
         self._lanes_at_once = plan.lanes_at_once
-        self.working_set = WorkingSet(source, plan)
+        self.working_set = WorkingSet(view, plan)
         self.store_bytes = sum(block_bytes(source))
         self._tile_rows = max(block.rows for block in source.blocks)
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
-            stack.callback(self.shelf.close)
+            stack.callback(self.planes.close)
             self._open(stack)
             stack.enter_context(self._pool)
             self._lane_threads = stack.enter_context(ThreadPoolExecutor(self._lanes_at_once))
@@ -182,14 +181,14 @@ class Engine(ABC):
                 return self._sweep_working_set(operation, lane)
             case Scatter():
                 return self.working_set.scatter(self.row_state, self.working_set.names_in(lane))
-            case Shelve(slot, vector):
-                return self.shelf[f"{lane}{slot}"].assign(vector)
-            case Products(vector, count):
-                return np.array([self.shelf[f"{lane}{slot}"].dot(vector) for slot in range(count)])
-            case Combine(scales):
+            case StorePlane(slot, vector):
+                return self.planes[f"{lane}{slot}"].assign(vector)
+            case PlaneProducts(vector, count):
+                return np.array([self.planes[f"{lane}{slot}"].dot(vector) for slot in range(count)])
+            case CombinePlanes(scales):
                 total = np.zeros(self._slot_length)
                 for slot in np.flatnonzero(scales).tolist():
-                    self.shelf[f"{lane}{slot}"].add_to(total, scales[slot])
+                    self.planes[f"{lane}{slot}"].add_to(total, scales[slot])
                 return total
         raise TypeError(f"{operation!r} is not an operation")
 
@@ -263,16 +262,23 @@ class _WorkingVisit(Visit):
 
     @property
     def labels(self) -> Array:
-        return self._working_set.labels[self._span]
+        return self._working_set.attributes["labels"][self._span]
 
     @property
-    def weights(self) -> Vector | None:
-        weights = self._working_set.weights
-        return None if weights is None else weights[self._span]
+    def row_weights(self) -> Vector | None:
+        return self._optional("row_weights")
+
+    @property
+    def folds(self) -> Array | None:
+        return self._optional("folds")
 
     @property
     def numbers(self) -> Array:
         return self._working_set.numbers[self._span]
+
+    def _optional(self, name: str) -> Array | None:
+        whole = self._working_set.attributes.get(name)
+        return None if whole is None else whole[self._span]
 
     def read(self, name: str) -> Vector:
         return self._working_set.vectors[self._lane + name][self._span]

@@ -10,12 +10,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from streamsvm.arrays import Array
-from streamsvm.compiled import kernel, mix
-from streamsvm.engine.source import BlockSource, SameRows
+from streamsvm.compiled import jit, mix
 from streamsvm.store.reading import Store
-
-MOST_CODES = 2**16  # classes times folds
+from streamsvm.system.arrays import Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,12 +29,6 @@ class Folds:
             before[index + 1] = before[index] + counts
         return cls(count, seed, before)
 
-    def codes(self, index: int, labels: Array) -> Array:
-        """Each row's class times the number of folds, plus its fold."""
-        codes: Array = self.of_block(index, labels)
-        codes += labels * np.uint16(self.count)
-        return codes
-
     def of_block(self, index: int, labels: Array) -> Array:
         """Each row's fold."""
         folds, sizes = np.empty(len(labels), np.uint16), self.before[-1]
@@ -46,22 +37,7 @@ class Folds:
         return folds
 
 
-class FoldedSource(SameRows):
-    """A row's label tells its class and its fold.
-
-    A problem has a cost for each label, so it holds a fold out by costs of 0.
-    """
-
-    def __init__(self, source: BlockSource, folds: Folds) -> None:
-        super().__init__(source)
-        self._folds, self.blocks = folds, source.blocks
-        self.block_rows, self.block_weights = source.block_rows, source.block_weights
-
-    def block_labels(self, index: int) -> Array:
-        return self._folds.codes(index, self._source.block_labels(index))
-
-
-@kernel
+@jit
 def _deal(
     labels: Array, ranks: Array, sizes: Array, turns: Array, count: int, seed: int, folds: Array
 ) -> None:

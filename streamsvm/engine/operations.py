@@ -13,8 +13,8 @@ from typing import Any, Generic, Protocol, TypeVar
 
 import numpy as np
 
-from streamsvm.arrays import Array, Vector
 from streamsvm.blocks.rows import Rows
+from streamsvm.system.arrays import Array, Vector
 
 Result = TypeVar("Result")
 
@@ -38,8 +38,12 @@ class Block(Protocol):
         """Each row's class code."""
 
     @property
-    def weights(self) -> Vector | None:
+    def row_weights(self) -> Vector | None:
         """Each row's weight, unless all are 1."""
+
+    @property
+    def folds(self) -> Array | None:
+        """Each row's fold, if the view has folds."""
 
     @property
     def numbers(self) -> Array:
@@ -160,7 +164,7 @@ class Scatter(Operation[None]):
 
 
 @dataclass(frozen=True)
-class Shelve(Operation[None]):
+class StorePlane(Operation[None]):
     """Copy a vector into a slot."""
 
     slot: int
@@ -168,7 +172,7 @@ class Shelve(Operation[None]):
 
 
 @dataclass(frozen=True)
-class Products(Operation[Vector]):
+class PlaneProducts(Operation[Vector]):
     """The dot product of a vector with each of the first `count` slots."""
 
     vector: Vector
@@ -176,7 +180,7 @@ class Products(Operation[Vector]):
 
 
 @dataclass(frozen=True)
-class Combine(Operation[Vector]):
+class CombinePlanes(Operation[Vector]):
     """The sum of the first slots, each times its scale. One whose scale is 0 is not read."""
 
     scales: Vector
@@ -193,7 +197,7 @@ class Extent:
     sweep_cost: int  # about how many times as long a row takes in a sweep as in a reduce
     working_share: float  # of the data, that the working set can hold
     kept_share: float  # of that room, in which rows may stay through a gather
-    shelf_slots: int
+    plane_slots: int
 
 
 @dataclass(frozen=True)
@@ -204,10 +208,11 @@ class Needs:
     thread_bytes: int = 0  # accumulators
     row_vectors: int = 0
     working_row_bytes: int | None = None  # None for a solver that has no working set
-    shelf_slots: int = 0  # the most that are of use
+    plane_slots: int = 0  # the most that are of use
     slot_bytes: int = 0
     weight_vectors: int = 2  # the most that a pass multiplies by
     visit_row_bytes: int = 0  # for each row of a block, beyond a few vectors and the row state
+    kept_row_bytes: int = 0  # for each row of a block that stays in memory, beside its label
     # Of the fixed bytes, those that a step holds only between passes. Of a working row's, those
     # that it holds during passes too. Problems that share passes take turns with the rest.
     passing_bytes: int = 0

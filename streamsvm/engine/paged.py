@@ -11,7 +11,7 @@ from typing import BinaryIO, Protocol
 
 import numpy as np
 
-from streamsvm.arrays import Array, Vector
+from streamsvm.system.arrays import Array, Vector
 
 WINDOW = 2**19  # the most entries that are mapped or sent at once, other than for a block
 

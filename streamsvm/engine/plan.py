@@ -4,14 +4,14 @@ from dataclasses import dataclass, replace
 
 from streamsvm.engine.operations import Needs
 from streamsvm.engine.source import BlockSource
-from streamsvm.errors import BudgetError
-from streamsvm.resources import Resources
+from streamsvm.reporting.errors import BudgetError
 from streamsvm.store.cutting import WORKING_BYTES_PER_ROW
+from streamsvm.system.resources import Resources
 
 _ROW_STATE_SHARE = 0.25  # of the spare memory. Row state beyond that goes to disk.
 # Of the working set. Each of many problems has undecided rows of its own, which all should stay.
 _KEPT_SHARE, _KEPT_SHARE_OF_MANY = 0.5, 0.7
-_SHELF_FILES = 32  # vectors of the shelf that are on disk, when memory does not hold them all
+_PLANES_ON_DISK = 32  # vectors of the shelf that are on disk, when memory does not hold them all
 # Besides its features and the solver's needs, a row of the working set has a number, a label
 # and a rank, and a place while the gaps between slots are closed.
 _WORKING_ROW_BYTES = 26
@@ -24,8 +24,8 @@ class Plan:
     working_rows: int
     working_entries: int
     resident_blocks: int  # These first blocks stay mapped. The others are mapped for each visit.
-    shelf_slots: int = 0  # for each problem
-    shelf_slots_in_memory: int = 0  # for all
+    plane_slots: int = 0  # for each problem
+    plane_slots_in_memory: int = 0  # for all
     spare_bytes: int = 0
     slot_length: int | None = None  # if the shelf's vectors are not one row of weights
     lanes_at_once: int = 1
@@ -74,7 +74,7 @@ def make_plan(
         row_vectors = 0  # Sparing a few problems the disk is worth less than a larger working set.
     spare -= 8 * rows * row_vectors
 
-    shelved = min(needs.problems * needs.shelf_slots, spare // max(needs.slot_bytes, 1))
+    shelved = min(needs.problems * needs.plane_slots, spare // max(needs.slot_bytes, 1))
     spare -= shelved * needs.slot_bytes
 
     missing = working_bytes(*most) - working_bytes(*least)
@@ -85,7 +85,8 @@ def make_plan(
     )
     spare -= granted
 
-    block_bytes = max(size(b.rows, b.entries) + (2 + weight_bytes) * b.rows for b in blocks)
+    kept_bytes = 2 + weight_bytes + needs.kept_row_bytes
+    block_bytes = max(size(b.rows, b.entries) + kept_bytes * b.rows for b in blocks)
     resident = min(len(blocks), spare // block_bytes) if revisits else 0
     return Plan(
         threads,
@@ -93,8 +94,8 @@ def make_plan(
         working_rows,
         working_entries,
         resident,
-        shelf_slots=min(needs.shelf_slots, shelved // needs.problems + _SHELF_FILES),
-        shelf_slots_in_memory=shelved,
+        plane_slots=min(needs.plane_slots, shelved // needs.problems + _PLANES_ON_DISK),
+        plane_slots_in_memory=shelved,
         spare_bytes=spare - resident * block_bytes,
         slot_length=needs.slot_bytes // 8,
         lanes_at_once=needs.at_once,

@@ -10,10 +10,10 @@ from typing import Any, Self
 
 import dask.threaded
 
-from streamsvm.blocks.features import Features
+from streamsvm.blocks.operator import Operator
 from streamsvm.engine.operations import Reduce, Totals
 from streamsvm.engine.visits import Task, Visit, combine
-from streamsvm.threads import blas_threads
+from streamsvm.system.threads import blas_threads
 
 Work = Callable[[], None]
 Runner = Callable[[str, Sequence[Work]], None]  # It runs the named work in parallel, and waits.
@@ -49,7 +49,7 @@ class Reduction:
     """A reduce under way. Each thread has a fixed share of it, so that sums never vary."""
 
     def __init__(
-        self, operation: Reduce, features: Features[Any], visits: Visits, pool: Pool, threads: int
+        self, operation: Reduce, features: Operator[Any], visits: Visits, pool: Pool, threads: int
     ) -> None:
         self._operation, self._closing = operation, pool.closing
         prepared = {name: features.prepare(w) for name, w in operation.weights.items()}

@@ -8,16 +8,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamsvm.arrays import Array, Vector
-from streamsvm.blocks.features import Features
 from streamsvm.blocks.rows import Rows
 from streamsvm.engine.operations import Reduce, Result, Sweep
 from streamsvm.engine.paged import PagedVectors
 from streamsvm.engine.plan import Plan
 from streamsvm.engine.pool import Pool, Reduction
-from streamsvm.engine.source import BlockSource, block_bytes, block_starts
+from streamsvm.engine.source import block_bytes, block_starts
+from streamsvm.engine.view import View
 from streamsvm.engine.visits import Task, Visit
 from streamsvm.engine.working_set import Haul, Slot
+from streamsvm.system.arrays import Array, Vector
 
 _FILES_PER_BLOCK = 5
 
@@ -35,14 +35,14 @@ class Shard:
 
     def __init__(
         self,
-        source: BlockSource,
-        features: Features[Any],
+        view: View,
         plan: Plan,
         scratch: Path,
         blocks: range,
         pool: Pool,
     ) -> None:
-        self.source, self._features, self._blocks, self._pool = source, features, blocks, pool
+        self.view, self._features, self._blocks, self._pool = view, view.operator, blocks, pool
+        self.source = source = view.source
         self.starts = block_starts(source)
         self.first_row = self.starts[blocks.start]
         rows = self.starts[blocks.stop] - self.first_row
@@ -112,8 +112,12 @@ class _StoredVisit(Visit):
         return self._shard.load(self._shard.source.block_labels, self.index)
 
     @property
-    def weights(self) -> Vector | None:
+    def row_weights(self) -> Vector | None:
         return self._shard.load(self._shard.source.block_weights, self.index)
+
+    @property
+    def folds(self) -> Array | None:
+        return self._shard.load(self._shard.view.block_folds, self.index)
 
     @property
     def numbers(self) -> Array:

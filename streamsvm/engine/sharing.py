@@ -13,9 +13,9 @@ from typing import Any
 
 import numpy as np
 
-from streamsvm.arrays import Array, Vector, best_of
 from streamsvm.blocks.rows import Rows
 from streamsvm.engine.operations import Block, Gather, Reduce, Scope, Sweep, Totals
+from streamsvm.system.arrays import Array, Vector, best_of
 
 Stored = Reduce | Sweep[Any]  # an operation on stored blocks
 
@@ -91,8 +91,12 @@ class _Shared:
         return self.block.labels
 
     @cached_property
-    def weights(self) -> Vector | None:
-        return self.block.weights
+    def row_weights(self) -> Vector | None:
+        return self.block.row_weights
+
+    @cached_property
+    def folds(self) -> Array | None:
+        return self.block.folds
 
     def offer(self, scores: Vector, spares: int) -> None:
         if self._offered is None:
@@ -120,8 +124,12 @@ class _LaneBlock:
         return self._shared.labels
 
     @property
-    def weights(self) -> Vector | None:
-        return self._shared.weights
+    def row_weights(self) -> Vector | None:
+        return self._shared.row_weights
+
+    @property
+    def folds(self) -> Array | None:
+        return self._shared.folds
 
     @property
     def numbers(self) -> Array:

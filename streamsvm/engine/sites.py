@@ -3,25 +3,25 @@
 import logging
 from contextlib import AbstractContextManager, nullcontext
 
-from streamsvm.engine.backend import Site, Threads
-from streamsvm.errors import ClusterError, WorkersLost
-from streamsvm.resources import Resources
-from streamsvm.settings import Placement
+from streamsvm.engine.backend import Deployment, Threads
+from streamsvm.options import Placement
+from streamsvm.reporting.errors import ClusterError, WorkersLost
+from streamsvm.system.resources import Resources
 
 logger = logging.getLogger(__name__)
 
 _MOST_LOSSES = 5  # with no progress between them
 
 
-def open_site(placement: Placement, resources: Resources) -> AbstractContextManager[Site]:
+def deploy(placement: Placement, resources: Resources) -> AbstractContextManager[Deployment]:
     if not placement.has_cluster and placement.dashboard is None:
-        return nullcontext(Site(Threads(resources)))
+        return nullcontext(Deployment(Threads(resources)))
     from streamsvm.engine.cluster.connecting import connect  # This takes half a second.
 
     return connect(placement, resources)
 
 
-class Losses:
+class WorkerFailures:
     """Workers that die of the job itself, and are restarted, would keep it going for ever."""
 
     def __init__(self) -> None:

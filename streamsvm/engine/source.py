@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from itertools import accumulate
 from typing import Protocol
 
-from streamsvm.arrays import Array
 from streamsvm.blocks.rows import Rows
+from streamsvm.system.arrays import Array
 
 
 class BlockSize(Protocol):

@@ -3,31 +3,28 @@
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
 
-from streamsvm.arrays import Array
-from streamsvm.blocks.features import Features
 from streamsvm.engine.driver import Engine
 from streamsvm.engine.operations import Reduce, Result, Sweep, Totals
 from streamsvm.engine.plan import Plan
 from streamsvm.engine.pool import Runner
 from streamsvm.engine.shard import Gathering, Shard
-from streamsvm.engine.source import BlockSource
+from streamsvm.engine.view import View
 from streamsvm.engine.working_set import Haul, Slot
+from streamsvm.system.arrays import Array
 
 
 class ThreadedEngine(Engine):
     def __init__(
         self,
-        source: BlockSource,
-        features: Features[Any],
+        view: View,
         plan: Plan,
         scratch: Path,
         runner: Runner | None = None,
     ) -> None:
         """`runner` takes the place of the engine's own threads for stored blocks."""
-        super().__init__(source, features, plan, scratch)
-        self._shard = Shard(source, features, plan, scratch, range(len(source.blocks)), self._pool)
+        super().__init__(view, plan, scratch)
+        self._shard = Shard(view, plan, scratch, range(len(view.source.blocks)), self._pool)
         self._run = runner or self._pool.run
         self.row_state, self.threads = self._shard.row_state, plan.threads
 

@@ -1,137 +1,115 @@
-"""A store as solvers see it: its columns, k-mers or kernel values; and perhaps in folds."""
+"""A view is a store as solvers see it: rows of some features, and perhaps in folds.
+
+A feature map makes the view. The engine runs on any view, and never asks which map made it.
+"""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass, replace
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
-from streamsvm.arrays import Array, Vector
-from streamsvm.blocks.centers import Centers
-from streamsvm.blocks.features import Features, StoredFeatures
-from streamsvm.blocks.kmers.feature_map import KmerMap
-from streamsvm.blocks.kmers.folded import KmerFeatures
-from streamsvm.blocks.whitened import WhitenedFeatures
+from streamsvm.blocks.operator import Operator
 from streamsvm.engine.cut_source import CutSource
-from streamsvm.engine.decimal_source import as_written_rows
-from streamsvm.engine.folds import FoldedSource, Folds
-from streamsvm.engine.kernel_source import Expansion, KernelSource
-from streamsvm.engine.kmer_source import KmerSource
+from streamsvm.engine.folds import Folds
 from streamsvm.engine.operations import Needs
-from streamsvm.engine.scaled_source import ScaledSource
 from streamsvm.engine.source import BlockSource
 from streamsvm.store.reading import Store
+from streamsvm.system.arrays import Array, Vector
 
-_KERNEL_ROWS = 512  # in a piece, so that even one block is work for all threads
+_FOLD_BYTES = 2  # for each row
 
 
-class Lens(NamedTuple):
-    """All that another process needs, to open the same view of a store."""
+class Opening(NamedTuple):
+    """This is what a feature map is given to make its view from."""
 
-    kmers: KmerMap | None = None
-    is_scaled: bool = False
+    store: Store
+    keeps_float32: bool  # If not, float32 values are read as the decimals that they stand for.
+    scratch: Path
+    cleanup: ExitStack  # It is closed with the view.
+
+
+class ViewMaker(Protocol):
+    """This is all that the engine knows of a feature map."""
+
+    def view(self, opening: Opening) -> "View": ...
+
+
+class ViewSpec(NamedTuple):
+    """This is all that another process needs to open the same view of a store."""
+
+    feature_map: ViewMaker
     folds: Folds | None = None
-    expansion: Expansion | None = None
-    keeps_float32: bool = False  # or recovers the decimals that such values stand for
+    keeps_float32: bool = False
 
 
 @dataclass(frozen=True, eq=False)
 class View:
-    store: Store
-    lens: Lens
-    source: BlockSource
-    features: Features[Any]
-    held_bytes: int = 0
-    prepared_bytes: int = 0  # for each weight vector of a pass
-    thread_bytes: int = 0
-    cut: CutSource | None = None  # if the source's blocks are pieces of the store's
+    opening: Opening
+    source: BlockSource  # It loads the blocks,
+    operator: Operator[Any]  # and this multiplies their rows by vectors.
 
-    squares: Vector | None = None  # Σ x² of each column, if the features are the store's columns
-    loading_bytes: int = 0  # that a thread holds of the store, from which it makes a block
+    # The view's own memory: at all times, for each weight vector of a pass, and in each thread.
+    held_bytes: int = 0
+    prepared_bytes: int = 0
+    thread_bytes: int = 0
+    loading_bytes: int = 0  # what a thread reads of the store to make one block
+
+    cut: CutSource | None = None  # if the source's blocks are pieces of the store's blocks
+    squares: Vector | None = None  # Σ x² of each feature, if the store's totals tell it
+    is_rounded: bool = False  # whether its values are float32 that stand for longer decimals
+    spec: ViewSpec = field(default=None)  # type: ignore[assignment]  # `open_view` sets it.
+
+    @property
+    def store(self) -> Store:
+        return self.opening.store
+
+    @property
+    def dimension(self) -> int:
+        return self.operator.dimension
+
+    @property
+    def folds(self) -> Folds | None:
+        return self.spec.folds
 
     def with_decimals(self) -> "View":
-        """The same view of the store's columns, but of the numbers as they were written."""
-        return _in_folds(_columns(self.store, self.lens._replace(keeps_float32=False)))
+        """Return the same view, but of the numbers as they were written."""
+        spec = self.spec._replace(keeps_float32=False)
+        return _view(spec, self.opening._replace(keeps_float32=False))
 
     def block_positions(self, index: int) -> Array:
+        """Return the place that each row of a block had in the input."""
         read = self.store.block_positions
         return self.cut.piece_of(read, index) if self.cut else read(index)
 
+    def block_folds(self, index: int) -> Array | None:
+        """Return the fold of each row of a block, if the view has folds."""
+        if not self.folds:
+            return None
+        return self.cut.piece_of(self._deal, index) if self.cut else self._deal(index)
+
     def with_own(self, needs: Needs) -> Needs:
-        """Those of a job, and the view's."""
+        """Add the view's own memory to the needs of a job."""
         prepared = needs.problems * needs.weight_vectors * self.prepared_bytes
+        row_bytes, of_fold = needs.working_row_bytes, _FOLD_BYTES * bool(self.folds)
         return replace(
             needs,
             fixed_bytes=needs.fixed_bytes + self.held_bytes + prepared,
             thread_bytes=needs.thread_bytes + self.thread_bytes,
+            working_row_bytes=None if row_bytes is None else row_bytes + of_fold,
+            kept_row_bytes=of_fold,
         )
+
+    def _deal(self, index: int) -> Array:
+        assert self.folds
+        return self.folds.of_block(index, self.store.block_labels(index))
 
 
 @contextmanager
-def open_view(store: Store, lens: Lens, scratch: Path) -> Iterator[View]:
-    kmers = lens.kmers
-    if store.manifest.length != (kmers and kmers.length):
-        raise TypeError(f"{kmers} does not suit {store}")  # Kernels would read out of bounds.
-    with ExitStack() as stack:
-        if kmers:
-            source = stack.enter_context(closing(KmerSource(store, kmers, scratch)))
-            features = KmerFeatures(kmers)
-            view = View(
-                store, lens, source, features, 0, 8 * features.prepared_size, source.thread_bytes
-            )
-        else:
-            view = _columns(store, lens)
-        view = _in_folds(view)
-        yield _expanded(view, lens.expansion) if lens.expansion else view
+def open_view(store: Store, spec: ViewSpec, scratch: Path) -> Iterator[View]:
+    with ExitStack() as cleanup:
+        yield _view(spec, Opening(store, spec.keeps_float32, scratch, cleanup))
 
 
-def _columns(store: Store, lens: Lens) -> View:
-    source, loading = (
-        (store, store.largest_block_bytes) if lens.keeps_float32 else as_written_rows(store)
-    )
-    squares = store.column("sum_squares")
-    view = View(
-        store, lens, source, StoredFeatures(store.features), squares=squares, loading_bytes=loading
-    )
-    if lens.is_scaled:
-        scaled = ScaledSource(store, source)
-        return replace(
-            view,
-            source=scaled,
-            squares=scaled.squares,
-            held_bytes=scaled.held_bytes,
-            thread_bytes=loading,
-        )
-    # The engine counts the block that it is given, but not the one that this is made from.
-    return replace(
-        view,
-        held_bytes=squares.nbytes,
-        thread_bytes=store.largest_block_bytes * (source is not store),
-    )
-
-
-def _in_folds(view: View) -> View:
-    return (
-        replace(view, source=FoldedSource(view.source, view.lens.folds))
-        if view.lens.folds
-        else view
-    )
-
-
-def against_itself(view: View, centers: Centers) -> View:
-    """For a problem that has a weight for each row, and computes the kernel itself."""
-    cut, loading = CutSource(view.source, _KERNEL_ROWS), view.loading_bytes
-    held = cut.held_bytes + 2 * centers.nbytes + loading  # with those that a product takes
-    of_thread = centers.working_bytes + loading + cut.thread_bytes
-    features = StoredFeatures(centers.count)
-    return View(view.store, view.lens, cut, features, held, 0, of_thread, cut)
-
-
-def _expanded(view: View, expansion: Expansion) -> View:
-    source = KernelSource(view.source, view.store.features, expansion)
-    count, loading = expansion.centers.count, view.loading_bytes
-    features: Features[Any] = StoredFeatures(count)
-    if expansion.whitening is not None:
-        features = WhitenedFeatures(expansion.whitening)
-    sizes = source.held_bytes + loading, 32 * (count + 1), source.thread_bytes + loading
-    return View(view.store, view.lens, source, features, *sizes, source.cut)
+def _view(spec: ViewSpec, opening: Opening) -> View:
+    return replace(spec.feature_map.view(opening), spec=spec)

@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from streamsvm.arrays import Array, Vector
-from streamsvm.blocks.features import Features
+from streamsvm.blocks.operator import Operator
 from streamsvm.blocks.rows import Rows
 from streamsvm.engine.operations import Totals
+from streamsvm.system.arrays import Array, Vector
 
 
 class Task:
     """One thread's part of an operation. It has one accumulator for each total, not one a block."""
 
-    def __init__(self, features: Features[Any], prepared: Mapping[str, Array]) -> None:
+    def __init__(self, features: Operator[Any], prepared: Mapping[str, Array]) -> None:
         self.features, self.prepared = features, prepared
         self.plain: dict[str, Any] = {}
         self.unfinished: dict[str, Array] = {}
@@ -75,7 +75,11 @@ class Visit(ABC):
 
     @property
     @abstractmethod
-    def weights(self) -> Vector | None: ...
+    def row_weights(self) -> Vector | None: ...
+
+    @property
+    @abstractmethod
+    def folds(self) -> Array | None: ...
 
     @property
     @abstractmethod

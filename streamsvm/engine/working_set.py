@@ -12,13 +12,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamsvm.arrays import Array, Vector, best_of
 from streamsvm.blocks.rows import Rows, take
 from streamsvm.engine.operations import Gather
 from streamsvm.engine.paged import LongVectors
 from streamsvm.engine.plan import Plan
-from streamsvm.engine.source import BlockSource, RowLayout, block_starts
+from streamsvm.engine.source import RowLayout, block_starts
+from streamsvm.engine.view import View
 from streamsvm.engine.visits import Visit
+from streamsvm.system.arrays import Array, Vector, best_of
+
+# What a row keeps beside its features, under the names of a block's properties.
+_ATTRIBUTES = {"numbers": "int64", "labels": "uint16", "row_weights": "float64", "folds": "uint16"}
 
 
 class Slot(NamedTuple):
@@ -47,17 +51,15 @@ class Haul(NamedTuple):
 
     rows: Rows
     picks: Array  # of `rows`. The other arrays have an entry for each.
-    numbers: Array
-    labels: Array
-    weights: Vector | None
+    attributes: dict[str, Array]
     vectors: dict[str, Vector]
 
     @classmethod
     def of(cls, block: Visit, picks: Array, vectors: Sequence[str]) -> "Haul":
-        weights = None if (every := block.weights) is None else every[picks]
+        whole = {name: getattr(block, name) for name in _ATTRIBUTES}
+        attributes = {name: it[picks] for name, it in whole.items() if it is not None}
         state = {name: block.read(name)[picks] for name in vectors}
-        rows = block.task.features.explicit(block.loaded, picks)
-        return cls(rows, picks, block.numbers[picks], block.labels[picks], weights, state)
+        return cls(block.task.features.explicit(block.loaded, picks), picks, attributes, state)
 
     def packed(self, layout: RowLayout) -> "Haul":
         """With a copy of the picked rows in place of the block, so that it can be sent."""
@@ -67,7 +69,8 @@ class Haul(NamedTuple):
 
 
 class WorkingSet:
-    def __init__(self, source: BlockSource, plan: Plan) -> None:
+    def __init__(self, view: View, plan: Plan) -> None:
+        source = view.source
         self._sizes = source.blocks
         self.block_starts = np.array(block_starts(source))
         self._room = plan.working_rows, plan.working_entries
@@ -75,9 +78,13 @@ class WorkingSet:
         block_share = max(block.rows + 1 for block in source.blocks) / max(plan.working_rows, 1)
         self._kept_share, self.size = min(plan.kept_share, max(1 - block_share, 0.5)), 0
         self._rows = source.layout.allocate(*self._room)
-        self._numbers = np.zeros(plan.working_rows, np.int64)  # in the store, across blocks
-        self.labels = np.zeros(plan.working_rows, np.uint16)
-        self.weights = np.zeros(plan.working_rows) if source.weighted else None
+        is_kept = {"row_weights": source.weighted, "folds": view.folds is not None}
+        self.attributes = {
+            name: np.zeros(plan.working_rows, dtype)
+            for name, dtype in _ATTRIBUTES.items()
+            if is_kept.get(name, True)
+        }
+        self._numbers = self.attributes["numbers"]
         self._ranks, self._ranked = np.zeros(plan.working_rows), 0
         self.vectors: dict[str, Vector] = {}
         self._as_gathered: dict[str, Vector] = {}
@@ -178,9 +185,8 @@ class WorkingSet:
     def _copy(self, haul: Haul, count: int, first: int) -> None:
         span = slice(first, first + count)
         take(haul.rows, haul.picks[:count], self._rows, first)
-        self._numbers[span], self.labels[span] = haul.numbers[:count], haul.labels[:count]
-        if self.weights is not None and haul.weights is not None:
-            self.weights[span] = haul.weights[:count]
+        for name, array in self.attributes.items():
+            array[span] = haul.attributes[name][:count]
         for name, vector in self.vectors.items():
             vector[span] = haul.vectors[name][:count]
 
@@ -188,8 +194,7 @@ class WorkingSet:
         self.size = len(picks)
         settled = int(np.count_nonzero(picks == np.arange(self.size)))
         take(self._rows, picks[settled:], self._rows, settled)
-        arrays: list[Array] = [self._numbers, self.labels, *self.vectors.values()]
-        for array in arrays if self.weights is None else [*arrays, self.weights]:
+        for array in (*self.attributes.values(), *self.vectors.values()):
             array[settled : self.size] = array[picks[settled:]]
 
 

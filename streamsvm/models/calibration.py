@@ -7,12 +7,13 @@ with a temperature, as the offset falls.
 """
 
 import logging
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import scipy
 
-from streamsvm.arrays import Array, Vector
+from streamsvm.models.header import Calibration, Header
+from streamsvm.system.arrays import Array, Vector
 
 logger = logging.getLogger(__name__)
 
@@ -59,7 +60,7 @@ class ScoreSample:
         for place, stratum in enumerate(self._strata):
             stratum.add(rows if len(self._strata) == 1 else rows[rows[:, -2] == place])
 
-    def fitted(self) -> dict[str, Any] | None:
+    def fitted(self) -> Calibration | None:
         """The `calibration` of a model, unless a class had no scores."""
         if not self._is_seen.all():
             return None
@@ -71,10 +72,10 @@ class ScoreSample:
         counts = [it.weight / total * max(total, seen) for it in self._strata]
         doubts = np.repeat(1 / (np.array(counts) + 2), [len(it.kept) for it in self._strata])
         slope, offset = _fit(scores, truth, weights / total, doubts)
-        return Sigmoids([slope] * scores.shape[1], [offset] * scores.shape[1])._asdict()
+        return Calibration(slopes=[slope] * scores.shape[1], offsets=[offset] * scores.shape[1])
 
 
-def attach(calibration: dict[str, Any] | None, meta: dict[str, Any]) -> None:
+def attach(calibration: Calibration | None, meta: Header) -> None:
     if calibration:
         meta["calibration"] = calibration
     else:

@@ -5,9 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from streamsvm.arrays import Array
-from streamsvm.errors import InputError, UsageError
-from streamsvm.models.linear import LinearModel
+from streamsvm.models.model import Model
+from streamsvm.options import Label
 from streamsvm.readers.labels import (
     MAX_CLASSES,
     list_labels,
@@ -15,7 +14,8 @@ from streamsvm.readers.labels import (
     parse_label,
     plain_number,
 )
-from streamsvm.settings import Label
+from streamsvm.reporting.errors import InputError, UsageError
+from streamsvm.system.arrays import Array
 
 logger = logging.getLogger(__name__)
 
@@ -25,9 +25,11 @@ _UNSEEN = -1
 class Truth:
     """It tells the place of each row's class among a model's. `labels` may grow meanwhile."""
 
-    def __init__(self, model: LinearModel, labels: Sequence[Label | None], name: str) -> None:
+    def __init__(self, model: Model, labels: Sequence[Label | None], name: str) -> None:
         self._labels, self._name, self._known = labels, name, model.training_classes
-        self._places = dict(zip(self._known, model.objective.sides(self._known), strict=True))
+        self._places = dict(
+            zip(self._known, model.objective.label_classes(self._known), strict=True)
+        )
         self._lacks_record = bool(model.objective.positive) and "training_classes" not in model.meta
         self._by_code = np.full(MAX_CLASSES, _UNSEEN, np.int32)
 

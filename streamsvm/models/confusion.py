@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from streamsvm.arrays import Array, Vector
 from streamsvm.models.sorting import PairSorter
-from streamsvm.settings import Label
+from streamsvm.options import Label
+from streamsvm.system.arrays import Array, Vector
 
 MOST_IN_MATRIX = 1000  # classes
 MOST_TAKEN = 5  # predicted classes, that are listed for each true one of more

@@ -2,28 +2,26 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any
 
 import numpy as np
 
-from streamsvm.allocator import release_freed_memory
-from streamsvm.arrays import Array, Vector
-from streamsvm.errors import InputError, UsageError
-from streamsvm.events import Listener, ignore
 from streamsvm.models.classes import Truth, find_class, spelled_as
 from streamsvm.models.confusion import Confusion
-from streamsvm.models.linear import LinearModel
 from streamsvm.models.loading import as_model
+from streamsvm.models.model import Model
 from streamsvm.models.ranking import Curve
 from streamsvm.models.scoring import Scorer, open_scorer
 from streamsvm.models.sorting import PairSorter
 from streamsvm.models.tally import Tally
 from streamsvm.monitor.plots import Picture
+from streamsvm.options import EvaluateCall, Label, takes
 from streamsvm.problem.binary import total_loss
-from streamsvm.problem.joint import JointLoss
 from streamsvm.problem.losses import loss_of
-from streamsvm.resources import PathLike, Resources
-from streamsvm.settings import InputFormat, InputOptions, Label, Placement, TableFlags
+from streamsvm.problem.multiclass import CrammerSinger
+from streamsvm.reporting.errors import InputError, UsageError
+from streamsvm.system.allocator import release_freed_memory
+from streamsvm.system.arrays import Array, Vector
 
 
 class Evaluation(dict[str, Any]):
@@ -35,40 +33,23 @@ class Evaluation(dict[str, Any]):
         return self[name]
 
 
-def evaluate(
-    model: LinearModel | PathLike,
-    data: Any,
-    *,
-    positive: Label | None = None,
-    plot: PathLike | None = None,
-    format: InputFormat | None = None,
-    memory: int | str | None = None,
-    threads: int | None = None,
-    scratch: PathLike | None = None,
-    workers: int | None = None,
-    scheduler: str | None = None,
-    client: Any = None,
-    listener: Listener = ignore,
-    **table: Unpack[TableFlags],
-) -> Evaluation:
+@takes(EvaluateCall)
+def evaluate(call: EvaluateCall) -> Evaluation:
     """Score a store, or anything that `convert` reads, and compare with its labels.
 
     `positive` is the one of two classes that auPRC is of, if not the model's own. `plot` names a
     picture to write: the ROC and precision-recall curves of two classes, or the confusions of more.
     """
-    resources = Resources.resolve(memory, threads, scratch, model, getattr(data, "path", data))
-    options = InputOptions(format, **table)
-    placement = Placement(workers, scheduler, client, threads=threads)
-    picture = None if plot is None else Picture(Path(plot), model, getattr(data, "path", data))
-    model = as_model(model)
+    inputs = call.model, getattr(call.data, "path", call.data)
+    resources = call.resources(*inputs)
+    picture = None if call.plot is None else Picture(Path(call.plot), *inputs)
+    model = as_model(call.model)
     curve = Curve() if picture and model.outputs == 1 else None
-    positive = None if positive is None else _positive_class(model, positive)
+    positive = None if call.positive is None else _positive_class(model, call.positive)
     resources = resources.beside(
         Confusion.bytes_for(len(model.classes)) + Picture.BYTES * bool(picture)
     )
-    with open_scorer(
-        model, data, options, resources, placement, listener, read_labels=True
-    ) as scorer:
+    with open_scorer(model, call, resources, read_labels=True) as scorer:
         found = _compare(model, scorer, resources.scratch, positive, curve)
     if picture:
         release_freed_memory()
@@ -79,7 +60,7 @@ def evaluate(
     return found
 
 
-def _positive_class(model: LinearModel, given: Label) -> Label:
+def _positive_class(model: Model, given: Label) -> Label:
     if model.outputs > 1:
         raise UsageError(
             f"--positive chooses one of two classes, but the model has {model.outputs:,}. "
@@ -93,14 +74,14 @@ def _positive_class(model: LinearModel, given: Label) -> Label:
 
 
 def _compare(
-    model: LinearModel, scorer: Scorer, scratch: Path, positive: Label | None, curve: Curve | None
+    model: Model, scorer: Scorer, scratch: Path, positive: Label | None, curve: Curve | None
 ) -> Evaluation:
     """Rows' weights count in every figure, and those of the classes in the objective alone."""
     settings, objective, summed_loss = model.objective, _penalty(model), _loss_of(model)
     truth, classes, by_label = Truth(model, scorer.labels, scorer.name), model.classes, np.zeros(0)
     with PairSorter(scorer.spare_bytes, scratch) as sorter:
         tally, confusion = Tally(model, sorter, positive), Confusion(classes.tolist(), sorter)
-        for scores, labels, weights, _ in scorer:
+        for scores, labels, weights, *_ in scorer:
             if len(by_label) < len(scorer.labels):
                 by_label = np.array(settings.costs(scorer.labels))
             true, costs = truth.of(labels), by_label[labels]
@@ -119,20 +100,20 @@ def _compare(
     )
 
 
-def _penalty(model: LinearModel) -> float:
+def _penalty(model: Model) -> float:
     if "penalty" in model.meta:  # It is on the weights of the scaled features.
         return float(model.meta["penalty"])
     settings = model.objective
-    squares = model.sqnorm()
+    squares = model.feature_map.sqnorm(model.coef)
     squares += (settings.intercept == "penalized") * model.intercept @ model.intercept
     return float(squares) / (4 if settings.is_joint and model.outputs == 1 else 2)
 
 
-def _loss_of(model: LinearModel) -> Callable[[Array, Array, Vector], float]:
+def _loss_of(model: Model) -> Callable[[Array, Array, Vector], float]:
     """From some rows' scores, classes and costs."""
     settings = model.objective
     loss = loss_of(settings)
-    joint_loss = JointLoss.of(settings, len(model.classes)) if settings.is_joint else None
+    joint_loss = CrammerSinger.of(settings, len(model.classes)) if settings.is_joint else None
 
     def summed(scores: Array, truth: Array, costs: Vector) -> float:
         if joint_loss:  # Two classes each have half of the one score.

@@ -7,15 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from streamsvm.atomic import require_distinct
-from streamsvm.errors import InputError, UsageError
-from streamsvm.events import Listener, ignore
-from streamsvm.locks import exclusive_file
+from streamsvm.files.atomic import require_distinct
+from streamsvm.files.locks import exclusive_file
+from streamsvm.files.outputs import LIBLINEAR_MODEL
 from streamsvm.models import liblinear
-from streamsvm.models.linear import LinearModel
 from streamsvm.models.loading import as_model
-from streamsvm.outputs import LIBLINEAR_MODEL
-from streamsvm.resources import PathLike
+from streamsvm.models.model import Model
+from streamsvm.options import ExportCall, takes
+from streamsvm.reporting.errors import InputError, UsageError
 from streamsvm.store import export as stores
 
 logger = logging.getLogger(__name__)
@@ -23,34 +22,22 @@ logger = logging.getLogger(__name__)
 _ZIP_SIGNATURE = b"PK\x03\x04"
 
 
-def export(
-    store: Any,
-    output: PathLike,
-    *,
-    weight_file: PathLike | None = None,
-    overwrite: bool = False,
-    memory: int | str | None = None,
-    threads: int | None = None,
-    scratch: PathLike | None = None,
-    listener: Listener = ignore,
-) -> None:
+@takes(ExportCall)
+def export(call: ExportCall) -> None:
     """Write a store as text that converts to the same store, or a model in LIBLINEAR's format.
 
     Either may be given by its path. The text of a store is LIBSVM's, or `label<TAB>sequence` lines
     for DNA. It has no place for row weights, so they go to `weight_file`. `overwrite` replaces
     text that looks like an export, though nothing shows that it is one.
     """
-    if not is_model(store):
-        limits: dict[str, Any] = {"memory": memory, "threads": threads, "scratch": scratch}
-        stores.export(
-            store, output, weight_file=weight_file, overwrite=overwrite, listener=listener, **limits
-        )
+    if not is_model(call.store):
+        stores.export(call)
         return
-    if weight_file is not None:
+    if call.weight_file is not None:
         raise UsageError("--weight-file takes the weights of a store's rows. Leave it out.")
-    require_distinct(Path(output), store)
-    contents = _contents(as_model(store))
-    with exclusive_file(Path(output), LIBLINEAR_MODEL) as file:
+    require_distinct(Path(call.output), call.store)
+    contents = _contents(as_model(call.store))
+    with exclusive_file(Path(call.output), LIBLINEAR_MODEL) as file:
         liblinear.write(contents, file)
 
 
@@ -59,10 +46,10 @@ def is_model(source: Any) -> bool:
         with Path(source).open("rb") as file:
             is_archive = file.read(4) == _ZIP_SIGNATURE
         return is_archive or liblinear.is_model(Path(source))
-    return isinstance(source, LinearModel)
+    return isinstance(source, Model)
 
 
-def _contents(model: LinearModel) -> liblinear.Contents:
+def _contents(model: Model) -> liblinear.Contents:
     if lack := _inexpressible(model):
         raise InputError(f"LIBLINEAR's format cannot express this model: {lack}.")
     if model.meta.get("calibration") and model.objective.loss != "logistic":
@@ -80,12 +67,9 @@ def _contents(model: LinearModel) -> liblinear.Contents:
     return liblinear.Contents(solver_type, labels, rows[:, :-1], intercept)
 
 
-def _inexpressible(model: LinearModel) -> str | None:
-    if model.objective.kernel != "linear":
-        return "it has a kernel. Use it with streamsvm predict"
-    if model.kmers or model.columns.hash_bits:
-        kind = "k-mers of DNA" if model.kmers else "hashed"
-        return f"its features are {kind}. Use it with streamsvm predict"
+def _inexpressible(model: Model) -> str | None:
+    if reason := model.feature_map.beyond_liblinear:
+        return f"{reason}. Use it with streamsvm predict"
     if model.meta["index_base"] == 0:
         return "it uses index 0. Train on data whose indices start at 1"
     for label in model.classes.tolist():
@@ -94,7 +78,7 @@ def _inexpressible(model: LinearModel) -> str | None:
     return None
 
 
-def _solver_type(model: LinearModel) -> str:
+def _solver_type(model: Model) -> str:
     objective = model.objective
     if model.imported_type or objective.is_joint:
         return model.imported_type or liblinear.JOINT

@@ -13,10 +13,10 @@ from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
-from streamsvm.arrays import Array
-from streamsvm.errors import DamagedError, InputError, quote
-from streamsvm.outputs import LIBLINEAR_MODEL
-from streamsvm.settings import LossName
+from streamsvm.files.outputs import LIBLINEAR_MODEL
+from streamsvm.options import LossName
+from streamsvm.reporting.errors import DamagedError, InputError, quote
+from streamsvm.system.arrays import Array
 
 JOINT = "MCSVM_CS"
 LOSSES: dict[str, LossName] = {  # of its classifiers. The first of each loss is the one to write.

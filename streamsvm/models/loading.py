@@ -3,33 +3,35 @@
 import json
 import zipfile
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from numpy.lib import format as npy
 
-from streamsvm.arrays import Array
-from streamsvm.errors import DamagedError, InputError, require_version
+from streamsvm import features
+from streamsvm.features.columns import StoredColumns
+from streamsvm.features.feature_map import Saved
 from streamsvm.models import liblinear
 from streamsvm.models.calibration import Sigmoids
-from streamsvm.models.kernel import KernelModel
-from streamsvm.models.linear import FORMAT, VERSION, LinearModel, describe_features, meta_header
+from streamsvm.models.header import FORMAT, VERSION, new_header
+from streamsvm.models.model import Model
+from streamsvm.options import Label, Objective
 from streamsvm.readers.npy import NpyArray
-from streamsvm.resources import PathLike
-from streamsvm.settings import Label
+from streamsvm.reporting.errors import DamagedError, InputError, require_version
+from streamsvm.system.arrays import Array
+from streamsvm.system.resources import PathLike
 
 _TEXTS = "meta", "classes"
-_NUMBERS = "coef", "intercept", "centers", "centers_indices", "centers_indptr", "divisors"
+_ARRAYS = *_TEXTS, "coef", "intercept", *(name for kind in features.KINDS for name in kind.ARRAYS)
 # A model is saved without compression. If someone has compressed it since, its strings may unpack
 # to so many bytes, and to so many more for each byte of the file.
 _FREE_TEXT_BYTES, _TEXT_BYTES_PER_BYTE = 2**24, 32
 
 
-def as_model(model: LinearModel | PathLike) -> LinearModel:
-    return model if isinstance(model, LinearModel) else load_model(model)
+def as_model(model: Model | PathLike) -> Model:
+    return model if isinstance(model, Model) else load_model(model)
 
 
-def load_model(path: PathLike) -> LinearModel:
+def load_model(path: PathLike) -> Model:
     """Read a model that `train` or `save` wrote, or a classifier of LIBLINEAR's."""
     if not Path(path).exists():
         raise InputError(f"{path}: no such model. Check the path.")
@@ -49,9 +51,9 @@ def load_model(path: PathLike) -> LinearModel:
         raise unreadable
     require_version(meta.get("version"), VERSION, f"The model {path}")
     try:
-        model = LinearModel(arrays["classes"], arrays["coef"], arrays["intercept"], meta)
-        if model.objective.kernel != "linear" or "centers" in arrays:
-            model = KernelModel.of_arrays(arrays, meta)
+        coef, objective = arrays["coef"], Objective.from_document(meta["settings"])
+        feature_map = features.restore(Saved(meta, objective, arrays, coef.shape[1]))
+        model = Model(arrays["classes"], coef, arrays["intercept"], meta, feature_map)
         if _is_sound(model):
             return model
     except (AttributeError, LookupError, TypeError, ValueError):
@@ -62,7 +64,7 @@ def load_model(path: PathLike) -> LinearModel:
 def _arrays(archive: zipfile.ZipFile, file_bytes: int) -> dict[str, Array]:
     """Read a model's arrays, once their declared types and sizes are found plausible."""
     members = {it.filename.removesuffix(".npy"): it for it in archive.infolist()}
-    members = {name: members[name] for name in (*_TEXTS, *_NUMBERS) if name in members}
+    members = {name: members[name] for name in _ARRAYS if name in members}
     heads = {name: NpyArray(archive.open(it), name, it.file_size) for name, it in members.items()}
     texts = [it for name, it in heads.items() if name in _TEXTS or it.dtype.kind in "SU"]
     if sum(it.nbytes for it in texts) > _FREE_TEXT_BYTES + _TEXT_BYTES_PER_BYTE * file_bytes:
@@ -72,7 +74,7 @@ def _arrays(archive: zipfile.ZipFile, file_bytes: int) -> dict[str, Array]:
     return {name: npy.read_array(archive.open(it)) for name, it in members.items()}
 
 
-def _imported(contents: liblinear.Contents) -> LinearModel:
+def _imported(contents: liblinear.Contents) -> Model:
     solver_type, labels, coef, intercept = contents
     is_joint = solver_type == liblinear.JOINT
     settings = {
@@ -88,20 +90,13 @@ def _imported(contents: liblinear.Contents) -> LinearModel:
     else:  # Its score speaks for the first label, and a score of 0 for the second.
         scale = (1 if order[0] else -1) * (2 if is_joint else 1)
         coef, intercept, order = scale * coef[:1], scale * intercept[:1], order[::-1]
-    meta: dict[str, Any] = meta_header(4) | {
-        "liblinear_type": solver_type,
-        "tie_order": order,
-        "settings": settings,
-        "index_base": 1,
-        "feature_map": describe_features(None),
-        "data": None,
-        "result": {},
-        "history": [],
-    }
-    return LinearModel(np.sort(labels), coef, intercept, meta)
+    columns = StoredColumns.of_model({"index_base": 1}, coef.shape[1])
+    meta = new_header(settings, 1, columns.to_header(), None)
+    meta["liblinear_type"], meta["tie_order"] = solver_type, order
+    return Model(np.sort(labels), coef, intercept, meta, columns)
 
 
-def _is_sound(model: LinearModel) -> bool:
+def _is_sound(model: Model) -> bool:
     shapes = model.classes.shape, model.coef.shape[:-1], model.intercept.shape
     classes = len(model.classes)
     outputs = 1 if classes == 2 else classes
@@ -119,7 +114,5 @@ def _is_sound(model: LinearModel) -> bool:
         and model.positive in (None, *model.classes[:2].tolist())
         and all(isinstance(it, Label) for it in model.meta.get("training_classes", ()))
         and model.meta.keys() >= {"feature_map", "data", "result", "history"}
-        and (model.kmers is None or model.kmers.dimension == model.features)
         and model.columns.suits(model.features)
-        and model.objective
     )

@@ -1,83 +1,71 @@
-"""A model's labels, scores or probabilities for some data, in the input's row order."""
+"""`predict` gives a model's labels, scores or probabilities, in the order of the input's rows."""
 
+import functools
+import json
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Unpack
+from typing import BinaryIO
 
 import numpy as np
 
-from streamsvm.arrays import Array
-from streamsvm.errors import UsageError
-from streamsvm.events import Listener, ignore
-from streamsvm.models.linear import LinearModel
+from streamsvm.files.atomic import require_distinct
+from streamsvm.files.locks import exclusive_file
+from streamsvm.files.outputs import PREDICTIONS, cell_delimiter, compressor_bytes
 from streamsvm.models.loading import as_model
+from streamsvm.models.model import Model
 from streamsvm.models.scoring import open_scorer
 from streamsvm.models.sorting import PairSorter
 from streamsvm.models.store_scores import Scored
-from streamsvm.resources import PathLike, Resources
-from streamsvm.settings import InputFormat, InputOptions, Placement, TableFlags
+from streamsvm.options import PredictCall, takes
+from streamsvm.reporting.errors import UsageError
+from streamsvm.reporting.plain_text import as_cell, printable
+from streamsvm.system.arrays import Array
+from streamsvm.system.resources import Resources
 
 _VALUES_PER_CHUNK = 2**15
 
 
-@dataclass(frozen=True)
-class Wanted:
-    """Labels, unless it is one of these."""
-
-    scores: bool
-    probabilities: bool
-
-    def __post_init__(self) -> None:
-        if self.scores and self.probabilities:
-            raise UsageError("--scores and --probabilities exclude each other. Pass one of them.")
-
-
-def predict(
-    model: LinearModel | PathLike,
-    data: Any,
-    *,
-    scores: bool = False,
-    probabilities: bool = False,
-    format: InputFormat | None = None,
-    memory: int | str | None = None,
-    threads: int | None = None,
-    scratch: PathLike | None = None,
-    workers: int | None = None,
-    scheduler: str | None = None,
-    client: Any = None,
-    listener: Listener = ignore,
-    **table: Unpack[TableFlags],
-) -> Array:
-    """The label of each row of a store, or of anything that `convert` reads.
+@takes(PredictCall)
+def predict(call: PredictCall) -> Array:
+    """Return the label of each row of a store, or of anything that `convert` reads.
 
     `scores` and `probabilities` are as from the model's `decision_function` and `predict_proba`.
     The array that is returned comes on top of `memory`.
     """
-    resources = Resources.resolve(memory, threads, scratch, model, getattr(data, "path", data))
-    options = InputOptions(format, **table)
-    placement = Placement(workers, scheduler, client, threads=threads)
-    wanted = Wanted(scores, probabilities)
-    chunks = predictions(as_model(model), data, options, wanted, resources, placement, listener)
-    return np.concatenate(list(chunks))
+    return np.concatenate(list(_predictions(call)))
 
 
-def predictions(
-    model: LinearModel,
-    data: Any,
-    options: InputOptions,
-    wanted: Wanted,
-    resources: Resources,
-    placement: Placement,
-    listener: Listener,
-) -> Iterator[Array]:
-    """The same, a chunk at a time."""
-    sigmoids = model.sigmoids() if wanted.probabilities else None
-    is_label = not (wanted.scores or sigmoids)
+def write_predictions(call: PredictCall, output: Path, overwrite: bool) -> int:
+    """Write a line for each row to a file, and return the number of rows."""
+    require_distinct(output, call.model, call.data)
+    chunks = _predictions(call, output)
+    with exclusive_file(output, PREDICTIONS, overwrite) as file:
+        return _write_lines(chunks, file, cell_delimiter(output))
+
+
+def print_predictions(call: PredictCall, stream: BinaryIO, as_json: bool) -> None:
+    """Write a line for each row, or one JSON object, to an open stream."""
+    chunks = _predictions(call)
+    if as_json:
+        _write_json(chunks, stream)
+    else:
+        _write_lines(chunks, stream, None)
+    stream.flush()
+
+
+def _predictions(call: PredictCall, output: Path | None = None) -> Iterator[Array]:
+    """Check the call and load its model now. The chunks are computed as they are drawn."""
+    resources = call.resources(output, call.model, getattr(call.data, "path", call.data))
+    if call.scores and call.probabilities:
+        raise UsageError("--scores and --probabilities exclude each other. Pass one of them.")
+    return _chunks(as_model(call.model), call, resources.beside(compressor_bytes(output)))
+
+
+def _chunks(model: Model, call: PredictCall, resources: Resources) -> Iterator[Array]:
+    sigmoids = model.sigmoids() if call.probabilities else None
+    is_label = not (call.scores or sigmoids)
     width, step = 1 if is_label else model.outputs, max(_VALUES_PER_CHUNK // model.outputs, 1)
-    with open_scorer(
-        model, data, options, resources, placement, listener, read_labels=False
-    ) as scorer:
+    with open_scorer(model, call, resources, read_labels=False) as scorer:
         found: Iterable[Scored] = scorer
         if is_label:
             found = (it._replace(scores=model.choose(it.scores)[:, None]) for it in scorer)
@@ -88,14 +76,38 @@ def predictions(
                 elif sigmoids:
                     yield sigmoids.probabilities(chunk, model.choose(chunk))
                 else:
-                    yield model.as_given(chunk.copy())
+                    yield model.squeezed(chunk.copy())
+
+
+def _write_lines(chunks: Iterable[Array], file: BinaryIO, delimiter: str | None) -> int:
+    """With a delimiter the file is a table, whose labels are quoted as cells."""
+    spell, mark, rows = functools.cache(as_cell if delimiter else printable), delimiter or " ", 0
+    for chunk in chunks:
+        values, kind = chunk.tolist(), chunk.dtype.kind
+        if chunk.ndim > 1:
+            values = [mark.join(map(str, row)) for row in values]
+        text = "\n".join(map(spell if kind == "U" else str, values)) + "\n"
+        if kind == "f":
+            text = text.replace(".0\n", "\n").replace(f".0{mark}", mark)
+        file.write(text.encode())
+        rows += len(values)
+    return rows
+
+
+def _write_json(chunks: Iterable[Array], file: BinaryIO) -> None:
+    rows = 0
+    for chunk in chunks:
+        file.write(b", " if rows else b'{"predictions": [')
+        file.write(json.dumps(chunk.tolist())[1:-1].encode())
+        rows += len(chunk)
+    file.write(b'], "rows": %d}\n' % rows)
 
 
 def _in_input_order(
     found: Iterable[Scored], width: int, memory: int, scratch: Path
 ) -> Iterator[Array]:
     with PairSorter(memory, scratch) as sorter:
-        for scores, _, _, positions in found:
+        for scores, _, _, positions, _ in found:
             if positions is None:
                 yield scores
             else:

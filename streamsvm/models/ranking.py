@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from streamsvm.arrays import Array, Vector
+from streamsvm.system.arrays import Array, Vector
 
 
 class Curve:

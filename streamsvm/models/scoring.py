@@ -5,19 +5,17 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any, Protocol
+from typing import Protocol
 
-from streamsvm.blocks.kmers.folded import KmerFeatures
-from streamsvm.engine.backend import Blueprint
+from streamsvm.engine.backend import EngineFactory
 from streamsvm.engine.operations import Needs
-from streamsvm.engine.sites import open_site
-from streamsvm.engine.view import View, open_view
-from streamsvm.events import Advanced, Listener
-from streamsvm.models.alignment import align, lens_for, store_under
-from streamsvm.models.kernel import KernelModel
-from streamsvm.models.linear import LinearModel, warn_of_unseen
+from streamsvm.engine.sites import deploy
+from streamsvm.engine.view import View, ViewSpec, open_view
+from streamsvm.features.feature_map import Alignment, warn_of_unseen
+from streamsvm.models.model import Model
 from streamsvm.models.sorting import LEAST_SORTING_BYTES
 from streamsvm.models.store_scores import SCORES_AT_ONCE, Scored, scores_of, scoring_needs
+from streamsvm.options import InputOptions, Label, Placement, ScoringCall
 from streamsvm.readers import Input, identify, require_taken
 from streamsvm.readers.batch import (
     Batch,
@@ -27,10 +25,10 @@ from streamsvm.readers.batch import (
 from streamsvm.readers.labels import for_classes
 from streamsvm.readers.matching import require_meaning
 from streamsvm.readers.reader import Reading
-from streamsvm.resources import Resources
-from streamsvm.settings import InputOptions, Label, Placement
+from streamsvm.reporting.events import Advanced, Listener
 from streamsvm.store.reading import as_store, is_store
-from streamsvm.threads import blas_threads, ordered_map
+from streamsvm.system.resources import Resources
+from streamsvm.system.threads import blas_threads, ordered_map
 
 logger = logging.getLogger(__name__)
 
@@ -50,81 +48,62 @@ class Scorer(Protocol):
 
 @contextmanager
 def open_scorer(
-    model: LinearModel,
-    data: Any,
-    options: InputOptions,
-    resources: Resources,
-    placement: Placement,
-    listener: Listener,
-    read_labels: bool,
+    model: Model, call: ScoringCall, resources: Resources, read_labels: bool
 ) -> Iterator[Scorer]:
-    if not is_store(data, options):
-        source = identify(data, options, expects_table=model.columns.table is not None)
+    """Open a call's data for scoring. A store is scored in a pass, and a file as it is read."""
+    options, placement = call.part(InputOptions), call.part(Placement)
+    if not is_store(call.data, options):
+        source = identify(call.data, options, expects_table=model.columns.table is not None)
         require_taken(options, [source.kind])
         require_meaning(options, model.columns, source.kind)
         if placement.has_cluster:
             logger.info("Workers read only stores, so this data is scored here as it is read.")
-        yield _StreamScorer(model, source, options, resources, listener, read_labels)
+        yield _StreamScorer(model, source, options, resources, call.listener, read_labels)
         return
     require_taken(options, ["store"])
-    store = as_store(data)
+    store = as_store(call.data)
+    name, resources = str(store.path), resources.beside(store.held_bytes)
     require_meaning(options, model.columns, store.manifest.columns)
-    store = store_under(options, store, str(store.path))
-    resources = resources.beside(store.held_bytes)
-    model.require_rows(store.manifest.length, str(store.path))
+    store = store.under(options, name)
+    alignment = model.feature_map.align(store, name)
     with (
-        open_site(placement, resources) as (backend, _),
-        open_view(
-            store, lens_for(model, store.manifest, str(store.path)), resources.scratch
-        ) as view,
+        deploy(placement, resources) as (backend, _),
+        open_view(store, ViewSpec(alignment.feature_map), resources.scratch) as view,
     ):
         needs = StoreScorer.needs(model, view)
-        blueprint = backend.plan(view, needs, f"score {store.path}", revisits=False)
-        yield StoreScorer(model, view, blueprint, listener)
+        factory = backend.plan(view, needs, f"score {name}", revisits=False)
+        alignment.report(name)
+        yield StoreScorer(model, view, alignment, factory, call.listener, name)
 
 
 class StoreScorer:
     def __init__(
         self,
-        model: LinearModel,
+        model: Model,
         view: View,
-        blueprint: Blueprint,
+        alignment: Alignment,
+        factory: EngineFactory,
         listener: Listener,
-        name: str = "",
+        name: str,
     ) -> None:
-        self._model, self._view, self._blueprint, self._listener = model, view, blueprint, listener
-        self._store = store = view.store
-        self.name = name or str(store.path)
-        self.labels: Sequence[Label | None] = store.classes or [None]
-        self.spare_bytes = blueprint.spare_bytes + LEAST_SORTING_BYTES
-        self._alignment = align(model, store.manifest, self.name)
+        self._model, self._view, self._alignment = model, view, alignment
+        self._factory, self._listener, self.name = factory, listener, name
+        self.labels: Sequence[Label | None] = view.store.classes or [None]
+        self.spare_bytes = factory.spare_bytes + LEAST_SORTING_BYTES
 
     @staticmethod
-    def needs(model: LinearModel, view: View) -> Needs:
+    def needs(model: Model, view: View) -> Needs:
         return scoring_needs(view, model.outputs, 1, _taking_bytes(model))
 
     def __iter__(self) -> Iterator[Scored]:
-        self.report_match()
-        return self.scores()
-
-    def report_match(self) -> None:
-        if self._model.kmers:
-            return
-        self._alignment.match.report(self.name)
-        if self._alignment.match.extra:
-            return
-        nonzeros = self._store.column("nonzeros")
-        warn_of_unseen(int(nonzeros.sum() - nonzeros[self._alignment.stored].sum()))
-
-    def scores(self) -> Iterator[Scored]:
-        weights = self._alignment.weights(self._model, self._view.features.dimension)
-        return scores_of(self._view, self._blueprint, [[w] for w in weights], self._listener)
+        weights = self._alignment.weights(self._model)
+        return scores_of(self._view, self._factory, [[w] for w in weights], self._listener)
 
 
 class _StreamScorer:
     def __init__(
         self,
-        model: LinearModel,
+        model: Model,
         source: Input,
         options: InputOptions,
         resources: Resources,
@@ -132,12 +111,8 @@ class _StreamScorer:
         read_labels: bool,
     ) -> None:
         self._model, self._listener = model, listener
-        prepared = KmerFeatures(model.kmers).prepared_size if model.kmers else 0
-        fixed = _taking_bytes(model) + 8 * model.outputs * prepared
-        fixed += source.library_bytes + source.least_bytes
-        of_thread = source.thread_bytes
-        if isinstance(model, KernelModel):
-            fixed, of_thread = fixed + model.nbytes, 2 * of_thread + model.expansion.working_bytes
+        fixed, of_thread = model.feature_map.scoring_bytes(model.outputs, source.thread_bytes)
+        fixed += _taking_bytes(model) + source.library_bytes + source.least_bytes
         self._threads, spare = resources.share(fixed, of_thread, "score this data")
         options = for_classes(options, model.training_classes)
         reading = Reading(
@@ -151,11 +126,11 @@ class _StreamScorer:
 
     def __iter__(self) -> Iterator[Scored]:
         model, reader = self._model, self._reader
-        score, unseen, ambiguous, rows = model.scoring(self._shift), 0, 0, 0
+        score, unseen, ambiguous, rows = model.batch_scorer(self._shift), 0, 0, 0
         most = max(SCORES_AT_ONCE // model.outputs, 1)
 
         def scored(batch: Batch) -> tuple[Scored, int, int]:
-            model.require_rows(batch.length, self.name)
+            model.feature_map.input.require_rows(batch.length, self.name)
             scores, unseen = score(batch)
             return Scored(scores, batch.labels, batch.weights), unseen, batch.ambiguous_bases
 
@@ -172,6 +147,6 @@ class _StreamScorer:
         note_ambiguous(ambiguous)
 
 
-def _taking_bytes(model: LinearModel) -> int:
+def _taking_bytes(model: Model) -> int:
     """The model and a copy, the sorting of its scores, and what is kept of each class."""
     return 2 * model.coef.nbytes + LEAST_SORTING_BYTES + _BYTES_PER_CLASS * len(model.classes)

@@ -9,7 +9,7 @@ from typing import BinaryIO, Self
 
 import numpy as np
 
-from streamsvm.arrays import Array, Vector
+from streamsvm.system.arrays import Array, Vector
 
 LEAST_SORTING_BYTES = 16 * 2**20
 _BYTES_PER_PAIR = 80  # the pair, its copies while it is sorted, and its rank

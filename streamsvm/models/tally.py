@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from streamsvm.arrays import Array, Vector
-from streamsvm.models.linear import LinearModel
+from streamsvm.models.model import Model
 from streamsvm.models.ranking import Curve, areas
 from streamsvm.models.sorting import PairSorter
-from streamsvm.settings import Label
+from streamsvm.options import Label
+from streamsvm.system.arrays import Array, Vector
 
 METRICS = ("accuracy", "balanced_error", "auroc", "auprc")
 
@@ -15,7 +15,7 @@ class Tally:
     """The areas under the curves need two classes, and a sorter."""
 
     def __init__(
-        self, model: LinearModel, sorter: PairSorter | None, positive: Label | None = None
+        self, model: Model, sorter: PairSorter | None, positive: Label | None = None
     ) -> None:
         self._model, self._sorter = model, sorter if model.outputs == 1 else None
         self._positive = model.positive if positive is None else positive

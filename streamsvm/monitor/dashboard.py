@@ -10,8 +10,8 @@ from importlib.resources import files
 from typing import Any
 
 from streamsvm.engine.backend import Dashboard
-from streamsvm.events import Event, Listener, Stepped
 from streamsvm.monitor.progress import Narrator
+from streamsvm.reporting.events import Event, Listener, Stepped
 
 logger = logging.getLogger(__name__)
 

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from streamsvm.arrays import Vector
-from streamsvm.atomic import atomic_file, require_distinct, require_writable
-from streamsvm.errors import UsageError
-from streamsvm.outputs import PLOT, require_suitable
-from streamsvm.resources import MB
+from streamsvm.files.atomic import atomic_file, require_distinct, require_writable
+from streamsvm.files.outputs import PLOT, require_suitable
+from streamsvm.reporting.errors import UsageError
+from streamsvm.system.arrays import Vector
+from streamsvm.system.resources import MB
 
 _FORMATS = "png", "svg", "pdf"
 _FIRST, _SECOND, _GOAL, _FAINT = "#1f66b3", "#c8620a", "#2b8a4b", "#9aa1ad"

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from streamsvm.events import Advanced, Event, Listener, Stepped
-from streamsvm.resources import MB, format_size
+from streamsvm.reporting.events import Advanced, Event, Listener, Stepped
+from streamsvm.system.resources import MB, format_size
 
 _SECONDS_BETWEEN_LINES = 5.0
 

@@ -1,1 +1,16 @@
-"""What is minimised: the losses, the objective, and the bound that proves a model near-optimal."""
+"""A problem is what a solver minimises: Σ costᵢ·loss(yᵢ, scoreᵢ) + penalty(w).
+
+Each of its three parts can vary without the others:
+
+    targets.py       each row's y and its cost, and the masks that hold rows out
+    losses.py        the losses of a margin
+    penalty.py       the penalty on the weights
+
+The other files put them together, and prove how near some weights are to the optimum:
+
+    binary.py        a problem that has one score for each row
+    multiclass.py    a problem whose loss takes a score for each class
+    kernel.py        a binary problem that has a coefficient for each row
+    certificate.py   the lower bound on the objective
+    rounding.py      how far rounding can move the objective and that bound
+"""

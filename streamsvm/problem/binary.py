@@ -1,40 +1,42 @@
-"""A two-class problem: P(w, b) = ½‖w‖² + [½b²] + Σ costᵢ·loss(yᵢ(w·xᵢ + b)).
+"""A binary problem has one score for each row:
 
-A weight vector has the intercept as its last entry. The problem maps rows to signs and costs
-itself, so one class against the rest, or a fold, is only another problem on the same store.
+    P(w, b) = penalty(w, b) + Σ costᵢ·loss(mᵢ),    with the margins mᵢ = yᵢ(w·xᵢ + b).
+
+A weight vector has the intercept b as its last entry.
 """
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from streamsvm.arrays import Array, Vector
-from streamsvm.compiled import kernel
+from streamsvm.compiled import jit
 from streamsvm.engine.operations import Block, Reduce, Steps
-from streamsvm.problem.costs import Costs
+from streamsvm.options import Intercept, Objective
 from streamsvm.problem.losses import Loss, PowerHinge, ProximalLoss, loss_of
-from streamsvm.settings import Intercept, Objective
+from streamsvm.problem.penalty import Penalty, penalty_of
+from streamsvm.problem.targets import Targets
+from streamsvm.system.arrays import Vector
 
 
 @dataclass(frozen=True)
-class Problem:
+class BinaryProblem:
+    targets: Targets
     loss: Loss
-    intercept: Intercept
-    label_classes: Array  # the class of each label, which all problems of a run share
-    positive: int  # the class whose rows have the sign +1
-    costs: Costs
+    penalty: Penalty
 
     outputs = 1  # rows of weights
 
     @classmethod
-    def of(
-        cls, objective: Objective, label_classes: Array, costs: Costs, positive: int = 1
-    ) -> "Problem":
-        return cls(loss_of(objective), objective.intercept, label_classes, positive, costs)
+    def of(cls, objective: Objective, targets: Targets) -> "BinaryProblem":
+        return cls(targets, loss_of(objective), penalty_of(objective))
+
+    @property
+    def intercept(self) -> Intercept:
+        return self.penalty.intercept
 
     @property
     def total_cost(self) -> float:
-        return self.costs.total
+        return self.targets.costs.total
 
     @property
     def proximal_loss(self) -> ProximalLoss:
@@ -45,13 +47,6 @@ class Problem:
     def bias(self) -> float:
         """The constant feature whose weight is the intercept."""
         return float(self.intercept != "none")
-
-    def targets(self, block: Block) -> tuple[Vector, Vector]:
-        """The rows' signs y and their costs."""
-        labels = block.labels
-        signs = np.empty(len(labels))
-        _signs(self.label_classes, self.positive, labels, signs)
-        return signs, self.costs.of(block, labels)
 
     def objective_at_zero(self) -> float:
         return self.total_loss(np.zeros(1), np.array([self.total_cost]))
@@ -73,24 +68,13 @@ class Problem:
         _alpha_for(self.loss, margins, costs, alpha)
         return alpha
 
-    def penalty(self, w: Vector) -> float:
-        return 0.5 * float(w @ self.penalized(w))
-
-    def penalized(self, w: Vector) -> Vector:
-        """The gradient of the penalty: w, without the intercept unless that is penalized."""
-        return w if self.intercept == "penalized" else np.append(w[:-1], 0.0)
-
-    def movable(self, direction: Vector) -> Vector:
-        """The direction, without the intercept if that is fixed at 0."""
-        return np.append(direction[:-1], 0.0) if self.intercept == "none" else direction
-
     def by_class(self, w: Vector) -> dict[str, Vector]:
         """The weights of a reduce that calls `losses_within`."""
         return {"w": w}
 
     def losses_within(self, block: Block, errors: Vector) -> tuple[Vector, float, float]:
         """The rows' margins, their loss, and the most that it is if scores have such errors."""
-        signs, costs = self.targets(block)
+        signs, costs = self.targets.of(block)
         margins = signs * block.dot("w")
         return margins, self.total_loss(margins, costs), self.total_loss(margins - errors, costs)
 
@@ -98,20 +82,14 @@ class Problem:
         """P(w), in a pass of its own."""
 
         def visit(block: Block) -> None:
-            signs, costs = self.targets(block)
+            signs, costs = self.targets.of(block)
             block.add("loss", self.total_loss(signs * block.dot("w"), costs))
 
         totals = yield from Reduce(visit, {"w": w}, name="objective")
-        return self.penalty(w) + float(totals["loss"])
+        return self.penalty.value(w) + float(totals["loss"])
 
 
-@kernel
-def _signs(label_classes: Array, positive: int, labels: Array, signs: Vector) -> None:
-    for i in range(len(labels)):
-        signs[i] = 2.0 * (label_classes[labels[i]] == positive) - 1.0
-
-
-@kernel
+@jit
 def total_loss(loss: Loss, margins: Vector, costs: Vector) -> float:
     total = 0.0
     for i in range(len(margins)):
@@ -119,7 +97,7 @@ def total_loss(loss: Loss, margins: Vector, costs: Vector) -> float:
     return total
 
 
-@kernel
+@jit
 def _total_gain(loss: Loss, alpha: Vector, costs: Vector) -> float:
     total = 0.0
     for i in range(len(alpha)):
@@ -127,7 +105,7 @@ def _total_gain(loss: Loss, alpha: Vector, costs: Vector) -> float:
     return total
 
 
-@kernel
+@jit
 def _alpha_for(loss: Loss, margins: Vector, costs: Vector, alpha: Vector) -> None:
     for i in range(len(margins)):
         alpha[i] = costs[i] * loss.descent(margins[i])

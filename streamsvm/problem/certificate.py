@@ -14,12 +14,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamsvm.arrays import Vector
 from streamsvm.engine.operations import Block, Totals
-from streamsvm.problem.binary import Problem
-from streamsvm.problem.joint import JointProblem
+from streamsvm.problem.binary import BinaryProblem
+from streamsvm.problem.multiclass import MulticlassProblem
+from streamsvm.system.arrays import Vector
 
-AnyProblem = Problem | JointProblem
+LinearProblem = BinaryProblem | MulticlassProblem
 
 
 class Candidate(NamedTuple):
@@ -27,7 +27,9 @@ class Candidate(NamedTuple):
 
     w: Vector
     objective: float
-    doubt: float = 0.0  # by which rounding may have lowered that objective. Solvers leave it at 0.
+    rounding_error: float = (
+        0.0  # by which rounding may have lowered that objective. Solvers leave it at 0.
+    )
 
 
 class Dual(NamedTuple):
@@ -38,7 +40,12 @@ class Dual(NamedTuple):
 
 
 def add_dual(
-    problem: Problem, block: Block, alpha: Vector, signs: Vector, costs: Vector, name: str = "dual"
+    problem: BinaryProblem,
+    block: Block,
+    alpha: Vector,
+    signs: Vector,
+    costs: Vector,
+    name: str = "dual",
 ) -> None:
     """Let the sums ride in a reduce. With a free intercept, each class has its own."""
     parts = [alpha]
@@ -60,7 +67,7 @@ def combined(parts: Sequence[Dual]) -> Dual:
     return Dual(sum((part.image for part in others), first.image), sum(part.gain for part in parts))
 
 
-def lower_bound(problem: AnyProblem, dual: Dual, parts: Sequence[Dual]) -> float:
+def lower_bound(problem: LinearProblem, dual: Dual, parts: Sequence[Dual]) -> float:
     """A bound from the sums over all rows. `parts` are sums over rows that may be scaled down."""
     image, gain = dual
     excess = image[-1]
@@ -70,12 +77,4 @@ def lower_bound(problem: AnyProblem, dual: Dual, parts: Sequence[Dual]) -> float
             return 0.0
         cut = excess / enough[0].image[-1]
         image, gain = image - cut * enough[0].image, gain - cut * enough[0].gain
-    return scaled_bound(gain, problem.penalty(image))
-
-
-def scaled_bound(gain: float, penalty: float) -> float:
-    """Far from the optimum, scaling all of α down gives a better bound, and none below 0."""
-    if gain <= 0:
-        return 0.0
-    scale = 1.0 if 2 * penalty <= gain else gain / (2 * penalty)
-    return float(scale * gain - scale * scale * penalty)
+    return problem.penalty.bound(gain, image)

@@ -10,19 +10,20 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from streamsvm.arrays import Vector
-from streamsvm.blocks.centers import Centers
 from streamsvm.engine.operations import Block, Reduce, Steps
-from streamsvm.problem.binary import Problem
-from streamsvm.problem.certificate import AnyProblem, scaled_bound
+from streamsvm.features.kernel.centers import Centers
+from streamsvm.problem.binary import BinaryProblem
+from streamsvm.problem.certificate import LinearProblem
 from streamsvm.problem.kernel_matrix import KernelMatrix
+from streamsvm.problem.penalty import Penalty, quadratic_bound
+from streamsvm.system.arrays import Vector
 
 _ROUNDING = 2.0**-52
 
 
 @dataclass(frozen=True)
 class KernelProblem:
-    binary: Problem  # for the loss, the intercept, the signs and the costs
+    binary: BinaryProblem  # for the loss, the intercept, the signs and the costs
     centers: Centers
 
     outputs = 1
@@ -30,14 +31,15 @@ class KernelProblem:
     def objective_at_zero(self) -> float:
         return self.binary.objective_at_zero()
 
-    def movable(self, direction: Vector) -> Vector:
-        return self.binary.movable(direction)
+    @property
+    def penalty(self) -> Penalty:
+        return self.binary.penalty
 
     def terms(self) -> Steps["Terms"]:
         signs, costs = np.empty((2, self.centers.count))
 
         def visit(block: Block) -> None:
-            signs[block.numbers], costs[block.numbers] = self.binary.targets(block)
+            signs[block.numbers], costs[block.numbers] = self.binary.targets.of(block)
 
         yield from Reduce(visit, name="labels", reads_features=False)
         return Terms(self.binary, signs, costs, np.sqrt(self.centers.diagonal))
@@ -54,7 +56,7 @@ class KernelProblem:
 class Terms:
     """Every row's sign and cost, and the objective and its bound from them."""
 
-    binary: Problem
+    binary: BinaryProblem
     signs: Vector
     costs: Vector
     lengths: Vector  # of the rows, in the kernel's space
@@ -69,7 +71,7 @@ class Terms:
 
     def inner(self, w: Vector, image: Vector) -> float:
         """The penalty's inner product of w and the vector that has this image."""
-        return float(self.binary.penalized(w) @ image)
+        return float(self.binary.penalty.gradient(w) @ image)
 
     def objective(self, w: Vector, image: Vector) -> float:
         return self._penalty(w, image) + self.binary.total_loss(self.margins(image), self.costs)
@@ -77,7 +79,7 @@ class Terms:
     def weights_of(self, alpha: Vector) -> Vector:
         """αy, and its sum in the place of b."""
         beta = self.signs * alpha
-        return self.binary.movable(np.append(beta, beta.sum()))
+        return self.binary.penalty.project(np.append(beta, beta.sum()))
 
     def feasible(self, alpha: Vector) -> Vector:
         """Within the dual's limits. For a free intercept, the heavier class is scaled down."""
@@ -92,7 +94,7 @@ class Terms:
     def lower_bound(self, alpha: Vector, image: Vector) -> float:
         """From a feasible α, and the image of its weights."""
         gain = self.binary.total_gain(alpha, self.costs)
-        return scaled_bound(gain, self._penalty(self.weights_of(alpha), image))
+        return quadratic_bound(gain, self._penalty(self.weights_of(alpha), image))
 
     def rounding(self, w: Vector) -> float:
         """By which the penalty may be off, as a small difference of large terms."""
@@ -102,4 +104,4 @@ class Terms:
         return 0.5 * self.inner(w, image) + self.rounding(w)
 
 
-Trainable = AnyProblem | KernelProblem
+Problem = LinearProblem | KernelProblem

@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from streamsvm.arrays import Array, Vector
-from streamsvm.blocks.centers import Centers, Matrix
-from streamsvm.compiled import kernel
+from streamsvm.compiled import jit
 from streamsvm.engine.operations import Block, Reduce, Steps
+from streamsvm.features.kernel.centers import Centers, Matrix
+from streamsvm.system.arrays import Array, Vector
 
 _NONE = -1
 
@@ -109,7 +109,7 @@ class KernelMatrix:
         return Reduce(visit, name=name)
 
 
-@kernel
+@jit
 def _combine(columns: Array, slots: Array, coef: Array, start: int, stop: int, out: Array) -> None:
     for j in range(len(slots)):
         part = columns[slots[j], start:stop]
@@ -119,7 +119,7 @@ def _combine(columns: Array, slots: Array, coef: Array, start: int, stop: int, o
                 sums[i] += scale * part[i]
 
 
-@kernel
+@jit
 def _copy(columns: Array, slots: Array, support: Array, start: int, stop: int, out: Array) -> None:
     for i in range(start, stop):
         column, line = columns[slots[i]], out[i, : i + 1]

@@ -6,10 +6,11 @@ adds gain(α) = min over m of c·value(m) + α·m to the dual.
 
 import math
 import sys
-from typing import NamedTuple, Protocol
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol
 
 from streamsvm.compiled import inline, methods
-from streamsvm.settings import Objective
+from streamsvm.options import Objective
 
 _TINY = sys.float_info.min  # A row without cost has α = 0, and dividing by this needs no branch.
 
@@ -169,17 +170,15 @@ class Logistic(NamedTuple):
 
 HINGE = PowerHinge(1.0)
 
+# How each name of `--loss` is built from the objective's settings.
+_LOSSES: dict[str, Callable[[Any], Loss]] = {
+    "hinge": lambda _: HINGE,
+    "squared-hinge": lambda _: PowerHinge(2.0),
+    "lp": lambda objective: PowerHinge(objective.p),
+    "huber": lambda objective: Huber(objective.huber_width),
+    "logistic": lambda _: Logistic(),
+}
+
 
 def loss_of(objective: Objective) -> Loss:
-    match objective.loss, objective.p, objective.huber_width:
-        case "hinge", _, _:
-            return HINGE
-        case "squared-hinge", _, _:
-            return PowerHinge(2.0)
-        case "lp", float(p), _:
-            return PowerHinge(p)
-        case "huber", _, float(width):
-            return Huber(width)
-        case "logistic", _, _:
-            return Logistic()
-    raise ValueError(f"There is no loss named {objective.loss!r}.")
+    return _LOSSES[objective.loss](objective)

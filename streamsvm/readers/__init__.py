@@ -8,14 +8,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from streamsvm.errors import InputError, UsageError
+from streamsvm.options import InputOptions, flag
 from streamsvm.readers.batch import BYTES_PER_THREAD
 from streamsvm.readers.companions import labels_beside
 from streamsvm.readers.formats import format_of
 from streamsvm.readers.reader import Reader, Reading
 from streamsvm.readers.streams import TextSource
-from streamsvm.resources import HDF5_BYTES, MB, as_paths
-from streamsvm.settings import InputOptions, flag
+from streamsvm.reporting.errors import InputError, UsageError
+from streamsvm.system.resources import HDF5_BYTES, MB, as_paths
 
 _ARROW_BYTES = 70 * MB
 

@@ -7,12 +7,12 @@ from typing import Literal
 
 import numpy as np
 
-from streamsvm.arrays import Array, Vector
 from streamsvm.blocks.sequences import words_for
 from streamsvm.blocks.sparse import SparseRows
-from streamsvm.errors import InputError
+from streamsvm.options import ValueType
 from streamsvm.readers.decimals import all_survive_float32
-from streamsvm.settings import ValueType
+from streamsvm.reporting.errors import InputError
+from streamsvm.system.arrays import Array, Vector
 
 logger = logging.getLogger(__name__)
 

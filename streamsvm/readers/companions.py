@@ -9,8 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from streamsvm.arrays import Array, Vector
-from streamsvm.errors import InputError, quote
+from streamsvm.options import MAX_WEIGHT
 from streamsvm.readers.batch import Batch
 from streamsvm.readers.labels import (
     AS_TEXT,
@@ -21,8 +20,9 @@ from streamsvm.readers.labels import (
 )
 from streamsvm.readers.npy import NpyArray, is_npy
 from streamsvm.readers.streams import TextSource, without_comment
-from streamsvm.resources import ARCHIVE_ENDINGS, without_archive_ending
-from streamsvm.settings import MAX_WEIGHT
+from streamsvm.reporting.errors import InputError, quote
+from streamsvm.system.arrays import Array, Vector
+from streamsvm.system.resources import ARCHIVE_ENDINGS, without_archive_ending
 
 WEIGHT_RANGE = f"a number from 0 to {MAX_WEIGHT:g}"
 _CHUNK_BYTES = 2**16

@@ -12,10 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from streamsvm.errors import InputError, quote
+from streamsvm.options import MAX_WEIGHT, Label
 from streamsvm.readers.labels import list_labels, parse_label, spelled
 from streamsvm.readers.streams import TextSource
-from streamsvm.settings import MAX_WEIGHT, Label
+from streamsvm.reporting.errors import InputError, quote
 
 _LONGEST_LINE, _MOST_BYTES = 2**20, 2**24
 

@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from streamsvm.arrays import Array, Vector
-from streamsvm.compiled import at, inline, kernel, leading_zeros, multiply_wide
+from streamsvm.compiled import at, inline, jit, leading_zeros, multiply_wide
+from streamsvm.system.arrays import Array, Vector
 
 _EXACT_POWERS = np.array([float(10**exponent) for exponent in range(23)])
 # With at most 19 digits, these exponents give normal, finite doubles.
@@ -105,13 +105,13 @@ def widened(values: Array) -> Vector:
     return wide
 
 
-@kernel
+@jit
 def _widen(singles: Array, out: Vector) -> None:
     for k in range(len(singles)):
         out[k] = as_written(singles[k])
 
 
-@kernel
+@jit
 def all_survive_float32(values: Vector) -> bool:
     """Whether each of the non-zero values can be had back from its float32."""
     for value in values:

@@ -5,13 +5,13 @@ from collections.abc import Iterable
 import numpy as np
 import xxhash
 
-from streamsvm.arrays import Array
 from streamsvm.blocks.sparse import SparseRows
-from streamsvm.columns import Columns
-from streamsvm.compiled import kernel, mix
-from streamsvm.errors import InputError
+from streamsvm.compiled import jit, mix
+from streamsvm.options import ValueType
 from streamsvm.readers.batch import FLOAT32_MAX, Batch, beyond, largest_value
-from streamsvm.settings import ValueType
+from streamsvm.readers.columns import Columns
+from streamsvm.reporting.errors import InputError
+from streamsvm.system.arrays import Array
 
 
 def keys_of_texts(texts: Iterable[str], seed: int = 0) -> Array:
@@ -56,7 +56,7 @@ def unnamed_for_hashing(source: str) -> InputError:
     )
 
 
-@kernel
+@jit
 def _spread(keys: Array, shift: int, columns: Array) -> None:
     for k in range(np.uint64(len(keys))):
         columns[k] = mix(0, keys[k]) >> np.uint64(shift)

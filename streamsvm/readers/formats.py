@@ -3,12 +3,12 @@
 import re
 from pathlib import Path
 
-from streamsvm.errors import InputError
+from streamsvm.options import InputFormat, InputOptions
 from streamsvm.readers.dna.dialect import is_other_fasta, looks_like_dna
 from streamsvm.readers.streams import HEAD_BYTES, TextSource, without_comment
 from streamsvm.readers.tables.csv_records import DELIMITERS
-from streamsvm.resources import without_archive_ending
-from streamsvm.settings import InputFormat, InputOptions
+from streamsvm.reporting.errors import InputError
+from streamsvm.system.resources import without_archive_ending
 
 _MAGIC: dict[bytes, InputFormat] = {b"PAR1": "parquet", b"\x93NUMPY": "npz", b"\x89HDF": "h5ad"}
 _LINES = 200

@@ -9,10 +9,10 @@ from dataclasses import replace
 from decimal import Decimal
 from typing import Any
 
-from streamsvm.errors import InputError, quote
-from streamsvm.plain_text import has_controls
-from streamsvm.settings import InputOptions, Label
-from streamsvm.settings.inputs import LabelType
+from streamsvm.options import InputOptions, Label
+from streamsvm.options.inputs import LabelType
+from streamsvm.reporting.errors import InputError, quote
+from streamsvm.reporting.plain_text import has_controls
 
 MAX_CLASSES = 2**16
 LONGEST_LABEL = 256

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from streamsvm.errors import InputError
 from streamsvm.readers.tables.frames import is_frame
+from streamsvm.reporting.errors import InputError
 
 _LEAST_BYTES = 2**23
 

@@ -10,8 +10,8 @@ from tempfile import SpooledTemporaryFile
 
 import numpy as np
 
-from streamsvm.columns import Columns
 from streamsvm.readers.batch import CHUNK_BYTES, Batch
+from streamsvm.readers.columns import Columns
 from streamsvm.readers.decimals import widened
 from streamsvm.readers.feature_hashing import hashed, unnamed_for_hashing
 from streamsvm.readers.libsvm_chunks import ChunkParser

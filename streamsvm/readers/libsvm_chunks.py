@@ -5,7 +5,6 @@ import threading
 import numpy as np
 
 from streamsvm.blocks.sparse import SparseRows
-from streamsvm.errors import InputError
 from streamsvm.readers import libsvm_scanner as scanner
 from streamsvm.readers.batch import MAX_INDEX, Batch, largest_value
 from streamsvm.readers.feature_hashing import hashed
@@ -13,6 +12,7 @@ from streamsvm.readers.labels import LabelBook, require_lone_label
 from streamsvm.readers.libsvm_lines import parse_line
 from streamsvm.readers.reader import FAULTS_SHOWN, Reading
 from streamsvm.readers.text import Chunk, Fault
+from streamsvm.reporting.errors import InputError
 
 
 class ChunkParser:

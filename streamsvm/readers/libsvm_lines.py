@@ -7,10 +7,10 @@ import math
 import re
 from typing import NamedTuple
 
-from streamsvm.errors import quote
 from streamsvm.readers.batch import MAX_INDEX, MOST_HASHED_DIGITS, beyond
 from streamsvm.readers.labels import require_lone_label
 from streamsvm.readers.streams import without_comment
+from streamsvm.reporting.errors import quote
 
 
 class Line(NamedTuple):

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamsvm.arrays import Array, Vector
-from streamsvm.compiled import at, inline, kernel, trailing_zeros, word_at
+from streamsvm.compiled import at, inline, jit, trailing_zeros, word_at
 from streamsvm.readers.batch import MAX_INDEX, MOST_HASHED_DIGITS
 from streamsvm.readers.decimals import is_short, to_float
+from streamsvm.system.arrays import Array, Vector
 
 FINISHED, NEW_LABEL, UNUSUAL_LINE = range(3)
 LABEL_SLOTS = 2**18
@@ -69,7 +69,7 @@ _POWERS_OF_TEN = 10 ** np.arange(9, dtype=np.uint64)
 _NO_LABEL = np.uint64(0xCBF29CE484222325)  # the FNV-1a hash of no bytes
 
 
-@kernel
+@jit
 def scan(text: Array, rules: Rules, cursors: Array, out: Scanned) -> int:
     """Append rows until the text ends or a line needs Python, and say which it was."""
     cursor = cursors[0]
@@ -93,13 +93,13 @@ def scan(text: Array, rules: Rules, cursors: Array, out: Scanned) -> int:
     return FINISHED
 
 
-@kernel
+@jit
 def learn(hashes: Array, codes: Array, spelling: Any, code: int) -> None:
     slot = _slot(hashes, codes, spelling)
     hashes[slot], codes[slot] = spelling, code + 1
 
 
-@kernel
+@jit
 def next_line(text: Array, position: int) -> int:
     return _next_line(text, position)
 

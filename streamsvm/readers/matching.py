@@ -10,11 +10,11 @@ import logging
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from streamsvm.columns import ABSENT, TEXT, Columns, list_columns
-from streamsvm.errors import InputError, UsageError
+from streamsvm.options import InputOptions
+from streamsvm.readers.columns import ABSENT, TEXT, Columns, list_columns
 from streamsvm.readers.feature_hashing import unnamed_for_hashing
 from streamsvm.readers.reader import Reading
-from streamsvm.settings import InputOptions
+from streamsvm.reporting.errors import InputError, UsageError
 
 logger = logging.getLogger(__name__)
 

@@ -12,10 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from streamsvm.arrays import Array
-from streamsvm.columns import Columns, list_columns
-from streamsvm.errors import InputError, UsageError
+from streamsvm.options import Label, flag
 from streamsvm.readers.batch import Batch, largest_value
+from streamsvm.readers.columns import Columns, list_columns
 from streamsvm.readers.companions import WEIGHT_RANGE, are_bad_weights
 from streamsvm.readers.dna.strings import as_strings, packed, require_dna
 from streamsvm.readers.labels import plain_number
@@ -26,7 +25,8 @@ from streamsvm.readers.tables import frames
 from streamsvm.readers.tables.cells import Tabulator
 from streamsvm.readers.tables.roles import NO_LABEL, assign
 from streamsvm.readers.tables.spelling import Spelling
-from streamsvm.settings import Label, flag
+from streamsvm.reporting.errors import InputError, UsageError
+from streamsvm.system.arrays import Array
 
 # Some of X's rows, those of them that are good, and the batch that they make.
 _Part = tuple[slice, Array, Batch]

@@ -6,15 +6,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from streamsvm.arrays import Array
 from streamsvm.blocks.layout import rows_from_cells
 from streamsvm.blocks.sparse import SparseRows
-from streamsvm.columns import Columns
-from streamsvm.errors import InputError
 from streamsvm.readers.batch import MAX_INDEX, Batch, largest_value
+from streamsvm.readers.columns import Columns
 from streamsvm.readers.feature_hashing import hashed, keys_of_texts
 from streamsvm.readers.matching import match
 from streamsvm.readers.reader import FAULTS_SHOWN, Reading
+from streamsvm.reporting.errors import InputError
+from streamsvm.system.arrays import Array
 
 ENTRIES_PER_BATCH = 2**18
 ROWS_PER_BATCH = ENTRIES_PER_BATCH // 4

@@ -15,8 +15,8 @@ from zipfile import BadZipFile
 import numpy as np
 from numpy.lib import format as npy
 
-from streamsvm.arrays import Array
-from streamsvm.errors import InputError
+from streamsvm.reporting.errors import InputError
+from streamsvm.system.arrays import Array
 
 # What zipfile, its decompressors and numpy's parser of headers raise for a damaged file.
 _DAMAGE = BadZipFile, EOFError, OSError, RuntimeError, SyntaxError, TypeError, ValueError

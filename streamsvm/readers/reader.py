@@ -8,12 +8,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from streamsvm.arrays import Array
-from streamsvm.columns import Columns
-from streamsvm.errors import InputError
+from streamsvm.options import InputOptions, Missing, ValueType
 from streamsvm.readers.batch import Batch
+from streamsvm.readers.columns import Columns
 from streamsvm.readers.labels import LabelBook
-from streamsvm.settings import InputOptions, Missing, ValueType
+from streamsvm.reporting.errors import InputError
+from streamsvm.system.arrays import Array
 
 logger = logging.getLogger(__name__)
 

@@ -16,11 +16,11 @@ from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
-from streamsvm.errors import InputError, quote
 from streamsvm.readers import archives
 from streamsvm.readers.archives import zstd
 from streamsvm.readers.batch import MAX_LINE_BYTES
-from streamsvm.resources import format_size
+from streamsvm.reporting.errors import InputError, quote
+from streamsvm.system.resources import format_size
 
 __all__ = [
     "HEAD_BYTES",

@@ -9,13 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamsvm.arrays import Array
+from streamsvm.options import Label
 from streamsvm.readers.batch import BYTES_PER_THREAD, CHUNK_BYTES, MAX_INDEX, MAX_LINE_BYTES, Batch
 from streamsvm.readers.labels import AS_TEXT, describe_missing
 from streamsvm.readers.reader import FAULTS_SHOWN, Reader, Reading
 from streamsvm.readers.streams import Cutting, LineError, TextSource
-from streamsvm.settings import Label
-from streamsvm.threads import ordered_map
+from streamsvm.system.arrays import Array
+from streamsvm.system.threads import ordered_map
 
 _GROWTH = 2
 _START = {"offset": 0, "line": 1, "rows": 0}

@@ -18,11 +18,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamsvm.arrays import Array, Vector
 from streamsvm.engine.operations import Block, Largest, Over, Reduce, Steps, Totals
-from streamsvm.problem.certificate import scaled_bound
+from streamsvm.problem.penalty import quadratic_bound
 from streamsvm.solvers.large_columns import LargeColumns
 from streamsvm.solvers.solver import Job
+from streamsvm.system.arrays import Array, Vector
 
 _ALPHA = "unbalanced"  # row state
 _PROMISING = 0.3  # A larger τ is not worth a pass.
@@ -46,7 +46,7 @@ def lower_bound(
         return 0.0
 
     def visit(block: Block) -> None:
-        (signs, costs), z = problem.targets(block), large.whitened(block, dimension)
+        (signs, costs), z = problem.targets.of(block), large.whitened(block, dimension)
         alpha = block.read(_ALPHA) * (1 - signs * (z @ first.t)) / (1 + first.reach)
         _add_balance(block, z, alpha, signs)
         block.add("gain", problem.total_gain(alpha, costs))
@@ -57,14 +57,17 @@ def lower_bound(
     second = _Correction.of(job, large, first.image / (1 + first.reach), totals)
     if (reach := second.reach) > _PROMISING:
         return 0.0
-    image, squares = problem.movable(totals["image"]), problem.movable(totals["squares"])
+    image, squares = (
+        problem.penalty.project(totals["image"]),
+        problem.penalty.project(totals["squares"]),
+    )
     image[large.places] = squares[large.places] = 0
     gain, total = float(totals["gain"]), float(totals["alpha"])
     others = np.linalg.norm(image) + reach * math.sqrt(total * squares.sum())
     length = math.hypot(others, np.linalg.norm(second.image) + second.image_error)
     # Only a power of the hinge has negative gains, and each of its gains is at most its α.
     magnitudes = gain + 2 * max(total - gain, 0)
-    return scaled_bound(gain - 2 * reach * magnitudes, 0.5 * length**2)
+    return quadratic_bound(gain - 2 * reach * magnitudes, 0.5 * length**2)
 
 
 class _Correction(NamedTuple):

@@ -16,8 +16,7 @@ import math
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from streamsvm.arrays import Vector
-from streamsvm.compiled import inline, kernel, methods
+from streamsvm.compiled import inline, jit, methods
 from streamsvm.engine.operations import Block, Needs, Reduce, Scope, Steps
 from streamsvm.problem.losses import Derivatives, Huber, Loss, PowerHinge
 from streamsvm.solvers import newton_direction
@@ -25,6 +24,7 @@ from streamsvm.solvers.line_search import Line
 from streamsvm.solvers.margins import CHANGE, MARGIN, Margins, derivatives
 from streamsvm.solvers.newton_direction import Direction
 from streamsvm.solvers.solver import Job, Patience, Step
+from streamsvm.system.arrays import Vector
 
 _FIRST_WIDTH, _LEAST_WIDTH, _NARROWING = 1.0, 1e-120, 1 / 3
 _SMALL_GAIN = 0.03  # as a share of the slack
@@ -99,7 +99,7 @@ class Barrier:
             candidate, dual, bound, slack = yield from certifying
             step = Step(state, candidate, bound)
             state = replace(state, slack=slack, objective=candidate.objective)
-            gradient = job.problem.penalized(state.w) - dual.image
+            gradient = job.problem.penalty.gradient(state.w) - dual.image
             direction = yield from Direction.find(job, gradient, totals)
         if direction.solve is not None:
             return replace(step, state=replace(state, direction=direction), iterations=0)
@@ -132,7 +132,7 @@ def _move(
     """Go to the minimum along the direction, and narrow the smoothing if little is left to gain."""
 
     def along(block: Block, length: float) -> tuple[float, float]:
-        _, costs = job.problem.targets(block)
+        _, costs = job.problem.targets.of(block)
         return _along(loss, block.read(MARGIN), block.read(CHANGE), costs, length)
 
     line = Line(job.problem, state.w, direction.vector)
@@ -144,7 +144,7 @@ def _move(
     return BarrierState(state.w + length * direction.vector, state.width * _NARROWING**narrows)
 
 
-@kernel
+@jit
 def _along(
     loss: Derivatives, margins: Vector, changes: Vector, costs: Vector, length: float
 ) -> tuple[float, float]:

@@ -13,9 +13,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamsvm.arrays import Array
 from streamsvm.compiled import inline
 from streamsvm.engine.operations import Block, Over, Reduce, Scope, Steps
+from streamsvm.system.arrays import Array
 
 _BIN_BITS = 12
 HISTOGRAM_BYTES = 2 * 3 * 8 * 2**_BIN_BITS  # of a block, and of all so far

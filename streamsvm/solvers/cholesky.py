@@ -7,8 +7,8 @@ import math
 
 import numpy as np
 
-from streamsvm.arrays import Array, Vector
-from streamsvm.compiled import kernel
+from streamsvm.compiled import jit
+from streamsvm.system.arrays import Array, Vector
 
 
 def factor(matrix: Array, diagonal: Vector) -> Array:
@@ -29,7 +29,7 @@ def solve(upper: Array, rhs: Vector) -> Vector:
     return solution
 
 
-@kernel
+@jit
 def _factor(matrix: Array, diagonal: Vector, upper: Array) -> bool:
     """Row by row, less the earlier rows four at a time. False if it is not positive definite."""
     size = np.uint64(len(upper))
@@ -55,7 +55,7 @@ def _factor(matrix: Array, diagonal: Vector, upper: Array) -> bool:
     return True
 
 
-@kernel
+@jit
 def _substitute(upper: Array, x: Vector) -> None:
     """Forwards and backwards."""
     size = np.uint64(len(upper))

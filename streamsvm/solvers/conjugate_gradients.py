@@ -6,20 +6,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamsvm.arrays import Array, Vector
-from streamsvm.compiled import kernel
+from streamsvm.compiled import jit
 from streamsvm.engine.operations import Block, Over, Reduce, Steps
-from streamsvm.problem.binary import Problem
+from streamsvm.problem.binary import BinaryProblem
 from streamsvm.solvers.curvature import FREE_RIDGE, diagonal_of
+from streamsvm.system.arrays import Array, Vector
 
 Curvature = Callable[[Block], Vector | float]  # h, for a block's rows
 
 _MOST_PRODUCTS = 250
 
 
-def preconditioner(problem: Problem, squares: Vector) -> Vector:
+def preconditioner(problem: BinaryProblem, squares: Vector) -> Vector:
     """The inverse diagonal of H, from the diagonal of Xᵀ·diag(h)·X."""
-    return problem.movable(1 / diagonal_of(problem, squares))
+    return problem.penalty.project(1 / diagonal_of(problem, squares))
 
 
 class Corner(NamedTuple):
@@ -80,7 +80,7 @@ class ConjugateGradients:
         return self.norm <= self.target or self.products >= _MOST_PRODUCTS
 
     def advance(
-        self, problem: Problem, curvature: Curvature, over: Over
+        self, problem: BinaryProblem, curvature: Curvature, over: Over
     ) -> Steps["ConjugateGradients"]:
         def visit(block: Block) -> None:
             block.add_rows("product", curvature(block) * block.dot("direction"))
@@ -91,7 +91,7 @@ class ConjugateGradients:
             visit, {"direction": self.direction}, over, name="hessian product"
         )
         product = totals["product"]
-        product += problem.penalized(self.direction)
+        product += problem.penalty.gradient(self.direction)
         if problem.intercept == "free":
             product[-1] += FREE_RIDGE * self.direction[-1]
         length = self.norm / float(self.direction @ product)
@@ -116,7 +116,7 @@ class ConjugateGradients:
         )
 
 
-@kernel
+@jit
 def _descend(
     before: Vector, length: float, product: Vector, scales: Vector, residual: Vector
 ) -> tuple[float, float]:
@@ -129,7 +129,7 @@ def _descend(
     return norm, plain
 
 
-@kernel
+@jit
 def _turn(
     before: tuple[Vector, Vector],
     length: float,

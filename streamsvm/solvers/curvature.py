@@ -8,11 +8,11 @@ import math
 
 import numpy as np
 
-from streamsvm.arrays import Array, Vector
 from streamsvm.blocks.rows import Rows
-from streamsvm.problem.binary import Problem
+from streamsvm.problem.binary import BinaryProblem
 from streamsvm.solvers import cholesky
 from streamsvm.solvers.few_rows import FewRows, sqnorms
+from streamsvm.system.arrays import Array, Vector
 
 _MOST_EXPLICIT_FEATURES = 1024  # The matrix then takes 8 MB, and 30 ms to factor.
 _FREE_BIAS = 10  # times the rows' length
@@ -28,13 +28,13 @@ def matrix_bytes(dimension: int) -> int:
     return 8 * (dimension + 1) ** 2 if is_explicit(dimension) else 0
 
 
-def factor(problem: Problem, gram: Array) -> Array:
+def factor(problem: BinaryProblem, gram: Array) -> Array:
     """The Cholesky factor of H, from the upper triangle of Xᵀ·diag(h)·X."""
     size = len(gram) - (problem.intercept == "none")
     return cholesky.factor(gram, diagonal_of(problem, gram.diagonal())[:size])
 
 
-def solve_in_row_space(problem: Problem, rows: Rows, h: Vector, rhs: Vector) -> Vector:
+def solve_in_row_space(problem: BinaryProblem, rows: Rows, h: Vector, rhs: Vector) -> Vector:
     """By (I + AᵀA)⁻¹ = I − Aᵀ(I + AAᵀ)⁻¹A, for A = diag(√h)·X. Scale does not matter to it."""
     # A free intercept is taken for the weight of a large constant, which is barely penalized.
     is_free, picks = problem.intercept == "free", np.flatnonzero(h)
@@ -50,5 +50,5 @@ def solve_in_row_space(problem: Problem, rows: Rows, h: Vector, rhs: Vector) -> 
     return solution
 
 
-def diagonal_of(problem: Problem, squares: Vector) -> Vector:
-    return squares + np.maximum(problem.penalized(np.ones(len(squares))), FREE_RIDGE)
+def diagonal_of(problem: BinaryProblem, squares: Vector) -> Vector:
+    return squares + np.maximum(problem.penalty.gradient(np.ones(len(squares))), FREE_RIDGE)

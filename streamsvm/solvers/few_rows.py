@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamsvm.arrays import Array, Vector
 from streamsvm.blocks.rows import Rows
-from streamsvm.compiled import kernel
+from streamsvm.compiled import jit
+from streamsvm.system.arrays import Array, Vector
 
 
 class FewRows(NamedTuple):
@@ -42,25 +42,25 @@ def sqnorms(rows: Rows) -> Vector:
     return out
 
 
-@kernel
+@jit
 def _measure(rows: Rows, out: Vector) -> None:
     for i in range(np.uint64(len(out))):
         out[i] = rows.row_sqnorm(i)
 
 
-@kernel
+@jit
 def _dot(rows: Rows, picks: Array, w: Vector, out: Vector) -> None:
     for k in range(len(picks)):
         out[k] = rows.row_dot(np.uint64(picks[k]), w)
 
 
-@kernel
+@jit
 def _add(rows: Rows, picks: Array, scales: Vector, w: Vector) -> None:
     for k in range(len(picks)):
         rows.row_add(np.uint64(picks[k]), scales[k], w)
 
 
-@kernel
+@jit
 def _gram(rows: Rows, picks: Array, scales: Vector, base: float, zeros: Vector, out: Array) -> None:
     for k in range(len(picks)):
         rows.row_add(np.uint64(picks[k]), 1.0, zeros)

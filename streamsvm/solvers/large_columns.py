@@ -12,14 +12,14 @@ from typing import NamedTuple, cast
 import numpy as np
 import scipy
 
-from streamsvm.arrays import Array, Vector, best_of
 from streamsvm.blocks.rows import StoredRows
-from streamsvm.compiled import inline, kernel
+from streamsvm.compiled import inline, jit
 from streamsvm.engine.operations import Block, Needs, Totals
-from streamsvm.problem.binary import Problem
-from streamsvm.resources import MB
-from streamsvm.settings import Intercept
+from streamsvm.options import Intercept
+from streamsvm.problem.binary import BinaryProblem
 from streamsvm.solvers import cholesky, curvature
+from streamsvm.system.arrays import Array, Vector, best_of
+from streamsvm.system.resources import MB
 
 # These are values of Σ cost·x² for a column, which its penalty meets with a 1.
 _BEYOND_CHOLESKY = 1e15
@@ -74,7 +74,7 @@ class LargeColumns(NamedTuple):
         return z
 
     def penalty_hessian(
-        self, problem: Problem, dimension: int, floors: Vector | float = 0.0
+        self, problem: BinaryProblem, dimension: int, floors: Vector | float = 0.0
     ) -> Array:
         """That of the penalty, in terms of u."""
         is_penalized = (self.places < dimension) | (problem.intercept == "penalized")
@@ -87,7 +87,7 @@ class LargeColumns(NamedTuple):
         for k in range(z.shape[1] if curvature.is_explicit(dimension) else 0):
             block.add_rows(f"large products {k}", h * z[:, k])
 
-    def solve(self, problem: Problem, totals: Totals, rhs: Vector) -> Vector:
+    def solve(self, problem: BinaryProblem, totals: Totals, rhs: Vector) -> Vector:
         """H⁻¹·rhs, from the explicit Hessian with these columns whitened."""
         places, matrix = self.places, totals.pop("hessian")
         own = self._own_hessian(problem, totals, matrix.diagonal())
@@ -102,13 +102,13 @@ class LargeColumns(NamedTuple):
         solution[places] = self.basis @ solution[places]
         return solution
 
-    def inverse_root(self, problem: Problem, totals: Totals, squares: Vector) -> Array:
+    def inverse_root(self, problem: BinaryProblem, totals: Totals, squares: Vector) -> Array:
         """A matrix B, such that BBᵀ is the inverse of these columns' block of H."""
         hessian = self._own_hessian(problem, totals, squares)
         root: Array = self.basis @ np.linalg.inv(cholesky.factor(hessian, hessian.diagonal()))
         return root
 
-    def _own_hessian(self, problem: Problem, totals: Totals, squares: Vector) -> Array:
+    def _own_hessian(self, problem: BinaryProblem, totals: Totals, squares: Vector) -> Array:
         """Each weight gets a little of its column's Σ h·x², so that no step follows rounding."""
         floors = _LEAST_ANGLE**2 * squares[self.places]
         hessian: Array = totals["large hessian"] + self.penalty_hessian(
@@ -145,14 +145,14 @@ def with_own(needs: Needs, count: int, dimension: int) -> Needs:
     )
 
 
-@kernel
+@jit
 def _read(rows: StoredRows, places: Array, out: Array) -> None:
     for i in range(len(out)):
         for k in range(len(places)):
             out[i, k] = rows.row_entry(np.uint64(i), places[k])
 
 
-@kernel
+@jit
 def _whiten(
     rows: StoredRows, places: Array, dimension: int, basis: Array, errors: Vector, z: Array
 ) -> None:

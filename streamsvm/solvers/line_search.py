@@ -5,12 +5,12 @@ from collections.abc import Callable
 
 import numpy as np
 
-from streamsvm.arrays import Vector
-from streamsvm.compiled import kernel
+from streamsvm.compiled import jit
 from streamsvm.engine.operations import Block, Over, Reduce, Scope, Steps
-from streamsvm.problem.binary import Problem
+from streamsvm.problem.binary import BinaryProblem
 from streamsvm.solvers.breakpoints import Bracket, minimise_exactly, record
 from streamsvm.solvers.margins import CHANGE, MARGIN
+from streamsvm.system.arrays import Vector
 
 # Some rows' share of the first two derivatives, at a step of the given length.
 Along = Callable[[Block, float], tuple[float, float]]
@@ -24,10 +24,10 @@ class Line:
     """w + length·direction, for length ≥ 0."""
 
     def __init__(
-        self, problem: Problem, w: Vector, direction: Vector, over: Over = Scope.ALL_BLOCKS
+        self, problem: BinaryProblem, w: Vector, direction: Vector, over: Over = Scope.ALL_BLOCKS
     ) -> None:
         self._problem, self._direction, self._over = problem, direction, over
-        penalized = problem.penalized(direction)
+        penalized = problem.penalty.gradient(direction)
         self._slope, self._curvature = float(w @ penalized), float(direction @ penalized)
 
     def cache_changes(self) -> Reduce:
@@ -35,7 +35,7 @@ class Line:
         problem = self._problem
 
         def visit(block: Block) -> None:
-            signs, _ = problem.targets(block)
+            signs, _ = problem.targets.of(block)
             np.multiply(signs, block.dot("direction"), out=block.write(CHANGE))
 
         return Reduce(visit, {"direction": self._direction}, self._over, name="margins")
@@ -49,7 +49,7 @@ class Line:
         problem = self._problem
 
         def survey(block: Block, bracket: Bracket) -> float:
-            _, costs = problem.targets(block)
+            _, costs = problem.targets.of(block)
             return _find_corners(block.read(MARGIN), block.read(CHANGE), costs, bracket)
 
         return minimise_exactly(survey, other_slope + self._slope, self._curvature, self._over)
@@ -92,7 +92,7 @@ def minimise_smooth(
     return low
 
 
-@kernel
+@jit
 def _find_corners(margins: Vector, changes: Vector, costs: Vector, bracket: Bracket) -> float:
     """Record where each margin crosses 1, and return the rows' slope at the bracket's start."""
     slope = 0.0

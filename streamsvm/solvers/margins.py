@@ -4,20 +4,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamsvm.arrays import Vector
-from streamsvm.compiled import kernel
+from streamsvm.compiled import jit
 from streamsvm.engine.operations import Block, Reduce, Steps, Totals
-from streamsvm.problem.binary import Problem
+from streamsvm.problem.binary import BinaryProblem
 from streamsvm.problem.certificate import (
-    AnyProblem,
     Candidate,
     Dual,
+    LinearProblem,
     add_dual,
     combined,
     dual_parts,
     lower_bound,
 )
 from streamsvm.problem.losses import Derivatives
+from streamsvm.system.arrays import Vector
 
 # Row state for line searches: the margins at w, and their change for a step of length 1.
 MARGIN, CHANGE = "margin", "change"
@@ -28,14 +28,14 @@ _LEAST_SHARP = 1e-5
 class Margins(NamedTuple):
     """A block's rows at some weights."""
 
-    problem: Problem
+    problem: BinaryProblem
     values: Vector
     signs: Vector
     costs: Vector
 
     @classmethod
-    def of(cls, problem: Problem, block: Block, weights: str = "w") -> "Margins":
-        signs, costs = problem.targets(block)
+    def of(cls, problem: BinaryProblem, block: Block, weights: str = "w") -> "Margins":
+        signs, costs = problem.targets.of(block)
         return cls(problem, signs * block.dot(weights), signs, costs)
 
     def add_loss(self, block: Block) -> None:
@@ -46,7 +46,7 @@ class Margins(NamedTuple):
         add_dual(self.problem, block, alpha, self.signs, self.costs)
 
 
-def cache_margins(problem: Problem, w: Vector) -> Steps[float]:
+def cache_margins(problem: BinaryProblem, w: Vector) -> Steps[float]:
     """Compute the margins at w afresh, and return its objective."""
 
     def visit(block: Block) -> None:
@@ -54,10 +54,12 @@ def cache_margins(problem: Problem, w: Vector) -> Steps[float]:
         block.write(MARGIN)[:] = margins.values
         margins.add_loss(block)
 
-    return problem.penalty(w) + float((yield from Reduce(visit, {"w": w}, name="margins"))["loss"])
+    return problem.penalty.value(w) + float(
+        (yield from Reduce(visit, {"w": w}, name="margins"))["loss"]
+    )
 
 
-def is_blurred(problem: AnyProblem, objective: float, first_objective: float) -> bool:
+def is_blurred(problem: LinearProblem, objective: float, first_objective: float) -> bool:
     """Whether the rounding that margins gather as they are moved could show in this objective."""
     return objective < _LEAST_SHARP * (problem.total_cost + first_objective)
 
@@ -69,12 +71,12 @@ class Certificate(NamedTuple):
     slack: float  # Σ cost·loss(m) − gain(α) + α·m: the gap that would remain if w were α's image
 
     @classmethod
-    def of(cls, problem: Problem, w: Vector, totals: Totals) -> "Certificate":
+    def of(cls, problem: BinaryProblem, w: Vector, totals: Totals) -> "Certificate":
         parts, loss = dual_parts(totals), float(totals["loss"])
         dual = combined(parts)
         slack = loss - dual.gain + float(dual.image @ w)
         bound = lower_bound(problem, dual, parts)
-        return cls(Candidate(w, problem.penalty(w) + loss), dual, bound, slack)
+        return cls(Candidate(w, problem.penalty.value(w) + loss), dual, bound, slack)
 
 
 def derivatives(loss: Derivatives, margins: Vector, costs: Vector) -> tuple[Vector, Vector]:
@@ -84,7 +86,7 @@ def derivatives(loss: Derivatives, margins: Vector, costs: Vector) -> tuple[Vect
     return alpha, h
 
 
-@kernel
+@jit
 def _derivatives(
     loss: Derivatives, margins: Vector, costs: Vector, alpha: Vector, h: Vector
 ) -> None:

@@ -26,8 +26,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from streamsvm.arrays import Array, Vector
-from streamsvm.compiled import kernel
+from streamsvm.compiled import jit
 from streamsvm.engine.operations import Block, Needs, Reduce, Steps
 from streamsvm.problem.binary import total_loss
 from streamsvm.problem.certificate import add_dual, combined, dual_parts, lower_bound
@@ -36,6 +35,7 @@ from streamsvm.solvers import curvature, line_search, newton_direction
 from streamsvm.solvers.margins import MARGIN, Margins, derivatives
 from streamsvm.solvers.newton_direction import Direction
 from streamsvm.solvers.solver import Job, Patience, Step
+from streamsvm.system.arrays import Array, Vector
 
 _AT_ORIGIN = "origin"  # row state: the margins before the step
 
@@ -123,14 +123,17 @@ class Newton:
                 bound = max(bound, lower_bound(problem, combined(parts), parts))
             # A sample's α is feasible for all rows, so its bound counts. Its objective does not.
             step = Step(state, candidate if state.stride == 1 else None, bound)
-            value, trial = problem.penalty(state.w) + float(totals["smooth loss"]), state.trial
+            value, trial = (
+                problem.penalty.value(state.w) + float(totals["smooth loss"]),
+                state.trial,
+            )
             if trial and not value <= trial.value_before + _ENOUGH_DECREASE * trial.slope:
                 corrected = yield from _corrected(job, state, trial)
                 return replace(step, state=corrected, iterations=0)
             state = replace(state, trial=None, value=value, slack=slack)
             # Smoothing, or the balance that a free intercept needs, adds to the gap.
             is_all_of_gap = problem.loss is not HINGE and problem.intercept != "free"
-            gradient = problem.penalized(state.w) - dual.image
+            gradient = problem.penalty.gradient(state.w) - dual.image
             direction = yield from Direction.find(job, gradient, totals, value * is_all_of_gap)
         if direction.solve is not None:
             return replace(step, state=replace(state, direction=direction), iterations=0)
@@ -198,7 +201,7 @@ def _corrected(job: Job, state: NewtonState, trial: Trial) -> Steps[NewtonState]
     loss = _smooth_loss(job, state)
 
     def along(block: Block, length: float) -> tuple[float, float]:
-        _, costs = job.problem.targets(block)
+        _, costs = job.problem.targets.of(block)
         return _along(loss, block.read(_AT_ORIGIN), block.read(MARGIN), costs, length)
 
     line = line_search.Line(job.problem, trial.origin, trial.direction, _sample(job, state))
@@ -206,7 +209,7 @@ def _corrected(job: Job, state: NewtonState, trial: Trial) -> Steps[NewtonState]
     return replace(state, w=trial.origin + length * trial.direction, trial=None)
 
 
-@kernel
+@jit
 def _predict(loss: Loss, before: Vector, after: Vector, costs: Vector, alpha: Vector) -> None:
     """α after the step, had each row kept its curvature, within the dual's limits."""
     steepest = loss.descent(-math.inf)
@@ -215,7 +218,7 @@ def _predict(loss: Loss, before: Vector, after: Vector, costs: Vector, alpha: Ve
         alpha[i] = costs[i] * min(max(descent, 0.0), steepest)
 
 
-@kernel
+@jit
 def _along(
     loss: Loss, before: Vector, after: Vector, costs: Vector, length: float
 ) -> tuple[float, float]:

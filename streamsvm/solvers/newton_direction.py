@@ -10,12 +10,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from streamsvm.arrays import Vector
 from streamsvm.engine.operations import Block, Gather, Needs, Over, Scope, Steps, Sweep, Totals
 from streamsvm.solvers import balancing, cholesky, curvature
 from streamsvm.solvers.conjugate_gradients import ConjugateGradients, Corner, preconditioner
 from streamsvm.solvers.margins import Certificate, Margins
 from streamsvm.solvers.solver import Job
+from streamsvm.system.arrays import Vector
 
 _CURVATURE = "curvature"
 _REDUCTION = 0.1  # of the residual, in a solve by conjugate gradients

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from streamsvm.arrays import Array
-from streamsvm.compiled import kernel, mix, multiply_wide
+from streamsvm.compiled import jit, mix, multiply_wide
+from streamsvm.system.arrays import Array
 
 BLOCKS_PER_STEP = 64  # of a sweep, so that a long one can be saved on the way
 
@@ -29,7 +29,7 @@ def in_runs(rows: Array, length: int, seed: int) -> Array:
     return order
 
 
-@kernel
+@jit
 def _join(rows: Array, runs: Array, length: int, order: Array) -> None:
     filled = 0
     for start in runs:
@@ -38,7 +38,7 @@ def _join(rows: Array, runs: Array, length: int, order: Array) -> None:
             filled += 1
 
 
-@kernel
+@jit
 def permute(order: Array, seed: int) -> None:
     for k in range(len(order) - 1, 0, -1):
         other, _ = multiply_wide(mix(seed, k), np.uint64(k + 1))

@@ -20,13 +20,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from streamsvm.arrays import Array, Vector
 from streamsvm.blocks.rows import Rows
-from streamsvm.compiled import kernel
+from streamsvm.compiled import jit
 from streamsvm.engine.operations import Block, Needs, Steps, Sweep
 from streamsvm.problem.certificate import Candidate, Dual, lower_bound
 from streamsvm.solvers.order import BLOCKS_PER_STEP, block_order, permute, row_seed
 from streamsvm.solvers.solver import Job, Patience, Step
+from streamsvm.system.arrays import Array, Vector
 
 _EPOCHS = 100
 _WARM_EPOCHS = 10  # Saved weights count as much as this many epochs.
@@ -92,7 +92,7 @@ class Pegasos:
         mass_of_row = epoch / job.extent.rows
 
         def descend(block: Block, state: PegasosState) -> PegasosState:
-            signs, costs = problem.targets(block)
+            signs, costs = problem.targets.of(block)
             order = np.arange(len(signs), dtype=np.uint32)
             permute(order, row_seed(self.seed, epoch, block.index))
             steps = epoch * signs * costs
@@ -109,7 +109,7 @@ class Pegasos:
         return replace(state, mass=epoch * (epoch + 1) / 2, epoch=epoch + 1, cursor=0)
 
 
-@kernel
+@jit
 def _descend(
     rows: Rows,
     order: Array,

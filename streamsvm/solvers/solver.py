@@ -5,16 +5,16 @@ from typing import Any, Generic, NamedTuple, Protocol, TypeVar, cast
 
 import numpy as np
 
-from streamsvm.arrays import Vector
 from streamsvm.engine.operations import Extent, Needs, Steps
-from streamsvm.problem.binary import Problem
-from streamsvm.problem.certificate import AnyProblem, Candidate
-from streamsvm.problem.kernel import Trainable
+from streamsvm.problem.binary import BinaryProblem
+from streamsvm.problem.certificate import Candidate, LinearProblem
+from streamsvm.problem.kernel import Problem
 from streamsvm.solvers.large_columns import LargeColumns
+from streamsvm.system.arrays import Vector
 
 State = TypeVar("State")
 Other = TypeVar("Other")
-Posed = TypeVar("Posed", bound=Trainable, covariant=True)
+Posed = TypeVar("Posed", bound=Problem, covariant=True)
 
 
 @dataclass(frozen=True)
@@ -28,8 +28,8 @@ class JobOf(Generic[Posed]):
         return np.zeros(self.problem.outputs * (self.extent.dimension + 1))
 
 
-Job = JobOf[Problem]
-AnyJob = JobOf[AnyProblem]
+Job = JobOf[BinaryProblem]
+AnyJob = JobOf[LinearProblem]
 
 
 @dataclass(frozen=True)

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from streamsvm.arrays import Array, bytes_of
 from streamsvm.store import records
 from streamsvm.store.journal import Spoilt
+from streamsvm.system.arrays import Array, bytes_of
 
 
 class Bucket:

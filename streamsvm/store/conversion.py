@@ -6,32 +6,20 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Unpack
 
-from streamsvm.atomic import publish, require_writable, workspace
-from streamsvm.columns import Columns
-from streamsvm.errors import DamagedError, InputError, UsageError
-from streamsvm.events import Listener, ignore
-from streamsvm.locks import exclusive
-from streamsvm.readers import Input, identify, require_taken
-from streamsvm.readers.matching import require_meaning
-from streamsvm.resources import (
-    HDF5_BYTES,
-    HDF5_ENDINGS,
-    STORE_ENDINGS,
-    PathLike,
-    Resources,
-    as_paths,
-    parse_size,
-)
-from streamsvm.settings import (
+from streamsvm.files.atomic import publish, require_writable, workspace
+from streamsvm.files.locks import exclusive
+from streamsvm.options import (
     Conversion,
-    InputFormat,
+    ConvertCall,
     InputOptions,
-    OnError,
-    TableFlags,
-    ValueType,
+    takes,
 )
+from streamsvm.readers import Input, identify, require_taken
+from streamsvm.readers.columns import Columns
+from streamsvm.readers.matching import require_meaning
+from streamsvm.reporting.errors import DamagedError, InputError, UsageError
+from streamsvm.reporting.events import Listener
 from streamsvm.store.disk import Needs, require_room
 from streamsvm.store.journal import Journal, origin_of
 from streamsvm.store.pipeline import Pipeline
@@ -39,48 +27,43 @@ from streamsvm.store.reading import Store, files_of
 from streamsvm.store.rereading import StoredInput, stores_in
 from streamsvm.store.writing import StoreWriter
 from streamsvm.store.zarr_files import ENTRIES
+from streamsvm.system.resources import (
+    HDF5_BYTES,
+    HDF5_ENDINGS,
+    STORE_ENDINGS,
+    Resources,
+    as_paths,
+    parse_size,
+)
 
 logger = logging.getLogger(__name__)
 
 _LARGEST_HDF5_CHUNK = 2**32 - 2**24
 
 
-def convert(
-    data: Any,
-    store: PathLike,
-    *,
-    format: InputFormat | None = None,
-    seed: int | None = None,
-    shuffle: bool = Conversion.shuffle,
-    dtype: ValueType = Conversion.dtype,
-    on_error: OnError = InputOptions.on_error,
-    hash_bits: int | None = None,
-    block_size: int | str | None = None,
-    weight_file: PathLike | None = None,
-    label_file: PathLike | None = None,
-    compress: bool = False,
-    overwrite: bool = False,
-    resume: bool = False,
-    disk_check: bool = True,
-    memory: int | str | None = None,
-    threads: int | None = None,
-    scratch: PathLike | None = None,
-    listener: Listener = ignore,
-    **table: Unpack[TableFlags],
-) -> Store:
+@takes(ConvertCall)
+def convert(call: ConvertCall) -> Store:
     """Convert data into a store, which appears whole or not at all.
 
     `data` is a path or a list of paths (`-` is standard input), a store, (X, y), (X, y, weights),
     a data frame, or an iterator of the last three. X is a matrix, a data frame or a list of DNA
     strings. The other arguments are the flags of `streamsvm convert`.
     """
-    target, options = Path(store), InputOptions(format, on_error, hash_bits, **table)
-    weights, labels = (None if path is None else Path(path) for path in (weight_file, label_file))
-    size = Conversion.block_size if block_size is None else parse_size(block_size)
-    settings = Conversion(
-        options, seed or Conversion.seed, shuffle, dtype, size, weights, labels, compress
+    data, target, options, listener = (
+        call.data,
+        Path(call.store),
+        call.part(InputOptions),
+        call.listener,
     )
-    resources = Resources.resolve(memory, threads, scratch, target)
+    size = Conversion.block_size if call.block_size is None else parse_size(call.block_size)
+    settings = call.part(Conversion, input=options, seed=call.seed or 0, block_size=size)
+    resources = call.resources(target)
+    overwrite, resume, compress, disk_check = (
+        call.overwrite,
+        call.resume,
+        call.compress,
+        call.disk_check,
+    )
     is_hdf5 = _is_hdf5(target, settings)
     real = target.resolve() if target.is_symlink() else target
     require_writable(real)
@@ -88,7 +71,7 @@ def convert(
     inputs = [
         *(it.path for it in stores),
         *(as_paths(data) or []),
-        *filter(None, (weights, labels)),
+        *filter(None, (settings.weight_file, settings.label_file)),
     ]
     with exclusive(target):
         _require_free(target, overwrite or resume, inputs)
@@ -97,7 +80,7 @@ def convert(
         sides: list[str | Columns] = [it.manifest.columns for it in stores]
         require_meaning(options, *(sides or [source.kind]))
         resources = resources.beside(source.library_bytes + HDF5_BYTES * is_hdf5)
-        is_copy = len(stores) == 1 and (seed, block_size) == (None, None)
+        is_copy = len(stores) == 1 and (call.seed, call.block_size) == (None, None)
         is_copy &= replace(settings, compress=False) == Conversion()
         origin = origin_of(source.files, settings, is_copy)
         journal = Journal(real, resources.scratch, origin)
@@ -134,7 +117,9 @@ def temporary_store(
     with workspace(resources.scratch / "streamsvm") as folder:
         writer = StoreWriter(folder, False, False, None, listener)
         journal = Journal(folder, resources.scratch, None)
-        pipeline = Pipeline(source, Conversion(options), resources, writer, journal, None, known)
+        pipeline = Pipeline(
+            source, Conversion(input=options), resources, writer, journal, None, known
+        )
         yield Store(*pipeline.run())
 
 

@@ -4,11 +4,11 @@ from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
 
-from streamsvm.arrays import Array, Vector
 from streamsvm.blocks.sparse import SparseRows
-from streamsvm.compiled import kernel, prefetch
+from streamsvm.compiled import jit, prefetch
 from streamsvm.store.manifest import COLUMN_DTYPES, StoreLayout
 from streamsvm.store.records import Piece
+from streamsvm.system.arrays import Array, Vector
 
 # A pass holds about ten numbers for each row of a block. Counting them keeps a block of short
 # rows from taking several times its size in memory.
@@ -84,7 +84,7 @@ class ColumnTotals:
             yield name, self._totals[:, place].astype(dtype)
 
 
-@kernel
+@jit
 def _add_entries(indices: Array, values: Array, totals: Vector) -> None:
     last = np.uint64(len(indices) - 1)
     for k in range(np.uint64(len(indices))):

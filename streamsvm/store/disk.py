@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 from typing import NamedTuple
 
-from streamsvm.resources import format_size
+from streamsvm.system.resources import format_size
 
 _DOUBT = 0.9  # An estimate must not refuse a conversion that would just have fitted.
 

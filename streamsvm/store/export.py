@@ -5,42 +5,38 @@ import re
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from pathlib import Path
-from typing import Any
 
-from streamsvm.arrays import Vector
-from streamsvm.atomic import require_distinct
 from streamsvm.blocks.sequences import SequenceLayout
-from streamsvm.errors import InputError, UsageError
-from streamsvm.events import Advanced, Listener, ignore
-from streamsvm.locks import exclusive_file
-from streamsvm.outputs import LIBSVM_TEXT, SEQUENCES, WEIGHTS, cell_delimiter, compressor_bytes
-from streamsvm.plain_text import could_compute, has_controls
-from streamsvm.resources import PathLike, Resources
+from streamsvm.files.atomic import require_distinct
+from streamsvm.files.locks import exclusive_file
+from streamsvm.files.outputs import (
+    LIBSVM_TEXT,
+    SEQUENCES,
+    WEIGHTS,
+    cell_delimiter,
+    compressor_bytes,
+)
+from streamsvm.options import ExportCall
+from streamsvm.reporting.errors import InputError, UsageError
+from streamsvm.reporting.events import Advanced
+from streamsvm.reporting.plain_text import could_compute, has_controls
 from streamsvm.store.libsvm_text import format_rows
 from streamsvm.store.reading import Store, as_store
 from streamsvm.store.records import Piece
 from streamsvm.store.reordering import BYTES_PER_LOAD
 from streamsvm.store.rereading import ENTRIES_PER_SLICE, in_order
-from streamsvm.threads import ordered_map
+from streamsvm.system.arrays import Vector
+from streamsvm.system.threads import ordered_map
 
 logger = logging.getLogger(__name__)
 
 _BYTES_PER_SLICE = 256 * ENTRIES_PER_SLICE  # Doubles are spelled by Python, an object each.
 
 
-def export(
-    store: Any,
-    output: PathLike,
-    *,
-    weight_file: PathLike | None = None,
-    overwrite: bool = False,
-    memory: int | str | None = None,
-    threads: int | None = None,
-    scratch: PathLike | None = None,
-    listener: Listener = ignore,
-) -> None:
-    source, target = as_store(store), Path(output)
-    weights_path = None if weight_file is None else Path(weight_file)
+def export(call: ExportCall) -> None:
+    source, target = as_store(call.store), Path(call.output)
+    overwrite, listener = call.overwrite, call.listener
+    weights_path = None if call.weight_file is None else Path(call.weight_file)
     require_distinct(target, source.path)
     if weights_path:
         require_distinct(weights_path, source.path, target)
@@ -55,7 +51,7 @@ def export(
         logger.warning("The text has the hashed columns, so a model must not hash it again.")
     base = 1 if manifest.index_base is None else manifest.index_base
     kind = SEQUENCES if isinstance(layout, SequenceLayout) else LIBSVM_TEXT
-    resources = Resources.resolve(memory, threads, scratch, target)
+    resources = call.resources(target)
     resources = resources.beside(source.held_bytes + compressor_bytes(target, weights_path))
     largest = source.largest_block_bytes
     per_thread = BYTES_PER_LOAD + _BYTES_PER_SLICE

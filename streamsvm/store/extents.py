@@ -8,9 +8,9 @@ from typing import Any, BinaryIO, NamedTuple, Protocol
 
 import numpy as np
 
-from streamsvm.arrays import Array, bytes_of
 from streamsvm.blocks.layout import ArraySpec
 from streamsvm.store.compression import STEP_BYTES, Codec, decompress_into
+from streamsvm.system.arrays import Array, bytes_of
 
 HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
 SMALLEST_MAP = 2**16  # Smaller arrays are read, since a map holds a file descriptor.

@@ -16,7 +16,7 @@ import h5py
 import numpy as np
 
 from streamsvm.blocks.layout import ArraySpec
-from streamsvm.errors import DamagedError, InputError, StreamSVMError
+from streamsvm.reporting.errors import DamagedError, InputError, StreamSVMError
 from streamsvm.store.compression import DEFLATE_LEVEL, Codec
 from streamsvm.store.extents import HDF5_SIGNATURE, SMALLEST_MAP, Arrays, Extent, load, size_of
 from streamsvm.store.manifest import FORMAT, MANIFEST, ORIGIN, damaged, not_a_store

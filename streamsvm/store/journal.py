@@ -18,10 +18,10 @@ from typing import Any
 import xxhash
 
 import streamsvm
-from streamsvm.atomic import PRIVATE, remove_abandoned
-from streamsvm.errors import BudgetError, Interrupted, StreamSVMError
-from streamsvm.hashing import is_sealed, seal
-from streamsvm.settings import Conversion
+from streamsvm.files.atomic import PRIVATE, remove_abandoned
+from streamsvm.files.checksums import is_sealed, seal
+from streamsvm.options import Conversion
+from streamsvm.reporting.errors import BudgetError, Interrupted, StreamSVMError
 
 logger = logging.getLogger(__name__)
 

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from streamsvm.arrays import Array
 from streamsvm.blocks.sparse import SparseRows
-from streamsvm.compiled import inline, kernel
+from streamsvm.compiled import inline, jit
 from streamsvm.readers.decimals import shortest_decimal
+from streamsvm.system.arrays import Array
 
 _NEWLINE, _SPACE, _MINUS, _POINT, _ZERO, _COLON, _SMALL_E = b"\n -.0:e"
 _LONGEST_SINGLE = 17  # "-0.000123456789 " and "-1.23456789e-38 " fit.
@@ -90,7 +90,7 @@ def _put_single(out: Array, p: int, single: Any) -> int:
     return _put_digits(out, p, mantissa, max(count, 1 - exponent), -exponent)
 
 
-@kernel
+@jit
 def _spell_singles(values: Array, out: Array) -> int:
     p = 0
     for single in values:
@@ -98,7 +98,7 @@ def _spell_singles(values: Array, out: Array) -> int:
     return p
 
 
-@kernel
+@jit
 def _write_lines(
     lengths: Array,
     indices: Array,

@@ -7,12 +7,12 @@ from typing import Any, get_args
 
 from streamsvm.blocks.layout import ArraySpec, Layout, index_dtype_for
 from streamsvm.blocks.sequences import SequenceLayout
-from streamsvm.columns import Columns
-from streamsvm.errors import DamagedError, InputError, require_version
-from streamsvm.hashing import is_sealed, seal
+from streamsvm.files.checksums import is_sealed, seal
+from streamsvm.options import Label
 from streamsvm.readers.batch import MAX_INDEX
+from streamsvm.readers.columns import Columns
 from streamsvm.readers.labels import MAX_CLASSES
-from streamsvm.settings import Label
+from streamsvm.reporting.errors import DamagedError, InputError, require_version
 from streamsvm.store.compression import Codec
 
 FORMAT = "streamsvm-store"

@@ -6,13 +6,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from streamsvm.allocator import release_freed_memory
-from streamsvm.columns import Columns
-from streamsvm.events import Advanced
+from streamsvm.options import Conversion
 from streamsvm.readers import Input
+from streamsvm.readers.columns import Columns
 from streamsvm.readers.reader import Reading
-from streamsvm.resources import ARCHIVE_ENDINGS, Resources
-from streamsvm.settings import Conversion
+from streamsvm.reporting.events import Advanced
 from streamsvm.store.disk import Needs, require_room
 from streamsvm.store.journal import Journal, Spoilt
 from streamsvm.store.manifest import Manifest
@@ -21,6 +19,8 @@ from streamsvm.store.read_stage import read_rows
 from streamsvm.store.reordering import Reordering, shuffled
 from streamsvm.store.write_stage import WriteStage, share_for_writing
 from streamsvm.store.writing import StoreWriter
+from streamsvm.system.allocator import release_freed_memory
+from streamsvm.system.resources import ARCHIVE_ENDINGS, Resources
 
 logger = logging.getLogger(__name__)
 

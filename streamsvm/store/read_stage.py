@@ -3,11 +3,11 @@
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
+from streamsvm.options import Conversion
 from streamsvm.readers.batch import Batch, no_rows, note_ambiguous
 from streamsvm.readers.companions import labelled_batches, weighted_batches
-from streamsvm.settings import Conversion
 from streamsvm.store.progress import Progress
-from streamsvm.threads import ordered_map
+from streamsvm.system.threads import ordered_map
 
 SAVE_SECONDS = 0.5  # apart. For each save, the threads must finish what they have begun.
 

@@ -1,9 +1,11 @@
 """An open store."""
 
+import copy
 import operator
 import os
 from collections.abc import Callable, Collection, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import cached_property
 from itertools import accumulate
 from pathlib import Path
@@ -11,16 +13,17 @@ from typing import Any
 
 import numpy as np
 
-from streamsvm.arrays import Array
 from streamsvm.blocks.rows import Rows
-from streamsvm.events import Advanced, Listener, ignore
-from streamsvm.hashing import checksum
-from streamsvm.resources import HDF5_BYTES, HDF5_ENDINGS, STORE_ENDINGS, PathLike, Resources
-from streamsvm.settings import InputOptions, Label
+from streamsvm.files.checksums import checksum
+from streamsvm.options import InputOptions, Label
+from streamsvm.readers.matching import require_base
+from streamsvm.reporting.events import Advanced, Listener, ignore
 from streamsvm.store.extents import HDF5_SIGNATURE, Stamp, StoreFiles, Unreadable, load, size_of
 from streamsvm.store.manifest import COLUMNS, Manifest, block_group, damaged
 from streamsvm.store.zarr_files import ZarrFiles
-from streamsvm.threads import ordered_map
+from streamsvm.system.arrays import Array
+from streamsvm.system.resources import HDF5_BYTES, HDF5_ENDINGS, STORE_ENDINGS, PathLike, Resources
+from streamsvm.system.threads import ordered_map
 
 _BYTES_PER_BLOCK, _BYTES_PER_NAME = 8000, 300  # of the manifest, as Python objects
 
@@ -127,6 +130,13 @@ class Store:
     @property
     def largest_column_share(self) -> float:
         return float(self.column("sum_squares").max()) / (self.mean_sqnorm * self.rows)
+
+    def under(self, options: InputOptions, name: str) -> "Store":
+        """Return the same store, with columns that are matched under these options."""
+        columns, store = self.manifest.columns.under(options), copy.copy(self)
+        require_base(columns, name)
+        store.manifest = replace(self.manifest, columns=columns)
+        return store
 
     def info(self) -> dict[str, Any]:
         """What `streamsvm info` prints."""

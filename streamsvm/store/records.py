@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamsvm.arrays import Array, Vector
 from streamsvm.blocks.layout import index_dtype_for
 from streamsvm.blocks.sequences import SequenceLayout
 from streamsvm.blocks.sparse import SparseRows
-from streamsvm.compiled import inline, kernel, prefetch
+from streamsvm.compiled import inline, jit, prefetch
 from streamsvm.readers.decimals import as_written
 from streamsvm.store.manifest import StoreLayout
+from streamsvm.system.arrays import Array, Vector
 
 HEADER_WORDS = 6
 VALUE_DTYPES = (None, "float32", "float64")  # by their width in words
@@ -126,7 +126,7 @@ def _shape(words: Array, offset: int) -> tuple[int, int, int, int]:
     return length, halves, width, offset + HEADER_WORDS + (halves * length + 1) // 2
 
 
-@kernel
+@jit
 def _pack(
     content: tuple[Array, Array, Array],
     halves: int,
@@ -151,7 +151,7 @@ def _pack(
         cursors[buckets[i]] = first_value + length * width
 
 
-@kernel
+@jit
 def _locate(words: Array, offsets: Array, positions: Array) -> int:
     count = offset = offsets[0] = 0
     while offset + HEADER_WORDS <= len(words):
@@ -166,7 +166,7 @@ def _locate(words: Array, offsets: Array, positions: Array) -> int:
     return count
 
 
-@kernel
+@jit
 def _regroup(words: Array, offsets: Array, buckets: Array, cursors: Array, out: Array) -> None:
     for i in range(len(buckets)):
         size = offsets[i + 1] - offsets[i]
@@ -174,7 +174,7 @@ def _regroup(words: Array, offsets: Array, buckets: Array, cursors: Array, out: 
         cursors[buckets[i]] += size
 
 
-@kernel
+@jit
 def _unpack(
     views: tuple[Array, Array, Array],
     offsets: Array,

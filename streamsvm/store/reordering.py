@@ -15,13 +15,13 @@ from typing import Any, Self
 
 import numpy as np
 
-from streamsvm.arrays import Array
-from streamsvm.compiled import kernel, mix
+from streamsvm.compiled import jit, mix
 from streamsvm.store import records
 from streamsvm.store.buckets import Bucket, NamedBucket
 from streamsvm.store.cutting import join
 from streamsvm.store.records import Piece, Unpacking
-from streamsvm.threads import ordered_map
+from streamsvm.system.arrays import Array
+from streamsvm.system.threads import ordered_map
 
 Keys = Callable[[Array], Array]  # from rows' positions
 
@@ -46,7 +46,7 @@ def in_input_order(rows: int) -> Keys:
     return lambda positions: positions * np.uint64((2**64 - 1) // rows)
 
 
-@kernel
+@jit
 def _mix_all(seed: int, positions: Array, out: Array) -> None:
     stream = mix(seed, 0)
     for i in range(len(positions)):

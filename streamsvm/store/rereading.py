@@ -12,14 +12,14 @@ from typing import Any
 import numpy as np
 
 from streamsvm.blocks.sparse import SparseRows
-from streamsvm.errors import InputError, UsageError
-from streamsvm.events import Advanced, Listener, ignore
+from streamsvm.options import InputOptions
 from streamsvm.readers import Input
 from streamsvm.readers.batch import Batch, beyond, largest_value
 from streamsvm.readers.decimals import widened
 from streamsvm.readers.matching import match, require_base
 from streamsvm.readers.reader import Reader, Reading
-from streamsvm.settings import InputOptions
+from streamsvm.reporting.errors import InputError, UsageError
+from streamsvm.reporting.events import Advanced, Listener, ignore
 from streamsvm.store.cutting import join
 from streamsvm.store.reading import Store, as_store, is_store
 from streamsvm.store.records import Piece, Unpacking

@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from streamsvm.arrays import Array
 from streamsvm.blocks.layout import Layout
 from streamsvm.blocks.sequences import SequenceLayout
+from streamsvm.options import Label
 from streamsvm.readers.batch import MAX_INDEX, Batch, Singles
 from streamsvm.readers.decimals import widened
 from streamsvm.readers.labels import MAX_CLASSES
-from streamsvm.settings import Label
 from streamsvm.store.manifest import StoreLayout
 from streamsvm.store.records import VALUE_DTYPES, Piece, value_width
+from streamsvm.system.arrays import Array
 
 
 @dataclass

@@ -3,12 +3,10 @@
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
-from streamsvm.arrays import Array
-from streamsvm.errors import DamagedError
-from streamsvm.events import Advanced
-from streamsvm.hashing import checksum
-from streamsvm.resources import Resources
-from streamsvm.settings import Conversion
+from streamsvm.files.checksums import checksum
+from streamsvm.options import Conversion
+from streamsvm.reporting.errors import DamagedError
+from streamsvm.reporting.events import Advanced
 from streamsvm.store.cutting import ColumnTotals, cut_blocks, join
 from streamsvm.store.extents import Unreadable, load
 from streamsvm.store.journal import Spoilt
@@ -17,7 +15,9 @@ from streamsvm.store.progress import Progress
 from streamsvm.store.records import Piece, Unpacking
 from streamsvm.store.reordering import BYTES_PER_LOAD
 from streamsvm.store.writing import StoreWriter
-from streamsvm.threads import ordered_map
+from streamsvm.system.arrays import Array
+from streamsvm.system.resources import Resources
+from streamsvm.system.threads import ordered_map
 
 
 def share_for_writing(resources: Resources, block_size: int, features: int) -> tuple[int, int]:

@@ -10,13 +10,13 @@ from dataclasses import dataclass, replace
 from itertools import accumulate
 from pathlib import Path
 
-from streamsvm.arrays import Array
-from streamsvm.events import Advanced, Listener
-from streamsvm.resources import Resources
+from streamsvm.reporting.events import Advanced, Listener
 from streamsvm.store.compression import Codec
 from streamsvm.store.manifest import Manifest
 from streamsvm.store.reading import Store
 from streamsvm.store.zarr_files import ZarrFiles
+from streamsvm.system.arrays import Array
+from streamsvm.system.resources import Resources
 
 _SYNC_THREADS = 8  # They only wait for the disk, while the others go on.
 

@@ -14,14 +14,14 @@ from typing import Any
 
 import numpy as np
 
-from streamsvm.arrays import Array, bytes_of
-from streamsvm.atomic import durable_file, sync
 from streamsvm.blocks.layout import ArraySpec
-from streamsvm.errors import InputError, StreamSVMError
-from streamsvm.hashing import checksum
+from streamsvm.files.atomic import durable_file, sync
+from streamsvm.files.checksums import checksum
+from streamsvm.reporting.errors import InputError, StreamSVMError
 from streamsvm.store.compression import DEFLATE_LEVEL, ZSTD_LEVEL, Codec, compressed
 from streamsvm.store.extents import Arrays, Extent, size_of
 from streamsvm.store.manifest import COLUMNS, FORMAT, MANIFEST, ORIGIN, damaged, not_a_store
+from streamsvm.system.arrays import Array, bytes_of
 
 _METADATA = "zarr.json"
 ENTRIES = _METADATA, "blocks", COLUMNS  # at the top of a store

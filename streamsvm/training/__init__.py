@@ -1,1 +1,15 @@
-"""The one loop, and what surrounds it: the choice of solver, checkpoints and resuming."""
+"""Training goes from options and data, through a plan and the loop, to a model.
+
+Start with `train.py`, which has those four steps. They are carried out by
+
+    run.py          the checked options, the open data and its feature map
+    problems.py     the problems that the options pose on that data
+    plan.py         the solvers in order, and the memory of each
+    loop.py         the loop that steps them until every problem is certified
+    modelling.py    the model and the result
+
+The loop keeps a `state.py`, which `resuming.py` saves in a `checkpoint.py` under the names of
+`keys.py`. `tune.py` is the same run with more problems, which `search.py` poses and compares.
+`validation.py` scores held-out rows, `paths.py` names a run's files, and `plot.py` draws its
+history.
+"""

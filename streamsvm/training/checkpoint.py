@@ -1,4 +1,4 @@
-"""A folder that always holds a whole checkpoint. `formats/checkpoint.md` is the specification.
+"""A checkpoint's folder always holds a whole checkpoint. `formats/checkpoint.md` specifies it.
 
 Arrays go to new files, and then the manifest is replaced atomically, so a kill at any moment leaves
 the old checkpoint or the new one. The old one then stays, in case the new one is damaged.
@@ -17,25 +17,32 @@ from typing import Any, BinaryIO, Self
 import numpy as np
 import xxhash
 
-from streamsvm.arrays import Array, bytes_of
-from streamsvm.atomic import PRIVATE, copy_permissions, durable_file, sync
 from streamsvm.engine.paged import WINDOW, LongVector
-from streamsvm.errors import DamagedError, InputError, StreamSVMError, UsageError, require_version
-from streamsvm.hashing import is_sealed, seal
-from streamsvm.models.linear import describe_features, kmers_of
-from streamsvm.training.flattening import unflatten
-from streamsvm.training.log import Log, Sums
-from streamsvm.training.record import relative_gap
+from streamsvm.files.atomic import PRIVATE, copy_permissions, durable_file, sync
+from streamsvm.files.checksums import is_sealed, seal
+from streamsvm.reporting.errors import (
+    DamagedError,
+    InputError,
+    StreamSVMError,
+    UsageError,
+    require_version,
+)
+from streamsvm.system.arrays import Array, bytes_of
+from streamsvm.training.keys import unflatten
+from streamsvm.training.state import History, Sums, relative_gap
 
 logger = logging.getLogger(__name__)
 
 FORMAT = "streamsvm-checkpoint"
-VERSION = 3  # the newest. A header gives the lowest version that can express it.
+VERSION = 3
 
 _MANIFEST = "checkpoint.json"
 _NEXT_MANIFEST = "checkpoint.json.next"
 _SPARE_MANIFEST = "checkpoint.json.previous"
 _ARRAY_FILE = re.compile(r"\d{8,}-(core|state|rows|shelf|working|search)\.[\w.]+\.bin")
+
+# Version 1 had one problem, and at first only plain columns. Its manifests may lack these keys.
+_VERSION_1 = {"feature_map": {"kind": "identity"}, "problems": 1, "seats": 1, "seated": [0]}
 
 
 def is_checkpoint(folder: Path) -> bool:
@@ -43,7 +50,7 @@ def is_checkpoint(folder: Path) -> bool:
 
 
 def newest_whole(folder: Path) -> "Checkpoint":
-    """The newest checkpoint, or the one before it if that alone has all its arrays intact."""
+    """Return the newest checkpoint, or the one before it if only that has its arrays intact."""
     try:
         return Checkpoint(folder).verified()
     except DamagedError as damage:
@@ -59,20 +66,21 @@ def newest_whole(folder: Path) -> "Checkpoint":
 
 
 class Checkpoint:
-    """A checkpoint as it was found."""
+    """This is a checkpoint as it was found. Its `header` is that of the newest version."""
 
-    def __init__(self, folder: Path, manifest: str = _MANIFEST) -> None:
+    def __init__(self, folder: Path, name: str = _MANIFEST) -> None:
         self.folder = folder
         try:
-            self.header: dict[str, Any] = json.loads((folder / manifest).read_bytes())
-            is_ours, is_whole = self.header["format"] == FORMAT, is_sealed(self.header)
+            self.manifest: dict[str, Any] = json.loads((folder / name).read_bytes())
+            is_ours, is_whole = self.manifest["format"] == FORMAT, is_sealed(self.manifest)
         except (FileNotFoundError, ValueError, KeyError, TypeError):
-            raise self._damaged(f"{manifest} cannot be read") from None
-        if not is_whole and (is_ours or "scalars" in self.header):
-            raise self._damaged(f"{manifest} does not match its fingerprint")
+            raise self._damaged(f"{name} cannot be read") from None
+        if not is_whole and (is_ours or "scalars" in self.manifest):
+            raise self._damaged(f"{name} does not match its fingerprint")
         if not is_ours:
             raise InputError(f"{folder} is not a streamsvm checkpoint. Name another --checkpoint.")
-        require_version(self.header.get("version"), VERSION, f"The checkpoint {folder}")
+        require_version(self.manifest.get("version"), VERSION, f"The checkpoint {folder}")
+        self.header: dict[str, Any] = _VERSION_1 | self.manifest
 
     def verified(self) -> Self:
         window = np.empty(WINDOW, np.float64)
@@ -82,7 +90,7 @@ class Checkpoint:
         return self
 
     def values(self, part: str) -> dict[str, Any]:
-        """The scalars and arrays of one part, by their full names."""
+        """Return the scalars and arrays of one part, by their full names."""
         prefix = f"{part}."
         found = {
             key: value for key, value in self.header["scalars"].items() if key.startswith(prefix)
@@ -95,9 +103,9 @@ class Checkpoint:
         return found
 
     def history(self) -> list[dict[str, Any]]:
-        """Up to the moment of the save."""
+        """Return the history up to the moment of the save."""
         core = self.values("core")
-        return unflatten(Log, core, "core").noted(unflatten(Sums, core, "core")).history_entries()
+        return unflatten(History, core, "core").with_entry(unflatten(Sums, core, "core")).entries()
 
     def names(self, part: str) -> list[str]:
         prefix = f"{part}."
@@ -113,16 +121,17 @@ class Checkpoint:
             raise self._damaged(f"{entry['file']} does not match its checksum")
 
     def info(self) -> dict[str, Any]:
-        """What `streamsvm info` prints."""
+        """Return what `streamsvm info` prints."""
         header, scalars = self.header, self.header["scalars"]
         objective, bound = scalars["core.objective"], scalars["core.lower_bound"]
         return {
             "kind": "checkpoint",
             "format_version": header["version"],
             "settings": header["objective"] | header["method"],
-            "feature_map": describe_features(kmers_of(header)),
+            "feature_map": header["feature_map"],
             "data": header["data"],
-            **{key: header[key] for key in ("search", "problems") if key in header},
+            **({"search": header["search"]} if "search" in header else {}),
+            "problems": header["problems"],
             "solver": header["solver"],
             "objective": objective,
             "lower_bound": bound,
@@ -156,12 +165,12 @@ class CheckpointWriter:
                 f"{folder / _MANIFEST} is not of a streamsvm checkpoint, so it is kept. "
                 "Name another folder with --checkpoint."
             )
-        self.standing: Mapping[str, Any] | None = None  # the manifest of this run's last checkpoint
+        self.last_manifest: Mapping[str, Any] | None = None  # that this run saved or resumed
         # For each array: what was written, how often it had changed by then, and its entry.
         self._written: dict[str, tuple[weakref.ref[Any], int, dict[str, Any]]] = {}
 
     def save(self, header: Mapping[str, Any], values: Mapping[str, Any]) -> None:
-        """`values` are scalars, arrays that never change, and long vectors."""
+        """Save scalars, arrays that never change, and long vectors, under their names."""
         if not self.folder.exists():
             self.folder.mkdir(PRIVATE, parents=True)
             sync(self.folder.absolute().parent)
@@ -174,7 +183,7 @@ class CheckpointWriter:
                 arrays[key] = self._entry(key, value, generation)
             else:
                 scalars[key] = value.item() if isinstance(value, np.generic) else value
-        document = {"format": FORMAT, **header}
+        document = {"format": FORMAT, "version": VERSION, **header}
         with self._new_file(_NEXT_MANIFEST) as file:
             sealed = seal(document | {"scalars": scalars, "arrays": arrays})
             file.write(json.dumps(sealed).encode())
@@ -182,7 +191,7 @@ class CheckpointWriter:
         (self.folder / _NEXT_MANIFEST).replace(self.folder / _MANIFEST)
         sync(self.folder)
         self._written = {key: self._written[key] for key in arrays}
-        spare, self.standing = self.standing, sealed
+        spare, self.last_manifest = self.last_manifest, sealed
         if spare is None:
             (self.folder / _SPARE_MANIFEST).unlink(missing_ok=True)
         else:
@@ -198,20 +207,20 @@ class CheckpointWriter:
         manifests = (self.folder / name for name in (_SPARE_MANIFEST, _MANIFEST, _NEXT_MANIFEST))
         for path in (*manifests, *self._array_files()):
             path.unlink(missing_ok=True)
-        self._written, self.standing = {}, None
+        self._written, self.last_manifest = {}, None
         with suppress(OSError):
             self.folder.rmdir()
 
     @contextmanager
     def _new_file(self, name: str) -> Iterator[BinaryIO]:
-        """A file with the permissions of the last manifest, from before it holds anything."""
+        """Open a file that has the permissions of the last manifest before it holds anything."""
         with durable_file(self.folder / name) as file:
             if (self.folder / _MANIFEST).exists():
                 copy_permissions(self.folder / _MANIFEST, self.folder / name)
             yield file
 
     def _has_foreign_manifest(self) -> bool:
-        """One of ours that is damaged still has its arrays beside it."""
+        """Tell another program's file from a damaged one of ours, which has arrays beside it."""
         manifest = self.folder / _MANIFEST
         if not manifest.is_file() or self._array_files():
             return False

@@ -1,319 +1,419 @@
-"""The one loop: step, keep the best, stop on the gap or a limit, and save on the way."""
+"""The training loop steps solvers until every problem is certified or a limit is reached.
 
+It has two levels. `Loop.run` chooses a group of problems that fit in memory together, and
+`_GroupLoop.run` steps that group with one solver on one engine. A new group begins when the last
+one is done, when its problems move on to another solver, or when the workers of a cluster change.
+
+The loop knows a solver only by `init` and `step`, a problem by its objective, and nothing of the
+features.
+"""
+
+import gc
 import logging
 import math
 import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal, TypeVar, cast
+from typing import Any, TypeVar
 
-from streamsvm.arrays import Vector
-from streamsvm.engine.driver import Engine
 from streamsvm.engine.operations import Steps
-from streamsvm.errors import Interrupted
-from streamsvm.events import Listener, Stepped
-from streamsvm.problem.certificate import AnyProblem, Candidate
-from streamsvm.problem.kernel import Trainable
-from streamsvm.settings import Limits
+from streamsvm.engine.sites import WorkerFailures
+from streamsvm.models.header import StopReason
+from streamsvm.options import Limits
+from streamsvm.problem.certificate import Candidate
+from streamsvm.reporting.errors import ClusterError, Interrupted, WorkersLost
+from streamsvm.reporting.events import Listener, Stepped
 from streamsvm.solvers.solver import JobOf, Step
-from streamsvm.training import contents
+from streamsvm.system.allocator import release_freed_memory
+from streamsvm.system.arrays import Vector
+from streamsvm.system.signals import DeferredSignals
 from streamsvm.training.checkpoint import Checkpoint
-from streamsvm.training.log import named_metrics
-from streamsvm.training.resuming import RunFiles, Snapshot
-from streamsvm.training.signals import DeferredSignals
-from streamsvm.training.stages import Stage
-from streamsvm.training.standing import Cohort, Member, Standing
+from streamsvm.training.plan import Plan
+from streamsvm.training.resuming import Checkpointer, Snapshot, Start, restore_solver_states
+from streamsvm.training.state import ProblemGroup, ProblemState, RunState, named_metrics
 from streamsvm.training.validation import Validation
 
 logger = logging.getLogger(__name__)
 
-StopReason = Literal["converged", "max_passes", "max_time", "stalled"]
 Value = TypeVar("Value")
 
 
-class WorkersJoined(Exception):
-    """A checkpoint has just been saved, from which more workers can go on."""
+class _WorkersJoined(Exception):
+    """A checkpoint has just been saved, from which a larger cluster can go on."""
 
 
-@dataclass(frozen=True)
-class Run:
-    """What stays the same from loop to loop."""
-
-    problems: Sequence[Trainable]
-    stages: Sequence[Stage]
+@dataclass
+class Loop:
+    plan: Plan
     limits: Limits
-    files: RunFiles
+    checkpointer: Checkpointer
     listener: Listener
     validation: Validation | None = None
-    is_last: bool = True  # or one of the runs by which `tune` compares settings
+    is_final: bool = True  # False for the runs by which `tune` compares settings
 
-    def verdict(self, member: Member) -> StopReason | None:
-        """Why this problem needs no more steps."""
-        if member.record.gap <= self.limits.tol:
+    def run(self, start: Start) -> tuple[RunState, StopReason]:
+        """Train until there is a reason to stop. A run that could go on is left in a checkpoint."""
+        self._announce(start.state)
+        with DeferredSignals() as signals:
+            try:
+                ending = self._run_groups(start, signals)
+            except ClusterError as error:
+                saved = self.checkpointer.describe_last_save()
+                if signals.received:  # The cluster has had the signal too.
+                    raise Interrupted(signals.received, saved) from None
+                raise ClusterError(f"{error} {saved[0].upper()}{saved[1:]}.") from None
+            if signals.received and not self.is_final:
+                raise Interrupted(signals.received, self.checkpointer.describe_last_save())
+            return ending
+
+    def verdict(self, problem: ProblemState) -> StopReason | None:
+        """Return the reason why a problem needs no more steps, if there is one."""
+        stages, record = self.plan.stages, problem.record
+        if record.gap <= self.limits.tol:
             return "converged"
-        if member.record.is_spent and self.limits.max_passes is None:
+        if record.is_spent and self.limits.max_passes is None:
             return "max_passes"
-        is_last_stage = member.stage == len(self.stages) - 1
-        return "stalled" if is_last_stage and self.stages[-1].has_stalled(member.record) else None
+        is_last_stage = problem.stage == len(stages) - 1
+        return "stalled" if is_last_stage and stages[-1].has_stalled(record) else None
 
-    def with_decimals(self) -> "Run":
-        """The same run on the numbers as they were written."""
-        return replace(self, stages=[stage.on_decimals or stage for stage in self.stages])
+    def is_done(self, state: RunState) -> bool:
+        return state.count_certified(self.limits.tol) == len(state.problems)
 
-    def linear(self, place: int) -> AnyProblem:
-        """A problem of a run that has a `rounding`, which an exact kernel method does not."""
-        return cast(AnyProblem, self.problems[place])
-
-    def is_too_coarse(self, standing: Standing, places: Iterable[int]) -> bool:
-        """Whether float32 rows would keep any of these problems from its tolerance."""
-        rounding, tol = self.stages[0].rounding, self.limits.tol
-        records = ((place, standing.members[place].record) for place in places)
-        return rounding is not None and any(
-            rounding.matters(self.linear(place), record.best, tol)
-            for place, record in records
-            if record.gap > tol and math.isfinite(record.doubt)
+    def needs_decimals(self, state: RunState, numbers: Iterable[int]) -> bool:
+        """Tell whether float32 rows would keep any of these problems from its tolerance."""
+        rounding = self.plan.stages[0].rounding
+        records = ((k, state.problems[k].record) for k in numbers)
+        return any(
+            rounding.matters(self.plan.problems[k], record.best, self.limits.tol)
+            for k, record in records
+            if record.gap > self.limits.tol and math.isfinite(record.rounding_error)
         )
 
-    def certified(self, standing: Standing) -> int:
-        return sum(record.gap <= self.limits.tol for record in standing.records)
+    def _run_groups(self, start: Start, signals: DeferredSignals) -> tuple[RunState, StopReason]:
+        failures, is_retry = WorkerFailures(), False
+        while True:
+            release_freed_memory()
+            start = self._choose_precision(start)
+            group, last_save = start.group or self._next_group(start.state), self.checkpointer.saved
+            loop = _GroupLoop(self, group, start.state, signals)
+            try:
+                if reason := loop.run(start.checkpoint, saves_at_once=is_retry):
+                    return loop.state, reason
+                start, is_retry = Start(loop.state), False
+                self._announce_handover(group, loop.state)
+            except (_WorkersJoined, WorkersLost) as change:
+                has_saved = self.checkpointer.saved is not last_save
+                is_retry = isinstance(change, WorkersLost)
+                if isinstance(change, WorkersLost):
+                    if signals.received:
+                        raise
+                    failures.survive(change, has_advanced=has_saved)
+                if has_saved:
+                    start = self.checkpointer.last_saved(self.plan, start.state)
+                start = start._replace(state=loop.set_back_to(start.state, is_retry))
+            del loop
+            if is_retry:
+                gc.collect()  # Cycles through a traceback may hold the old working set.
 
-    def is_done(self, standing: Standing) -> bool:
-        return self.certified(standing) == len(self.problems)
+    def _choose_precision(self, start: Start) -> Start:
+        """Change from float32 rows to their decimals, for good, once any problem needs that."""
+        state = start.state
+        if not start.group and self.needs_decimals(state, range(len(state.problems))):
+            state = replace(state, needs_decimals=True)
+        if state.needs_decimals and self.plan.stages[0].rounding.is_coarse:
+            logger.info("Reading the values as their decimals, since float32 is too coarse here.")
+            self.plan = self.plan.on_decimals()
+        return start._replace(state=state)
+
+    def _next_group(self, state: RunState) -> ProblemGroup:
+        """Choose the problems to train next, from those at the earliest stage, in even groups.
+
+        If none is left, this returns a finished one, so that the run still comes to its end.
+        """
+        problems = state.problems
+        waiting = [k for k, problem in enumerate(problems) if not self.verdict(problem)] or [0]
+        stage = min(problems[k].stage for k in waiting)
+        numbers = [k for k in waiting if problems[k].stage == stage]
+        groups = math.ceil(len(numbers) / self.plan.stages[stage].group_size)
+        size = math.ceil(len(numbers) / groups)
+        return ProblemGroup(stage, numbers[:size], size)
+
+    def _announce(self, state: RunState) -> None:
+        first, count = self.plan.stages[0], len(state.problems)
+        if first.reason and not any(problem.stage for problem in state.problems):
+            logger.info("Training with %s, because %s.", first.name, first.reason)
+        if (size := first.group_size) < count:
+            logger.info("Of the %d problems, up to %d share passes at a time.", count, size)
+
+    def _announce_handover(self, group: ProblemGroup, state: RunState) -> None:
+        problems, count = (state.problems[k] for k in group.problems), len(state.problems)
+        if gaps := [it.record.gap for it in problems if it.stage > group.stage]:
+            slow, following = self.plan.stages[group.stage : group.stage + 2]
+            which = f" for {len(gaps)} of {count} problems" * (count > 1)
+            logger.info(
+                "Changing to %s%s, because %s has %s at a gap of %.2e.",
+                *(following.name, which, slow.name, slow.ending, max(gaps)),
+            )
 
 
-class Loop:
-    """One solver on one engine, for a cohort of problems that share its passes."""
+class _GroupLoop:
+    """This steps a group of problems with one solver, on one engine whose passes they share."""
 
-    def __init__(self, run: Run, cohort: Cohort, standing: Standing) -> None:
-        self._run, self._cohort, self._stage = run, cohort, run.stages[cohort.stage]
-        self.standing, self._before = standing, standing.log
-        self._states: dict[int, Any] = {}
-        self._unevaluated: set[int] = set()  # whose solver has moved on from its last candidate
-        self._engine = self._stage.blueprint(cohort.seats).open()
-        self._began, self._validation_passes = time.monotonic(), 0
+    def __init__(
+        self, loop: Loop, group: ProblemGroup, state: RunState, signals: DeferredSignals
+    ) -> None:
+        self.state, self._loop, self._group, self._signals = state, loop, group, signals
+        self._stage, self._tol = loop.plan.stages[group.stage], loop.limits.tol
+        self._engine = self._stage.engine_for(group.size).open()
+        self._solver_states: dict[int, Any] = {}  # of the problems that are still in the group
+        self._unevaluated: set[int] = set()  # whose solver has moved on since its last candidate
+        self._spent_before, self._began = state.history, time.monotonic()
+        self._validation_passes = 0
 
-    def run(
-        self, checkpoint: Checkpoint | None, signals: DeferredSignals, saves_at_once: bool
-    ) -> StopReason | None:
-        """The reason is None when the run goes on with another cohort."""
-        with self._engine as engine:
-            if engine.workers:
-                logger.info("Passes run on %s.", _describe(engine))
+    def run(self, checkpoint: Checkpoint | None, saves_at_once: bool) -> StopReason | None:
+        """Return the reason why the whole run stops, or None if it goes on with another group."""
+        with self._engine:
+            self._announce_workers()
             if checkpoint:
                 self._restore(checkpoint)
             else:
-                self._begin()
-            while not self._run.is_too_coarse(self.standing, self._states):
+                self._initialize()
+            while not self._loop.needs_decimals(self.state, self._solver_states):
                 if reason := self._reason_to_stop():
                     return self._finish(reason)
-                if not (going := self._going_on()):
-                    self.standing = self.with_costs(self._closed())
+                if not (active := self._drop_finished()):
+                    self.state = self._with_costs(self._with_last_weights_evaluated())
                     return None
-                self._step(going)
-                self._between_steps(signals, saves_at_once)
+                self._step(active)
+                self._save_and_report(saves_at_once)
                 saves_at_once = False
-            self.standing = replace(self.with_costs(self.standing), needs_decimals=True)
+            self.state = replace(self._with_costs(self.state), needs_decimals=True)
             return None
 
-    def with_costs(self, standing: Standing) -> Standing:
-        """With the passes and seconds since the run began."""
-        passes = self._before.passes + self._engine.passes + self._validation_passes
-        seconds = self._before.seconds + time.monotonic() - self._began
-        return replace(standing, log=replace(standing.log, passes=passes, seconds=seconds))
-
-    def _together(
-        self, places: Iterable[int], steps: Callable[[int], Steps[Value]]
-    ) -> dict[int, Value]:
-        lanes = {self.standing.lane(place): place for place in places}
-        results = self._engine.run_together({lane: steps(place) for lane, place in lanes.items()})
-        return {lanes[lane]: result for lane, result in results.items()}
-
-    def _job(self, place: int) -> JobOf[Trainable]:
-        return JobOf(
-            self._run.problems[place],
-            self._engine.extent,
-            self._run.limits.tol,
-            self._stage.large(),
+    def set_back_to(self, earlier: RunState, has_lost_work: bool) -> RunState:
+        """Return an earlier state, but keep the costs and the best weights found since then."""
+        problems = (
+            replace(old, before_setback=new.best if has_lost_work else new.before_setback)
+            for old, new in zip(earlier.problems, self.state.problems, strict=True)
         )
+        return self._with_costs(replace(earlier, problems=tuple(problems)))
+
+    # Starting.
 
     def _restore(self, checkpoint: Checkpoint) -> None:
-        places, kind = self._cohort.places, self._stage.solver.state_type
-        lanes = tuple(map(self.standing.lane, places))
-        states = contents.restore(checkpoint, lanes, kind, self._engine)
-        self._states, self._unevaluated = dict(zip(places, states, strict=True)), set(places)
+        numbers, kind = self._group.problems, self._stage.solver.state_type
+        prefixes = tuple(map(self.state.prefix, numbers))
+        states = restore_solver_states(checkpoint, prefixes, kind, self._engine)
+        self._solver_states = dict(zip(numbers, states, strict=True))
+        self._unevaluated = set(numbers)
 
-    def _begin(self) -> None:
-        members = {place: self.standing.members[place] for place in self._cohort.places}
-        warm = {place: it.warm for place, it in members.items() if it.warm is not None}
-        warm |= {place: it.record.w for place, it in members.items() if self._is_stale(it)}
-        self.standing = self._with_evaluated(warm)
+    def _initialize(self) -> None:
+        problems = {k: self.state.problems[k] for k in self._group.problems}
+        unknown = {k: it.warm_start for k, it in problems.items() if it.warm_start is not None}
+        unknown |= {k: it.record.w for k, it in problems.items() if self._is_outdated(it)}
+        self.state = self._with_evaluated(unknown)
         init = self._stage.solver.init
-        self._states = self._together(members, lambda k: init(self._job(k), members[k].start))
-        self.standing = self.standing.with_members(
-            {k: replace(self.standing.members[k], has_begun=True, warm=None) for k in members}
+        self._solver_states = self._together(
+            problems, lambda k: init(self._job(k), problems[k].first_weights)
+        )
+        self.state = self.state.with_problems(
+            {k: replace(self.state.problems[k], has_begun=True, warm_start=None) for k in problems}
         )
 
-    def _is_stale(self, member: Member) -> bool:
-        """Whether its objective is that of coarser rows than these."""
-        if self.standing.needs_decimals:
-            return member.record.doubt > 0
-        return math.isinf(member.record.doubt)
+    def _is_outdated(self, problem: ProblemState) -> bool:
+        """Tell whether a problem's objective was computed on coarser rows than the present ones."""
+        error = problem.record.rounding_error
+        return error > 0 if self.state.needs_decimals else math.isinf(error)
 
-    def _going_on(self) -> list[int]:
-        """Let go of those that are certified, or that a later solver should take over."""
-        going = []
-        for place in list(self._states):
-            member = self.standing.members[place]
-            verdict, later = self._run.verdict(member), self._run.stages[member.stage + 1 :]
-            gives_way = not verdict and later and self._stage.gives_way(member.record)
-            if gives_way:
-                moved = Member(member.best.with_fresh_patience(), member.stage + 1)
-                self.standing = self.standing.with_members({place: moved})
-            if gives_way or verdict == "converged":
-                del self._states[place]
-                self._engine.release(self.standing.lane(place))
+    # Stepping.
+
+    def _drop_finished(self) -> list[int]:
+        """Let go of the problems that are certified or handed on, and return those to step."""
+        active, has_next_stage = [], self._group.stage + 1 < len(self._loop.plan.stages)
+        for k in list(self._solver_states):
+            problem = self.state.problems[k]
+            verdict = self._loop.verdict(problem)
+            moves_on = not verdict and has_next_stage and self._stage.should_hand_on(problem.record)
+            if moves_on:
+                moved = ProblemState(problem.best.with_fresh_patience(), problem.stage + 1)
+                self.state = self.state.with_problems({k: moved})
+            if moves_on or verdict == "converged":
+                del self._solver_states[k]
+                self._engine.release(self.state.prefix(k))
             elif not verdict:
-                going.append(place)
-        return going
+                active.append(k)
+        return active
 
-    def _step(self, going: Sequence[int]) -> None:
-        solver, states, records = self._stage.solver, self._states, self.standing.records
-        stride = max(records[place].stride for place in going)
-        going = [place for place in going if records[place].stride == stride]
-        steps = self._together(going, lambda k: solver.step(self._job(k), states[k]))
-        for place, step in steps.items():
-            states[place] = step.state
-            self._unevaluated.add(place)
+    def _step(self, active: Sequence[int]) -> None:
+        """Take one step of each problem, and record the best weights and bounds."""
+        solver, states, records = self._stage.solver, self._solver_states, self.state.records
+        # Problems that are still on a sample of the blocks go first, so that all share full passes.
+        stride = max(records[k].stride for k in active)
+        active = [k for k in active if records[k].stride == stride]
+        steps = self._together(active, lambda k: solver.step(self._job(k), states[k]))
+        for k, step in steps.items():
+            states[k] = step.state
+            self._unevaluated.add(k)
             if step.candidate and (step.candidate.w == solver.weights(step.state)).all():
-                self._unevaluated.remove(place)
-        judged = self._together(going, lambda k: self._judged_step(k, steps[k]))
-        after = {place: records[place].after(step) for place, step in judged.items()}
-        is_noted = any(step.candidate for step in steps.values())
-        steps.clear()
-        del records, judged, step
-        self.standing = self.standing.with_records(after)
-        self.standing = self._accounted(self.standing, is_noted)
+                self._unevaluated.remove(k)
+        corrected = self._together(active, lambda k: self._allow_for_rounding(k, steps[k]))
+        after = {k: records[k].after(step) for k, step in corrected.items()}
+        has_candidate = any(step.candidate for step in steps.values())
+        steps.clear()  # Validation needs the memory of the candidates that did not win.
+        del records, corrected, step
+        self.state = self.state.with_records(after)
+        self.state = self._with_entry(self.state) if has_candidate else self._with_costs(self.state)
 
-    def _judged_step(self, place: int, step: Step[Any]) -> Steps[Step[Any]]:
-        """The step, with figures that hold for the numbers as they were written."""
-        if (rounding := self._stage.rounding) is None:
-            return step
-        record, problem = self.standing.members[place].record, self._run.linear(place)
-        candidate = step.candidate and (yield from self._judged(place, step.candidate))
-        bound = rounding.true_bound(problem, record.improved(candidate).best, step.lower_bound)
+    def _allow_for_rounding(self, k: int, step: Step[Any]) -> Steps[Step[Any]]:
+        """Return the step with figures that hold for the numbers as they were written."""
+        record, problem = self.state.problems[k].record, self._loop.plan.problems[k]
+        candidate = step.candidate and (yield from self._with_rounding_error(k, step.candidate))
+        bound = self._stage.rounding.true_bound(
+            problem, record.improved(candidate).best, step.lower_bound
+        )
         return replace(step, candidate=candidate, lower_bound=bound)
 
-    def _judged(self, place: int, candidate: Candidate) -> Steps[Candidate]:
-        """The candidate with its doubt, unless it is no better than the best one in any case."""
-        rounding, record = self._stage.rounding, self.standing.members[place].record
-        if rounding is None or not candidate.objective < record.objective + record.doubt:
+    def _with_rounding_error(self, k: int, candidate: Candidate) -> Steps[Candidate]:
+        """Add a candidate's rounding error, unless it is no better than the best in any case."""
+        record = self.state.problems[k].record
+        if not candidate.objective < record.objective + record.rounding_error:
             return candidate
-        problem = self._run.linear(place)
-        return (yield from rounding.judged(problem, candidate, self._run.limits.tol))
+        problem = self._loop.plan.problems[k]
+        return (yield from self._stage.rounding.judged(problem, candidate, self._tol))
 
-    def _between_steps(self, signals: DeferredSignals, saves_at_once: bool) -> None:
-        files, goes_on = self._run.files, not self._run.is_done(self.standing)
-        is_due = goes_on and (saves_at_once or files.is_due(self._run.limits.checkpoint_every))
+    def _save_and_report(self, saves_at_once: bool) -> None:
+        """Save a checkpoint if one is due, tell the listener, and obey any signal."""
+        checkpointer, goes_on = self._loop.checkpointer, not self._loop.is_done(self.state)
+        is_due = goes_on and (saves_at_once or checkpointer.is_due())
         if is_due:
-            self._save(self.standing, None)
-        self._tell()
-        if goes_on and signals.received:
+            self._save(self.state, None)
+        self._report()
+        if goes_on and (signum := self._signals.received):
             if not is_due:
-                self._save(self.standing, None)
-            raise Interrupted(signals.received, files.how_to_continue())
+                self._save(self.state, None)
+            raise Interrupted(signum, checkpointer.how_to_continue())
         if is_due and self._engine.has_new_workers():
-            raise WorkersJoined
+            raise _WorkersJoined
 
-    def _save(self, standing: Standing, reason: StopReason | None) -> None:
-        """Of many problems, one that is certified would only make the checkpoint large."""
-        tol, records = self._run.limits.tol, standing.records
-        states = {
-            k: it for k, it in self._states.items() if records[k].gap > tol or not records[1:]
-        }
-        snapshot = Snapshot(standing, self._run.stages, self._cohort, states, self._engine)
-        self._run.files.save(snapshot, reason)
+    # Stopping.
 
     def _reason_to_stop(self) -> StopReason | None:
-        limits, log = self._run.limits, self.standing.log
-        verdicts = set(map(self._run.verdict, self.standing.members))
+        limits, history = self._loop.limits, self.state.history
+        verdicts = set(map(self._loop.verdict, self.state.problems))
         if verdicts == {"converged"}:
             return "converged"
-        if self._engine.passes == self.standing.sums.iterations == 0:  # Any limit allows one step.
+        if self._engine.passes == self.state.sums.iterations == 0:  # Any limit allows one step.
             return None
-        if limits.max_passes is not None and log.passes + bool(self._open()) >= limits.max_passes:
+        closing_pass = bool(self._to_evaluate())
+        if limits.max_passes is not None and history.passes + closing_pass >= limits.max_passes:
             return "max_passes"
-        if limits.max_time is not None and log.seconds >= limits.max_time:
+        if limits.max_time is not None and history.seconds >= limits.max_time:
             return "max_time"
-        return None if None in verdicts else "max_passes" if "max_passes" in verdicts else "stalled"
+        if None in verdicts:
+            return None
+        return "max_passes" if "max_passes" in verdicts else "stalled"
 
     def _finish(self, reason: StopReason) -> StopReason:
-        has_news, best = bool(self._open()), self._accounted(self._closed(), is_noted=True)
-        # The checkpoint has only what an unbroken run would have seen by its step.
-        saved = self.standing.with_costs_of(best.log)
-        if self._run.is_done(best):
+        """Evaluate the solvers' last weights, and save a run that could go on."""
+        has_news = bool(self._to_evaluate())
+        best = self._with_entry(self._with_last_weights_evaluated())
+        # The checkpoint has only what an unbroken run would have seen by this step.
+        saved = self.state.with_history(passes=best.history.passes, seconds=best.history.seconds)
+        if self._loop.is_done(best):
             saved, reason = best, "converged"
-        if not self._run.is_last:
+        if not self._loop.is_final:
             self._save(saved, None if reason == "converged" else reason)
-        elif reason != "converged" or self._run.files.keeps_checkpoint:
+        elif reason != "converged" or self._loop.checkpointer.keeps_checkpoint:
             self._save(saved, reason)
-        self.standing = best
+        self.state = best
         if has_news:
-            self._tell()
+            self._report()
         return reason
 
-    def _open(self) -> list[int]:
-        """The problems whose last weights deserve a closing pass."""
-        tol, records = self._run.limits.tol, self.standing.records
-        return [k for k in self._states if k in self._unevaluated and records[k].gap > tol]
+    def _to_evaluate(self) -> list[int]:
+        """Return the problems whose last weights deserve a closing pass."""
+        records, unevaluated = self.state.records, self._unevaluated
+        return [k for k in self._solver_states if k in unevaluated and records[k].gap > self._tol]
 
-    def _closed(self) -> Standing:
-        last = {place: self._stage.solver.weights(self._states[place]) for place in self._open()}
-        standing = self._with_evaluated(last)
-        return standing.with_records({k: it.best for k, it in enumerate(standing.members)})
+    def _with_last_weights_evaluated(self) -> RunState:
+        weights_of = self._stage.solver.weights
+        last = {k: weights_of(self._solver_states[k]) for k in self._to_evaluate()}
+        state = self._with_evaluated(last)
+        return state.with_records({k: it.best for k, it in enumerate(state.problems)})
 
-    def _with_evaluated(self, weights: dict[int, Vector]) -> Standing:
-        def evaluated(place: int) -> Steps[Candidate]:
-            objective = yield from self._run.problems[place].objective(weights[place])
-            return (yield from self._judged(place, Candidate(weights[place], objective)))
+    # What all of these share.
 
-        found, records = self._together(weights, evaluated), self.standing.records
-        return self.standing.with_records({k: records[k].improved(found[k]) for k in weights})
+    def _job(self, k: int) -> JobOf[Any]:
+        problem = self._loop.plan.problems[k]
+        return JobOf(problem, self._engine.extent, self._tol, self._stage.large_columns())
 
-    def _accounted(self, standing: Standing, is_noted: bool) -> Standing:
-        """With its costs, and perhaps a new entry of the history."""
-        validation = self._run.validation
-        if is_noted and validation and standing.log.metrics is None:
-            metrics = validation.measure(standing.weights)
-            standing = replace(standing, log=replace(standing.log, metrics=metrics))
-            self._validation_passes += validation.passes
-        standing = self.with_costs(standing)
-        return replace(standing, log=standing.log.noted(standing.sums)) if is_noted else standing
+    def _together(
+        self, numbers: Iterable[int], steps: Callable[[int], Steps[Value]]
+    ) -> dict[int, Value]:
+        """Run a generator of operations for each of these problems, in shared passes."""
+        by_prefix = {self.state.prefix(k): k for k in numbers}
+        results = self._engine.run_together({prefix: steps(k) for prefix, k in by_prefix.items()})
+        return {by_prefix[prefix]: result for prefix, result in results.items()}
 
-    def _tell(self) -> None:
-        sums, log, run = self.standing.sums, self.standing.log, self._run
-        run.listener(
-            Stepped(
-                sums.iterations,
-                log.passes,
-                log.seconds,
-                self._engine.bytes_read / (time.monotonic() - self._began),
-                sums.objective,
-                sums.lower_bound,
-                sums.gap,
-                run.limits.tol,
-                named_metrics(log.metrics),
-                self._stage.name,
-                self._engine.working_set.size,
-                self._engine.workers,
-                run.files.saved,
-                len(run.problems),
-                run.certified(self.standing),
-            )
+    def _with_evaluated(self, weights: dict[int, Vector]) -> RunState:
+        """Compute the objective of some weights in one pass, and keep those that are better."""
+
+        def evaluated(k: int) -> Steps[Candidate]:
+            objective = yield from self._loop.plan.problems[k].objective(weights[k])
+            return (yield from self._with_rounding_error(k, Candidate(weights[k], objective)))
+
+        found, records = self._together(weights, evaluated), self.state.records
+        return self.state.with_records({k: records[k].improved(found[k]) for k in weights})
+
+    def _with_costs(self, state: RunState) -> RunState:
+        """Bring the passes and seconds of the whole run up to date."""
+        return state.with_history(
+            passes=self._spent_before.passes + self._engine.passes + self._validation_passes,
+            seconds=self._spent_before.seconds + time.monotonic() - self._began,
         )
 
+    def _with_entry(self, state: RunState) -> RunState:
+        """Add an entry to the history, after measuring new weights on any held-out rows."""
+        if (validation := self._loop.validation) and state.history.metrics is None:
+            state = state.with_history(metrics=validation.measure(state.weights))
+            self._validation_passes += validation.passes
+        state = self._with_costs(state)
+        return replace(state, history=state.history.with_entry(state.sums))
 
-def _describe(engine: Engine) -> str:
-    workers, threads = engine.workers, engine.threads
-    return (
-        f"{workers} worker{'s' * (workers > 1)}, with {threads} thread{'s' * (threads > 1)} in all"
-    )
+    def _save(self, state: RunState, reason: StopReason | None) -> None:
+        # Among many problems, the solver's state of a certified one would only take up room.
+        records, is_alone = state.records, len(state.problems) == 1
+        states = {
+            k: it for k, it in self._solver_states.items() if is_alone or records[k].gap > self._tol
+        }
+        snapshot = Snapshot(state, self._loop.plan, self._group, states, self._engine)
+        self._loop.checkpointer.save(snapshot, reason)
+
+    def _report(self) -> None:
+        sums, history, engine = self.state.sums, self.state.history, self._engine
+        event = Stepped(
+            iteration=sums.iterations,
+            passes=history.passes,
+            seconds=history.seconds,
+            bytes_per_second=engine.bytes_read / (time.monotonic() - self._began),
+            objective=sums.objective,
+            lower_bound=sums.lower_bound,
+            gap=sums.gap,
+            tol=self._tol,
+            validation=named_metrics(history.metrics),
+            solver=self._stage.name,
+            working_rows=engine.working_set.size,
+            workers=engine.workers,
+            checkpoint=self._loop.checkpointer.saved,
+            problems=len(self.state.problems),
+            certified=self.state.count_certified(self._tol),
+        )
+        self._loop.listener(event)
+
+    def _announce_workers(self) -> None:
+        if workers := self._engine.workers:
+            threads = self._engine.threads
+            logger.info(
+                "Passes run on %d worker%s, with %d thread%s in all.",
+                *(workers, "s" * (workers > 1), threads, "s" * (threads > 1)),
+            )

@@ -1,142 +1,244 @@
-"""Between a model, of raw features, and the weights of its problems, as solvers have them."""
+"""This module turns the weights of a run's problems into a model and a result, and back."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
-from streamsvm.arrays import Array, Vector
-from streamsvm.engine.scaled_source import divisors_of
-from streamsvm.errors import InputError
-from streamsvm.models import linear
-from streamsvm.models.alignment import Alignment, align
-from streamsvm.models.kernel import KernelModel
-from streamsvm.models.linear import LinearModel
+from streamsvm.blocks.sparse import SparseRows
+from streamsvm.features.feature_map import Alignment, FeatureMap
+from streamsvm.models.header import (
+    DataSummary,
+    Figures,
+    Header,
+    Metrics,
+    Report,
+    StopReason,
+    new_header,
+)
+from streamsvm.models.model import Model
 from streamsvm.models.tally import rarer_of
+from streamsvm.options import Label, LossName, Objective
+from streamsvm.problem.penalty import penalty_of
+from streamsvm.readers.batch import Batch
 from streamsvm.readers.labels import list_labels
-from streamsvm.settings import Label, Objective
-from streamsvm.training.basis import Basis
-from streamsvm.training.identity import Identity
-from streamsvm.training.posing import label_sizes
-from streamsvm.training.sources import NamedStore
+from streamsvm.reporting.errors import InputError
+from streamsvm.store.reading import Store
+from streamsvm.system.arrays import Array, Vector
+from streamsvm.training.plan import Plan
+from streamsvm.training.problems import label_sizes
+from streamsvm.training.state import ProblemState, RunState, Sums, named_metrics
+
+logger = logging.getLogger(__name__)
+
+_FIRST_ROWS, _MOST_CELLS = 64, 2**18  # of a slice. Its cells are its entries and its scores.
 
 
 @dataclass(frozen=True)
-class Modeller:
-    """Crammer-Singer's weights add up to 0, so a model of two classes keeps their difference."""
+class Result:
+    """A result has the model, and the keys of `streamsvm train --json`.
 
-    identity: Identity
-    data: NamedStore
-    settings: dict[str, Any]  # beside the objective
-    basis: Basis | None = None
+    After one-vs-rest training, the figures are sums over the classes.
+    """
+
+    model: Model = field(repr=False)
+    solver: str
+    objective: float
+    lower_bound: float
+    gap: float
+    converged: bool
+    stop_reason: StopReason
+    iterations: int
+    passes: float
+    seconds: float
+    resumed_from: int | None
+    validation: Metrics | None = None
+    dot_products: int | None = None
+    per_class: list[Figures] | None = field(default=None, repr=False)
+    centers: int | None = None
+    gap_of: str | None = None
+
+    @classmethod
+    def of(cls, model: Model, resumed_from: int | None) -> "Result":
+        return cls(model, **model.meta["result"], resumed_from=resumed_from)
 
     @property
+    def loss(self) -> LossName:
+        return self.model.objective.loss
+
+    @property
+    def history(self) -> list[dict[str, Any]]:
+        return list(self.model.meta["history"])
+
+    @property
+    def largest_gap(self) -> float:
+        """This is the gap that `tol` applies to."""
+        return max((own["gap"] for own in self.per_class or ()), default=self.gap)
+
+    def summary(self) -> dict[str, Any]:
+        return {"loss": self.loss, **self.model.meta["result"], "resumed_from": self.resumed_from}
+
+
+@dataclass(frozen=True)
+class ModelBuilder:
+    """A builder knows how the weight vectors of a run's problems make up a model.
+
+    A model of two classes has one output. Crammer-Singer's two rows of weights add up to 0, so it
+    keeps their difference.
+    """
+
+    store: Store
+    data_name: str
+    data: DataSummary
+    objective: Objective
+    feature_map: FeatureMap
+    other_settings: dict[str, Any]  # that the model records beside its objective
+
+    @cached_property
     def classes(self) -> list[Label]:
-        return self.identity.objective.modelled(self.data.store.classes)
+        return self.objective.model_classes(self.store.classes)
 
     @property
-    def shape(self) -> tuple[int, int]:
-        """That of `coef`."""
-        kmers, count = self.identity.kmers, len(self.classes)
-        features = kmers.dimension if kmers else self.data.store.features
-        return count if count > 2 else 1, self.basis.centers.count if self.basis else features
+    def outputs(self) -> int:
+        return len(self.classes) if len(self.classes) > 2 else 1
 
-    def blank(self) -> LinearModel:
-        """Its zeros take no memory, of which the run may have yet to be granted any."""
-        return self._model(np.broadcast_to(0.0, self.shape), np.zeros(self.shape[0]))
+    def blank(self) -> Model:
+        """Return a model of zeros. They take no memory, so this is safe before any is planned."""
+        coef = np.broadcast_to(0.0, (self.outputs, self.feature_map.dimension))
+        return self._model(coef, np.zeros(self.outputs))
 
-    def model(self, weights: Sequence[Vector]) -> LinearModel:
-        objective, (outputs, features) = self.identity.objective, self.shape
-        rows = [row for w in weights for row in w.reshape(-1, features + 1)]
-        is_penalized = objective.intercept == "penalized"
-        penalty = sum(w[:-1] @ w[:-1] + is_penalized * w[-1] ** 2 for w in rows) / 2
-        rows = rows if len(rows) == outputs else [rows[1] - rows[0]]
-        coef = np.stack([w[:-1] for w in rows]) if outputs > 1 else rows[0][None, :-1]
-        intercept = np.array([w[-1] for w in rows])
-        if self.basis:
-            return self._model(self.basis.coef(coef), intercept)
-        if objective.scale == "none":
-            return self._model(coef, intercept)
-        coef = np.divide(coef, divisors_of(self.data.store), out=coef if outputs > 1 else None)
-        return self._model(coef, intercept, penalty=float(penalty))
+    def model(self, weights: Sequence[Vector]) -> Model:
+        """Return the model of these weights, with no result yet."""
+        rows = [row for w in weights for row in w.reshape(-1, self.feature_map.dimension + 1)]
+        penalty = penalty_of(self.objective)
+        hidden = sum(map(penalty.value, rows)) if self.feature_map.hides_penalty else None
+        rows = rows if len(rows) == self.outputs else [rows[1] - rows[0]]
+        slopes = np.stack([w[:-1] for w in rows]) if self.outputs > 1 else rows[0][None, :-1]
+        model = self._model(self.feature_map.coef(slopes), np.array([w[-1] for w in rows]))
+        if hidden is not None:
+            model.meta["penalty"] = hidden
+        return model
 
-    def weights(self, model: LinearModel) -> list[Vector]:
-        """For each problem, from a model that `require_suitable` accepts."""
-        store, objective = self.data.store, self.identity.objective
-        alignment = self._aligned(model)
-        if self.basis and isinstance(model, KernelModel):
-            coef = self.basis.weights(model.coef, model.expansion.rows)
-            rows = np.column_stack([coef, model.intercept])
-        else:
-            rows = alignment.weights(model, self.shape[1])
-            if objective.scale != "none":
-                rows[:, :-1] *= divisors_of(store)
-        if not objective.is_joint:
+    def final_model(self, state: RunState, reason: StopReason, plan: Plan, tol: float) -> Model:
+        """Return the model that a run ends with, with its result and its history."""
+        model = self.model(state.weights)
+        feature_map, coef = self.feature_map.finish(model.coef, tol * state.sums.objective)
+        model.meta["history"], model.meta["as_written"] = state.history.entries(), True
+        model.meta["result"] = self._report(state, reason, plan, feature_map)
+        return replace(model, coef=coef, feature_map=feature_map)
+
+    def weights(self, model: Model) -> list[Vector]:
+        """Return the weights of each problem, from a model that `require_start` accepts."""
+        rows = self.feature_map.weights(model, self._alignment(model))
+        if not self.objective.is_joint:
             return list(rows)
         return [(rows if len(rows) > 1 else rows * [[-0.5], [0.5]]).ravel()]
 
-    def _aligned(self, model: LinearModel) -> Alignment:
-        """A start needs no more than some of its named columns, and the same rows need no names."""
-        manifest, known = self.data.store.manifest, model.columns
-        if model.meta["data"] == self.identity.data:
-            return Alignment()
-        if known.names and (found := manifest.columns).names:
-            found = found.under(replace(found.options, absent="zero"))
-            manifest = replace(manifest, columns=found)
-        return align(model, manifest, self.data.name)
-
-    def require_suitable(self, warm: LinearModel) -> None:
-        store, name = self.data
-        warm.require_rows(store.manifest.length, name)
-        if changes := self.identity.kmer_changes(warm.kmers):
-            raise InputError(
-                f"The model of --warm-start has other k-mer features ({'; '.join(changes)}). "
-                "Name a model of the same ones."
-            )
-        if isinstance(warm, KernelModel) != bool(self.basis):
-            raise InputError(
-                f"The model of --warm-start is of --kernel {warm.objective.kernel}. Name a model "
-                f"of --kernel {self.identity.objective.kernel}."
-            )
-        if (
-            self.basis
-            and isinstance(warm, KernelModel)
-            and not self.basis.has_all(warm.expansion.rows)
-        ):
-            raise InputError(
-                "The model of --warm-start has centres that this run lacks. "
-                "Name one of the same rows, --centers and --seed."
-            )
-        if (classes := warm.classes.tolist()) != self.classes:
+    def require_start(self, model: Model) -> None:
+        """Refuse a model that this run cannot start from, and warn of columns that it lacks."""
+        model.feature_map.input.require_rows(self.feature_map.input.sequence_length, self.data_name)
+        self.feature_map.require_start(model.feature_map)
+        if (classes := model.classes.tolist()) != self.classes:
             raise InputError(
                 f"The model of --warm-start has the classes {list_labels(classes)}, but this run "
                 f"has {list_labels(self.classes)}. Name a model of the same classes."
             )
-        self._aligned(warm).match.report(name)
+        self._alignment(model).match.report(self.data_name)
+
+    def _alignment(self, model: Model) -> Alignment:
+        """Match a start to the data. It may lack named columns, and the same rows need no names."""
+        if model.meta["data"] == self.data:
+            return Alignment(model.feature_map)
+        store, found = self.store, self.store.manifest.columns
+        if model.columns.names and found.names:
+            store = store.under(replace(found.options, absent="zero"), self.data_name)
+        return model.feature_map.align(store, self.data_name)
+
+    def _model(self, coef: Array, intercept: Vector) -> Model:
+        model_map, manifest = self.feature_map.model_map, self.store.manifest
+        settings = self.objective.to_document() | self.other_settings
+        header = new_header(settings, manifest.index_base, model_map.to_header(), self.data)
+        meta = cast(Header, {**header, **manifest.columns.to_document(), **self._class_keys})
+        return Model(np.array(self.classes), coef, intercept, meta, model_map)
 
     @cached_property
-    def _of_classes(self) -> dict[str, Any]:
-        """The keys that tell an evaluation what the model's classes do not."""
-        store = self.data.store
-        if self.identity.objective.positive:
-            return {"training_classes": store.classes}
-        if len(store.classes) == 2 and isinstance(store.classes[0], str):
-            return {"rarer_class": rarer_of(store.classes, label_sizes(store, Objective())[:, 0])}
+    def _class_keys(self) -> dict[str, Any]:
+        """These tell an evaluation what the model's classes do not."""
+        labels = self.store.classes
+        if self.objective.positive:
+            return {"training_classes": labels}
+        if len(labels) == 2 and isinstance(labels[0], str):
+            return {"rarer_class": rarer_of(labels, label_sizes(self.store, Objective())[:, 0])}
         return {}
 
-    def _model(self, coef: Array, intercept: Vector, **more: Any) -> LinearModel:
-        identity, columns = self.identity, self.identity.columns
-        is_plain = len(coef) == 1 and identity.objective.is_plain
-        version = 4 if not is_plain else 3 if not columns.is_plain else 2 if identity.kmers else 1
-        meta = linear.meta_header(5 if self.basis else version) | {
-            "settings": identity.objective.to_document() | self.settings,
-            "index_base": self.data.store.manifest.index_base,
-            "feature_map": linear.describe_features(identity.kmers, columns.hash_bits),
-            **columns.to_document(),
-            "data": identity.data,
-            **self._of_classes,
+    def _report(
+        self, state: RunState, reason: StopReason, plan: Plan, feature_map: FeatureMap
+    ) -> Report:
+        def figures(problems: Sequence[ProblemState]) -> dict[str, Any]:
+            sums = Sums.of([problem.record for problem in problems])
+            return {
+                "solver": plan.stages[max(problem.stage for problem in problems)].name,
+                "objective": sums.objective,
+                "lower_bound": sums.lower_bound,
+                "gap": sums.gap,
+                "iterations": sums.iterations,
+            }
+
+        report, history = figures(state.problems), state.history
+        report |= {"converged": reason == "converged", "stop_reason": reason}
+        report["iterations"] = report.pop("iterations")  # It is printed beside the other costs.
+        report |= {"passes": history.passes, "seconds": history.seconds}
+        by_class = zip(self.classes, state.problems, strict=True) if state.problems[1:] else ()
+        optional = {
+            "validation": named_metrics(history.metrics),
+            "dot_products": sum(record.dot_products for record in state.records),
+            "per_class": [{"class": label} | figures([problem]) for label, problem in by_class],
         }
-        parts = np.array(self.classes), coef, intercept, meta | more
-        return KernelModel(*parts, self.basis.centers) if self.basis else LinearModel(*parts)
+        report |= {key: value for key, value in optional.items() if value}
+        return cast(Report, report | feature_map.result_keys(self.objective))
+
+
+def warn_of_one_class(model: Model, store: Store, has_converged: bool) -> None:
+    """Warn if a model predicts one class for all rows, as an optimum can where classes overlap.
+
+    This scores training rows only until a second class is predicted, which mostly takes a few.
+    """
+    score, predicted = model.batch_scorer(0), set[int]()
+    for batch in _slices(store, model.outputs):
+        predicted.update(np.unique(model.choose(score(batch)[0])).tolist())
+        if len(predicted) > 1:
+            return
+    objective = model.objective
+    remedies = ["--loss squared-hinge"] * (
+        objective.loss in ("hinge", "huber") and not objective.is_joint
+    )
+    remedies += ["--class-weight balanced"] * (objective.class_weight is None)
+    remedies += ["a larger -C" if has_converged else "training for longer"]
+    logger.warning(
+        "The model predicts the class %r for every training row. Try %s.%s",
+        model.classes.tolist()[predicted.pop()],
+        ", or ".join(remedies),
+        " Its scores may still rank rows well: see the auroc of evaluate." * (model.outputs == 1),
+    )
+
+
+def _slices(store: Store, outputs: int) -> Iterator[Batch]:
+    height = _FIRST_ROWS
+    for index, block in enumerate(store.blocks):
+        rows, start = store.block_rows(index), 0
+        most = max(_MOST_CELLS // (block.entries // block.rows + outputs), 1)
+        while start < block.rows:
+            stop = min(start + min(height, most), block.rows)
+            some = store.layout.to_sparse(rows.slice(start, stop))
+            yield Batch(_on_their_own(some), np.zeros(stop - start, np.uint16))
+            start, height = stop, min(4 * height, _MOST_CELLS)
+
+
+def _on_their_own(rows: SparseRows) -> SparseRows:
+    """Copy a slice out of its block, all of whose indices scoring would otherwise copy."""
+    span = slice(rows.indptr[0], rows.indptr[-1])
+    values = None if rows.values is None else rows.values[span].astype(np.float64)
+    return SparseRows(rows.indptr - rows.indptr[0], rows.indices[span].astype(np.uint32), values)

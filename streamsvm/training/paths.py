@@ -1,40 +1,48 @@
-"""Where a run's files go."""
+"""This module names a run's model and checkpoint, and keeps what they replace from being lost."""
 
+import logging
+import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from streamsvm.atomic import require_distinct, require_writable
-from streamsvm.errors import UsageError
-from streamsvm.locks import exclusive
-from streamsvm.outputs import MODEL, require_suitable
-from streamsvm.resources import ARCHIVE_ENDINGS, STORE_ENDINGS, PathLike, as_paths
+import numpy as np
+
+from streamsvm.files.atomic import atomic_file, require_distinct, require_writable
+from streamsvm.files.locks import exclusive
+from streamsvm.files.outputs import MODEL, require_suitable
+from streamsvm.models.loading import load_model
+from streamsvm.models.model import Model
+from streamsvm.options import Saving
+from streamsvm.reporting.errors import StreamSVMError, UsageError
+from streamsvm.system.resources import ARCHIVE_ENDINGS, STORE_ENDINGS, as_paths
+
+logger = logging.getLogger(__name__)
 
 # Any other ending may be all that tells two data sets apart, as in a9a and a9a.t.
 _FORMATS = {*STORE_ENDINGS, ".libsvm", ".svm", ".svmlight", ".light", ".txt", ".dat"}
 
 
 def paths_of(data: Any) -> list[Path]:
-    """Those of a store or of files. Arrays have none."""
+    """Return the paths of a store or of files. Data from Python has none."""
     return as_paths(getattr(data, "path", data)) or []
 
 
-def run_paths(
-    data: Any, held_out: Any, output: PathLike | None, checkpoint: PathLike | None, resume: bool
-) -> tuple[Path | None, Path | None]:
-    """The model and the checkpoint, if the run writes them, or a refusal if it could not."""
+def run_paths(data: Any, held_out: Any, saving: Saving) -> tuple[Path | None, Path | None]:
+    """Return the paths of the model and the checkpoint that a run writes, or refuse them."""
+    output, checkpoint, resume = saving.output, saving.checkpoint, saving.resume
     target = None if output is None else Path(output)
     folder = None if checkpoint is None else Path(checkpoint)
     if folder is None and (target or resume):
-        folder = checkpoint_path(target or model_path(paths_of(data)))
+        folder = _checkpoint_path(target or default_model_path(paths_of(data)))
     for path in filter(None, (target, folder)):
         require_distinct(path, *paths_of(data), *paths_of(held_out))
     if target is not None:
         require_writable(target)
         require_suitable(target, MODEL)
         if target.is_file():
-            require_suitable(previous_model_path(target), MODEL)
+            require_suitable(_previous_path(target), MODEL)
     if folder is not None:
         if target is not None and folder.resolve().is_relative_to(target.resolve()):
             raise UsageError(f"The checkpoint {folder} would take the model's place. Name another.")
@@ -61,8 +69,8 @@ def _remove_if_empty(folder: Path) -> None:
         folder.rmdir()
 
 
-def model_path(inputs: Sequence[Path]) -> Path:
-    """store.zarr gives store.model.npz, beside it."""
+def default_model_path(inputs: Sequence[Path]) -> Path:
+    """Name a model after its data: store.zarr gives store.model.npz, beside it."""
     if not inputs or str(inputs[0]) == "-":
         raise UsageError("This data has no path to name the model after. Name it with -o.")
     path = inputs[0] if inputs[0].name not in ("", "..") else inputs[0].resolve()
@@ -71,11 +79,38 @@ def model_path(inputs: Sequence[Path]) -> Path:
     return path.parent / f"{path.name}.model.npz"
 
 
-def previous_model_path(model: Path) -> Path:
-    """m.npz gives m.previous.npz."""
+def _previous_path(model: Path) -> Path:
     return model.parent / f"{model.name.removesuffix('.npz')}.previous.npz"
 
 
-def checkpoint_path(model: Path) -> Path:
-    """m.npz gives m.checkpoint."""
+def _checkpoint_path(model: Path) -> Path:
     return model.parent / f"{model.name.removesuffix('.npz')}.checkpoint"
+
+
+def certified_model(path: Path | None) -> Model | None:
+    """Return the model in a file, if there is one and its run converged."""
+    try:
+        model = load_model(path) if path and path.is_file() else None
+    except StreamSVMError:
+        return None
+    return model if model and model.meta["result"].get("converged") else None
+
+
+def keep_previous(path: Path, successor: Model) -> None:
+    """Copy a certified model, which may have cost hours, unless its successor is the same."""
+    if (model := certified_model(path)) is None or _is_same(model, successor):
+        return
+    del model
+    with path.open("rb") as old, atomic_file(_previous_path(path), MODEL, like=path) as copy:
+        shutil.copyfileobj(old, copy)
+    logger.warning("The certified model that was in %s is kept as %s.", path, _previous_path(path))
+
+
+def _is_same(model: Model, other: Model) -> bool:
+    arrays = ((getattr(model, it), getattr(other, it)) for it in ("classes", "coef", "intercept"))
+    return (
+        all(np.array_equal(*pair) for pair in arrays)
+        and (model.objective, model.columns) == (other.objective, other.columns)
+        and model.meta.get("calibration") in (None, other.meta.get("calibration"))
+        and other.meta["result"]["converged"]
+    )

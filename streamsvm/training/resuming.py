@@ -1,78 +1,127 @@
-"""A run's files, and where they let it start."""
+"""This module saves a run in its checkpoint, and finds where an earlier run lets it start."""
 
 import logging
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from streamsvm.atomic import workspace
 from streamsvm.engine.backend import Backend
 from streamsvm.engine.driver import Engine
-from streamsvm.errors import InputError, UsageError
-from streamsvm.events import Saved
-from streamsvm.models.linear import LinearModel
-from streamsvm.settings import Method
-from streamsvm.training import contents
+from streamsvm.engine.paged import LongVectors
+from streamsvm.features.feature_map import FeatureMap
+from streamsvm.files.atomic import workspace
+from streamsvm.models.header import DataSummary, StopReason
+from streamsvm.options import Method, Objective, Saving, changed_flags
+from streamsvm.reporting.errors import InputError, UsageError
+from streamsvm.reporting.events import Saved
 from streamsvm.training.checkpoint import Checkpoint, CheckpointWriter, is_checkpoint, newest_whole
-from streamsvm.training.identity import Identity
-from streamsvm.training.previous import certified_model
-from streamsvm.training.stages import Stage
-from streamsvm.training.standing import Cohort, Standing
+from streamsvm.training.keys import flatten, unflatten
+from streamsvm.training.plan import Plan
+from streamsvm.training.state import History, ProblemGroup, ProblemState, Record, RunState
 
 logger = logging.getLogger(__name__)
 
 
+@dataclass(frozen=True)
+class Identity:
+    """An identity has all that makes two runs solve the same problem."""
+
+    data: DataSummary
+    objective: Objective
+    feature_map: FeatureMap
+    search: dict[str, Any] | None = None  # what `tune` tries, and how it compares
+
+    def to_document(self) -> dict[str, Any]:
+        return {
+            "data": self.data,
+            "objective": asdict(self.objective),
+            "feature_map": self.feature_map.to_document(),
+        } | ({"search": self.search} if self.search else {})
+
+    def require_same(self, earlier: Mapping[str, Any], what: str, remedy: str) -> None:
+        """Refuse to continue a file whose identity, given as a document, is another."""
+        if other := self._mismatch(earlier):
+            if flags := self._missing_flags(earlier):
+                remedy = f"add {flags} to continue it. Otherwise {remedy}"
+            raise InputError(f"{what} belongs to {other}. {remedy[0].upper()}{remedy[1:]}.")
+
+    def _mismatch(self, earlier: Mapping[str, Any]) -> str | None:
+        """Say how the problem of an earlier run differs from this one, if it does."""
+        if earlier["data"]["fingerprint"] != self.data["fingerprint"]:
+            then, now = (
+                f"{some['rows']:,} rows, {some['features']:,} features, "
+                f"fingerprint {some['fingerprint'][:8]}"
+                for some in (earlier["data"], self.data)
+            )
+            return f"other data ({then}; now {now})"
+        search = earlier.get("search") or {}
+        if bool(search) != bool(self.search):
+            return f"a run of {'tune' if search else 'train'}"
+        if changes := changed_flags(search, self.search or {}):
+            return f"another search ({'; '.join(changes)})"
+        changes = self.objective.changes_from(Objective.from_document(earlier["objective"]))
+        changes += self.feature_map.input.changes(earlier["feature_map"])
+        return f"another objective ({'; '.join(changes)})" if changes else None
+
+    def _missing_flags(self, earlier: Mapping[str, Any]) -> str | None:
+        """Return the flags that would make this the earlier run, if only loss or metric differ.
+
+        Their defaults have changed, so a command line that ran before may now lack them.
+        """
+        same, flags = self, []
+        if (earlier["objective"]["loss"], self.objective.loss) == ("hinge", "squared-hinge"):
+            same = replace(same, objective=replace(self.objective, loss="hinge"))
+            flags.append("--loss hinge")
+        metric = earlier.get("search", {}).get("metric")
+        if self.search and metric and metric != self.search["metric"]:
+            same = replace(same, search=self.search | {"metric": metric})
+            flags.append(f"--metric {metric}")
+        return None if same._mismatch(earlier) else " ".join(flags)
+
+
 class Start(NamedTuple):
-    standing: Standing
-    cohort: Cohort | None = None  # whose solver has its states in
+    """This is where the loop starts. With a group, that group's solver states are restored."""
+
+    state: RunState
+    group: ProblemGroup | None = None
     checkpoint: Checkpoint | None = None
 
 
 class Snapshot(NamedTuple):
-    """A loop between two steps."""
+    """This is all that the loop holds between two steps."""
 
-    standing: Standing
-    stages: Sequence[Stage]
-    cohort: Cohort
-    states: Mapping[int, Any]
+    state: RunState
+    plan: Plan
+    group: ProblemGroup
+    solver_states: Mapping[int, Any]
     engine: Engine
 
 
-class RunFiles:
-    """The model file and the checkpoint of a run. Either may be absent."""
+class Checkpointer:
+    """A checkpointer saves and resumes one run. Without a folder it does nothing."""
 
-    def __init__(
-        self,
-        model: Path | None = None,
-        checkpoint: Path | None = None,
-        resume: bool = False,
-        restart: bool = False,
-        keep: bool = False,
-    ) -> None:
-        if resume and restart:
-            raise UsageError("--resume and --restart contradict each other. Pass one of them.")
-        self.model_path, self._resume, self.keeps_checkpoint = model, resume, keep
-        self._writer = None if checkpoint is None else CheckpointWriter(checkpoint)
+    def __init__(self, folder: Path | None, saving: Saving) -> None:
+        self.keeps_checkpoint, self._every = saving.keep_checkpoint, saving.checkpoint_every
+        self._writer = None if folder is None else CheckpointWriter(folder)
         self.found: Checkpoint | None = None  # to resume from, until the run has done so
         self.saved: Saved | None = None
-        self.also_saved: dict[str, Any] = {}
-        self.has_finished = self._is_private = False
-        self._is_resumable = False  # It has saved or resumed a checkpoint.
-        if checkpoint is not None and not restart and is_checkpoint(checkpoint):
-            if resume:
-                self.found = newest_whole(checkpoint)
-            elif Checkpoint(checkpoint).header["stop_reason"] != "converged":
+        self.also_saved: dict[str, Any] = {}  # values of its own that `tune` keeps in a checkpoint
+        self._is_private = self._is_resumable = False
+        if folder is not None and not saving.restart and is_checkpoint(folder):
+            if saving.resume:
+                self.found = newest_whole(folder)
+            elif Checkpoint(folder).header["stop_reason"] != "converged":
                 raise UsageError(
-                    f"{checkpoint} holds an unfinished run. "
+                    f"{folder} holds an unfinished run. "
                     "Pass --resume to continue it, or --restart to discard it."
                 )
 
     @contextmanager
-    def with_some_checkpoint(self, backend: Backend) -> Iterator[None]:
-        """A run that keeps no checkpoint still needs one to go back to, if it can lose workers."""
+    def with_some_folder(self, backend: Backend) -> Iterator[None]:
+        """Give a run that keeps no checkpoint a private one, if it can lose workers."""
         with ExitStack() as stack:
             if self._writer is None and backend.can_lose_workers:
                 scratch = backend.resources.scratch
@@ -81,69 +130,51 @@ class RunFiles:
             yield
 
     def bind(self, identity: Identity) -> None:
-        """Say whose files these are, and refuse the checkpoint of another. This changes no file."""
+        """Say which run this is, and refuse the checkpoint of another. This changes no file."""
         self._identity, self._last_chance = identity, time.monotonic()
         if self.found:
-            what = f"The checkpoint {self.found.folder}"
-            remedy = "--restart to discard it, or name another with --checkpoint"
-            self._require_own(Identity.from_document(self.found.header), what, f"pass {remedy}")
+            remedy = "pass --restart to discard it, or name another with --checkpoint"
+            identity.require_same(self.found.header, f"The checkpoint {self.found.folder}", remedy)
 
-    def earlier_model(self, identity_of: Callable[[LinearModel], Identity]) -> LinearModel | None:
-        """The certified model that --resume finds in place of a checkpoint, or a refusal of it."""
-        if not self._resume or self.found:
-            return None
-        self._resume = False
-        if (model := certified_model(self.model_path)) is None:
-            logger.info("There is no checkpoint to resume, so training starts afresh.")
-            return None
-        remedy = "leave out --resume to replace it, or name another with -o"
-        self._require_own(identity_of(model), f"The model {self.model_path}", remedy)
-        return model
-
-    def _require_own(self, earlier: Identity, what: str, remedy: str) -> None:
-        if other := self._identity.mismatch(earlier):
-            if flags := self._identity.missing_flags(earlier):
-                remedy = f"add {flags} to continue it. Otherwise {remedy}"
-            raise InputError(f"{what} belongs to {other}. {remedy[0].upper()}{remedy[1:]}.")
-
-    def note_finished(self) -> None:
-        self.has_finished = True
-        logger.info(
-            "The run has already finished: %s is certified, with nothing left to do.",
-            self.model_path,
-        )
-
-    def resumed(self, stages: Sequence[Stage], afresh: Standing) -> Start | None:
+    def resume(self, plan: Plan, initial: RunState, is_rounded: bool) -> Start | None:
+        """Return the start in the checkpoint that was found, the first time that this is asked."""
         found, self.found = self.found, None
         if found is None:
             return None
-        self._resume, self._is_resumable = False, True
-        start = self._start_in(found, stages, afresh)
-        if "core.needs_decimals" in found.header["scalars"] or not self._identity.is_rounded():
+        self._is_resumable = True
+        start = self._start_in(found, plan, initial)
+        if "core.needs_decimals" in found.header["scalars"] or not is_rounded:
             return start
         logger.info("The checkpoint's figures are of rounded values, so only its weights are kept.")
-        return Start(start.standing.unproven())
+        return Start(start.state.unproven())
 
-    def last_saved(self, stages: Sequence[Stage], afresh: Standing) -> Start:
+    def last_saved(self, plan: Plan, initial: RunState) -> Start:
         assert self._writer is not None
-        return self._start_in(newest_whole(self._writer.folder), stages, afresh)
+        return self._start_in(newest_whole(self._writer.folder), plan, initial)
 
-    def is_due(self, every: float) -> bool:
-        return time.monotonic() - self._last_chance >= every
+    def is_due(self) -> bool:
+        return time.monotonic() - self._last_chance >= self._every
 
-    def save(self, snapshot: Snapshot, stop_reason: str | None) -> None:
+    def save(self, snapshot: Snapshot, stop_reason: StopReason | None) -> None:
         if self._writer is not None and not (stop_reason and self._is_private):
-            standing, stages, _, states, engine = snapshot
-            by_lane = {standing.lane(place): state for place, state in states.items()}
-            values = contents.core_values(standing, stages, states) | contents.state_values(
-                by_lane, engine
-            )
-            header = self._header(snapshot) | {"stop_reason": stop_reason}
+            state, plan, group, solver_states, engine = snapshot
+            stage = plan.stages[group.stage]
+            header = self._identity.to_document() | {
+                "method": asdict(plan.method),
+                "solver": stage.name,
+                "state_version": stage.solver.state_version,
+                "problems": len(state.problems),
+                "seats": group.size,
+                "seated": list(solver_states),
+                "stop_reason": stop_reason,
+            }
+            by_prefix = {state.prefix(k): it for k, it in solver_states.items()}
+            values = _core_values(state, plan, solver_states) | _solver_values(by_prefix, engine)
             self._writer.save(header, values | self.also_saved)
-            self.saved, self._is_resumable = Saved(standing.sums.iterations, time.time()), True
+            self.saved, self._is_resumable = Saved(state.sums.iterations, time.time()), True
         self._last_chance = time.monotonic()
 
-    def remove_checkpoint(self) -> None:
+    def remove(self) -> None:
         if self._writer is not None:
             self._writer.remove()
 
@@ -152,46 +183,100 @@ class RunFiles:
             return "this run keeps no checkpoint"
         return f"the checkpoint is saved in {self._writer.folder}, and --resume continues from it"
 
-    def what_stands(self) -> str:
-        """For a run that ends with no chance to save."""
+    def describe_last_save(self) -> str:
+        """Say what is left of a run that ends with no chance to save."""
         return self.how_to_continue() if self._is_resumable else "this run has saved no checkpoint"
 
-    def _header(self, snapshot: Snapshot) -> dict[str, Any]:
-        stage, identity = snapshot.stages[snapshot.cohort.stage], self._identity
-        header = identity.to_document() | {
-            "method": asdict(stage.method),
-            "solver": stage.name,
-            "state_version": stage.solver.state_version,
-        }
-        problems = len(snapshot.standing.members)
-        if problems == 1 and identity.objective.is_plain and not identity.search:
-            return {"version": 1} | header
-        cohort = {"seats": snapshot.cohort.seats, "seated": list(snapshot.states)}
-        version = 2 if identity.objective.kernel == "linear" else 3
-        return {"version": version} | header | {"problems": problems} | cohort
-
-    def _start_in(self, checkpoint: Checkpoint, stages: Sequence[Stage], afresh: Standing) -> Start:
+    def _start_in(self, checkpoint: Checkpoint, plan: Plan, initial: RunState) -> Start:
         assert self._writer is not None
-        self._writer.standing = header = checkpoint.header
-        is_same_method = Method.from_document(header["method"]) == stages[0].method
-        solvers = [stage.name for stage in stages] if is_same_method else []
-        readers = [(stage.name, stage.solver.state_version) for stage in stages]
-        writer = header["solver"], header["state_version"]
-        if not (is_same_method and writer in readers):
-            standing = contents.standing_in(checkpoint, afresh, [])
+        self._writer.last_manifest, header = checkpoint.manifest, checkpoint.header
+        solvers = [(stage.name, stage.solver.state_version) for stage in plan.stages]
+        solver = header["solver"], header["state_version"]
+        if Method.from_document(header["method"]) != plan.method or solver not in solvers:
+            state = _run_state(checkpoint, initial, [])
             logger.info(
                 "The checkpoint is of another solver or other solver settings, "
                 "so training starts from its saved model, whose gap is %.2e.",
-                standing.sums.gap,
+                state.sums.gap,
             )
-            return Start(standing)
-        standing = contents.standing_in(checkpoint, afresh, solvers)
+            return Start(state)
+        state = _run_state(checkpoint, initial, [name for name, _ in solvers])
         finished = ", where the run had already finished" * (header["stop_reason"] == "converged")
         which = "" if self._is_private else f" {checkpoint.folder}"
-        logger.info("Resuming%s at iteration %d%s.", which, standing.sums.iterations, finished)
-        # With less memory than before, some must start again from their weights.
-        stage = readers.index(writer)
-        seats = min(header.get("seats", 1), stages[stage].seats)
-        if not (places := header.get("seated", [0])[:seats]):
-            return Start(standing)
-        return Start(standing, Cohort(stage, places, seats), checkpoint)
+        logger.info("Resuming%s at iteration %d%s.", which, state.sums.iterations, finished)
+        # With less memory than before, some problems must start again from their weights.
+        stage = solvers.index(solver)
+        size = min(header["seats"], plan.stages[stage].group_size)
+        if not (numbers := header["seated"][:size]):
+            return Start(state)
+        return Start(state, ProblemGroup(stage, numbers, size), checkpoint)
+
+
+def _core_values(state: RunState, plan: Plan, in_group: Collection[int]) -> dict[str, Any]:
+    """Return the part of a checkpoint that any solver can go on from.
+
+    A lone problem's record has the same names as the sums, and so replaces them. Problems may be
+    tens of thousands, so those outside the group leave out the values that are at their defaults.
+    """
+    values = flatten(state.history, "core") | flatten(state.sums, "core")
+    values["core.needs_decimals"] = state.needs_decimals
+    for k, problem in enumerate(state.problems):
+        if problem.has_begun:
+            name = _name("core", state.prefix(k))
+            is_brief = k not in in_group and len(state.problems) > 1
+            values |= flatten(problem.record, name, omits_defaults=is_brief)
+            values[f"{name}.solver"] = plan.stages[problem.stage].name
+    return values
+
+
+def _run_state(checkpoint: Checkpoint, initial: RunState, solvers: Sequence[str]) -> RunState:
+    """Read the core. A problem that was with none of these solvers goes to the first."""
+    values, begun = checkpoint.values("core"), {}
+    for k in range(len(initial.problems)):
+        if f"{(name := _name('core', initial.prefix(k)))}.w" in values:
+            record = unflatten(Record, values, name)
+            solver = values.get(f"{name}.solver", checkpoint.header["solver"])
+            if solver not in solvers or checkpoint.header["stop_reason"] == "stalled":
+                record = record.with_fresh_patience()
+            begun[k] = ProblemState(record, solvers.index(solver) if solver in solvers else 0)
+    return replace(
+        initial.with_problems(begun),
+        history=unflatten(History, values, "core"),
+        needs_decimals=values.get("core.needs_decimals", False),
+    )
+
+
+def _solver_values(states: Mapping[str, Any], engine: Engine) -> dict[str, Any]:
+    """Return some problems' solver states, by prefix, and all that the engine holds for them."""
+    values: dict[str, Any] = {}
+    for prefix, state in states.items():
+        values |= flatten(state, _name("state", prefix))
+    prefixes, working = tuple(states), engine.working_set
+    for part, held in _long_vectors(engine).items():
+        values |= {f"{part}.{k}": it for k, it in held.vectors.items() if k.startswith(prefixes)}
+    vectors = [name for name in working.vectors if name.startswith(prefixes)]
+    return values | {"working.rows": working.numbers.copy(), "working.vectors": vectors}
+
+
+def restore_solver_states(
+    checkpoint: Checkpoint, prefixes: tuple[str, ...], kind: type[Any], engine: Engine
+) -> list[Any]:
+    """Put these problems' rows and vectors back in the engine, and return their solver states."""
+    for part, vectors in _long_vectors(engine).items():
+        for name in checkpoint.names(part):
+            if name.startswith(prefixes):
+                checkpoint.read_into(f"{part}.{name}", vectors[name].blanks())
+    working = checkpoint.values("working")
+    names = [name for name in working["working.vectors"] if name.startswith(prefixes)]
+    engine.restore_working_set(working["working.rows"], names)
+    states = (_name("state", prefix) for prefix in prefixes)
+    return [unflatten(kind, checkpoint.values(name), name) for name in states]
+
+
+def _name(part: str, prefix: str) -> str:
+    return f"{part}.{prefix}".removesuffix(".")
+
+
+def _long_vectors(engine: Engine) -> dict[str, LongVectors]:
+    """Return the engine's vectors by the parts of a checkpoint that have them."""
+    return {"rows": engine.row_state, "shelf": engine.planes}

@@ -1,201 +1,286 @@
-"""From open data and settings to a certified model."""
+"""A run begins here: its options are checked and its data is opened, before any work is spent."""
 
 import logging
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
-from typing import Any, cast
+from functools import cached_property
+from numbers import Real
+from pathlib import Path
+from typing import Any, NamedTuple
 
-from streamsvm.arrays import Array
-from streamsvm.blocks.kmers.feature_map import KmerMap
+from streamsvm import features
 from streamsvm.engine.backend import Backend, Threads
-from streamsvm.engine.decimal_source import is_rounded, is_small
 from streamsvm.engine.folds import Folds
-from streamsvm.engine.kernel_source import Expansion
-from streamsvm.engine.view import Lens, View, against_itself, open_view
-from streamsvm.events import Listener
-from streamsvm.models import calibration
-from streamsvm.models.alignment import lens_for
-from streamsvm.models.kernel import KernelModel
-from streamsvm.models.linear import LinearModel
-from streamsvm.monitor.dashboard import LivePage
-from streamsvm.problem.binary import Problem
-from streamsvm.problem.holdout import Holdout
-from streamsvm.problem.kernel import KernelProblem, Trainable
-from streamsvm.settings import Limits, Method, Objective
-from streamsvm.training.basis import Basis
-from streamsvm.training.course import run_through
-from streamsvm.training.identity import Identity
-from streamsvm.training.kernel_stages import plan_kernel_stages, suggesting_centers
-from streamsvm.training.log import Log, named_metrics
-from streamsvm.training.loop import Run
-from streamsvm.training.modelling import Modeller
-from streamsvm.training.one_class import warn_of_one_class
-from streamsvm.training.posing import label_sizes, problems_of
-from streamsvm.training.previous import keep_previous
-from streamsvm.training.result import Result, add_result, standing_of
-from streamsvm.training.resuming import RunFiles, Start
-from streamsvm.training.sources import NamedStore
-from streamsvm.training.stages import Stage, plan_stages
-from streamsvm.training.standing import Standing
-from streamsvm.training.validation import HeldOut, Validation
+from streamsvm.engine.sites import deploy
+from streamsvm.engine.view import View, ViewSpec, open_view
+from streamsvm.features.decimals import is_rounded
+from streamsvm.features.feature_map import FeatureMap, Request
+from streamsvm.files.atomic import require_distinct
+from streamsvm.models.header import DataSummary
+from streamsvm.models.loading import as_model
+from streamsvm.models.model import Model
+from streamsvm.monitor.dashboard import LivePage, live_page
+from streamsvm.options import (
+    InputOptions,
+    Kmers,
+    Limits,
+    Method,
+    Objective,
+    Placement,
+    Saving,
+    TrainCall,
+)
+from streamsvm.problem.certificate import LinearProblem
+from streamsvm.problem.targets import Holdout
+from streamsvm.readers import Input, identify, require_taken
+from streamsvm.readers.columns import Columns
+from streamsvm.readers.cost_matrix import CostMatrix
+from streamsvm.readers.labels import for_classes
+from streamsvm.readers.matching import require_meaning
+from streamsvm.reporting.errors import UsageError
+from streamsvm.reporting.events import Listener
+from streamsvm.solvers.choice import takes_only_hinge
+from streamsvm.store.conversion import temporary_store
+from streamsvm.store.reading import Store, as_store, is_store
+from streamsvm.system.resources import Resources
+from streamsvm.training.modelling import ModelBuilder
+from streamsvm.training.paths import certified_model, claiming, paths_of, run_paths
+from streamsvm.training.plan import Plan, Planner, require_suitable, require_within_reach
+from streamsvm.training.problems import as_class_weight, as_labels, with_classes
+from streamsvm.training.resuming import Checkpointer, Identity, Start
+from streamsvm.training.state import History, RunState
+from streamsvm.training.validation import HeldOut
 
 logger = logging.getLogger(__name__)
 
 
+class NamedStore(NamedTuple):
+    store: Store
+    name: str  # as the user knows the data, which a temporary store's path would not tell
+
+
 @dataclass(frozen=True)
-class Training:
+class Run:
+    """A run has everything that training needs, checked and open."""
+
     data: NamedStore
-    held_out: NamedStore | None
+    held_out: NamedStore | None  # other data to validate on
     objective: Objective
-    kmers: KmerMap | None
-    warm: LinearModel | None
+    feature_map: FeatureMap
     method: Method
     limits: Limits
+    warm_start: Model | None
     backend: Backend
-    files: RunFiles
+    model_path: Path | None
+    resumes_model: bool  # whether --resume has found no checkpoint, and so looks for a model
+    checkpointer: Checkpointer
     listener: Listener
-    page: LivePage | None = None
-    basis: Basis | None = None
-    spent: Log = field(default_factory=Log)  # on reading the basis
+    page: LivePage | None
+    spent: History = field(default_factory=History)  # on fitting the feature map
 
     @property
     def identity(self) -> Identity:
-        return Identity.of(self.data.store, self.objective, self.kmers)
+        return Identity(self._data_summary, self.objective, self.feature_map)
+
+    @cached_property
+    def builder(self) -> ModelBuilder:
+        settings = self.method.to_document() | {"tol": self.limits.tol}
+        return ModelBuilder(
+            *self.data, self._data_summary, self.objective, self.feature_map, settings
+        )
 
     @property
-    def modeller(self) -> Modeller:
-        settings = self.method.to_document() | {"tol": self.limits.tol}
-        return Modeller(self.identity, self.data, settings, self.basis)
-
-    def run(self) -> Result:
-        self.files.bind(self.identity)
-        result = self.fit()
-        self.conclude(result.model, result.converged)
-        return result
-
-    def fit(self, reserved: int = 0) -> Result:
-        """Beside `reserved` bytes for others. The model is not written yet."""
-        began = time.monotonic()
-        with ExitStack() as stack:
-            view = stack.enter_context(self.open_view())
-            spent = replace(self.spent, seconds=self.spent.seconds + time.monotonic() - began)
-            validation = None
-            if self.held_out or self.objective.validate:
-                validation = Validation(
-                    stack.enter_context(self.open_held_out(view)), self.modeller
-                )
-            reserved += validation.bytes if validation else 0
-            return self._solve(view, validation, reserved, spent)
-
-    def conclude(self, model: LinearModel, has_converged: bool) -> None:
-        if self.files.model_path is not None and not self.files.has_finished:
-            keep_previous(self.files.model_path, model)
-            model.save(self.files.model_path)
-        if has_converged and not self.files.keeps_checkpoint:
-            self.files.remove_checkpoint()
-        if not self.files.has_finished:
-            warn_of_one_class(model, self.data.store, has_converged)
-        if self.page:
-            self.page.conclude(has_converged)
-
-    def has_true_figures(self, model: LinearModel) -> bool:
-        """Whether a model of this data was certified for the written numbers, not for float32."""
-        return bool(model.meta.get("as_written")) or not is_rounded(self.data.store)
-
-    @contextmanager
-    def open_view(self, folds: Folds | None = None) -> Iterator[View]:
-        basis, scratch = self.basis, self.backend.resources.scratch
-        lens = Lens(self.kmers, self.objective.scale != "none" and not basis, folds)
+    def _data_summary(self) -> DataSummary:
         store = self.data.store
-        lens = lens._replace(keeps_float32=not (basis or is_small(store)))
-        if basis and not basis.is_exact:
-            lens = lens._replace(expansion=Expansion(basis.centers, None, basis.whitening.matrix))
-        with open_view(store, lens, scratch) as view:
-            yield against_itself(view, basis.centers) if basis and basis.is_exact else view
+        return DataSummary(
+            rows=store.rows, features=store.features, fingerprint=store.manifest.fingerprint
+        )
 
-    def problems(self, sizes: Array, held_fold: int | None = None) -> Sequence[Trainable]:
-        problems = problems_of(self.objective, self.data.store.classes, sizes, held_fold)
-        if not (self.basis and self.basis.is_exact):
-            return problems
-        return [KernelProblem(cast(Problem, it), self.basis.centers) for it in problems]
+    def open_view(self, folds: Folds | None = None) -> AbstractContextManager[View]:
+        """Open the training data as the solvers see it."""
+        spec = ViewSpec(self.feature_map, folds, keeps_float32=True)
+        return open_view(self.data.store, spec, self.backend.resources.scratch)
 
     @contextmanager
     def open_held_out(self, view: View) -> Iterator[HeldOut]:
-        """Models are of raw features, and so are these rows."""
-        (store, name) = self.held_out or self.data
-        backend = self.backend
-        blank = self.modeller.blank()
+        """Open the held-out rows as a model sees them. If it can, this shares the training view."""
+        (store, name), model_map = self.held_out or self.data, self.feature_map.model_map
+        # The workers of a cluster need not be able to read other data.
+        backend = Threads(self.backend.resources) if self.held_out else self.backend
+        alignment = model_map.align(store, name)
+        share = Holdout(*self.objective.validate) if self.objective.validate else None
         with ExitStack() as stack:
-            if self.held_out:  # Workers need not be able to read it.
-                blank.require_rows(store.manifest.length, name)
-                backend = Threads(backend.resources)
-            if self.held_out or self.basis or view.lens.is_scaled:
-                lens = lens_for(blank, store.manifest, name)._replace(folds=view.lens.folds)
-                view = stack.enter_context(open_view(store, lens, backend.resources.scratch))
-            share = self.objective.validate and Holdout(*self.objective.validate)
-            yield HeldOut(view, name, share or None, backend, is_other_data=bool(self.held_out))
+            if self.held_out or model_map is not self.feature_map:
+                spec = ViewSpec(alignment.feature_map, view.folds)
+                view = stack.enter_context(open_view(store, spec, backend.resources.scratch))
+            yield HeldOut(view, name, alignment, share, backend, bool(self.held_out))
 
-    def stages(self, problems: Sequence[Trainable], view: View, reserved: int) -> list[Stage]:
-        # A warm start's model, and its weights in this data's columns, stay in memory.
-        reserved += self.warm.nbytes + self.warm.coef.nbytes if self.warm else 0
-        if self.basis and self.basis.is_exact:
-            with suggesting_centers(self.objective):
-                return plan_kernel_stages(
-                    self.method, self.basis.centers, len(problems), view, self.backend, reserved
-                )
-        settings, linear = (self.method, self.objective, self.limits.tol), cast(Any, problems)
-        return plan_stages(*settings, linear, view, self.backend, reserved, self.data.name)
+    def plan(self, problems: Sequence[LinearProblem], view: View, reserved: int) -> Plan:
+        """Plan the solvers of these problems, while others hold `reserved` bytes of the budget."""
+        if warm := self.warm_start:  # It stays in memory, and so do its weights for this data.
+            reserved += warm.nbytes + warm.coef.nbytes
+        settings = self.method, self.objective, self.limits.tol
+        return Planner(*settings, view, self.backend, reserved, self.data.name).plan(problems)
 
-    def _solve(
-        self, view: View, validation: Validation | None, reserved: int, spent: Log
-    ) -> Result:
-        objective, files, modeller = self.objective, self.files, self.modeller
-        problems = self.problems(label_sizes(self.data.store, objective))
-        stages = self.stages(problems, view, reserved)
-        warm = modeller.weights(self.warm) if self.warm else None
-        afresh = replace(Standing.afresh(problems, view.features.dimension, warm), log=spent)
+    def resume(self, plan: Plan, initial: RunState) -> Start | None:
+        """Return the start in this run's checkpoint, if there is one to resume."""
+        if not self.checkpointer.found:
+            return None
+        return self.checkpointer.resume(plan, initial, is_rounded(self.data.store))
 
-        start = files.resumed(stages, afresh)
-        if earlier := files.earlier_model(Identity.of_model):
-            standing = standing_of(earlier, modeller.weights(earlier))
-            start = Start(standing if self.has_true_figures(earlier) else standing.unproven())
-            gap = max(record.gap for record in start.standing.records)
-            if gap <= self.limits.tol and earlier.columns == self.identity.columns:
-                return self._as_it_was(earlier, start.standing, validation)
-            logger.info(
-                "Starting from the saved model %s, whose gap is %.2e.", files.model_path, gap
-            )
-        resumed_from = start and start.standing.sums.iterations
-        start = start or Start(afresh)
-        if not objective.validate:  # An earlier run may have had other data to validate on.
-            unmeasured = replace(start.standing.log, metrics=None)
-            start = start._replace(standing=replace(start.standing, log=unmeasured))
+    def earlier_model(self) -> Model | None:
+        """Return the certified model that --resume finds in place of a checkpoint, if any."""
+        if not self.resumes_model:
+            return None
+        if (model := certified_model(self.model_path)) is None:
+            logger.info("There is no checkpoint to resume, so training starts afresh.")
+        return model
 
-        run = Run(problems, stages, self.limits, files, self.listener, validation)
-        standing, reason = run_through(run, start)
-        model = modeller.model(standing.weights)
-        if isinstance(model, KernelModel) and objective.is_exact_kernel:
-            model = model.pruned()
-        add_result(model, standing, reason, stages)
-        if self.basis:
-            self.basis.warn_of_ridge(model.coef, self.limits.tol * standing.sums.objective)
-        if validation and objective.loss != "logistic":
-            calibration.attach(validation.calibration(standing.weights), model.meta)
-        elif earlier and "calibration" in earlier.meta:  # It had the same optimum.
-            model.meta["calibration"] = earlier.meta["calibration"]
-        return Result(model, **model.meta["result"], resumed_from=resumed_from)
+    def require_own_model(self, ours: Identity, earlier: dict[str, Any]) -> None:
+        """Refuse to continue the earlier model if its identity, as a document, is another."""
+        remedy = "leave out --resume to replace it, or name another with -o"
+        ours.require_same(earlier, f"The model {self.model_path}", remedy)
 
-    def _as_it_was(
-        self, model: LinearModel, standing: Standing, validation: Validation | None
-    ) -> Result:
-        weights, gains_probabilities = standing.weights, False
-        if self.held_out and validation:
-            model.meta["result"]["validation"] = named_metrics(validation.measure(weights))
-            if self.objective.loss != "logistic" and "calibration" not in model.meta:
-                calibration.attach(validation.calibration(weights), model.meta)
-                gains_probabilities = "calibration" in model.meta
-        if not gains_probabilities:
-            self.files.note_finished()
-        return Result(model, **model.meta["result"], resumed_from=standing.sums.iterations)
+    def has_true_figures(self, model: Model) -> bool:
+        """Tell whether a model of this data was certified for the written numbers, not float32."""
+        return model.meta.get("as_written", False) or not is_rounded(self.data.store)
+
+    def with_features(self, objective: Objective, kmers: Kmers) -> "Run":
+        """Return the same run with other settings, and the feature map that they ask for."""
+        request = Request(*self.data, objective, kmers, self.backend.resources, self.feature_map)
+        return replace(self, objective=objective, feature_map=features.fit(request))
+
+
+@contextmanager
+def open_run(call: TrainCall) -> Iterator[Run]:
+    """Check the options, claim the output files, open the data and fit the feature map."""
+    method, limits, saving = call.part(Method), call.part(Limits), call.part(Saving)
+    objective, kmers = _objective_of(call, method), call.part(Kmers)
+    placement, options = call.part(Placement), call.part(InputOptions)
+    require_suitable(method, objective, placement)
+    class_weight = as_class_weight(call.class_weight)
+    costs = None if call.cost_matrix is None else CostMatrix(call.cost_matrix, options.encoding)
+    warm_start = as_model(call.warm_start) if call.warm_start else None
+    other_data = None if objective.validate else call.validate
+
+    model_path, folder = run_paths(call.data, other_data, saving)
+    for path in filter(None, (model_path, folder)):
+        require_distinct(path, call.cost_matrix)
+    resources = call.resources(model_path, folder, *paths_of(call.data))
+    with ExitStack() as stack:
+        stack.enter_context(claiming(model_path, folder))
+        checkpointer = Checkpointer(folder, saving)
+        inputs = _Inputs(call.data, other_data, options)
+        require_meaning(options, *inputs.sides, *([warm_start.columns] if warm_start else []))
+        backend, dashboard = stack.enter_context(
+            deploy(placement, resources.beside(inputs.held_bytes))
+        )
+        listener, page = call.listener, None
+        if dashboard:
+            title = _name_of(call.data) or "data from Python"
+            listener = page = stack.enter_context(live_page(dashboard, title, listener))
+
+        data, held_out = inputs.as_stores(backend.resources, listener, stack)
+        objective = with_classes(objective, class_weight, costs, *data)
+        require_within_reach(method, objective, data.store.rows, data.name)
+        began = time.monotonic()
+        feature_map = features.fit(Request(*data, objective, kmers, backend.resources))
+        run = Run(
+            data=data,
+            held_out=held_out,
+            objective=feature_map.settled(objective),
+            feature_map=feature_map,
+            method=method,
+            limits=limits,
+            warm_start=warm_start,
+            backend=backend,
+            model_path=model_path,
+            resumes_model=saving.resume and not checkpointer.found,
+            checkpointer=checkpointer,
+            listener=listener,
+            page=page,
+            spent=History(feature_map.fitting_passes, time.monotonic() - began),
+        )
+        if warm_start:
+            run.builder.require_start(warm_start)
+        stack.enter_context(checkpointer.with_some_folder(backend))
+        yield run
+
+
+def _objective_of(call: TrainCall, method: Method) -> Objective:
+    """Return the objective as far as the options tell it. `with_classes` completes it."""
+    loss = call.loss
+    if loss is None:  # Other options may call for one.
+        is_hinge = call.multiclass == "crammer-singer" or takes_only_hinge(method.solver)
+        loss = "lp" if call.p is not None else "hinge" if is_hinge else Objective.loss
+    objective = call.part(
+        Objective,
+        loss=loss,
+        positive=as_labels(call.positive),
+        validate=(float(call.validate), method.seed) if isinstance(call.validate, Real) else None,
+        centers_seed=None if call.centers is None else method.seed,
+        class_weight=None,
+        cost_matrix=None,
+    )
+    if call.cost_matrix is not None and not objective.is_joint:
+        raise UsageError(
+            "--cost-matrix is an option of --multiclass crammer-singer. Pass that too."
+        )
+    return objective
+
+
+class _Inputs:
+    """These are the training data and any held-out data. What is no store is converted into one."""
+
+    def __init__(self, data: Any, held_out: Any, options: InputOptions) -> None:
+        given = [data] if held_out is None else [data, held_out]
+        self._names, self._options = [_name_of(it) or "the data" for it in given], options
+        self._sources: list[Store | Input] = [
+            as_store(it) if is_store(it, options) else identify(it, options) for it in given
+        ]
+        require_taken(
+            options, [it.kind if isinstance(it, Input) else "store" for it in self._sources]
+        )
+        libraries = {it.library_bytes for it in self._sources if isinstance(it, Input)}
+        stores = (it.held_bytes for it in self._sources if isinstance(it, Store))
+        self.held_bytes = sum(libraries) + sum(stores)
+
+    @property
+    def sides(self) -> list[str | Columns]:
+        """For each input, this has the name of its format, or the columns of a store."""
+        return [it.kind if isinstance(it, Input) else it.manifest.columns for it in self._sources]
+
+    def as_stores(
+        self, resources: Resources, listener: Listener, stack: ExitStack
+    ) -> tuple[NamedStore, NamedStore | None]:
+        def opened(k: int, like: Store | None = None) -> NamedStore:
+            options = for_classes(self._options, like.classes if like else ())
+            if isinstance(source := self._sources[k], Input):
+                known = _columns_to_read(source, like)
+                converted = temporary_store(source, options, known, resources, listener)
+                source = stack.enter_context(converted)
+            return NamedStore(source.under(options, self._names[k]), self._names[k])
+
+        # The held-out data is smaller and goes first, so that a fault in it costs little. But a
+        # table or a matrix has to be read as the training data was.
+        if self.sides in (["libsvm"] * 2, ["dna"] * 2):
+            other = opened(1)
+            return opened(0), other
+        data = opened(0)
+        return data, opened(1, like=data.store) if self._sources[1:] else None
+
+
+def _columns_to_read(source: Input, training: Store | None) -> Columns:
+    """Return the columns to read data into, since only a reader can hash them or give them roles.
+
+    Any others are read as they are, and matched once they are a store.
+    """
+    known = training.manifest.columns if training else Columns()
+    is_table = not known.is_plain and source.kind != "libsvm"
+    return known if known.hash_bits or is_table else Columns()
+
+
+def _name_of(data: Any) -> str:
+    return ", ".join(map(str, paths_of(data)))

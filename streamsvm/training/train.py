@@ -1,222 +1,29 @@
-"""`train`: its arguments are checked and its data opened, before any work is spent."""
+"""`train` goes from options and data, through a plan and the loop, to a certified model."""
 
-import inspect
 import logging
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
-from dataclasses import replace
-from numbers import Real
-from typing import Any, ParamSpec, Unpack
+from contextlib import ExitStack
+from dataclasses import asdict, replace
+from typing import Any
 
-from streamsvm.atomic import require_distinct
-from streamsvm.blocks.kmers.feature_map import KmerMap
-from streamsvm.engine.sites import open_site
-from streamsvm.errors import InputError, UsageError
-from streamsvm.events import Listener, ignore
-from streamsvm.models.linear import LinearModel
-from streamsvm.models.loading import as_model
-from streamsvm.monitor.dashboard import live_page
-from streamsvm.readers.cost_matrix import CostMatrix
-from streamsvm.readers.matching import require_meaning
-from streamsvm.resources import PathLike, Resources
-from streamsvm.settings import (
-    AlmStep,
-    DcdOrder,
-    InputFormat,
-    InputOptions,
-    Intercept,
-    KernelMethod,
-    KernelName,
-    Kmers,
-    Label,
-    Limits,
-    LossName,
-    Method,
-    Multiclass,
-    Objective,
-    OnError,
-    Placement,
-    Rescale,
-    Scale,
-    SolverName,
-    TableFlags,
-    as_ranges,
-    flag,
-)
-from streamsvm.store.reading import Store
-from streamsvm.training.basis import read_basis, with_gamma
-from streamsvm.training.classes import as_class_weight, as_labels, resolved
-from streamsvm.training.kernel_stages import (
-    require_suited,
-    require_within_reach,
-    suggesting_centers,
-)
-from streamsvm.training.log import Log
-from streamsvm.training.paths import claiming, paths_of, run_paths
-from streamsvm.training.result import Result
-from streamsvm.training.resuming import RunFiles
-from streamsvm.training.run import Training
-from streamsvm.training.solvers import implied_loss, require_takes
-from streamsvm.training.sources import Sources, paths_in_words
+from streamsvm.models import calibration
+from streamsvm.models.model import Model
+from streamsvm.options import TrainCall, takes
+from streamsvm.training.loop import Loop
+from streamsvm.training.modelling import Result, warn_of_one_class
+from streamsvm.training.paths import keep_previous
+from streamsvm.training.plan import Plan
+from streamsvm.training.problems import label_sizes, pose
+from streamsvm.training.resuming import Start
+from streamsvm.training.run import Run, open_run
+from streamsvm.training.state import RunState, named_metrics
+from streamsvm.training.validation import Validation
 
 logger = logging.getLogger(__name__)
 
-Arguments = ParamSpec("Arguments")
 
-
-@contextmanager
-def open_training(
-    data: Any,
-    *,
-    output: PathLike | None = None,
-    format: InputFormat | None = None,
-    on_error: OnError = InputOptions.on_error,
-    hash_bits: int | None = None,
-    solver: SolverName = Method.solver,
-    C: float = Objective.C,
-    loss: LossName | None = None,
-    p: float | None = None,
-    huber_width: float | None = None,
-    intercept: Intercept = Objective.intercept,
-    positive: Label | Iterable[Label] | None = None,
-    class_weight: str | Mapping[Label, float] | None = None,
-    multiclass: Multiclass = Objective.multiclass,
-    cost_matrix: Any = None,
-    rescale: Rescale = Objective.rescale,
-    scale: Scale = Objective.scale,
-    kernel: KernelName = Objective.kernel,
-    gamma: float | str | None = None,
-    degree: int | None = None,
-    coef0: float | None = None,
-    kernel_method: KernelMethod = Method.kernel_method,
-    centers: int | None = None,
-    warm_start: LinearModel | PathLike | None = None,
-    validate: Any = None,
-    tol: float = Limits.tol,
-    max_passes: float | None = None,
-    max_time: float | None = None,
-    seed: int = Method.seed,
-    alm_step: AlmStep = Method.alm_step,
-    dcd_order: DcdOrder = Method.dcd_order,
-    shrinking: bool = Method.shrinking,
-    batch_size: int = Method.batch_size,
-    wd_order: int = Kmers.wd_order,
-    wd_weights: int = Kmers.wd_weights,
-    spectrum: str | Iterable[tuple[int, int]] | None = None,
-    spectrum_order: int = Kmers.spectrum_order,
-    resume: bool = False,
-    restart: bool = False,
-    checkpoint: PathLike | None = None,
-    checkpoint_every: float = Limits.checkpoint_every,
-    keep_checkpoint: bool = False,
-    memory: int | str | None = None,
-    threads: int | None = None,
-    scratch: PathLike | None = None,
-    workers: int | None = None,
-    scheduler: str | None = None,
-    client: Any = None,
-    dashboard: int | str | None = None,
-    listener: Listener = ignore,
-    **table: Unpack[TableFlags],
-) -> Iterator[Training]:
-    method = Method(solver, seed, alm_step, dcd_order, shrinking, batch_size, kernel_method)
-    holdout = (float(validate), method.seed) if isinstance(validate, Real) else None
-    objective = Objective(
-        C,
-        implied_loss(method.solver, multiclass, p) if loss is None else loss,
-        p,
-        huber_width,
-        intercept,
-        as_labels(positive),
-        validate=holdout,
-        multiclass=multiclass,
-        rescale=rescale,
-        scale=scale,
-        kernel=kernel,
-        gamma=gamma,
-        degree=degree,
-        coef0=coef0,
-        centers=centers,
-        centers_seed=None if centers is None else method.seed,
-    )
-    if cost_matrix is not None and not objective.is_joint:
-        raise UsageError(
-            "--cost-matrix is an option of --multiclass crammer-singer. Pass that too."
-        )
-    costs = None if cost_matrix is None else CostMatrix(cost_matrix, table.get("encoding"))
-    kmers = Kmers(wd_order, wd_weights, as_ranges(spectrum), spectrum_order)
-    limits = Limits(tol, max_passes, max_time, checkpoint_every)
-    placement = Placement(workers, scheduler, client, dashboard, threads)
-    require_suited(method, objective, placement)
-    if not objective.is_exact_kernel:
-        require_takes(method.solver, objective)
-    weighing, warm = as_class_weight(class_weight), warm_start and as_model(warm_start)
-    held_out = None if holdout else validate
-    options = InputOptions(format, on_error, hash_bits, **table)
-
-    target, folder = run_paths(data, held_out, output, checkpoint, resume)
-    for path in filter(None, (target, folder)):
-        require_distinct(path, cost_matrix)
-    resources = Resources.resolve(memory, threads, scratch, target, folder, *paths_of(data))
-    with ExitStack() as stack:
-        stack.enter_context(claiming(target, folder))
-        files = RunFiles(target, folder, resume, restart, keep_checkpoint)
-        sources = Sources(data, held_out, options)
-        require_meaning(options, *sources.sides, *([warm.columns] if warm else []))
-        resources = resources.beside(sources.held_bytes)
-        backend, shown_at = stack.enter_context(open_site(placement, resources))
-        page = None
-        if shown_at:
-            title = paths_in_words(data) or "data from Python"
-            listener = page = stack.enter_context(live_page(shown_at, title, listener))
-        data, held_out = sources.as_stores(backend.resources, listener, stack)
-        objective = resolved(objective, weighing, costs, *data)
-        if data.store.manifest.length and (objective.scale != "none" or kernel != "linear"):
-            option = "--scale" if kernel == "linear" else "--kernel"
-            raise UsageError(f"{option} is for columns, but {data.name} has DNA. Leave it out.")
-        problem = objective, kmer_map(kmers, *data), warm or None
-        training = Training(
-            data, held_out, *problem, method, limits, backend, files, listener, page
-        )
-        if kernel != "linear":
-            training = _with_basis(training)
-        if training.warm:
-            training.modeller.require_suitable(training.warm)
-        stack.enter_context(files.with_some_checkpoint(backend))
-        yield training
-
-
-def _with_basis(training: Training) -> Training:
-    began, given, (store, name) = time.monotonic(), training.objective, training.data
-    if not store.features:
-        raise InputError(f"{name} has no features for a kernel to compare. Check the file.")
-    if given.is_exact_kernel:
-        require_within_reach(training.method, store.rows, name)
-    else:
-        logger.info(
-            "The gap is that of the reduced problem, on %s centres.",
-            f"{min(given.centers or 0, store.rows):,}",
-        )
-    objective = with_gamma(given, store)
-    with suggesting_centers(objective):
-        basis = read_basis(objective, store, name, training.backend.resources)
-    spent = Log(1.0 + (given.gamma == "scale"), time.monotonic() - began)
-    return replace(training, objective=objective, basis=basis, spent=spent)
-
-
-def _with_arguments_of(
-    opener: Callable[Arguments, Any],
-) -> Callable[[Callable[..., Result]], Callable[Arguments, Result]]:
-    def decorate(function: Any) -> Any:
-        function.__signature__ = inspect.signature(opener).replace(return_annotation=Result)
-        return function
-
-    return decorate
-
-
-@_with_arguments_of(open_training)
-def train(data: Any, **options: Any) -> Result:
+@takes(TrainCall)
+def train(call: TrainCall) -> Result:
     """Train on a store, or on anything that `convert` reads, until the gap is at most `tol`.
 
     The arguments are the flags of `streamsvm train`, and `client`, a `distributed.Client` to run
@@ -224,13 +31,105 @@ def train(data: Any, **options: Any) -> Result:
     `checkpoint` or `resume`. A run that a limit stops returns its best model, with `converged`
     false.
     """
-    with open_training(data, **options) as training:
-        return training.run()
+    with open_run(call) as run:
+        run.checkpointer.bind(run.identity)
+        result, is_new = fit(run)
+        conclude(run, result.model, result.converged, is_new)
+        return result
 
 
-def kmer_map(kmers: Kmers, store: Store, name: str) -> KmerMap | None:
-    if length := store.manifest.length:
-        return KmerMap(length, kmers)
-    if given := [flag(key) for key, value in vars(kmers).items() if value != getattr(Kmers, key)]:
-        raise UsageError(f"{given[0]} is an option for DNA, but {name} has numbers. Leave it out.")
-    return None
+def fit(run: Run, reserved: int = 0) -> tuple[Result, bool]:
+    """Plan, loop and build the model, while others hold `reserved` bytes of the budget.
+
+    Also return whether the model is new. It is not if --resume finds that nothing is left to do.
+    """
+    began, builder = time.monotonic(), run.builder
+    with ExitStack() as stack:
+        view = stack.enter_context(run.open_view())
+        spent = replace(run.spent, seconds=run.spent.seconds + time.monotonic() - began)
+        validation = None
+        if run.held_out or run.objective.validate:
+            validation = Validation(stack.enter_context(run.open_held_out(view)), builder)
+            reserved += validation.bytes
+
+        store = run.data.store
+        problems = pose(run.objective, store.classes, label_sizes(store, run.objective))
+        plan = run.plan(problems, view, reserved)
+
+        warm_start = builder.weights(run.warm_start) if run.warm_start else None
+        initial = replace(
+            RunState.initial(plan.problems, view.dimension, warm_start), history=spent
+        )
+        start, earlier = _earlier_work(run, plan, initial)
+        if start and earlier and _is_finished(run, start.state, earlier):
+            return _as_it_was(run, earlier, start.state, validation)
+        resumed_from = start.state.sums.iterations if start else None
+
+        loop = Loop(plan, run.limits, run.checkpointer, run.listener, validation)
+        state, reason = loop.run(start or Start(initial))
+
+        model = builder.final_model(state, reason, plan, run.limits.tol)
+        if validation and run.objective.loss != "logistic":
+            calibration.attach(validation.calibration(state.weights), model.meta)
+        elif earlier and "calibration" in earlier.meta:  # It had the same optimum.
+            model.meta["calibration"] = earlier.meta["calibration"]
+        return Result.of(model, resumed_from), True
+
+
+def conclude(run: Run, model: Model, has_converged: bool, is_new: bool) -> None:
+    """Write the model, and remove a checkpoint that is no longer needed."""
+    if not is_new:
+        logger.info(
+            "The run has already finished: %s is certified, with nothing left to do.",
+            run.model_path,
+        )
+    elif run.model_path is not None:
+        keep_previous(run.model_path, model)
+        model.save(run.model_path)
+    if has_converged and not run.checkpointer.keeps_checkpoint:
+        run.checkpointer.remove()
+    if is_new:
+        warn_of_one_class(model, run.data.store, has_converged)
+    if run.page:
+        run.page.conclude(has_converged)
+
+
+def identity_of(model: Model) -> dict[str, Any]:
+    """Return the identity of the run that trained a model, as a document."""
+    meta = model.meta
+    objective = asdict(model.objective)
+    return {"data": meta["data"], "objective": objective, "feature_map": meta["feature_map"]}
+
+
+def _earlier_work(run: Run, plan: Plan, initial: RunState) -> tuple[Start | None, Model | None]:
+    """Return the start that --resume finds, and the certified model that it is from, if any."""
+    start = run.resume(plan, initial)
+    if earlier := run.earlier_model():
+        run.require_own_model(run.identity, identity_of(earlier))
+        state = RunState.of_model(earlier.meta, run.builder.weights(earlier))
+        start = Start(state if run.has_true_figures(earlier) else state.unproven())
+    if start and not run.objective.validate:  # That run may have had other data to validate on.
+        start = start._replace(state=start.state.with_history(metrics=None))
+    return start, earlier
+
+
+def _is_finished(run: Run, state: RunState, earlier: Model) -> bool:
+    gap = max(record.gap for record in state.records)
+    if gap <= run.limits.tol and earlier.columns == run.data.store.manifest.columns:
+        return True
+    logger.info("Starting from the saved model %s, whose gap is %.2e.", run.model_path, gap)
+    return False
+
+
+def _as_it_was(
+    run: Run, model: Model, state: RunState, validation: Validation | None
+) -> tuple[Result, bool]:
+    """Return a finished model with its metrics on any new data, which may give it probabilities."""
+    is_new = False
+    if run.held_out and validation:
+        if metrics := named_metrics(validation.measure(state.weights)):
+            model.meta["result"]["validation"] = metrics
+        if run.objective.loss != "logistic" and "calibration" not in model.meta:
+            calibration.attach(validation.calibration(state.weights), model.meta)
+            is_new = "calibration" in model.meta
+    return Result.of(model, state.sums.iterations), is_new

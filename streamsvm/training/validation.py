@@ -1,36 +1,58 @@
-"""Metrics on rows that training does not see: other data, or a share of its own."""
+"""This module scores rows that training does not see: other data, a share of its own, or folds."""
 
 import operator
 import weakref
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack
+from typing import NamedTuple
 
 import numpy as np
 
-from streamsvm.arrays import Vector
-from streamsvm.engine.backend import Backend
+from streamsvm.engine.backend import Backend, EngineFactory
+from streamsvm.engine.operations import Needs
 from streamsvm.engine.plan import least_bytes
 from streamsvm.engine.view import View
-from streamsvm.events import ignore
+from streamsvm.features.feature_map import Alignment
 from streamsvm.models.calibration import OPTIMIZER_BYTES, ScoreSample
 from streamsvm.models.classes import Truth
-from streamsvm.models.linear import LinearModel
+from streamsvm.models.header import Calibration
+from streamsvm.models.model import Model
 from streamsvm.models.scoring import StoreScorer
-from streamsvm.models.sorting import PairSorter
-from streamsvm.models.store_scores import Scored
+from streamsvm.models.sorting import LEAST_SORTING_BYTES, PairSorter
+from streamsvm.models.store_scores import Scored, scores_of, scoring_needs
 from streamsvm.models.tally import METRICS, Tally
-from streamsvm.problem.holdout import Holdout
-from streamsvm.training.modelling import Modeller
+from streamsvm.options import Metric
+from streamsvm.problem.targets import Holdout
+from streamsvm.reporting.errors import InputError
+from streamsvm.reporting.events import Listener, ignore
+from streamsvm.system.arrays import Vector
+from streamsvm.training.modelling import ModelBuilder
+
+RANKING_METRICS = "auroc", "auprc"  # These take two classes.
+
+_BYTES_PER_OUTPUT = 200  # of a model: its counts, and its weights' array
+
+Weights = Sequence[Vector]  # of one model's problems
 
 
 class HeldOut(NamedTuple):
     view: View
     name: str
+    alignment: Alignment  # of the run's models with the view
     share: Holdout | None  # of the view's rows, unless all are held out or it has folds
     backend: Backend
     is_other_data: bool
 
-    def among(self, blocks: Iterable[Scored]) -> Iterator[Scored]:
+    def truth(self, model: Model) -> Truth:
+        return Truth(model, self.view.store.classes or [None], self.name)
+
+    def check(self, model: Model) -> None:
+        """Refuse wrong labels and report unseen features, before any work is spent."""
+        self.truth(model).of(np.arange(max(len(self.view.store.classes), 1)))
+        self.alignment.report(self.name)
+
+    def only_held_out(self, blocks: Iterable[Scored]) -> Iterator[Scored]:
+        """Keep the scores of the rows that are held out."""
         first = 0
         for block in blocks:
             rows = np.arange(first, first := first + len(block.scores))
@@ -40,47 +62,118 @@ class HeldOut(NamedTuple):
                 weights = None if block.weights is None else block.weights[held]
                 yield Scored(block.scores[held], block.labels[held], weights)
 
-    def scorer(self, model: LinearModel) -> StoreScorer:
-        """On one thread a process."""
-        blueprint = self.backend.plan_beside(self.view, StoreScorer.needs(model, self.view))
-        return StoreScorer(model, self.view, blueprint, ignore, self.name)
-
-    def check(self, model: LinearModel) -> None:
-        """Report wrong labels and unseen features, before any work is spent."""
-        scorer = self.scorer(model)
-        Truth(model, scorer.labels, self.name).of(np.arange(len(scorer.labels)))
-        scorer.report_match()
-
 
 class Validation:
-    """It runs between steps, in `bytes` of the budget."""
+    """A validation measures the best model between the steps of a run, in `bytes` of the budget."""
 
-    def __init__(self, held_out: HeldOut, modeller: Modeller) -> None:
-        self._held_out, self._modeller, blank = held_out, modeller, modeller.blank()
+    def __init__(self, held_out: HeldOut, builder: ModelBuilder) -> None:
+        self._held_out, self._builder, blank = held_out, builder, builder.blank()
         self._sample, self._sampled = ScoreSample(blank.outputs), list[weakref.ref[Vector]]()
-        self.bytes = least_bytes(held_out.view.source, StoreScorer.needs(blank, held_out.view))
+        self._needs = StoreScorer.needs(blank, held_out.view)
+        self.bytes = least_bytes(held_out.view.source, self._needs)
         self.bytes += 2 * blank.coef.nbytes + self._sample.bytes
         self.bytes += self._sample.fitting_bytes + OPTIMIZER_BYTES
         self.passes = int(not held_out.is_other_data)  # over the training data, each time
         held_out.check(blank)
 
-    def measure(self, weights: Sequence[Vector]) -> Vector:
-        """The METRICS, with NaN for one that the classes leave undefined."""
-        model, held_out = self._modeller.model(weights), self._held_out
+    def measure(self, weights: Weights) -> Vector:
+        """Return the METRICS, with NaN for one that the classes leave undefined."""
+        model, held_out = self._builder.model(weights), self._held_out
+        view, name, alignment, _, backend, _ = held_out
         self._sample, self._sampled = ScoreSample(model.outputs), list(map(weakref.ref, weights))
-        scorer = held_out.scorer(model)
-        with PairSorter(scorer.spare_bytes, held_out.backend.resources.scratch) as sorter:
-            tally, truth = Tally(model, sorter), Truth(model, scorer.labels, scorer.name)
-            for scores, labels, row_weights, _ in held_out.among(scorer.scores()):
+        factory = backend.plan_beside(view, self._needs)
+        scorer = StoreScorer(model, view, alignment, factory, ignore, name)
+        with PairSorter(scorer.spare_bytes, backend.resources.scratch) as sorter:
+            tally, truth = Tally(model, sorter), held_out.truth(model)
+            for scores, labels, row_weights, *_ in held_out.only_held_out(scorer):
                 true = truth.of(labels)
                 tally.add(scores, true, row_weights)
                 self._sample.add(scores, true, row_weights)
             found = tally.metrics()
         return np.array([found[name] for name in METRICS], np.float64)
 
-    def calibration(self, weights: Sequence[Vector]) -> dict[str, Any] | None:
-        """Only a resumed run that found no better weights has to measure them again."""
+    def calibration(self, weights: Weights) -> Calibration | None:
+        """Fit probabilities to the scores of these weights, which were mostly the last measured."""
         sampled = [ref() for ref in self._sampled]
         if not (sampled and all(map(operator.is_, sampled, weights))):
             self.measure(weights)
         return self._sample.fitted()
+
+
+class Outcome(NamedTuple):
+    """This is how one setting of a search has done."""
+
+    fold_scores: list[float | None]  # None where a fold's rows leave the metric undefined
+    calibration: Callable[[], Calibration | None]
+
+
+class Comparison:
+    """A comparison scores several settings, each with a model for each fold, in one pass."""
+
+    def __init__(self, held_out: HeldOut, builder: ModelBuilder, metric: Metric) -> None:
+        self._held_out, self._builder, self._metric = held_out, builder, metric
+        self._blank = builder.blank()
+        self.folds = folds.count if (folds := held_out.view.folds) else 1
+
+    def allows(self, settings: int, reserved: int) -> bool:
+        return self._held_out.backend.allows(self._held_out.view, self._needs(settings, reserved))
+
+    def plan(self, settings: int, reserved: int) -> EngineFactory:
+        held_out, needs = self._held_out, self._needs(settings, reserved)
+        return held_out.backend.plan(held_out.view, needs, f"score {held_out.name}", revisits=False)
+
+    def outcomes(
+        self, settings: Sequence[Sequence[Weights]], factory: EngineFactory, listener: Listener
+    ) -> list[Outcome]:
+        """Score each setting, given the weights of each of its folds."""
+        held_out, blank = self._held_out, self._blank
+        columns = [it for own in settings for it in zip(*map(self._aligned, own), strict=True)]
+        samples, truth = [ScoreSample(blank.outputs) for _ in settings], held_out.truth(blank)
+        with ExitStack() as stack:
+
+            def tally() -> Tally:
+                if self._metric not in RANKING_METRICS:
+                    return Tally(blank, None)
+                memory = factory.spare_bytes // 2 + LEAST_SORTING_BYTES
+                scratch, sharers = held_out.backend.resources.scratch, len(settings) * self.folds
+                return Tally(blank, stack.enter_context(PairSorter(memory, scratch, sharers)))
+
+            tallies = [[tally() for _ in range(self.folds)] for _ in settings]
+            blocks = held_out.only_held_out(scores_of(held_out.view, factory, columns, listener))
+            for scores, labels, weights, _, folds in blocks:
+                true, folds = truth.of(labels), np.zeros(len(labels)) if folds is None else folds
+                by_fold = [np.flatnonzero(folds == fold) for fold in range(self.folds)]
+                for k, own in enumerate(np.hsplit(scores, len(settings))):
+                    samples[k].add(own, true, weights)
+                    for rows, counted in zip(by_fold, tallies[k], strict=True):
+                        counted.add(
+                            own[rows], true[rows], None if weights is None else weights[rows]
+                        )
+            pairs = zip(tallies, samples, strict=True)
+            return [Outcome(self._scores(own), sample.fitted) for own, sample in pairs]
+
+    def _needs(self, settings: int, reserved: int) -> Needs:
+        blank, models = self._blank, settings * self.folds
+        sample = ScoreSample(blank.outputs)
+        beside = reserved + 2 * LEAST_SORTING_BYTES + settings * sample.bytes + sample.fitting_bytes
+        beside += (models + 2) * blank.coef.nbytes + _BYTES_PER_OUTPUT * models * blank.outputs
+        return scoring_needs(self._held_out.view, settings * blank.outputs, self.folds, beside)
+
+    def _aligned(self, weights: Weights) -> list[Vector]:
+        return list(self._held_out.alignment.weights(self._builder.model(weights)))
+
+    def _scores(self, tallies: Sequence[Tally]) -> list[float | None]:
+        name, key = self._held_out.name, self._metric.replace("-", "_")
+        scores = [tally.metrics()[key] for tally in tallies]
+        if all(score is None for score in scores):
+            if self._metric in RANKING_METRICS:
+                raise lacks_a_class(self._metric, f"the held-out rows of {name} lack")
+            raise InputError(f"Every held-out row of {name} weighs 0.")
+        return scores
+
+
+def lacks_a_class(metric: Metric, who: str) -> InputError:
+    return InputError(
+        f"--metric {metric} needs both classes, but {who} one. "
+        "Hold out more rows at a time, as with fewer --folds, or choose another --metric."
+    )

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from streamsvm.blocks.dense import DenseRows
-from streamsvm.blocks.features import StoredFeatures
 from streamsvm.blocks.layout import Layout
+from streamsvm.blocks.operator import StoredOperator
 from streamsvm.blocks.rows import take
 from streamsvm.blocks.sparse import SparseRows
 from streamsvm.solvers.dcd.damping import DampedRows
@@ -27,7 +27,7 @@ def case(request):
 
 def test_products_equal_the_dense_formulas(case):
     rows, layout, X = case
-    features, rng = StoredFeatures(layout.features), np.random.default_rng(0)
+    features, rng = StoredOperator(layout.features), np.random.default_rng(0)
     w, scales = rng.normal(size=X.shape[1]), np.maximum(rng.normal(size=len(X)), 0)
     sums, squares, gram = features.new_sum(), features.new_sum(), np.zeros((len(w), len(w)))
     features.add_rows(rows, scales, sums)

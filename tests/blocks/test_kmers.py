@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from streamsvm.blocks.kmers import folded
-from streamsvm.blocks.kmers.feature_map import KmerMap
-from streamsvm.blocks.kmers.folded import KmerFeatures
-from streamsvm.blocks.kmers.rows import KmerRows
+from streamsvm.features.kmers import folded
+from streamsvm.features.kmers.folded import KmerOperator
+from streamsvm.features.kmers.index import KmerIndex
+from streamsvm.features.kmers.rows import KmerRows
+from streamsvm.options import Kmers
 from streamsvm.readers.dna.strings import packed
-from streamsvm.settings import Kmers
 from streamsvm.solvers.few_rows import FewRows, sqnorms
 from tests.support.dna import SMALL, kmer_matrix, sequences
 
@@ -35,10 +35,10 @@ def case(length, settings):
         "A" * (length - 1) + "N",
     ]
     np.random.default_rng(0).shuffle(X)
-    kmers = KmerMap(length, Kmers(**settings))
+    kmers = KmerIndex(length, Kmers(**settings))
     rows = KmerRows.measured(kmers, packed(X[:3] + X, length, 0)).slice(3, 3 + len(X))
     matrix = sparse.hstack([kmer_matrix(X, **settings), np.ones((len(X), 1))], format="csr")
-    return KmerFeatures(kmers), rows, matrix
+    return KmerOperator(kmers), rows, matrix
 
 
 def assert_close(found, expected):
@@ -74,4 +74,4 @@ def test_the_gram_matrix_equals_that_of_the_matrix():
 
 
 def test_the_papers_settings_give_its_dimension():
-    assert KmerMap(141, Kmers(**PAPER)).dimension == 12_495_340
+    assert KmerIndex(141, Kmers(**PAPER)).dimension == 12_495_340

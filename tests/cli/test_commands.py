@@ -128,7 +128,7 @@ BAD_FILES = {
         ("train absent --solver ocas --intercept free", "a free intercept. Use --solver auto, alm"),
         ("train absent --solver pegasos --loss huber", "Use --solver auto, newton or barrier"),
         ("train absent --solver ocas --batch-size 4", "an option of --solver pegasos"),
-        ("train absent --huber-width 0.1", "Pass --loss huber"),
+        ("train absent --huber-width 0.1", "needs --loss huber"),
         ("train absent --class-weight 1=-2", "--class-weight must be balanced, or like"),
         ("train store.zarr --class-weight 2=3", "--class-weight names 2, but"),
         ("train store.zarr --class-weight 1=3,+1=4", "names a class twice"),
@@ -176,7 +176,7 @@ def test_help_imports_nothing_heavy(words):
     )
     outcome = process(*words, prelude=list_modules)
     modules = set(outcome.err.split())
-    assert (outcome.code, "typer" in modules) == (0, True)
+    assert (outcome.code, "click" in modules) == (0, True)
     assert not modules & {"numba", "dask", "zarr", "scipy", "matplotlib"}
 
 

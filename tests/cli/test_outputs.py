@@ -16,7 +16,7 @@ import pytest
 from scipy import sparse
 
 import streamsvm
-from streamsvm.atomic import workspace
+from streamsvm.files.atomic import workspace
 from tests.support.commands import command, process
 from tests.support.data import libsvm_text, snapshot, synthetic
 

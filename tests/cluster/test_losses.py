@@ -10,8 +10,8 @@ import psutil
 import pytest
 
 import streamsvm
-from streamsvm.engine.sites import Losses
-from streamsvm.errors import WorkersLost
+from streamsvm.engine.sites import WorkerFailures
+from streamsvm.reporting.errors import WorkersLost
 from tests.support import reference
 from tests.support.clusters import PLAIN, doom
 from tests.support.commands import command, finish, start
@@ -104,7 +104,7 @@ def test_a_new_worker_joins_at_a_checkpoint(cluster, store):
 
 
 def test_losses_without_progress_end_the_job():
-    losses = Losses()
+    losses = WorkerFailures()
     for has_advanced in [False] * 4 + [True] + [False] * 3:
         losses.survive(WorkersLost("Lost one."), has_advanced)
     with pytest.raises(streamsvm.ClusterError, match="5 losses with no progress"):

@@ -5,21 +5,21 @@ import numpy as np
 import pytest
 
 import streamsvm
-from streamsvm.blocks.features import StoredFeatures
 from streamsvm.engine import paged
 from streamsvm.engine.operations import (
-    Combine,
+    CombinePlanes,
     Gather,
-    Products,
+    PlaneProducts,
     Reduce,
     Scatter,
     Scope,
-    Shelve,
+    StorePlane,
     Sweep,
 )
 from streamsvm.engine.plan import Plan
 from streamsvm.engine.threaded import ThreadedEngine
 from tests.support.data import LAYOUTS, as_csr, stored, synthetic
+from tests.support.engines import plain_view
 
 
 @pytest.fixture(params=LAYOUTS)
@@ -30,8 +30,8 @@ def store(request):
 @contextmanager
 def serving(store, spill=False, working_rows=3000):
     """The engine, and a function that runs one operation on it."""
-    plan = Plan(2, 0 if spill else 1, working_rows, 8 * working_rows, 3, shelf_slots_in_memory=2)
-    with ThreadedEngine(store, StoredFeatures(store.features), plan, Path()) as engine:
+    plan = Plan(2, 0 if spill else 1, working_rows, 8 * working_rows, 3, plane_slots_in_memory=2)
+    with ThreadedEngine(plain_view(store), plan, Path()) as engine:
         yield engine, lambda operation: engine.run(iter(operation))
 
 
@@ -62,9 +62,9 @@ def test_the_shelf_is_a_matrix_partly_on_disk(store, monkeypatch):
     scales = np.array([0.5, 0, -2, 0, 1])
     with serving(store) as (_, run):
         for slot, row in [(3, vector), *enumerate(matrix)]:
-            run(Shelve(slot, row))
-        assert run(Products(vector, 5)) == pytest.approx(matrix @ vector)
-        assert run(Combine(scales)) == pytest.approx(scales @ matrix)
+            run(StorePlane(slot, row))
+        assert run(PlaneProducts(vector, 5)) == pytest.approx(matrix @ vector)
+        assert run(CombinePlanes(scales)) == pytest.approx(scales @ matrix)
 
 
 def test_a_sweep_keeps_the_order_given(store):

@@ -18,9 +18,9 @@ from distributed.comm import connect
 from distributed.dashboard.scheduler import applications
 
 import streamsvm
-from streamsvm import resources
-from streamsvm.engine.backend import Dashboard, Site, Threads
+from streamsvm.engine.backend import Dashboard, Deployment, Threads
 from streamsvm.engine.cluster.local import Node
+from streamsvm.system import resources
 from tests.support.clusters import PLAIN
 from tests.support.commands import command
 from tests.support.data import synthetic
@@ -232,14 +232,14 @@ def test_the_pages_last_state_is_that_of_the_exit_code(line, mishap, code, state
     mishaps = [mishap] if mishap else []
 
     def site(_, resources):
-        return nullcontext(Site(Threads(resources), Dashboard(Path(), "", "", "/")))
+        return nullcontext(Deployment(Threads(resources), Dashboard(Path(), "", "", "/")))
 
     def listen(event):
         assert json.loads(Path("status.json").read_text())["state"] == "running"
         if mishaps and event.gap <= event.tol:
             mishaps.pop()()
 
-    monkeypatch.setattr("streamsvm.training.train.open_site", site)
+    monkeypatch.setattr("streamsvm.training.run.deploy", site)
     monkeypatch.setattr("streamsvm.cli.console.show_progress", lambda: nullcontext(listen))
     X, _ = synthetic(rows=150)
     streamsvm.convert((X, np.arange(150) % 3), "three.zarr")

@@ -1,5 +1,5 @@
-from streamsvm.events import Stepped
 from streamsvm.monitor.progress import Narrator
+from streamsvm.reporting.events import Stepped
 
 
 def narrate(gaps):

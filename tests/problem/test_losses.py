@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from scipy.optimize import minimize_scalar
 
+from streamsvm.options import Objective
 from streamsvm.problem.losses import loss_of
-from streamsvm.settings import Objective
 from tests.support.reference import loss_and_slope
 
 PROXIMAL = [

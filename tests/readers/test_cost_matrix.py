@@ -3,8 +3,8 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from streamsvm.errors import InputError
 from streamsvm.readers.cost_matrix import CostMatrix
+from streamsvm.reporting.errors import InputError
 
 CLASSES = ["cat", "dog", "sea lion"]
 COSTS = (0, 1, 2), (3, 0, 4), (5, 0.5, 0)

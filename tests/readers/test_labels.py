@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import streamsvm
+from streamsvm.options import InputOptions
 from streamsvm.readers.labels import for_classes
-from streamsvm.settings import InputOptions
 from tests.support.data import contents
 
 FORMS = {

@@ -12,6 +12,7 @@ from scipy import sparse
 from sklearn.datasets import load_svmlight_file
 
 from streamsvm import InputError
+from streamsvm.options import InputOptions
 from streamsvm.readers.batch import CHUNK_BYTES, MAX_INDEX, MAX_VALUE
 from streamsvm.readers.decimals import all_survive_float32
 from streamsvm.readers.libsvm import LibsvmReader
@@ -19,7 +20,6 @@ from streamsvm.readers.libsvm_lines import parse_line
 from streamsvm.readers.libsvm_scanner import LABEL_SLOTS
 from streamsvm.readers.reader import Reading
 from streamsvm.readers.streams import TextSource
-from streamsvm.settings import InputOptions
 from tests.support.data import as_csr
 from tests.support.numbers import near_a_tie, plain_spelling, spelling
 

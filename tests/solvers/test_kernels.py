@@ -5,7 +5,7 @@ import pytest
 from sklearn.svm import SVC
 
 import streamsvm
-from streamsvm.training import kernel_stages
+from streamsvm.training import plan
 from tests.support import kernels
 from tests.support.commands import command
 from tests.support.data import LAYOUTS, many_classes
@@ -116,7 +116,7 @@ def test_auto_moves_to_cg_when_the_matrix_outgrows_the_budget():
 
 
 def test_too_many_rows_are_refused_at_the_start(monkeypatch):
-    monkeypatch.setattr(kernel_stages, "_MOST_ROWS", 149)
+    monkeypatch.setattr(plan, "_MOST_EXACT_ROWS", 149)
     with pytest.raises(streamsvm.UsageError, match=r"150 rows .* out of reach.* --centers"):
         streamsvm.train(curved(), **RBF)
     assert streamsvm.train(curved(), kernel_method="cg", **RBF).converged

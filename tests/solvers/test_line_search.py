@@ -7,19 +7,20 @@ import pytest
 from scipy.optimize import minimize_scalar
 
 import streamsvm
-from streamsvm.blocks.features import StoredFeatures
 from streamsvm.engine.operations import Reduce
 from streamsvm.engine.plan import Plan
 from streamsvm.engine.threaded import ThreadedEngine
-from streamsvm.problem.binary import Problem
-from streamsvm.problem.costs import Costs
-from streamsvm.problem.joint import JointLoss, JointProblem
-from streamsvm.settings import Objective
+from streamsvm.options import Objective
+from streamsvm.problem.binary import BinaryProblem
+from streamsvm.problem.multiclass import CrammerSinger, MulticlassProblem
+from streamsvm.problem.penalty import L2
+from streamsvm.problem.targets import Classes, Costs, OneAgainstRest
 from streamsvm.solvers.cutting.joint_risk import JointRisk
 from streamsvm.solvers.line_search import Line
 from streamsvm.solvers.margins import MARGIN, Margins
 from tests.support import reference
 from tests.support.data import many_classes, synthetic
+from tests.support.engines import plain_view
 
 
 @pytest.mark.parametrize("layout", ["binary-csr", "dense"])
@@ -30,7 +31,9 @@ def test_the_hinge_is_minimised_exactly(layout):
     kinds = set()
     for _ in range(60):
         C = 10 ** rng.uniform(-3, 2)
-        problem = Problem.of(Objective(C), np.arange(2), Costs(np.full(2, C), np.ones(2)))
+        problem = BinaryProblem.of(
+            Objective(C=C), OneAgainstRest(np.arange(2), 1, Costs(np.full(2, C), np.ones(2)))
+        )
         w = rng.integers(-1, 2, X.shape[1] + 1) / 2  # Some margins are exactly 1.
         direction = (rng.normal(size=len(w)) - rng.random() * w) * 10 ** rng.uniform(-6, 6)
 
@@ -41,8 +44,8 @@ def test_the_hinge_is_minimised_exactly(layout):
             moved = w + length * direction
             return reference.objective(moved[:-1], moved[-1], X, y, C)
 
-        features, line = StoredFeatures(store.features), Line(problem, w, direction)
-        with ThreadedEngine(store, features, Plan(2, 1, 0, 0, 0), Path()) as engine:
+        line = Line(problem, w, direction)
+        with ThreadedEngine(plain_view(store), Plan(2, 1, 0, 0, 0), Path()) as engine:
             engine.run(iter(Reduce(cache_margins, {"w": w})))
             engine.run(iter(line.cache_changes()))
             found = engine.run(line.minimise_hinge())
@@ -67,9 +70,13 @@ def test_the_loss_of_crammer_and_singer_is_minimised_exactly(layout, rescale):
     A, rng, kinds = np.column_stack([X, np.ones(60)]), np.random.default_rng(0), set()
     for _ in range(30):
         C, deltas = 10 ** rng.uniform(-3, 2), rng.integers(1, 4, (4, 4)) * (1.0 - np.eye(4))
-        loss = JointLoss(deltas, deltas if rescale == "slack" else np.ones((4, 4)))
+        loss = CrammerSinger(deltas, deltas if rescale == "slack" else np.ones((4, 4)))
         costs = Costs(np.full(4, C), np.ones(4))
-        risk = JointRisk(JointProblem(loss, "penalized", np.arange(4, dtype=np.uint16), costs))
+        risk = JointRisk(
+            MulticlassProblem(
+                Classes(np.arange(4, dtype=np.uint16), costs), loss, L2("penalized", 4)
+            )
+        )
         W = rng.integers(-1, 2, (4, A.shape[1])) / 2  # Some rivals tie at the start.
         D = (rng.normal(size=W.shape) - rng.random() * W) * 10 ** rng.uniform(-6, 6)
 
@@ -77,8 +84,7 @@ def test_the_loss_of_crammer_and_singer_is_minimised_exactly(layout, rescale):
             moved = W + length * D
             return reference.joint_objective(moved[:, :-1], moved[:, -1], *problem)
 
-        features = StoredFeatures(store.features)
-        with ThreadedEngine(store, features, Plan(2, 1, 0, 0, 0), Path()) as engine:
+        with ThreadedEngine(plain_view(store), Plan(2, 1, 0, 0, 0), Path()) as engine:
             assert engine.run(risk.cache(W.ravel())) == pytest.approx(value(0))
             found = engine.run(risk.search(W.ravel(), D.ravel()))
 

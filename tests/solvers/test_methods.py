@@ -6,12 +6,12 @@ from scipy.optimize import minimize
 
 import streamsvm
 from streamsvm.blocks.dense import DenseRows
-from streamsvm.problem.binary import Problem
-from streamsvm.problem.costs import Costs
-from streamsvm.settings import Objective
+from streamsvm.options import Objective
+from streamsvm.problem.binary import BinaryProblem
+from streamsvm.problem.targets import Costs
 from streamsvm.solvers import curvature
 from streamsvm.solvers.cutting.simplex import best_mixture
-from streamsvm.training.record import Record
+from streamsvm.training.state import Record
 from tests.support import reference
 from tests.support.data import synthetic
 
@@ -106,9 +106,11 @@ def test_the_row_space_solve_is_the_dense_one(intercept, error):
     rng = np.random.default_rng(0)
     X = (rng.normal(size=(20, 50)) * 10 ** rng.uniform(-1, 3, 50)).astype(np.float32)
     h, rhs = rng.random(20), rng.normal(size=51)
-    problem = Problem.of(Objective(intercept=intercept), np.arange(2), Costs(*np.ones((2, 2))))
+    problem = BinaryProblem.of(
+        Objective(intercept=intercept), np.arange(2), Costs(*np.ones((2, 2)))
+    )
     extended = np.column_stack([X, np.full(20, intercept != "none")]).astype(np.float64)
     hessian = np.diag([1.0] * 50 + [intercept != "free"]) + extended.T @ (h[:, None] * extended)
-    expected = np.linalg.solve(hessian, problem.movable(rhs))
+    expected = np.linalg.solve(hessian, problem.penalty.project(rhs))
     found = curvature.solve_in_row_space(problem, DenseRows(X), h, rhs)
     assert np.linalg.norm(found - expected) <= error * np.linalg.norm(expected)

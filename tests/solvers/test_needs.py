@@ -6,8 +6,8 @@ import pytest
 from scipy import sparse
 
 import streamsvm
-from streamsvm.settings import Method
-from streamsvm.training.solvers import build
+from streamsvm.options import Method
+from streamsvm.solvers.choice import build
 from tests.support.data import synthetic
 from tests.support.engines import cramp
 from tests.support.methods import METHODS, problems_of

@@ -13,7 +13,7 @@ from sklearn.datasets import load_breast_cancer
 import streamsvm
 from streamsvm.solvers import curvature
 from streamsvm.solvers.newton import Newton
-from streamsvm.training.record import Record
+from streamsvm.training.state import Record
 from tests.support import reference
 from tests.support.data import LAYOUTS, synthetic
 from tests.support.engines import cramp

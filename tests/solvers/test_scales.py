@@ -8,7 +8,7 @@ import pytest
 from scipy import sparse
 
 import streamsvm
-from streamsvm.engine import decimal_source
+from streamsvm.features import decimals
 from streamsvm.solvers import curvature
 from tests.support import reference
 from tests.support.exact import Exact, Written, checked_run, wild_problem
@@ -46,7 +46,7 @@ def ordinary():
 @pytest.fixture
 def as_large(monkeypatch):
     """Only a large store is trained on as float32."""
-    monkeypatch.setattr(decimal_source, "_FEW_ENTRIES", 0)
+    monkeypatch.setattr(decimals, "_FEW_ENTRIES", 0)
 
 
 @pytest.mark.parametrize("problem", [prices, separable])
@@ -161,7 +161,7 @@ def test_every_short_decimal_is_recovered():
     )
     longer = np.array([float(str(it)) for it in rng.normal(size=2000).astype(np.float32)])
     written = np.concatenate([written, longer, [0.0, 1e-5, 1000.0, 999999.0]])
-    assert np.array_equal(decimal_source.decimals_of(written.astype(np.float32)), written)
+    assert np.array_equal(decimals.decimals_of(written.astype(np.float32)), written)
 
 
 @pytest.mark.parametrize("loss", ["hinge", "squared-hinge", "logistic"])

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import streamsvm
-from streamsvm.hashing import checksum, seal
+from streamsvm.files.checksums import checksum, seal
 from tests.support.commands import command, forked
 from tests.support.data import flip_byte, synthetic
 from tests.support.stores import KINDS, stretch_of

@@ -19,8 +19,8 @@ import streamsvm
 from streamsvm.readers.libsvm import LibsvmReader
 from streamsvm.readers.tables import cells
 from streamsvm.readers.tables.csv_reader import CsvReader
-from streamsvm.resources import Resources
 from streamsvm.store import journal, read_stage
+from streamsvm.system.resources import Resources
 from tests.support import dna
 from tests.support.commands import command, forked, signal_at
 from tests.support.data import flip_byte, libsvm_text, snapshot, synthetic
@@ -229,7 +229,7 @@ def test_sigterm_says_how_to_go_on():
 
 
 def test_a_file_system_that_cannot_swap_names_still_overwrites(monkeypatch):
-    monkeypatch.setattr("streamsvm.atomic._exchange", lambda *_: False)
+    monkeypatch.setattr("streamsvm.files.atomic._exchange", lambda *_: False)
     streamsvm.convert((X[:9], Y[:9]), "data.zarr")
     assert command(*CONVERT, "data.zarr", "--json").json["rows"] == len(Y)
     assert names() == {"data.libsvm", "data.zarr"}

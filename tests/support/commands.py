@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 from unittest import mock
 
-from typer.testing import CliRunner
+from click.testing import CliRunner
 
 from streamsvm.cli import app, main
 

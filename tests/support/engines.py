@@ -1,8 +1,17 @@
 """Engines with plans that real budgets give only to large stores."""
 
 from dataclasses import replace
+from pathlib import Path
 
 from streamsvm.engine import backend, plan
+from streamsvm.engine.view import ViewSpec, open_view
+from streamsvm.features.columns import StoredColumns
+
+
+def plain_view(store):
+    """Return a view of a store's columns, which needs no closing."""
+    with open_view(store, ViewSpec(StoredColumns.of_store(store)), Path()) as view:
+        return view
 
 
 def cramp(patch=setattr, share=0.2, planner=backend):
@@ -17,8 +26,8 @@ def cramp(patch=setattr, share=0.2, planner=backend):
             working_rows=int(max(share, least) * roomy.working_rows),
             working_entries=int(max(share, least) * roomy.working_entries),
             resident_blocks=0,
-            shelf_slots=min(roomy.shelf_slots, 24),
-            shelf_slots_in_memory=4,
+            plane_slots=min(roomy.plane_slots, 24),
+            plane_slots_in_memory=4,
         )
 
     patch(planner, "make_plan", make_plan)

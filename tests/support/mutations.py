@@ -15,9 +15,9 @@ import numba
 import numpy as np
 
 from streamsvm import StreamSVMError
+from streamsvm.options import InputOptions
 from streamsvm.readers import identify
 from streamsvm.readers.reader import Reading
-from streamsvm.settings import InputOptions
 from tests.support.data import libsvm_text, synthetic
 
 FORMATS = "libsvm", "csv", "parquet", "npz"
@@ -63,7 +63,7 @@ def mutants(name, seed, count):
 def read_all(content, name, **options):
     """The refusal, or "" once every batch has been checked."""
     Path("data").write_bytes(content)
-    options = InputOptions(name, **options)
+    options = InputOptions(format=name, **options)
     try:
         reader = identify("data", options).reader(Reading(1, 0, options=options))
         with ThreadPoolExecutor(1) as pool:

@@ -5,7 +5,7 @@ import pytest
 from sklearn.model_selection import cross_val_score
 
 import streamsvm
-from streamsvm.blocks.whitened import KernelValues, WhitenedFeatures
+from streamsvm.features.kernel.whitened import KernelValues, WhitenedOperator
 from tests.support import kernels
 from tests.support.data import LAYOUTS, folds_of, many_classes
 from tests.support.engines import cramp
@@ -112,7 +112,7 @@ def test_a_warm_start_at_the_optimum_ends_sooner(options):
 def test_a_rows_features_do_not_depend_on_the_rows_picked_with_it(centers):
     """A resumed run reads its working set again, and must go on to the same weights."""
     rng = np.random.default_rng(0)
-    features = WhitenedFeatures(rng.normal(size=(centers, centers)))
+    features = WhitenedOperator(rng.normal(size=(centers, centers)))
     rows = KernelValues(rng.random((500, centers)))
     whole = features.explicit(rows).values
     assert whole == pytest.approx(rows.values @ features.matrix)

@@ -1,6 +1,7 @@
 """Real processes, really killed, must resume to the very model of an unbroken run."""
 
 import functools
+import json
 import os
 import signal
 import time
@@ -49,14 +50,17 @@ def test_kills_in_the_middle_of_checkpoints(method):
     for call in (3, 25, 29, 33):
         outcome = forked(*SAVING, *words, prelude=CRAMPED + signal_at(call, signal.SIGKILL))
         assert outcome.code == -signal.SIGKILL
+    saved = json.loads(CHECKPOINT.read_text())["scalars"]
     outcome = forked(*TRAIN, *words, prelude=CRAMPED)
     assert outcome.code == 0
-    assert outcome.json["resumed_from"] > 0
+    assert "Resuming" in outcome.err
+    assert saved["core.passes"] > 1
+    assert outcome.json["resumed_from"] == saved["core.iterations"]
     assert essence("data.model.npz") == unbroken(*words)
     assert not CHECKPOINT.parent.exists()
 
 
-IN_GROUPS = "from streamsvm.training import stages; stages.MOST_SEATS = 3\n"
+IN_GROUPS = "from streamsvm.training import plan; plan.LARGEST_GROUP = 3\n"
 
 
 @pytest.mark.parametrize(

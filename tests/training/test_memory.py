@@ -14,7 +14,7 @@ from anndata import AnnData
 from scipy import sparse
 
 import streamsvm
-from streamsvm.resources import MB, RUNTIME_BYTES
+from streamsvm.system.resources import MB, RUNTIME_BYTES
 from tests.support.commands import command, process
 from tests.support.data import synthetic
 from tests.support.methods import METHODS, flags
@@ -122,7 +122,7 @@ def test_what_threads_have_freed_is_handed_back():
 import threading
 import numpy as np
 import streamsvm.cli
-from streamsvm.allocator import release_freed_memory
+from streamsvm.system.allocator import release_freed_memory
 
 def work(together):
     held = [np.ones(2**20) for _ in range(4)]

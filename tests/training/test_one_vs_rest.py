@@ -8,7 +8,7 @@ import pytest
 from sklearn import metrics
 
 import streamsvm
-from streamsvm.training import stages
+from streamsvm.training import plan
 from tests.support import dna, reference
 from tests.support.commands import command
 from tests.support.data import libsvm_text, many_classes
@@ -94,7 +94,7 @@ def test_classes_share_passes_and_drop_out(solver):
 def test_classes_go_in_groups_where_room_is_short(monkeypatch, caplog):
     X, y = many_classes()
     together = streamsvm.train((X, y), solver="newton", loss="hinge")
-    monkeypatch.setattr(stages, "MOST_SEATS", 3)
+    monkeypatch.setattr(plan, "LARGEST_GROUP", 3)
     with caplog.at_level("INFO"):
         result = streamsvm.train((X, y), solver="newton", loss="hinge")
     assert "Of the 4 problems, up to 3 share passes" in caplog.text
@@ -104,7 +104,7 @@ def test_classes_go_in_groups_where_room_is_short(monkeypatch, caplog):
 
 @pytest.mark.parametrize("seats", [2, 4])
 def test_a_limit_gives_true_bounds_and_the_run_goes_on_from_there(seats, monkeypatch):
-    monkeypatch.setattr(stages, "MOST_SEATS", seats)
+    monkeypatch.setattr(plan, "LARGEST_GROUP", seats)
     X, y = many_classes()
     store, options = streamsvm.convert((X, y), "data.h5"), {"solver": "ocas", "resume": True}
     stopped = streamsvm.train(store, output="m.npz", max_passes=9, **options)

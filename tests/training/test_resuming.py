@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import streamsvm
-from streamsvm.events import Stepped
+from streamsvm.reporting.events import Stepped
 from streamsvm.training.checkpoint import Checkpoint
 from tests.support import reference
 from tests.support.data import flip_byte, libsvm_text, snapshot, synthetic

@@ -10,9 +10,9 @@ from sklearn.datasets import load_breast_cancer, load_digits, load_wine
 
 import streamsvm
 from streamsvm.problem.certificate import Candidate
+from streamsvm.solvers import choice
 from streamsvm.solvers.solver import Step
-from streamsvm.training import stages
-from streamsvm.training.record import Record
+from streamsvm.training.state import Record
 from tests.support import reference
 from tests.support.data import synthetic
 
@@ -78,7 +78,7 @@ def test_unscaled_real_data_is_certified(load, intercept, loss):
 
 
 def test_it_changes_method_at_a_stall_and_resumes_across_the_change(monkeypatch, caplog):
-    monkeypatch.setattr(stages, "_rank", lambda *_: (["dcd", "alm"], "it mistakes the data"))
+    monkeypatch.setattr(choice, "rank", lambda *_: (["dcd", "alm"], "it mistakes the data"))
     store = streamsvm.convert(with_a_huge_column(), "data.zarr", block_size="16KiB")
     whole, resumed = streamsvm.train(store), None
     assert (whole.converged, whole.solver) == (True, "alm")

@@ -5,7 +5,7 @@ import pytest
 from sklearn import metrics
 
 import streamsvm
-from streamsvm.problem.holdout import Holdout
+from streamsvm.problem.targets import Holdout
 from tests.support import reference
 from tests.support.commands import command
 from tests.support.data import libsvm_text, stored, synthetic

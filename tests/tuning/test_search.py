@@ -11,9 +11,8 @@ from sklearn.svm import LinearSVC
 
 import streamsvm
 from streamsvm.models import store_scores
-from streamsvm.training import stages
-from streamsvm.training.flattening import flatten
-from streamsvm.tuning import search
+from streamsvm.training import plan, search
+from streamsvm.training.keys import flatten
 from tests.support import dna, reference
 from tests.support.commands import command
 from tests.support.data import folds_of, libsvm_text, many_classes, snapshot, synthetic
@@ -95,7 +94,7 @@ def test_a_matrix_of_all_weights_scores_as_the_engine_does(monkeypatch):
 
 
 def test_scores_that_ignored_weights_are_not_resumed(monkeypatch, caplog):
-    monkeypatch.setattr(stages, "MOST_SEATS", 2)
+    monkeypatch.setattr(plan, "LARGEST_GROUP", 2)
     X, y = synthetic("dense")
     data, options = (X, y, 1 + 8 * (y < 0)), {"C": [0.01, 1], "folds": 2, "solver": "ocas"}
     unbroken = streamsvm.tune(data, **options)
@@ -110,7 +109,7 @@ def test_scores_that_ignored_weights_are_not_resumed(monkeypatch, caplog):
 
 @pytest.mark.parametrize("seats", [5, 12, 256])
 def test_many_classes_in_any_room(seats, monkeypatch):
-    monkeypatch.setattr(stages, "MOST_SEATS", seats)
+    monkeypatch.setattr(plan, "LARGEST_GROUP", seats)
     cramp(monkeypatch.setattr)
     X, y = many_classes("dense")
     store = streamsvm.convert((X, y), "data.h5", block_size="4KiB")
@@ -183,7 +182,7 @@ def test_orders_of_kmers():
     tuning = streamsvm.tune(store, wd_order=[3, 1], **options)
     expected = [their_scores(store, dna.kmer_matrix(X, k, 5), y, "auroc") for k in (1, 3)]
     assert fold_scores(tuning) == pytest.approx(np.vstack(expected), abs=2e-3)
-    assert tuning.model.kmers.settings.wd_order == tuning.best["wd_order"]
+    assert tuning.model.feature_map.index.settings.wd_order == tuning.best["wd_order"]
 
 
 def test_the_command_prints_a_table_and_draws_it(convert_text):
@@ -202,7 +201,7 @@ def test_the_command_prints_a_table_and_draws_it(convert_text):
 
 @pytest.mark.parametrize("seats", [3, 256])
 def test_limits_stop_the_search_and_it_goes_on_from_there(seats, monkeypatch):
-    monkeypatch.setattr(stages, "MOST_SEATS", seats)
+    monkeypatch.setattr(plan, "LARGEST_GROUP", seats)
     streamsvm.convert(synthetic("dense"), "data.h5")
     words = "tune", "data.h5", "-C", "0.01,1", "--folds", 3, "--solver", "ocas", "--json"
     unbroken = command(*words, "-o", "unbroken.npz").json

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import accumulate
 
-from streamsvm.engine.backend import Blueprint
+from streamsvm.engine.backend import EngineFactory
 from streamsvm.engine.cluster.crew import Crew, Member, Terms, limit_for
 from streamsvm.engine.cluster.engine import ClusterEngine
 from streamsvm.engine.cluster.link import Link
@@ -14,15 +14,15 @@ from streamsvm.engine.cluster.station import Assignment, haul_row_bytes
 from streamsvm.engine.operations import Needs
 from streamsvm.engine.plan import LEAST_PLAN, Plan, fits, make_plan
 from streamsvm.engine.view import View
-from streamsvm.errors import BudgetError
-from streamsvm.resources import MB, Resources, format_size
+from streamsvm.reporting.errors import BudgetError
+from streamsvm.system.resources import MB, Resources, format_size
 
 # The weight vectors of a request are held packed and unpacked, while dask may still hold the last
 # request. A reply is no larger than a thread's accumulators, or a request.
 _REQUEST_COPIES = 4
 _REPLY_BYTES = 16 * MB  # of gathered rows or row state, unless a single block has more
 
-_COPIES_OF_A_LENS = 3  # as it is sent, unpacked and used
+_COPIES_OF_A_SPEC = 3  # as it is sent, unpacked and used
 
 _Planner = Callable[[Member, slice], Plan]
 
@@ -38,7 +38,7 @@ class Cluster:
         for crew in self._crews.values():
             crew.close()
 
-    def plan(self, view: View, needs: Needs, job: str, revisits: bool = True) -> Blueprint:
+    def plan(self, view: View, needs: Needs, job: str, revisits: bool = True) -> EngineFactory:
         of_worker = _of_worker(view, needs)
 
         def plan_worker(member: Member, share: slice = slice(None)) -> Plan:
@@ -68,7 +68,7 @@ class Cluster:
             raise max(refusals, key=lambda refusal: refusal.needed)
         crew.tests.append(plan_worker)
         opener = functools.partial(self._open, view, needs, plan, plan_worker)
-        return Blueprint(opener, plan.spare_bytes)
+        return EngineFactory(opener, plan.spare_bytes)
 
     def allows(self, view: View, needs: Needs) -> bool:
         return fits(view.source, _of_driver(view, needs), self.resources) and all(
@@ -76,10 +76,10 @@ class Cluster:
             for member in self._crew(view).muster()
         )
 
-    def plan_beside(self, view: View, needs: Needs) -> Blueprint:
+    def plan_beside(self, view: View, needs: Needs) -> EngineFactory:
         """The workers lend it what the other job uses only during a pass."""
         opener = functools.partial(self._open, view, needs, LEAST_PLAN, lambda *_: LEAST_PLAN)
-        return Blueprint(opener)
+        return EngineFactory(opener)
 
     def _crew(self, view: View) -> Crew:
         return self._crews.setdefault(view, Crew(self._link, view, self._terms))
@@ -97,17 +97,17 @@ class Cluster:
 
 def _of_driver(view: View, needs: Needs) -> Needs:
     reply = max(_reply_bytes(view, needs), needs.thread_bytes)
-    transit = 2 * _request_vectors(needs) * 8 * (view.features.dimension + 1) + 2 * reply
+    transit = 2 * _request_vectors(needs) * 8 * (view.dimension + 1) + 2 * reply
     return replace(needs, fixed_bytes=needs.fixed_bytes + transit, row_vectors=0)
 
 
 def _of_worker(view: View, needs: Needs) -> Needs:
-    vector, gathers = 8 * (view.features.dimension + 1), needs.working_row_bytes is not None
+    vector, gathers = 8 * (view.dimension + 1), needs.working_row_bytes is not None
     reply = max(_reply_bytes(view, needs), needs.thread_bytes)
     vectors = _request_vectors(needs) * (_REQUEST_COPIES * vector + view.prepared_bytes)
     of_thread = needs.thread_bytes + gathers * _haul_bytes(view, needs)
     return Needs(
-        vectors + 3 * reply + view.held_bytes * _COPIES_OF_A_LENS,
+        vectors + 3 * reply + view.held_bytes * _COPIES_OF_A_SPEC,
         of_thread,
         needs.row_vectors,
         visit_row_bytes=needs.visit_row_bytes,

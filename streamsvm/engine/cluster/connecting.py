@@ -10,7 +10,7 @@ import dask
 from dask.utils import parse_timedelta
 from distributed import Client, Security
 
-from streamsvm.engine.backend import Backend, Dashboard, Site, Threads
+from streamsvm.engine.backend import Backend, Dashboard, Deployment, Threads
 from streamsvm.engine.cluster.backend import Cluster
 from streamsvm.engine.cluster.crew import Terms, require_build
 from streamsvm.engine.cluster.link import Link
@@ -18,9 +18,9 @@ from streamsvm.engine.cluster.local import Node, Nodes, local_nodes
 from streamsvm.engine.cluster.lockers import build
 from streamsvm.engine.cluster.node import HOST, PAGE_PATH
 from streamsvm.engine.cluster.watched import watched_threads
-from streamsvm.errors import ClusterError, StreamSVMError, UsageError
-from streamsvm.resources import MB, Resources
-from streamsvm.settings import Placement
+from streamsvm.options import Placement
+from streamsvm.reporting.errors import ClusterError, StreamSVMError, UsageError
+from streamsvm.system.resources import MB, Resources
 
 logger = logging.getLogger(__name__)
 
@@ -29,7 +29,7 @@ _CLOSING_SECONDS = 2
 
 
 @contextmanager
-def connect(placement: Placement, resources: Resources) -> Iterator[Site]:
+def connect(placement: Placement, resources: Resources) -> Iterator[Deployment]:
     resources = resources.beside(_CLIENT_BYTES)
     with ExitStack() as stack:
         if placement.client is None:
@@ -38,7 +38,7 @@ def connect(placement: Placement, resources: Resources) -> Iterator[Site]:
         yield (_join if is_joining else _start)(placement, resources, stack)
 
 
-def _start(placement: Placement, resources: Resources, stack: ExitStack) -> Site:
+def _start(placement: Placement, resources: Resources, stack: ExitStack) -> Deployment:
     nodes = stack.enter_context(local_nodes())
     scheduler = nodes.start("scheduler")
     workers = [nodes.start("worker") for _ in range(placement.workers or 0)]
@@ -57,10 +57,10 @@ def _start(placement: Placement, resources: Resources, stack: ExitStack) -> Site
     else:
         own = watched_threads(client, resources.threads, resources.memory, str(nodes.folder))
         backend = Threads(resources, stack.enter_context(own))
-    return Site(backend, dashboard)
+    return Deployment(backend, dashboard)
 
 
-def _join(placement: Placement, resources: Resources, stack: ExitStack) -> Site:
+def _join(placement: Placement, resources: Resources, stack: ExitStack) -> Deployment:
     client = placement.client
     if client is None:
         client = stack.enter_context(_client(str(placement.scheduler)))
@@ -76,7 +76,7 @@ def _join(placement: Placement, resources: Resources, stack: ExitStack) -> Site:
         nodes = stack.enter_context(local_nodes())
         _, dashboard = _serve(nodes.start("page"), nodes, placement, client.dashboard_link)
     terms = Terms(resources.memory, placement.threads, None, _patience(), is_limited=True)
-    return Site(stack.enter_context(closing(Cluster(link, resources, terms))), dashboard)
+    return Deployment(stack.enter_context(closing(Cluster(link, resources, terms))), dashboard)
 
 
 def _serve(

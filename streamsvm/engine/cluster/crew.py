@@ -14,8 +14,8 @@ from streamsvm.engine.cluster.link import Link, Post, answer
 from streamsvm.engine.cluster.lockers import build, introduce, pack
 from streamsvm.engine.cluster.station import open_store
 from streamsvm.engine.view import View
-from streamsvm.errors import ClusterError, StreamSVMError, WorkersLost
-from streamsvm.resources import MB, RUNTIME_BYTES, Resources
+from streamsvm.reporting.errors import ClusterError, StreamSVMError, WorkersLost
+from streamsvm.system.resources import MB, RUNTIME_BYTES, Resources
 
 logger = logging.getLogger(__name__)
 
@@ -111,7 +111,7 @@ class Crew:
         require_build(f"The worker {worker}", found if isinstance(found, Exception) else found[0])
         link.try_direct(worker)
         post, where = Post(link, worker), (store.path.absolute(), store.manifest.fingerprint)
-        request = functools.partial(open_store, *where, self.view.lens, terms.scratch)
+        request = functools.partial(open_store, *where, self.view.spec, terms.scratch)
         return _member(post, terms, *found[1:]), post.ask("open store", pack(request))
 
     def _admit(self, member: Member, task: Future) -> None:

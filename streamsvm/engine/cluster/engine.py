@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
-from streamsvm.arrays import Array
 from streamsvm.engine.cluster.crew import Crew, Member
 from streamsvm.engine.cluster.link import Post
 from streamsvm.engine.cluster.row_state import RemoteVectors
@@ -16,6 +15,7 @@ from streamsvm.engine.plan import Plan
 from streamsvm.engine.source import block_starts
 from streamsvm.engine.visits import add_up
 from streamsvm.engine.working_set import Haul, Slot
+from streamsvm.system.arrays import Array
 
 
 class ClusterEngine(Engine):
@@ -27,7 +27,7 @@ class ClusterEngine(Engine):
         scratch: Path,
         reply_bytes: int,
     ) -> None:
-        super().__init__(crew.view.source, crew.view.features, plan, scratch)
+        super().__init__(crew.view, plan, scratch)
         self._crew, self._members = crew, set(crew.members)
         self._stations = Stations(crew.link, assignments)
         self.workers = len(assignments)

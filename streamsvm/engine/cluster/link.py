@@ -18,9 +18,9 @@ from dask.utils import parse_timedelta
 from distributed import Client, Future, KilledWorker
 from distributed.comm import connect
 
-from streamsvm.arrays import Array
 from streamsvm.engine.cluster.lockers import Lease, Reply, serve, task_key, unpack
-from streamsvm.errors import ClusterError, StreamSVMError, WorkersLost
+from streamsvm.reporting.errors import ClusterError, StreamSVMError, WorkersLost
+from streamsvm.system.arrays import Array
 
 logger = logging.getLogger(__name__)
 

@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
-from streamsvm.errors import ClusterError
+from streamsvm.reporting.errors import ClusterError
 
 _SECONDS_TO_END = 5
 

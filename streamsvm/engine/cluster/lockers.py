@@ -24,8 +24,8 @@ import numpy as np
 import xxhash
 
 import streamsvm
-from streamsvm.arrays import Array
-from streamsvm.errors import StreamSVMError
+from streamsvm.reporting.errors import StreamSVMError
+from streamsvm.system.arrays import Array
 
 
 class Locker:

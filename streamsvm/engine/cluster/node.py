@@ -23,7 +23,7 @@ import dask
 from distributed import Scheduler, Security, Worker
 from tornado import httpserver, ioloop, netutil, web
 
-from streamsvm.allocator import share_one_heap
+from streamsvm.system.allocator import share_one_heap
 
 HOST = "127.0.0.1"
 PAGE_PATH = "/streamsvm/"

@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from streamsvm.arrays import Array, Vector
 from streamsvm.engine.cluster.link import Post
 from streamsvm.engine.cluster.station import Station
 from streamsvm.engine.cluster.stations import Stations
 from streamsvm.engine.paged import LongVector
+from streamsvm.system.arrays import Array, Vector
 
 
 class RemoteVectors:

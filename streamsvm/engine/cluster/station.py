@@ -8,21 +8,21 @@ from typing import NamedTuple
 
 from distributed import get_worker
 
-from streamsvm.allocator import release_freed_memory, reusing_freed_memory
-from streamsvm.arrays import Array, Vector
 from streamsvm.engine.cluster.lockers import Locker, lockers
 from streamsvm.engine.operations import Reduce, Result, Sweep, Totals
 from streamsvm.engine.plan import Plan
 from streamsvm.engine.pool import Pool, Reduction
 from streamsvm.engine.shard import Gathering, Shard
-from streamsvm.engine.view import Lens, View, open_view
+from streamsvm.engine.view import View, ViewSpec, open_view
 from streamsvm.engine.working_set import Haul, Slot
-from streamsvm.errors import ClusterError, StreamSVMError, WorkersLost
+from streamsvm.reporting.errors import ClusterError, StreamSVMError, WorkersLost
 from streamsvm.store.reading import Store
+from streamsvm.system.allocator import release_freed_memory, reusing_freed_memory
+from streamsvm.system.arrays import Array, Vector
 
 
 def open_store(
-    path: Path, fingerprint: str, lens: Lens, scratch: Path | None, locker: Locker
+    path: Path, fingerprint: str, spec: ViewSpec, scratch: Path | None, locker: Locker
 ) -> None:
     """A view outlives the engines on it, so that blocks are checked and measured once."""
     advice = "Every worker must see the store at that path, as on a shared file system."
@@ -35,7 +35,7 @@ def open_store(
         raise ClusterError(f"{path} is another store there. {advice}")
     locker.stack.enter_context(reusing_freed_memory())
     scratch = scratch or Path(get_worker().local_directory)
-    locker.content = locker.stack.enter_context(open_view(store, lens, scratch)), scratch
+    locker.content = locker.stack.enter_context(open_view(store, spec, scratch)), scratch
 
 
 class Assignment(NamedTuple):
@@ -63,7 +63,7 @@ def open_station(view_key: str, assignment: Assignment, locker: Locker) -> None:
 class Station:
     def __init__(self, view: View, scratch: Path, assignment: Assignment, pool: Pool) -> None:
         blocks, plan, self._reply_bytes = assignment
-        self.shard = Shard(view.source, view.features, plan, scratch, blocks, pool)
+        self.shard = Shard(view, plan, scratch, blocks, pool)
         self._layout, self._pool = view.source.layout, pool
         self._reduction: Reduction | None = None
         self._outbox: deque[tuple[Slot, Haul]] = deque()
@@ -127,5 +127,5 @@ class Station:
 
 
 def haul_row_bytes(vectors: int) -> int:
-    """Beside its features, a row travels with its place, number, label, weight and row state."""
-    return 26 + 8 * vectors
+    """Beside its features, a row travels with its place, number, label, fold, weight and state."""
+    return 28 + 8 * vectors

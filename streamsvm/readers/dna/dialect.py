@@ -9,11 +9,11 @@ from statistics import mode
 from typing import NamedTuple
 
 from streamsvm.blocks.sequences import AMBIGUOUS
-from streamsvm.columns import find_column
-from streamsvm.errors import InputError
+from streamsvm.options import Column
+from streamsvm.readers.columns import find_column
 from streamsvm.readers.labels import LABEL_NAMES
 from streamsvm.readers.streams import HEAD_BYTES, without_comment
-from streamsvm.settings import Column
+from streamsvm.reporting.errors import InputError
 
 logger = logging.getLogger(__name__)
 

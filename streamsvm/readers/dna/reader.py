@@ -11,7 +11,6 @@ from statistics import mode
 import numpy as np
 
 from streamsvm.blocks.sparse import SparseRows
-from streamsvm.errors import InputError, UsageError, quote
 from streamsvm.readers.batch import CHUNK_BYTES, Batch
 from streamsvm.readers.companions import labelled_batches, labels_beside
 from streamsvm.readers.dna import scanner
@@ -20,6 +19,7 @@ from streamsvm.readers.labels import describe_missing, require_lone_label
 from streamsvm.readers.reader import FAULTS_SHOWN, Reading
 from streamsvm.readers.streams import TextSource, without_marks
 from streamsvm.readers.text import Chunk, Fault, Parsing, TextReader
+from streamsvm.reporting.errors import InputError, UsageError, quote
 
 logger = logging.getLogger(__name__)
 

@@ -4,10 +4,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamsvm.arrays import Array
 from streamsvm.blocks.sequences import AMBIGUOUS, BASES, BASES_PER_WORD, words_for
-from streamsvm.compiled import at, inline, kernel
+from streamsvm.compiled import at, inline, jit
 from streamsvm.readers.dna.dialect import Dialect
+from streamsvm.system.arrays import Array
 
 # What a byte is: a base's code, or one of these. Blanks and separators ascend by their precedence.
 _AMBIGUOUS, _OTHER, _QUOTE, _SPACE, _COMMA, _SEMICOLON, _TAB, _LINE_END = range(4, 12)
@@ -61,7 +61,7 @@ class _Record(NamedTuple):
     lines: int
 
 
-@kernel
+@jit
 def scan(text: Array, dialect: Dialect, length: int, out: Scanned) -> tuple[int, int, int]:
     """Pack the sequences of the right length. Returns the counts of rows, faults and lines."""
     rows = faults = line = position = 0
@@ -86,7 +86,7 @@ def scan(text: Array, dialect: Dialect, length: int, out: Scanned) -> tuple[int,
     return rows, faults, line
 
 
-@kernel
+@jit
 def first_lengths(text: Array, dialect: Dialect, lengths: Array) -> int:
     """Note the lengths of the first sequences, and return how many there were."""
     count = line = position = 0
@@ -101,7 +101,7 @@ def first_lengths(text: Array, dialect: Dialect, lengths: Array) -> int:
     return count
 
 
-@kernel
+@jit
 def pack(
     text: Array, start: int, stop: int, length: int, out: Scanned, row: int
 ) -> tuple[int, int]:

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from streamsvm.blocks.sparse import SparseRows
-from streamsvm.errors import InputError, quote
 from streamsvm.readers.dna import scanner
 from streamsvm.readers.dna.dialect import LETTERS, Dialect, is_dna
 from streamsvm.readers.labels import spelled
+from streamsvm.reporting.errors import InputError, quote
 
 _SAMPLE = 200
 

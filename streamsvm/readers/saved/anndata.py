@@ -11,8 +11,8 @@ from typing import Any
 import h5py
 import numpy as np
 
-from streamsvm.columns import Columns, Table, find_column, list_columns
-from streamsvm.errors import InputError, StreamSVMError
+from streamsvm.options import Column
+from streamsvm.readers.columns import Columns, Table, find_column, list_columns
 from streamsvm.readers.labels import spelled
 from streamsvm.readers.reader import Reading
 from streamsvm.readers.saved.layouts import SavedMatrix
@@ -20,7 +20,7 @@ from streamsvm.readers.saved.reader import Saved
 from streamsvm.readers.tables.cells import Words
 from streamsvm.readers.tables.frames import words_of
 from streamsvm.readers.tables.roles import MAX_COLUMNS, NO_LABEL, Heading, label_by_name
-from streamsvm.settings import Column
+from streamsvm.reporting.errors import InputError, StreamSVMError
 
 logger = logging.getLogger(__name__)
 

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from streamsvm.arrays import Array
-from streamsvm.errors import BudgetError, InputError
 from streamsvm.readers.matrix_rows import ENTRIES_PER_BATCH, ROWS_PER_BATCH
 from streamsvm.readers.reader import Reading
+from streamsvm.reporting.errors import BudgetError, InputError
+from streamsvm.system.arrays import Array
 
 _BYTES_PER_ENTRY = 96  # while entries are regrouped by rows
 _MOST_BINS, _MOST_GROUPED = 2**18, 2**24

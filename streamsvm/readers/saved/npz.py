@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 from zipfile import ZipFile
 
-from streamsvm.columns import LABEL, NUMBER, WEIGHT, Columns, Table, find_column
-from streamsvm.errors import InputError, UsageError
+from streamsvm.options import Column
+from streamsvm.readers.columns import LABEL, NUMBER, WEIGHT, Columns, Table, find_column
 from streamsvm.readers.labels import LABEL_NAMES, spelled
 from streamsvm.readers.npy import NpyArray, is_npy, reading_numpy
 from streamsvm.readers.reader import Reading
@@ -15,7 +15,7 @@ from streamsvm.readers.saved.layouts import SavedMatrix
 from streamsvm.readers.saved.reader import Beside, Saved
 from streamsvm.readers.tables.frames import words_of
 from streamsvm.readers.tables.roles import MAX_COLUMNS, NO_LABEL
-from streamsvm.settings import Column
+from streamsvm.reporting.errors import InputError, UsageError
 
 _SPARSE = {"csr": ("indptr", "indices"), "csc": ("indptr", "indices"), "coo": ("row", "col")}
 _Arrays = dict[str, Callable[[], NpyArray]]  # Only those that are needed are opened.

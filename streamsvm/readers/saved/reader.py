@@ -11,9 +11,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from streamsvm.arrays import Array
-from streamsvm.columns import Columns
 from streamsvm.readers.batch import Batch, beyond, largest_value
+from streamsvm.readers.columns import Columns
 from streamsvm.readers.companions import WEIGHT_RANGE, are_bad_weights
 from streamsvm.readers.matrix_rows import Matching, require_columns
 from streamsvm.readers.reader import FAULTS_SHOWN, FileReader, Reading
@@ -21,6 +20,7 @@ from streamsvm.readers.saved.layouts import SavedMatrix
 from streamsvm.readers.tables.cells import MISSING_REMEDY, Words, coded_labels
 from streamsvm.readers.tables.frames import words_of
 from streamsvm.readers.tables.spelling import Spelling
+from streamsvm.system.arrays import Array
 
 # Gives some rows' cells. A number is instead the place of a column of the matrix, and no feature.
 Beside = Callable[[slice], Words] | int | None

@@ -9,18 +9,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamsvm.arrays import Array
 from streamsvm.blocks.sparse import SparseRows
-from streamsvm.columns import ABSENT
-from streamsvm.compiled import kernel
-from streamsvm.errors import InputError, quote
+from streamsvm.compiled import jit
 from streamsvm.readers.batch import Batch, beyond, largest_value
+from streamsvm.readers.columns import ABSENT
 from streamsvm.readers.companions import WEIGHT_RANGE, are_bad_weights
 from streamsvm.readers.feature_hashing import hashed, keys_of_columns, keys_of_texts
 from streamsvm.readers.labels import LabelBook, spelled
 from streamsvm.readers.reader import FAULTS_SHOWN, Reading
 from streamsvm.readers.tables.roles import Roles
 from streamsvm.readers.tables.spelling import Spelling, is_empty, number_in_any_spelling, text_of
+from streamsvm.reporting.errors import InputError, quote
+from streamsvm.system.arrays import Array
 
 CELLS_PER_PART = 2**18
 LEAST_ROWS, _MOST_ROWS = 256, 2**15  # of a part
@@ -224,7 +224,7 @@ class Tabulator:
         return f"{quote(str(cell))} in {title} is not a weight. Write {WEIGHT_RANGE}"
 
 
-@kernel
+@jit
 def _compress(
     matrix: Array, largest: float, empty_is_zero: bool, out: SparseRows, faults: Array
 ) -> None:

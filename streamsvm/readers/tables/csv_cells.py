@@ -11,13 +11,13 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import csv
 
-from streamsvm.arrays import Vector
 from streamsvm.readers.labels import EMPTY
 from streamsvm.readers.tables import frames
 from streamsvm.readers.tables.arrow import cells_of
 from streamsvm.readers.tables.cells import Cells, Tabulator
 from streamsvm.readers.tables.csv_dialect import Dialect
 from streamsvm.readers.tables.spelling import Spelling
+from streamsvm.system.arrays import Vector
 
 _DECIMAL_POINTS = {"point": ".", "comma": ","}
 

@@ -9,9 +9,9 @@ from dataclasses import dataclass, replace
 from itertools import accumulate, compress, count, islice
 from typing import Any
 
-from streamsvm.columns import Columns
-from streamsvm.errors import InputError, quote
+from streamsvm.options import DecimalMark, InputOptions
 from streamsvm.readers.batch import BYTES_PER_THREAD, no_rows
+from streamsvm.readers.columns import Columns
 from streamsvm.readers.labels import EMPTY, LABEL_NAMES
 from streamsvm.readers.streams import HEAD_BYTES, TextSource
 from streamsvm.readers.tables.csv_header import FirstRows, is_number
@@ -19,8 +19,8 @@ from streamsvm.readers.tables.csv_records import DELIMITERS, Grammar, Record, pl
 from streamsvm.readers.tables.needs import SAMPLE_BYTES, sample_height
 from streamsvm.readers.tables.roles import Heading, require_width
 from streamsvm.readers.tables.spelling import are_plain_numbers, is_text, text_of
-from streamsvm.resources import format_size
-from streamsvm.settings import DecimalMark, InputOptions
+from streamsvm.reporting.errors import InputError, quote
+from streamsvm.system.resources import format_size
 
 logger = logging.getLogger(__name__)
 

@@ -6,9 +6,8 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from streamsvm.arrays import Array
 from streamsvm.blocks.sparse import SparseRows
-from streamsvm.errors import quote
+from streamsvm.options import Label
 from streamsvm.readers.batch import Batch
 from streamsvm.readers.labels import EMPTY, TRUTHS, are_codes
 from streamsvm.readers.reader import FAULTS_SHOWN, Reading
@@ -22,7 +21,8 @@ from streamsvm.readers.tables.partitions import Partitions
 from streamsvm.readers.tables.roles import Roles, assign
 from streamsvm.readers.tables.spelling import Spelling
 from streamsvm.readers.text import Chunk, Fault, Parsing, TextReader
-from streamsvm.settings import Label
+from streamsvm.reporting.errors import quote
+from streamsvm.system.arrays import Array
 
 CHUNK_BYTES = 2**19  # A cell of two bytes takes some forty on its way to a row.
 # pyarrow's cost for each column of a chunk is spread over some rows, in a wide table too.

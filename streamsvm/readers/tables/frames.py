@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from streamsvm.arrays import Array
 from streamsvm.readers.tables.cells import LEAST_ROWS, Cells, Tabulator, Words
 from streamsvm.readers.tables.needs import sample_height
 from streamsvm.readers.tables.roles import Heading
+from streamsvm.system.arrays import Array
 
 
 def is_frame(data: Any) -> bool:

@@ -10,10 +10,10 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from numbers import Number
 from typing import Any
 
-from streamsvm.columns import list_columns
-from streamsvm.errors import InputError, quote
+from streamsvm.readers.columns import list_columns
 from streamsvm.readers.labels import AS_TEXT, EMPTY, TRUTHS, are_codes, spelled
 from streamsvm.readers.tables.spelling import is_empty, is_text
+from streamsvm.reporting.errors import InputError, quote
 
 Samples = Mapping[str, Counter[Any]]
 

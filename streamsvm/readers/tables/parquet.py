@@ -14,7 +14,6 @@ import pyarrow as pa
 from pyarrow import compute
 from pyarrow.parquet import ParquetFile
 
-from streamsvm.errors import InputError
 from streamsvm.readers.batch import Batch
 from streamsvm.readers.reader import FileReader, Reading
 from streamsvm.readers.tables.arrow import cells_of, is_text, words_of
@@ -23,7 +22,8 @@ from streamsvm.readers.tables.needs import SAMPLE_BYTES, sample_height
 from streamsvm.readers.tables.partitions import Partitions
 from streamsvm.readers.tables.roles import Heading, assign
 from streamsvm.readers.tables.spelling import Spelling
-from streamsvm.threads import ordered_map
+from streamsvm.reporting.errors import InputError
+from streamsvm.system.threads import ordered_map
 
 _BUFFER_BYTES = 2**14  # for each column
 _BYTES_PER_COLUMN = 2**15  # for its decoder and its cells in a part

@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
-from streamsvm.columns import list_columns
-from streamsvm.errors import InputError
+from streamsvm.readers.columns import list_columns
 from streamsvm.readers.reader import Reading
 from streamsvm.readers.tables.roles import Heading
 from streamsvm.readers.tables.spelling import is_text
+from streamsvm.reporting.errors import InputError
 
 logger = logging.getLogger(__name__)
 

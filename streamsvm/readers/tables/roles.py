@@ -7,7 +7,8 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from dataclasses import dataclass, field
 from typing import Any
 
-from streamsvm.columns import (
+from streamsvm.options import Column, InputOptions
+from streamsvm.readers.columns import (
     ABSENT,
     IDLE,
     LABEL,
@@ -19,13 +20,12 @@ from streamsvm.columns import (
     find_column,
     list_columns,
 )
-from streamsvm.errors import InputError, StreamSVMError, UsageError, quote
 from streamsvm.readers.labels import LABEL_NAMES
 from streamsvm.readers.matching import table_places
 from streamsvm.readers.reader import Reading
 from streamsvm.readers.tables import needs
 from streamsvm.readers.tables.spelling import is_text
-from streamsvm.settings import Column, InputOptions
+from streamsvm.reporting.errors import InputError, StreamSVMError, UsageError, quote
 
 logger = logging.getLogger(__name__)
 

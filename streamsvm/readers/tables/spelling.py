@@ -9,7 +9,7 @@ from decimal import Decimal
 from numbers import Real
 from typing import Any
 
-from streamsvm.errors import quote
+from streamsvm.options import DecimalMark, Label
 from streamsvm.readers.labels import (
     EMPTY,
     LONGEST_LABEL,
@@ -19,7 +19,7 @@ from streamsvm.readers.labels import (
     plain_number,
     spelled,
 )
-from streamsvm.settings import DecimalMark, Label
+from streamsvm.reporting.errors import quote
 
 _PLAIN_NUMBERS = re.compile(r"(?:[-+]?+[0-9]++(?:[.,][0-9]++)?+(?:[eE][-+]?+[0-9]++)?+\0)++")
 _GROUPS = r"[+-]?[1-9]\d{{0,2}}([{} '’\u00a0\u202f]\d{{3}})+({}\d*)?"

@@ -21,13 +21,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from streamsvm.arrays import Array, Vector
 from streamsvm.engine.operations import Block, Needs, Reduce, Scope, Steps
 from streamsvm.solvers import cholesky, curvature
 from streamsvm.solvers.alm.lagrangian import estimates, first_mu
 from streamsvm.solvers.conjugate_gradients import ConjugateGradients, preconditioner
 from streamsvm.solvers.margins import Certificate, Margins
 from streamsvm.solvers.solver import LONG_PATIENCE, Job, Step
+from streamsvm.system.arrays import Array, Vector
 
 CARRIED = "multiplier"
 
@@ -72,16 +72,16 @@ class Alternating:
                 replace(state, system=system), certificate.candidate, certificate.lower_bound
             )
             relaxed = state.image + self._relaxation * (certificate.dual.image - state.image)
-            descent = relaxed - problem.penalized(state.w)
+            descent = relaxed - problem.penalty.gradient(state.w)
             if system.ndim == 2:
                 w = state.w + cholesky.solve(system, descent)
-                return replace(step, state=AlternatingState(w, problem.penalized(w), system))
+                return replace(step, state=AlternatingState(w, problem.penalty.gradient(w), system))
             solve = ConjugateGradients.start(descent, system, _EXACT_REDUCTION)
         solve = yield from solve.advance(problem, lambda block: mu, Scope.ALL_BLOCKS)
         if self.exact and not solve.is_done:
             return replace(step, state=replace(step.state, solve=solve), iterations=0)
         w = state.w + solve.solution
-        image = problem.penalized(w) + solve.residual
+        image = problem.penalty.gradient(w) + solve.residual
         return replace(step, state=AlternatingState(w, image, step.state.system))
 
     @property

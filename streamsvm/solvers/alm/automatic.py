@@ -8,13 +8,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from streamsvm.arrays import Vector
 from streamsvm.engine.operations import Block, Needs, Reduce, Steps
 from streamsvm.solvers.alm.alternating import CARRIED, Alternating, AlternatingState
 from streamsvm.solvers.alm.lagrangian import first_mu
 from streamsvm.solvers.alm.newton import MULTIPLIER, Newton, NewtonState, is_stiff
 from streamsvm.solvers.margins import Margins
 from streamsvm.solvers.solver import Job, Patience, Step
+from streamsvm.system.arrays import Vector
 
 _STEPS_TO_HALVE = 3
 

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from streamsvm.arrays import Vector
-from streamsvm.compiled import kernel
+from streamsvm.compiled import jit
 from streamsvm.problem.losses import ProximalLoss
 from streamsvm.solvers.margins import Margins
 from streamsvm.solvers.solver import Job
+from streamsvm.system.arrays import Vector
 
 
 def first_mu(job: Job) -> float:
@@ -22,7 +22,7 @@ def estimates(margins: Margins, alpha: Vector, mu: float) -> tuple[Vector, Vecto
     return estimate, curvature
 
 
-@kernel
+@jit
 def _estimate(
     loss: ProximalLoss,
     margins: Vector,

@@ -23,8 +23,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from streamsvm.arrays import Vector
-from streamsvm.compiled import kernel
+from streamsvm.compiled import jit
 from streamsvm.engine.operations import Block, Needs, Reduce, Scope, Steps, Totals
 from streamsvm.problem.losses import ProximalLoss
 from streamsvm.solvers import newton_direction
@@ -33,6 +32,7 @@ from streamsvm.solvers.line_search import Line
 from streamsvm.solvers.margins import CHANGE, MARGIN, Margins
 from streamsvm.solvers.newton_direction import Direction
 from streamsvm.solvers.solver import Job, Patience, Step
+from streamsvm.system.arrays import Vector
 
 MULTIPLIER = "multiplier"
 
@@ -84,7 +84,7 @@ class Newton:
             state = NewtonState(
                 state.w, mu, slack=slack, objective=candidate.objective, dual_gain=dual.gain
             )
-            gradient = problem.penalized(state.w) - dual.image
+            gradient = problem.penalty.gradient(state.w) - dual.image
             direction = yield from Direction.find(job, gradient, totals)
         if direction.solve is not None:
             return replace(step, state=replace(state, direction=direction), iterations=0)
@@ -123,7 +123,7 @@ def _move(job: Job, state: NewtonState, direction: Direction) -> Steps[NewtonSta
     mu = state.mu
 
     def along(block: Block, length: float) -> tuple[float, float]:
-        _, costs = job.problem.targets(block)
+        _, costs = job.problem.targets.of(block)
         vectors = block.read(MARGIN), block.read(CHANGE), block.read(MULTIPLIER)
         return _along(job.problem.proximal_loss, *vectors, costs, mu, length)
 
@@ -142,7 +142,7 @@ def _move(job: Job, state: NewtonState, direction: Direction) -> Steps[NewtonSta
     return NewtonState(state.w + length * direction.vector, state.mu, growth)
 
 
-@kernel
+@jit
 def _along(
     loss: ProximalLoss,
     margins: Vector,

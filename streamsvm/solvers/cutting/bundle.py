@@ -10,12 +10,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamsvm.arrays import Array, Vector
-from streamsvm.engine.operations import Combine, Needs, Products, Shelve, Steps
+from streamsvm.engine.operations import CombinePlanes, Needs, PlaneProducts, Steps, StorePlane
 from streamsvm.problem.certificate import Dual, lower_bound
 from streamsvm.solvers.breakpoints import HISTOGRAM_BYTES
 from streamsvm.solvers.cutting.simplex import best_mixture
 from streamsvm.solvers.solver import AnyJob
+from streamsvm.system.arrays import Array, Vector
 
 _MOST_PLANES = 500
 _LONG_IDLE = 100  # iterations
@@ -29,7 +29,7 @@ def needs(dimension: int, outputs: int, row_vectors: int) -> Needs:
         8 * vector + gram + passing,
         vector + HISTOGRAM_BYTES,
         row_vectors,
-        shelf_slots=_MOST_PLANES,
+        plane_slots=_MOST_PLANES,
         slot_bytes=vector,
         weight_vectors=outputs,
         visit_row_bytes=8 * outputs,
@@ -58,12 +58,12 @@ class Bundle:
 
     def cut(self, job: AnyJob, plane: Dual, objective: float) -> Steps["Reduced"]:
         """Add a plane and solve the reduced problem. `objective` is the best so far."""
-        bundle, entry = yield from self._with_room(job.extent.shelf_slots)
+        bundle, entry = yield from self._with_room(job.extent.plane_slots)
         bundle = yield from bundle._with(entry, plane, 0.0)
         gram, gains, mixture = bundle.gram, bundle.gains, bundle.mixture
         gap = objective - float(mixture @ (gains - 0.5 * gram @ mixture))
         mixture = best_mixture(gram, gains, mixture, _ACCURACY * max(gap, job.tol * objective))
-        w = yield from Combine(mixture[1:])
+        w = yield from CombinePlanes(mixture[1:])
         bundle = replace(bundle, mixture=mixture, idle=np.where(mixture > 0, 0, bundle.idle + 1))
         return Reduced(bundle, w, lower_bound(job.problem, Dual(w, float(mixture @ gains)), []))
 
@@ -77,13 +77,13 @@ class Bundle:
         pair = 1 + np.argsort(self.mixture[1:], kind="stable")[:2]
         shares, weight = np.zeros(planes + 1), float(self.mixture[pair].sum())
         shares[pair] = self.mixture[pair] / weight
-        merged = Dual((yield from Combine(shares[1:])), float(shares @ self.gains))
+        merged = Dual((yield from CombinePlanes(shares[1:])), float(shares @ self.gains))
         return (yield from self._with(int(pair[0]), merged, weight)), int(pair[1])
 
     def _with(self, entry: int, plane: Dual, weight: float) -> Steps["Bundle"]:
-        yield from Shelve(entry - 1, plane.image)
+        yield from StorePlane(entry - 1, plane.image)
         gram, gains, mixture, idle = (array.copy() for array in vars(self).values())
-        gram[entry, 1:] = gram[1:, entry] = yield from Products(plane.image, len(gains) - 1)
+        gram[entry, 1:] = gram[1:, entry] = yield from PlaneProducts(plane.image, len(gains) - 1)
         gains[entry], mixture[entry], idle[entry] = plane.gain, weight, 0
         return Bundle(gram, gains, mixture, idle)
 

@@ -12,20 +12,20 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from streamsvm.arrays import Array, Vector
-from streamsvm.compiled import kernel
+from streamsvm.compiled import jit
 from streamsvm.engine.operations import Block, Reduce, Steps, Totals
 from streamsvm.problem.certificate import Dual
-from streamsvm.problem.joint import JointLoss, JointProblem
+from streamsvm.problem.multiclass import CrammerSinger, MulticlassProblem
 from streamsvm.solvers.breakpoints import Bracket, minimise_exactly, record
 from streamsvm.solvers.cutting.bundle import Cut
+from streamsvm.system.arrays import Array, Vector
 
 _SCORE, _CHANGE = "score", "change"  # row state, for each class
 
 
 @dataclass(frozen=True)
 class JointRisk:
-    problem: JointProblem
+    problem: MulticlassProblem
 
     def cut(self, w: Vector) -> Steps[tuple[float, Dual]]:
         def visit(block: Block) -> None:
@@ -40,7 +40,7 @@ class JointRisk:
             block.add("loss", self.problem.total_loss(block, self._kept(block, _SCORE)))
 
         totals = yield from Reduce(visit, self.problem.by_class(w), name="margins")
-        return self.problem.penalty(w) + float(totals["loss"])
+        return self.problem.penalty.value(w) + float(totals["loss"])
 
     def search(self, w: Vector, direction: Vector) -> Steps[float]:
         problem = self.problem
@@ -50,7 +50,7 @@ class JointRisk:
 
         def survey(block: Block, bracket: Bracket) -> float:
             lines = self._kept(block, _SCORE), self._kept(block, _CHANGE)
-            return _follow_envelopes(problem.loss, *lines, *problem.targets(block), bracket)
+            return _follow_envelopes(problem.loss, *lines, *problem.targets.of(block), bracket)
 
         yield from Reduce(keep_changes, problem.by_class(direction), name="margins")
         slope, curvature = float(w @ direction), float(direction @ direction)
@@ -82,7 +82,7 @@ class JointRisk:
 
     def _add_plane(self, block: Block, scores: Array) -> float:
         """Returns the loss at these scores."""
-        loss, (classes, costs) = self.problem.loss, self.problem.targets(block)
+        loss, (classes, costs) = self.problem.loss, self.problem.targets.of(block)
         losses, rivals = loss.worst(scores, classes)
         alpha = costs * loss.rhos[classes, rivals]
         for k in range(self.problem.outputs):
@@ -92,12 +92,17 @@ class JointRisk:
 
     def _plane_of(self, totals: Totals) -> Dual:
         image = np.concatenate([totals.pop(f"plane {k}") for k in range(self.problem.outputs)])
-        return Dual(self.problem.movable(image), float(totals["plane gain"]))
+        return Dual(self.problem.penalty.project(image), float(totals["plane gain"]))
 
 
-@kernel
+@jit
 def _follow_envelopes(
-    loss: JointLoss, scores: Array, changes: Array, classes: Array, costs: Vector, bracket: Bracket
+    loss: CrammerSinger,
+    scores: Array,
+    changes: Array,
+    classes: Array,
+    costs: Vector,
+    bracket: Bracket,
 ) -> float:
     """Record the breakpoints in the bracket, and return the rows' slope at its start."""
     total = 0.0

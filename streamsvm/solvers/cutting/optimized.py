@@ -14,7 +14,6 @@ for each row of weights, and the planes.
 
 from dataclasses import dataclass, replace
 
-from streamsvm.arrays import Vector
 from streamsvm.engine.operations import Needs, Steps
 from streamsvm.problem.certificate import Candidate, Dual
 from streamsvm.solvers.cutting import bundle
@@ -22,6 +21,7 @@ from streamsvm.solvers.cutting.bundle import Bundle, Reduced
 from streamsvm.solvers.cutting.risk import risk_of
 from streamsvm.solvers.margins import is_blurred
 from streamsvm.solvers.solver import AnyJob, Patience, Step
+from streamsvm.system.arrays import Vector
 
 _MU = 0.1
 _WIDEST_BASE = 2**20  # features
@@ -71,7 +71,7 @@ class Optimized:
         del direction
 
         loss, plane, base = yield from risk.move_and_cut(length, to_cut, state.base)
-        objective = problem.penalty(best) + loss
+        objective = problem.penalty.value(best) + loss
         if is_blurred(problem, objective, state.first_objective):
             objective, base = (yield from risk.cache(best)), None
         reduced = yield from state.reduced.bundle.cut(job, plane, objective)

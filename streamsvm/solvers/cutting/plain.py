@@ -5,13 +5,13 @@ Passes an iteration: 1. Memory: no row vector, and the planes.
 
 from dataclasses import dataclass
 
-from streamsvm.arrays import Vector
 from streamsvm.engine.operations import Needs, Steps
 from streamsvm.problem.certificate import Candidate
 from streamsvm.solvers.cutting import bundle
 from streamsvm.solvers.cutting.bundle import Bundle, Reduced
 from streamsvm.solvers.cutting.risk import risk_of
 from streamsvm.solvers.solver import AnyJob, Patience, Step
+from streamsvm.system.arrays import Vector
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Plain:
     def step(self, job: AnyJob, state: PlainState) -> Steps[Step[PlainState]]:
         w = state.reduced.w
         loss, plane = yield from risk_of(job.problem).cut(w)
-        candidate = Candidate(w, job.problem.penalty(w) + loss)
+        candidate = Candidate(w, job.problem.penalty.value(w) + loss)
         best = min(state.best_objective, candidate.objective)
         reduced = yield from state.reduced.bundle.cut(job, plane, best)
         return Step(PlainState(reduced, best), candidate, reduced.lower_bound)

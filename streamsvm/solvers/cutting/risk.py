@@ -5,14 +5,14 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from streamsvm.arrays import Vector
 from streamsvm.engine.operations import Block, Reduce, Steps, Totals
-from streamsvm.problem.binary import Problem
-from streamsvm.problem.certificate import AnyProblem, Dual, combined
+from streamsvm.problem.binary import BinaryProblem
+from streamsvm.problem.certificate import Dual, LinearProblem, combined
 from streamsvm.solvers.cutting.bundle import Cut
 from streamsvm.solvers.cutting.joint_risk import JointRisk
 from streamsvm.solvers.line_search import Line
 from streamsvm.solvers.margins import CHANGE, MARGIN, Margins, cache_margins
+from streamsvm.system.arrays import Vector
 
 
 class Risk(Protocol):
@@ -29,13 +29,17 @@ class Risk(Protocol):
         """Move the kept scores along that line, and cut beyond it. `base` is the last cut's."""
 
 
-def risk_of(problem: AnyProblem, keeps_base: bool = False) -> Risk:
-    return _HingeRisk(problem, keeps_base) if isinstance(problem, Problem) else JointRisk(problem)
+def risk_of(problem: LinearProblem, keeps_base: bool = False) -> Risk:
+    return (
+        _HingeRisk(problem, keeps_base)
+        if isinstance(problem, BinaryProblem)
+        else JointRisk(problem)
+    )
 
 
 @dataclass(frozen=True)
 class _HingeRisk:
-    problem: Problem
+    problem: BinaryProblem
     keeps_base: bool
 
     def cut(self, w: Vector) -> Steps[tuple[float, Dual]]:
@@ -59,7 +63,7 @@ class _HingeRisk:
         has_base, keeps_base = base is not None, self.keeps_base
 
         def visit(block: Block) -> None:
-            margins = Margins(self.problem, block.write(MARGIN), *self.problem.targets(block))
+            margins = Margins(self.problem, block.write(MARGIN), *self.problem.targets.of(block))
             changes = block.read(CHANGE)
             in_base = margins.values <= 1 if has_base else False
             margins.values[:] += length * changes
@@ -89,5 +93,5 @@ def add_plane(block: Block, margins: Margins, less: Any = False, name: str = "pl
     block.add(f"{name} gain", float(alpha.sum()))
 
 
-def plane_of(problem: Problem, totals: Totals, name: str = "plane") -> Dual:
-    return Dual(problem.movable(totals.pop(name)), float(totals[f"{name} gain"]))
+def plane_of(problem: BinaryProblem, totals: Totals, name: str = "plane") -> Dual:
+    return Dual(problem.penalty.project(totals.pop(name)), float(totals[f"{name} gain"]))

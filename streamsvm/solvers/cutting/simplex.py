@@ -6,8 +6,8 @@ of the highest slope, from the one where that gains most.
 
 import math
 
-from streamsvm.arrays import Array, Vector
-from streamsvm.compiled import kernel
+from streamsvm.compiled import jit
+from streamsvm.system.arrays import Array, Vector
 
 _MOST_WORK = 10**8  # steps times planes
 
@@ -21,7 +21,7 @@ def best_mixture(gram: Array, gains: Vector, start: Vector, accuracy: float) -> 
     return mixture / total
 
 
-@kernel
+@jit
 def _ascend(
     gram: Array, diagonal: Vector, slopes: Vector, mixture: Vector, accuracy: float
 ) -> None:

@@ -16,10 +16,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamsvm.arrays import Array, Vector, best_of
-from streamsvm.blocks.features import column_squares
+from streamsvm.blocks.operator import column_squares
 from streamsvm.blocks.rows import Rows, StoredRows
 from streamsvm.compiled import methods
+from streamsvm.system.arrays import Array, Vector, best_of
 
 # A column is damped if its Σ cost·x² is above a threshold. Its share is a power of their ratio.
 FIRST_THRESHOLD, EASING = 30.0, 4.0

@@ -23,17 +23,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamsvm.arrays import Array, Vector
 from streamsvm.blocks.rows import Rows, picked
-from streamsvm.compiled import kernel, prefetch
+from streamsvm.compiled import jit, prefetch
 from streamsvm.engine.operations import Block, Gather, Reduce, Steps
-from streamsvm.problem.binary import Problem
+from streamsvm.options import DcdOrder
+from streamsvm.problem.binary import BinaryProblem
 from streamsvm.problem.certificate import Dual, add_dual, combined, dual_parts
 from streamsvm.problem.losses import ProximalLoss
-from streamsvm.settings import DcdOrder
 from streamsvm.solvers.dcd.damping import EASING, FIRST_THRESHOLD, Damping
 from streamsvm.solvers.order import in_runs
 from streamsvm.solvers.solver import Job
+from streamsvm.system.arrays import Array, Vector
 
 ALPHA = "alpha"
 
@@ -83,7 +83,7 @@ def start_from(job: Job, start: Vector | None, gather: Gather | None = None) -> 
         return Iterate(np.zeros(job.extent.dimension + 1))
 
     def visit(scale: float, block: Block) -> None:
-        signs, costs = problem.targets(block)
+        signs, costs = problem.targets.of(block)
         margins = signs * block.dot("w")
         block.write(ALPHA)[:] = alpha = scale * problem.alpha_for(np.maximum(margins, 0), costs)
         add_dual(problem, block, alpha, signs, costs)
@@ -98,7 +98,7 @@ def start_from(job: Job, start: Vector | None, gather: Gather | None = None) -> 
 
     image, gain = yield from dual_at(1.0)
     # Steps only add to the sums, so rounding in sums far above the optimum's would spoil the bound.
-    if (size := float(problem.movable(image) @ image)) > _MOST_EXCESS * gain:
+    if (size := float(problem.penalty.project(image) @ image)) > _MOST_EXCESS * gain:
         image, gain = yield from dual_at(gain / size)
         return Iterate(np.append(image[:-1], 0.0), gain, float(image[-1]))
     return Iterate(np.append(image[:-1], start[-1]), gain, float(image[-1]))
@@ -108,10 +108,10 @@ class Descent:
     """Epochs over the rows of one block, or of the working set. `finish` stores their α."""
 
     def __init__(
-        self, problem: Problem, block: Block, start: Iterate, estimate: Vector | None = None
+        self, problem: BinaryProblem, block: Block, start: Iterate, estimate: Vector | None = None
     ) -> None:
         self._problem, self._block, self._start = problem, block, start
-        signs, costs = problem.targets(block)
+        signs, costs = problem.targets.of(block)
         self._damping = None
         if estimate is not None:
             self._damping = Damping.of(block.rows, costs, start.threshold, start.w)
@@ -202,7 +202,7 @@ def urgencies(loss: ProximalLoss, margins: Vector, alpha: Vector, costs: Vector)
     return out
 
 
-@kernel
+@jit
 def _descend(
     rows: Rows,
     loss: ProximalLoss,
@@ -241,7 +241,7 @@ def _descend(
     return highest or math.inf, lowest or -math.inf, gap, imbalance
 
 
-@kernel
+@jit
 def _compact(active: Array, stays: Array) -> int:
     count = 0
     for i in active:
@@ -250,14 +250,14 @@ def _compact(active: Array, stays: Array) -> int:
     return count
 
 
-@kernel
+@jit
 def _fill(table: Array, alpha: Vector, signs: Vector, costs: Vector) -> None:
     for i in range(len(table)):
         row = table[i]
         row.alpha, row.sign, row.cost = alpha[i], signs[i], costs[i]
 
 
-@kernel
+@jit
 def _measure(rows: Rows, picks: Array, table: Array) -> float:
     """Note the rows' squared lengths, and return their sum."""
     total = 0.0
@@ -267,7 +267,7 @@ def _measure(rows: Rows, picks: Array, table: Array) -> float:
     return total
 
 
-@kernel
+@jit
 def _add_changes(rows: Rows, table: Array, stored: Vector, image: Vector) -> None:
     for i in range(np.uint64(len(table))):
         row = table[i]
@@ -275,7 +275,7 @@ def _add_changes(rows: Rows, table: Array, stored: Vector, image: Vector) -> Non
             rows.row_add(i, row.sign * (row.alpha - stored[i]), image)
 
 
-@kernel
+@jit
 def _store(loss: ProximalLoss, table: Array, stored: Vector) -> float:
     """Write α back, and return the change in its gain."""
     gained = 0.0
@@ -286,7 +286,7 @@ def _store(loss: ProximalLoss, table: Array, stored: Vector) -> float:
     return gained
 
 
-@kernel
+@jit
 def _urgencies(
     loss: ProximalLoss, margins: Vector, alpha: Vector, costs: Vector, out: Vector
 ) -> None:

@@ -26,12 +26,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamsvm.arrays import Vector
-from streamsvm.compiled import kernel
+from streamsvm.compiled import jit
 from streamsvm.engine.operations import Block, Gather, Needs, Reduce, Scatter, Scope, Steps, Sweep
-from streamsvm.problem.binary import Problem
+from streamsvm.options import DcdOrder
+from streamsvm.problem.binary import BinaryProblem
 from streamsvm.problem.certificate import Candidate, add_dual, dual_parts, lower_bound
-from streamsvm.settings import DcdOrder
 from streamsvm.solvers.dcd import damping
 from streamsvm.solvers.dcd.descent import (
     ALPHA,
@@ -43,6 +42,7 @@ from streamsvm.solvers.dcd.descent import (
 )
 from streamsvm.solvers.order import block_order, row_seed
 from streamsvm.solvers.solver import Job, Patience, Step
+from streamsvm.system.arrays import Vector
 
 _SPARES = 0.5  # rows gathered in case they move, for each one that would move now
 _LEAST_SPARES = 0.02  # as a share of all rows
@@ -133,7 +133,7 @@ class Screening:
         yield from Scatter()
 
         def review(block: Block) -> None:
-            signs, costs = problem.targets(block)
+            signs, costs = problem.targets.of(block)
             if problem.intercept == "free":
                 add_dual(problem, block, block.read(ALPHA), signs, costs)
             if not is_whole_store:
@@ -149,7 +149,7 @@ class Screening:
         if state.cursor < job.extent.blocks:
             return Step(state, lower_bound=bound)
         assert state.judged is not None
-        candidate = Candidate(state.judged, problem.penalty(state.judged) + state.judged_loss)
+        candidate = Candidate(state.judged, problem.penalty.value(state.judged) + state.judged_loss)
         state = replace(state, rounds=state.rounds + 1, cursor=0, judged=None, judged_loss=0.0)
         return Step(state, candidate, bound)
 
@@ -158,7 +158,7 @@ class Screening:
     ) -> ScreeningState:
         descent = Descent(job.problem, block, state.iterate, state.average)
         seeds = np.random.default_rng(row_seed(self.seed, state.rounds, state.cursor))
-        dual = state.iterate.gain - job.problem.penalty(state.iterate.w)
+        dual = state.iterate.gain - job.problem.penalty.value(state.iterate.w)
         cost = job.extent.sweep_cost
         visits_left = min(_MOST_EPOCHS * cost * descent.active, _MANY_VISITS)
         visits_left = max(visits_left, _LEAST_EPOCHS * cost * descent.active, _FEW_VISITS)
@@ -194,7 +194,7 @@ def _is_solved(gaps: list[float], depth: _Depth, enough: float) -> bool:
 
 
 def _screen(
-    problem: Problem, state: ScreeningState, blocks: list[int], keep: bool
+    problem: BinaryProblem, state: ScreeningState, blocks: list[int], keep: bool
 ) -> Steps[ScreeningState]:
     evaluated = state.round_weights
     weights = {"w": state.average} | ({} if evaluated is state.average else {"judged": evaluated})
@@ -202,7 +202,7 @@ def _screen(
         del weights["w"]
 
     def visit(block: Block) -> None:
-        signs, costs = problem.targets(block)
+        signs, costs = problem.targets.of(block)
         margins = signs * block.dot("w") if "w" in weights else np.zeros(len(signs))
         judged = signs * block.dot("judged") if "judged" in weights else margins
         block.add("loss", problem.total_loss(judged, costs))
@@ -220,7 +220,7 @@ def _screen(
     )
 
 
-@kernel
+@jit
 def _approach(average: Vector, w: Vector, share: float) -> None:
     for j in range(len(w)):
         average[j] += share * (w[j] - average[j])

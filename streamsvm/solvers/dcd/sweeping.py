@@ -8,13 +8,13 @@ Passes: 2 an epoch, of which one is the certificate. Memory: one row vector, and
 
 from dataclasses import dataclass
 
-from streamsvm.arrays import Vector
 from streamsvm.engine.operations import Block, Needs, Reduce, Steps, Sweep
+from streamsvm.options import DcdOrder
 from streamsvm.problem.certificate import Candidate, add_dual, dual_parts, lower_bound
-from streamsvm.settings import DcdOrder
 from streamsvm.solvers.dcd.descent import ALPHA, Descent, Iterate, start_from
 from streamsvm.solvers.order import BLOCKS_PER_STEP, block_order, row_seed
 from streamsvm.solvers.solver import Job, Patience, Step
+from streamsvm.system.arrays import Vector
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class Sweeping:
             return run.finish()
 
         def certify(block: Block) -> None:
-            signs, costs = problem.targets(block)
+            signs, costs = problem.targets.of(block)
             block.add("loss", problem.total_loss(signs * block.dot("w"), costs))
             if problem.intercept == "free":
                 add_dual(problem, block, block.read(ALPHA), signs, costs)
@@ -64,6 +64,6 @@ class Sweeping:
         if cursor < len(order):
             return Step(SweepingState(iterate, state.epoch, cursor), iterations=0)
         totals = yield from Reduce(certify, {"w": iterate.w}, name="certify")
-        candidate = Candidate(iterate.w, problem.penalty(iterate.w) + float(totals["loss"]))
+        candidate = Candidate(iterate.w, problem.penalty.value(iterate.w) + float(totals["loss"]))
         bound = lower_bound(problem, iterate.dual(), dual_parts(totals))
         return Step(SweepingState(iterate, state.epoch + 1), candidate, bound)

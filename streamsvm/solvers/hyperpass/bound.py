@@ -16,12 +16,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamsvm.arrays import Array, Vector
 from streamsvm.engine.operations import Block
-from streamsvm.problem.binary import Problem
+from streamsvm.problem.binary import BinaryProblem
 from streamsvm.problem.certificate import Dual, combined
 from streamsvm.solvers.few_rows import FewRows, sqnorms
 from streamsvm.solvers.margins import MARGIN
+from streamsvm.system.arrays import Array, Vector
 
 NORM = "norm"  # row state: ‖x‖, with the intercept's 1
 KEPT_ROWS = 32
@@ -40,16 +40,16 @@ def distances(block: Block, costs: Vector) -> Vector:
     return found
 
 
-def norms(problem: Problem, block: Block) -> Vector:
+def norms(problem: BinaryProblem, block: Block) -> Vector:
     return np.sqrt(sqnorms(block.rows) + problem.bias)
 
 
-def minimise(problem: Problem, block: Block, parts: Parts, scale: float) -> tuple[Dual, int]:
+def minimise(problem: BinaryProblem, block: Block, parts: Parts, scale: float) -> tuple[Dual, int]:
     """The new aggregate, whose image is the bound's minimum, and the dot products that it took.
 
     `block` has the rows nearest to w, and `scale` is about the size of the objective.
     """
-    signs, costs = problem.targets(block)
+    signs, costs = problem.targets.of(block)
     count = min(KEPT_ROWS, len(costs))
     picks = np.sort(np.argpartition(distances(block, costs), count - 1)[:count])
     kept = FewRows(block.rows, picks, signs[picks] * costs[picks], problem.bias)

@@ -20,7 +20,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamsvm.arrays import Vector
 from streamsvm.engine.operations import Block, Gather, Needs, Reduce, Scope, Steps, Sweep
 from streamsvm.problem.certificate import Candidate, Dual, combined, lower_bound
 from streamsvm.solvers.breakpoints import HISTOGRAM_BYTES
@@ -31,6 +30,7 @@ from streamsvm.solvers.line_search import Line
 from streamsvm.solvers.margins import CHANGE, MARGIN, Margins, cache_margins, is_blurred
 from streamsvm.solvers.pegasos import Pegasos, PegasosState
 from streamsvm.solvers.solver import Job, Patience, Step
+from streamsvm.system.arrays import Vector
 
 _WIDE = 1000  # features
 _PEGASOS_EPOCHS = 10
@@ -218,7 +218,7 @@ def _move(
     problem = job.problem
 
     def visit(block: Block) -> None:
-        margins = Margins(problem, block.write(MARGIN), *problem.targets(block))
+        margins = Margins(problem, block.write(MARGIN), *problem.targets.of(block))
         margins.values[:] += length * block.read(CHANGE)
         margins.add_loss(block)
         add_plane(block, margins)
@@ -229,5 +229,5 @@ def _move(
     gather = None if ball is None else Gather((MARGIN, CHANGE, NORM))
     totals = yield from Reduce(visit, over=rows.scope, gather=gather, name="tangent")
     linear_term = rows.others.gain - float((rows.others.image * w).sum())
-    objective = problem.penalty(w) + float(totals["loss"]) + linear_term
+    objective = problem.penalty.value(w) + float(totals["loss"]) + linear_term
     return objective, combined([plane_of(problem, totals), rows.others])

@@ -15,13 +15,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from streamsvm.arrays import Vector
 from streamsvm.engine.operations import Needs, Steps
 from streamsvm.problem.certificate import Candidate
 from streamsvm.problem.kernel import KernelProblem
 from streamsvm.problem.kernel_matrix import KernelMatrix
 from streamsvm.solvers.kernel.smoothing import Point, Smoothing, search, vector_needs
 from streamsvm.solvers.solver import LONG_PATIENCE, JobOf, Step
+from streamsvm.system.arrays import Vector
 
 _MOST_DRIFT = 100.0
 _SMALL_GRADIENT = 1.0  # as a share of the shift
@@ -66,7 +66,7 @@ class Conjugate:
         alpha, _ = smoothing.derivatives(terms, margins)
         pull, dual = terms.weights_of(alpha), terms.feasible(alpha)
         images = yield from self.matrix.images([pull, terms.weights_of(dual)], is_counted)
-        bound, penalized = terms.lower_bound(dual, images[1]), terms.binary.penalized
+        bound, penalized = terms.lower_bound(dual, images[1]), terms.binary.penalty.gradient
         gradient = Point(penalized(point.w) - pull, penalized(point.image) - images[0])
         sqnorm = float(gradient.w @ gradient.image)
 

@@ -23,16 +23,16 @@ from dataclasses import dataclass, replace
 import numpy as np
 import scipy
 
-from streamsvm.arrays import Array, Vector
 from streamsvm.engine.operations import Needs, Steps
-from streamsvm.errors import InputError
 from streamsvm.problem.certificate import Candidate
 from streamsvm.problem.kernel import KernelProblem, Terms
 from streamsvm.problem.kernel_matrix import KernelMatrix
 from streamsvm.problem.losses import PowerHinge
+from streamsvm.reporting.errors import InputError
 from streamsvm.solvers.kernel.smoothing import Point, Smoothing, search, vector_needs
 from streamsvm.solvers.solver import JobOf, Patience, Step
-from streamsvm.threads import blas_threads
+from streamsvm.system.arrays import Array, Vector
+from streamsvm.system.threads import blas_threads
 
 SMALLEST_SAMPLE = 1000
 _SAMPLE_GAIN = 0.05  # A sample is done once a step promises less than this share of its objective.

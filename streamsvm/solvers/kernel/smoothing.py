@@ -13,7 +13,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from streamsvm.arrays import Array, Vector
 from streamsvm.engine.operations import Needs, Steps
 from streamsvm.problem.kernel import Terms
 from streamsvm.problem.kernel_matrix import KernelMatrix
@@ -21,6 +20,7 @@ from streamsvm.problem.losses import PowerHinge
 from streamsvm.solvers.alm.lagrangian import estimates
 from streamsvm.solvers.line_search import minimise_smooth
 from streamsvm.solvers.margins import Margins, derivatives
+from streamsvm.system.arrays import Array, Vector
 
 _FIRST_WIDTH = 0.5  # of the parabola, from end to end
 _FIRST_GIVE = 0.05  # times a row's squared length. With a large C, that is the wider one.

@@ -1,0 +1,46 @@
+"""A feature map turns the rows of some data into the features that a model weighs.
+
+    feature_map.py   what a map has to answer
+    columns.py       the stored columns as they are, and their matching to a model's
+    decimals.py      the decimals that a store's float32 values stand for
+    scaled.py        columns divided by their largest magnitude
+    kmers/           the k-mers of DNA
+    kernel/          a row's kernel values with some centres
+
+Maps wrap each other. Starting from the stored columns, each kind in `KINDS` is asked in turn
+whether it applies, so no code outside this package needs to know which kinds there are.
+"""
+
+from streamsvm.features.columns import StoredColumns
+from streamsvm.features.feature_map import FeatureMap, Request, Saved
+from streamsvm.features.kernel.expansions import ExactExpansion, ReducedExpansion
+from streamsvm.features.kernel.values import KernelMap
+from streamsvm.features.kmers.feature_map import KmerMap
+from streamsvm.features.scaled import Scaled
+
+KINDS: tuple[type[FeatureMap], ...] = (
+    KmerMap,
+    Scaled,
+    KernelMap,
+    ReducedExpansion,
+    ExactExpansion,
+)
+
+
+def fit(request: Request) -> FeatureMap:
+    """Return the map that a run's options ask for, on its training data."""
+    feature_map: FeatureMap = StoredColumns.of_store(request.store)
+    for kind in KINDS:
+        feature_map = kind.fit(feature_map, request)
+    return feature_map
+
+
+def restore(saved: Saved) -> FeatureMap:
+    """Return the map of a saved model. Raise ValueError if its parts do not fit together."""
+    feature_map: FeatureMap = StoredColumns.of_model(saved.header, saved.dimension)
+    for kind in KINDS:
+        feature_map = kind.restore(feature_map, saved)
+    is_same_kind = feature_map.to_header()["kind"] == saved.header["feature_map"]["kind"]
+    if not (is_same_kind and feature_map.dimension == saved.dimension):
+        raise ValueError("the feature map is not the one that the model describes")
+    return feature_map

@@ -1,0 +1,206 @@
+"""A kernel's values between any rows and some rows that stay in memory: the centres.
+
+They are computed a tile at a time, from products of matrices. For dense centres these come from
+BLAS. Sparse ones are kept by column, where a row meets only those that share a feature with it.
+"""
+
+import copy
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import scipy  # It loads scipy.sparse at the first use, which a linear model is spared.
+
+from streamsvm.compiled import jit
+from streamsvm.options import Kernel
+from streamsvm.system.arrays import Array, Vector
+
+Matrix = Any  # a 2-D array, or a scipy CSR array
+
+_TILE_CELLS, _TILE_WIDTH = 2**16, 128  # A tile stays in the cache while it is worked on.
+_DENSE_SHARE = 0.25  # of non-zeros, from which BLAS is quicker
+_LEAST_EXPONENT = -300.0  # Smaller values slow every later product down, and add nothing.
+
+
+def is_dense(rows: int, features: int, nonzeros: float) -> bool:
+    return nonzeros >= _DENSE_SHARE * rows * features
+
+
+def bytes_for(rows: int, features: int, nonzeros: float) -> int:
+    """Those of such centres."""
+    cells = 8 * rows * features if is_dense(rows, features, nonzeros) else 24 * nonzeros
+    return int(cells) + 16 * rows + 32 * features
+
+
+def count_nonzeros(matrix: Matrix) -> int:
+    return int(
+        matrix.count_nonzero() if scipy.sparse.issparse(matrix) else np.count_nonzero(matrix)
+    )
+
+
+def in_best_form(matrix: Matrix) -> Matrix:
+    is_sparse = scipy.sparse.issparse(matrix)
+    if is_dense(matrix.shape[0], matrix.shape[1], count_nonzeros(matrix)):
+        return np.ascontiguousarray(matrix.toarray() if is_sparse else matrix, np.float64)
+    return scipy.sparse.csr_array(matrix, dtype=np.float64)
+
+
+def renumbered(matrix: Matrix, columns: Array, width: int) -> Matrix:
+    """With each column in the given place, or left out if that is −1."""
+    matrix = scipy.sparse.csr_array(matrix)
+    places = columns[matrix.indices]
+    parts = np.where(places < 0, 0.0, matrix.data), places.clip(0), matrix.indptr.copy()
+    moved = scipy.sparse.csr_array(parts, (matrix.shape[0], width))
+    moved.sum_duplicates()
+    return moved
+
+
+class Centers:
+    """The kernel sees each column divided by its divisor. Rows are given as they are stored."""
+
+    def __init__(self, function: Kernel, rows: Matrix, divisors: Vector | None = None) -> None:
+        self.function, self.divisors, self.features = function, divisors, int(rows.shape[1])
+        self._metric = np.ones(self.features) if divisors is None else divisors**-2.0
+        self._origin = np.zeros(self.features)
+        self._hold(rows)
+        if self._by_column is not None:
+            self._sqnorms = rows.power(2) @ self._metric
+            return
+        if function.degree is None:  # Far from 0, distances would lose digits.
+            self._origin = rows.mean(axis=0)
+        self._sqnorms = np.empty(self.count)
+        for span in _spans(self.count, self._tile[0]):
+            self._sqnorms[span] = np.einsum("ij,j", (rows[span] - self._origin) ** 2, self._metric)
+
+    def _hold(self, rows: Matrix) -> None:
+        self.rows, self.count = rows, int(rows.shape[0])
+        self._by_column = rows.tocsc() if scipy.sparse.issparse(rows) else None
+        if self._by_column is None:
+            height = min(_TILE_CELLS // _TILE_WIDTH, max(4 * _TILE_CELLS // self.features, 16))
+            self._tile, self.tile_step = (height, _TILE_WIDTH), _TILE_WIDTH
+        else:
+            self._tile, self.tile_step = (max(_TILE_CELLS // self.count, 1), self.count), 1
+
+    @property
+    def nbytes(self) -> int:
+        cells = self.rows.nbytes if self._by_column is None else 24 * self.rows.nnz
+        return int(cells) + 16 * self.count + 32 * self.features
+
+    @property
+    def working_bytes(self) -> int:
+        """What a thread holds for a tile."""
+        height, width = self._tile
+        return 24 * height * (width + self.features * (self._by_column is None))
+
+    @property
+    def diagonal(self) -> Vector:
+        """The kernel's value for each centre with itself."""
+        gamma, degree, coef0 = self.function
+        return np.ones(self.count) if degree is None else (gamma * self._sqnorms + coef0) ** degree
+
+    @property
+    def reach(self) -> float:
+        """γ times the largest terms of a dot product or a squared distance."""
+        largest, offset = self._sqnorms.max(), self._origin**2 @ self._metric
+        return float(self.function.gamma * (largest + np.sqrt(largest * offset)))
+
+    def take(self, places: Array) -> "Centers":
+        if np.array_equal(places, np.arange(self.count)):
+            return self
+        some = copy.copy(self)
+        some._hold(self.rows[places])
+        some._sqnorms = self._sqnorms[places]
+        return some
+
+    def values(self, X: Matrix, out: Array | None = None) -> Array:
+        """A row for each of X, with a value for each centre, or for as many as `out` has room."""
+        out = np.empty((X.shape[0], self.count)) if out is None else out
+        for rows, columns, tile in self.tiles(X, out.shape[1]):
+            out[rows, columns] = tile
+        return out
+
+    def products(self, X: Matrix, coef: Array) -> Array:
+        """`values(X) @ coef.T`, without holding the values."""
+        out = np.zeros((X.shape[0], len(coef)))
+        for rows, columns, tile in self.tiles(X, self.count):
+            out[rows] += tile @ coef[:, columns].T
+        return out
+
+    def tiles(self, X: Matrix, count: int) -> Iterator[tuple[slice, slice, Array]]:
+        """Some rows of X, some of the first `count` centres, and their values until the next."""
+        (gamma, degree, coef0), (height, width) = self.function, self._tile
+        room = np.empty(min(height, X.shape[0]) * min(width, self.count))
+        for rows in _spans(X.shape[0], height):
+            scaled, own = self._prepared(X[rows])
+            for columns in _spans(count, width):
+                tile = self._dots(scaled, columns, room)
+                if degree is None:
+                    _exponents(tile, own, self._sqnorms[columns.start :][: tile.shape[1]], gamma)
+                    np.exp(tile, out=tile)
+                else:
+                    _powers(tile, gamma, float(coef0 or 0), degree, np.empty(tile.shape[1]))
+                yield rows, columns, tile[:, : columns.stop - columns.start]
+
+    def _prepared(self, X: Matrix) -> tuple[Matrix, Vector]:
+        """What the centres are multiplied by, and each row's own part of its squared distances."""
+        if self._by_column is not None:
+            X = scipy.sparse.csr_array(X, dtype=np.float64)
+            scaled = scipy.sparse.csr_array(
+                (X.data * self._metric[X.indices], X.indices, X.indptr), X.shape
+            )
+            return scaled, X.power(2) @ self._metric
+        X = (X.toarray() if scipy.sparse.issparse(X) else X) - self._origin
+        scaled = X * self._metric
+        return scaled, np.einsum("ij,ij->i", scaled, X + 2 * self._origin)
+
+    def _dots(self, scaled: Matrix, columns: slice, room: Vector) -> Array:
+        height = scaled.shape[0]
+        if (other := self._by_column) is None:
+            centers = self.rows[columns.start : columns.start + _TILE_WIDTH]
+            tile = room[: height * len(centers)].reshape(height, -1)
+            np.matmul(scaled, centers.T, out=tile)
+        else:
+            tile = room[: height * self.count].reshape(height, -1)
+            _sparse_dots(_parts(scaled), _parts(other), tile)
+        return tile
+
+
+def _spans(count: int, step: int) -> Iterator[slice]:
+    return (slice(start, min(start + step, count)) for start in range(0, count, step))
+
+
+def _parts(matrix: Matrix) -> tuple[Array, Array, Vector]:
+    unsigned = (it.view(f"u{it.itemsize}") for it in (matrix.indptr, matrix.indices))
+    return next(unsigned), next(unsigned), matrix.data
+
+
+@jit
+def _sparse_dots(rows: Any, columns: Any, tile: Array) -> None:
+    (row_starts, features, values), (column_starts, centers, others) = rows, columns
+    tile[:] = 0
+    for i in range(len(tile)):
+        line = tile[i]
+        for k in range(row_starts[i], row_starts[i + 1]):
+            feature, value = np.int64(features[k]), values[k]
+            for entry in range(column_starts[feature], column_starts[feature + 1]):
+                line[centers[entry]] += value * others[entry]
+
+
+@jit
+def _exponents(dots: Array, own: Vector, sqnorms: Vector, gamma: float) -> None:
+    for i in range(len(dots)):
+        line = dots[i]
+        for j in range(len(sqnorms)):
+            exponent = gamma * (2 * line[j] - own[i] - sqnorms[j])
+            line[j] = max(min(exponent, 0.0), _LEAST_EXPONENT)
+
+
+@jit
+def _powers(dots: Array, gamma: float, coef0: float, degree: int, bases: Vector) -> None:
+    for i in range(len(dots)):
+        line = dots[i]
+        for j in range(len(line)):
+            line[j] = bases[j] = gamma * line[j] + coef0
+        for _ in range(degree - 1):
+            for j in range(len(line)):
+                line[j] *= bases[j]

@@ -1,0 +1,197 @@
+"""Sequences as rows of k-mer features, expanded a row at a time.
+
+A row of the paper's features touches 2,000 scattered weights, and most of the time goes on cache
+misses. Sweeps have no other way. Passes use `folded`.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from streamsvm.blocks.rows import ROW_METHODS
+from streamsvm.blocks.sequences import RUN, window_at, words_for
+from streamsvm.blocks.sparse import SparseRows
+from streamsvm.compiled import inline, jit, methods, prefetch
+from streamsvm.features.kmers.index import KmerIndex, kmers_below, slot_size
+from streamsvm.system.arrays import Array, Vector
+
+_ONE, _TWO = np.uint64(1), np.uint64(2)
+
+
+@methods(*ROW_METHODS)
+class KmerRows(NamedTuple):
+    sequences: SparseRows  # as words
+    scales: Array  # (rows, ranges): 1 over each spectrum's length, or 0 if it has no k-mer
+    width: Any  # the words of bases in a row
+    parts: Array
+    values: Array
+
+    @classmethod
+    def of(cls, kmers: KmerIndex, sequences: SparseRows, scales: Array) -> "KmerRows":
+        return cls(sequences, scales, np.uint64(words_for(kmers.length)), kmers.parts, kmers.values)
+
+    @classmethod
+    def measured(cls, kmers: KmerIndex, sequences: SparseRows) -> "KmerRows":
+        rows = cls.of(kmers, sequences, np.empty((sequences.size(), kmers.ranges)))
+        rows.measure()
+        return rows
+
+    def measure(self) -> None:
+        """Compute the scales."""
+        _measure(self, self.values**2, new_counts(self))
+
+    def row_dot(self, i: Any, w: Vector) -> float:
+        total = 0.0
+        for number in range(len(self.parts)):
+            part = self.parts[number]
+            found = walk(self, i, part, self.values[number], Read(w), False)
+            total += scale_of(self, i, part) * found
+        return total
+
+    def row_dot_onward(self, i: Any, w: Vector) -> float:
+        return self.row_dot(i, w)
+
+    def row_add(self, i: Any, scale: float, w: Vector) -> None:
+        for number in range(len(self.parts)):
+            part = self.parts[number]
+            add = Add(w, scale * scale_of(self, i, part))
+            walk(self, i, part, self.values[number], add, False)
+
+    def row_sqnorm(self, i: Any) -> float:
+        total = 0.0
+        for number in range(len(self.parts)):
+            part = self.parts[number]
+            if part.range >= 0:
+                total += scale_of(self, i, part) > 0
+            elif _is_plain(self, i):
+                total += 1.0
+            else:
+                total += walk(self, i, part, self.values[number], _Value(1.0), False)
+        return total
+
+    def row_locate(self, i: Any) -> None:
+        self.sequences.row_locate(i)
+
+    def row_prefetch(self, i: Any) -> None:
+        self.sequences.row_prefetch(i)
+        prefetch(self.scales, i * np.uint64(self.scales.shape[1]))
+
+    def row_prefetch_weights(self, i: Any, w: Array) -> None:
+        pass  # Finding their places is as dear as a step.
+
+    def row_copy(self, i: Any, target: "KmerRows", j: Any) -> None:
+        self.sequences.row_copy(i, target.sequences, j)
+        for k in range(self.scales.shape[1]):
+            target.scales[j, k] = self.scales[i, k]
+
+    def size(self) -> int:
+        return self.sequences.size()
+
+    def entries(self) -> int:
+        return self.sequences.entries()
+
+    def lengths(self) -> Array:
+        return self.sequences.lengths()
+
+    def slice(self, start: int, stop: int) -> "KmerRows":
+        sequences = self.sequences.slice(start, stop)
+        return self._replace(sequences=sequences, scales=self.scales[start:stop])
+
+    def begin_at(self, row: int, entry: int) -> None:
+        self.sequences.begin_at(row, entry)
+
+
+@inline
+def _is_plain(rows: KmerRows, i: Any) -> Any:
+    """Whether the row has no ambiguous base."""
+    return rows.sequences.indptr[i + _ONE] - rows.sequences.indptr[i] == rows.width
+
+
+@inline
+def scale_of(rows: KmerRows, i: Any, part: Any) -> Any:
+    return 1.0 if part.range < 0 else rows.scales[i, np.uint64(part.range)]
+
+
+@inline
+def walk(rows: KmerRows, i: Any, part: Any, values: Vector, visitor: Any, longest: bool) -> float:
+    """Σ value·visit(place in w, value) over the k-mers of one part of a row.
+
+    With `longest`, a position has only the longest k-mer that starts there.
+    """
+    words, first = rows.sequences.indices, rows.sequences.indptr[i]
+    start, end, total = part.start, rows.sequences.indptr[i + _ONE], 0.0
+    for gap in range(first + rows.width, end + _ONE):  # Each ambiguous base ends a clean stretch.
+        stop = min(np.uint64(words[gap]), part.stop) if gap < end else part.stop
+        if stop < start:
+            continue
+        for k in range(_ONE, min(part.order, stop - start) + _ONE):
+            position, past = stop - k if longest and k < part.order else start, stop - k + _ONE
+            table = part.offset + position * part.stride + kmers_below(k)
+            shift, value, found = np.uint64(64) - _TWO * k, values[k], 0.0
+            while position < past:
+                window = window_at(words, first, rows.width, position)
+                run = min(past - position, RUN - position % RUN)
+                for _ in range(run):
+                    found += visitor.visit(table + (window >> shift), value)
+                    table, window = table + part.stride, window << _TWO
+                position += run
+            total += value * found
+        start = stop + _ONE
+    return total
+
+
+@methods("visit")
+class Read(NamedTuple):
+    w: Vector
+
+    def visit(self, place: Any, value: float) -> Any:
+        return self.w[place]
+
+
+@methods("visit")
+class Add(NamedTuple):
+    w: Vector
+    scale: float
+
+    def visit(self, place: Any, value: float) -> Any:
+        self.w[place] += self.scale * value
+        return 0.0
+
+
+@methods("visit")
+class _Value(NamedTuple):
+    scale: float
+
+    def visit(self, place: Any, value: float) -> Any:
+        return self.scale * value
+
+
+@methods("visit")
+class Count(NamedTuple):
+    """How much each occurrence raises its k-mer's squared count, in one spectrum of one row."""
+
+    counts: Array
+    offset: Any  # of the part
+    floor: int  # Counts start here, above all that earlier rows left, so none has to be cleared.
+
+    def visit(self, place: Any, value: float) -> Any:
+        count = max(self.counts[place - self.offset], self.floor)
+        self.counts[place - self.offset] = count + 1
+        return 2.0 * (count - self.floor) + 1.0
+
+
+def new_counts(rows: KmerRows) -> Array:
+    return np.zeros(slot_size(int(rows.parts[-1]["order"])), np.int64)
+
+
+@jit
+def _measure(rows: KmerRows, squares: Array, counts: Array) -> None:
+    floor = 0
+    for i in range(np.uint64(len(rows.scales))):
+        for number in range(len(rows.parts)):
+            part = rows.parts[number]
+            if part.range >= 0:
+                count = Count(counts, part.offset, floor)
+                total = walk(rows, i, part, squares[number], count, False)
+                rows.scales[i, part.range] = 1 / np.sqrt(total) if total else 0.0
+                floor += int(np.int64(part.stop))

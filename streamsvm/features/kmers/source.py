@@ -1,0 +1,71 @@
+"""A store of sequences as rows of k-mers."""
+
+import threading
+from dataclasses import dataclass
+from itertools import accumulate
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from streamsvm.blocks.sequences import SequenceLayout
+from streamsvm.engine.paged import PagedVector, ScratchFile
+from streamsvm.features.kmers.folded import BYTES_PER_ROW
+from streamsvm.features.kmers.index import KmerIndex, slot_size
+from streamsvm.features.kmers.rows import KmerRows
+from streamsvm.store.reading import Store
+
+
+@dataclass(frozen=True)
+class _KmerLayout:
+    kmers: KmerIndex
+
+    def bytes_for(self, rows: int, entries: int) -> int:
+        words = SequenceLayout(self.kmers.length).bytes_for(rows, entries)
+        return words + 8 * self.kmers.ranges * rows
+
+    def allocate(self, rows: int, entries: int) -> KmerRows:
+        sequences = SequenceLayout(self.kmers.length).allocate(rows, entries)
+        return KmerRows.of(self.kmers, sequences, np.zeros((rows, self.kmers.ranges)))
+
+
+class KmerSource:
+    """Measuring spectra takes as long as several passes, so a scratch file keeps their scales."""
+
+    largest_column_share = 0.0  # Each part has length 1, and is spread over its k-mers.
+
+    def __init__(self, store: Store, kmers: KmerIndex, scratch: Path) -> None:
+        self._store, self._kmers, self._file = store, kmers, ScratchFile(scratch)
+        self.layout, self.mean_sqnorm = _KmerLayout(kmers), float(len(kmers.parts))
+        self.blocks, self.weighted = store.blocks, store.weighted
+        self.block_labels, self.block_weights = store.block_labels, store.block_weights
+        self._starts = list(accumulate((kmers.ranges * b.rows for b in store.blocks), initial=0))
+        self._scales: PagedVector | None = None
+        self._measured: set[int] = set()
+        self._lock = threading.Lock()
+
+    @property
+    def thread_bytes(self) -> int:
+        """A visit also holds what its rows are loaded from, its products, and spectrum counts."""
+        size, loading = self._store.layout.bytes_for, self._store.layout.loading_bytes
+        return 8 * slot_size(self._kmers.settings.spectrum_order) + max(
+            loading(b.rows, b.entries) - size(b.rows, b.entries) + BYTES_PER_ROW * b.rows
+            for b in self.blocks
+        )
+
+    def block_rows(self, index: int) -> KmerRows:
+        sequences: Any = self._store.block_rows(index)
+        shape = sequences.size(), self._kmers.ranges
+        if not self._kmers.ranges:
+            return KmerRows.of(self._kmers, sequences, np.zeros(shape))
+        with self._lock:  # The file waits until a job has been granted its memory.
+            self._scales = self._scales or PagedVector(self._starts[-1], self._file)
+        scales = self._scales.view(*self._starts[index : index + 2]).reshape(shape)
+        rows = KmerRows.of(self._kmers, sequences, scales)
+        if index not in self._measured:
+            rows.measure()
+            self._measured.add(index)
+        return rows
+
+    def close(self) -> None:
+        self._file.close()

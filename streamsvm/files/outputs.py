@@ -1,0 +1,197 @@
+"""The kinds of output file: which names each may have, and which files it may replace.
+
+A model or a plot is known by its content. Text is not: an export looks like any data file, and
+predictions like a file of true labels. So text is marked as it is written, in an extended
+attribute that holds only until the file changes.
+"""
+
+import os
+import re
+import sys
+import zipfile
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext, suppress
+from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path
+from typing import BinaryIO
+
+from streamsvm.reporting.errors import UsageError
+from streamsvm.system.resources import MB
+
+_MARK = "user.streamsvm.output"
+_SAMPLE_BYTES = 2**16
+
+# The module of each archive, and a level that is quick and stays within _COMPRESSOR_BYTES.
+_ARCHIVES = {
+    ".gz": ("gzip", {"compresslevel": 6}),
+    ".bz2": ("bz2", {}),
+    ".xz": ("lzma", {"preset": 1}),
+    ".zst": ("compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd", {}),
+}
+_COMPRESSOR_BYTES = 10 * MB
+
+# Endings that promise a format. Any other, such as .out or .model, suits every kind.
+_FORMATS = re.compile(
+    r"\.(txt|csv|tsv|libsvm|svmlight|arff|fa|fasta|fastq|mtx|jsonl?|ndjson|ya?ml|xml|html?"
+    r"|np[yz]|parquet|pq|feather|arrow|orc|avro|xlsx?|ods|mat|rds|h5|hdf5?|h5ad|nc|zarr|sqlite|db"
+    r"|onnx|safetensors|pth?|pkl|pickle|joblib|skops|pmml|keras|pb|png|svg|pdf|jpe?g"
+    r"|gz|bz2|xz|zst|zstd|zip|tar|tgz|7z|rar|lz4|lzma|br|z)"
+)
+
+
+@dataclass(frozen=True)
+class Kind:
+    noun: str
+    endings: tuple[str, ...]  # the formats that it has
+    resembles: Callable[[Path], bool]  # whether a file's content could be of this kind
+    is_text: bool = False  # It may be compressed, and its content does not prove its kind.
+    keeps_previous: bool = False  # It moves unmarked text of its form aside, where others refuse.
+
+
+def _is_model(path: Path) -> bool:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return {"classes.npy", "coef.npy", "meta.npy"} <= set(archive.namelist())
+    except (zipfile.BadZipFile, NotImplementedError, ValueError):
+        # A model that is cut short still starts with its first array.
+        return re.match(rb"(?s)PK\x03\x04.{26}classes\.npy", _sample(path)) is not None
+
+
+def _is_liblinear_model(path: Path) -> bool:
+    return re.match(rb"(\xef\xbb\xbf)?\s*solver_type", _sample(path)) is not None
+
+
+def _is_plot(path: Path) -> bool:
+    """A PDF names its maker at the end, and the other formats at the start."""
+    start, end = _sample(path), _sample(path, max(path.stat().st_size - _SAMPLE_BYTES, 0))
+    return start.startswith((b"\x89PNG", b"%PDF", b"<?xml")) and b"Matplotlib" in start + end
+
+
+def _has_lines(pattern: bytes) -> Callable[[Path], bool]:
+    """A test of whether each of the first lines of a file matches."""
+
+    def resembles(path: Path) -> bool:
+        text = b"\0"
+        with path.open("rb") as file, suppress(Exception):  # Each codec has its own errors.
+            archive = _ARCHIVES.get(path.suffix.lower())
+            text = (import_module(archive[0]).open(file) if archive else file).read(_SAMPLE_BYTES)
+        if len(text) == _SAMPLE_BYTES:  # The last line or word is cut.
+            text = text[: text.rfind(b"\n" if b"\n" in text else b" ")]
+        is_text = b"\0" not in text and not _is_liblinear_model(path)
+        return is_text and all(re.fullmatch(pattern, line) for line in text.splitlines())
+
+    return resembles
+
+
+def _sample(path: Path, start: int = 0) -> bytes:
+    with path.open("rb") as file:
+        file.seek(start)
+        return file.read(_SAMPLE_BYTES)
+
+
+_NUMBERS = rb"[-+.\deinfa]++([ ,\t][-+.\deinfa]++)*+"
+_LABEL = rb'".*"|(?!.*(^| )\d+:[^\s:]+( |$))[^,;\t>]*'  # but no row of LIBSVM text or of a table
+_ROWS = _has_lines(rb"[^\s,;]++( \d+:\S+)*+|([^\t]+\t)?[ACGTN]+")
+
+MODEL = Kind("a model", (".npz", ".zip"), _is_model)
+LIBLINEAR_MODEL = Kind("a model in LIBLINEAR's format", (".txt",), _is_liblinear_model)
+PLOT = Kind("a plot", (".png", ".svg", ".pdf"), _is_plot)
+LIBSVM_TEXT = Kind("exported rows", (".txt", ".libsvm", ".svmlight"), _ROWS, is_text=True)
+SEQUENCES = Kind("exported rows", (".txt", ".tsv"), _ROWS, is_text=True)
+WEIGHTS = Kind("weights", (".txt", ".csv", ".tsv"), _has_lines(_NUMBERS), is_text=True)
+PREDICTIONS = Kind(
+    "predictions",
+    (".txt", ".csv", ".tsv"),
+    _has_lines(_NUMBERS + b"|" + _LABEL),
+    is_text=True,
+    keeps_previous=True,
+)
+
+
+def require_suitable(target: Path, kind: Kind, overwrite: bool = False) -> None:
+    """Refuse a name that promises another format, or a file that is not this kind's to replace.
+
+    `overwrite` vouches for text that looks like this kind, but has no mark.
+    """
+    ending = _format_ending(target) if kind.is_text else target.suffix.lower()
+    if target.is_dir():
+        raise UsageError(f"Cannot write {target}: it is a folder.")
+    if _FORMATS.fullmatch(ending) and ending not in kind.endings:
+        archives = f", which {' or '.join(_ARCHIVES)} may follow" * kind.is_text
+        raise UsageError(
+            f"Cannot write {kind.noun} as {ending}, which the name {target} promises. "
+            f"End it in {' or '.join(kind.endings)}{archives}."
+        )
+    if not target.is_file() or not target.stat().st_size or _is_marked(target, kind):
+        return
+    if not kind.resembles(target):
+        raise UsageError(
+            f"{target} holds something other than {kind.noun}, so it is kept. "
+            "Name another file, or remove it first."
+        )
+    if kind.keeps_previous and not overwrite:
+        require_suitable(previous_path(target), kind, overwrite=True)
+    elif kind.is_text and not overwrite:
+        raise UsageError(
+            f"{target} may hold data, since nothing shows that streamsvm wrote it as {kind.noun}. "
+            "Name another file, or pass --overwrite to replace it."
+        )
+
+
+def previous_path(target: Path) -> Path:
+    """Where replaced text is kept: p.csv.gz gives p.previous.csv.gz."""
+    archive = target.suffix * _is_archive(target)
+    plain = Path(target.name.removesuffix(archive))
+    return target.with_name(f"{plain.stem}.previous{plain.suffix}{archive}")
+
+
+def is_worth_keeping(target: Path, kind: Kind) -> bool:
+    """Whether a file that `require_suitable` lets this kind replace might yet be data."""
+    is_text = kind.keeps_previous and target.is_file() and target.stat().st_size > 0
+    return is_text and not _is_marked(target, kind)
+
+
+def mark(path: Path, kind: Kind) -> None:
+    """Without extended attributes, the file will take --overwrite to replace."""
+    with suppress(AttributeError, OSError):
+        os.setxattr(path, _MARK, _stamp(path, kind))
+
+
+def _is_marked(path: Path, kind: Kind) -> bool:
+    with suppress(AttributeError, OSError):
+        return os.getxattr(path, _MARK) == _stamp(path, kind)
+    return False
+
+
+def _stamp(path: Path, kind: Kind) -> bytes:
+    status = path.stat()
+    return f"{kind.noun}, {status.st_size} bytes at {status.st_mtime_ns}".encode()
+
+
+def compressor_bytes(*names: Path | None) -> int:
+    """The memory that it takes to write text under these names."""
+    return _COMPRESSOR_BYTES * sum(_is_archive(name) for name in names if name)
+
+
+def _is_archive(path: Path) -> bool:
+    return path.suffix.lower() in _ARCHIVES
+
+
+def _format_ending(path: Path) -> str:
+    """The ending that tells the format of text: .csv for p.csv and for p.csv.gz."""
+    return (path.with_suffix("") if _is_archive(path) else path).suffix.lower()
+
+
+def cell_delimiter(path: Path | None) -> str | None:
+    """That of a name which spreadsheets open."""
+    return {".csv": ",", ".tsv": "\t"}.get(_format_ending(path)) if path else None
+
+
+def compressing(file: BinaryIO, name: Path) -> AbstractContextManager[BinaryIO]:
+    """The stream to write to, for text to become the archive that its name promises."""
+    if not _is_archive(name):
+        return nullcontext(file)
+    module, level = _ARCHIVES[name.suffix.lower()]
+    stream: BinaryIO = import_module(module).open(file, "wb", **level)
+    return stream

@@ -1,0 +1,196 @@
+"""A model is linear in the features of its feature map. `formats/model.md` specifies its file."""
+
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from streamsvm.features.feature_map import BatchScorer, FeatureMap, warn_of_unseen
+from streamsvm.files.atomic import atomic_file
+from streamsvm.files.outputs import MODEL
+from streamsvm.models.calibration import Sigmoids
+from streamsvm.models.header import VERSION, Header
+from streamsvm.options import InputOptions, Label, Missing, Objective
+from streamsvm.readers.columns import Columns
+from streamsvm.reporting.errors import InputError, UsageError
+from streamsvm.system.arrays import Array, Vector
+from streamsvm.system.resources import PathLike
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """Two classes have one score, which is above 0 for `classes[1]`. More have a score each."""
+
+    classes: Array
+    coef: Array  # (outputs, the feature map's dimension)
+    intercept: Array  # (outputs,)
+    meta: Header = field(repr=False)
+    feature_map: FeatureMap = field(repr=False)
+
+    @property
+    def features(self) -> int:
+        """The number of features before any kernel."""
+        return self.feature_map.input.dimension
+
+    @property
+    def centers(self) -> Any:
+        """The rows that the coefficients of a kernel model weigh. No other model has this."""
+        return self.feature_map.centers  # type: ignore[attr-defined]
+
+    @property
+    def nbytes(self) -> int:
+        return self.coef.nbytes + self.feature_map.nbytes
+
+    @property
+    def outputs(self) -> int:
+        return len(self.coef)
+
+    @property
+    def weights(self) -> Vector:
+        """For each output in turn, its coefficients and then its intercept."""
+        return np.column_stack([self.coef, self.intercept]).ravel()
+
+    @property
+    def tie_order(self) -> list[int]:
+        """The places of the classes. Of those with equal scores, the first here is chosen."""
+        return list(self.meta.get("tie_order", range(len(self.classes))))
+
+    @property
+    def positive(self) -> Label | None:
+        """Of two classes, that of auPRC: the larger number, or the word that was rarer in training.
+
+        It is None for more classes, and for two words in a model that has no record of them.
+        """
+        if self.outputs > 1 or self.classes.dtype.kind == "U":
+            return self.meta.get("rarer_class")
+        larger: Label = self.classes[1].item()
+        return larger
+
+    @property
+    def training_classes(self) -> list[Label]:
+        """The labels that training saw. After --positive, an older model knows only those named."""
+        known = self.meta.get("training_classes", self.objective.positive)
+        return list(known or self.classes.tolist())
+
+    @property
+    def imported_type(self) -> str | None:
+        """The `solver_type` of a model that LIBLINEAR trained."""
+        return self.meta.get("liblinear_type")
+
+    @property
+    def objective(self) -> Objective:
+        return Objective.from_document(self.meta["settings"])
+
+    @property
+    def columns(self) -> Columns:
+        """The columns of its training data."""
+        return self.feature_map.input.columns
+
+    def decision_function(
+        self, X: Any, *, index_base: int | None = None, absent: Missing | None = None
+    ) -> Array:
+        """Return the scores of each row of a matrix or a data frame, or of each DNA string.
+
+        Two classes give a vector, and more give a column for each class. Columns are matched as
+        by `streamsvm.predict`, which explains `index_base` and `absent`.
+        """
+        return self.squeezed(self._scores(X, index_base, absent))
+
+    def predict(
+        self, X: Any, *, index_base: int | None = None, absent: Missing | None = None
+    ) -> Array:
+        """Return the class of each row."""
+        return self.classes[self.choose(self._scores(X, index_base, absent))]
+
+    def predict_proba(
+        self, X: Any, *, index_base: int | None = None, absent: Missing | None = None
+    ) -> Array:
+        """Return the probability of each class, for each row."""
+        sigmoids, scores = self.sigmoids(), self._scores(X, index_base, absent)
+        return sigmoids.probabilities(scores, self.choose(scores))
+
+    def sigmoids(self) -> Sigmoids:
+        if self.objective.loss == "logistic":
+            return Sigmoids.exact(self.outputs)
+        if "calibration" not in self.meta:
+            raise UsageError(
+                "The model has no probabilities. They need --loss logistic, or held-out scores: "
+                "train it with tune, or with --validate."
+            )
+        return Sigmoids(**self.meta["calibration"])
+
+    def squeezed(self, scores: Array) -> Array:
+        """Scores that have a column for each output, in the shape of `decision_function`."""
+        return scores[:, 0] if self.outputs == 1 else scores
+
+    def choose(self, scores: Array) -> Array:
+        """The place of each row's class."""
+        scores = scores.reshape(len(scores), self.outputs)
+        if self.outputs == 1:
+            return (scores[:, 0] >= 0 if self.tie_order[0] else scores[:, 0] > 0).astype(np.intp)
+        if "tie_order" not in self.meta:
+            return np.asarray(scores.argmax(axis=1))
+        best: Array = scores[:, self.tie_order].argmax(axis=1)
+        return np.take(self.tie_order, best)
+
+    def batch_scorer(self, shift: int) -> BatchScorer:
+        """Return a scorer of matched batches, whose column j is our column j + `shift`."""
+        return self.feature_map.batch_scorer(self, shift)
+
+    def save(self, path: PathLike) -> None:
+        """Write the model, replacing any older file atomically."""
+        arrays: dict[str, Any] = {
+            "classes": self.classes,
+            "coef": self.coef,
+            "intercept": self.intercept,
+            "meta": np.array(json.dumps(self.meta | {"version": VERSION})),
+            **self.feature_map.arrays(),
+        }
+        with atomic_file(Path(path), MODEL) as file:
+            np.savez(file, **arrays)
+
+    def info(self) -> dict[str, Any]:
+        """What `streamsvm info` prints."""
+        return {
+            "kind": "model",
+            "format_version": self.meta["version"],
+            "features": self.features,
+            "classes": self.classes.tolist(),
+            "positive": self.positive,
+            "index_base": self.meta["index_base"],
+            "feature_map": self.meta["feature_map"],
+            **self.columns.summary(),
+            "settings": self.meta["settings"],
+            **({"liblinear_type": self.imported_type} if self.imported_type else {}),
+            **self.meta["result"],
+        }
+
+    def _scores(self, X: Any, index_base: int | None, absent: Missing | None) -> Array:
+        options = InputOptions(index_base=index_base, absent=absent)
+        self.feature_map.input.require_python_rows(X)
+        with np.errstate(all="ignore"):
+            scores = None if options.given else self.feature_map.products(X, self.coef)
+        if scores is None:
+            return self._scores_as_read(X, options)
+        scores = scores + self.intercept
+        if len(bad := np.flatnonzero(~np.isfinite(scores).all(axis=1))):
+            raise InputError(f"Row {bad[0]} of X has a value that is not finite.")
+        return scores
+
+    def _scores_as_read(self, X: Any, options: InputOptions) -> Array:
+        """Have a reader match the columns, hash them and fill them in, as in training."""
+        from streamsvm.readers.matching import require_meaning
+        from streamsvm.readers.matrices import MatrixReader  # It imports scipy.sparse, slowly.
+        from streamsvm.readers.reader import Reading
+
+        require_meaning(options, self.columns)
+        known = self.columns.under(options)
+        reading = Reading(1, 0, "float64", options, False, known=known, features=self.features)
+        reader, parts, unseen = MatrixReader((X, None), reading), [np.zeros((0, self.outputs))], 0
+        for scores, count in map(self.batch_scorer(known.shift_for(False)), reader.batches(None)):
+            parts.append(scores)
+            unseen += count
+        warn_of_unseen(unseen)
+        return np.concatenate(parts)

@@ -1,0 +1,145 @@
+"""A call lists all that one command takes: its own arguments, and groups of options.
+
+The command, the Python function and the estimator are built from these classes. Fields appear in
+the order opposite to that of the bases, and then come a class's own.
+"""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import KW_ONLY, dataclass
+from pathlib import Path
+from typing import Any
+
+from streamsvm.options.declaration import Call, argument, option
+from streamsvm.options.inputs import Ingesting, Matching, Parsing, Storing
+from streamsvm.options.objective import ClassCosts, Kmers, Label, ObjectiveOptions
+from streamsvm.options.running import (
+    Budget,
+    Cluster,
+    Job,
+    Limits,
+    Method,
+    Saving,
+    Selection,
+    SolverChoice,
+    Watching,
+)
+from streamsvm.system.resources import PathLike
+
+DEFAULT_COSTS = 0.01, 0.1, 1.0, 10.0  # the values of C that `tune` tries if it is given no list
+
+_DATA = "A store, or a file that convert reads."
+_MODEL = "A model of streamsvm or of LIBLINEAR."
+
+
+def _fraction_or_path(text: str) -> float | str:
+    with suppress(ValueError):
+        return float(text)
+    return text
+
+
+def _list(help: str, default: object) -> Any:
+    return option(None, help, metavar="LIST", shown_default=default)
+
+
+@dataclass(frozen=True)
+class ConvertCall(Call, Job, Ingesting, Parsing, Storing):
+    data: Any = argument(
+        "LIBSVM text, CSV, Parquet, .npz, .h5ad, DNA or stores; - is standard input.",
+        metavar="INPUT...",
+        repeats=True,
+    )
+    store: PathLike = argument("The store to write: .zarr, .h5 or .hdf5.")
+    _: KW_ONLY
+    overwrite: bool = option(False, "Replace an existing store.")
+    resume: bool = option(False, "Continue an earlier conversion, if there is one.")
+    disk_check: bool = option(True, "Start even if the disk seems too small.")
+
+
+@dataclass(frozen=True)
+class TrainCall(
+    Call,
+    Matching,
+    Ingesting,
+    Parsing,
+    Job,
+    Watching,
+    Cluster,
+    Saving,
+    Kmers,
+    Limits,
+    Method,
+    ClassCosts,
+    ObjectiveOptions,
+):
+    data: Any = argument(_DATA)
+    _: KW_ONLY
+    positive: Label | Iterable[Label] | None = option(
+        None, "Train these classes against the rest.", metavar="LABEL[,LABEL]"
+    )
+    warm_start: Any = option(
+        None, "Start from this model's weights.", metavar="MODEL", from_text=Path
+    )
+    validate: Any = option(
+        None,
+        "Follow metrics on this data, or on a share of the rows that is held out.",
+        metavar="DATA|FRACTION",
+        from_text=_fraction_or_path,
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class TuneCall(TrainCall, Selection):
+    """The options that can be searched take lists here."""
+
+    C: Any = _list(
+        "The weights of the summed loss.",
+        f"{','.join(f'{cost:g}' for cost in DEFAULT_COSTS)}, or 1 beside another list",
+    )
+    p: Any = _list("The exponents of the lp loss.", 1.5)
+    gamma: Any = _list("Kernels: the values of γ.", "scale")
+    wd_order: Any = _list("DNA: the longest k-mers at each position.", Kmers.wd_order)
+    wd_weights: Any = _list("DNA: the values of D, as in train.", Kmers.wd_weights)
+    spectrum_order: Any = _list("DNA: the longest k-mers of a spectrum.", Kmers.spectrum_order)
+    plot: PathLike | None = option(None, "Draw the scores: .png, .svg or .pdf.", metavar="FILE")
+
+
+@dataclass(frozen=True)
+class EstimatorCall(Call, Budget, Kmers, Limits, SolverChoice, ClassCosts, ObjectiveOptions):
+    C: float = ObjectiveOptions.C  # As in scikit-learn's classes, it may be given by position.
+
+
+@dataclass(frozen=True)
+class ScoringCall(Call, Matching, Parsing, Job, Cluster):
+    model: Any = argument(_MODEL)
+    data: Any = argument(_DATA)
+
+
+@dataclass(frozen=True, kw_only=True)
+class PredictCall(ScoringCall):
+    scores: bool = option(False, "Write scores instead of labels.")
+    probabilities: bool = option(False, "Write the probability of each class instead.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class EvaluateCall(ScoringCall):
+    positive: Label | None = option(
+        None,
+        "The class of auPRC.",
+        metavar="LABEL",
+        shown_default="the larger number, or the rarer word in training",
+    )
+    plot: PathLike | None = option(
+        None, "Draw the curves, or many classes' confusion: .png, .svg or .pdf.", metavar="FILE"
+    )
+
+
+@dataclass(frozen=True)
+class ExportCall(Call, Job):
+    store: Any = argument("The store or the model to write out.", metavar="PATH")
+    output: PathLike = argument("The text file to write.")
+    _: KW_ONLY
+    weight_file: PathLike | None = option(
+        None, "Also write the rows' weights, one a line.", metavar="FILE"
+    )
+    overwrite: bool = option(False, "Replace text that may not be an earlier export.")

@@ -1,0 +1,166 @@
+"""These options say how data is read, and how it becomes a store."""
+
+import io
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, Literal
+
+from streamsvm.options.declaration import (
+    SEED,
+    Check,
+    Settings,
+    flag,
+    option,
+    settings,
+    whole_number,
+)
+from streamsvm.reporting.errors import UsageError
+from streamsvm.system.resources import PathLike
+
+InputFormat = Literal["libsvm", "csv", "parquet", "npz", "h5ad", "dna"]
+ValueType = Literal["auto", "float32", "float64"]
+OnError = Literal["fail", "skip"]
+Missing = Literal["fail", "zero"]
+DecimalMark = Literal["point", "comma"]
+LabelType = Literal["number", "text"]
+Column = str | int  # a name, or a position from 1
+
+MOST_HASH_BITS = 28
+
+
+def _is_encoding(name: str) -> bool:
+    try:
+        io.TextIOWrapper(io.BytesIO(), name)
+    except LookupError:
+        return False
+    return True
+
+
+def _as_columns(given: Any) -> tuple[Column, ...]:
+    return (given,) if isinstance(given, Column) else tuple(given)
+
+
+_COLUMNS = Check(
+    "a column or a list of columns", lambda it: isinstance(it, Column | Iterable), _as_columns
+)
+
+
+@settings
+class Parsing(Settings):
+    """Every command that reads data takes these. What is None is told by the data or the model."""
+
+    format: InputFormat | None = option(
+        None, "The input's format.", shown_default="told by the content"
+    )
+    label: Column | None = option(
+        None,
+        "The column of the labels: a name, a position from 1 (-1 is the last), or none.",
+        metavar="COLUMN",
+        shown_default="label, target, class or y",
+    )
+    weight: Column | None = option(None, "The column of the rows' weights.", metavar="COLUMN")
+    drop: Any = option(
+        None, "Columns that are not features.", _COLUMNS, metavar="COLUMN[,COLUMN]", repeats=True
+    )
+    categorical: Any = option(
+        None,
+        "With --hash-bits: more columns to read as categories.",
+        _COLUMNS,
+        metavar="COLUMN[,COLUMN]",
+        repeats=True,
+    )
+    label_type: LabelType | None = option(
+        None, "As text, 007 and 7 are two classes.", shown_default="told by the labels"
+    )
+    missing: Missing | None = option(None, "What to do at an empty cell.", shown_default="fail")
+    header: bool | None = option(
+        None, "CSV: whether it has a header.", Check("True or False", lambda it: it in (0, 1))
+    )
+    decimal: DecimalMark | None = option(None, "CSV: the decimal mark.")
+    encoding: str | None = option(
+        None,
+        "The encoding of text that has no byte-order mark.",
+        Check("a text encoding, such as cp1252 or shift-jis", _is_encoding),
+        metavar="NAME",
+        shown_default="UTF-8",
+    )
+    index_base: int | None = option(
+        None,
+        "LIBSVM text: the index of the first column.",
+        whole_number(0, 1, "0 or 1"),
+        metavar="0|1",
+    )
+
+
+@settings
+class Matching(Settings):
+    """Commands that match data to a model's columns take this."""
+
+    absent: Missing | None = option(
+        None, "What to do if the data lacks a column of the model.", shown_default="fail"
+    )
+
+
+@settings
+class Ingesting(Settings):
+    """Commands that make a store take these."""
+
+    on_error: OnError = option("fail", "What to do at a bad row.")
+    hash_bits: int | None = option(
+        None,
+        "Hash indices, names and categories into 2^N features.",
+        whole_number(1, MOST_HASH_BITS),
+        metavar="N",
+    )
+
+
+@settings
+class InputOptions(Matching, Ingesting, Parsing):
+    """This is everything that a reader is told."""
+
+    @property
+    def given(self) -> list[str]:
+        """The names of the options that are not at their defaults."""
+        return [name for name, value in vars(self).items() if value not in (None, (), "fail")]
+
+
+@settings
+class Storing(Settings):
+    """These shape the store that `convert` writes."""
+
+    seed: int | None = option(None, "The seed of the shuffle.", shown_default=0)
+    shuffle: bool = option(True, "Keep the rows' order.")
+    dtype: ValueType = option(
+        "auto", "The type of the values; auto is float32 where that loses nothing."
+    )
+    block_size: int | str | None = option(
+        None, "The memory that a block takes.", metavar="SIZE", shown_default="16MiB"
+    )
+    weight_file: PathLike | None = option(None, "The rows' weights, one a line.", metavar="FILE")
+    label_file: PathLike | None = option(None, "The rows' labels, one a line.", metavar="FILE")
+    compress: bool = option(False, "Write a smaller store, whose passes are slower.")
+
+
+@settings
+class Conversion(Storing):
+    """This is everything that decides the content of a store, with the defaults filled in."""
+
+    input: InputOptions = InputOptions()
+    seed: int = 0
+    block_size: int = 16 * 2**20
+    weight_file: Path | None = None
+    label_file: Path | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._apply("seed", SEED)
+        self._require("block_size", self.block_size >= 1024, "at least 1KiB")
+        for name in ("weight_file", "label_file"):
+            if (path := getattr(self, name)) is not None:
+                self._set(name, Path(path))
+                if self.input.on_error == "skip":
+                    raise UsageError(
+                        f"Skipped rows would put {flag(name)} out of step. Mend them instead."
+                    )
+        if self.weight_file and self.input.weight is not None:
+            raise UsageError("--weight and --weight-file each give the weights. Pass one of them.")

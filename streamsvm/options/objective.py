@@ -1,0 +1,246 @@
+"""These options define an optimum: the loss, the penalty, the classes and the features."""
+
+import operator
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+from streamsvm.options.declaration import (
+    Check,
+    Settings,
+    changed_flags,
+    flag,
+    number,
+    option,
+    settings,
+    whole_number,
+)
+from streamsvm.reporting.errors import UsageError
+
+Label = int | float | str
+LossName = Literal["hinge", "squared-hinge", "lp", "huber", "logistic"]
+Intercept = Literal["penalized", "free", "none"]
+Multiclass = Literal["ovr", "crammer-singer"]
+Rescale = Literal["margin", "slack"]
+Scale = Literal["none", "max-abs"]
+KernelName = Literal["linear", "rbf", "poly"]
+
+MAX_WEIGHT = 1e30  # of a row or a class
+GAMMA_RULES = "scale", "auto"  # The data turns either into a number.
+
+_DEFAULT_LOSS: LossName = "squared-hinge"
+_GAMMA = Check(
+    "a positive number, scale or auto",
+    lambda it: it in GAMMA_RULES or 1e-300 <= float(it) <= 1e300,
+    lambda it: it if it in GAMMA_RULES else float(it),
+)
+# Some options apply only if another has certain values. They get their defaults only then.
+_DEPENDENT: dict[str, tuple[str, tuple[str, ...], Any]] = {
+    "p": ("loss", ("lp",), 1.5),
+    "huber_width": ("loss", ("huber",), 0.5),
+    "gamma": ("kernel", ("rbf", "poly"), "scale"),
+    "degree": ("kernel", ("poly",), 3),
+    "coef0": ("kernel", ("poly",), 0.0),
+    "centers": ("kernel", ("rbf", "poly"), None),
+}
+
+
+def _dependent(name: str, help: str, check: Check, **spelling: Any) -> Any:
+    return option(None, help, check, shown_default=_DEPENDENT[name][2], **spelling)
+
+
+@settings
+class ObjectiveOptions(Settings):
+    """These are the options of the objective that mean the same on any data."""
+
+    C: float = option(
+        1.0,
+        "The weight of the summed loss.",
+        number(1e-100, 1e100, "a positive number from 1e-100 to 1e100"),
+    )
+    loss: LossName | None = option(
+        None, "The loss.", shown_default=f"{_DEFAULT_LOSS}, unless another flag calls for a loss"
+    )
+    p: float | None = _dependent(
+        "p", "The exponent of the lp loss, from 1 to 2.", number(1, 2, "between 1 and 2")
+    )
+    huber_width: float | None = _dependent(
+        "huber_width",
+        "The half-width of the huber loss.",
+        number(1e-12, 1e12, "between 1e-12 and 1e+12"),
+    )
+    intercept: Intercept = option("penalized", "How the intercept is treated.")
+    multiclass: Multiclass = option("ovr", "Train each class against the rest, or all together.")
+    rescale: Rescale = option("margin", "crammer-singer: what the costs of mistakes multiply.")
+    scale: Scale = option("none", "Train on columns divided by their largest magnitude.")
+    kernel: KernelName = option("linear", "The kernel.")
+    gamma: float | str | None = _dependent(
+        "gamma", "Kernels: γ, as in scikit-learn.", _GAMMA, metavar="NUMBER|scale|auto"
+    )
+    degree: int | None = _dependent("degree", "poly: the exponent.", whole_number(1, 100))
+    # Below 0 the kernel is no inner product, and the objective has no minimum.
+    coef0: float | None = _dependent(
+        "coef0", "poly: the constant term.", number(0, 1e100, "a number from 0 up")
+    )
+    centers: int | None = _dependent(
+        "centers",
+        "Kernels: expand on N sampled rows, not on all.",
+        whole_number(1, 10**6),
+        metavar="N",
+    )
+
+
+@settings
+class ClassCosts(Settings):
+    """These name classes, so only the data can check them. See `training/problems.py`."""
+
+    class_weight: str | Mapping[Any, float] | None = option(
+        None, "The weights of the classes.", metavar="balanced|LABEL=W,..."
+    )
+    cost_matrix: Any = option(
+        None,
+        "crammer-singer: what each mistake costs, with a row for each true class.",
+        metavar="FILE",
+        from_text=Path,
+    )
+
+
+class Kernel(NamedTuple):
+    """The kernel is exp(−γ‖x − z‖²) if it has no degree, and otherwise (γ·x·z + coef0)^degree."""
+
+    gamma: float
+    degree: int | None = None
+    coef0: float | None = None
+
+
+@settings
+class Objective(ObjectiveOptions):
+    """This is what a run minimises. Equal objectives on equal data have the same optimum."""
+
+    loss: LossName = _DEFAULT_LOSS
+    positive: tuple[Label, ...] | None = None
+    class_weight: tuple[tuple[Label, float], ...] | None = None  # A class not named weighs 1.
+    validate: tuple[float, int] | None = None  # the share of the rows held out, and its seed
+    cost_matrix: tuple[tuple[float, ...], ...] | None = None  # by true, then predicted class
+    centers_seed: int | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name, (other, values, default) in _DEPENDENT.items():
+            is_given = getattr(self, name) is not None
+            if getattr(self, other) in values:
+                self._set(name, getattr(self, name) if is_given else default)
+            elif is_given:
+                raise UsageError(
+                    f"{flag(name)} needs {flag(other)} {' or '.join(values)}. Pass that too."
+                )
+        if self.validate and not 0 < self.validate[0] < 1:
+            raise UsageError(
+                f"--validate takes data or a fraction between 0 and 1, not {self.validate[0]}."
+            )
+        self._check_multiclass()
+
+    def _check_multiclass(self) -> None:
+        if not self.is_joint:
+            if self.rescale != Objective.rescale:
+                raise UsageError(
+                    "--rescale is an option of --multiclass crammer-singer. Pass that too."
+                )
+        elif self.loss != "hinge" or self.intercept == "free":
+            raise UsageError(
+                "--multiclass crammer-singer takes the hinge loss, and a penalized intercept or "
+                "none. For any other, use --multiclass ovr."
+            )
+        elif self.is_exact_kernel:
+            raise UsageError(
+                "--multiclass crammer-singer takes a kernel only with --centers. "
+                "Pass that, or use --multiclass ovr."
+            )
+
+    @property
+    def kernel_function(self) -> Kernel | None:
+        if self.gamma is None:
+            return None
+        return Kernel(float(self.gamma), self.degree, self.coef0)
+
+    @property
+    def is_exact_kernel(self) -> bool:
+        """Whether every row may become a centre."""
+        return self.kernel != "linear" and self.centers is None
+
+    @property
+    def is_joint(self) -> bool:
+        """Whether all classes are one problem."""
+        return self.multiclass != "ovr"
+
+    def changes_from(self, earlier: "Objective") -> list[str]:
+        """Describe the flags in which this objective differs from an earlier one."""
+        then, now = dict(vars(earlier)), dict(vars(self))
+        for values in (then, now):
+            values["seed"] = values.pop("centers_seed")
+        is_same_matrix = then.pop("cost_matrix") == now.pop(
+            "cost_matrix"
+        )  # It is too long to show.
+        return changed_flags(then, now) + ["--cost-matrix was another"] * (not is_same_matrix)
+
+    def model_classes(self, labels: Sequence[Label]) -> list[Label]:
+        """Return the classes of a model that is trained on data with these labels."""
+        return [-1, 1] if self.positive else list(labels)
+
+    def label_classes(self, labels: Sequence[Label]) -> list[int]:
+        """Return the number of each label's class among the model's classes."""
+        if self.positive is None:
+            return list(range(len(labels)))
+        return [int(label in self.positive) for label in labels]
+
+    def costs(self, labels: Sequence[Label | None]) -> list[float]:
+        """Return C times the weight of each label."""
+        weights: dict[Label | None, float] = dict(self.class_weight or ())
+        return [self.C * weights.get(label, 1.0) for label in labels]
+
+
+def format_ranges(ranges: Iterable[tuple[int, int]]) -> str:
+    return ",".join(f"{first}-{last}" for first, last in ranges) or "none"
+
+
+def as_ranges(given: Any) -> tuple[tuple[int, int], ...]:
+    """Read ranges from pairs of numbers, or from a string as on the command line."""
+    try:
+        pairs = () if given is None else given
+        if isinstance(given, str):
+            pairs = [map(int, part.split("-")) for part in given.split(",")] if given else []
+        ranges = tuple((operator.index(first), operator.index(last)) for first, last in pairs)
+        if all(1 <= first <= last for first, last in ranges):
+            return ranges
+    except (TypeError, ValueError):
+        pass
+    raise UsageError(f"--spectrum must be ranges of positions like 1-59,62-141, not {given!r}.")
+
+
+@settings
+class Kmers(Settings):
+    """These choose the features of DNA. Ranges count from 1, and include both ends."""
+
+    MOST_ORDER = 8
+
+    wd_order: int = option(
+        8, "DNA: the longest k-mer counted at each position, up to 8.", metavar="K"
+    )
+    wd_weights: int = option(40, "DNA: k-mers weigh in proportion to D + 1 - k.", metavar="D")
+    spectrum: Any = option(
+        None, "DNA: also count k-mers anywhere in these ranges, like 1-59,62-141.", metavar="RANGES"
+    )
+    spectrum_order: int = option(
+        8,
+        "DNA: the longest k-mer of a spectrum, up to 8.",
+        whole_number(1, MOST_ORDER),
+        metavar="K",
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._set("spectrum", as_ranges(self.spectrum))
+        self._apply("wd_order", whole_number(0 if self.spectrum else 1, self.MOST_ORDER))
+        self._apply("wd_weights", whole_number(self.wd_order, 10**6))
+        if not self.spectrum and self.spectrum_order != Kmers.spectrum_order:
+            raise UsageError("--spectrum-order shapes the spectrum. Pass --spectrum with it.")

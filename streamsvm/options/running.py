@@ -1,0 +1,222 @@
+"""These options say how an optimum is sought, for how long, and where. None of them moves it."""
+
+from typing import Any, Literal
+
+from streamsvm.options.declaration import (
+    SEED,
+    Check,
+    Settings,
+    flag,
+    option,
+    settings,
+    whole_number,
+)
+from streamsvm.reporting.errors import UsageError
+from streamsvm.reporting.events import Listener, ignore
+from streamsvm.system.resources import PathLike, Resources
+
+SolverName = Literal[
+    "auto", "dcd", "alm", "ocas", "cpa", "newton", "barrier", "hyperpass", "pegasos"
+]
+AlmStep = Literal["auto", "gradient", "exact", "newton"]
+DcdOrder = Literal["permuted", "cyclic", "online"]
+Metric = Literal["accuracy", "balanced-error", "auroc", "auprc"]
+KernelMethod = Literal["auto", "newton", "cg"]
+
+_NOT_NEGATIVE = Check("0 or more", lambda it: it >= 0)
+# The solvers that take each option. With `auto`, an option chooses the first of them.
+_SOLVERS_OF: dict[str, tuple[SolverName, ...]] = {
+    "alm_step": ("alm",),
+    "dcd_order": ("dcd",),
+    "shrinking": ("dcd", "hyperpass"),
+    "batch_size": ("pegasos",),
+}
+
+
+@settings
+class SolverChoice(Settings):
+    solver: SolverName = option("auto", "The method.")
+    kernel_method: KernelMethod = option("auto", "How an exact kernel model is found.")
+    seed: int = option(0, "The seed of permutations and of held-out rows.", SEED)
+
+
+@settings
+class Method(SolverChoice):
+    """This is a solver with its options. A saved state serves only the method that wrote it."""
+
+    alm_step: AlmStep = option("auto", "How alm updates w.")
+    dcd_order: DcdOrder = option("permuted", "How dcd visits rows.")
+    shrinking: bool = option(True, "Run dcd or hyperpass without a working set.")
+    batch_size: int = option(
+        16,
+        "The rows in a step of pegasos.",
+        whole_number(1, 2**31 - 1, "a whole number from 1 up"),
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name, solvers in _SOLVERS_OF.items():
+            if getattr(self, name) == getattr(Method, name) or self.solver in solvers:
+                continue
+            if self.solver != "auto":
+                given = flag(name).replace("--shrinking", "--no-shrinking")
+                raise UsageError(
+                    f"{given} is an option of --solver {' and '.join(solvers)}, not {self.solver}."
+                )
+            self._set("solver", solvers[0])
+
+
+@settings
+class Limits(Settings):
+    """These say when a run stops."""
+
+    tol: float = option(
+        1e-3,
+        "Stop at this relative duality gap.",
+        Check("above 0 and below 1", lambda it: 0 < it < 1),
+    )
+    max_passes: float | None = option(
+        None, "Stop after this many passes.", Check("positive", lambda it: it > 0)
+    )
+    max_time: float | None = option(None, "Stop after this long.", _NOT_NEGATIVE, metavar="SECONDS")
+
+
+@settings
+class Saving(Settings):
+    """These say where a run keeps its model and its checkpoint, and whether it resumes."""
+
+    output: PathLike | None = option(
+        None,
+        "The model to write.",
+        metavar="MODEL",
+        short="-o",
+        shown_default="DATA's name with .model.npz",
+    )
+    resume: bool = option(False, "Continue an earlier run, if there is one.")
+    restart: bool = option(False, "Discard an unfinished run.")
+    checkpoint: PathLike | None = option(
+        None,
+        "The checkpoint's folder.",
+        metavar="DIR",
+        shown_default="MODEL's name with .checkpoint",
+    )
+    checkpoint_every: float = option(
+        60.0, "The time between checkpoints; 0 is every step.", _NOT_NEGATIVE, metavar="SECONDS"
+    )
+    keep_checkpoint: bool = option(False, "Keep the checkpoint of a converged run.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.resume and self.restart:
+            raise UsageError("--resume and --restart contradict each other. Pass one of them.")
+
+
+@settings
+class Selection(Settings):
+    """These say how `tune` compares settings."""
+
+    DEFAULT_FOLDS = 5
+
+    folds: int | None = option(
+        None,
+        "The number of stratified folds.",
+        whole_number(2, 2**15 - 1, "a whole number from 2 up"),
+        metavar="K",
+        shown_default=DEFAULT_FOLDS,
+    )
+    metric: Metric | None = option(
+        None,
+        "What settings are compared by.",
+        shown_default="auroc for two classes, and accuracy for more",
+    )
+
+
+@settings
+class Budget(Settings):
+    """These say what a job may use of the machine."""
+
+    memory: int | str | None = option(
+        None,
+        "The memory budget, such as 512MB or 4GiB.",
+        metavar="SIZE",
+        shown_default="half of what the process may use",
+    )
+    threads: int | None = option(None, "The most threads.", metavar="N", shown_default="all cores")
+    scratch: PathLike | None = option(
+        None, "The folder for temporary files.", metavar="DIR", shown_default="beside the output"
+    )
+
+    def resources(self, *beside: object) -> Resources:
+        """Fill in the defaults. Scratch files go beside the first of these paths that allows it."""
+        return Resources.resolve(self.memory, self.threads, self.scratch, *beside)
+
+
+@settings
+class Job(Budget):
+    """Every job that reads data takes a budget, and a function to tell its progress to."""
+
+    listener: Listener = ignore
+
+
+@settings
+class Cluster(Settings):
+    """At most one of these names a cluster. Without any, passes run on threads."""
+
+    workers: int | None = option(
+        None,
+        "Run passes on so many local worker processes.",
+        Check("a whole number from 1 up", lambda it: type(it) is int and it >= 1),
+        metavar="N",
+    )
+    scheduler: str | None = option(
+        None,
+        "Run passes on the workers of this dask cluster.",
+        Check(
+            "an address, like tcp://host:8786 (a Client goes in client=)",
+            lambda it: isinstance(it, str) and bool(it.strip()),
+        ),
+        metavar="ADDRESS",
+    )
+    client: Any = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if len(given := self._clusters) > 1:
+            first, second = (name if name == "client" else flag(name) for name in given[:2])
+            raise UsageError(f"{first} and {second} each name a cluster. Pass one of them.")
+
+    @property
+    def has_cluster(self) -> bool:
+        return bool(self._clusters)
+
+    @property
+    def _clusters(self) -> list[str]:
+        return [it for it in ("workers", "scheduler", "client") if getattr(self, it) is not None]
+
+
+def _is_address(dashboard: int | str) -> bool:
+    port = str(dashboard).rpartition(":")[2]
+    return port.isascii() and port.isdigit() and int(port) < 2**16 and "/" not in str(dashboard)
+
+
+@settings
+class Watching(Settings):
+    dashboard: int | str | None = option(
+        None,
+        "Show the run live, on 127.0.0.1 unless HOST is given.",
+        Check("PORT or HOST:PORT, like 8787", _is_address),
+        metavar="[HOST:]PORT",
+    )
+
+
+@settings
+class Placement(Watching, Cluster):
+    """This says where the passes run, and where they are shown."""
+
+    threads: int | None = None  # of each worker, if the user chose them
+
+    @property
+    def listening(self) -> tuple[str, int]:
+        """The dashboard's host, which is empty unless it was named, and its port."""
+        host, _, port = str(self.dashboard).rpartition(":")
+        return host.strip("[]"), int(port)

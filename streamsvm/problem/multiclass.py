@@ -1,0 +1,141 @@
+"""The problem of Crammer and Singer, in which one loss joins all classes.
+
+    P(W) = ½‖W‖² + Σ costᵢ · max over y of  δ(yᵢ, y) + ρ(yᵢ, y)·(sᵢy − sᵢyᵢ),
+
+where sᵢy is row i's score for class y, and δ(yᵢ, y) what it costs to take it for that class: 1 by
+default, and 0 for its own. Rescaling the margin has ρ = 1, and rescaling the slack ρ = δ. These are
+equations 15 and 16 of Franc and Sonnenburg.
+
+A weight vector has each class's weights and intercept in turn. Scores have a row for each class.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from streamsvm.compiled import jit, methods
+from streamsvm.engine.operations import Block, Reduce, Steps
+from streamsvm.options import Intercept, Objective
+from streamsvm.problem.penalty import Penalty, penalty_of
+from streamsvm.problem.targets import Classes
+from streamsvm.system.arrays import Array, Vector
+
+_MANY_CLASSES = 500
+
+
+@methods("term", "term_slope")
+class CrammerSinger(NamedTuple):
+    deltas: Array
+    rhos: Array
+
+    @classmethod
+    def of(cls, objective: Objective, classes: int) -> "CrammerSinger":
+        given = objective.cost_matrix
+        if given is None and classes > _MANY_CLASSES:
+            # Each row is the one before it, shifted, so the matrix can be a view of a vector.
+            ones = np.ones(2 * classes - 1)
+            shifts = sliding_window_view(ones * (np.arange(len(ones)) != classes - 1), classes)
+            return cls(
+                shifts[::-1],
+                shifts[::-1]
+                if objective.rescale == "slack"
+                else sliding_window_view(ones, classes),
+            )
+        deltas = 1 - np.eye(classes) if given is None else np.array(given, np.float64)
+        return cls(deltas, deltas if objective.rescale == "slack" else np.ones_like(deltas))
+
+    def term(self, scores: Array, i: int, own: int, rival: int) -> float:
+        """The loss of row i, if this rival were the worst."""
+        value: float = self.deltas[own, rival] + self.term_slope(scores, i, own, rival)
+        return value
+
+    def term_slope(self, changes: Array, i: int, own: int, rival: int) -> float:
+        slope: float = self.rhos[own, rival] * (changes[rival, i] - changes[own, i])
+        return slope
+
+    def worst(self, scores: Array, classes: Array) -> tuple[Vector, Array]:
+        """Each row's loss, and the rival that causes it, which is its own class if it has none."""
+        losses, rivals = np.zeros(len(classes)), classes.astype(np.intp)
+        _worst(self, scores, classes, losses, rivals)
+        return losses, rivals
+
+
+@dataclass(frozen=True)
+class MulticlassProblem:
+    targets: Classes
+    loss: CrammerSinger
+    penalty: Penalty
+
+    @classmethod
+    def of(cls, objective: Objective, targets: Classes, classes: int) -> "MulticlassProblem":
+        return cls(targets, CrammerSinger.of(objective, classes), penalty_of(objective, classes))
+
+    @property
+    def outputs(self) -> int:
+        return len(self.loss.deltas)
+
+    @property
+    def intercept(self) -> Intercept:
+        return self.penalty.intercept
+
+    @property
+    def total_cost(self) -> float:
+        return self.targets.costs.total
+
+    def objective_at_zero(self) -> float:
+        worst, costs = self.loss.deltas.max(axis=1)[self.targets.label_classes], self.targets.costs
+        return float(worst * costs.by_label @ costs.sizes)
+
+    def squared_slopes(self, total_loss: float) -> float:
+        """The most that Σ cost·‖slope‖² can be. A row's loss depends on two of its scores."""
+        return 2 * self._largest_rho**2 * self.total_cost
+
+    @cached_property
+    def _largest_rho(self) -> float:
+        return float(self.loss.rhos.max())
+
+    def by_class(self, w: Vector) -> dict[str, Vector]:
+        """The weights of a reduce that calls `scores`."""
+        return {str(k): own for k, own in enumerate(w.reshape(self.outputs, -1))}
+
+    def scores(self, block: Block) -> Array:
+        scores = np.empty((self.outputs, len(block.numbers)))
+        for k, own in enumerate(scores):
+            own[:] = block.dot(str(k))
+        return scores
+
+    def total_loss(self, block: Block, scores: Array) -> float:
+        classes, costs = self.targets.of(block)
+        return float(costs @ self.loss.worst(scores, classes)[0])
+
+    def losses_within(self, block: Block, errors: Vector) -> tuple[Vector, float, float]:
+        """The rows' margins, their loss, and the most that it is if scores have such errors."""
+        scores, (classes, _) = self.scores(block), self.targets.of(block)
+        own, loss = (classes, np.arange(len(classes))), self.total_loss(block, scores)
+        scores[own] -= 2 * errors
+        largest_loss, own_scores = self.total_loss(block, scores), scores[own]
+        scores[own] = -np.inf
+        return own_scores - scores.max(axis=0), loss, largest_loss
+
+    def objective(self, w: Vector) -> Steps[float]:
+        """P(w), in a pass of its own."""
+
+        def visit(block: Block) -> None:
+            block.add("loss", self.total_loss(block, self.scores(block)))
+
+        totals = yield from Reduce(visit, self.by_class(w), name="objective")
+        return self.penalty.value(w) + float(totals["loss"])
+
+
+@jit
+def _worst(
+    loss: CrammerSinger, scores: Array, classes: Array, losses: Vector, rivals: Array
+) -> None:
+    for rival in range(len(scores)):
+        for i in range(len(classes)):
+            value = loss.term(scores, i, classes[i], rival)
+            if value > losses[i]:
+                losses[i], rivals[i] = value, rival

@@ -1,0 +1,65 @@
+"""The failures that are the user's to mend. Any other exception is a bug."""
+
+import signal
+
+from streamsvm.reporting.plain_text import printable_lines
+
+
+class StreamSVMError(Exception):
+    """A refusal whose message says what was found, where, and what to do."""
+
+    def __str__(self) -> str:
+        return printable_lines(super().__str__())
+
+
+class UsageError(StreamSVMError, ValueError):
+    """Settings that are out of range, or that do not go together."""
+
+
+class InputError(StreamSVMError, ValueError):
+    """Data that cannot be read, or cannot be used for what was asked."""
+
+
+class DamagedError(StreamSVMError):
+    """A store, model or checkpoint that is not as it was written."""
+
+
+class BudgetError(StreamSVMError):
+    """A memory budget too small for the job."""
+
+    def __init__(self, message: str, needed: int = 0) -> None:
+        super().__init__(message)
+        self.needed = needed  # bytes
+
+
+class ClusterError(StreamSVMError):
+    """A cluster that cannot be reached, cannot do the job, or has gone."""
+
+
+class WorkersLost(ClusterError):
+    """Workers have gone, and their row state with them. A job can go on with the others."""
+
+
+class Interrupted(KeyboardInterrupt):
+    """A signal ended the job."""
+
+    def __init__(self, signum: int, detail: str = "") -> None:
+        cause = "interrupted" if signum == signal.SIGINT else "terminated"
+        super().__init__(f"{cause}; {printable_lines(detail)}" if detail else cause)
+        self.signum = signum
+
+
+def quote(token: str) -> str:
+    """A piece of the input, short enough for a message."""
+    return repr(token if len(token) <= 40 else token[:37] + "...")
+
+
+def require_version(found: object, newest: int, what: str) -> None:
+    """Refuse a file whose format version this release cannot read."""
+    if not isinstance(found, int) or found < 1:
+        raise DamagedError(f"{what} has no valid format version; it is damaged.")
+    if found > newest:
+        raise InputError(
+            f"{what} has format version {found}, and this release reads up to {newest}. "
+            "Upgrade streamsvm."
+        )

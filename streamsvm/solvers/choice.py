@@ -1,0 +1,174 @@
+"""This module has the table of solvers, and chooses among them for `--solver auto`.
+
+`auto` ranks all solvers that take the problem, and a run moves on to the next when one is slow.
+Four things decide which goes first:
+
+- Dual coordinate descent needs few passes and little work, as long as the problem is well
+  conditioned. Its epochs grow with the *stiffness*, a row's cost times its squared length, and
+  with the rows for each feature. With the squared hinge no row ends at its ceiling, so shrinking
+  saves it far less.
+- Newton's method minds neither. It is at its best where a pass can build the Hessian.
+- Where many rows end near a sharp corner of the loss, Newton's method needs the multipliers of its
+  Lagrangian form: on wide or stiff data, and for the hinge at a tight tolerance.
+- Where few features include huge ones, the barrier method needs the fewest steps for a loss that
+  has a corner. Elsewhere it comes after the other Newton methods, as the surest one.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, get_args
+
+from streamsvm.options import Intercept, LossName, Method, Objective, SolverName
+from streamsvm.reporting.errors import UsageError
+from streamsvm.solvers import curvature, large_columns
+from streamsvm.solvers.alm.alternating import Alternating
+from streamsvm.solvers.alm.automatic import Automatic
+from streamsvm.solvers.alm.newton import Newton as LagrangianNewton
+from streamsvm.solvers.barrier import Barrier
+from streamsvm.solvers.cutting.optimized import Optimized
+from streamsvm.solvers.cutting.plain import Plain
+from streamsvm.solvers.dcd.screening import Screening
+from streamsvm.solvers.dcd.sweeping import Sweeping
+from streamsvm.solvers.hyperpass.descent import Hyperpass
+from streamsvm.solvers.newton import Newton
+from streamsvm.solvers.pegasos import Pegasos
+from streamsvm.solvers.solver import Solver
+from streamsvm.system.arrays import Array, Vector
+
+_STIFF = 100.0
+_DOMINANT = 0.2  # one column's share of all squares
+_VERY_TALL = 2000  # rows for each feature
+_ILL_CONDITIONED = 2e4  # stiffness times the rows for each feature
+_ILL_CONDITIONED_IF_SQUARED = 500.0
+_TIGHT = 1e-4
+
+
+class DataShape(NamedTuple):
+    """This is what the choice knows of the data."""
+
+    rows: int
+    dimension: int
+    total_cost: float  # of all rows, in the problem where that is largest
+    mean_sqnorm: float  # of a row
+    largest_column_share: float  # of all squares
+    squares: Vector | None  # of each feature, if they are known
+
+
+class _Entry(NamedTuple):
+    build: Callable[[Method, int], Solver[Any]]  # for a problem that has so many outputs
+    losses: tuple[LossName, ...]
+    intercepts: tuple[Intercept, ...] = get_args(Intercept)
+    takes_joint: bool = False  # problems of all classes at once
+
+
+def _dcd(method: Method, _: int) -> Solver[Any]:
+    return (Screening if method.shrinking else Sweeping)(method.seed, method.dcd_order)
+
+
+def _alm(method: Method, _: int) -> Solver[Any]:
+    if method.alm_step in ("gradient", "exact"):
+        return Alternating(exact=method.alm_step == "exact")
+    return LagrangianNewton() if method.alm_step == "newton" else Automatic()
+
+
+def _pegasos(method: Method, _: int = 1) -> Pegasos:
+    return Pegasos(method.seed, method.batch_size)
+
+
+def _hyperpass(method: Method, _: int) -> Solver[Any]:
+    return Hyperpass(method.shrinking, _pegasos(method))
+
+
+_ALL_LOSSES: tuple[LossName, ...] = get_args(LossName)
+_HINGE: tuple[LossName, ...] = ("hinge",)
+_NOT_FREE: tuple[Intercept, ...] = "penalized", "none"  # These solvers need strong convexity.
+
+_SOLVERS: dict[SolverName, _Entry] = {
+    "alm": _Entry(_alm, ("hinge", "squared-hinge", "lp")),
+    "dcd": _Entry(_dcd, ("hinge", "squared-hinge")),
+    "newton": _Entry(lambda *_: Newton(), tuple(it for it in _ALL_LOSSES if it != "lp")),
+    "barrier": _Entry(lambda *_: Barrier(), _ALL_LOSSES),
+    "ocas": _Entry(lambda _, outputs: Optimized(outputs), _HINGE, _NOT_FREE, takes_joint=True),
+    "cpa": _Entry(lambda _, outputs: Plain(outputs), _HINGE, _NOT_FREE, takes_joint=True),
+    "hyperpass": _Entry(_hyperpass, _HINGE, _NOT_FREE),
+    "pegasos": _Entry(_pegasos, _HINGE, _NOT_FREE),
+}
+
+
+def build(method: Method, outputs: int = 1) -> Solver[Any]:
+    """Return the solver of a method other than `auto`, for problems with so many outputs."""
+    return _SOLVERS[method.solver].build(method, outputs)
+
+
+def takes_only_hinge(solver: SolverName) -> bool:
+    return solver != "auto" and _SOLVERS[solver].losses == _HINGE
+
+
+def takes(solver: SolverName, objective: Objective) -> bool:
+    if solver == "auto":
+        return True
+    entry = _SOLVERS[solver]
+    if objective.is_joint:
+        return entry.takes_joint
+    return objective.loss in entry.losses and objective.intercept in entry.intercepts
+
+
+def require_takes(solver: SolverName, objective: Objective) -> None:
+    """Refuse a solver that does not take the problem, and name those that do."""
+    if takes(solver, objective):
+        return
+    if objective.is_joint:
+        what = f"--multiclass {objective.multiclass}"
+    elif objective.loss in _SOLVERS[solver].losses:
+        what = f"a {objective.intercept} intercept"
+    else:
+        what = f"the {objective.loss} loss"
+    *some, last = "auto", *(name for name in _SOLVERS if takes(name, objective))
+    raise UsageError(
+        f"The solver {solver} does not take {what}. Use --solver {', '.join(some)} or {last}."
+    )
+
+
+def columns_to_whiten(method: Method, data: DataShape) -> Array | None:
+    """Return the columns that are large enough to spoil a Newton method, if there are any."""
+    is_newton = method.solver in ("newton", "barrier", "alm")
+    if data.squares is None or not (is_newton and method.alm_step in ("auto", "newton")):
+        return None
+    is_last_resort = method.solver == "barrier"
+    return large_columns.choose(
+        data.squares, data.total_cost / data.rows, data.rows, is_last_resort
+    )
+
+
+def rank(objective: Objective, tol: float, data: DataShape) -> tuple[list[SolverName], str]:
+    """Return the solvers from the most promising on, and the reason for the first."""
+    if objective.is_joint:
+        return ["ocas"], "it is the one for Crammer and Singer's problem"
+    features = data.dimension
+    stiffness = data.total_cost / data.rows * data.mean_sqnorm
+    height, is_small = data.rows / max(features, 1), curvature.is_explicit(features)
+    is_stiff, is_squared = stiffness > _STIFF, objective.loss == "squared-hinge"
+    if objective.loss == "hinge":
+        needs_multipliers = tol < _TIGHT or not is_small or (is_stiff and height < _VERY_TALL)
+    else:
+        needs_multipliers = is_stiff and not is_small
+    order: list[SolverName] = ["alm", "newton"] if needs_multipliers else ["newton", "alm"]
+    order += ["barrier", "dcd"]
+    stiff = f"some columns are large for this C (C·‖x‖² is about {stiffness:.2g})"
+    if columns_to_whiten(Method(solver="newton"), data) is not None:
+        reason = stiff
+        if objective.loss != "hinge":
+            order = ["newton", "alm", "barrier", "dcd"]
+        if is_small and objective.loss in ("hinge", "lp"):
+            order = ["barrier", "alm", "newton", "dcd"]
+    elif not takes("dcd", objective):
+        reason = f"it is the one for the {objective.loss} loss"
+    elif is_stiff and (is_small or data.largest_column_share > _DOMINANT):
+        reason = stiff
+    elif is_small and stiffness * height > _ILL_CONDITIONED:
+        reason = f"the rows are many, and {features:,} features make a small Hessian"
+    elif is_small and is_squared and stiffness * height > _ILL_CONDITIONED_IF_SQUARED:
+        reason = "the squared hinge leaves many of these rows undecided in the dual"
+    else:
+        order.insert(0, order.pop())
+        reason = f"it needs the least work on {features:,} features of such scales"
+    return [solver for solver in order if takes(solver, objective)], reason

@@ -1,0 +1,266 @@
+"""A plan has a run's problems, and the stages that they go through.
+
+A *stage* is one solver with its own division of the memory budget. A named solver makes a plan of
+one stage. `auto` makes several, and a problem moves on to the next when its solver is slow.
+"""
+
+import functools
+import math
+from bisect import bisect_left
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, cast
+
+from streamsvm.blocks.rows import StoredRows
+from streamsvm.engine.backend import Backend, EngineFactory
+from streamsvm.engine.operations import Needs
+from streamsvm.engine.view import View
+from streamsvm.features.kernel.centers import Centers
+from streamsvm.features.kernel.expansions import ExactExpansion
+from streamsvm.features.kernel.values import USE_CENTERS, advising
+from streamsvm.options import Method, Objective, Placement
+from streamsvm.problem.binary import BinaryProblem
+from streamsvm.problem.certificate import LinearProblem
+from streamsvm.problem.kernel import KernelProblem, Problem
+from streamsvm.problem.kernel_matrix import KernelMatrix
+from streamsvm.problem.rounding import DOUBLE, SINGLE, Allowance, NoRounding, Rounding
+from streamsvm.reporting.errors import BudgetError, UsageError
+from streamsvm.solvers import choice, large_columns
+from streamsvm.solvers.choice import DataShape
+from streamsvm.solvers.kernel.conjugate import Conjugate
+from streamsvm.solvers.kernel.newton import SMALLEST_SAMPLE, KernelNewton
+from streamsvm.solvers.kernel.smoothing import vector_needs
+from streamsvm.solvers.large_columns import LargeColumns
+from streamsvm.solvers.solver import Solver
+from streamsvm.system.resources import MB
+from streamsvm.training.state import Record
+
+LARGEST_GROUP = 256  # Reading is then a small part of a pass.
+
+_PROBLEM_BYTES = 8000  # of Python objects: a problem's record, and its keys in two checkpoints
+_GROUP_HEADROOM = 1.5  # A group leaves room for half as many again, which the working set gets.
+_MOST_EXACT_ROWS = 100_000  # for `auto`. A step then computes up to 10¹⁰ values of the kernel.
+_FACTORING_BYTES = 16 * MB  # of BLAS's buffers, for each thread
+
+
+@dataclass(frozen=True)
+class Stage:
+    name: str
+    solver: Solver[Any]
+    group_size: int  # the most problems that can share its passes
+    engine_for: Callable[[int], EngineFactory]  # a group of so many problems
+    reason: str | None = None  # why `auto` begins with it
+    ending: str = "slowed"  # what it has done when it hands a problem on, for the log
+    large_columns: Callable[[], LargeColumns | None] = lambda: None
+    rounding: Allowance = NoRounding()  # noqa: RUF009
+    on_decimals: "Stage | None" = None  # the same stage on exact values, if this one is on float32
+
+    def has_stalled(self, record: Record) -> bool:
+        patience = self.solver.patience
+        return record.has_stalled(patience.evaluations, patience.heeds_bound)
+
+    def should_hand_on(self, record: Record) -> bool:
+        """Tell whether a later stage should take this problem over."""
+        is_slow = self.solver.patience.is_steady and record.is_slow
+        return is_slow or record.is_crowded or self.has_stalled(record)
+
+
+class Plan(NamedTuple):
+    problems: Sequence[Problem]
+    stages: Sequence[Stage]
+    method: Method  # as the user gave it
+
+    def on_decimals(self) -> "Plan":
+        """Return the same plan on the numbers as they were written."""
+        return self._replace(stages=[stage.on_decimals or stage for stage in self.stages])
+
+
+@dataclass(frozen=True)
+class Planner:
+    """A planner fits solvers into the budget, of which others hold `reserved` bytes."""
+
+    method: Method
+    objective: Objective
+    tol: float
+    view: View
+    backend: Backend
+    reserved: int
+    data_name: str
+
+    def plan(self, problems: Sequence[LinearProblem]) -> Plan:
+        """Return the stages that the budget allows, or refuse it if it allows none."""
+        feature_map = self.view.spec.feature_map
+        if not isinstance(feature_map, ExactExpansion):
+            return Plan(problems, self._linear_stages(problems), self.method)
+        centers = feature_map.inner.kernel
+        try:
+            stages = self._exact_kernel_stages(centers, len(problems))
+        except BudgetError as refusal:
+            raise advising(refusal, self.objective) from None
+        posed = [KernelProblem(cast(BinaryProblem, it), centers) for it in problems]
+        return Plan(posed, stages, self.method)
+
+    def _linear_stages(self, problems: Sequence[LinearProblem]) -> list[Stage]:
+        methods, reason = [self.method], None
+        if self.method.solver == "auto":
+            ranked, reason = choice.rank(self.objective, self.tol, _shape(self.view, problems))
+            methods = [Method(solver=solver, seed=self.method.seed) for solver in ranked]
+        stages, refusals = list[Stage](), list[BudgetError]()
+        rounding = _rounding(self.view)
+        exact_view = self.view.with_decimals() if rounding.is_coarse else None
+        for method in methods:
+            why = f"--memory is too small for {methods[0].solver}" if refusals else reason
+            try:
+                exact = None
+                if exact_view:  # The budget must also hold the decimals, should they be needed.
+                    exact = self._stage(method, problems, exact_view, rounding.of_doubles(), why)
+                stage = self._stage(method, problems, self.view, rounding, why)
+                stages.append(replace(stage, on_decimals=exact))
+            except BudgetError as refusal:
+                refusals.append(refusal)
+        if not stages:
+            raise min(refusals, key=lambda refusal: refusal.needed)
+        return stages
+
+    def _stage(
+        self,
+        method: Method,
+        problems: Sequence[LinearProblem],
+        view: View,
+        rounding: Allowance,
+        reason: str | None,
+    ) -> Stage:
+        solver, shape = choice.build(method, problems[0].outputs), _shape(view, problems)
+        of_one, places = solver.needs(view.dimension), choice.columns_to_whiten(method, shape)
+        if places is not None:
+            of_one = large_columns.with_own(of_one, len(places), view.dimension)
+
+        @functools.cache
+        def engine_for(size: int) -> EngineFactory:
+            job = f"train on {self.data_name} with {method.solver}"
+            return self.backend.plan(view, self._group_needs(of_one, size, problems, view), job)
+
+        def is_too_large(size: int) -> bool:
+            needs = self._group_needs(of_one, math.ceil(_GROUP_HEADROOM * size), problems, view)
+            return not self.backend.allows(view, needs)
+
+        @functools.cache  # Their basis is computed only if this stage's turn comes.
+        def large() -> LargeColumns | None:
+            if places is None or view.squares is None:
+                return None
+            squares = view.squares * (shape.total_cost / shape.rows)
+            sample, intercept = cast(StoredRows, view.source.block_rows(0)), problems[0].intercept
+            return LargeColumns.of(places, squares, sample, shape.total_cost, intercept)
+
+        engine_for(1)  # This refuses a budget that is too small.
+        sizes = range(2, min(len(problems), LARGEST_GROUP) + 1)
+        size = 1 + bisect_left(sizes, True, key=is_too_large)
+        return Stage(
+            method.solver, solver, size, engine_for, reason, large_columns=large, rounding=rounding
+        )
+
+    def _group_needs(
+        self, of_one: Needs, size: int, problems: Sequence[LinearProblem], view: View
+    ) -> Needs:
+        """Return the memory of a group of so many problems, while the others wait."""
+        needs, count = view.with_own(of_one.together(size, self.threads)), len(problems)
+        # A problem has the weights that it started with, its best, and their copy in the model.
+        # A solver's needs cover two of them.
+        copies = count + 2 * max(count - size, 0) if count > 1 else 0
+        weight_bytes = 8 * problems[0].outputs * (view.dimension + 1)
+        beside = self.reserved + copies * weight_bytes + _PROBLEM_BYTES * count
+        return replace(needs, fixed_bytes=needs.fixed_bytes + beside)
+
+    def _exact_kernel_stages(self, centers: Centers, problems: int) -> list[Stage]:
+        """Plan Newton's method, and conjugate gradients for when its matrix outgrows the budget.
+
+        Each problem has support vectors of its own, so they go one at a time.
+        """
+        rows, chosen, view = centers.count, _kernel_method(self.method), self.view
+        needs = view.with_own(vector_needs(rows))
+        fixed = needs.fixed_bytes + self.reserved + 3 * 8 * (rows + 1) * problems
+
+        def plan(beside: int, job: str) -> EngineFactory:
+            whole = replace(needs, fixed_bytes=fixed + beside)
+            return self.backend.plan(view, whole, job, revisits=False)
+
+        def plan_newton(count: int) -> EngineFactory:
+            job = f"hold the matrix of {count:,} support vectors, as --kernel-method newton does"
+            return plan(8 * count**2 + _FACTORING_BYTES * self.threads, job)
+
+        def when_crowded(count: int) -> None:
+            if chosen == "newton":
+                plan_newton(count)
+
+        factory, most = plan(0, f"train an exact kernel model of {rows:,} rows"), 0
+        cells, least = factory.spare_bytes // 8, min(rows, SMALLEST_SAMPLE)
+        with suppress(*() if chosen == "newton" else (BudgetError,)):
+            if chosen != "cg":
+                factory = plan_newton(least)
+                cells = least**2 + factory.spare_bytes // 8
+                most = min(math.isqrt(cells), rows)
+        # Kept columns leave room for the matrix of as many. A larger matrix displaces them.
+        matrix = KernelMatrix(centers, min((math.isqrt(rows**2 + 4 * cells) - rows) // 2, rows))
+
+        def stage(name: str, solver: Solver[Any], why: str) -> Stage:
+            reason = why if chosen == "auto" else None
+            return Stage(name, solver, 1, lambda _: factory, reason, "slowed or outgrown --memory")
+
+        newton = KernelNewton(matrix, most, self.threads, when_crowded)
+        stages = [
+            stage("newton", newton, f"--memory holds its matrix for {most:,} support vectors"),
+            stage("cg", Conjugate(matrix), "--memory is too small for newton"),
+        ]
+        return [it for it in stages[not most :] if chosen in ("auto", it.name)]
+
+    @property
+    def threads(self) -> int:
+        return self.backend.resources.threads
+
+
+def require_suitable(method: Method, objective: Objective, placement: Placement) -> None:
+    """Refuse a method that cannot take the objective. This needs no data."""
+    if not objective.is_exact_kernel:
+        if method.kernel_method != "auto":
+            raise UsageError("--kernel-method needs --kernel rbf or poly, without --centers.")
+        choice.require_takes(method.solver, objective)
+    elif method.solver not in ("auto", "newton"):
+        raise UsageError(
+            f"The solver {method.solver} takes a kernel only with --centers. "
+            "Pass that, or use --solver auto or newton."
+        )
+    elif method.solver == "newton" and method.kernel_method == "cg":
+        raise UsageError("--solver newton and --kernel-method cg each name a method. Pass one.")
+    elif placement.has_cluster:
+        raise UsageError(f"Exact kernel methods run on threads only. Use those, or {USE_CENTERS}.")
+
+
+def require_within_reach(method: Method, objective: Objective, rows: int, name: str) -> None:
+    """Refuse an exact kernel model of so many rows, unless the user has named its method."""
+    if objective.is_exact_kernel and rows > _MOST_EXACT_ROWS and _kernel_method(method) == "auto":
+        raise UsageError(
+            f"An exact kernel model of the {rows:,} rows of {name} is out of reach: each step "
+            f"would compute up to {float(rows) ** 2:.0e} values of the kernel. "
+            f"Pass {USE_CENTERS}. To try anyway, name a --kernel-method."
+        )
+
+
+def _kernel_method(method: Method) -> str:
+    return "newton" if method.solver == "newton" else method.kernel_method
+
+
+def _shape(view: View, problems: Sequence[LinearProblem]) -> DataShape:
+    source, cost = view.source, max(problem.total_cost for problem in problems)
+    sizes = view.store.rows, view.dimension, cost
+    return DataShape(*sizes, source.mean_sqnorm, source.largest_column_share, view.squares)
+
+
+def _rounding(view: View) -> Allowance:
+    """Return what the totals of a view's columns say about how far rounding can reach."""
+    store = view.store
+    if view.squares is None:
+        return NoRounding()
+    if view.is_rounded:
+        return Rounding(SINGLE, view.squares, store.longest_row, store.heaviest_row)
+    return Rounding(DOUBLE, view.squares, store.features, store.heaviest_row)
