@@ -77,6 +77,7 @@ def _parameter(of_field: Field[Any], declaration: Declaration) -> click.Paramete
         type=declaration.from_text or _type_of(of_field),
         default=default,
         multiple=declaration.repeats,
+        callback=lambda _, __, value: None if value == () else value,  # repeated zero times
         metavar=metavar,
         help=declaration.help + f"  [default: {shown}]" * (shown is not None),
     )
