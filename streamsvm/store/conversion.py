@@ -20,11 +20,11 @@ from streamsvm.readers.columns import Columns
 from streamsvm.readers.matching import require_meaning
 from streamsvm.reporting.errors import DamagedError, InputError, UsageError
 from streamsvm.reporting.events import Listener
-from streamsvm.store.disk import Needs, require_room
+from streamsvm.store.disk_space import DiskNeeds, require_room
 from streamsvm.store.journal import Journal, origin_of
 from streamsvm.store.pipeline import Pipeline
 from streamsvm.store.reading import Store, files_of
-from streamsvm.store.rereading import StoredInput, stores_in
+from streamsvm.store.stored_input import StoredInput, stores_in
 from streamsvm.store.writing import StoreWriter
 from streamsvm.store.zarr_files import ENTRIES
 from streamsvm.system.resources import (
@@ -101,7 +101,7 @@ def convert(call: ConvertCall) -> Store:
                 ).run()
             else:
                 if disk_check and not compress:
-                    needs = Needs(0, stores[0].plain_bytes, False, is_hdf5)
+                    needs = DiskNeeds(0, stores[0].plain_bytes, False, is_hdf5)
                     require_room(needs, journal.folder, journal.folder, 0, target)
                 written = writer.copy(stores[0], resources)
             _require_free(target, overwrite, [])

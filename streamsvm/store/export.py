@@ -20,11 +20,11 @@ from streamsvm.options import ExportCall
 from streamsvm.reporting.errors import InputError, UsageError
 from streamsvm.reporting.events import Advanced
 from streamsvm.reporting.plain_text import could_compute, has_controls
+from streamsvm.store.external_sort import BYTES_PER_LOAD
 from streamsvm.store.libsvm_text import format_rows
 from streamsvm.store.reading import Store, as_store
 from streamsvm.store.records import Piece
-from streamsvm.store.reordering import BYTES_PER_LOAD
-from streamsvm.store.rereading import ENTRIES_PER_SLICE, in_order
+from streamsvm.store.stored_input import ENTRIES_PER_SLICE, in_order
 from streamsvm.system.arrays import Vector
 from streamsvm.system.threads import ordered_map
 

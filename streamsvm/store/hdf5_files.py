@@ -90,7 +90,7 @@ class Hdf5Files:
         texts = {MANIFEST: json.dumps(document)} | ({ORIGIN: origin} if origin else {})
         aligned = {"alignment_threshold": SMALLEST_MAP, "alignment_interval": _PAGE_BYTES}
         with self.path.open("w+b", buffering=0) as raw:
-            shielded = _Shielded(raw.fileno(), 0)
+            shielded = _ShieldedFile(raw.fileno(), 0)
             with _h5py_file(shielded, "w", libver=_VERSIONS, **aligned) as file:
                 file.create_group("blocks")
                 for name, text in texts.items():
@@ -132,7 +132,7 @@ class Hdf5Files:
         with self.path.open("rb", buffering=0) as raw:
             try:
                 # The library would refuse a truncated file whole, and so not say what is lost.
-                file = _h5py_file(_Shielded(raw.fileno(), 2**60), "r")
+                file = _h5py_file(_ShieldedFile(raw.fileno(), 2**60), "r")
             except _FAILURES:
                 if os.pread(raw.fileno(), len(HDF5_SIGNATURE), 0) != HDF5_SIGNATURE:
                     raise not_a_store(self.path) from None
@@ -141,7 +141,7 @@ class Hdf5Files:
                 yield file
 
 
-def _h5py_file(raw: "_Shielded", mode: str, **options: Any) -> Any:
+def _h5py_file(raw: "_ShieldedFile", mode: str, **options: Any) -> Any:
     file = h5py.File(raw, mode, **options)
     cache = file.id.get_mdc_config()
     cache.set_initial_size = True
@@ -186,7 +186,7 @@ def _copy(extent: Extent, spec: ArraySpec, codec: Codec | None, dataset: Any) ->
         dataset.write(h5py.h5s.ALL, h5py.h5s.ALL, content)
 
 
-class _Shielded(io.RawIOBase):
+class _ShieldedFile(io.RawIOBase):
     """A file of any claimed size, whose writes seem to succeed.
 
     After a failed write the library cannot close its file, and may crash when Python exits.

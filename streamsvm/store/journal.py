@@ -29,7 +29,7 @@ _JOURNAL = "journal.json"
 SHARE_OF_TIME = 0.02  # that saving may take
 
 
-class Spoilt(Exception):
+class CannotResume(Exception):
     """What the journal describes is not there."""
 
 

@@ -1,90 +1,356 @@
-"""A conversion from its start, or from its journal: the budget, the disks, and the two stages."""
+"""The pipeline converts an input's rows into a store's blocks, in two stages.
 
-import functools
+`ReadStage` reads the input into the files of an external sort, which shuffles the rows, and gathers
+the statistics that decide the store's layout. `WriteStage` takes the rows back in shuffled order,
+cuts them into blocks and writes those. Both stages advance one `Progress`, which they save in the
+journal so that `--resume` can continue from it.
+"""
+
 import logging
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Executor, ThreadPoolExecutor
+from dataclasses import asdict, dataclass, field
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from streamsvm.files.checksums import checksum
 from streamsvm.options import Conversion
 from streamsvm.readers import Input
+from streamsvm.readers.batch import Batch, no_rows, note_ambiguous
 from streamsvm.readers.columns import Columns
-from streamsvm.readers.reader import Reading
+from streamsvm.readers.companions import labelled_batches, weighted_batches
+from streamsvm.readers.reader import Reader, Reading
+from streamsvm.reporting.errors import DamagedError
 from streamsvm.reporting.events import Advanced
-from streamsvm.store.disk import Needs, require_room
-from streamsvm.store.journal import Journal, Spoilt
-from streamsvm.store.manifest import Manifest
-from streamsvm.store.progress import Progress
-from streamsvm.store.read_stage import read_rows
-from streamsvm.store.reordering import Reordering, shuffled
-from streamsvm.store.write_stage import WriteStage, share_for_writing
+from streamsvm.store.disk_space import DiskNeeds, require_room
+from streamsvm.store.extents import Unreadable, load
+from streamsvm.store.external_sort import BYTES_PER_LOAD, ExternalSort, shuffled
+from streamsvm.store.journal import CannotResume, Journal
+from streamsvm.store.manifest import (
+    COLUMNS,
+    BlockInfo,
+    Manifest,
+    StoreLayout,
+    block_arrays,
+    block_group,
+)
+from streamsvm.store.reading import WORKING_BYTES_PER_ROW
+from streamsvm.store.records import Piece, Unpacking, join
+from streamsvm.store.statistics import ColumnTotals, InputStatistics
 from streamsvm.store.writing import StoreWriter
 from streamsvm.system.allocator import release_freed_memory
+from streamsvm.system.arrays import Array
 from streamsvm.system.resources import ARCHIVE_ENDINGS, Resources
+from streamsvm.system.threads import ordered_map
 
 logger = logging.getLogger(__name__)
 
-_SAMPLE_BYTES = 2**18
+# Reading saves at most this often, since the threads must finish their batches before each save.
+SAVE_SECONDS = 0.5
+
+_SAMPLE_BYTES = 2**18  # So much input is always enough to estimate the rest from.
 
 
 @dataclass(frozen=True)
 class Pipeline:
+    """A pipeline runs both stages, from the start or from the state in its journal."""
+
     source: Input
     settings: Conversion
     resources: Resources
     writer: StoreWriter
     journal: Journal
-    checked_name: Path | None  # of the store, if the disks' room is to be checked
-    known: Columns = field(default_factory=Columns)  # to read the data into, as for a model
+    checked_name: Path | None  # the store's name for the check of disk space; None skips the check
+    known: Columns = field(default_factory=Columns)  # the columns to match, such as a model's
 
     def run(self) -> tuple[Path, int]:
-        """The finished store, and the number of rows skipped."""
+        """Return the path of the finished store, and the number of bad rows that were skipped."""
         try:
-            manifest, skipped = self._stages(self.journal.state)
-        except Spoilt:
+            manifest, skipped = self._run_stages(self.journal.state)
+        except CannotResume:
             logger.warning("The unfinished conversion is damaged, so it starts afresh.")
             self.journal.start_afresh()
-            manifest, skipped = self._stages(None)
+            manifest, skipped = self._run_stages(None)
         release_freed_memory()
         return self.writer.finish(manifest), skipped
 
-    def _stages(self, state: dict[str, Any] | None) -> tuple[Manifest, int]:
+    def _run_stages(self, state: dict[str, Any] | None) -> tuple[Manifest, int]:
         source, settings, resources = self.source, self.settings, self.resources
-        share_for_writing(resources, settings.block_size, 0)
+        _share_for_writing(resources, settings.block_size, 0)  # This refuses a small budget early.
         threads, spare = resources.share(source.least_bytes, source.thread_bytes, "convert")
         has_labels, scratch = settings.label_file is None, resources.scratch
         reading = Reading(
             threads, spare, settings.dtype, settings.input, has_labels, scratch, self.known
         )
         keys = shuffled(settings.seed) if settings.shuffle else None
-        named = self.journal.shuffle if self.journal.origin else None
-        with Reordering(keys, scratch, named, state and state["rows"]) as rows:
+        folder = self.journal.shuffle if self.journal.origin else None
+        with ExternalSort(keys, scratch, folder, state and state["rows"]) as rows:
             progress = Progress(self.journal, source.reader(reading), rows)
             if state:
                 progress.restore(state)
             if not progress.is_read:
-                hooks = (functools.partial(it, progress) for it in (self._tell, self._require_room))
-                read_rows(progress, settings, threads, *hooks)
+                ReadStage(self, progress).run(threads)
             release_freed_memory()
-            manifest = WriteStage(progress, settings, self.writer).run(resources)
+            manifest = WriteStage(self, progress).run()
             return manifest, progress.reader.skipped
 
-    def _tell(self, progress: Progress) -> None:
-        # A refusal should not wait for the end.
-        share_for_writing(self.resources, self.settings.block_size, progress.survey.columns)
-        self.writer.listener(Advanced("reading", *progress.reader.position()))
 
-    def _require_room(self, progress: Progress) -> None:
-        """For the whole input, if the rest is like what has been read."""
-        if self.checked_name is None:
+@dataclass
+class Progress:
+    """This is the state of a conversion, which its stages share and its journal saves."""
+
+    journal: Journal
+    reader: Reader
+    rows: ExternalSort  # the rows that have been read, and are not yet in a block
+    statistics: InputStatistics = field(default_factory=InputStatistics)
+    is_read: bool = False  # whether the whole input has been read
+    blocks: list[BlockInfo] = field(default_factory=list)  # the blocks written so far
+
+    def save(self) -> None:
+        """Save the state. Every batch that the reader has given must be in `rows` by now."""
+        self.journal.save(self._to_document)
+
+    def restore(self, state: dict[str, Any]) -> None:
+        """Restore all but `rows`, which must have been opened from the same state."""
+        self.reader.restore(state["reader"])
+        self.statistics = InputStatistics.from_document(state["survey"])
+        self.is_read = state["is_read"]
+        self.blocks = [BlockInfo(**block) for block in state["blocks"]]
+        done = f"{len(self.blocks):,} blocks written" if self.is_read else "more to read"
+        logger.info(
+            "Resuming the conversion after %s rows, with %s.", f"{self.statistics.rows:,}", done
+        )
+
+    def _to_document(self) -> dict[str, Any]:
+        return {
+            "reader": self.reader.bookmark(),
+            "rows": self.rows.to_document(),
+            "survey": self.statistics.to_document(),
+            "is_read": self.is_read,
+            "blocks": [asdict(block) for block in self.blocks],
+        }
+
+
+class ReadStage:
+    """The first stage reads the input's rows into the files of the external sort."""
+
+    def __init__(self, pipeline: Pipeline, progress: Progress) -> None:
+        self._pipeline, self._progress = pipeline, progress
+        self._settings, self._statistics = pipeline.settings, progress.statistics
+
+    def run(self, threads: int) -> None:
+        progress, statistics = self._progress, self._statistics
+        ahead = threads if self._settings.shuffle else 1  # Unshuffled rows must be added in order.
+        with ThreadPoolExecutor(threads) as pool:
+            batches = self._batches(pool)
+            while not progress.is_read:
+                pieces = map(statistics.add, self._until_next_save(batches))
+                for _ in ordered_map(progress.rows.add, pieces, pool, ahead):
+                    self._require_memory()
+                    self._pipeline.writer.listener(Advanced("reading", *progress.reader.position()))
+                if statistics.rows == 0:
+                    raise no_rows(progress.reader.name)
+                progress.save()
+                self._require_disk_space()
+        note_ambiguous(statistics.ambiguous_bases)
+
+    def _batches(self, pool: Executor) -> Iterator[Batch]:
+        """Return the reader's batches, with any labels and row weights from separate files."""
+        reader, encoding = self._progress.reader, self._settings.input.encoding
+        batches, rows_read = reader.batches(pool), self._statistics.rows
+        if path := self._settings.label_file:
+            batches = labelled_batches(batches, reader.book, path, encoding, reader.name, rows_read)
+        if path := self._settings.weight_file:
+            batches = weighted_batches(batches, path, encoding, reader.name, rows_read)
+        return batches
+
+    def _until_next_save(self, batches: Iterator[Batch]) -> Iterator[Batch]:
+        """Yield batches until a save is due, or until the input ends.
+
+        The first save follows the first batch, so that too small a disk is refused at once.
+        """
+        is_first = self._statistics.rows == 0
+        for batch in batches:
+            yield batch
+            if is_first or self._progress.journal.is_due(SAVE_SECONDS):
+                return
+        self._progress.is_read = True
+
+    def _require_memory(self) -> None:
+        """Refuse as soon as there are too many columns for the second stage's memory."""
+        resources, block_size = self._pipeline.resources, self._settings.block_size
+        _share_for_writing(resources, block_size, self._statistics.columns)
+
+    def _require_disk_space(self) -> None:
+        """Refuse if the disks cannot hold the whole input, judging by what has been read."""
+        pipeline, settings = self._pipeline, self._settings
+        if (name := pipeline.checked_name) is None:
             return
-        (done, total) = progress.reader.position()
-        settings = self.settings
-        size = progress.rows.size
-        # A few bytes, or those of an archive, say little about the rest or about a plain file.
-        is_alike = len({path.suffix in ARCHIVE_ENDINGS for path in self.source.files}) == 1
-        is_sample = total and is_alike and done >= min(_SAMPLE_BYTES, total / 256)
-        growth = total / done if total and is_sample and not progress.is_read else 1.0
-        store = 0 if settings.compress else progress.survey.store_bytes(growth)
-        needs = Needs(growth * size, store, settings.shuffle, self.writer.is_hdf5)
-        require_room(needs, self.resources.scratch, self.writer.folder, size, self.checked_name)
+        growth, written = self._expected_growth(), self._progress.rows.size
+        store = 0 if settings.compress else self._statistics.store_bytes(growth)
+        needs = DiskNeeds(growth * written, store, settings.shuffle, pipeline.writer.is_hdf5)
+        require_room(needs, pipeline.resources.scratch, pipeline.writer.folder, written, name)
+
+    def _expected_growth(self) -> float:
+        """Return the ratio of the whole input to the part read, or 1 if it cannot be estimated."""
+        done, total = self._progress.reader.position()
+        if not total or self._progress.is_read:
+            return 1.0
+        # A few bytes say little about the rest, and a compressed file little about a plain one.
+        is_alike = (
+            len({path.suffix in ARCHIVE_ENDINGS for path in self._pipeline.source.files}) == 1
+        )
+        return total / done if is_alike and done >= min(_SAMPLE_BYTES, total / 256) else 1.0
+
+
+class WriteStage:
+    """The second stage cuts the sorted rows into blocks, and writes them."""
+
+    def __init__(self, pipeline: Pipeline, progress: Progress) -> None:
+        self._progress, self._settings, self._writer = progress, pipeline.settings, pipeline.writer
+        self._resources = pipeline.resources
+        self._statistics = found = progress.statistics
+        self._layout, self._columns = found.layout(), ColumnTotals(found.columns)
+        self._has_columns = not found.length  # A store of DNA has no statistics of columns.
+        self._classes, self._counts, self._class_of_code = found.classes(
+            progress.reader.book.labels
+        )
+
+    def run(self) -> Manifest:
+        found, layout = self._statistics, self._layout
+        threads, spare = _share_for_writing(
+            self._resources, self._settings.block_size, found.columns
+        )
+        total = layout.bytes_for(found.rows, layout.entries_for(found.rows, found.entries))
+        done, column_checksums = 0, {}
+        with self._writer.syncing() as sync, ThreadPoolExecutor(threads) as pool:
+            blocks = chain(self._earlier_blocks(), self._new_blocks(pool, threads, spare))
+            for index, block in enumerate(blocks):
+                sync(block_group(index))
+                done += layout.bytes_for(block.rows, block.entries)
+                self._writer.listener(Advanced("writing", done, total))
+            if self._has_columns:
+                column_checksums = self._writer.write(COLUMNS, self._columns.arrays())
+                sync(COLUMNS)
+        return self._manifest(column_checksums)
+
+    def _earlier_blocks(self) -> Iterator[BlockInfo]:
+        """Check and yield the blocks from before an interruption, and add up their columns."""
+        for index, block in enumerate(self._progress.blocks):
+            arrays = self._read_back(block_group(index), block)
+            if self._has_columns:
+                self._columns.add_stored(self._layout, arrays)
+            del arrays
+            yield block
+
+    def _new_blocks(self, pool: Executor, threads: int, spare: int) -> Iterator[BlockInfo]:
+        """Write the remaining rows, and yield each block once it is written."""
+        progress, found = self._progress, self._statistics
+        unpacking = Unpacking.for_layout(self._layout, found.base, found.singles == "decimal")
+        pieces = progress.rows.pieces(unpacking, pool, threads, spare)
+        if self._has_columns:
+            pieces = self._adding_to_columns(pieces)
+        cuts = _cut_blocks(pieces, self._layout, self._settings.block_size)
+        numbered = enumerate(cuts, len(progress.blocks))
+        for block, last_position in ordered_map(self._write, numbered, pool, threads + 1):
+            progress.blocks.append(block)
+            progress.rows.finish_through(last_position)
+            if progress.journal.is_due():
+                progress.save()
+                progress.rows.remove_finished(pool)
+            yield block
+        progress.rows.finish_all()
+        progress.save()
+        progress.rows.remove_finished(pool)
+
+    def _adding_to_columns(self, pieces: Iterable[Piece]) -> Iterator[Piece]:
+        for piece in pieces:
+            self._columns.add(piece.rows)
+            yield piece
+
+    def _write(self, numbered: tuple[int, list[Piece]]) -> tuple[BlockInfo, int]:
+        """Write one block. Return its entry in the manifest, and the position of its last row."""
+        index, parts = numbered
+        block = join(parts)
+        parts.clear()  # The caller still holds the list, which would keep the parts in memory.
+        arrays = self._layout.from_sparse(block.rows)
+        arrays |= {"labels": self._class_of_code[block.labels], "positions": block.positions}
+        if self._statistics.weighted:
+            arrays["weights"] = block.weights
+        count = block.rows.size()
+        entries = self._layout.entries_for(count, block.rows.entries())
+        checksums = self._writer.write(block_group(index), arrays.items())
+        return BlockInfo(count, entries, checksums), int(block.positions[-1])
+
+    def _read_back(self, group: str, block: BlockInfo) -> dict[str, Array]:
+        """Load a block that an earlier process wrote, or raise CannotResume if it is damaged."""
+        specs = block_arrays(self._layout, block, self._statistics.weighted)
+        by_path = {f"{group}/{name}": spec for name, spec in specs.items()}
+        codec = self._writer.codec
+        try:
+            extents = self._writer.files.locate(by_path, codec)
+            arrays = {
+                name: load(extents[f"{group}/{name}"], spec, codec)[0]
+                for name, spec in specs.items()
+            }
+        except (DamagedError, Unreadable):
+            raise CannotResume from None
+        if {name: checksum(array) for name, array in arrays.items()} != block.checksums:
+            raise CannotResume
+        return arrays
+
+    def _manifest(self, column_checksums: dict[str, str]) -> Manifest:
+        found, reader = self._statistics, self._progress.reader
+        return Manifest(
+            layout=self._layout,
+            nonzeros=found.nonzeros,
+            index_base=found.base if reader.indexed else None,
+            classes=self._classes,
+            class_counts=self._counts,
+            weighted=found.weighted,
+            shuffle_seed=int(self._settings.seed) if self._settings.shuffle else None,
+            column_checksums=column_checksums,
+            blocks=self._progress.blocks,
+            columns=reader.columns,
+            exact_values=found.singles != "decimal",
+        )
+
+
+def _cut_blocks(
+    pieces: Iterable[Piece], layout: StoreLayout, block_size: int
+) -> Iterator[list[Piece]]:
+    """Yield the parts of each block.
+
+    The cuts depend only on the rows, and not on how they were divided into pieces.
+    """
+    parts: list[Piece] = []
+    room = block_size
+    for piece in pieces:
+        counts = np.arange(piece.rows.size() + 1)
+        entries = layout.entries_for(counts, piece.rows.indptr.view(np.int64))
+        sizes: Array = layout.bytes_for(counts, entries) + WORKING_BYTES_PER_ROW * counts
+        start = 0
+        while start < piece.rows.size():
+            stop = int(np.searchsorted(sizes, sizes[start] + room, "right")) - 1
+            stop = max(stop, start + (not parts))  # One row may exceed a block by itself.
+            if stop > start:
+                parts.append(piece.slice(start, stop))
+                room -= int(sizes[stop] - sizes[start])
+            if stop < piece.rows.size():
+                yield parts
+                parts, room = [], block_size
+            start = stop
+    if parts:
+        yield parts
+
+
+def _share_for_writing(resources: Resources, block_size: int, features: int) -> tuple[int, int]:
+    """Return the threads and the spare bytes of the second stage, or refuse the budget."""
+    # A thread sorts one load, and holds a block: first in parts, then joined, then perhaps dense.
+    per_thread = BYTES_PER_LOAD + 2 * block_size
+    fixed = per_thread + ColumnTotals.BYTES_PER_COLUMN * features
+    job = f"convert data of {features:,} features" if features else "convert"
+    return resources.share(fixed, per_thread, job)

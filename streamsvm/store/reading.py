@@ -25,6 +25,10 @@ from streamsvm.system.arrays import Array
 from streamsvm.system.resources import HDF5_BYTES, HDF5_ENDINGS, STORE_ENDINGS, PathLike, Resources
 from streamsvm.system.threads import ordered_map
 
+# A pass holds about ten numbers for each row of a block. Counting them keeps a block of short
+# rows from taking several times its size in memory.
+WORKING_BYTES_PER_ROW = 80
+
 _BYTES_PER_BLOCK, _BYTES_PER_NAME = 8000, 300  # of the manifest, as Python objects
 
 

@@ -37,6 +37,21 @@ class Piece(NamedTuple):
         return Piece(self.rows.slice(start, stop), *(column[start:stop] for column in self[1:]))
 
 
+def join(parts: list[Piece]) -> Piece:
+    indptr = np.cumsum(np.concatenate([[0], *(part.rows.lengths() for part in parts)]))
+    spans = [(part.rows, slice(part.rows.indptr[0], part.rows.indptr[-1])) for part in parts]
+    indices = np.concatenate([rows.indices[span] for rows, span in spans])
+    values = parts[0].rows.values
+    if values is not None:
+        values = np.concatenate([rows.values[span] for rows, span in spans])
+    return Piece(
+        SparseRows(indptr.view(np.uint64), indices, values),
+        np.concatenate([part.labels for part in parts]),
+        np.concatenate([part.positions for part in parts]),
+        np.concatenate([part.weights for part in parts]),
+    )
+
+
 def value_width(values: Array | None) -> int:
     return 0 if values is None else values.itemsize // 4
 

@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 import streamsvm
-from streamsvm.store import reordering
+from streamsvm.store import external_sort
 from tests.support.commands import finish, process, start
 from tests.support.data import LAYOUTS, contents, libsvm_text, snapshot, stored, synthetic
 
@@ -39,8 +39,8 @@ def test_a_store_depends_on_neither_threads_nor_memory(convert_text, monkeypatch
     text = libsvm_text(*synthetic(rows=3000)) * 8
     roomy = convert_text(text, threads=2, block_size="100kB").manifest
     # Loads this small make the shuffle deal its files a second time.
-    monkeypatch.setattr(reordering, "LOAD_BYTES", 4096)
-    monkeypatch.setattr(reordering, "_BYTES_PER_LOADED_BYTE", 2**40)
+    monkeypatch.setattr(external_sort, "LOAD_BYTES", 4096)
+    monkeypatch.setattr(external_sort, "_BYTES_PER_LOADED_BYTE", 2**40)
     assert convert_text(text, threads=1, block_size="100kB").manifest == roomy
 
 

@@ -19,7 +19,7 @@ import streamsvm
 from streamsvm.readers.libsvm import LibsvmReader
 from streamsvm.readers.tables import cells
 from streamsvm.readers.tables.csv_reader import CsvReader
-from streamsvm.store import journal, read_stage
+from streamsvm.store import journal, pipeline
 from streamsvm.system.resources import Resources
 from tests.support import dna
 from tests.support.commands import command, forked, signal_at
@@ -33,16 +33,16 @@ CONVERT = "convert", "data.libsvm", "--block-size", "24KiB", "--overwrite", "--t
 # Small chunks and a save after each, so that a small input has many places to resume from.
 OFTEN = """
 from streamsvm.readers.libsvm import LibsvmReader
-from streamsvm.store import journal, read_stage
+from streamsvm.store import journal, pipeline
 LibsvmReader.__init__.__defaults__ = (8000,)
-read_stage.SAVE_SECONDS, journal.SHARE_OF_TIME = 0, float("inf")
+pipeline.SAVE_SECONDS, journal.SHARE_OF_TIME = 0, float("inf")
 """
 
 
 @pytest.fixture(autouse=True)
 def _often(monkeypatch, caplog):
     caplog.set_level(logging.INFO, "streamsvm")
-    monkeypatch.setattr(read_stage, "SAVE_SECONDS", 0)
+    monkeypatch.setattr(pipeline, "SAVE_SECONDS", 0)
     monkeypatch.setattr(journal, "SHARE_OF_TIME", float("inf"))
     for reader in (LibsvmReader, CsvReader):
         monkeypatch.setattr(reader.__init__, "__defaults__", (4000,))

@@ -20,10 +20,9 @@ from streamsvm.readers.matching import match, require_base
 from streamsvm.readers.reader import Reader, Reading
 from streamsvm.reporting.errors import InputError, UsageError
 from streamsvm.reporting.events import Advanced, Listener, ignore
-from streamsvm.store.cutting import join
+from streamsvm.store.external_sort import BYTES_PER_LOAD, ExternalSort, in_input_order
 from streamsvm.store.reading import Store, as_store, is_store
-from streamsvm.store.records import Piece, Unpacking
-from streamsvm.store.reordering import BYTES_PER_LOAD, Reordering, in_input_order
+from streamsvm.store.records import Piece, Unpacking, join
 
 ENTRIES_PER_SLICE = 2**16
 
@@ -48,7 +47,7 @@ def in_order(
     store: Store, scratch: Path, pool: Executor, threads: int, spare: int, listener: Listener
 ) -> Iterator[Iterator[Piece]]:
     """The rows in small slices, with columns from 0. Each thread takes BYTES_PER_LOAD."""
-    with Reordering(in_input_order(store.rows), scratch) as rows:
+    with ExternalSort(in_input_order(store.rows), scratch) as rows:
         for piece in _stored_pieces(store, listener):
             rows.add(piece)
         yield _slices(rows.pieces(Unpacking.for_layout(store.layout, 0), pool, threads, spare))

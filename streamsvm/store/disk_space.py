@@ -10,7 +10,7 @@ from streamsvm.system.resources import format_size
 _DOUBT = 0.9  # An estimate must not refuse a conversion that would just have fitted.
 
 
-class Needs(NamedTuple):
+class DiskNeeds(NamedTuple):
     """In bytes. The store's are 0 if it is compressed, since they cannot be told."""
 
     shuffle: float
@@ -19,7 +19,7 @@ class Needs(NamedTuple):
     is_packed: bool  # The blocks are copied into one file at the end.
 
 
-def require_room(needs: Needs, scratch: Path, folder: Path, shuffled: int, name: Path) -> None:
+def require_room(needs: DiskNeeds, scratch: Path, folder: Path, shuffled: int, name: Path) -> None:
     """`shuffled` bytes are on the scratch disk already."""
     output = needs.store * (1 + needs.is_packed)
     wanted = [(scratch, needs.shuffle - shuffled, "the shuffle"), (folder, output, str(name))]
