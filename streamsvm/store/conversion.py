@@ -1,4 +1,4 @@
-"""`convert`: its target is checked and claimed, and the store appears whole or not at all."""
+"""`convert` checks and locks its target, has the store written beside it, and publishes that."""
 
 import logging
 import os
@@ -6,15 +6,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from streamsvm.files.atomic import publish, require_writable, workspace
 from streamsvm.files.locks import exclusive
-from streamsvm.options import (
-    Conversion,
-    ConvertCall,
-    InputOptions,
-    takes,
-)
+from streamsvm.options import Conversion, ConvertCall, InputOptions, takes
 from streamsvm.readers import Input, identify, require_taken
 from streamsvm.readers.columns import Columns
 from streamsvm.readers.matching import require_meaning
@@ -49,63 +45,37 @@ def convert(call: ConvertCall) -> Store:
     a data frame, or an iterator of the last three. X is a matrix, a data frame or a list of DNA
     strings. The other arguments are the flags of `streamsvm convert`.
     """
-    data, target, options, listener = (
-        call.data,
-        Path(call.store),
-        call.part(InputOptions),
-        call.listener,
-    )
-    size = Conversion.block_size if call.block_size is None else parse_size(call.block_size)
-    settings = call.part(Conversion, input=options, seed=call.seed or 0, block_size=size)
+    target, settings = Path(call.store), _settings(call)
     resources = call.resources(target)
-    overwrite, resume, compress, disk_check = (
-        call.overwrite,
-        call.resume,
-        call.compress,
-        call.disk_check,
-    )
-    is_hdf5 = _is_hdf5(target, settings)
-    real = target.resolve() if target.is_symlink() else target
-    require_writable(real)
-    stores = stores_in(data, options)
-    inputs = [
-        *(it.path for it in stores),
-        *(as_paths(data) or []),
-        *filter(None, (settings.weight_file, settings.label_file)),
-    ]
+    _require_format(target, settings)
+    destination = target.resolve() if target.is_symlink() else target
+    require_writable(destination)
+    stores = stores_in(call.data, settings.input)
+
     with exclusive(target):
-        _require_free(target, overwrite or resume, inputs)
-        source = StoredInput.of(stores) if stores else identify(data, options)
-        require_taken(options, [source.kind])
-        sides: list[str | Columns] = [it.manifest.columns for it in stores]
-        require_meaning(options, *(sides or [source.kind]))
+        inputs = _input_paths(call.data, stores, settings)
+        _require_replaceable(target, call.overwrite or call.resume, inputs)
+        source, is_hdf5 = _identify(call.data, stores, settings.input), _is_hdf5(target)
         resources = resources.beside(source.library_bytes + HDF5_BYTES * is_hdf5)
-        is_copy = len(stores) == 1 and (call.seed, call.block_size) == (None, None)
-        is_copy &= replace(settings, compress=False) == Conversion()
+        is_copy = _is_copy(call, stores, settings)
         origin = origin_of(source.files, settings, is_copy)
-        journal = Journal(real, resources.scratch, origin)
-        if resume and (finished := _finished(target, origin, resources, listener)):
+        journal = Journal(destination, resources.scratch, origin)
+
+        if call.resume and (finished := _finished(target, origin, resources, call.listener)):
             journal.remove()
             return finished
-        if target.exists() and not overwrite:
-            raise UsageError(
-                f"{target} exists, and is not a whole store of these flags and of the files as "
-                "they are now. Pass --overwrite to replace it."
-            )
-        writer, skipped = StoreWriter(journal.folder, is_hdf5, compress, origin, listener), 0
-        with journal.kept(resume):
-            if not is_copy:
-                checked = target if disk_check else None
-                written, skipped = Pipeline(
-                    source, settings, resources, writer, journal, checked
-                ).run()
+        _require_overwrite(target, call.overwrite)
+
+        writer = StoreWriter(journal.folder, is_hdf5, call.compress, origin, call.listener)
+        checked_name = target if call.disk_check else None
+        with journal.kept(call.resume):
+            if is_copy:
+                written, skipped = _copy(stores[0], writer, resources, checked_name), 0
             else:
-                if disk_check and not compress:
-                    needs = DiskNeeds(0, stores[0].plain_bytes, False, is_hdf5)
-                    require_room(needs, journal.folder, journal.folder, 0, target)
-                written = writer.copy(stores[0], resources)
-            _require_free(target, overwrite, [])
-            publish(written, real)
+                pipeline = Pipeline(source, settings, resources, writer, journal, checked_name)
+                written, skipped = pipeline.run()
+            _require_replaceable(target, call.overwrite, [])  # A file may have appeared meanwhile.
+            publish(written, destination)
         return Store(target, skipped)
 
 
@@ -113,7 +83,11 @@ def convert(call: ConvertCall) -> Store:
 def temporary_store(
     source: Input, options: InputOptions, known: Columns, resources: Resources, listener: Listener
 ) -> Iterator[Store]:
-    """A store in the scratch folder. Equal data gives an equal one, so checkpoints carry over."""
+    """Convert an input into a store in the scratch folder, which is removed on exit.
+
+    The same data always gives the same store, so a checkpoint carries over from one run to the
+    next.
+    """
     with workspace(resources.scratch / "streamsvm") as folder:
         writer = StoreWriter(folder, False, False, None, listener)
         journal = Journal(folder, resources.scratch, None)
@@ -123,18 +97,59 @@ def temporary_store(
         yield Store(*pipeline.run())
 
 
-def _is_hdf5(target: Path, settings: Conversion) -> bool:
+def _settings(call: ConvertCall) -> Conversion:
+    """Fill in the defaults of everything that decides the store's content."""
+    options = call.part(InputOptions)
+    block_size = Conversion.block_size if call.block_size is None else parse_size(call.block_size)
+    return call.part(Conversion, input=options, seed=call.seed or 0, block_size=block_size)
+
+
+def _input_paths(data: Any, stores: list[Store], settings: Conversion) -> list[Path]:
+    companions = filter(None, (settings.weight_file, settings.label_file))
+    return [*(store.path for store in stores), *(as_paths(data) or []), *companions]
+
+
+def _identify(data: Any, stores: list[Store], options: InputOptions) -> Input:
+    """Find out which kind of input the data is, and refuse options that do not apply to it."""
+    source = StoredInput.of(stores) if stores else identify(data, options)
+    require_taken(options, [source.kind])
+    sides: list[str | Columns] = [store.manifest.columns for store in stores]
+    require_meaning(options, *(sides or [source.kind]))
+    return source
+
+
+def _is_copy(call: ConvertCall, stores: list[Store], settings: Conversion) -> bool:
+    """Tell whether the input is one store, of which only the format or the compression changes."""
+    keeps_blocks = call.seed is None and call.block_size is None
+    return len(stores) == 1 and keeps_blocks and replace(settings, compress=False) == Conversion()
+
+
+def _copy(
+    source: Store, writer: StoreWriter, resources: Resources, checked_name: Path | None
+) -> Path:
+    """Copy a store's blocks as they are. `checked_name` is as for `Pipeline`."""
+    if checked_name and not writer.compress:
+        needs = DiskNeeds(0, source.plain_bytes, frees_shuffle=False, is_packed=writer.is_hdf5)
+        require_room(needs, writer.folder, writer.folder, 0, checked_name)
+    return writer.copy(source, resources)
+
+
+def _is_hdf5(target: Path) -> bool:
+    return target.suffix in HDF5_ENDINGS
+
+
+def _require_format(target: Path, settings: Conversion) -> None:
+    """Refuse a name that chooses no format, or a format that cannot hold such blocks."""
     if target.suffix not in STORE_ENDINGS:
         raise UsageError(
             f"The last argument names the store and must end in .zarr, .h5 or .hdf5, not {target}."
         )
-    is_hdf5 = target.suffix in HDF5_ENDINGS
-    if is_hdf5 and settings.compress and settings.block_size > _LARGEST_HDF5_CHUNK:
+    if _is_hdf5(target) and settings.compress and settings.block_size > _LARGEST_HDF5_CHUNK:
         raise UsageError("HDF5 cannot compress a block of over 4GB. Pass a smaller --block-size.")
-    return is_hdf5
 
 
-def _require_free(target: Path, overwrite: bool, inputs: list[Path]) -> None:
+def _require_replaceable(target: Path, overwrite: bool, inputs: list[Path]) -> None:
+    """Refuse an existing target, unless it may be overwritten and holds nothing but a store."""
     if not target.exists():
         return
     if not files_of(target).looks_like_store():
@@ -142,7 +157,7 @@ def _require_free(target: Path, overwrite: bool, inputs: list[Path]) -> None:
     if not overwrite:
         raise UsageError(f"{target} exists. Pass --overwrite to replace it.")
     if target.is_dir():
-        if strays := sorted(it.name for it in target.glob("[!.]*") if it.name not in ENTRIES):
+        if strays := sorted(path.name for path in target.glob("[!.]*") if path.name not in ENTRIES):
             raise UsageError(f"Replacing {target} would delete {strays[0]} in it. Move that out.")
         if not os.access(target, os.W_OK):
             raise UsageError(f"Cannot replace {target}: it is read-only.")
@@ -150,10 +165,19 @@ def _require_free(target: Path, overwrite: bool, inputs: list[Path]) -> None:
         raise UsageError(f"Replacing {target} would delete an input. Name another store.")
 
 
+def _require_overwrite(target: Path, overwrite: bool) -> None:
+    """Refuse a store that --resume did not recognise as its own, unless it may be overwritten."""
+    if target.exists() and not overwrite:
+        raise UsageError(
+            f"{target} exists, and is not a whole store of these flags and of the files as "
+            "they are now. Pass --overwrite to replace it."
+        )
+
+
 def _finished(
     target: Path, origin: str | None, resources: Resources, listener: Listener
 ) -> Store | None:
-    """The store, if it is whole and comes from these very files and settings."""
+    """Return the existing store, if it is undamaged and comes from the same files and settings."""
     with suppress(DamagedError, InputError):
         if origin and target.exists() and files_of(target).read_origin() == origin:
             store = Store(target)

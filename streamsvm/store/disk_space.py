@@ -15,7 +15,7 @@ class DiskNeeds(NamedTuple):
 
     shuffle: float
     store: float
-    is_released: bool  # The shuffle's files go as the blocks come.
+    frees_shuffle: bool  # The shuffle's files go as the blocks come.
     is_packed: bool  # The blocks are copied into one file at the end.
 
 
@@ -24,7 +24,7 @@ def require_room(needs: DiskNeeds, scratch: Path, folder: Path, shuffled: int, n
     output = needs.store * (1 + needs.is_packed)
     wanted = [(scratch, needs.shuffle - shuffled, "the shuffle"), (folder, output, str(name))]
     if scratch.stat().st_dev == folder.stat().st_dev:
-        writing = max(needs[:2]) if needs.is_released else sum(needs[:2])
+        writing = max(needs[:2]) if needs.frees_shuffle else sum(needs[:2])
         wanted = [(folder, max(writing, output) - shuffled, f"{name} and its scratch files")]
     for place, size, purpose in wanted:
         usage = shutil.disk_usage(place)
