@@ -31,6 +31,16 @@ def test_a_frozen_store_holds_its_text(layout):
     assert (found_y, store.info()["layout"]) == (y.tolist(), layout)
 
 
+@pytest.mark.parametrize(
+    "path", [*sorted(V1.glob("*.zarr")), V2 / "dna.zarr"], ids=lambda path: path.stem
+)
+def test_a_copy_of_an_older_store_has_version_3_and_the_same_fingerprint(path):
+    frozen = json.loads((path / "zarr.json").read_text())["attributes"]["streamsvm"]
+    older, copy = streamsvm.open_store(path).info(), streamsvm.convert(path, "copy.zarr").info()
+    assert (older["format_version"], copy["format_version"]) == (frozen["version"], 3)
+    assert older["fingerprint"] == copy["fingerprint"] == frozen["fingerprint"]
+
+
 def test_a_frozen_store_holds_its_weights():
     streamsvm.export(V1 / "weighted.zarr", "text", weight_file="weights")
     assert np.array_equal(np.loadtxt("weights"), np.loadtxt(V1 / "weights.txt"))
@@ -180,19 +190,19 @@ def test_files_of_a_search_and_of_an_import_follow_their_schemas():
 
 
 @pytest.mark.parametrize(
-    ("data", "options", "features", "version"),
+    ("data", "options", "features"),
     [
-        (synthetic(), {}, {}, 1),
-        (dna.sequences(), {}, dna.SMALL, 2),
-        (synthetic(), {"hash_bits": 4, "compress": True}, {}, 3),
-        (V1 / "csr.libsvm", {"hash_bits": 4}, {}, 3),
-        (V1 / "csr.libsvm", {"index_base": 1}, {"positive": 1}, 1),
-        ((synthetic()[0].astype(np.float32) / 3, ["a", "b"] * 200), {}, {}, 1),
-        (synthetic(), {}, {"kernel": "poly", "centers": 9}, 5),
-        (pd.DataFrame(synthetic("dense")[0].toarray()).assign(y=np.arange(400) % 2), {}, {}, 3),
+        (synthetic(), {}, {}),
+        (dna.sequences(), {}, dna.SMALL),
+        (synthetic(), {"hash_bits": 4, "compress": True}, {}),
+        (V1 / "csr.libsvm", {"hash_bits": 4}, {}),
+        (V1 / "csr.libsvm", {"index_base": 1}, {"positive": 1}),
+        ((synthetic()[0].astype(np.float32) / 3, ["a", "b"] * 200), {}, {}),
+        (synthetic(), {}, {"kernel": "poly", "centers": 9}),
+        (pd.DataFrame(synthetic("dense")[0].toarray()).assign(y=np.arange(400) % 2), {}, {}),
     ],
 )
-def test_new_files_follow_their_schemas(data, options, features, version):
+def test_new_files_follow_their_schemas(data, options, features):
     store = streamsvm.convert(data, "data.zarr", **options)
     problem = {"validate": 0.2, "class_weight": {store.classes[-1]: 2}}
     streamsvm.train(store, output="m.npz", solver="ocas", max_passes=6, **problem, **features)
@@ -203,8 +213,13 @@ def test_new_files_follow_their_schemas(data, options, features, version):
     }
     for name, document in documents.items():
         assert_follows_schema(name, document)
-    assert (documents["model"]["version"], documents["checkpoint"]["version"]) == (5, 3)
-    assert documents["store"]["version"] == (1 if "kernel" in features else version)
+    versions = {name: document["version"] for name, document in documents.items()}
+    assert versions == {"store": 3, "model": 5, "checkpoint": 3}
+
+
+def fingerprint_of(document):
+    canonical = json.dumps(document, sort_keys=True, separators=(",", ":"))
+    return xxhash.xxh3_128_hexdigest(canonical.encode())
 
 
 def test_order_checksums_and_fingerprint_are_as_specified():
@@ -215,6 +230,8 @@ def test_order_checksums_and_fingerprint_are_as_specified():
     manifest = json.loads(Path("data.zarr/zarr.json").read_text())["attributes"]["streamsvm"]
     chunk = Path("data.zarr/blocks/000000/values/c/0").read_bytes()
     assert manifest["blocks"][0]["checksums"]["values"] == xxhash.xxh3_64_hexdigest(chunk)
-    fingerprint = manifest.pop("fingerprint")
-    canonical = json.dumps(manifest, sort_keys=True, separators=(",", ":"))
-    assert fingerprint == xxhash.xxh3_128_hexdigest(canonical.encode())
+    assert manifest.pop("fingerprint") == fingerprint_of(manifest)
+
+    added = "compression", "rows_fingerprint", "exact_values"
+    of_rows = {key: value for key, value in manifest.items() if key not in added} | {"version": 1}
+    assert store.info()["fingerprint"] == manifest["rows_fingerprint"] == fingerprint_of(of_rows)

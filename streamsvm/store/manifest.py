@@ -1,7 +1,7 @@
 """What a store says about itself. `formats/store.md` is the specification."""
 
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from typing import Any, get_args
 
@@ -16,7 +16,7 @@ from streamsvm.reporting.errors import DamagedError, InputError, require_version
 from streamsvm.store.compression import Codec
 
 FORMAT = "streamsvm-store"
-VERSION = 3  # the newest. A store has the lowest version that can express it.
+VERSION = 3  # Every store is written in this version, and the earlier ones are still read.
 
 MANIFEST, ORIGIN = "streamsvm", "streamsvm_origin"  # their names at the root of a store
 
@@ -57,6 +57,7 @@ class Manifest:
     columns: Columns = field(default_factory=Columns)
     compression: Codec | None = None
     exact_values: bool = False  # whether float32 values are the input's own numbers
+    version: int = field(default=VERSION, compare=False)  # of the document that was read
 
     @property
     def is_rounded(self) -> bool:
@@ -72,19 +73,14 @@ class Manifest:
         """The bases of a row, in a store of DNA."""
         return self.layout.features if isinstance(self.layout, SequenceLayout) else None
 
-    @property
-    def version(self) -> int:
-        return 3 if self.compression or not self.columns.is_plain else 2 if self.length else 1
-
     @cached_property
     def rows(self) -> int:
         return sum(block.rows for block in self.blocks)
 
     @cached_property
     def fingerprint(self) -> str:
-        """That of the rows alone, so that a checkpoint suits any store of them."""
-        bare = replace(self, columns=Columns(), compression=None, exact_values=False)
-        return str(bare.to_document()["fingerprint"])
+        """The fingerprint covers the rows alone, so that a checkpoint suits any store of them."""
+        return str(seal(self._rows_document())["fingerprint"])
 
     @cached_property
     def groups(self) -> dict[str, tuple[dict[str, ArraySpec], dict[str, str]]]:
@@ -105,20 +101,28 @@ class Manifest:
         return {f"{group}/{name}": specs[name] for group, (specs, _) in groups for name in specs}
 
     def to_document(self) -> dict[str, Any]:
-        content = {name: getattr(self, name) for name in _PLAIN_KEYS}
-        content["blocks"] = [vars(block) for block in self.blocks]
-        layout = asdict(self.layout) | {"layout": self.layout.name}
-        head = {"format": FORMAT, "version": self.version, "rows": self.rows}
-        if self.version >= 3:
-            head |= {"rows_fingerprint": self.fingerprint, "compression": self.compression}
+        added = {
+            "version": VERSION,
+            "rows_fingerprint": self.fingerprint,
+            "compression": self.compression,
+        }
         if self._has_singles and self.exact_values:
-            head |= {"rows_fingerprint": self.fingerprint, "exact_values": True}
-        if self.columns.stated_base is not None:
-            head |= {"rows_fingerprint": self.fingerprint}
-        return seal(head | layout | self.columns.to_document() | content)
+            added["exact_values"] = True
+        return seal(self._rows_document() | added | self.columns.to_document())
+
+    def _rows_document(self) -> dict[str, Any]:
+        """Return the keys that describe the rows, as the manifest of version 1 or 2 that has them.
+
+        Checkpoints and models record this document's fingerprint, so it must never change.
+        """
+        head = {"format": FORMAT, "version": 2 if self.length else 1, "rows": self.rows}
+        layout = asdict(self.layout) | {"layout": self.layout.name}
+        content = {name: getattr(self, name) for name in _PLAIN_KEYS}
+        return head | layout | content | {"blocks": [vars(block) for block in self.blocks]}
 
     @classmethod
     def from_document(cls, document: dict[str, Any], name: str) -> "Manifest":
+        """Read a manifest of any version. The keys that an earlier one lacks get their defaults."""
         if not is_sealed(document) and document.get("version") in range(VERSION + 1):
             raise damaged(name, "its manifest does not match its fingerprint")
         require_version(document.get("version"), VERSION, f"The store {name}")
@@ -131,6 +135,7 @@ class Manifest:
                 columns=Columns.from_document(document, features),
                 compression=document.get("compression"),
                 exact_values=document.get("exact_values") is True,
+                version=document["version"],
                 **{key: document[key] for key in _PLAIN_KEYS},
             )
             if manifest._is_sound():
