@@ -17,7 +17,7 @@ from tests.support.data import LAYOUTS, contents, many_classes, stored, syntheti
 from tests.support.stores import read_by_the_book
 
 FORMATS = Path(__file__).parents[1] / "formats"
-V1, V2, V3, V4, V5 = sorted((FORMATS / "samples").iterdir())  # Each needs tests of its own.
+V1, V2, V3, V4, V5 = sorted((FORMATS / "samples").iterdir())  # A new folder needs new tests.
 V2_FEATURES = {"wd_order": 2, "wd_weights": 5, "spectrum": [(1, 9), (12, 20)], "spectrum_order": 2}
 
 

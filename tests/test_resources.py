@@ -1,3 +1,5 @@
+"""Sizes are parsed, a container's limits count, and freed memory returns to the system."""
+
 import os
 import subprocess
 import sys
@@ -92,7 +94,7 @@ def resident():
     return 1024 * int(re.search(r"RssAnon:\\s*(\\d+)", open("/proc/self/status").read())[1])
 
 crowd(int(sys.argv[1]), 1)
-Resources.resolve(None, None, None)  # Every job starts so.
+Resources.resolve(None, None, None)  # Every job starts with this call.
 np.ones(3 * 2**20)  # glibc would now serve smaller arrays from its heaps.
 before = resident()
 crowd(8, 2**18)

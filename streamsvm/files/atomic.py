@@ -1,4 +1,4 @@
-"""Files and folders that appear whole or not at all, with the permissions of what they replace."""
+"""Files and folders appear whole or not at all, and keep the permissions of what they replace."""
 
 import ctypes
 import glob
@@ -42,24 +42,24 @@ def require_writable(target: Path) -> None:
 
 def require_distinct(target: Path, *inputs: object) -> None:
     """Refuse an output that would replace one of the inputs, or land inside it."""
-    for source in (it for it in inputs if isinstance(it, str | os.PathLike)):
+    for source in (item for item in inputs if isinstance(item, str | os.PathLike)):
         if target.resolve().is_relative_to(Path(source).resolve()):
             raise UsageError(f"Writing {target} would change the input {source}. Name another.")
 
 
 @contextmanager
 def workspace(target: Path) -> Iterator[Path]:
-    """A hidden, private folder beside `target`, removed on exit.
+    """Provide a hidden, private folder beside `target`, which is removed on exit.
 
-    Its owner holds a lock file from before it exists, so one whose lock is free was left by a
-    killed process, and the next job on the same target removes it. A lock on the folder itself
-    would not be seen by the other clients of an NFS server.
+    The owner takes a lock file before it makes the folder. So a folder whose lock is free was left
+    by a killed process, and the next job on the same target removes it. The lock is a separate
+    file, because other clients of an NFS server would not see a lock on the folder itself.
     """
     require_writable(target)
     remove_abandoned(target)
     folder = target.with_name(f".{target.name}.partial-{secrets.token_hex(4)}")
     with ExitStack() as stack:
-        with suppress(OSError):  # A file system without locks only forgoes the clean-up.
+        with suppress(OSError):  # Without locks, only the clean-up after a kill is lost.
             stack.enter_context(_lock_of(folder))
         stack.callback(_remove_workspace, folder)
         folder.mkdir(PRIVATE)
@@ -67,6 +67,7 @@ def workspace(target: Path) -> Iterator[Path]:
 
 
 def remove_abandoned(target: Path) -> None:
+    """Remove the workspaces that killed processes have left beside `target`."""
     for lock_file in target.parent.glob(f".{glob.escape(target.name)}.partial-{'?' * 8}.lock"):
         folder = lock_file.with_suffix("")
         with suppress(OSError), _lock_of(folder).acquire(timeout=0):
@@ -87,9 +88,10 @@ def _remove_workspace(folder: Path) -> None:
 def atomic_file(
     target: Path, kind: Kind, *, overwrite: bool = False, like: Path | None = None
 ) -> Iterator[BinaryIO]:
-    """A file that replaces `target` once it is written and on disk, unless that is of another kind.
+    """Provide a file that replaces `target` once it is written and on disk.
 
-    `overwrite` is as for `require_suitable`, and `like` as for `publish`.
+    A target of another kind is refused. `overwrite` is as for `require_suitable`, and `like` as for
+    `publish`.
     """
     require_suitable(target, kind, overwrite)
     if target.exists() and not target.is_file():  # A pipe or a device cannot be replaced.
@@ -101,7 +103,7 @@ def atomic_file(
         finished = folder / real.name
         with durable_file(finished) as file, compressing(file, target) as stream:
             yield stream
-        require_suitable(target, kind, overwrite)  # Another file may have come meanwhile.
+        require_suitable(target, kind, overwrite)  # A file may have appeared meanwhile.
         if kind.is_text:
             mark(finished, kind)
         if not overwrite and is_worth_keeping(real, kind):
@@ -112,7 +114,7 @@ def atomic_file(
 
 @contextmanager
 def durable_file(path: Path) -> Iterator[BinaryIO]:
-    """A new file whose content is on disk at exit."""
+    """Provide a new file, and wait on exit until its content is on disk."""
     with path.open("wb") as file:
         yield file
         file.flush()
@@ -120,9 +122,10 @@ def durable_file(path: Path) -> Iterator[BinaryIO]:
 
 
 def publish(finished: Path, target: Path, like: Path | None = None) -> None:
-    """Rename a finished file or folder to `target`. An older one may be left in its place.
+    """Rename a finished file or folder to `target`.
 
-    It gets the permissions of `like`, or else of what it replaces.
+    It gets the permissions of `like`, or else those of what it replaces. The older target may be
+    left at the path `finished`.
     """
     if (like := like or target).exists():
         _copy_permissions_throughout(like, finished)
@@ -134,7 +137,7 @@ def publish(finished: Path, target: Path, like: Path | None = None) -> None:
 
 
 def _copy_permissions_throughout(older: Path, newer: Path) -> None:
-    """A folder's files follow a file at the top of the older one."""
+    """Copy permissions to a whole tree. Its files get those of a file at the top of `older`."""
     a_file = next(filter(Path.is_file, older.iterdir()), older) if older.is_dir() else older
     for path in (*newer.rglob("*"), newer):
         copy_permissions(older if path.is_dir() else a_file, path)
@@ -149,7 +152,8 @@ def copy_permissions(older: Path, newer: Path) -> None:
     for owner, group in ((-1, status.st_gid), (status.st_uid, -1)):
         with suppress(OSError):
             os.chown(newer, owner, group)
-    if newer.stat().st_gid != status.st_gid:  # Its group gets what it had before, as "others".
+    if newer.stat().st_gid != status.st_gid:
+        # The members of this group counted as "others" before, so they get no more than those.
         mode &= ~0o070 | (mode & 0o007) << 3
     with suppress(AttributeError, OSError):
         os.removexattr(newer, _ACL)
@@ -160,7 +164,7 @@ def copy_permissions(older: Path, newer: Path) -> None:
 
 
 def _exchange(first: Path, second: Path) -> bool:
-    """Swap two names at one stroke, if the system and the file system can."""
+    """Swap two names atomically, and tell whether the system and the file system could."""
     current_folder, exchange = -100, 2  # AT_FDCWD and RENAME_EXCHANGE
     rename = getattr(ctypes.CDLL(None), "renameat2", None)
     arguments = current_folder, bytes(first), current_folder, bytes(second), exchange
@@ -168,7 +172,10 @@ def _exchange(first: Path, second: Path) -> bool:
 
 
 def _replace_in_two_steps(finished: Path, target: Path) -> None:
-    """A kill between them leaves the older one under a name that nothing removes."""
+    """Move the older target aside, and then rename the finished one.
+
+    A kill between the two steps leaves the older one under a name that nothing removes.
+    """
     older = target.with_name(f"{target.name}.replaced-{secrets.token_hex(4)}")
     target.rename(older)
     try:

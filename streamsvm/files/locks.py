@@ -1,4 +1,4 @@
-"""One run at a time on each output. The system drops a lock when its process dies."""
+"""A lock keeps each output to one run at a time. The system drops it if its process dies."""
 
 import logging
 import os
@@ -16,12 +16,12 @@ from streamsvm.reporting.errors import UsageError
 
 logger = logging.getLogger(__name__)
 
-_PATIENCE_SECONDS = 0.1  # for a run that is just letting go
+_PATIENCE_SECONDS = 0.1  # The holder may be just about to release the lock.
 
 
 @contextmanager
 def exclusive(target: Path) -> Iterator[None]:
-    """Hold a hidden lock file beside `target`, or refuse because a live run does."""
+    """Hold a hidden lock file beside `target`, or refuse if a live run holds it."""
     if target.exists() and not (target.is_file() or target.is_dir()):  # a pipe or a device
         yield
         return
@@ -45,7 +45,7 @@ def exclusive(target: Path) -> Iterator[None]:
 
 @contextmanager
 def exclusive_file(target: Path, kind: Kind, overwrite: bool = False) -> Iterator[BinaryIO]:
-    """An `atomic_file` that takes long to write."""
+    """Provide an `atomic_file` under a lock, for an output that takes long to write."""
     if not target.exists():
         require_writable(target.resolve())
     with exclusive(target), atomic_file(target, kind, overwrite=overwrite) as file:
@@ -53,6 +53,7 @@ def exclusive_file(target: Path, kind: Kind, overwrite: bool = False) -> Iterato
 
 
 def _sign(descriptor: int) -> None:
+    """Write who holds the lock into its file, for the message that another run will give."""
     with suppress(OSError):
         os.ftruncate(descriptor, 0)
         os.write(descriptor, f"process {os.getpid()} on {socket.gethostname()}".encode())
@@ -66,6 +67,6 @@ def _holder(path: Path) -> str:
 
 
 def _remove(path: Path) -> None:
-    """This comes before the release, and filelock then knows not to lock the removed file."""
+    """Remove the lock file before its release, so filelock knows not to lock the removed file."""
     with suppress(OSError):
         path.unlink()

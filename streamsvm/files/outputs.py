@@ -1,8 +1,8 @@
-"""The kinds of output file: which names each may have, and which files it may replace.
+"""Each kind of output file may have only certain names, and may replace only certain files.
 
-A model or a plot is known by its content. Text is not: an export looks like any data file, and
-predictions like a file of true labels. So text is marked as it is written, in an extended
-attribute that holds only until the file changes.
+A model or a plot is recognised by its content. Text cannot be: an export looks like any data file,
+and predictions look like a file of true labels. So text is marked when it is written, with an
+extended attribute that is valid only until the file changes.
 """
 
 import os
@@ -22,7 +22,7 @@ from streamsvm.system.resources import MB
 _MARK = "user.streamsvm.output"
 _SAMPLE_BYTES = 2**16
 
-# The module of each archive, and a level that is quick and stays within _COMPRESSOR_BYTES.
+# Each compressed format has its module, and a level that is quick and fits in _COMPRESSOR_BYTES.
 _ARCHIVES = {
     ".gz": ("gzip", {"compresslevel": 6}),
     ".bz2": ("bz2", {}),
@@ -31,7 +31,7 @@ _ARCHIVES = {
 }
 _COMPRESSOR_BYTES = 10 * MB
 
-# Endings that promise a format. Any other, such as .out or .model, suits every kind.
+# These endings promise a format. Any other, such as .out or .model, suits every kind.
 _FORMATS = re.compile(
     r"\.(txt|csv|tsv|libsvm|svmlight|arff|fa|fasta|fastq|mtx|jsonl?|ndjson|ya?ml|xml|html?"
     r"|np[yz]|parquet|pq|feather|arrow|orc|avro|xlsx?|ods|mat|rds|h5|hdf5?|h5ad|nc|zarr|sqlite|db"
@@ -42,11 +42,13 @@ _FORMATS = re.compile(
 
 @dataclass(frozen=True)
 class Kind:
+    """A kind of output says how its files are named, and how they are recognised."""
+
     noun: str
-    endings: tuple[str, ...]  # the formats that it has
+    endings: tuple[str, ...]  # of the formats in which it is written
     resembles: Callable[[Path], bool]  # whether a file's content could be of this kind
-    is_text: bool = False  # It may be compressed, and its content does not prove its kind.
-    keeps_previous: bool = False  # It moves unmarked text of its form aside, where others refuse.
+    is_text: bool = False  # Text may be compressed, and its content does not prove its kind.
+    keeps_previous: bool = False  # whether similar, unmarked text is moved aside, and not refused
 
 
 def _is_model(path: Path) -> bool:
@@ -63,20 +65,20 @@ def _is_liblinear_model(path: Path) -> bool:
 
 
 def _is_plot(path: Path) -> bool:
-    """A PDF names its maker at the end, and the other formats at the start."""
+    """Look for Matplotlib's name, which a PDF has at its end and other formats at their start."""
     start, end = _sample(path), _sample(path, max(path.stat().st_size - _SAMPLE_BYTES, 0))
     return start.startswith((b"\x89PNG", b"%PDF", b"<?xml")) and b"Matplotlib" in start + end
 
 
 def _has_lines(pattern: bytes) -> Callable[[Path], bool]:
-    """A test of whether each of the first lines of a file matches."""
+    """Return a test of whether all the first lines of a file match a pattern."""
 
     def resembles(path: Path) -> bool:
         text = b"\0"
         with path.open("rb") as file, suppress(Exception):  # Each codec has its own errors.
             archive = _ARCHIVES.get(path.suffix.lower())
             text = (import_module(archive[0]).open(file) if archive else file).read(_SAMPLE_BYTES)
-        if len(text) == _SAMPLE_BYTES:  # The last line or word is cut.
+        if len(text) == _SAMPLE_BYTES:  # The sample may end within a line or a word.
             text = text[: text.rfind(b"\n" if b"\n" in text else b" ")]
         is_text = b"\0" not in text and not _is_liblinear_model(path)
         return is_text and all(re.fullmatch(pattern, line) for line in text.splitlines())
@@ -91,7 +93,8 @@ def _sample(path: Path, start: int = 0) -> bytes:
 
 
 _NUMBERS = rb"[-+.\deinfa]++([ ,\t][-+.\deinfa]++)*+"
-_LABEL = rb'".*"|(?!.*(^| )\d+:[^\s:]+( |$))[^,;\t>]*'  # but no row of LIBSVM text or of a table
+# This matches any label, but no row of LIBSVM text or of a table.
+_LABEL = rb'".*"|(?!.*(^| )\d+:[^\s:]+( |$))[^,;\t>]*'
 _ROWS = _has_lines(rb"[^\s,;]++( \d+:\S+)*+|([^\t]+\t)?[ACGTN]+")
 
 MODEL = Kind("a model", (".npz", ".zip"), _is_model)
@@ -110,9 +113,9 @@ PREDICTIONS = Kind(
 
 
 def require_suitable(target: Path, kind: Kind, overwrite: bool = False) -> None:
-    """Refuse a name that promises another format, or a file that is not this kind's to replace.
+    """Refuse a name that promises another format, or a file that this kind may not replace.
 
-    `overwrite` vouches for text that looks like this kind, but has no mark.
+    `overwrite` allows replacing text that looks like this kind, but has no mark.
     """
     ending = _format_ending(target) if kind.is_text else target.suffix.lower()
     if target.is_dir():
@@ -140,20 +143,23 @@ def require_suitable(target: Path, kind: Kind, overwrite: bool = False) -> None:
 
 
 def previous_path(target: Path) -> Path:
-    """Where replaced text is kept: p.csv.gz gives p.previous.csv.gz."""
+    """Return the path at which replaced text is kept. For p.csv.gz, it is p.previous.csv.gz."""
     archive = target.suffix * _is_archive(target)
     plain = Path(target.name.removesuffix(archive))
     return target.with_name(f"{plain.stem}.previous{plain.suffix}{archive}")
 
 
 def is_worth_keeping(target: Path, kind: Kind) -> bool:
-    """Whether a file that `require_suitable` lets this kind replace might yet be data."""
+    """Tell whether a file might be the user's data, though `require_suitable` has accepted it."""
     is_text = kind.keeps_previous and target.is_file() and target.stat().st_size > 0
     return is_text and not _is_marked(target, kind)
 
 
 def mark(path: Path, kind: Kind) -> None:
-    """Without extended attributes, the file will take --overwrite to replace."""
+    """Mark a file as an output of this kind.
+
+    Where there are no extended attributes, the file stays unmarked and is treated as possible data.
+    """
     with suppress(AttributeError, OSError):
         os.setxattr(path, _MARK, _stamp(path, kind))
 
@@ -170,7 +176,7 @@ def _stamp(path: Path, kind: Kind) -> bytes:
 
 
 def compressor_bytes(*names: Path | None) -> int:
-    """The memory that it takes to write text under these names."""
+    """Return the memory that compression takes, when text is written under these names."""
     return _COMPRESSOR_BYTES * sum(_is_archive(name) for name in names if name)
 
 
@@ -179,17 +185,17 @@ def _is_archive(path: Path) -> bool:
 
 
 def _format_ending(path: Path) -> str:
-    """The ending that tells the format of text: .csv for p.csv and for p.csv.gz."""
+    """Return the ending that tells the format of text, such as .csv for p.csv and p.csv.gz."""
     return (path.with_suffix("") if _is_archive(path) else path).suffix.lower()
 
 
 def cell_delimiter(path: Path | None) -> str | None:
-    """That of a name which spreadsheets open."""
+    """Return the delimiter of cells if spreadsheets open files of this name, or else None."""
     return {".csv": ",", ".tsv": "\t"}.get(_format_ending(path)) if path else None
 
 
 def compressing(file: BinaryIO, name: Path) -> AbstractContextManager[BinaryIO]:
-    """The stream to write to, for text to become the archive that its name promises."""
+    """Wrap a file in the compressor that its name calls for, if there is one."""
     if not _is_archive(name):
         return nullcontext(file)
     module, level = _ARCHIVES[name.suffix.lower()]

@@ -1,4 +1,4 @@
-"""The failures that are the user's to mend. Any other exception is a bug."""
+"""These exceptions are for failures that the user can mend. Any other exception is a bug."""
 
 import signal
 
@@ -6,38 +6,38 @@ from streamsvm.reporting.plain_text import printable_lines
 
 
 class StreamSVMError(Exception):
-    """A refusal whose message says what was found, where, and what to do."""
+    """This is the base class. Its message says what was found, where, and what to do."""
 
     def __str__(self) -> str:
         return printable_lines(super().__str__())
 
 
 class UsageError(StreamSVMError, ValueError):
-    """Settings that are out of range, or that do not go together."""
+    """Settings are out of range, or do not go together."""
 
 
 class InputError(StreamSVMError, ValueError):
-    """Data that cannot be read, or cannot be used for what was asked."""
+    """Data cannot be read, or cannot be used for what was asked."""
 
 
 class DamagedError(StreamSVMError):
-    """A store, model or checkpoint that is not as it was written."""
+    """A store, model or checkpoint is not as it was written."""
 
 
 class BudgetError(StreamSVMError):
-    """A memory budget too small for the job."""
+    """The memory budget is too small for the job."""
 
     def __init__(self, message: str, needed: int = 0) -> None:
         super().__init__(message)
-        self.needed = needed  # bytes
+        self.needed = needed  # the budget that would do, in bytes
 
 
 class ClusterError(StreamSVMError):
-    """A cluster that cannot be reached, cannot do the job, or has gone."""
+    """A cluster cannot be reached, cannot do the job, or has gone."""
 
 
 class WorkersLost(ClusterError):
-    """Workers have gone, and their row state with them. A job can go on with the others."""
+    """Workers have gone, and so has the state of their rows. A job can go on with the others."""
 
 
 class Interrupted(KeyboardInterrupt):
@@ -50,7 +50,7 @@ class Interrupted(KeyboardInterrupt):
 
 
 def quote(token: str) -> str:
-    """A piece of the input, short enough for a message."""
+    """Quote a piece of the input, shortened to fit in a message."""
     return repr(token if len(token) <= 40 else token[:37] + "...")
 
 

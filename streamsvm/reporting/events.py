@@ -1,4 +1,4 @@
-"""What long jobs tell a listener. Notes and warnings go to the `streamsvm` logger instead."""
+"""Long jobs send these events to a listener. Notes and warnings go to the `streamsvm` logger."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Advanced:
-    """A stage of known or unknown length has come this far, in bytes."""
+    """A stage has processed `done` bytes out of `total`, which is None if it is unknown."""
 
     stage: str
     done: int
@@ -15,13 +15,15 @@ class Advanced:
 
 @dataclass(frozen=True)
 class Saved:
+    """A checkpoint was saved at this iteration and time."""
+
     iteration: int
     time: float  # as time.time() gives it
 
 
 @dataclass(frozen=True)
 class Stepped:
-    """A solver has finished a step. Objective and bound are the best so far."""
+    """A solver has finished a step. The objective and the bound are the best so far."""
 
     iteration: int
     passes: float
@@ -36,7 +38,7 @@ class Stepped:
     working_rows: int = 0
     workers: int = 0  # of a cluster
     checkpoint: Saved | None = None  # the last one of this run
-    problems: int = 1  # The figures above are sums over these.
+    problems: int = 1  # The iteration, the objective and the bound are sums over the problems.
     certified: int = 0
 
 
@@ -45,4 +47,4 @@ Listener = Callable[[Event], None]
 
 
 def ignore(event: Event) -> None:
-    """The listener of a job that nobody watches."""
+    """Do nothing. This is the listener of a job that nobody watches."""

@@ -1,10 +1,10 @@
-"""Labels and the names of columns and files are text, which no terminal or spreadsheet may obey."""
+"""Labels and names from the data are escaped, so that no terminal or spreadsheet runs them."""
 
 import logging
 import re
 
-# Control characters, line separators, the marks that reverse the direction of text, and the
-# surrogates that stand for the bytes of a file name that is not UTF-8.
+# This matches control characters, line separators, the marks that reverse the direction of text,
+# and the surrogates that stand for the bytes of a file name that is not UTF-8.
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
@@ -13,7 +13,7 @@ def has_controls(text: str) -> bool:
 
 
 def printable(text: str) -> str:
-    """One line, with each control character spelled as Python would."""
+    """Return the text as one line, with each control character escaped as Python would."""
     return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
@@ -22,18 +22,18 @@ def printable_lines(text: str) -> str:
 
 
 class PrintableRecords(logging.Handler):
-    """Makes the package's log records printable, before any other handler gets them."""
+    """This handler makes the package's log records printable before any other handler gets them."""
 
     def emit(self, record: logging.LogRecord) -> None:
         record.msg, record.args = printable_lines(record.getMessage()), None
-        # Python shows warnings where there is no handler, and this one must not count as one.
+        # Python prints warnings itself if there is no handler, and this one must not prevent that.
         is_alone = [*logging.getLogger("streamsvm").handlers, *logging.root.handlers] == [self]
         if is_alone and logging.lastResort and record.levelno >= logging.lastResort.level:
             logging.lastResort.handle(record)
 
 
 def as_cell(text: str) -> str:
-    """A line that a spreadsheet shows as one cell of text."""
+    """Return the text as a line that a spreadsheet shows as one cell of text."""
     text = printable(text)
     if re.match(r"\s*[=+\-@].", text):
         text = f"'{text}"
@@ -41,5 +41,5 @@ def as_cell(text: str) -> str:
 
 
 def could_compute(text: str) -> bool:
-    """Whether a spreadsheet would run the text, rather than only misread it as it does `-ve`."""
+    """Tell whether a spreadsheet would run the text, and not just misread it as it does `-ve`."""
     return re.match(r"\s*([=@].|[+-].*[(|!=+\-*/&^])", text) is not None

@@ -1,6 +1,6 @@
-"""The codecs of `--compress`: the one that each format's own library reads with no plug-in.
+"""The codecs of `--compress` are those that each format's own library reads without a plug-in.
 
-Both directions go a step at a time, so an array is never held twice.
+Compression and decompression both work in small steps, so an array is never in memory twice.
 """
 
 import zlib
@@ -19,14 +19,15 @@ def compressed(content: memoryview, codec: Codec) -> Iterator[bytes]:
     encoder: Any = zlib.compressobj(DEFLATE_LEVEL)
     if codec == "zstd":
         encoder = zstd.ZstdCompressor(ZSTD_LEVEL)
-        encoder.set_pledged_input_size(len(content))  # The zarr library looks for it in the frame.
+        # The zarr library expects the frame to state the content's size.
+        encoder.set_pledged_input_size(len(content))
     for start in range(0, len(content), STEP_BYTES):
         yield encoder.compress(content[start : start + STEP_BYTES])
     yield encoder.flush()
 
 
 def decompress_into(target: memoryview, pieces: Iterable[bytes], codec: Codec) -> bool:
-    """Whether the pieces were one whole stream, of just the target's size."""
+    """Fill `target`, and tell whether the pieces were one whole stream of exactly its size."""
     decoder: Any = zstd.ZstdDecompressor() if codec == "zstd" else zlib.decompressobj()
     try:
         for piece in pieces:

@@ -23,14 +23,8 @@ from streamsvm.store.reading import Store, files_of
 from streamsvm.store.stored_input import StoredInput, stores_in
 from streamsvm.store.writing import StoreWriter
 from streamsvm.store.zarr_files import ENTRIES
-from streamsvm.system.resources import (
-    HDF5_BYTES,
-    HDF5_ENDINGS,
-    STORE_ENDINGS,
-    Resources,
-    as_paths,
-    parse_size,
-)
+from streamsvm.system.paths import HDF5_ENDINGS, STORE_ENDINGS, as_paths
+from streamsvm.system.resources import HDF5_BYTES, Resources, parse_size
 
 logger = logging.getLogger(__name__)
 

@@ -1,4 +1,4 @@
-"""A store back to LIBSVM text or to labelled sequences, in the input's row order."""
+"""`export` writes a store as LIBSVM text or as labelled sequences, in its input's row order."""
 
 import logging
 import re
@@ -30,10 +30,12 @@ from streamsvm.system.threads import ordered_map
 
 logger = logging.getLogger(__name__)
 
-_BYTES_PER_SLICE = 256 * ENTRIES_PER_SLICE  # Doubles are spelled by Python, an object each.
+# Python formats float64 values, and makes an object for each one.
+_BYTES_PER_SLICE = 256 * ENTRIES_PER_SLICE
 
 
 def export(call: ExportCall) -> None:
+    """Write the store's rows, and their row weights if `weight_file` is given."""
     source, target = as_store(call.store), Path(call.output)
     overwrite, listener = call.overwrite, call.listener
     weights_path = None if call.weight_file is None else Path(call.weight_file)
@@ -45,35 +47,28 @@ def export(call: ExportCall) -> None:
             f"The rows of {source.path} have weights, for which the text has no place. "
             "--weight-file writes them, or leaves them out if it names /dev/null."
         )
-    manifest, layout = source.manifest, source.manifest.layout
     names = _label_names(source, target)
-    if manifest.columns.hash_bits:
+    if source.manifest.columns.hash_bits:
         logger.warning("The text has the hashed columns, so a model must not hash it again.")
-    base = 1 if manifest.index_base is None else manifest.index_base
-    kind = SEQUENCES if isinstance(layout, SequenceLayout) else LIBSVM_TEXT
+    kind = SEQUENCES if isinstance(source.layout, SequenceLayout) else LIBSVM_TEXT
+
     resources = call.resources(target)
     resources = resources.beside(source.held_bytes + compressor_bytes(target, weights_path))
     largest = source.largest_block_bytes
     per_thread = BYTES_PER_LOAD + _BYTES_PER_SLICE
-    count, spare = resources.share(per_thread + largest, per_thread, f"export {source.path}")
+    threads, spare = resources.share(per_thread + largest, per_thread, f"export {source.path}")
 
-    def spell(piece: Piece) -> tuple[bytes, Vector]:
-        if isinstance(layout, SequenceLayout):
-            return _sequence_lines(piece, layout, names), piece.weights
-        text = format_rows(piece.rows, piece.labels, names, base).tobytes()
-        if not source.classes:  # An empty row without a label would be a blank line.
-            text = re.sub(rb"(?m)^\n", b"%d:0\n" % base, text)
-        is_first = piece.positions[0] == 0
-        return _with_outer_columns(text, source, base) if is_first else text, piece.weights
+    def format_slice(piece: Piece) -> tuple[bytes, Vector]:
+        return _lines(piece, source, names), piece.weights
 
     with (
         exclusive_file(target, kind, overwrite) as file,
         exclusive_file(weights_path, WEIGHTS, overwrite) if weights_path else nullcontext() as side,
-        ThreadPoolExecutor(count) as pool,
-        in_order(source, resources.scratch, pool, count, spare, listener) as slices,
+        ThreadPoolExecutor(threads) as pool,
+        in_order(source, resources.scratch, pool, threads, spare, listener) as slices,
     ):
         written = 0
-        for text, weights in ordered_map(spell, slices, pool, count + 1):
+        for text, weights in ordered_map(format_slice, slices, pool, threads + 1):
             written += file.write(text)
             if side:
                 side.write(b"".join(b"%r\n" % weight for weight in weights.tolist()))
@@ -81,6 +76,7 @@ def export(call: ExportCall) -> None:
 
 
 def _label_names(store: Store, target: Path) -> list[str]:
+    """Return the text of each class, or refuse a label that the file could not hold safely."""
     names = [str(label) for label in store.classes]
     kind, spelling = "LIBSVM text", r"[^\s:#,;][^\s:,;]*"
     if store.manifest.length:
@@ -97,6 +93,18 @@ def _label_names(store: Store, target: Path) -> list[str]:
     return names or [""]
 
 
+def _lines(piece: Piece, store: Store, names: list[str]) -> bytes:
+    """Return the text of some rows. `names` has the text of each class."""
+    if isinstance(store.layout, SequenceLayout):
+        return _sequence_lines(piece, store.layout, names)
+    base = 1 if store.manifest.index_base is None else store.manifest.index_base
+    text = format_rows(piece.rows, piece.labels, names, base).tobytes()
+    if not store.classes:  # An empty row without a label would be a blank line.
+        text = re.sub(rb"(?m)^\n", b"%d:0\n" % base, text)
+    is_first = piece.positions[0] == 0
+    return _with_outer_columns(text, store, base) if is_first else text
+
+
 def _sequence_lines(piece: Piece, layout: SequenceLayout, names: list[str]) -> bytes:
     prefixes = [f"{name}\t".encode() if name else b"" for name in names]
     sequences = layout.letters(piece.rows).view(f"S{layout.features}").ravel().tolist()
@@ -105,7 +113,7 @@ def _sequence_lines(piece: Piece, layout: SequenceLayout, names: list[str]) -> b
 
 
 def _with_outer_columns(text: bytes, store: Store, base: int) -> bytes:
-    """Add explicit zeros to the first line where the width or the base would otherwise be lost."""
+    """Add explicit zeros to the first line, if the width or the index base would be lost."""
     if store.features == 0:
         return text
     line, _, rest = text.partition(b"\n")

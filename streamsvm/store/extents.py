@@ -1,4 +1,4 @@
-"""Loading an array from its stretch of a file, which is the same for every back end."""
+"""An array is loaded from its extent, a range of bytes in a file, in the same way in any format."""
 
 import math
 import mmap
@@ -16,7 +16,7 @@ HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
 SMALLEST_MAP = 2**16  # Smaller arrays are read, since a map holds a file descriptor.
 
 Arrays = Mapping[str, ArraySpec]  # by their paths in the store
-Stamp = tuple[int, int]  # It changes when a file is replaced or written to.
+Stamp = tuple[int, int]  # a file's inode and time, which change if it is replaced or written to
 
 
 class Extent(NamedTuple):
@@ -26,27 +26,27 @@ class Extent(NamedTuple):
 
 
 class StoreFiles(Protocol):
-    """A back end, which knows where things are."""
+    """A back end knows where the manifest and the arrays lie in one file format."""
 
     kind: str
 
     def read_manifest(self) -> dict[str, Any]: ...
 
     def read_origin(self) -> str | None:
-        """A digest of the files and the settings that the store was converted from."""
+        """Return the digest of the files and the settings that the store was converted from."""
 
     def looks_like_store(self) -> bool:
-        """Whether this is a store, even a damaged one, rather than somebody's other data."""
+        """Tell whether this is a store, even a damaged one, rather than somebody's other data."""
 
     def locate(self, arrays: Arrays, codec: Codec | None) -> dict[str, Extent]:
-        """Where each array is, or DamagedError if one is not there."""
+        """Return the extent of each array, or raise DamagedError if one is not there."""
 
     def check_metadata(self, arrays: Arrays, codec: Codec | None) -> None:
         """Check that the format's own library would read the arrays as they are loaded here."""
 
 
 class Unreadable(Exception):
-    """What is wrong with an extent."""
+    """An extent cannot be loaded. The message, such as "is missing", follows the array's path."""
 
 
 def size_of(spec: ArraySpec) -> int:
@@ -54,7 +54,11 @@ def size_of(spec: ArraySpec) -> int:
 
 
 def load(extent: Extent, spec: ArraySpec, codec: Codec | None) -> tuple[Array, Stamp]:
-    """A large plain array is mapped, until its last view is dropped."""
+    """Return an array, and the stamp of its file.
+
+    A large uncompressed array is mapped into memory, and stays mapped until its last view is
+    dropped.
+    """
     shape, dtype = spec
     if size_of(spec) == 0:
         return np.zeros(shape, dtype), (0, 0)
@@ -73,7 +77,7 @@ def _load(file: BinaryIO, extent: Extent, spec: ArraySpec, codec: Codec | None) 
     (shape, dtype), (_, offset, size) = spec, extent
     if codec is None and size >= SMALLEST_MAP and offset % np.dtype(dtype).itemsize == 0:
         skip = offset % mmap.ALLOCATIONGRANULARITY
-        # A private map counts as writable, so kernels are not compiled again for it.
+        # A private map counts as writable, so numba does not compile its loops again for it.
         pages = mmap.mmap(file.fileno(), skip + size, access=mmap.ACCESS_COPY, offset=offset - skip)
         _advise(pages)
         return np.frombuffer(pages, dtype, offset=skip).reshape(shape)
@@ -87,9 +91,10 @@ def _load(file: BinaryIO, extent: Extent, spec: ArraySpec, codec: Codec | None) 
 
 
 def _advise(pages: mmap.mmap) -> None:
-    """Asked for huge pages, Linux reads far ahead, and maps a cached array several times faster.
+    """Ask for huge pages, or else for the whole array to be read ahead.
 
-    Asked to read it all, it would fill the cache with small pages.
+    With huge pages Linux reads far ahead, and maps a cached array several times faster. The second
+    request is only a fallback, because it fills the cache with small pages.
     """
     try:
         pages.madvise(mmap.MADV_HUGEPAGE)

@@ -1,8 +1,10 @@
-"""Sorting rows by a 64-bit key in bounded memory: the shuffle, and its undoing for export.
+"""An external sort orders rows by a 64-bit key in bounded memory.
 
-Rows are dealt into files by the leading bits of their keys. A file too large to sort in memory
-is dealt again by the bits that follow. Keys are distinct, so the final order depends on them
-alone, and not on the memory or the threads.
+It shuffles the rows for `convert`, and restores their input order for `export`.
+
+Rows are distributed among files, the buckets, by the leading bits of their keys. A bucket that is
+too large to sort in memory is split by the bits that follow. Keys are distinct, so the final order
+depends only on them, and not on the memory or the threads.
 """
 
 import math
@@ -26,17 +28,20 @@ from streamsvm.store.records import Piece, Unpacking, join
 from streamsvm.system.arrays import Array, bytes_of
 from streamsvm.system.threads import ordered_map
 
-Keys = Callable[[Array], Array]  # from rows' positions
+Keys = Callable[[Array], Array]  # It maps rows' positions in the input to their keys.
 
-_MOST_BITS = 6  # 64 open files a level stay well within a limit of 256.
-LOAD_BYTES = 4 * 2**20  # the least that is sorted at a time
-# Bytes held for each byte of records being sorted: short rows have more bookkeeping than content,
-# and values may widen.
+_MOST_BITS = 6  # That is 64 open files for each level of splitting, well within a limit of 256.
+# A load is a run of records that is sorted in memory. Spare memory raises this limit on its size.
+LOAD_BYTES = 4 * 2**20
+# Sorting holds this many bytes for each byte of records, because short rows have more bookkeeping
+# than content, and values may be widened.
 _BYTES_PER_LOADED_BYTE = 4
 BYTES_PER_LOAD = _BYTES_PER_LOADED_BYTE * LOAD_BYTES
 
 
 def shuffled(seed: int) -> Keys:
+    """Return the keys of a pseudo-random order, which `formats/store.md` specifies."""
+
     def keys(positions: Array) -> Array:
         out = np.empty_like(positions)
         _mix_all(seed, positions, out)
@@ -46,6 +51,7 @@ def shuffled(seed: int) -> Keys:
 
 
 def in_input_order(rows: int) -> Keys:
+    """Return keys that ascend with the position, spread over all 64 bits to fill the buckets."""
     return lambda positions: positions * np.uint64((2**64 - 1) // rows)
 
 
@@ -57,22 +63,23 @@ def _mix_all(seed: int, positions: Array, out: Array) -> None:
 
 
 class Bucket:
-    """A file without a name vanishes with the process."""
+    """A bucket is a file of records. This kind has no name, so it vanishes with the process."""
 
     def __init__(self, file: FileIO) -> None:
         self._file, self._lock, self.size = file, threading.Lock(), 0
 
     def append(self, words: Array) -> None:
+        """Add records. Several threads may do so at once."""
         data = bytes_of(words)
         with self._lock:
             offset, self.size = self.size, self.size + len(data)
-            self._note(data)
+            self._add_to_checksum(data)
         while data:
             written = os.pwrite(self._file.fileno(), data, offset)
             data, offset = data[written:], offset + written
 
     def drain(self, load_bytes: int) -> Iterator[tuple[Array, Array, Array]]:
-        """Loads of whole records, with their offsets and positions. The file is then closed."""
+        """Yield loads of whole records, with their offsets and positions. Then close the file."""
         done, size = 0, load_bytes
         while done < self.size:
             words = np.empty(min(size, self.size - done) // 4, np.uint32)
@@ -89,17 +96,20 @@ class Bucket:
         self._file.close()
 
     def to_document(self) -> Any:
-        """What shows later that the file is whole."""
+        """Return what another process needs to check the file. An unnamed file needs nothing."""
 
     def remove(self) -> None:
         self.close()
 
-    def _note(self, data: memoryview) -> None:
-        pass
+    def _add_to_checksum(self, data: memoryview) -> None:
+        """Add appended bytes to the checksum, if this kind of bucket keeps one."""
 
 
 class NamedBucket(Bucket):
-    """One that outlives the process. Kernels check no bounds, so its records have a checksum."""
+    """A named bucket outlives the process, so that a conversion can be resumed.
+
+    Its records have a checksum, because the compiled loops that read them check no bounds.
+    """
 
     def __init__(self, path: Path, files: ExitStack, saved: Any) -> None:
         try:
@@ -108,12 +118,13 @@ class NamedBucket(Bucket):
             raise CannotResume from None
         self._path, self._digest = path, xxhash.xxh3_64()
         if saved:
-            while piece := self._file.read(min(saved[0] - self.size, 2**20)):
+            saved_size, _ = saved
+            while piece := self._file.read(min(saved_size - self.size, 2**20)):
                 self._digest.update(piece)
                 self.size += len(piece)
             if self.to_document() != saved:
                 raise CannotResume
-            self._file.truncate()
+            self._file.truncate()  # This drops the records that were added after the save.
 
     def to_document(self) -> Any:
         return [self.size, self._digest.hexdigest()]
@@ -122,15 +133,16 @@ class NamedBucket(Bucket):
         self.close()
         self._path.unlink(missing_ok=True)
 
-    def _note(self, data: memoryview) -> None:
+    def _add_to_checksum(self, data: memoryview) -> None:
         self._digest.update(data)
 
 
 class ExternalSort:
-    """Takes pieces and gives their rows back in the order of their keys.
+    """An external sort takes pieces, and gives their rows back in the order of their keys.
 
-    With keys, threads may add pieces at once. Without, rows keep the order in which they came.
-    Files in a `folder` have names, so that another process can go on from what was `saved`.
+    With keys, several threads may add pieces at once. Without keys, the rows keep the order in
+    which they were added. If a `folder` is given, the buckets are named files in it, so that
+    another process can continue from the state that was `saved`.
     """
 
     def __init__(
@@ -142,9 +154,9 @@ class ExternalSort:
     ) -> None:
         self._keys, self._scratch, self._folder, self._saved = keys, scratch, folder, saved
         self._bits = _MOST_BITS if keys else 0
-        # The position of the last row that is needed no more, and the first bucket that is.
-        self._last: int | None = saved["last"] if saved else None
-        self._first: int = saved["first"] if saved else 0
+        # These are the position of the last finished row, and the first bucket still needed.
+        self._last_finished: int | None = saved["last"] if saved else None
+        self._first_needed: int = saved["first"] if saved else 0
 
     def __enter__(self) -> Self:
         with ExitStack() as files:
@@ -158,32 +170,43 @@ class ExternalSort:
 
     @property
     def size(self) -> int:
+        """This is the number of bytes that have been added to the buckets."""
         return sum(bucket.size for bucket in self._buckets)
 
     def to_document(self) -> dict[str, Any]:
-        """No piece may be on its way in."""
+        """Return the state to save. No thread may be adding a piece meanwhile."""
         buckets = [bucket.to_document() for bucket in self._buckets]
-        return {"last": self._last, "first": self._first, "buckets": buckets}
+        return {"last": self._last_finished, "first": self._first_needed, "buckets": buckets}
 
     def finish_through(self, position: int) -> None:
-        self._last = position
-        self._first = int(self._digits(np.array([position], np.uint64), 0, self._bits)[0])
+        """Record that the sorted rows are no longer needed, up to the one with this position."""
+        self._last_finished = position
+        self._first_needed = int(
+            self._bucket_numbers(np.array([position], np.uint64), 0, self._bits)[0]
+        )
 
     def finish_all(self) -> None:
-        self._first = len(self._buckets)
+        self._first_needed = len(self._buckets)
 
     def remove_finished(self, pool: Executor) -> None:
-        """On all threads, since freeing their pages is a twentieth of a conversion."""
-        list(pool.map(lambda bucket: bucket.remove(), self._buckets[: self._first]))
+        """Remove the buckets that are no longer needed.
+
+        This uses all threads, because freeing the files' pages takes a twentieth of a conversion.
+        """
+        list(pool.map(lambda bucket: bucket.remove(), self._buckets[: self._first_needed]))
 
     def add(self, piece: Piece) -> None:
-        buckets = self._digits(piece.positions, 0, self._bits)
-        _deal(*records.pack(piece, buckets, len(self._buckets)), self._buckets)
+        buckets = self._bucket_numbers(piece.positions, 0, self._bits)
+        _distribute(*records.pack(piece, buckets, len(self._buckets)), self._buckets)
 
     def pieces(self, form: Unpacking, pool: Executor, ahead: int, spare: int) -> Iterator[Piece]:
-        """The rows in order. `ahead` loads are sorted at once, in BYTES_PER_LOAD plus `spare`."""
-        keys, last = self._keys or np.asarray, self._last
-        for piece in self._sorted(self._buckets[self._first :], form, pool, ahead, spare):
+        """Yield the rows that are still needed, in order.
+
+        `ahead` loads are sorted at once. Each takes BYTES_PER_LOAD and a share of the `spare`
+        bytes.
+        """
+        keys, last = self._keys or np.asarray, self._last_finished
+        for piece in self._sorted(self._buckets[self._first_needed :], form, pool, ahead, spare):
             if last is not None:
                 mark = keys(np.array([last], np.uint64))[0]
                 start = int(np.searchsorted(keys(piece.positions), mark, "right"))
@@ -209,10 +232,12 @@ class ExternalSort:
             order = np.argsort(keys(positions))
             return records.unpack(words, offsets[order], positions[order], form)
 
-        yield from ordered_map(sort, self._small(buckets, _MOST_BITS, load_bytes), pool, ahead)
+        yield from ordered_map(
+            sort, self._split_to_fit(buckets, _MOST_BITS, load_bytes), pool, ahead
+        )
 
-    def _small(self, buckets: list[Bucket], used_bits: int, limit: int) -> Iterator[Bucket]:
-        """The buckets in order, split until each is within the limit or is a single row."""
+    def _split_to_fit(self, buckets: list[Bucket], used_bits: int, limit: int) -> Iterator[Bucket]:
+        """Yield the buckets in order, split until each is within the limit or is a single row."""
         for bucket in buckets:
             if bucket.size == 0:
                 bucket.close()
@@ -223,10 +248,12 @@ class ExternalSort:
                 bits = min(wanted, _MOST_BITS, 64 - used_bits)
                 parts, rows = self._new_buckets(bits), 0
                 for words, offsets, positions in bucket.drain(LOAD_BYTES // 2):
-                    digits = self._digits(positions, used_bits, bits)
-                    _deal(*records.regroup(words, offsets, digits, len(parts)), parts)
+                    numbers = self._bucket_numbers(positions, used_bits, bits)
+                    _distribute(*records.regroup(words, offsets, numbers, len(parts)), parts)
                     rows += len(positions)
-                yield from self._small(parts, used_bits + bits, limit if rows > 1 else bucket.size)
+                yield from self._split_to_fit(
+                    parts, used_bits + bits, limit if rows > 1 else bucket.size
+                )
 
     def _new_buckets(self, bits: int) -> list[Bucket]:
         files = (tempfile.TemporaryFile(dir=self._scratch, buffering=0) for _ in range(2**bits))  # noqa: SIM115
@@ -236,19 +263,22 @@ class ExternalSort:
         assert self._folder is not None
         saved = self._saved["buckets"] if self._saved else [None] * 2**self._bits
         return [
-            NamedBucket(self._folder / f"{k:02d}", self._files, it if k >= self._first else None)
-            for k, it in enumerate(saved)
+            NamedBucket(
+                self._folder / f"{k:02d}", self._files, state if k >= self._first_needed else None
+            )
+            for k, state in enumerate(saved)
         ]
 
-    def _digits(self, positions: Array, used_bits: int, bits: int) -> Array:
+    def _bucket_numbers(self, positions: Array, used_bits: int, bits: int) -> Array:
+        """Return each row's bucket: the `bits` bits of its key after the first `used_bits`."""
         if self._keys is None or bits == 0:
             return np.zeros(len(positions), np.intp)
-        return (self._keys(positions) << np.uint64(used_bits) >> np.uint64(64 - bits)).astype(
-            np.intp
-        )
+        remaining = self._keys(positions) << np.uint64(used_bits)
+        return (remaining >> np.uint64(64 - bits)).astype(np.intp)
 
 
-def _deal(words: Array, starts: Array, buckets: list[Bucket]) -> None:
+def _distribute(words: Array, starts: Array, buckets: list[Bucket]) -> None:
+    """Append each group of records to its bucket."""
     edges = starts.tolist()
     for bucket, start, stop in zip(buckets, edges, edges[1:], strict=False):
         if stop > start:

@@ -1,7 +1,7 @@
-"""The HDF5 back end: each array is one contiguous dataset, or one chunk if it is compressed.
+"""In the HDF5 back end, each array is one contiguous dataset, or one chunk if it is compressed.
 
-h5py only tells where the arrays are, since its reads take a global lock. It gets the file as a
-Python object, which takes no HDF5 lock and keeps the disk's faults away from the library.
+h5py is only asked where the arrays are, because its reads take a global lock. It gets the file as a
+Python object, so that it takes no HDF5 file lock and never sees a failed write.
 """
 
 import io
@@ -21,13 +21,16 @@ from streamsvm.store.compression import DEFLATE_LEVEL, Codec
 from streamsvm.store.extents import HDF5_SIGNATURE, SMALLEST_MAP, Arrays, Extent, load, size_of
 from streamsvm.store.manifest import FORMAT, MANIFEST, ORIGIN, damaged, not_a_store
 
-_VERSIONS = "v110", "v110"  # The oldest format in which all of a store's metadata has checksums.
+# This is the oldest format in which all of a store's metadata has checksums.
+_VERSIONS = "v110", "v110"
 _PAGE_BYTES = 4096
-_CACHE_BYTES = 2**18  # of metadata as stored. Decoded, it takes twenty times as much.
-_FAILURES = KeyError, OSError, OverflowError, RuntimeError, TypeError, ValueError  # of h5py
+_CACHE_BYTES = 2**18  # of stored metadata, which takes twenty times as much once decoded
+_H5PY_ERRORS = KeyError, OSError, OverflowError, RuntimeError, TypeError, ValueError
 
 
 class Hdf5Files:
+    """This is the `StoreFiles` of a store in one HDF5 file."""
+
     kind = "hdf5"
 
     def __init__(self, path: Path) -> None:
@@ -63,7 +66,7 @@ class Hdf5Files:
             for path, spec in arrays.items():
                 try:
                     place = _place(_dataset(file, path), spec, codec)
-                except _FAILURES:
+                except _H5PY_ERRORS:
                     raise damaged(self.path, f"{path} is missing or cannot be read") from None
                 if place is None:
                     raise damaged(self.path, f"{path} is not stored as the manifest says")
@@ -73,7 +76,7 @@ class Hdf5Files:
         return extents
 
     def check_metadata(self, arrays: Arrays, codec: Codec | None) -> None:
-        """`locate` has asked the library already."""
+        """Do nothing, because `locate` has already read the metadata through the library."""
 
     def write(
         self,
@@ -83,9 +86,10 @@ class Hdf5Files:
         extents: Mapping[str, Extent],
         codec: Codec | None,
     ) -> Iterator[int]:
-        """Copy the arrays from their extents, and yield the bytes of each.
+        """Copy the arrays from their extents into a new file, and yield the size of each.
 
-        All that describes them comes first, so a file that is cut short can name the block.
+        All metadata comes before the arrays, so that a truncated file can still name the lost
+        block.
         """
         texts = {MANIFEST: json.dumps(document)} | ({ORIGIN: origin} if origin else {})
         aligned = {"alignment_threshold": SMALLEST_MAP, "alignment_interval": _PAGE_BYTES}
@@ -110,13 +114,14 @@ class Hdf5Files:
             os.fsync(raw.fileno())
 
     def _text(self, name: str) -> str | None:
+        """Return a string at the root of the file, or None if there is no such string."""
         with self._opened() as file:
             try:
                 dataset = _dataset(file, name) if file.id.links.exists(name.encode()) else None
                 if dataset is None or dataset.dtype.kind != "S":
                     return None
                 place = _place(dataset, ((), dataset.dtype), None)
-            except _FAILURES:
+            except _H5PY_ERRORS:
                 place = None
         if place is None or sum(place) > self.path.stat().st_size:
             raise damaged(self.path, "its manifest cannot be read")
@@ -131,9 +136,9 @@ class Hdf5Files:
             raise not_a_store(self.path)
         with self.path.open("rb", buffering=0) as raw:
             try:
-                # The library would refuse a truncated file whole, and so not say what is lost.
+                # Given its true size, h5py would refuse a truncated file and not say what is lost.
                 file = _h5py_file(_ShieldedFile(raw.fileno(), 2**60), "r")
-            except _FAILURES:
+            except _H5PY_ERRORS:
                 if os.pread(raw.fileno(), len(HDF5_SIGNATURE), 0) != HDF5_SIGNATURE:
                     raise not_a_store(self.path) from None
                 raise damaged(self.path, "it does not open as HDF5") from None
@@ -142,6 +147,7 @@ class Hdf5Files:
 
 
 def _h5py_file(raw: "_ShieldedFile", mode: str, **options: Any) -> Any:
+    """Open a file in h5py, with a metadata cache of a fixed size."""
     file = h5py.File(raw, mode, **options)
     cache = file.id.get_mdc_config()
     cache.set_initial_size = True
@@ -151,7 +157,7 @@ def _h5py_file(raw: "_ShieldedFile", mode: str, **options: Any) -> Any:
 
 
 def _dataset(file: Any, path: str) -> Any:
-    """None if it is no dataset, or if a link on the way to it could lead out of the file."""
+    """Return the dataset at a path, or None if it is none or a link could lead out of the file."""
     parts = path.encode().split(b"/")
     for depth in range(len(parts)):
         if file.id.links.get_info(b"/".join(parts[: depth + 1])).type != h5py.h5l.TYPE_HARD:
@@ -161,7 +167,7 @@ def _dataset(file: Any, path: str) -> Any:
 
 
 def _place(dataset: Any, spec: ArraySpec, codec: Codec | None) -> tuple[int, int] | None:
-    """The offset and the size of its bytes, if they are one stretch of this file."""
+    """Return the offset and size of a dataset's bytes, if it is stored here as `spec` says."""
     if dataset is None or (dataset.shape, dataset.dtype) != (spec[0], np.dtype(spec[1])):
         return None
     if size_of(spec) == 0:
@@ -187,9 +193,9 @@ def _copy(extent: Extent, spec: ArraySpec, codec: Codec | None, dataset: Any) ->
 
 
 class _ShieldedFile(io.RawIOBase):
-    """A file of any claimed size, whose writes seem to succeed.
+    """This file claims to have any given size, and holds back write errors until `check`.
 
-    After a failed write the library cannot close its file, and may crash when Python exits.
+    After a failed write the HDF5 library cannot close its file, and may crash when Python exits.
     """
 
     def __init__(self, descriptor: int, size: int) -> None:

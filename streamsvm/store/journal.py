@@ -1,7 +1,8 @@
-"""What a conversion leaves behind, so that `--resume` can continue it.
+"""The journal keeps the state of an unfinished conversion, so that `--resume` can continue it.
 
-Nothing here is synced, which would slow every conversion. Instead all of it has checksums, and what
-a power cut has spoilt is converted afresh. It serves only the release that wrote it.
+Nothing here is synced to disk, because that would slow every conversion. Instead everything has a
+checksum, and a conversion that a power cut has damaged starts afresh. Only the release that wrote a
+journal continues from it.
 """
 
 import json
@@ -26,15 +27,18 @@ from streamsvm.reporting.errors import BudgetError, Interrupted, StreamSVMError
 logger = logging.getLogger(__name__)
 
 _JOURNAL = "journal.json"
-SHARE_OF_TIME = 0.02  # that saving may take
+SHARE_OF_TIME = 0.02  # Saving may take this share of a conversion's time.
 
 
 class CannotResume(Exception):
-    """What the journal describes is not there."""
+    """A file that the journal describes is missing or damaged."""
 
 
 def origin_of(files: Sequence[Path], settings: Conversion, is_copy: bool) -> str | None:
-    """A digest that changes with any file or setting. None unless all are regular files."""
+    """Return a digest that changes with any input file or setting.
+
+    It is None unless all inputs are regular files, since only those can be recognised again.
+    """
     companions = settings.weight_file, settings.label_file
     paths = [*files, *filter(None, companions)]
     flags = replace(settings, weight_file=None, label_file=None), *map(bool, companions), is_copy
@@ -48,12 +52,15 @@ def origin_of(files: Sequence[Path], settings: Conversion, is_copy: bool) -> str
 
 
 class Journal:
-    """A hidden folder beside the store, and one for the shuffle, under the store's lock."""
+    """A journal owns two hidden folders: one beside the store, and one for the shuffle's files.
+
+    The first holds the saved state and the unfinished store. The caller must hold the store's lock.
+    """
 
     def __init__(self, target: Path, scratch: Path, origin: str | None) -> None:
         self._target, self.origin = target, origin
         self.folder = target.with_name(f".{target.name}.partial")
-        # Stores of one name may share a scratch folder.
+        # The digest separates stores that have the same name and share a scratch folder.
         digest = xxhash.xxh3_64_hexdigest(bytes(target.resolve()))[:8]
         self.shuffle = scratch.resolve() / f".{target.name}.shuffle-{digest}"
         self.state: dict[str, Any] | None = None
@@ -61,9 +68,13 @@ class Journal:
 
     @contextmanager
     def kept(self, resume: bool) -> Iterator[None]:
-        """Surrounds a conversion. Its files stay after a signal, or with `resume` a full disk."""
+        """Load any state to resume from, run a conversion in the context, and clean up after it.
+
+        Once a state has been saved, the files stay after a signal. With `resume`, they also stay
+        after a failure that need not recur, such as a full disk or too small a budget.
+        """
         remove_abandoned(self._target)
-        self.state = self._found(resume)
+        self.state = self._state_to_resume(resume)
         try:
             if self.state is None:
                 self.start_afresh()
@@ -89,9 +100,11 @@ class Journal:
             self.shuffle.mkdir(PRIVATE)
 
     def is_due(self, least_seconds: float = 0.0) -> bool:
+        """Tell whether enough time has passed since the last save, given how long that took."""
         return time.monotonic() - self._saved_at >= max(least_seconds, self._cost / SHARE_OF_TIME)
 
     def save(self, describe: Callable[[], dict[str, Any]]) -> None:
+        """Save the state that `describe` returns, unless the input could never be resumed."""
         began = time.monotonic()
         if self.origin:
             self._write(state := describe())
@@ -100,14 +113,17 @@ class Journal:
         self._cost = self._saved_at - began
 
     def remove(self) -> None:
+        """Remove both folders, and any shuffle that an earlier run left in another place."""
         earlier = Path(self._read().get("shuffle", self.shuffle))
-        moved = self.folder.with_name(earlier.name)  # with the folder that holds the store
+        # The shuffle is here if it was moved along with the folder that holds the store.
+        moved = self.folder.with_name(earlier.name)
         is_ours = earlier.name[:-8] == self.shuffle.name[:-8]
         for folder in (*[earlier, moved] * is_ours, self.shuffle, self.folder):
             shutil.rmtree(folder, ignore_errors=True)
         self.state = None
 
-    def _found(self, resume: bool) -> dict[str, Any] | None:
+    def _state_to_resume(self, resume: bool) -> dict[str, Any] | None:
+        """Return the saved state if it is to be resumed, or else log why it is not."""
         found = self._read()
         state: dict[str, Any] | None = found.get("state")
         if not resume:
@@ -132,6 +148,7 @@ class Journal:
         return f"{self.origin} {streamsvm.__version__}"
 
     def _read(self) -> dict[str, Any]:
+        """Return the journal's document, which is empty if the file is missing or damaged."""
         with suppress(OSError, ValueError, AttributeError):
             if is_sealed(found := json.loads((self.folder / _JOURNAL).read_bytes())):
                 return dict(found)

@@ -1,4 +1,7 @@
-"""Rows as LIBSVM text, with each value in the fewest digits that read back as the same number."""
+"""This formats rows as LIBSVM text, with each value in the fewest digits that read back exactly.
+
+Each `_put` function writes at position `p` of `out`, and returns the position after its text.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -16,7 +19,7 @@ _LONGEST_INDEX = 11  # with its space and its colon
 
 
 def format_rows(rows: SparseRows, labels: Array, names: Sequence[str], index_base: int) -> Array:
-    """The lines' bytes. Row i has the label names[labels[i]]."""
+    """Return the bytes of the rows' lines. Row i has the label `names[labels[i]]`."""
     start, stop = rows.indptr[0], rows.indptr[-1]
     values = _spell(None if rows.values is None else rows.values[start:stop], rows.entries())
     encoded = [name.encode() for name in names]
@@ -32,7 +35,7 @@ def _bytes(text: bytes) -> Array:
 
 
 def _spell(values: Array | None, count: int) -> Array:
-    """The values as text, each followed by a space."""
+    """Return the values as text, each followed by a space. None stands for `count` ones."""
     if values is None:
         return _bytes(b"1 " * count)
     if values.dtype == np.float64:
@@ -71,6 +74,7 @@ def _put_digits(out: Array, p: int, number: int, count: int, decimals: int) -> i
 
 @inline
 def _put_single(out: Array, p: int, single: Any) -> int:
+    """Write a float32 as its shortest decimal, with an exponent if it is very large or small."""
     if single == 0:
         return _put(out, p, _ZERO)
     if single < 0:
@@ -108,6 +112,10 @@ def _write_lines(
     edges: Array,
     out: Array,
 ) -> int:
+    """Join labels, indices and the text of the values into lines, and return their total size.
+
+    The text of class k is `spellings[edges[k] : edges[k + 1]]`.
+    """
     p = entry = letter = 0
     for i in range(len(lengths)):
         line = p

@@ -1,4 +1,4 @@
-"""What a store says about itself. `formats/store.md` is the specification."""
+"""The manifest is what a store records about itself. `formats/store.md` is its specification."""
 
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
@@ -25,6 +25,7 @@ StoreLayout = Layout | SequenceLayout
 COLUMNS = "columns"
 COLUMN_DTYPES = {"nonzeros": "uint64", "sum_squares": "float64", "max_abs": "float64"}
 
+# The document has these fields of a manifest as they are.
 _PLAIN_KEYS = (
     "nonzeros",
     "index_base",
@@ -45,6 +46,8 @@ class BlockInfo:
 
 @dataclass(frozen=True)
 class Manifest:
+    """A manifest describes a store's layout, classes, columns and blocks, with their checksums."""
+
     layout: StoreLayout
     nonzeros: int
     index_base: int | None  # None for columns that were never given indices
@@ -61,7 +64,7 @@ class Manifest:
 
     @property
     def is_rounded(self) -> bool:
-        """Whether the values are float32 that stand for their shortest decimals."""
+        """This tells whether the values are float32 that stand for their shortest decimals."""
         return self._has_singles and not self.exact_values
 
     @property
@@ -70,7 +73,7 @@ class Manifest:
 
     @property
     def length(self) -> int | None:
-        """The bases of a row, in a store of DNA."""
+        """This is the number of bases in a row, or None unless the store holds DNA."""
         return self.layout.features if isinstance(self.layout, SequenceLayout) else None
 
     @cached_property
@@ -84,7 +87,7 @@ class Manifest:
 
     @cached_property
     def groups(self) -> dict[str, tuple[dict[str, ArraySpec], dict[str, str]]]:
-        """Each group's arrays and their checksums, by its path."""
+        """This maps each group's path to its arrays' shapes and types, and their checksums."""
         columns: dict[str, ArraySpec] = {
             name: ((self.layout.features,), dtype) for name, dtype in COLUMN_DTYPES.items()
         }
@@ -96,7 +99,7 @@ class Manifest:
 
     @property
     def arrays(self) -> dict[str, ArraySpec]:
-        """All of them, by their paths."""
+        """This maps the path of every array in the store to its shape and type."""
         groups = self.groups.items()
         return {f"{group}/{name}": specs[name] for group, (specs, _) in groups for name in specs}
 
@@ -143,23 +146,29 @@ class Manifest:
         raise damaged(name, "its manifest describes no valid store")
 
     def _is_sound(self) -> bool:
-        """Anybody can seal a manifest, and its types and sizes steer kernels that check nothing."""
+        """Check the types and sizes, which steer compiled loops that check no bounds.
+
+        A matching fingerprint does not prove them right, since anybody can seal a manifest.
+        """
         layout, classes = self.layout, self.classes
         sizes = [
             layout.features,
-            *(size for it in self.blocks for size in (it.rows - 1, it.entries)),
+            *(size for block in self.blocks for size in (block.rows - 1, block.entries)),
         ]
         if not (self.blocks and all(type(size) is int and 0 <= size < 2**62 for size in sizes)):
             return False
         if isinstance(layout, SequenceLayout):
             is_laid_out = layout.features > 0 and all(
-                it.entries >= it.rows * layout.width for it in self.blocks
+                block.entries >= block.rows * layout.width for block in self.blocks
             )
         else:
             is_laid_out = (
                 layout.index_dtype in (index_dtype_for(layout.features), None)
                 and layout.value_dtype in ("float32", "float64", *[None] * bool(layout.index_dtype))
-                and all(layout.entries_for(it.rows, it.entries) == it.entries for it in self.blocks)
+                and all(
+                    layout.entries_for(block.rows, block.entries) == block.entries
+                    for block in self.blocks
+                )
             )
         kinds = {type(label) for label in classes}
         return (
@@ -177,6 +186,7 @@ class Manifest:
 
 
 def block_arrays(layout: StoreLayout, block: BlockInfo, weighted: bool) -> dict[str, ArraySpec]:
+    """Return the shape and type of each array of a block, by its name."""
     arrays = layout.arrays_for(block.rows, block.entries)
     arrays |= {"labels": ((block.rows,), "uint16"), "positions": ((block.rows,), "uint64")}
     return arrays | ({"weights": ((block.rows,), "float64")} if weighted else {})

@@ -43,7 +43,8 @@ from streamsvm.store.statistics import ColumnTotals, InputStatistics
 from streamsvm.store.writing import StoreWriter
 from streamsvm.system.allocator import release_freed_memory
 from streamsvm.system.arrays import Array
-from streamsvm.system.resources import ARCHIVE_ENDINGS, Resources
+from streamsvm.system.paths import ARCHIVE_ENDINGS
+from streamsvm.system.resources import Resources
 from streamsvm.system.threads import ordered_map
 
 logger = logging.getLogger(__name__)

@@ -1,4 +1,4 @@
-"""An open store."""
+"""An open store loads its blocks on demand, and checks each array the first time it is used."""
 
 import copy
 import operator
@@ -22,14 +22,16 @@ from streamsvm.store.extents import HDF5_SIGNATURE, Stamp, StoreFiles, Unreadabl
 from streamsvm.store.manifest import COLUMNS, Manifest, block_group, damaged
 from streamsvm.store.zarr_files import ZarrFiles
 from streamsvm.system.arrays import Array
-from streamsvm.system.resources import HDF5_BYTES, HDF5_ENDINGS, STORE_ENDINGS, PathLike, Resources
+from streamsvm.system.paths import HDF5_ENDINGS, STORE_ENDINGS, PathLike
+from streamsvm.system.resources import HDF5_BYTES, Resources
 from streamsvm.system.threads import ordered_map
 
 # A pass holds about ten numbers for each row of a block. Counting them keeps a block of short
 # rows from taking several times its size in memory.
 WORKING_BYTES_PER_ROW = 80
 
-_BYTES_PER_BLOCK, _BYTES_PER_NAME = 8000, 300  # of the manifest, as Python objects
+# As Python objects, a manifest takes this much memory for each block and each column name.
+_BYTES_PER_BLOCK, _BYTES_PER_NAME = 8000, 300
 
 
 def open_store(path: PathLike) -> "Store":
@@ -38,7 +40,7 @@ def open_store(path: PathLike) -> "Store":
 
 
 def is_store(data: Any, options: InputOptions) -> bool:
-    """Whether `data` is, or names, a store rather than something to convert."""
+    """Tell whether `data` is a store or names one, rather than being something to convert."""
     if isinstance(data, str | os.PathLike):
         path = Path(data)
         is_named = path.suffix in STORE_ENDINGS and not options.format
@@ -47,7 +49,10 @@ def is_store(data: Any, options: InputOptions) -> bool:
 
 
 def _is_other_file(path: Path) -> bool:
-    """Data or a model may have any name. A store stays one with a byte of its signature damaged."""
+    """Tell whether a file with a store's ending is something else, such as text or a model.
+
+    A file with only one wrong byte in the HDF5 signature still counts as a store, a damaged one.
+    """
     if not path.is_file():
         return False
     with path.open("rb") as file:
@@ -60,6 +65,7 @@ def as_store(data: Any) -> "Store":
 
 
 def files_of(path: Path) -> StoreFiles:
+    """Return the back end for a store's path."""
     if path.is_dir() or not (path.is_file() or path.suffix in HDF5_ENDINGS):
         return ZarrFiles(path)
     from streamsvm.store.hdf5_files import Hdf5Files  # A Zarr store need not wait for h5py.
@@ -68,7 +74,7 @@ def files_of(path: Path) -> StoreFiles:
 
 
 class Store:
-    """Rows in blocks on disk. Nothing stays open, so there is nothing to close."""
+    """A store has its rows in blocks on disk. No file stays open, so there is nothing to close."""
 
     def __init__(self, path: Path, skipped: int = 0) -> None:
         self.path = path
@@ -80,7 +86,7 @@ class Store:
         self._extents = self._files.locate(self.manifest.arrays, self.manifest.compression)
         self._checked: dict[str, Stamp] = {}  # An array is checked again if its file changes.
         self.bytes = sum(extent.size for extent in self._extents.values())
-        self.held_bytes = (  # while it is open
+        self.held_bytes = (  # the memory that the open store takes
             HDF5_BYTES * (self._files.kind == "hdf5")
             + _BYTES_PER_BLOCK * len(self.blocks)
             + _BYTES_PER_NAME * len(self.manifest.columns.names or ())
@@ -103,36 +109,38 @@ class Store:
 
     @property
     def plain_bytes(self) -> int:
-        """`bytes`, if it were not compressed."""
+        """This is the size that the store's arrays have without compression."""
         return sum(map(size_of, self.manifest.arrays.values()))
 
     @property
     def largest_block_bytes(self) -> int:
-        """While it is loaded, with its labels, positions and weights."""
+        """Loading any block takes at most this memory, with labels, positions and row weights."""
         return max(self.layout.loading_bytes(b.rows, b.entries) + 20 * b.rows for b in self.blocks)
 
     @cached_property
     def longest_row(self) -> int:
-        """The most entries that any row has. No features are read for it."""
+        """This is the most entries that any row has. Only the rows' offsets are read for it."""
         if "indptr" not in self.layout.arrays_for(0, 0):
             return self.features
         offsets = (
             self._load(block_group(k), ["indptr"])["indptr"] for k in range(len(self.blocks))
         )
-        return max(int(np.diff(it).max()) for it in offsets)
+        return max(int(np.diff(indptr).max()) for indptr in offsets)
 
     @cached_property
     def heaviest_row(self) -> float:
-        """The largest weight of any row."""
+        """This is the largest row weight."""
         weights = map(self.block_weights, range(len(self.blocks)))
-        return max(1.0 if it is None else float(it.max()) for it in weights)
+        return max(1.0 if block is None else float(block.max()) for block in weights)
 
     @cached_property
     def mean_sqnorm(self) -> float:
+        """This is the mean squared norm of a row."""
         return float(self.column("sum_squares").sum()) / self.rows
 
     @property
     def largest_column_share(self) -> float:
+        """This is the largest share that one column has in the sum of all squared values."""
         return float(self.column("sum_squares").max()) / (self.mean_sqnorm * self.rows)
 
     def under(self, options: InputOptions, name: str) -> "Store":
@@ -143,7 +151,7 @@ class Store:
         return store
 
     def info(self) -> dict[str, Any]:
-        """What `streamsvm info` prints."""
+        """Return what `streamsvm info` prints."""
         manifest, dna = self.manifest, {}
         if length := manifest.length:
             dna = {"length": length, "ambiguous": self.rows * length - manifest.nonzeros}
@@ -185,6 +193,8 @@ class Store:
         self.check(resources, listener)
 
     def check(self, resources: Resources, listener: Listener) -> None:
+        """Load every array, which checks those that have not been checked yet."""
+
         def check(group: str) -> int:
             self.arrays(group)
             return self.group_bytes(group)
@@ -195,7 +205,7 @@ class Store:
     def map_groups(
         self, visit: Callable[[str], int], resources: Resources, job: str
     ) -> Iterator[int]:
-        """On as many threads as can each hold a block."""
+        """Visit each group of arrays, on as many threads as have the memory for a block each."""
         count, _ = resources.share(
             24 * self.features, self.largest_block_bytes, f"{job} {self.path}"
         )
@@ -214,28 +224,30 @@ class Store:
         return self.layout.wrap(self._load(block_group(index), names))
 
     def block_labels(self, index: int) -> Array:
-        """Each row's class, as its place in `classes`."""
+        """Return each row's class, as an index into `classes`."""
         return self._load(block_group(index), ["labels"])["labels"]
 
     def block_weights(self, index: int) -> Array | None:
-        """None if every row weighs 1."""
+        """Return the row weights, or None if every row of the store has the weight 1."""
         return self._load(block_group(index), ["weights"])["weights"] if self.weighted else None
 
     def block_positions(self, index: int) -> Array:
-        """Each row's place in the input."""
+        """Return each row's position in the input."""
         return self._load(block_group(index), ["positions"])["positions"]
 
     def column(self, name: str) -> Array:
+        """Return one statistic of every column: `nonzeros`, `sum_squares` or `max_abs`."""
         self._check_others(COLUMNS, [name])
         return self._load(COLUMNS, [name])[name]
 
     def _check_others(self, group: str, names: Collection[str]) -> None:
-        """Damage shows at a group's first use, even in an array that this job has no need of."""
+        """Check a group's other arrays, so that damage shows even where this job does not read."""
         for name in self.manifest.groups[group][0]:
             if name not in names and f"{group}/{name}" not in self._checked:
                 self._load(group, [name])
 
     def _load(self, group: str, names: Iterable[str]) -> dict[str, Array]:
+        """Load arrays of a group, and check those that are new or whose file has changed."""
         (specs, checksums), arrays, fresh = self.manifest.groups[group], {}, {}
         for name in names:
             path = f"{group}/{name}"

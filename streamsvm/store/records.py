@@ -1,9 +1,16 @@
-"""Rows as self-contained records, the form in which they wait on disk to be reordered.
+"""Rows wait on disk for the external sort as self-contained records.
 
-A record is 32-bit words: the row's position (two words), its label code and the widths of its
-numbers, its length, its weight (two words), its indices at one or two half-words each, and its
-values at 0, 1 or 2 words each. Widths differ between batches, since the store's are known only when
-the input ends. The words of a DNA sequence travel as indices.
+A record is a run of 32-bit words:
+
+    0, 1    the row's position in the input
+    2       its label code in the low half, and the widths of its indices and values in the high
+    3       its number of entries
+    4, 5    its row weight
+    then    its indices, of one or two half-words each
+    then    its values, of 0, 1 or 2 words each
+
+The widths differ between batches, because those of the store are known only when the input ends.
+The words of a DNA sequence are packed as if they were indices.
 """
 
 from typing import Any, NamedTuple
@@ -21,12 +28,12 @@ from streamsvm.system.arrays import Array, Vector
 HEADER_WORDS = 6
 VALUE_DTYPES = (None, "float32", "float64")  # by their width in words
 
-_LINE = 16  # words in a line of the cache
+_LINE = 16  # words in a cache line
 _WORDS_AHEAD, _RECORDS_AHEAD, _LONGEST_PREFETCH = 1024, 4, 512
 
 
 class Piece(NamedTuple):
-    """Rows with their labels, their positions in the input, and their weights."""
+    """A piece is some rows, with their labels, their positions in the input and their weights."""
 
     rows: SparseRows
     labels: Array
@@ -38,6 +45,7 @@ class Piece(NamedTuple):
 
 
 def join(parts: list[Piece]) -> Piece:
+    """Concatenate pieces into new arrays, in which the first row's entries start at 0."""
     indptr = np.cumsum(np.concatenate([[0], *(part.rows.lengths() for part in parts)]))
     spans = [(part.rows, slice(part.rows.indptr[0], part.rows.indptr[-1])) for part in parts]
     indices = np.concatenate([rows.indices[span] for rows, span in spans])
@@ -53,11 +61,15 @@ def join(parts: list[Piece]) -> Piece:
 
 
 def value_width(values: Array | None) -> int:
+    """Return the number of words in a value, which is 0 for binary rows."""
     return 0 if values is None else values.itemsize // 4
 
 
 def pack(piece: Piece, buckets: Array, bucket_count: int) -> tuple[Array, Array]:
-    """The records grouped by bucket, each group in its rows' order, and where the groups start."""
+    """Return a piece's records grouped by bucket, and the offset at which each group starts.
+
+    Within a group, the records keep the order of their rows.
+    """
     rows, width = piece.rows, value_width(piece.rows.values)
     indptr, halves = rows.indptr.view(np.int64), 1 + int(rows.indices.max(initial=0) >= 2**16)
     sizes = HEADER_WORDS + (halves * rows.lengths() + 1) // 2 + width * rows.lengths()
@@ -71,7 +83,10 @@ def pack(piece: Piece, buckets: Array, bucket_count: int) -> tuple[Array, Array]
 
 
 def locate(words: Array) -> tuple[Array, Array]:
-    """The offsets of the whole records in `words`, with that of their end, and their positions."""
+    """Find the whole records in `words`.
+
+    Return their offsets, followed by that of the last one's end, and their rows' positions.
+    """
     most = len(words) // HEADER_WORDS
     offsets, positions = np.empty(most + 1, np.int64), np.empty(most, np.uint64)
     count = _locate(words, offsets, positions)
@@ -79,7 +94,7 @@ def locate(words: Array) -> tuple[Array, Array]:
 
 
 def regroup(words: Array, offsets: Array, buckets: Array, bucket_count: int) -> tuple[Array, Array]:
-    """Like `pack`, for rows that are records already."""
+    """Group existing records by bucket, and return what `pack` would."""
     starts = _group_starts(buckets, np.diff(offsets), bucket_count)
     grouped = np.empty(starts[-1], np.uint32)
     _regroup(words, offsets, buckets, starts.copy(), grouped)
@@ -87,6 +102,8 @@ def regroup(words: Array, offsets: Array, buckets: Array, bucket_count: int) -> 
 
 
 class Unpacking(NamedTuple):
+    """This gives the types and the index base of the rows that `unpack` makes."""
+
     index_dtype: str
     index_base: int
     value_dtype: str | None
@@ -102,7 +119,7 @@ class Unpacking(NamedTuple):
 
 
 def unpack(words: Array, offsets: Array, positions: Array, form: Unpacking) -> Piece:
-    """The records at `offsets`, in that order."""
+    """Return the rows of the records at `offsets`, in that order."""
     indptr = np.zeros(len(offsets) + 1, np.uint64)
     np.cumsum(words[offsets + 3], out=indptr[1:])
     indices = np.empty(indptr[-1], form.index_dtype)
@@ -123,6 +140,7 @@ def _group_starts(buckets: Array, sizes: Array, bucket_count: int) -> Array:
 
 @inline
 def _copy(source: Array, start: int, target: Array, to: int, count: int, less: int = 0) -> None:
+    """Copy `count` elements, and subtract `less` from each."""
     for k in range(np.uint64(count)):
         target[np.uint64(to) + k] = source[np.uint64(start) + k] - less
 
@@ -135,7 +153,7 @@ def _prefetch(words: Array, start: int, count: int) -> None:
 
 @inline
 def _shape(words: Array, offset: int) -> tuple[int, int, int, int]:
-    """A record's length, half-words an index, words a value, and where its values start."""
+    """Return a record's length, half-words per index, words per value, and offset of values."""
     length, widths = int(np.int64(words[offset + 3])), int(np.int64(words[offset + 2])) >> 16
     halves, width = widths >> 2, widths & 3
     return length, halves, width, offset + HEADER_WORDS + (halves * length + 1) // 2
@@ -199,7 +217,7 @@ def _unpack(
     values: Any,
     raw: Array,
 ) -> None:
-    """`raw` is `values` seen as words."""
+    """Fill `indices` and `values` from the records. `raw` is a view of `values` as words."""
     words, half_words, singles = views
     target_width, to = (values.itemsize // 4 if len(values) else 0), 0
     usual = len(words) // max(len(offsets), 1) + _LINE

@@ -1,4 +1,4 @@
-"""What reading has found, from which the store's layout follows."""
+"""A conversion gathers statistics of the whole input as it reads, and of columns as it writes."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -23,9 +23,11 @@ _PREFETCH_AHEAD = np.uint64(24)  # in entries
 
 @dataclass
 class InputStatistics:
+    """These describe the rows read so far. At the end, they decide the store's layout."""
+
     rows: int = 0
     entries: int = 0
-    length: int | None = None  # of DNA
+    length: int | None = None  # the bases in a row, if the rows are DNA
     ambiguous_bases: int = 0
     lowest_index: int = MAX_INDEX
     highest_index: int = -1
@@ -35,6 +37,7 @@ class InputStatistics:
     label_counts: Array = field(default_factory=lambda: np.zeros(MAX_CLASSES, np.int64))
 
     def add(self, batch: Batch) -> Piece:
+        """Count a batch, and return its rows with their positions in the input."""
         batch = self._reconciled(batch)
         positions = np.arange(self.rows, self.rows + batch.rows.size(), dtype=np.uint64)
         self.rows += batch.rows.size()
@@ -51,7 +54,10 @@ class InputStatistics:
         return Piece(batch.rows, batch.labels, positions, weights)
 
     def _reconciled(self, batch: Batch) -> Batch:
-        """A store's float32 values have one meaning, so a batch with the other one is widened."""
+        """Widen a batch to float64 if its float32 values do not mean what the earlier ones do.
+
+        In one store, either all float32 values are exact, or all stand for their shortest decimals.
+        """
         if self.singles == "either":
             self.singles = batch.singles
         if batch.singles in ("either", self.singles):
@@ -69,13 +75,15 @@ class InputStatistics:
         return replace(cls(**document), label_counts=np.pad(counts, (0, MAX_CLASSES - len(counts))))
 
     def store_bytes(self, growth: float) -> float:
-        """About those of the store, if its input is so many times what has been read."""
+        """Estimate the store's size, if the whole input is `growth` times what has been read."""
         layout = self.layout()
         rows = layout.bytes_for(self.rows, layout.entries_for(self.rows, self.entries))
+        # A row also has a label, a position and perhaps a weight, and a column has three totals.
         return growth * (rows + (10 + 8 * self.weighted) * self.rows) + 24 * self.columns
 
     @property
     def base(self) -> int:
+        """This is the index of the first column: 0 if that index has occurred, and else 1."""
         return min(self.lowest_index, 1)
 
     @property
@@ -94,7 +102,7 @@ class InputStatistics:
         )
 
     def classes(self, labels: list[Label | None]) -> tuple[list[Label], list[int], Array]:
-        """The sorted classes, their counts, and the place among them of each label code."""
+        """Return the sorted classes, their counts, and the index of each label code's class."""
         found = sorted(
             (label, code)
             for code, label in enumerate(labels)
@@ -107,19 +115,23 @@ class InputStatistics:
 
 
 class ColumnTotals:
-    """Sums run over the rows in store order, so that their rounding is the same every time."""
+    """This adds up each column's nonzeros and squares, and finds its largest magnitude.
 
-    BYTES_PER_COLUMN = 32  # three totals, and one of them again while it is written
+    The sums run over the rows in the store's order, so that they are rounded the same every time.
+    """
+
+    BYTES_PER_COLUMN = 32  # for three totals, and a copy of one while it is written
 
     def __init__(self, features: int) -> None:
-        self._totals = np.zeros((features, len(COLUMN_DTYPES)))  # A column's share a cache line.
+        # A column's totals lie side by side, so that they share a cache line.
+        self._totals = np.zeros((features, len(COLUMN_DTYPES)))
 
     def add(self, rows: SparseRows) -> None:
         values = np.zeros(0, np.float32) if rows.values is None else rows.values
         _add_entries(rows.indices, values, self._totals)
 
     def add_stored(self, layout: StoreLayout, arrays: Mapping[str, Array]) -> None:
-        """The same for a block that is written already."""
+        """Add the rows of a block that has already been written."""
         rows, count = layout.wrap(arrays), len(arrays["labels"])
         if isinstance(rows, SparseRows):
             self.add(rows)

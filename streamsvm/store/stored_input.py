@@ -1,4 +1,4 @@
-"""A store as an input: its rows in the order in which they were first read."""
+"""A store can itself be an input, which gives its rows in the order of the original input."""
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
@@ -28,7 +28,7 @@ ENTRIES_PER_SLICE = 2**16
 
 
 def stores_in(data: Any, options: InputOptions) -> list[Store]:
-    """The stores that `data` is or names. A folder of something else is left to the readers."""
+    """Return the stores that `data` is or names. Any other folder is left to the readers."""
     items = data if isinstance(data, list | tuple) else [data]
 
     def is_one(item: Any) -> bool:
@@ -46,7 +46,10 @@ def stores_in(data: Any, options: InputOptions) -> list[Store]:
 def in_order(
     store: Store, scratch: Path, pool: Executor, threads: int, spare: int, listener: Listener
 ) -> Iterator[Iterator[Piece]]:
-    """The rows in small slices, with columns from 0. Each thread takes BYTES_PER_LOAD."""
+    """Sort a store's rows into their input order, and provide them in small slices.
+
+    Columns are numbered from 0. Each thread takes BYTES_PER_LOAD of memory.
+    """
     with ExternalSort(in_input_order(store.rows), scratch) as rows:
         for piece in _stored_pieces(store, listener):
             rows.add(piece)
@@ -55,11 +58,15 @@ def in_order(
 
 @dataclass(frozen=True)
 class StoredInput(Input):
+    """This is an input of one or more stores, which are read one after another."""
+
     @classmethod
     def of(cls, stores: Sequence[Store]) -> "StoredInput":
         for store in stores[1:]:
             _require_alike(stores[0], store)
-        files = [it.path / "zarr.json" if it.path.is_dir() else it.path for it in stores]
+        files = [
+            store.path / "zarr.json" if store.path.is_dir() else store.path for store in stores
+        ]
         libraries = sum(store.held_bytes for store in stores)
         fixed = max(store.largest_block_bytes for store in stores)
         return cls("store", stores, files, libraries, fixed, 2 * BYTES_PER_LOAD)
@@ -69,11 +76,11 @@ class StoredInput(Input):
 
 
 def _require_alike(first: Store, other: Store) -> None:
-    """Stores are joined as they are, so their columns must match where they stand."""
+    """Refuse stores whose columns differ, since joining them does not reorder any columns."""
     known, found = first.manifest.columns, other.manifest.columns
     kinds = {
-        (it.length, it.columns.names, it.columns.hash_bits, it.columns.first_index is None)
-        for it in (first.manifest, other.manifest)
+        (length, columns.names, columns.hash_bits, columns.first_index is None)
+        for length, columns in ((first.manifest.length, known), (other.manifest.length, found))
     }
     if len(kinds) > 1:
         raise InputError(
@@ -84,7 +91,11 @@ def _require_alike(first: Store, other: Store) -> None:
 
 
 class _StoreReader(Reader):
-    """Its place has the `store`, and the `rows` that it has given."""
+    """This reads stores as batches.
+
+    Its place is the number of the current `store`, and how many of that store's `rows` it has
+    given.
+    """
 
     def __init__(self, stores: Sequence[Store], reading: Reading) -> None:
         super().__init__(", ".join(str(store.path) for store in stores), reading)
@@ -93,12 +104,15 @@ class _StoreReader(Reader):
         parts = [store.manifest.columns.under(reading.options) for store in stores]
         for store, columns in zip(stores, parts, strict=True):
             require_base(columns, str(store.path))
-        # Indices are joined as written, so the lowest base holds, and a doubt about any remains.
-        self.columns = min(parts, key=lambda it: (it.base != 0, it.base == 1))
+        # Indices are joined as they were written. So the base is 0 if any store's is, and otherwise
+        # it is uncertain if any store's is.
+        self.columns = min(parts, key=lambda part: (part.base != 0, part.base == 1))
 
     def position(self) -> tuple[int, int | None]:
         sizes, (number, rows) = [store.bytes for store in self._stores], self._place.values()
-        current = sum(it.bytes * rows // it.rows for it in self._stores[number : number + 1])
+        current = sum(
+            store.bytes * rows // store.rows for store in self._stores[number : number + 1]
+        )
         return sum(sizes[:number]) + current, sum(sizes)
 
     def _batches(self, pool: Executor) -> Iterator[Batch]:
@@ -122,6 +136,7 @@ class _StoreReader(Reader):
             place |= {"store": place["store"] + 1, "rows": 0}
 
     def _batch(self, store: Store, piece: Piece) -> Batch:
+        """Return stored rows as a batch, with the indices and the values that the input had."""
         batch = Batch(piece.rows, piece.labels, weights=piece.weights)
         if store.manifest.length:
             return replace(batch, length=store.manifest.length)
@@ -139,6 +154,7 @@ class _StoreReader(Reader):
 
 
 def _stored_pieces(store: Store, listener: Listener) -> Iterator[Piece]:
+    """Yield a store's rows in their stored order, in sparse pieces of a bounded size."""
     layout, blocks = store.manifest.layout, store.manifest.blocks
     for index, block in enumerate(blocks):
         rows, labels = store.block_rows(index), store.block_labels(index)
@@ -153,6 +169,7 @@ def _stored_pieces(store: Store, listener: Listener) -> Iterator[Piece]:
 
 
 def _slices(pieces: Iterable[Piece]) -> Iterator[Piece]:
+    """Cut pieces into slices of about ENTRIES_PER_SLICE entries, with one more for each row."""
     for piece in pieces:
         rows = piece.rows
         sizes = rows.indptr.view(np.int64) + np.arange(rows.size() + 1)

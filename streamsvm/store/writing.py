@@ -1,6 +1,7 @@
-"""Writing a store's groups. They go to a Zarr folder, which an HDF5 store is then packed from.
+"""A store's groups of arrays are written to a Zarr folder. An HDF5 store is packed from that.
 
-Blocks in a folder can be written by several threads and kept after a kill. HDF5 allows neither.
+In a folder, several threads can write blocks at once, and finished blocks survive a kill. HDF5
+allows neither.
 """
 
 from collections.abc import Callable, Iterable, Iterator
@@ -18,12 +19,14 @@ from streamsvm.store.zarr_files import ZarrFiles
 from streamsvm.system.arrays import Array
 from streamsvm.system.resources import Resources
 
-_SYNC_THREADS = 8  # They only wait for the disk, while the others go on.
+_SYNC_THREADS = 8  # These threads only wait for the disk, while the others keep working.
 
 
 @dataclass(frozen=True)
 class StoreWriter:
-    folder: Path  # to work in
+    """A writer builds a store in a working folder, from which the caller publishes it."""
+
+    folder: Path  # the working folder
     is_hdf5: bool
     compress: bool
     origin: str | None
@@ -38,11 +41,12 @@ class StoreWriter:
         return ZarrFiles(self.folder / "store")
 
     def write(self, group: str, arrays: Iterable[tuple[str, Array]]) -> dict[str, str]:
+        """Write a group of arrays, and return their checksums."""
         return self.files.write_group(group, arrays, self.codec)
 
     @contextmanager
     def syncing(self) -> Iterator[Callable[[str], None]]:
-        """Gives a function to call with each written group. On exit they are on disk."""
+        """Provide a function to call with each written group. On exit, they are all on disk."""
         syncs: list[Future[None]] = []
         with ThreadPoolExecutor(_SYNC_THREADS) as waiters:
 
@@ -55,7 +59,7 @@ class StoreWriter:
                 pending.result()
 
     def finish(self, manifest: Manifest) -> Path:
-        """The store, whole and on disk, in the folder."""
+        """Add the manifest, pack any HDF5 file, and return the path of the whole store on disk."""
         manifest = replace(manifest, compression=self.codec)
         if not self.is_hdf5:
             self.files.write_manifest(manifest.to_document(), self.origin)
@@ -73,7 +77,7 @@ class StoreWriter:
         return path
 
     def copy(self, source: Store, resources: Resources) -> Path:
-        """Write the very blocks of another store."""
+        """Write the blocks of another store unchanged, and return what `finish` does."""
 
         def write(group: str) -> int:
             self.write(group, source.arrays(group))

@@ -1,7 +1,7 @@
-"""The Zarr back end: each array is one chunk, which maps into memory unless it is compressed.
+"""In the Zarr back end, each array is one chunk, which maps into memory unless it is compressed.
 
-The few lines of Zarr v3 metadata are written here, because the zarr library takes milliseconds
-for each array, under the GIL, and never syncs. `check_metadata` has the library read them back.
+The few lines of Zarr v3 metadata are written here, because the zarr library takes milliseconds for
+each array, under the GIL, and never syncs. `check_metadata` has the library read them back.
 """
 
 import json
@@ -24,7 +24,7 @@ from streamsvm.store.manifest import COLUMNS, FORMAT, MANIFEST, ORIGIN, damaged,
 from streamsvm.system.arrays import Array, bytes_of
 
 _METADATA = "zarr.json"
-ENTRIES = _METADATA, "blocks", COLUMNS  # at the top of a store
+ENTRIES = _METADATA, "blocks", COLUMNS  # the names in a store's top folder
 _CODECS = {
     "zstd": {"name": "zstd", "configuration": {"level": ZSTD_LEVEL, "checksum": False}},
     "deflate": {"name": "numcodecs.zlib", "configuration": {"level": DEFLATE_LEVEL}},
@@ -32,6 +32,8 @@ _CODECS = {
 
 
 class ZarrFiles:
+    """This is the `StoreFiles` of a store in a Zarr folder, which it can also write."""
+
     kind = "zarr"
 
     def __init__(self, root: Path) -> None:

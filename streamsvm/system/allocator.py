@@ -1,4 +1,4 @@
-"""What glibc's allocator does with freed memory. With another C library, these do nothing."""
+"""These functions control what glibc does with freed memory. With another libc, they do nothing."""
 
 import ctypes
 import os
@@ -7,23 +7,23 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
-_TRIM_THRESHOLD, _MMAP_THRESHOLD, _ARENA_MAX = -1, -3, -8  # of malloc.h
+_TRIM_THRESHOLD, _MMAP_THRESHOLD, _ARENA_MAX = -1, -3, -8  # as in malloc.h
 
 
 def share_one_heap() -> None:
-    """Have glibc make no more heaps, for the rest of the process.
+    """Stop glibc from making more heaps, for the rest of the process.
 
-    A thread's own heap keeps up to 64 MB that the others cannot use, and that no trim hands back.
-    Threads lose nothing by sharing, since they allocate under the GIL.
+    A thread's own heap keeps up to 64 MB that other threads cannot use, and that `malloc_trim` does
+    not return. Threads lose nothing by sharing a heap, since they allocate under the GIL.
     """
     _call("mallopt", _ARENA_MAX, 1)
 
 
 def release_freed_memory() -> None:
-    """Hand back what one stage of a job freed, before the next claims the budget."""
+    """Return freed memory to the system, before the next stage of a job claims the budget."""
     _call("malloc_trim", 0)
-    # A host such as a notebook had threads before any job could have them share a heap. One that
-    # sets the threshold, as dask's nanny does, has its heaps trimmed as it wants.
+    # A host such as a notebook may have had threads before any job could make them share a heap.
+    # A host that sets the trim threshold, as dask's nanny does, keeps its own policy.
     if _has_several_heaps() and "MALLOC_TRIM_THRESHOLD_" not in os.environ:
         _trim_heaps_of_threads()
 
@@ -40,10 +40,11 @@ def _has_several_heaps() -> bool:
 
 
 def _trim_heaps_of_threads() -> None:
-    """Such a heap shrinks only when something large is freed in it.
+    """Shrink the threads' own heaps, which happens only when something large is freed in them.
 
-    New threads take over the heaps of those that ended last, so more of them than a job has each
-    free something. The thresholds are then left where glibc's own adjustment takes them.
+    New threads take over the heaps of the threads that ended last. So this starts more threads than
+    a job has, and each of them frees something. Afterwards, the thresholds are set to the values
+    that glibc's own adjustment would reach.
     """
     count = 16 + 2 * (os.cpu_count() or 1)
     together = threading.Barrier(count, timeout=1)
@@ -62,9 +63,10 @@ def _trim_heaps_of_threads() -> None:
 
 @contextmanager
 def reusing_freed_memory() -> Iterator[None]:
-    """Undo, for a while, the setting by which dask's nanny has glibc unmap every array at once.
+    """Suspend the setting by which dask's nanny makes glibc unmap every freed array at once.
 
-    A visit frees several arrays for each block, and faulting them in again takes a fifth of a pass.
+    A pass frees several arrays for each block, and faulting their pages in again would take a fifth
+    of its time.
     """
     trim_at = os.environ.get("MALLOC_TRIM_THRESHOLD_", "")
     if not trim_at.isdigit():

@@ -1,4 +1,4 @@
-"""Names for the array types in signatures, and what numpy lacks for them."""
+"""This names the array types of signatures, and adds two helpers that numpy lacks."""
 
 from typing import Any
 
@@ -10,12 +10,12 @@ Vector = NDArray[np.float64]
 
 
 def bytes_of(array: Array) -> memoryview:
-    """A view of a contiguous array's bytes."""
+    """Return a view of a contiguous array's bytes."""
     return array.reshape(-1).view(np.uint8).data
 
 
 def best_of(scores: Vector, count: int) -> Array:
-    """The places of so many of the highest scores, in their own order."""
+    """Return the indices of the `count` highest scores, ascending. Ties go to the earlier index."""
     if not 0 < count < len(scores):
         return np.arange(len(scores) if count > 0 else 0)
     threshold = np.partition(scores, -count)[-count]

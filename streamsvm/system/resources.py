@@ -1,4 +1,4 @@
-"""What a job may use: memory, threads and a folder for scratch files."""
+"""A job's resources are its budget of memory, its threads and a folder for scratch files."""
 
 import math
 import os
@@ -7,39 +7,26 @@ import tempfile
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 from streamsvm.reporting.errors import BudgetError, UsageError
 from streamsvm.system.allocator import share_one_heap
+from streamsvm.system.paths import ARCHIVE_ENDINGS as ARCHIVE_ENDINGS
+from streamsvm.system.paths import HDF5_ENDINGS as HDF5_ENDINGS
+from streamsvm.system.paths import STORE_ENDINGS as STORE_ENDINGS
+from streamsvm.system.paths import PathLike as PathLike
+from streamsvm.system.paths import as_paths as as_paths
+from streamsvm.system.paths import without_archive_ending as without_archive_ending
 
 MB = 10**6
 
-# Python, numpy, numba, dask and the loaded kernels, with room for the allocator's slack. It is a
-# constant rather than a reading so that equal budgets always give equal plans, and equal models.
+# This covers Python, numpy, numba, dask and the compiled loops, with room for the allocator's
+# slack. It is a constant, not a measurement, so that equal budgets give equal plans and models.
 RUNTIME_BYTES = 200 * MB
-HDF5_BYTES = 20 * MB  # h5py and its caches, for a job that needs them
-
-PathLike = str | os.PathLike[str]
-
-ARCHIVE_ENDINGS = ".gz", ".bz2", ".xz", ".zst"
-HDF5_ENDINGS = ".h5", ".hdf5"
-STORE_ENDINGS = ".zarr", *HDF5_ENDINGS
-
-
-def without_archive_ending(path: Path) -> Path:
-    return path.with_suffix("") if path.suffix in ARCHIVE_ENDINGS else path
-
-
-def as_paths(data: Any) -> list[Path] | None:
-    """The files that `data` names, or None if it is data itself."""
-    items = data if isinstance(data, list | tuple) else [data]
-    if items and all(isinstance(item, str | os.PathLike) for item in items):
-        return [Path(item) for item in items]
-    return None
+HDF5_BYTES = 20 * MB  # for h5py and its caches, in a job that needs them
 
 
 def parse_size(size: int | str) -> int:
-    """Bytes in a size such as `512MB` (powers of 1000) or `4GiB` (powers of 1024)."""
+    """Return the bytes in a size such as `512MB` (powers of 1000) or `4GiB` (powers of 1024)."""
     if isinstance(size, int):
         return size
     from dask.utils import parse_bytes  # A command that is given no size need not wait for dask.
@@ -60,10 +47,12 @@ def format_size(size: float) -> str:
 
 @dataclass(frozen=True)
 class Resources:
+    """These are the resources of one job. Sizes are in bytes."""
+
     memory: int
     threads: int
     scratch: Path
-    reserved: int = 0  # of the memory, for libraries beyond those of RUNTIME_BYTES
+    reserved: int = 0  # the part of `memory` that is already held, beyond RUNTIME_BYTES
     is_default_memory: bool = False
 
     @classmethod
@@ -76,8 +65,8 @@ class Resources:
     ) -> "Resources":
         """Fill in the defaults, at the start of a job.
 
-        A system's temporary folder may be RAM, so scratch goes beside the first of the given paths
-        that is in a writable folder, or else in the current one.
+        The system's temporary folder may be in RAM. So by default scratch files go beside the first
+        path of `beside` that is in a writable folder, or else in the current folder.
         """
         if threads is not None and threads < 1:
             raise UsageError(f"--threads must be at least 1, not {threads}.")
@@ -92,18 +81,23 @@ class Resources:
         )
 
     def among(self, processes: int) -> "Resources":
-        """For each of several local processes. They share a default budget, but not a given one."""
+        """Return the resources of one among several processes on this machine.
+
+        They divide a default budget between them, but each gets the whole of a budget that was
+        given.
+        """
         return replace(self, memory=self.memory // processes) if self.is_default_memory else self
 
     def beside(self, held_bytes: int) -> "Resources":
-        """With room for more libraries, or for an open store."""
+        """Return these resources with memory set aside, as for more libraries or an open store."""
         return replace(self, reserved=self.reserved + held_bytes)
 
     def share(self, fixed: int, per_thread: int, job: str) -> tuple[int, int]:
-        """The threads that a job gets and the bytes left over, or a refusal.
+        """Return the number of threads for a job and the bytes left over, or refuse the budget.
 
-        Threads after the first take at most half of what is spare, so that a machine with many
-        cores and a small budget still has room for data.
+        The job needs `fixed` bytes, and `per_thread` more for each thread. Threads after the first
+        take at most half of the spare memory, so that a machine with many cores and a small budget
+        still has room for data.
         """
         needed = RUNTIME_BYTES + self.reserved + fixed + per_thread
         if needed > self.memory:
@@ -125,7 +119,7 @@ def _writable_neighbour(candidates: Iterable[object]) -> Path:
 
 
 def usable_cores(root: Path = Path("/")) -> int:
-    """The least of the cores that the process may run on and the quotas of its control groups."""
+    """Return how many cores the process may use, by its affinity and its control groups' quotas."""
     has_affinity = hasattr(os, "sched_getaffinity")
     limits = [len(os.sched_getaffinity(0)) if has_affinity else os.cpu_count() or 1]
     for group in _control_groups(root):
@@ -137,7 +131,7 @@ def usable_cores(root: Path = Path("/")) -> int:
 
 
 def usable_memory(root: Path = Path("/")) -> int:
-    """The least of the machine's memory, the process's limit and those of its control groups."""
+    """Return the least of the machine's memory, the process's limit and its control groups'."""
     limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
     address_space, _ = resource.getrlimit(resource.RLIMIT_AS)
     if address_space != resource.RLIM_INFINITY:
@@ -150,15 +144,18 @@ def usable_memory(root: Path = Path("/")) -> int:
 
 
 def _control_groups(root: Path) -> Iterator[Path]:
-    """The folders of the process's groups and of those above them, in version 1 or 2.
+    """Yield the folders of the process's control groups and their ancestors, in cgroup v1 or v2.
 
-    dask's own detection misses a limit on a group between the process's and the top, as SLURM sets.
+    dask's own detection misses a limit on a group between the process's and the root, which is
+    where SLURM sets one.
     """
     for line in _read_text(root / "proc/self/cgroup").splitlines():
         _, controllers, name = line.split(":", 2)
         if {"", "cpu", "memory"} & set(controllers.split(",")):
             group = Path(name.lstrip("/"))
-            yield from (root / "sys/fs/cgroup" / controllers / it for it in (group, *group.parents))
+            yield from (
+                root / "sys/fs/cgroup" / controllers / level for level in (group, *group.parents)
+            )
 
 
 def _read_text(path: Path) -> str:

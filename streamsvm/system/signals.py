@@ -12,6 +12,8 @@ logger = logging.getLogger(__name__)
 
 
 class DeferredSignals:
+    """In this context the first signal only sets `received`, and a second raises Interrupted."""
+
     def __init__(self) -> None:
         self.received: int | None = None
         self._previous: dict[int, Any] = {}

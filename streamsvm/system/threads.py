@@ -1,4 +1,4 @@
-"""Threads: a parallel map that stays in order and in bounded memory, and those of BLAS."""
+"""This has a parallel map that keeps order in bounded memory, and a limit on BLAS's threads."""
 
 import functools
 import sys
@@ -17,7 +17,7 @@ Result = TypeVar("Result")
 def ordered_map(
     function: Callable[[Item], Result], items: Iterable[Item], pool: Executor, ahead: int
 ) -> Iterator[Result]:
-    """Like `Executor.map`, but with at most `ahead` items drawn and not yet yielded."""
+    """Map as `Executor.map` does, but with at most `ahead` items taken and not yet yielded."""
     running: deque[Future[Result]] = deque()
     try:
         for item in items:
@@ -33,12 +33,16 @@ def ordered_map(
 
 
 def blas_threads(count: int) -> AbstractContextManager[object]:
-    """For the whole process, while the context lasts."""
+    """Return a context that limits the threads of BLAS, in the whole process."""
     limit: AbstractContextManager[object] = _native_pools(len(sys.modules)).limit(limits=count)
     return limit
 
 
 @functools.lru_cache(1)
 def _native_pools(modules: int) -> ThreadpoolController:
-    """Finding them takes tens of milliseconds, so that is done again only after an import."""
+    """Find the thread pools of native libraries.
+
+    That takes tens of milliseconds, so it is repeated only when the number of imported `modules`
+    changes.
+    """
     return ThreadpoolController()

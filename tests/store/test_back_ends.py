@@ -1,4 +1,4 @@
-"""Zarr and HDF5, compressed or not, are one store to every command."""
+"""Every command treats a store alike, whether it is Zarr or HDF5, and compressed or not."""
 
 import os
 import resource

@@ -1,3 +1,5 @@
+"""`convert` keeps the input's rows, shuffles them reproducibly, and replaces only a store."""
+
 import subprocess
 from pathlib import Path
 
@@ -38,7 +40,7 @@ def test_the_shuffle_spans_the_whole_input(convert_text):
 def test_a_store_depends_on_neither_threads_nor_memory(convert_text, monkeypatch):
     text = libsvm_text(*synthetic(rows=3000)) * 8
     roomy = convert_text(text, threads=2, block_size="100kB").manifest
-    # Loads this small make the shuffle deal its files a second time.
+    # Loads this small make the shuffle split its buckets again.
     monkeypatch.setattr(external_sort, "LOAD_BYTES", 4096)
     monkeypatch.setattr(external_sort, "_BYTES_PER_LOADED_BYTE", 2**40)
     assert convert_text(text, threads=1, block_size="100kB").manifest == roomy
@@ -67,7 +69,7 @@ def test_only_a_store_is_replaced_and_only_on_request(convert_text, tmp_path):
 
 def test_sigterm_removes_what_is_half_written():
     child = start("convert", "-", "data.zarr", stdin=subprocess.PIPE)
-    child.stdin.write("1 1:1\n" * 10**6)  # More than a pipe holds, so the child is at work.
+    child.stdin.write("1 1:1\n" * 10**6)  # This overfills the pipe, so the child is at work.
     child.stdin.flush()
     child.terminate()
     assert finish(child).code == 143

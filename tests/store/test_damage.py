@@ -1,4 +1,4 @@
-"""Damage to a store is exit 2 with the name of the block: never a signal or a wrong model."""
+"""A damaged store gives exit code 2 and the block's name, and never a crash or a wrong model."""
 
 import json
 import os

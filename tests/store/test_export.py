@@ -1,3 +1,5 @@
+"""A store that is exported as text gives its input back."""
+
 from pathlib import Path
 
 import numpy as np

@@ -1,4 +1,4 @@
-"""Kills and full disks at each stage of `convert`. The rerun gives the store of an unbroken run."""
+"""After a kill or a full disk at any stage of `convert`, a rerun gives an unbroken run's store."""
 
 import gzip
 import logging
@@ -30,7 +30,7 @@ from tests.support.stores import KINDS
 X, Y = synthetic(rows=600)
 CONVERT = "convert", "data.libsvm", "--block-size", "24KiB", "--overwrite", "--threads", 2
 
-# Small chunks and a save after each, so that a small input has many places to resume from.
+# This reads small chunks and saves after each, so that a small input has many places to resume.
 OFTEN = """
 from streamsvm.readers.libsvm import LibsvmReader
 from streamsvm.store import journal, pipeline
@@ -54,7 +54,7 @@ def names():
 
 
 def interrupted(data, name, stage, after, **options):
-    """Whether the conversion was interrupted, at its n-th event of a stage."""
+    """Interrupt a conversion at event number `after` of a stage, and tell whether it got so far."""
     events = count(1)
 
     def listen(event):
@@ -119,7 +119,7 @@ def test_a_write_that_the_system_refuses_is_exit_2(name, tmp_path):
 
 
 def as_files(kind):
-    """Some inputs of a kind, and the options that they need."""
+    """Write some inputs of a kind, and return them with the options that they need."""
     frame = pd.DataFrame(X.toarray()).add_prefix("x").assign(y=np.where(Y > 0, "yes", "no"))
     match kind:
         case "libsvm":
