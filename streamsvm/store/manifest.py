@@ -1,7 +1,7 @@
-"""What a store says about itself. `formats/store.md` is the specification."""
+"""The manifest is what a store records about itself. `formats/store.md` is its specification."""
 
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from typing import Any, get_args
 
@@ -16,7 +16,7 @@ from streamsvm.reporting.errors import DamagedError, InputError, require_version
 from streamsvm.store.compression import Codec
 
 FORMAT = "streamsvm-store"
-VERSION = 3  # the newest. A store has the lowest version that can express it.
+VERSION = 3  # Every store is written in this version, and the earlier ones are still read.
 
 MANIFEST, ORIGIN = "streamsvm", "streamsvm_origin"  # their names at the root of a store
 
@@ -25,6 +25,7 @@ StoreLayout = Layout | SequenceLayout
 COLUMNS = "columns"
 COLUMN_DTYPES = {"nonzeros": "uint64", "sum_squares": "float64", "max_abs": "float64"}
 
+# The document has these fields of a manifest as they are.
 _PLAIN_KEYS = (
     "nonzeros",
     "index_base",
@@ -45,6 +46,8 @@ class BlockInfo:
 
 @dataclass(frozen=True)
 class Manifest:
+    """A manifest describes a store's layout, classes, columns and blocks, with their checksums."""
+
     layout: StoreLayout
     nonzeros: int
     index_base: int | None  # None for columns that were never given indices
@@ -57,10 +60,11 @@ class Manifest:
     columns: Columns = field(default_factory=Columns)
     compression: Codec | None = None
     exact_values: bool = False  # whether float32 values are the input's own numbers
+    version: int = field(default=VERSION, compare=False)  # of the document that was read
 
     @property
     def is_rounded(self) -> bool:
-        """Whether the values are float32 that stand for their shortest decimals."""
+        """This tells whether the values are float32 that stand for their shortest decimals."""
         return self._has_singles and not self.exact_values
 
     @property
@@ -69,12 +73,8 @@ class Manifest:
 
     @property
     def length(self) -> int | None:
-        """The bases of a row, in a store of DNA."""
+        """This is the number of bases in a row, or None unless the store holds DNA."""
         return self.layout.features if isinstance(self.layout, SequenceLayout) else None
-
-    @property
-    def version(self) -> int:
-        return 3 if self.compression or not self.columns.is_plain else 2 if self.length else 1
 
     @cached_property
     def rows(self) -> int:
@@ -82,13 +82,12 @@ class Manifest:
 
     @cached_property
     def fingerprint(self) -> str:
-        """That of the rows alone, so that a checkpoint suits any store of them."""
-        bare = replace(self, columns=Columns(), compression=None, exact_values=False)
-        return str(bare.to_document()["fingerprint"])
+        """The fingerprint covers the rows alone, so that a checkpoint suits any store of them."""
+        return str(seal(self._rows_document())["fingerprint"])
 
     @cached_property
     def groups(self) -> dict[str, tuple[dict[str, ArraySpec], dict[str, str]]]:
-        """Each group's arrays and their checksums, by its path."""
+        """This maps each group's path to its arrays' shapes and types, and their checksums."""
         columns: dict[str, ArraySpec] = {
             name: ((self.layout.features,), dtype) for name, dtype in COLUMN_DTYPES.items()
         }
@@ -100,25 +99,33 @@ class Manifest:
 
     @property
     def arrays(self) -> dict[str, ArraySpec]:
-        """All of them, by their paths."""
+        """This maps the path of every array in the store to its shape and type."""
         groups = self.groups.items()
         return {f"{group}/{name}": specs[name] for group, (specs, _) in groups for name in specs}
 
     def to_document(self) -> dict[str, Any]:
-        content = {name: getattr(self, name) for name in _PLAIN_KEYS}
-        content["blocks"] = [vars(block) for block in self.blocks]
-        layout = asdict(self.layout) | {"layout": self.layout.name}
-        head = {"format": FORMAT, "version": self.version, "rows": self.rows}
-        if self.version >= 3:
-            head |= {"rows_fingerprint": self.fingerprint, "compression": self.compression}
+        added = {
+            "version": VERSION,
+            "rows_fingerprint": self.fingerprint,
+            "compression": self.compression,
+        }
         if self._has_singles and self.exact_values:
-            head |= {"rows_fingerprint": self.fingerprint, "exact_values": True}
-        if self.columns.stated_base is not None:
-            head |= {"rows_fingerprint": self.fingerprint}
-        return seal(head | layout | self.columns.to_document() | content)
+            added["exact_values"] = True
+        return seal(self._rows_document() | added | self.columns.to_document())
+
+    def _rows_document(self) -> dict[str, Any]:
+        """Return the keys that describe the rows, as the manifest of version 1 or 2 that has them.
+
+        Checkpoints and models record this document's fingerprint, so it must never change.
+        """
+        head = {"format": FORMAT, "version": 2 if self.length else 1, "rows": self.rows}
+        layout = asdict(self.layout) | {"layout": self.layout.name}
+        content = {name: getattr(self, name) for name in _PLAIN_KEYS}
+        return head | layout | content | {"blocks": [vars(block) for block in self.blocks]}
 
     @classmethod
     def from_document(cls, document: dict[str, Any], name: str) -> "Manifest":
+        """Read a manifest of any version. The keys that an earlier one lacks get their defaults."""
         if not is_sealed(document) and document.get("version") in range(VERSION + 1):
             raise damaged(name, "its manifest does not match its fingerprint")
         require_version(document.get("version"), VERSION, f"The store {name}")
@@ -131,6 +138,7 @@ class Manifest:
                 columns=Columns.from_document(document, features),
                 compression=document.get("compression"),
                 exact_values=document.get("exact_values") is True,
+                version=document["version"],
                 **{key: document[key] for key in _PLAIN_KEYS},
             )
             if manifest._is_sound():
@@ -138,23 +146,29 @@ class Manifest:
         raise damaged(name, "its manifest describes no valid store")
 
     def _is_sound(self) -> bool:
-        """Anybody can seal a manifest, and its types and sizes steer kernels that check nothing."""
+        """Check the types and sizes, which steer compiled loops that check no bounds.
+
+        A matching fingerprint does not prove them right, since anybody can seal a manifest.
+        """
         layout, classes = self.layout, self.classes
         sizes = [
             layout.features,
-            *(size for it in self.blocks for size in (it.rows - 1, it.entries)),
+            *(size for block in self.blocks for size in (block.rows - 1, block.entries)),
         ]
         if not (self.blocks and all(type(size) is int and 0 <= size < 2**62 for size in sizes)):
             return False
         if isinstance(layout, SequenceLayout):
             is_laid_out = layout.features > 0 and all(
-                it.entries >= it.rows * layout.width for it in self.blocks
+                block.entries >= block.rows * layout.width for block in self.blocks
             )
         else:
             is_laid_out = (
                 layout.index_dtype in (index_dtype_for(layout.features), None)
                 and layout.value_dtype in ("float32", "float64", *[None] * bool(layout.index_dtype))
-                and all(layout.entries_for(it.rows, it.entries) == it.entries for it in self.blocks)
+                and all(
+                    layout.entries_for(block.rows, block.entries) == block.entries
+                    for block in self.blocks
+                )
             )
         kinds = {type(label) for label in classes}
         return (
@@ -172,6 +186,7 @@ class Manifest:
 
 
 def block_arrays(layout: StoreLayout, block: BlockInfo, weighted: bool) -> dict[str, ArraySpec]:
+    """Return the shape and type of each array of a block, by its name."""
     arrays = layout.arrays_for(block.rows, block.entries)
     arrays |= {"labels": ((block.rows,), "uint16"), "positions": ((block.rows,), "uint64")}
     return arrays | ({"weights": ((block.rows,), "float64")} if weighted else {})

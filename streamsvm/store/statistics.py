@@ -1,5 +1,6 @@
-"""What reading has found, from which the store's layout follows."""
+"""A conversion gathers statistics of the whole input as it reads, and of columns as it writes."""
 
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -7,20 +8,26 @@ import numpy as np
 
 from streamsvm.blocks.layout import Layout
 from streamsvm.blocks.sequences import SequenceLayout
+from streamsvm.blocks.sparse import SparseRows
+from streamsvm.compiled import jit, prefetch
 from streamsvm.options import Label
 from streamsvm.readers.batch import MAX_INDEX, Batch, Singles
 from streamsvm.readers.decimals import widened
 from streamsvm.readers.labels import MAX_CLASSES
-from streamsvm.store.manifest import StoreLayout
+from streamsvm.store.manifest import COLUMN_DTYPES, StoreLayout
 from streamsvm.store.records import VALUE_DTYPES, Piece, value_width
-from streamsvm.system.arrays import Array
+from streamsvm.system.arrays import Array, Vector
+
+_PREFETCH_AHEAD = np.uint64(24)  # in entries
 
 
 @dataclass
-class Survey:
+class InputStatistics:
+    """These describe the rows read so far. At the end, they decide the store's layout."""
+
     rows: int = 0
     entries: int = 0
-    length: int | None = None  # of DNA
+    length: int | None = None  # the bases in a row, if the rows are DNA
     ambiguous_bases: int = 0
     lowest_index: int = MAX_INDEX
     highest_index: int = -1
@@ -29,7 +36,8 @@ class Survey:
     weighted: bool = False
     label_counts: Array = field(default_factory=lambda: np.zeros(MAX_CLASSES, np.int64))
 
-    def admit(self, batch: Batch) -> Piece:
+    def add(self, batch: Batch) -> Piece:
+        """Count a batch, and return its rows with their positions in the input."""
         batch = self._reconciled(batch)
         positions = np.arange(self.rows, self.rows + batch.rows.size(), dtype=np.uint64)
         self.rows += batch.rows.size()
@@ -46,7 +54,10 @@ class Survey:
         return Piece(batch.rows, batch.labels, positions, weights)
 
     def _reconciled(self, batch: Batch) -> Batch:
-        """A store's float32 values have one meaning, so a batch with the other one is widened."""
+        """Widen a batch to float64 if its float32 values do not mean what the earlier ones do.
+
+        In one store, either all float32 values are exact, or all stand for their shortest decimals.
+        """
         if self.singles == "either":
             self.singles = batch.singles
         if batch.singles in ("either", self.singles):
@@ -59,18 +70,20 @@ class Survey:
         return vars(self) | {"label_counts": np.trim_zeros(self.label_counts, "b").tolist()}
 
     @classmethod
-    def from_document(cls, document: dict[str, Any]) -> "Survey":
+    def from_document(cls, document: dict[str, Any]) -> "InputStatistics":
         counts = np.array(document["label_counts"], np.int64)
         return replace(cls(**document), label_counts=np.pad(counts, (0, MAX_CLASSES - len(counts))))
 
     def store_bytes(self, growth: float) -> float:
-        """About those of the store, if its input is so many times what has been read."""
+        """Estimate the store's size, if the whole input is `growth` times what has been read."""
         layout = self.layout()
         rows = layout.bytes_for(self.rows, layout.entries_for(self.rows, self.entries))
+        # A row also has a label, a position and perhaps a weight, and a column has three totals.
         return growth * (rows + (10 + 8 * self.weighted) * self.rows) + 24 * self.columns
 
     @property
     def base(self) -> int:
+        """This is the index of the first column: 0 if that index has occurred, and else 1."""
         return min(self.lowest_index, 1)
 
     @property
@@ -89,7 +102,7 @@ class Survey:
         )
 
     def classes(self, labels: list[Label | None]) -> tuple[list[Label], list[int], Array]:
-        """The sorted classes, their counts, and the place among them of each label code."""
+        """Return the sorted classes, their counts, and the index of each label code's class."""
         found = sorted(
             (label, code)
             for code, label in enumerate(labels)
@@ -99,3 +112,45 @@ class Survey:
         places = np.zeros(len(labels), np.uint16)
         places[codes] = np.arange(len(codes))
         return [label for label, _ in found], self.label_counts[codes].tolist(), places
+
+
+class ColumnTotals:
+    """This adds up each column's nonzeros and squares, and finds its largest magnitude.
+
+    The sums run over the rows in the store's order, so that they are rounded the same every time.
+    """
+
+    BYTES_PER_COLUMN = 32  # for three totals, and a copy of one while it is written
+
+    def __init__(self, features: int) -> None:
+        # A column's totals lie side by side, so that they share a cache line.
+        self._totals = np.zeros((features, len(COLUMN_DTYPES)))
+
+    def add(self, rows: SparseRows) -> None:
+        values = np.zeros(0, np.float32) if rows.values is None else rows.values
+        _add_entries(rows.indices, values, self._totals)
+
+    def add_stored(self, layout: StoreLayout, arrays: Mapping[str, Array]) -> None:
+        """Add the rows of a block that has already been written."""
+        rows, count = layout.wrap(arrays), len(arrays["labels"])
+        if isinstance(rows, SparseRows):
+            self.add(rows)
+            return
+        height = 2**16 // layout.features + 1
+        for start in range(0, count, height):
+            self.add(layout.to_sparse(rows.slice(start, start + height)))
+
+    def arrays(self) -> Iterator[tuple[str, Array]]:
+        for place, (name, dtype) in enumerate(COLUMN_DTYPES.items()):
+            yield name, self._totals[:, place].astype(dtype)
+
+
+@jit
+def _add_entries(indices: Array, values: Array, totals: Vector) -> None:
+    last = np.uint64(len(indices) - 1)
+    for k in range(np.uint64(len(indices))):
+        prefetch(totals, 3 * indices[min(k + _PREFETCH_AHEAD, last)])
+        j, value = indices[k], np.float64(values[k]) if len(values) else 1.0
+        totals[j, 0] += 1
+        totals[j, 1] += value * value
+        totals[j, 2] = max(totals[j, 2], abs(value))
