@@ -1,18 +1,25 @@
 """Where a job's passes run. A backend plans a job's memory, and opens engines for it."""
 
 import functools
+import logging
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
-from streamsvm.engine.driver import Engine
+from streamsvm.engine.coordinator import Engine, ThreadedEngine
+from streamsvm.engine.memory import LEAST_PLAN, MemoryPlan, fits, make_plan
 from streamsvm.engine.operations import Needs
-from streamsvm.engine.plan import LEAST_PLAN, Plan, fits, make_plan
-from streamsvm.engine.pool import Runner
-from streamsvm.engine.threaded import ThreadedEngine
 from streamsvm.engine.view import View
+from streamsvm.engine.visits import Runner
+from streamsvm.options import Placement
+from streamsvm.reporting.errors import ClusterError, WorkersLost
 from streamsvm.system.resources import Resources
+
+logger = logging.getLogger(__name__)
+
+_MOST_FAILURES = 5  # with no progress between them
 
 
 class EngineFactory(NamedTuple):
@@ -54,7 +61,7 @@ class Threads:
     def plan_beside(self, view: View, needs: Needs) -> EngineFactory:
         return self._factory(view, LEAST_PLAN)
 
-    def _factory(self, view: View, plan: Plan) -> EngineFactory:
+    def _factory(self, view: View, plan: MemoryPlan) -> EngineFactory:
         parts = view, plan, self.resources.scratch, self.runner
         return EngineFactory(functools.partial(ThreadedEngine, *parts), plan.spare_bytes)
 
@@ -69,3 +76,27 @@ class Dashboard(NamedTuple):
 class Deployment(NamedTuple):
     backend: Backend
     dashboard: Dashboard | None = None
+
+
+def deploy(placement: Placement, resources: Resources) -> AbstractContextManager[Deployment]:
+    if not placement.has_cluster and placement.dashboard is None:
+        return nullcontext(Deployment(Threads(resources)))
+    from streamsvm.engine.cluster.deployment import connect  # This takes half a second.
+
+    return connect(placement, resources)
+
+
+class WorkerFailures:
+    """Workers that die of the job itself, and are restarted, would keep it going for ever."""
+
+    def __init__(self) -> None:
+        self._in_a_row = 0
+
+    def survive(self, loss: WorkersLost, has_advanced: bool) -> None:
+        self._in_a_row = 1 if has_advanced else self._in_a_row + 1
+        if self._in_a_row >= _MOST_FAILURES:
+            raise ClusterError(
+                f"{loss} That makes {self._in_a_row} losses with no progress between them. "
+                "The workers may be running out of memory."
+            ) from None
+        logger.warning("%s Dividing the blocks again.", loss)

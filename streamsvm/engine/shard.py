@@ -9,14 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamsvm.blocks.rows import Rows
+from streamsvm.engine.memory import MemoryPlan
 from streamsvm.engine.operations import Reduce, Result, Sweep
 from streamsvm.engine.paged import PagedVectors
-from streamsvm.engine.plan import Plan
-from streamsvm.engine.pool import Pool, Reduction
 from streamsvm.engine.source import block_bytes, block_starts
 from streamsvm.engine.view import View
-from streamsvm.engine.visits import Task, Visit
-from streamsvm.engine.working_set import Haul, Slot
+from streamsvm.engine.visits import Pool, Reduction, Task, Visit
+from streamsvm.engine.working_set import PickedRows, Slot
 from streamsvm.system.arrays import Array, Vector
 
 _FILES_PER_BLOCK = 5
@@ -27,7 +26,7 @@ class Gathering(NamedTuple):
 
     vectors: tuple[str, ...]
     slots: Mapping[int, Slot]
-    deliver: Callable[[Slot, Haul], None]
+    deliver: Callable[[Slot, PickedRows], None]
 
 
 class Shard:
@@ -36,12 +35,12 @@ class Shard:
     def __init__(
         self,
         view: View,
-        plan: Plan,
+        plan: MemoryPlan,
         scratch: Path,
         blocks: range,
         pool: Pool,
     ) -> None:
-        self.view, self._features, self._blocks, self._pool = view, view.operator, blocks, pool
+        self.view, self._operator, self._blocks, self._pool = view, view.operator, blocks, pool
         self.source = source = view.source
         self.starts = block_starts(source)
         self.first_row = self.starts[blocks.start]
@@ -64,18 +63,18 @@ class Shard:
         """Over those of the blocks that are here."""
         visit = functools.partial(_StoredVisit, self, gathering=gathering)
         visits = [functools.partial(visit, index=i) for i in blocks if i in self._blocks]
-        return Reduction(operation, self._features, visits, self._pool, self._pool.threads)
+        return Reduction(operation, self._operator, visits, self._pool, self._pool.threads)
 
     def sweep(self, operation: Sweep[Result], blocks: Iterable[int]) -> Result:
-        task, carry = Task(self._features, {}), operation.carry
+        task, carry = Task(self._operator, {}), operation.carry
         for index in blocks:
             if self._pool.closing.is_set():
                 break
             carry = operation.visit(_StoredVisit(self, task, index), carry)
         return carry
 
-    def fetch(self, index: int, picks: Array, vectors: tuple[str, ...]) -> Haul:
-        return Haul.of(_StoredVisit(self, Task(self._features, {}), index), picks, vectors)
+    def fetch(self, index: int, picks: Array, vectors: tuple[str, ...]) -> PickedRows:
+        return PickedRows.of(_StoredVisit(self, Task(self._operator, {}), index), picks, vectors)
 
     def load(self, read: Callable[[int], Result], index: int) -> Result:
         """A part of a block, which stays mapped if the plan has room for it."""
@@ -135,4 +134,4 @@ class _StoredVisit(Visit):
         assert self._gathering is not None
         vectors, slots, deliver = self._gathering
         slot, picks = slots[self.index].choose(self.loaded, scores, spares)
-        deliver(slot, Haul.of(self, picks, vectors))
+        deliver(slot, PickedRows.of(self, picks, vectors))

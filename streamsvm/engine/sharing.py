@@ -1,10 +1,10 @@
 """The operations of several problems as one, so that each block is read once for all of them.
 
-A problem runs in a *lane*, whose prefix keeps its names apart from the others': those of weights,
+A problem runs in a *prefix*, whose prefix keeps its names apart from the others': those of weights,
 totals and row state. The joint operation is an ordinary one, so it runs wherever any other does.
 
-The working set is shared too. It holds the rows that any lane asks for, with the row state of all.
-Folds and values of C want much the same rows, which then take their room only once.
+The working set is shared too. It holds the rows that any problem asks for, with the row state of
+all. Folds and values of C want much the same rows, which take their room only once.
 """
 
 from collections.abc import Mapping, Sequence
@@ -17,69 +17,69 @@ from streamsvm.blocks.rows import Rows
 from streamsvm.engine.operations import Block, Gather, Reduce, Scope, Sweep, Totals
 from streamsvm.system.arrays import Array, Vector, best_of
 
-Stored = Reduce | Sweep[Any]  # an operation on stored blocks
+StoredOperation = Reduce | Sweep[Any]  # an operation on stored blocks
 
 
-def next_served(waiting: Mapping[str, Stored]) -> list[str]:
+def next_served(waiting: Mapping[str, StoredOperation]) -> list[str]:
     """The lanes whose operations go next, as one.
 
     Those that read no features go first. Line searches vary in length, and the lanes would
     otherwise come to their next pass one by one.
     """
-    reduces = {lane: it for lane, it in waiting.items() if isinstance(it, Reduce)}
+    reduces = {prefix: it for prefix, it in waiting.items() if isinstance(it, Reduce)}
     if reduces:
-        return [lane for lane, it in reduces.items() if not it.reads_features] or list(reduces)
+        return [prefix for prefix, it in reduces.items() if not it.reads_features] or list(reduces)
     order = next(iter(waiting.values())).over
-    return [lane for lane, sweep in waiting.items() if sweep.over == order]
+    return [prefix for prefix, sweep in waiting.items() if sweep.over == order]
 
 
 def joint_sweep(sweeps: Mapping[str, Sweep[Any]]) -> Sweep[dict[str, Any]]:
-    """Of sweeps in the same order. It carries each lane's carry."""
-    visits, first = {lane: it.visit for lane, it in sweeps.items()}, next(iter(sweeps.values()))
+    """Of sweeps in the same order. It carries each prefix's carry."""
+    visits, first = {prefix: it.visit for prefix, it in sweeps.items()}, next(iter(sweeps.values()))
 
     def visit(block: Block, carries: dict[str, Any]) -> dict[str, Any]:
-        shared = _Shared(block)
-        for lane, own in visits.items():
-            carries[lane] = own(_LaneBlock(shared, lane), carries[lane])
+        shared = _SharedBlock(block)
+        for prefix, own in visits.items():
+            carries[prefix] = own(_PrefixedBlock(shared, prefix), carries[prefix])
         return carries
 
-    return Sweep(visit, {lane: it.carry for lane, it in sweeps.items()}, first.over, first.name)
+    return Sweep(visit, {prefix: it.carry for prefix, it in sweeps.items()}, first.over, first.name)
 
 
 def joint_reduce(reduces: Mapping[str, Reduce], held: Sequence[str], blocks: int) -> Reduce:
     """Over the blocks of any of them. A gather brings the row state that is named in `held`."""
     overs = {
-        lane: range(blocks) if isinstance(it.over, Scope) else it.over
-        for lane, it in reduces.items()
+        prefix: range(blocks) if isinstance(it.over, Scope) else it.over
+        for prefix, it in reduces.items()
     }
-    visits = [(lane, reduces[lane].visit, frozenset(over)) for lane, over in overs.items()]
+    visits = [(prefix, reduces[prefix].visit, frozenset(over)) for prefix, over in overs.items()]
 
     def visit(block: Block) -> None:
-        shared = _Shared(block)
-        for lane, own, over in visits:
+        shared = _SharedBlock(block)
+        for prefix, own, over in visits:
             if block.index in over:
-                own(_LaneBlock(shared, lane))
+                own(_PrefixedBlock(shared, prefix))
         shared.pass_on_offers()
 
     keeps = [it.gather.keep for it in reduces.values() if it.gather]
     return Reduce(
         visit,
-        {lane + name: w for lane, it in reduces.items() for name, w in it.weights.items()},
+        {prefix + name: w for prefix, it in reduces.items() for name, w in it.weights.items()},
         list(dict.fromkeys(index for over in overs.values() for index in over)),
         Gather(tuple(held), any(keeps)) if keeps else None,
         next(iter(reduces.values())).name,
     )
 
 
-def totals_of(lane: str, joint: Totals) -> Totals:
-    """Take a lane's own out of the joint totals."""
-    names = [name for name in joint if name.startswith(lane)]
-    totals = Totals({name.removeprefix(lane): joint.pop(name) for name in names})
+def totals_of(prefix: str, joint: Totals) -> Totals:
+    """Take a prefix's own out of the joint totals."""
+    names = [name for name in joint if name.startswith(prefix)]
+    totals = Totals({name.removeprefix(prefix): joint.pop(name) for name in names})
     totals.gathered_all, totals.wanted_share = joint.gathered_all, joint.wanted_share
     return totals
 
 
-class _Shared:
+class _SharedBlock:
     """A block while lanes visit it. It loads each part once, and joins their offers."""
 
     def __init__(self, block: Block) -> None:
@@ -112,11 +112,11 @@ class _Shared:
             self.block.offer(best, int(np.count_nonzero(is_asked) - np.count_nonzero(best > 0)))
 
 
-class _LaneBlock:
-    """A block as one lane sees it."""
+class _PrefixedBlock:
+    """A block as one prefix sees it."""
 
-    def __init__(self, shared: _Shared, lane: str) -> None:
-        self._shared, self._block, self._lane = shared, shared.block, lane
+    def __init__(self, shared: _SharedBlock, prefix: str) -> None:
+        self._shared, self._block, self._prefix = shared, shared.block, prefix
         self.index = self._block.index
 
     @property
@@ -140,25 +140,25 @@ class _LaneBlock:
         return self._block.rows
 
     def read(self, name: str) -> Vector:
-        return self._block.read(self._lane + name)
+        return self._block.read(self._prefix + name)
 
     def write(self, name: str) -> Vector:
-        return self._block.write(self._lane + name)
+        return self._block.write(self._prefix + name)
 
     def dot(self, name: str) -> Vector:
-        return self._block.dot(self._lane + name)
+        return self._block.dot(self._prefix + name)
 
     def add(self, name: str, value: Any) -> None:
-        self._block.add(self._lane + name, value)
+        self._block.add(self._prefix + name, value)
 
     def add_rows(self, name: str, scales: Vector) -> None:
-        self._block.add_rows(self._lane + name, scales)
+        self._block.add_rows(self._prefix + name, scales)
 
     def add_squares(self, name: str, scales: Vector) -> None:
-        self._block.add_squares(self._lane + name, scales)
+        self._block.add_squares(self._prefix + name, scales)
 
     def add_gram(self, name: str, scales: Vector) -> None:
-        self._block.add_gram(self._lane + name, scales)
+        self._block.add_gram(self._prefix + name, scales)
 
     def offer(self, scores: Vector, spares: int = 0) -> None:
         self._shared.offer(scores, spares)

@@ -10,10 +10,9 @@ from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 from streamsvm.blocks.operator import Operator
-from streamsvm.engine.cut_source import CutSource
 from streamsvm.engine.folds import Folds
 from streamsvm.engine.operations import Needs
-from streamsvm.engine.source import BlockSource
+from streamsvm.engine.source import BlockSource, CutSource
 from streamsvm.store.reading import Store
 from streamsvm.system.arrays import Array, Vector
 

@@ -1,29 +1,40 @@
 """The blocks that visiting functions see, and the accumulators behind them."""
 
+import functools
+import threading
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from typing import Any, Self
 
+import dask.threaded
 import numpy as np
 
 from streamsvm.blocks.operator import Operator
 from streamsvm.blocks.rows import Rows
-from streamsvm.engine.operations import Totals
+from streamsvm.engine.operations import Reduce, Totals
 from streamsvm.system.arrays import Array, Vector
+from streamsvm.system.threads import blas_threads
+
+Work = Callable[[], None]
+Runner = Callable[[str, Sequence[Work]], None]  # It runs the named work in parallel, and waits.
+Visits = Sequence[Callable[["Task"], "Visit"]]
 
 
 class Task:
     """One thread's part of an operation. It has one accumulator for each total, not one a block."""
 
-    def __init__(self, features: Operator[Any], prepared: Mapping[str, Array]) -> None:
-        self.features, self.prepared = features, prepared
+    def __init__(self, operator: Operator[Any], prepared: Mapping[str, Array]) -> None:
+        self.operator, self.prepared = operator, prepared
         self.plain: dict[str, Any] = {}
         self.unfinished: dict[str, Array] = {}
         self.squares: set[str] = set()  # the names of those that are sums of squares
 
     def accumulator(self, name: str) -> Array:
         if name not in self.unfinished:
-            self.unfinished[name] = self.features.new_sum()
+            self.unfinished[name] = self.operator.new_sum()
         return self.unfinished[name]
 
 
@@ -34,9 +45,9 @@ def combine(tasks: Sequence[Task]) -> Totals:
         for ours, theirs in ((first.plain, task.plain), (first.unfinished, task.unfinished)):
             add_up(ours, theirs)
         first.squares |= task.squares
-    features = first.features
+    operator = first.operator
     finished = {
-        name: (features.finish_squares if name in first.squares else features.finish)(total)
+        name: (operator.finish_squares if name in first.squares else operator.finish)(total)
         for name, total in first.unfinished.items()
     }
     return Totals(first.plain | finished)
@@ -66,7 +77,7 @@ class Visit(ABC):
     @property
     def rows(self) -> Rows:
         if self._explicit is None:
-            self._explicit = self.task.features.explicit(self.loaded)
+            self._explicit = self.task.operator.explicit(self.loaded)
         return self._explicit
 
     @property
@@ -95,19 +106,77 @@ class Visit(ABC):
     def offer(self, scores: Vector, spares: int = 0) -> None: ...
 
     def dot(self, name: str) -> Vector:
-        return self.task.features.dot(self.loaded, self.task.prepared[name])
+        return self.task.operator.dot(self.loaded, self.task.prepared[name])
 
     def add(self, name: str, value: Any) -> None:
         add_up(self.task.plain, {name: value.copy() if isinstance(value, np.ndarray) else value})
 
     def add_rows(self, name: str, scales: Vector) -> None:
-        self.task.features.add_rows(self.loaded, scales, self.task.accumulator(name))
+        self.task.operator.add_rows(self.loaded, scales, self.task.accumulator(name))
 
     def add_squares(self, name: str, scales: Vector) -> None:
         self.task.squares.add(name)
-        self.task.features.add_squares(self.loaded, scales, self.task.accumulator(name))
+        self.task.operator.add_squares(self.loaded, scales, self.task.accumulator(name))
 
     def add_gram(self, name: str, scales: Vector) -> None:
         if name not in self.task.plain:
-            self.task.plain[name] = np.zeros((self.task.features.dimension + 1,) * 2)
-        self.task.features.add_gram(self.loaded, scales, self.task.plain[name])
+            self.task.plain[name] = np.zeros((self.task.operator.dimension + 1,) * 2)
+        self.task.operator.add_gram(self.loaded, scales, self.task.plain[name])
+
+
+class Pool:
+    def __init__(self, threads: int, closing: threading.Event | None = None) -> None:
+        self.threads = threads
+        self.closing = closing or threading.Event()  # Work under way ends at its next block.
+
+    def __enter__(self) -> Self:
+        with ExitStack() as stack:
+            # BLAS's threads would nest under ours.
+            stack.enter_context(blas_threads(1))
+            self._executor = stack.enter_context(ThreadPoolExecutor(self.threads))
+            stack.callback(self.closing.set)
+            self._exit = stack.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._exit.close()
+
+    def run(self, name: str, work: Sequence[Work]) -> None:
+        if len(work) == 1:
+            work[0]()
+        else:
+            graph = {(name, k): (part,) for k, part in enumerate(work)}
+            dask.threaded.get(graph, list(graph), pool=self._executor)
+
+
+class Reduction:
+    """A reduce under way. Each thread has a fixed share of it, so that sums never vary."""
+
+    def __init__(
+        self, operation: Reduce, operator: Operator[Any], visits: Visits, pool: Pool, threads: int
+    ) -> None:
+        self._operation, self._closing = operation, pool.closing
+        prepared = {name: operator.prepare(w) for name, w in operation.weights.items()}
+        count = max(min(threads, len(visits)), 1)
+        edges = [len(visits) * k // count for k in range(count + 1)]
+        self._tasks = [Task(operator, prepared) for _ in range(count)]
+        self._shares = [deque(visits[edges[k] : edges[k + 1]]) for k in range(count)]
+
+    @property
+    def is_done(self) -> bool:
+        return not any(self._shares)
+
+    def advance(self, run: Runner, should_pause: Callable[[], bool] = lambda: False) -> Self:
+        """Visit the remaining blocks, or as many as come before a hold-up."""
+
+        def work(task: Task, share: deque[Callable[[Task], Visit]]) -> None:
+            while share and not (self._closing.is_set() or should_pause()):
+                self._operation.visit(share.popleft()(task))
+
+        parts = zip(self._tasks, self._shares, strict=True)
+        run(self._operation.name, [functools.partial(work, *part) for part in parts])
+        return self
+
+    def totals(self) -> Totals:
+        assert self.is_done, "Sums over some of the blocks would make an untrue bound."
+        return combine(self._tasks)

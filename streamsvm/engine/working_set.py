@@ -13,9 +13,9 @@ from typing import NamedTuple
 import numpy as np
 
 from streamsvm.blocks.rows import Rows, take
+from streamsvm.engine.memory import MemoryPlan
 from streamsvm.engine.operations import Gather
 from streamsvm.engine.paged import LongVectors
-from streamsvm.engine.plan import Plan
 from streamsvm.engine.source import RowLayout, block_starts
 from streamsvm.engine.view import View
 from streamsvm.engine.visits import Visit
@@ -46,7 +46,7 @@ class Slot(NamedTuple):
         return full, picks
 
 
-class Haul(NamedTuple):
+class PickedRows(NamedTuple):
     """Picked rows of one block, on their way to the working set."""
 
     rows: Rows
@@ -55,13 +55,13 @@ class Haul(NamedTuple):
     vectors: dict[str, Vector]
 
     @classmethod
-    def of(cls, block: Visit, picks: Array, vectors: Sequence[str]) -> "Haul":
+    def of(cls, block: Visit, picks: Array, vectors: Sequence[str]) -> "PickedRows":
         whole = {name: getattr(block, name) for name in _ATTRIBUTES}
         attributes = {name: it[picks] for name, it in whole.items() if it is not None}
         state = {name: block.read(name)[picks] for name in vectors}
-        return cls(block.task.features.explicit(block.loaded, picks), picks, attributes, state)
+        return cls(block.task.operator.explicit(block.loaded, picks), picks, attributes, state)
 
-    def packed(self, layout: RowLayout) -> "Haul":
+    def packed(self, layout: RowLayout) -> "PickedRows":
         """With a copy of the picked rows in place of the block, so that it can be sent."""
         rows = layout.allocate(len(self.picks), int(self.rows.lengths()[self.picks].sum()))
         take(self.rows, self.picks, rows, 0)
@@ -69,7 +69,7 @@ class Haul(NamedTuple):
 
 
 class WorkingSet:
-    def __init__(self, view: View, plan: Plan) -> None:
+    def __init__(self, view: View, plan: MemoryPlan) -> None:
         source = view.source
         self._sizes = source.blocks
         self.block_starts = np.array(block_starts(source))
@@ -124,12 +124,12 @@ class WorkingSet:
             row, entry = row + 1 + rows, entry + entries
         return slots
 
-    def fill(self, slot: Slot, haul: Haul) -> None:
+    def fill(self, slot: Slot, picked: PickedRows) -> None:
         """Any thread may fill a slot, in any order."""
         self._filled.append(slot)
         if slot.filled:
             self._rows.begin_at(slot.first_row, slot.first_entry)
-            self._copy(haul, slot.filled, slot.first_row)
+            self._copy(picked, slot.filled, slot.first_row)
 
     def close_slots(self) -> list[Slot]:
         slots, self._filled = sorted(self._filled), []
@@ -144,12 +144,12 @@ class WorkingSet:
             self.vectors |= {name: np.zeros(self._room[0]) for name in vectors}
         self._as_gathered = {}
 
-    def append(self, haul: Haul) -> None:
+    def append(self, picked: PickedRows) -> None:
         """Add as many of the rows as fit."""
-        picks = haul.picks[: self._room[0] - self.size]
+        picks = picked.picks[: self._room[0] - self.size]
         free_entries = self._room[1] - self._rows.slice(0, self.size).entries()
-        count = int(np.count_nonzero(np.cumsum(haul.rows.lengths()[picks]) <= free_entries))
-        self._copy(haul, count, self.size)
+        count = int(np.count_nonzero(np.cumsum(picked.rows.lengths()[picks]) <= free_entries))
+        self._copy(picked, count, self.size)
         self.size += count
 
     def about_to_change(self, name: str) -> None:
@@ -176,19 +176,19 @@ class WorkingSet:
             del self.vectors[name]
             self._as_gathered.pop(name, None)
 
-    def names_in(self, lane: str) -> list[str]:
-        return [name for name in self.vectors if name.startswith(lane)]
+    def names_in(self, prefix: str) -> list[str]:
+        return [name for name in self.vectors if name.startswith(prefix)]
 
     def blocks_of(self, numbers: Array) -> Array:
         return np.searchsorted(self.block_starts, numbers, "right") - 1
 
-    def _copy(self, haul: Haul, count: int, first: int) -> None:
+    def _copy(self, picked: PickedRows, count: int, first: int) -> None:
         span = slice(first, first + count)
-        take(haul.rows, haul.picks[:count], self._rows, first)
+        take(picked.rows, picked.picks[:count], self._rows, first)
         for name, array in self.attributes.items():
-            array[span] = haul.attributes[name][:count]
+            array[span] = picked.attributes[name][:count]
         for name, vector in self.vectors.items():
-            vector[span] = haul.vectors[name][:count]
+            vector[span] = picked.vectors[name][:count]
 
     def _close_gaps(self, picks: Array) -> None:
         self.size = len(picks)

@@ -15,9 +15,9 @@ import pytest
 from scipy import sparse
 
 import streamsvm
-from streamsvm.engine.cluster import backend, link, stations
+from streamsvm.engine.cluster import backend, connection, engine
 from tests.support import kernels, reference
-from tests.support.clusters import PLAIN, lockers_on
+from tests.support.clusters import PLAIN, actors_on
 from tests.support.commands import command, finish, start
 from tests.support.data import flip_byte, libsvm_text, many_classes, synthetic
 from tests.support.dna import SMALL, sequences
@@ -125,14 +125,14 @@ def test_a_checkpoint_resumes_anywhere(cluster, store, method, monkeypatch):
 def test_an_operation_sends_only_the_vectors_that_it_uses(cluster, method, monkeypatch):
     wide = sparse.csr_array((X.data, 50 * X.indices, X.indptr), (len(Y), 55_000))
     store, vector = streamsvm.convert((wide, Y), "wide.zarr", block_size="24KiB"), 8 * 55_000
-    sizes, pack = [], stations.pack
+    sizes, pack = [], engine.pack
 
     def measured(value):
         sizes.append(len(packed := pack(value)))
         return packed
 
-    monkeypatch.setattr(stations, "pack", measured)
-    monkeypatch.setattr(link, "_LARGEST_INLINE", vector // 2)  # Workers then pass them on.
+    monkeypatch.setattr(engine, "pack", measured)
+    monkeypatch.setattr(connection, "_LARGEST_INLINE", vector // 2)  # Workers then pass them on.
     options = METHODS[method] | {"max_passes": 7}
     there = streamsvm.train(store, client=cluster.client, **options)
     assert vector < max(sizes) < 1.1 * vector
@@ -143,8 +143,8 @@ def test_data_can_go_through_the_scheduler(cluster, store, monkeypatch, caplog):
     async def firewalled(*_, **__):
         raise OSError
 
-    monkeypatch.setattr(link, "connect", firewalled)
-    monkeypatch.setattr(link, "_LARGEST_INLINE", 1000)
+    monkeypatch.setattr(connection, "connect", firewalled)
+    monkeypatch.setattr(connection, "_LARGEST_INLINE", 1000)
     there = streamsvm.train(store, C=C, solver="dcd", client=cluster.client, loss="hinge")
     reference.assert_certified(there, X, Y, optimum(), C=C)
     assert "data goes via the scheduler" in caplog.text
@@ -188,15 +188,15 @@ def test_predict_and_evaluate(cluster, store, monkeypatch):
 def test_workers_free_what_they_hold_after_a_run_and_after_a_killed_one(cluster):
     words = "train", "data.zarr", "--scheduler", cluster.address
     assert command(*words).code == 0
-    wait_for(lambda: lockers_on(cluster) == 0)
+    wait_for(lambda: actors_on(cluster) == 0)
 
-    driver = start(*words, "--solver", "pegasos", "--tol", 1e-9, "--max-passes", 1e9)
+    coordinator = start(*words, "--solver", "pegasos", "--tol", 1e-9, "--max-passes", 1e9)
     try:
-        wait_for(lambda: lockers_on(cluster) == 4)
+        wait_for(lambda: actors_on(cluster) == 4)
     finally:
-        driver.kill()
-    assert finish(driver).code == -signal.SIGKILL
-    wait_for(lambda: lockers_on(cluster) == 0)
+        coordinator.kill()
+    assert finish(coordinator).code == -signal.SIGKILL
+    wait_for(lambda: actors_on(cluster) == 0)
 
 
 def refusal(cluster, data="data.zarr"):

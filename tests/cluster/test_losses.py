@@ -1,4 +1,4 @@
-"""Workers, schedulers and drivers that are really killed."""
+"""Workers, schedulers and coordinators that are really killed."""
 
 import logging
 import os
@@ -10,10 +10,10 @@ import psutil
 import pytest
 
 import streamsvm
-from streamsvm.engine.sites import WorkerFailures
+from streamsvm.engine.backend import WorkerFailures
 from streamsvm.reporting.errors import WorkersLost
 from tests.support import reference
-from tests.support.clusters import PLAIN, doom
+from tests.support.clusters import PLAIN, kill_during
 from tests.support.commands import command, finish, start
 from tests.support.data import synthetic
 from tests.support.methods import METHODS, reach
@@ -53,7 +53,7 @@ def with_a_spare(cluster):
     ids=["in-a-pass", "in-a-checkpoint", "in-a-sweep-before-any-checkpoint"],
 )
 def test_a_run_outlives_a_worker(cluster, store, method, options, where, caplog):
-    victim, steps = doom(with_a_spare(cluster), *where), []
+    victim, steps = kill_during(with_a_spare(cluster), *where), []
     before = len(cluster.workers())
     options |= METHODS[method] | {"tol": reach(method, 1e-5), "C": 0.1}
     result = streamsvm.train(store, client=cluster.client, listener=steps.append, **options)
@@ -72,7 +72,9 @@ def test_a_run_outlives_a_worker(cluster, store, method, options, where, caplog)
 
 
 def test_a_loss_at_a_limit_keeps_the_best_model(cluster, store, caplog):
-    victim = doom(with_a_spare(cluster), "paged.PagedVector", "read", 1)  # in the only checkpoint
+    victim = kill_during(
+        with_a_spare(cluster), "paged.PagedVector", "read", 1
+    )  # in the only checkpoint
     options = {"solver": "dcd", "tol": 1e-12, "max_passes": 5, "output": "m", "restart": True}
     result = streamsvm.train(store, client=cluster.client, **options)
     unbroken = streamsvm.train(store, **options)
@@ -83,7 +85,7 @@ def test_a_loss_at_a_limit_keeps_the_best_model(cluster, store, caplog):
 
 def test_scoring_outlives_a_worker(cluster, store, caplog):
     model = streamsvm.train(store).model
-    victim = doom(with_a_spare(cluster), "visits.Visit", "dot", 2)
+    victim = kill_during(with_a_spare(cluster), "visits.Visit", "dot", 2)
     scores = streamsvm.predict(model, store, scores=True, client=cluster.client)
     assert scores == pytest.approx(X @ model.coef[0] + model.intercept[0])
     assert f"Lost the worker {victim}." in caplog.text
@@ -137,10 +139,10 @@ def test_a_killed_scheduler_is_an_error_and_the_run_resumes(tmp_path):
         assert (idle.code, "has no worker" in idle.err) == (2, True)
         cluster.add_workers(1, *PLAIN)
         assert_gives_up_when_frozen(cluster)
-        driver = start(*ENDLESS, "--scheduler", cluster.address, "--quiet")
+        coordinator = start(*ENDLESS, "--scheduler", cluster.address, "--quiet")
         wait_for(CHECKPOINT.exists)
         cluster.scheduler.kill()
-        outcome = finish(driver)
+        outcome = finish(coordinator)
     assert outcome.code == 2
     assert outcome.err == (
         f"Error: Lost the scheduler at {cluster.address}. "
@@ -157,17 +159,17 @@ def has_ended(process):
 
 
 @pytest.mark.parametrize("signum", [signal.SIGTERM, signal.SIGKILL])
-def test_local_workers_serve_until_their_driver_ends_and_no_longer(signum, tmp_path):
+def test_local_workers_serve_until_their_coordinator_ends_and_no_longer(signum, tmp_path):
     (temporary := tmp_path / "temporary").mkdir()
-    driver = start(*ENDLESS, "--workers", 2, env=os.environ | {"TMPDIR": str(temporary)})
+    coordinator = start(*ENDLESS, "--workers", 2, env=os.environ | {"TMPDIR": str(temporary)})
     try:
         wait_for(CHECKPOINT.exists)
-        nodes = psutil.Process(driver.pid).children()
+        nodes = psutil.Process(coordinator.pid).children()
         for node in nodes:
             node.terminate()  # A batch system signals every process of a job.
     finally:
-        driver.send_signal(signum)
-    outcome = finish(driver)
+        coordinator.send_signal(signum)
+    outcome = finish(coordinator)
     if signum == signal.SIGTERM:
         assert (outcome.code, "Lost" in outcome.err) == (143, False)
     assert len(nodes) == 3

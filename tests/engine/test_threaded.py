@@ -6,6 +6,8 @@ import pytest
 
 import streamsvm
 from streamsvm.engine import paged
+from streamsvm.engine.coordinator import ThreadedEngine
+from streamsvm.engine.memory import MemoryPlan
 from streamsvm.engine.operations import (
     CombinePlanes,
     Gather,
@@ -16,8 +18,6 @@ from streamsvm.engine.operations import (
     StorePlane,
     Sweep,
 )
-from streamsvm.engine.plan import Plan
-from streamsvm.engine.threaded import ThreadedEngine
 from tests.support.data import LAYOUTS, as_csr, stored, synthetic
 from tests.support.engines import plain_view
 
@@ -30,7 +30,9 @@ def store(request):
 @contextmanager
 def serving(store, spill=False, working_rows=3000):
     """The engine, and a function that runs one operation on it."""
-    plan = Plan(2, 0 if spill else 1, working_rows, 8 * working_rows, 3, plane_slots_in_memory=2)
+    plan = MemoryPlan(
+        2, 0 if spill else 1, working_rows, 8 * working_rows, 3, plane_slots_in_memory=2
+    )
     with ThreadedEngine(plain_view(store), plan, Path()) as engine:
         yield engine, lambda operation: engine.run(iter(operation))
 
@@ -56,7 +58,7 @@ def test_a_reduce_is_the_dense_product_and_counts_only_features_read(store, spil
         assert engine.passes == 1
 
 
-def test_the_shelf_is_a_matrix_partly_on_disk(store, monkeypatch):
+def test_the_planes_are_a_matrix_partly_on_disk(store, monkeypatch):
     monkeypatch.setattr(paged, "WINDOW", 4)
     vector, *matrix = np.random.default_rng(0).normal(size=(6, store.features + 1))
     scales = np.array([0.5, 0, -2, 0, 1])

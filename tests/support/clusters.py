@@ -8,14 +8,14 @@ from importlib import import_module
 PLAIN = "--no-nanny", "--no-dashboard", "--memory-limit", "2GB"
 
 
-def lockers_on(cluster):
+def actors_on(cluster):
     def count():
-        return len(import_module("streamsvm.engine.cluster.lockers").lockers)
+        return len(import_module("streamsvm.engine.cluster.actors").actors)
 
     return sum(cluster.client.run(count).values())
 
 
-def doom(cluster, owner, method, call):
+def kill_during(cluster, owner, method, call):
     """Have a worker SIGKILL itself inside a call of an engine's method, and return its address."""
 
     def trap():

@@ -1,4 +1,4 @@
-"""How a job's blocks and memory are divided among the driver and the workers."""
+"""How a job's blocks and memory are divided among the coordinator and the workers."""
 
 import functools
 import math
@@ -7,12 +7,12 @@ from dataclasses import replace
 from itertools import accumulate
 
 from streamsvm.engine.backend import EngineFactory
-from streamsvm.engine.cluster.crew import Crew, Member, Terms, limit_for
+from streamsvm.engine.cluster.connection import Connection
 from streamsvm.engine.cluster.engine import ClusterEngine
-from streamsvm.engine.cluster.link import Link
-from streamsvm.engine.cluster.station import Assignment, haul_row_bytes
+from streamsvm.engine.cluster.shard_server import Assignment, picked_row_bytes
+from streamsvm.engine.cluster.workers import RemoteWorker, WorkerGroup, WorkerSettings, limit_for
+from streamsvm.engine.memory import LEAST_PLAN, MemoryPlan, fits, make_plan
 from streamsvm.engine.operations import Needs
-from streamsvm.engine.plan import LEAST_PLAN, Plan, fits, make_plan
 from streamsvm.engine.view import View
 from streamsvm.reporting.errors import BudgetError
 from streamsvm.system.resources import MB, Resources, format_size
@@ -22,58 +22,62 @@ from streamsvm.system.resources import MB, Resources, format_size
 _REQUEST_COPIES = 4
 _REPLY_BYTES = 16 * MB  # of gathered rows or row state, unless a single block has more
 
-_COPIES_OF_A_SPEC = 3  # as it is sent, unpacked and used
+_SPEC_COPIES = 3  # as it is sent, unpacked and used
 
-_Planner = Callable[[Member, slice], Plan]
+_Planner = Callable[[RemoteWorker, slice], MemoryPlan]
 
 
 class Cluster:
     can_lose_workers = True
 
-    def __init__(self, link: Link, resources: Resources, terms: Terms) -> None:
-        self.resources, self._link, self._terms = resources, link, terms
-        self._crews: dict[View, Crew] = {}
+    def __init__(
+        self, connection: Connection, resources: Resources, settings: WorkerSettings
+    ) -> None:
+        self.resources, self._connection, self._settings = resources, connection, settings
+        self._groups: dict[View, WorkerGroup] = {}
 
     def close(self) -> None:
-        for crew in self._crews.values():
-            crew.close()
+        for group in self._groups.values():
+            group.close()
 
     def plan(self, view: View, needs: Needs, job: str, revisits: bool = True) -> EngineFactory:
-        of_worker = _of_worker(view, needs)
+        worker_needs = _worker_needs(view, needs)
 
-        def plan_worker(member: Member, share: slice = slice(None)) -> Plan:
+        def plan_worker(worker: RemoteWorker, share: slice = slice(None)) -> MemoryPlan:
             try:
-                return make_plan(view.source, of_worker, member.resources, job, revisits, share)
+                return make_plan(view.source, worker_needs, worker.resources, job, revisits, share)
             except BudgetError as refusal:
-                if not member.limit:
+                if not worker.limit:
                     raise
                 raise BudgetError(
-                    f"The worker {member.post.worker} is limited to {format_size(member.limit)}, "
+                    f"The worker {worker.address} is limited to {format_size(worker.limit)}, "
                     f"which is too small to {job}. Start it with "
                     f"--memory-limit {math.ceil(limit_for(refusal.needed) / MB)}MB or more.",
                     refusal.needed,
                 ) from None
 
-        crew, refusals = self._crew(view), []
+        group, refusals = self._group(view), []
         try:
-            plan = make_plan(view.source, _of_driver(view, needs), self.resources, job, False)
+            plan = make_plan(
+                view.source, _coordinator_needs(view, needs), self.resources, job, False
+            )
         except BudgetError as refusal:
             refusals.append(refusal)
-        for member in crew.muster():
+        for worker in group.refresh():
             try:
-                plan_worker(member)
+                plan_worker(worker)
             except BudgetError as refusal:
                 refusals.append(refusal)
         if refusals:  # The budget that the message asks for must do for every process.
             raise max(refusals, key=lambda refusal: refusal.needed)
-        crew.tests.append(plan_worker)
+        group.checks.append(plan_worker)
         opener = functools.partial(self._open, view, needs, plan, plan_worker)
         return EngineFactory(opener, plan.spare_bytes)
 
     def allows(self, view: View, needs: Needs) -> bool:
-        return fits(view.source, _of_driver(view, needs), self.resources) and all(
-            fits(view.source, _of_worker(view, needs), member.resources)
-            for member in self._crew(view).muster()
+        return fits(view.source, _coordinator_needs(view, needs), self.resources) and all(
+            fits(view.source, _worker_needs(view, needs), worker.resources)
+            for worker in self._group(view).refresh()
         )
 
     def plan_beside(self, view: View, needs: Needs) -> EngineFactory:
@@ -81,33 +85,33 @@ class Cluster:
         opener = functools.partial(self._open, view, needs, LEAST_PLAN, lambda *_: LEAST_PLAN)
         return EngineFactory(opener)
 
-    def _crew(self, view: View) -> Crew:
-        return self._crews.setdefault(view, Crew(self._link, view, self._terms))
+    def _group(self, view: View) -> WorkerGroup:
+        return self._groups.setdefault(view, WorkerGroup(self._connection, view, self._settings))
 
-    def _open(self, view: View, needs: Needs, plan: Plan, planner: _Planner) -> ClusterEngine:
-        crew, assignments = self._crew(view), {}
-        members, reply_bytes = crew.muster(), _reply_bytes(view, needs)
-        speeds = [planner(member, slice(None)).threads for member in members]
-        for member, blocks in zip(members, divide(len(view.source.blocks), speeds), strict=True):
+    def _open(self, view: View, needs: Needs, plan: MemoryPlan, planner: _Planner) -> ClusterEngine:
+        group, assignments = self._group(view), {}
+        workers, reply_bytes = group.refresh(), _reply_bytes(view, needs)
+        speeds = [planner(worker, slice(None)).threads for worker in workers]
+        for worker, blocks in zip(workers, divide(len(view.source.blocks), speeds), strict=True):
             if blocks:
-                own = planner(member, slice(blocks.start, blocks.stop))
-                assignments[member] = Assignment(blocks, own, reply_bytes)
-        return ClusterEngine(crew, assignments, plan, self.resources.scratch, reply_bytes)
+                own = planner(worker, slice(blocks.start, blocks.stop))
+                assignments[worker] = Assignment(blocks, own, reply_bytes)
+        return ClusterEngine(group, assignments, plan, self.resources.scratch, reply_bytes)
 
 
-def _of_driver(view: View, needs: Needs) -> Needs:
+def _coordinator_needs(view: View, needs: Needs) -> Needs:
     reply = max(_reply_bytes(view, needs), needs.thread_bytes)
     transit = 2 * _request_vectors(needs) * 8 * (view.dimension + 1) + 2 * reply
     return replace(needs, fixed_bytes=needs.fixed_bytes + transit, row_vectors=0)
 
 
-def _of_worker(view: View, needs: Needs) -> Needs:
+def _worker_needs(view: View, needs: Needs) -> Needs:
     vector, gathers = 8 * (view.dimension + 1), needs.working_row_bytes is not None
     reply = max(_reply_bytes(view, needs), needs.thread_bytes)
     vectors = _request_vectors(needs) * (_REQUEST_COPIES * vector + view.prepared_bytes)
-    of_thread = needs.thread_bytes + gathers * _haul_bytes(view, needs)
+    of_thread = needs.thread_bytes + gathers * _picked_block_bytes(view, needs)
     return Needs(
-        vectors + 3 * reply + view.held_bytes * _COPIES_OF_A_SPEC,
+        vectors + 3 * reply + view.held_bytes * _SPEC_COPIES,
         of_thread,
         needs.row_vectors,
         visit_row_bytes=needs.visit_row_bytes,
@@ -120,12 +124,12 @@ def _request_vectors(needs: Needs) -> int:
 
 
 def _reply_bytes(view: View, needs: Needs) -> int:
-    return max(_haul_bytes(view, needs), _REPLY_BYTES)
+    return max(_picked_block_bytes(view, needs), _REPLY_BYTES)
 
 
-def _haul_bytes(view: View, needs: Needs) -> int:
+def _picked_block_bytes(view: View, needs: Needs) -> int:
     size = view.source.layout.bytes_for
-    row_bytes = haul_row_bytes(needs.problems * needs.row_vectors)
+    row_bytes = picked_row_bytes(needs.problems * needs.row_vectors)
     return max(size(b.rows, b.entries) + row_bytes * b.rows for b in view.source.blocks)
 
 

@@ -1,78 +1,215 @@
 """The engine whose stored blocks and row state are on a cluster's workers."""
 
-from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+import functools
+import itertools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-from streamsvm.engine.cluster.crew import Crew, Member
-from streamsvm.engine.cluster.link import Post
-from streamsvm.engine.cluster.row_state import RemoteVectors
-from streamsvm.engine.cluster.station import Assignment, Station
-from streamsvm.engine.cluster.stations import Stations
-from streamsvm.engine.driver import Engine
+import numpy as np
+from distributed import Future
+
+from streamsvm.engine.cluster.actors import Actor, Reply, pack
+from streamsvm.engine.cluster.connection import ActorHandle, Connection, answer
+from streamsvm.engine.cluster.shard_server import Assignment, Report, ShardServer, open_shard
+from streamsvm.engine.cluster.workers import RemoteWorker, WorkerGroup
+from streamsvm.engine.coordinator import Engine
+from streamsvm.engine.memory import MemoryPlan
 from streamsvm.engine.operations import Reduce, Result, Sweep, Totals
-from streamsvm.engine.plan import Plan
+from streamsvm.engine.paged import LongVector
 from streamsvm.engine.source import block_starts
 from streamsvm.engine.visits import add_up
-from streamsvm.engine.working_set import Haul, Slot
-from streamsvm.system.arrays import Array
+from streamsvm.engine.working_set import PickedRows, Slot
+from streamsvm.system.arrays import Array, Vector
 
 
 class ClusterEngine(Engine):
     def __init__(
         self,
-        crew: Crew,
-        assignments: Mapping[Member, Assignment],
-        plan: Plan,
+        group: WorkerGroup,
+        assignments: Mapping[RemoteWorker, Assignment],
+        plan: MemoryPlan,
         scratch: Path,
         reply_bytes: int,
     ) -> None:
-        super().__init__(crew.view, plan, scratch)
-        self._crew, self._members = crew, set(crew.members)
-        self._stations = Stations(crew.link, assignments)
+        super().__init__(group.view, plan, scratch)
+        self._group, self._known_workers = group, set(group.workers)
+        self._shards = RemoteShards(group.connection, assignments)
         self.workers = len(assignments)
         self.threads = sum(each.plan.threads for each in assignments.values())
-        self.row_state = RemoteVectors(self._stations, block_starts(crew.view.source), reply_bytes)
+        self.row_state = RemoteVectors(self._shards, block_starts(group.view.source), reply_bytes)
 
     @property
     def bytes_read(self) -> int:
-        return sum(report.bytes_read for report in self._stations.reports)
+        return sum(report.bytes_read for report in self._shards.reports)
 
     def has_new_workers(self) -> bool:
-        return self.workers < self.extent.blocks and set(self._crew.muster()) > self._members
+        has_blocks_to_spare = self.workers < self.extent.blocks
+        return has_blocks_to_spare and set(self._group.refresh()) > self._known_workers
 
     def _open(self, stack: ExitStack) -> None:
-        self._stations.open(stack)
+        self._shards.open(stack)
 
     def _reduce(
         self, operation: Reduce, blocks: Sequence[int], slots: Mapping[int, Slot]
     ) -> Totals:
-        stations = self._stations
-        posts = [post for post, own in stations.blocks.items() if any(i in own for i in blocks)]
+        shards = self._shards
+        actors = [actor for actor, own in shards.blocks.items() if any(i in own for i in blocks)]
         if operation.gather:
-            self._gather(operation, slots, posts)
-            tasks = stations.ask(posts, f"{operation.name} sums", Station.totals)
+            self._gather(operation, slots, actors)
+            tasks = shards.ask(actors, f"{operation.name} sums", ShardServer.totals)
         else:
-            tasks = stations.ask(posts, operation.name, Station.reduce, operation, blocks)
+            tasks = shards.ask(actors, operation.name, ShardServer.reduce, operation, blocks)
         totals = Totals()
         for task in tasks.values():  # One at a time and in order, whoever ends first.
-            add_up(totals, stations.answer(task))
+            add_up(totals, shards.answer(task))
         return totals
 
-    def _gather(self, operation: Reduce, slots: Mapping[int, Slot], posts: list[Post]) -> None:
-        stations = self._stations
-        tasks = stations.ask(posts, operation.name, Station.gather, operation, slots)
+    def _gather(
+        self, operation: Reduce, slots: Mapping[int, Slot], actors: list[ActorHandle]
+    ) -> None:
+        shards = self._shards
+        tasks = shards.ask(actors, operation.name, ShardServer.gather, operation, slots)
         while tasks:
-            post = stations.first_done(tasks)
-            hauls, is_last = stations.answer(tasks.pop(post))
+            actor = shards.first_done(tasks)
+            batch, is_last = shards.answer(tasks.pop(actor))
             if not is_last:
-                tasks |= stations.ask([post], operation.name, Station.proceed)
-            while hauls:
-                self.working_set.fill(*hauls.pop())
+                tasks |= shards.ask([actor], operation.name, ShardServer.proceed)
+            while batch:
+                self.working_set.fill(*batch.pop())
 
     def _sweep(self, operation: Sweep[Result], blocks: Sequence[int]) -> Result:
-        return self._stations.relay(operation, blocks)
+        return self._shards.relay(operation, blocks)
 
-    def _fetch(self, index: int, picks: Array, vectors: tuple[str, ...]) -> Haul:
-        post = self._stations.owner(index)
-        return self._stations.call(post, "restore rows", Station.fetch, index, picks, vectors)
+    def _fetch(self, index: int, picks: Array, vectors: tuple[str, ...]) -> PickedRows:
+        actor = self._shards.owner(index)
+        return self._shards.call(actor, "restore rows", ShardServer.fetch, index, picks, vectors)
+
+
+class RemoteShards:
+    def __init__(
+        self, connection: Connection, assignments: Mapping[RemoteWorker, Assignment]
+    ) -> None:
+        self._connection, self._assignments = connection, assignments
+        self.blocks: dict[ActorHandle, range] = {}
+
+    def open(self, stack: ExitStack) -> None:
+        requests = {}
+        for worker, assignment in self._assignments.items():
+            actor = stack.enter_context(closing(ActorHandle(self._connection, worker.address)))
+            self.blocks[actor] = assignment.blocks
+            requests[actor] = pack(functools.partial(open_shard, worker.actor.key, assignment))
+        for task in [actor.ask("take blocks", request) for actor, request in requests.items()]:
+            self.answer(task)
+
+    @property
+    def reports(self) -> list[Report]:
+        return [actor.report for actor in self.blocks if actor.report]
+
+    def owner(self, block: int) -> ActorHandle:
+        return next(actor for actor, own in self.blocks.items() if block in own)
+
+    def ask(
+        self, actors: Sequence[ActorHandle], name: str, method: Callable[..., Any], *arguments: Any
+    ) -> dict[ActorHandle, Future]:
+        """Start a method of `ShardServer` on some workers."""
+        request = self._request(actors, method, arguments)
+        return {actor: actor.ask(name, request) for actor in actors}
+
+    def first_done(self, tasks: Mapping[ActorHandle, Future]) -> ActorHandle:
+        return self._connection.first_done(tasks, [actor.address for actor in self.blocks])
+
+    def answer(self, task: Future) -> Any:
+        return answer(self._connection, task, self.blocks)
+
+    def call(
+        self, actor: ActorHandle, name: str, method: Callable[..., Result], *arguments: Any
+    ) -> Result:
+        result: Result = self.answer(self.ask([actor], name, method, *arguments)[actor])
+        return result
+
+    def relay(self, operation: Sweep[Result], blocks: Sequence[int]) -> Result:
+        """A sweep, whose carry goes straight from the owner of each block to that of the next."""
+        if not blocks:
+            return operation.carry
+        bare = replace(operation, carry=None)  # type: ignore[arg-type]
+        task = self._connection.share(Reply(pack(operation.carry)), [self.owner(blocks[0]).address])
+        for actor, run in itertools.groupby(blocks, self.owner):
+            request = self._request([actor], ShardServer.sweep, (bare, list(run)))
+            task = actor.ask(operation.name, request, task)
+        result: Result = self.answer(task)
+        return result
+
+    def _request(
+        self, actors: Sequence[ActorHandle], method: Callable[..., Any], arguments: Sequence[Any]
+    ) -> Any:
+        request = pack(functools.partial(_call_server, method, arguments))
+        return self._connection.share(request, [actor.address for actor in actors])
+
+
+def _call_server(
+    method: Callable[..., Any], arguments: Sequence[Any], actor: Actor, *carry: Any
+) -> Any:
+    return method(actor.content, *arguments, *carry)
+
+
+class RemoteVectors:
+    def __init__(self, shards: RemoteShards, block_starts: Sequence[int], reply_bytes: int) -> None:
+        self.shards, self.starts = shards, block_starts
+        self.window = reply_bytes // 16  # A value may travel with its place.
+        self._vectors: dict[str, _RemoteVector] = {}
+
+    @property
+    def vectors(self) -> dict[str, "_RemoteVector"]:
+        reports = self.shards.reports
+        for name in {name for report in reports for name in report.changes}:
+            self[name].changes = sum(report.changes.get(name, 0) for report in reports)
+        return dict(sorted(self._vectors.items()))
+
+    def __getitem__(self, name: str) -> "_RemoteVector":
+        return self._vectors.setdefault(name, _RemoteVector(self, name))
+
+
+class _RemoteVector(LongVector):
+    def __init__(self, owner: RemoteVectors, name: str) -> None:
+        super().__init__(owner.starts[-1])
+        self._shards, self._starts, self._window = owner.shards, owner.starts, owner.window
+        self._name = name
+
+    def read(self, start: int, stop: int) -> Vector:
+        return np.concatenate(list(self._read(start, stop)))
+
+    def windows(self) -> Iterator[Vector]:
+        return self._read(0, self.length)
+
+    def blanks(self) -> Iterator[Vector]:
+        for actor, start, stop in self._pieces(0, self.length):
+            yield (values := np.zeros(stop - start))
+            self._shards.call(
+                actor, "restore row state", ShardServer.assign, self._name, start, values
+            )
+
+    def put(self, places: Array, values: Vector) -> None:
+        for actor, first, end in self._spans():
+            own = np.flatnonzero((first <= places) & (places < end))
+            for start in range(0, len(own), self._window):
+                some = own[start : start + self._window]
+                changes = places[some] - first, values[some]
+                self._shards.call(actor, "write back", ShardServer.put, self._name, *changes)
+
+    def _read(self, start: int, stop: int) -> Iterator[Vector]:
+        for actor, *piece in self._pieces(start, stop):
+            yield self._shards.call(actor, "read row state", ShardServer.read, self._name, *piece)
+
+    def _spans(self) -> Iterator[tuple[ActorHandle, int, int]]:
+        for actor, blocks in self._shards.blocks.items():
+            yield actor, self._starts[blocks.start], self._starts[blocks.stop]
+
+    def _pieces(self, start: int, stop: int) -> Iterator[tuple[ActorHandle, int, int]]:
+        """Some rows in pieces that can be sent, each counted from the first row of its worker."""
+        for actor, first, end in self._spans():
+            low, high = max(start, first) - first, min(stop, end) - first
+            for begin in range(low, high, self._window):
+                yield actor, begin, min(begin + self._window, high)

@@ -1,7 +1,7 @@
 """Calls to dask that end when a worker or the scheduler is lost.
 
 Tasks are pinned to the worker that has their row state, and dask would let one wait for ever for
-a worker that has died. So every wait also calls the roll.
+a worker that has died. So every wait also calls the poll.
 """
 
 import asyncio
@@ -18,7 +18,7 @@ from dask.utils import parse_timedelta
 from distributed import Client, Future, KilledWorker
 from distributed.comm import connect
 
-from streamsvm.engine.cluster.lockers import Lease, Reply, serve, task_key, unpack
+from streamsvm.engine.cluster.actors import Lease, Reply, serve, task_key, unpack
 from streamsvm.reporting.errors import ClusterError, StreamSVMError, WorkersLost
 from streamsvm.system.arrays import Array
 
@@ -26,14 +26,14 @@ logger = logging.getLogger(__name__)
 
 Key = TypeVar("Key")
 
-_ROLL_CALL_SECONDS = 0.5
-_KNOCK_SECONDS = 5
-_WORRYING_SECONDS = 20
+_POLL_SECONDS = 0.5
+_CONNECT_SECONDS = 5
+_WARNING_SECONDS = 20
 _LARGEST_INLINE = 2**22  # bytes. More is sent once, and the workers copy it from one another.
 _BROKEN = OSError, futures.CancelledError, asyncio.CancelledError, KilledWorker
 
 
-class Link:
+class Connection:
     def __init__(self, client: Client) -> None:
         self.client, self.address = client, str(client.scheduler.address)
         self._identity = client.scheduler.identity
@@ -71,24 +71,24 @@ class Link:
     def workers(self) -> list[str]:
         return sorted(self.call(self.client.nthreads))
 
-    def try_direct(self, worker: str) -> None:
+    def try_direct(self, address: str) -> None:
         """Data goes straight to the workers and back, unless a firewall is in the way."""
 
         async def is_reachable() -> bool:
             try:
-                comm = await connect(worker, _KNOCK_SECONDS, **self.client.connection_args)
+                comm = await connect(address, _CONNECT_SECONDS, **self.client.connection_args)
             except OSError:
                 return False
             await comm.close()
             return True
 
-        if self.is_direct and not self.call(is_reachable, needs=[worker]):
-            logger.info("%s cannot be reached from here, so data goes via the scheduler.", worker)
+        if self.is_direct and not self.call(is_reachable, needs=[address]):
+            logger.info("%s cannot be reached from here, so data goes via the scheduler.", address)
             self.is_direct = False
 
-    def submit(self, name: str, worker: str, *call: Any, **options: Any) -> Future:
+    def submit(self, name: str, address: str, *call: Any, **options: Any) -> Future:
         self._require_scheduler()
-        return self.client.submit(*call, key=task_key(name), workers=[worker], **options)
+        return self.client.submit(*call, key=task_key(name), workers=[address], **options)
 
     def share(self, value: Array | Reply, workers: Collection[str]) -> Any:
         """What stands for a value in the tasks of some workers."""
@@ -120,21 +120,21 @@ class Link:
 
     def _wait(self, pending: Collection[futures.Future[Any]], needs: Collection[str]) -> None:
         # Silence is counted in calls, not read off the clock, since this process may be suspended.
-        roll, silence = None, 0.0
-        while not futures.wait(pending, _ROLL_CALL_SECONDS, futures.FIRST_COMPLETED).done:
+        poll, silence = None, 0.0
+        while not futures.wait(pending, _POLL_SECONDS, futures.FIRST_COMPLETED).done:
             if any(one.cancelled() for one in pending):  # `wait` does not count these.
                 return
             self._require_scheduler()
-            if roll and not roll.done():
-                silence += _ROLL_CALL_SECONDS
+            if poll and not poll.done():
+                silence += _POLL_SECONDS
                 if silence >= self._longest_silence:
                     raise ClusterError(f"The scheduler at {self.address} has stopped answering.")
-                if silence >= _WORRYING_SECONDS:
+                if silence >= _WARNING_SECONDS:
                     self._warn_once(f"Waiting for the scheduler at {self.address} to answer.")
                 continue
-            if roll and not (roll.cancelled() or roll.exception()):
-                self._require_workers(roll.result(), needs)
-            roll, silence = self._start(self._identity), 0.0
+            if poll and not (poll.cancelled() or poll.exception()):
+                self._require_workers(poll.result(), needs)
+            poll, silence = self._start(self._identity), 0.0
 
     def _require_scheduler(self) -> None:
         if not self.is_alive:
@@ -151,7 +151,7 @@ class Link:
             beat, now = present[worker]["last_seen"], time.monotonic()
             if self._heartbeats.get(worker, (None,))[0] != beat:
                 self._heartbeats[worker] = beat, now
-            if now - self._heartbeats[worker][1] >= _WORRYING_SECONDS:
+            if now - self._heartbeats[worker][1] >= _WARNING_SECONDS:
                 self._warn_once(f"Waiting for {worker} to answer, or for dask to drop it.")
             if present[worker]["status"] == "paused":
                 self._warn_once(f"Waiting for {worker}, which dask has paused for lack of memory.")
@@ -168,38 +168,41 @@ def _ending(task: Future) -> futures.Future[None]:
     return ending
 
 
-class Post:
-    """The driver's end of a locker on one worker."""
+class ActorHandle:
+    """The coordinator's end of a actor on one worker."""
 
-    def __init__(self, link: Link, worker: str) -> None:
-        self.worker, self.key, self._link, self._turn = worker, uuid.uuid4().hex, link, 0
-        self.lease = link.submit("lease", worker, Lease, self.key, actor=True)
+    def __init__(self, connection: Connection, address: str) -> None:
+        self.address, self.key = address, uuid.uuid4().hex
+        self._connection, self._turn = connection, 0
+        self.lease = connection.submit("lease", address, Lease, self.key, actor=True)
         self.report: Any = None
 
     def ask(self, name: str, request: Any, earlier: Any = None) -> Future:
         """The last request must have been answered."""
         if self._turn == 0:
-            self._link.first_done({self: self.lease}, [self.worker])
+            self._connection.first_done({self: self.lease}, [self.address])
         self._turn += 1
         call = serve, self.key, self._turn - 1, request, earlier
-        return self._link.submit(name, self.worker, *call)
+        return self._connection.submit(name, self.address, *call)
 
     def close(self) -> None:
         self.lease.release()
 
 
-def answer(link: Link, task: Future, posts: Collection[Post]) -> Any:
-    """The value of a request to one of the posts, all of whose workers are needed."""
-    by_key, needs = {post.key: post for post in posts}, [post.worker for post in posts]
-    link.first_done({task: task}, needs)  # A gather that is given up on logs a traceback.
-    reply: Reply = link.call(link.client.gather, task, direct=link.is_direct, needs=needs)
+def answer(connection: Connection, task: Future, actors: Collection[ActorHandle]) -> Any:
+    """The value of a request to one of the actors, all of whose workers are needed."""
+    by_key, needs = {actor.key: actor for actor in actors}, [actor.address for actor in actors]
+    connection.first_done({task: task}, needs)  # A gather that is given up on logs a traceback.
+    reply: Reply = connection.call(
+        connection.client.gather, task, direct=connection.is_direct, needs=needs
+    )
     task.release()
     if reply.failure:
         key, error = reply.failure
         kind = type(error) if isinstance(error, StreamSVMError) else ClusterError
-        raise kind(f"On the worker {by_key[key].worker}: {str(error) or 'out of memory'}")
+        raise kind(f"On the worker {by_key[key].address}: {str(error) or 'out of memory'}")
     if reply.value is None:
-        link.fail(needs, "it no longer has its blocks")
+        connection.fail(needs, "it no longer has its blocks")
     for key, report in reply.reports.items():
         by_key[key].report = report
     return unpack(reply.value)

@@ -1,8 +1,8 @@
 """What dask's tasks run. The scheduler imports this too, so it is light.
 
 State that changes in place must not be among dask's results, which it may copy, spill or compute
-again. It is in a *locker* on one worker, for as long as dask keeps that locker's `Lease`. So a
-worker frees it when the driver lets go, and also when the driver is killed.
+again. It is in a *actor* on one worker, for as long as dask keeps that actor's `Lease`. So a
+worker frees it when the coordinator lets go, and also when the coordinator is killed.
 """
 
 import functools
@@ -28,7 +28,7 @@ from streamsvm.reporting.errors import StreamSVMError
 from streamsvm.system.arrays import Array
 
 
-class Locker:
+class Actor:
     def __init__(self) -> None:
         self.content: Any = None
         self.report: Callable[[], Any] = lambda: None  # It goes with every reply.
@@ -44,46 +44,46 @@ class Locker:
             self.stack.close()
 
 
-lockers: dict[str, Locker] = {}
+actors: dict[str, Actor] = {}
 
 
 class Lease:
     """A dask actor, since dask neither moves nor spills those."""
 
     def __init__(self, key: str) -> None:
-        lockers[key] = Locker()
+        actors[key] = Actor()
         weakref.finalize(self, _end_lease, key).atexit = False
 
 
 def _end_lease(key: str) -> None:
     # This is the worker's event loop, which must not wait for a task that is still running.
-    threading.Thread(target=lockers.pop(key).close, daemon=True).start()
+    threading.Thread(target=actors.pop(key).close, daemon=True).start()
 
 
 @dataclass(frozen=True)
 class Reply:
-    value: Array | None = None  # packed; None after a failure, or if the locker is gone
-    reports: dict[str, Any] = field(default_factory=dict)  # by the keys of lockers
+    value: Array | None = None  # packed; None after a failure, or if the actor is gone
+    reports: dict[str, Any] = field(default_factory=dict)  # by the keys of actors
     failure: tuple[str, Exception] | None = None  # a key, and what the user has to mend there
 
 
 def serve(key: str, turn: int, request: Array, earlier: Reply | None = None) -> Reply:
-    """Call a packed function on a locker, and on the value of an earlier reply if there is one."""
+    """Call a packed function on a actor, and on the value of an earlier reply if there is one."""
     if earlier is not None and earlier.value is None:
         return earlier
-    if (locker := lockers.get(key)) is None:
+    if (actor := actors.get(key)) is None:
         return Reply()  # A new worker has taken the address of a lost one.
-    with locker.lock:
+    with actor.lock:
         # Work that ran twice or was skipped would leave the row state silently wrong.
-        if locker.closing.is_set() or locker.turn != turn:
+        if actor.closing.is_set() or actor.turn != turn:
             return Reply()
-        locker.turn += 1
+        actor.turn += 1
         try:
             arguments = [] if earlier is None else [unpack(earlier.value)]
-            value = pack(unpack(request)(locker, *arguments))
+            value = pack(unpack(request)(actor, *arguments))
         except (StreamSVMError, OSError, MemoryError) as error:
             return Reply(failure=(key, error.with_traceback(None)))
-        return Reply(value, (earlier.reports if earlier else {}) | {key: locker.report()})
+        return Reply(value, (earlier.reports if earlier else {}) | {key: actor.report()})
 
 
 def task_key(name: str) -> str:
@@ -112,7 +112,7 @@ def unpack(packed: Any) -> Any:
 
 @functools.cache
 def build() -> str:
-    """What must be equal in the driver and a worker, since functions travel as bytecode."""
+    """What must be equal in the coordinator and a worker, since functions travel as bytecode."""
     digest = xxhash.xxh3_64()
     for path in sorted(Path(streamsvm.__file__).parent.rglob("*.py")):
         digest.update(path.read_bytes())
@@ -120,7 +120,7 @@ def build() -> str:
     return f"streamsvm {streamsvm.__version__} (sources {digest.hexdigest()[:8]}), Python {python}"
 
 
-def introduce(dask_worker: Any) -> tuple[str, int, int, int]:
+def describe_worker(dask_worker: Any) -> tuple[str, int, int, int]:
     """A worker's build, threads, memory limit (0 for none) and memory in use."""
     limit, used = dask_worker.memory_manager.memory_limit, dask_worker.monitor.get_process_memory()
     return build(), dask_worker.state.nthreads, limit or 0, used

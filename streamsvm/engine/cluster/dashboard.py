@@ -1,4 +1,4 @@
-"""The driver's own threads as a dask worker, so that a dashboard shows a run without a cluster.
+"""The coordinator's threads as a dask worker, so that a dashboard shows a run without a cluster.
 
 A task carries only the key of some work in this process. Nothing is copied, and the engine and its
 sums are those of a run that nobody watches. Work that no task claims in time runs anyway, so a
@@ -13,8 +13,8 @@ from contextlib import contextmanager, suppress
 import dask
 from distributed import Client, Worker, fire_and_forget
 
-from streamsvm.engine.cluster.lockers import task_key
-from streamsvm.engine.cluster.node import DASK_CONFIG, LOOPBACK
+from streamsvm.engine.cluster.actors import task_key
+from streamsvm.engine.cluster.local import DASK_CONFIG, LOOPBACK
 
 _GRACE_SECONDS = 0.5
 
@@ -26,7 +26,7 @@ def _claim(key: str) -> None:
         work()
 
 
-def _settle(end: futures.Future[None], work: Callable[[], None]) -> None:
+def _run_into(end: futures.Future[None], work: Callable[[], None]) -> None:
     try:
         work()
     except BaseException as error:
@@ -36,7 +36,7 @@ def _settle(end: futures.Future[None], work: Callable[[], None]) -> None:
 
 
 @contextmanager
-def watched_threads(
+def threads_as_worker(
     client: Client, threads: int, memory: int, folder: str
 ) -> Iterator[Callable[[str, Sequence[Callable[[], None]]], None]]:
     async def start() -> Worker:
@@ -57,7 +57,7 @@ def watched_threads(
         is_shown = client.status == "running"
         try:
             for (key, end), part in zip(ends.items(), work, strict=True):
-                _unclaimed[key] = functools.partial(_settle, end, part)
+                _unclaimed[key] = functools.partial(_run_into, end, part)
                 if is_shown:
                     fire_and_forget(client.submit(_claim, key, key=key))
             futures.wait(ends.values(), _GRACE_SECONDS * is_shown)

@@ -11,20 +11,19 @@ from dask.utils import parse_timedelta
 from distributed import Client, Security
 
 from streamsvm.engine.backend import Backend, Dashboard, Deployment, Threads
+from streamsvm.engine.cluster.actors import build
 from streamsvm.engine.cluster.backend import Cluster
-from streamsvm.engine.cluster.crew import Terms, require_build
-from streamsvm.engine.cluster.link import Link
-from streamsvm.engine.cluster.local import Node, Nodes, local_nodes
-from streamsvm.engine.cluster.lockers import build
-from streamsvm.engine.cluster.node import HOST, PAGE_PATH
-from streamsvm.engine.cluster.watched import watched_threads
+from streamsvm.engine.cluster.connection import Connection
+from streamsvm.engine.cluster.dashboard import threads_as_worker
+from streamsvm.engine.cluster.local import HOST, PAGE_PATH, Node, Nodes, local_nodes
+from streamsvm.engine.cluster.workers import WorkerSettings, require_build
 from streamsvm.options import Placement
 from streamsvm.reporting.errors import ClusterError, StreamSVMError, UsageError
 from streamsvm.system.resources import MB, Resources
 
 logger = logging.getLogger(__name__)
 
-_CLIENT_BYTES = 40 * MB  # dask.distributed in the driver
+_CLIENT_BYTES = 40 * MB  # dask.distributed in the coordinator
 _CLOSING_SECONDS = 2
 
 
@@ -46,16 +45,20 @@ def _start(placement: Placement, resources: Resources, stack: ExitStack) -> Depl
     threads = placement.threads or max(resources.threads // max(len(workers), 1), 1)
     resources, address, keys = resources.among(1 + len(workers)), found["address"], found["keys"]
     for name, worker in enumerate(workers):
-        worker.tell(address=address, keys=keys, threads=threads, memory=resources.memory, name=name)
+        worker.configure(
+            address=address, keys=keys, threads=threads, memory=resources.memory, name=name
+        )
     client = stack.enter_context(_client(address, Security(**keys)))
     for worker in workers:
-        worker.whereabouts()
+        worker.wait_until_listening()
     backend: Backend
     if workers:
-        terms = Terms(resources.memory, threads, resources.scratch, patience=0, is_limited=False)
-        backend = stack.enter_context(closing(Cluster(Link(client), resources, terms)))
+        settings = WorkerSettings(
+            resources.memory, threads, resources.scratch, wait_seconds=0, is_limited=False
+        )
+        backend = stack.enter_context(closing(Cluster(Connection(client), resources, settings)))
     else:
-        own = watched_threads(client, resources.threads, resources.memory, str(nodes.folder))
+        own = threads_as_worker(client, resources.threads, resources.memory, str(nodes.folder))
         backend = Threads(resources, stack.enter_context(own))
     return Deployment(backend, dashboard)
 
@@ -66,17 +69,23 @@ def _join(placement: Placement, resources: Resources, stack: ExitStack) -> Deplo
         client = stack.enter_context(_client(str(placement.scheduler)))
     elif not isinstance(client, Client) or client.asynchronous or client.status != "running":
         raise UsageError(f"client must be an open, blocking distributed.Client, not {client!r}.")
-    link = Link(client)
+    connection = Connection(client)
     try:
-        link.call(client.run_on_scheduler, build)  # It only has to unpickle our functions' names.
+        connection.call(
+            client.run_on_scheduler, build
+        )  # It only has to unpickle our functions' names.
     except (ImportError, AttributeError) as error:
-        require_build(f"The scheduler at {link.address}", error)
+        require_build(f"The scheduler at {connection.address}", error)
     dashboard = None
     if placement.dashboard is not None:
         nodes = stack.enter_context(local_nodes())
         _, dashboard = _serve(nodes.start("page"), nodes, placement, client.dashboard_link)
-    terms = Terms(resources.memory, placement.threads, None, _patience(), is_limited=True)
-    return Deployment(stack.enter_context(closing(Cluster(link, resources, terms))), dashboard)
+    settings = WorkerSettings(
+        resources.memory, placement.threads, None, _connect_timeout(), is_limited=True
+    )
+    return Deployment(
+        stack.enter_context(closing(Cluster(connection, resources, settings))), dashboard
+    )
 
 
 def _serve(
@@ -84,13 +93,13 @@ def _serve(
 ) -> tuple[dict[str, Any], Dashboard | None]:
     """Start the node that has the HTTP server. `status_url` is of a dashboard that runs already."""
     if placement.dashboard is None:
-        node.tell(page=None, host=HOST, port=0)
-        return node.whereabouts(), None
+        node.configure(page=None, host=HOST, port=0)
+        return node.wait_until_listening(), None
     host, port = placement.listening
     (page := nodes.folder / "page").mkdir()
-    node.tell(page=str(page), host=host or HOST, port=port)
+    node.configure(page=str(page), host=host or HOST, port=port)
     try:
-        found = node.whereabouts()
+        found = node.wait_until_listening()
     except StreamSVMError as error:
         raise UsageError(f"--dashboard {placement.dashboard} cannot be served. {error}") from None
     name = f"[{host}]" if ":" in host else host or HOST
@@ -102,7 +111,7 @@ def _serve(
     return found, Dashboard(page, root + PAGE_PATH, status_url or f"{root}/status", base)
 
 
-def _patience() -> float:
+def _connect_timeout() -> float:
     return float(parse_timedelta(dask.config.get("distributed.comm.timeouts.connect")))
 
 

@@ -1,0 +1,330 @@
+"""What every engine does in the solvers' own process: problems, the working set and the shelf."""
+
+import functools
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from streamsvm.blocks.rows import Rows
+from streamsvm.engine import sharing
+from streamsvm.engine.memory import MemoryPlan
+from streamsvm.engine.operations import (
+    CombinePlanes,
+    Extent,
+    Operation,
+    Over,
+    PlaneProducts,
+    Reduce,
+    Result,
+    Scatter,
+    Scope,
+    Steps,
+    StorePlane,
+    Sweep,
+    Totals,
+)
+from streamsvm.engine.paged import LongVectors, PagedVectors
+from streamsvm.engine.shard import Gathering, Shard
+from streamsvm.engine.sharing import StoredOperation
+from streamsvm.engine.source import block_bytes
+from streamsvm.engine.view import View
+from streamsvm.engine.visits import Pool, Reduction, Runner, Task, Visit
+from streamsvm.engine.working_set import PickedRows, Slot, WorkingSet
+from streamsvm.system.arrays import Array, Vector
+
+# The working set is reduced in tiles: large enough to be worth a task, and no larger than a block.
+_LEAST_TILE_ENTRIES = 2**18
+
+
+class Engine(ABC):
+    """A subclass says where the stored blocks and their row state are."""
+
+    row_state: LongVectors
+    threads: int  # that visit stored blocks
+    workers = 0
+
+    def __init__(self, view: View, plan: MemoryPlan, scratch: Path) -> None:
+        source, operator = view.source, view.operator
+        self._operator, self._pool = operator, Pool(plan.threads)
+        rows = sum(block.rows for block in source.blocks)
+        share = min(plan.working_rows / (rows + len(source.blocks)), 1.0)
+        self.extent = Extent(
+            operator.dimension,
+            rows,
+            len(source.blocks),
+            source.mean_sqnorm,
+            operator.sweep_cost,
+            share,
+            plan.kept_share,
+            plan.plane_slots,
+        )
+        self._slot_length = plan.slot_length or operator.dimension + 1
+        self.planes = PagedVectors(self._slot_length, plan.plane_slots_in_memory, scratch)
+        self._problems_at_once = plan.problems_at_once
+        self.working_set = WorkingSet(view, plan)
+        self.store_bytes = sum(block_bytes(source))
+        self._tile_rows = max(block.rows for block in source.blocks)
+
+    def __enter__(self) -> Self:
+        with ExitStack() as stack:
+            stack.callback(self.planes.close)
+            self._open(stack)
+            stack.enter_context(self._pool)
+            self._problem_threads = stack.enter_context(ThreadPoolExecutor(self._problems_at_once))
+            stack.callback(self._pool.closing.set)
+            self._exit = stack.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._exit.close()
+
+    @property
+    @abstractmethod
+    def bytes_read(self) -> int: ...
+
+    @property
+    def passes(self) -> float:
+        return self.bytes_read / self.store_bytes
+
+    def has_new_workers(self) -> bool:
+        """Whether an engine that was opened now would have workers that this one lacks."""
+        return False
+
+    def run(self, steps: Steps[Result]) -> Result:
+        """Serve each operation that `steps` asks for, and return what it returns."""
+        return self.run_together({"": steps})[""]
+
+    def run_together(self, steps: Mapping[str, Steps[Result]]) -> dict[str, Result]:
+        """The same for several, by prefix. No prefix's name is the start of another's.
+
+        Each runs until it asks for stored blocks, and then one read serves all that have.
+        """
+        problems = {prefix: _RunningProblem(prefix, own) for prefix, own in steps.items()}
+        ready, waiting = list(problems.values()), dict[str, StoredOperation]()
+        while True:
+            self._advance_all(ready)
+            waiting |= {problem.prefix: problem.asked for problem in ready if problem.asked}
+            if not waiting:
+                return {prefix: problem.value for prefix, problem in problems.items()}
+            ready = [problems[prefix] for prefix in sharing.next_served(waiting)]
+            results = self._serve_stored({each.prefix: waiting.pop(each.prefix) for each in ready})
+            for problem in ready:
+                problem.value = results.pop(problem.prefix)
+
+    def release(self, prefix: str) -> None:
+        """Gathers no longer bring this prefix's row state."""
+        self.working_set.drop(self.working_set.names_in(prefix))
+
+    def restore_working_set(self, numbers: Array, vectors: Sequence[str]) -> None:
+        """Read a saved working set again, or as much of it as this plan has room for."""
+        working = self.working_set
+        working.clear(vectors)
+        if self.extent.working_share and len(numbers):
+            blocks = working.blocks_of(numbers)
+            for run in np.split(numbers, np.flatnonzero(np.diff(blocks)) + 1):
+                index = int(working.blocks_of(run[0]))
+                picks = run - working.block_starts[index]
+                working.append(self._fetch(index, picks, tuple(vectors)))
+
+    @abstractmethod
+    def _open(self, stack: ExitStack) -> None: ...
+
+    @abstractmethod
+    def _reduce(
+        self, operation: Reduce, blocks: Sequence[int], slots: Mapping[int, Slot]
+    ) -> Totals:
+        """What the blocks offer for their slots goes to the working set's `fill`."""
+
+    @abstractmethod
+    def _sweep(self, operation: Sweep[Result], blocks: Sequence[int]) -> Result: ...
+
+    @abstractmethod
+    def _fetch(self, index: int, picks: Array, vectors: tuple[str, ...]) -> PickedRows: ...
+
+    def _blocks(self, over: Over) -> Sequence[int]:
+        return range(self.extent.blocks) if isinstance(over, Scope) else over
+
+    def _advance_all(self, problems: Sequence["_RunningProblem"]) -> None:
+        """A solver's work between passes is mostly on one thread, so problems share the threads."""
+        at_once = max(min(self._problems_at_once, len(problems)), 1)
+        advance = functools.partial(self._advance, threads=max(self._pool.threads // at_once, 1))
+        list((self._problem_threads.map if at_once > 1 else map)(advance, problems))
+
+    def _advance(self, problem: "_RunningProblem", threads: int) -> None:
+        """Until it ends, or asks for stored blocks."""
+        problem.asked = None
+        while not self._pool.closing.is_set():
+            try:
+                operation = problem.steps.send(problem.value)
+            except StopIteration as stop:
+                problem.value = stop.value
+                return
+            problem.value = None  # It may be large, and the next one may be too.
+            if isinstance(operation, Reduce | Sweep) and operation.over is not Scope.WORKING_SET:
+                problem.asked = operation
+                return
+            problem.value = self._serve_here(operation, problem.prefix, threads)
+
+    def _serve_here(self, operation: Operation[Any], prefix: str, threads: int) -> Any:
+        match operation:
+            case Reduce():
+                return self._reduce_working_set(operation, prefix, threads)
+            case Sweep():
+                return self._sweep_working_set(operation, prefix)
+            case Scatter():
+                return self.working_set.scatter(self.row_state, self.working_set.names_in(prefix))
+            case StorePlane(slot, vector):
+                return self.planes[f"{prefix}{slot}"].assign(vector)
+            case PlaneProducts(vector, count):
+                return np.array(
+                    [self.planes[f"{prefix}{slot}"].dot(vector) for slot in range(count)]
+                )
+            case CombinePlanes(scales):
+                total = np.zeros(self._slot_length)
+                for slot in np.flatnonzero(scales).tolist():
+                    self.planes[f"{prefix}{slot}"].add_to(total, scales[slot])
+                return total
+        raise TypeError(f"{operation!r} is not an operation")
+
+    def _serve_stored(self, operations: Mapping[str, Any]) -> dict[str, Any]:
+        """Reduces, or sweeps in one order."""
+        (prefix, first), *_ = operations.items()
+        if isinstance(first, Sweep):
+            return self._sweep(sharing.joint_sweep(operations), self._blocks(first.over))
+        if not prefix:
+            return {prefix: self._reduce_and_gather(first)}
+        held = dict.fromkeys(self.working_set.vectors)
+        for prefix, reduce in operations.items():
+            held |= {
+                prefix + name: None for name in (reduce.gather.vectors if reduce.gather else ())
+            }
+        joint = sharing.joint_reduce(operations, list(held), self.extent.blocks)
+        totals = self._reduce_and_gather(joint)
+        return {prefix: sharing.totals_of(prefix, totals) for prefix in operations}
+
+    def _reduce_and_gather(self, operation: Reduce) -> Totals:
+        blocks = self._blocks(operation.over)
+        if not operation.gather:
+            return self._reduce(operation, blocks, {})
+        slots = self.working_set.open_slots(operation.gather, blocks)
+        totals = self._reduce(operation, blocks, slots)
+        filled = self.working_set.close_slots()
+        totals.gathered_all = all(slot.gathered_all for slot in filled)
+        totals.wanted_share = max(slot.wanted_share for slot in filled)
+        return totals
+
+    def _reduce_working_set(self, operation: Reduce, prefix: str, threads: int) -> Totals:
+        size = self._working_rows(prefix)
+        entries = self.working_set.part(0, size).entries()
+        threads = min(threads, entries // _LEAST_TILE_ENTRIES + 1)
+        tiles = threads * (size // (threads * self._tile_rows) + 1)
+        spans = [slice(size * k // tiles, size * (k + 1) // tiles) for k in range(tiles)]
+        visits = [
+            functools.partial(_WorkingSetVisit, self.working_set, prefix, span)
+            for span in spans
+            if span.stop > span.start
+        ]
+        reduction = Reduction(operation, self._operator, visits, self._pool, threads)
+        return reduction.advance(self._pool.run).totals()
+
+    def _sweep_working_set(self, operation: Sweep[Result], prefix: str) -> Result:
+        if not (size := self._working_rows(prefix)):
+            return operation.carry
+        block = _WorkingSetVisit(self.working_set, prefix, slice(0, size), Task(self._operator, {}))
+        return operation.visit(block, operation.carry)
+
+    def _working_rows(self, prefix: str) -> int:
+        """The set is empty for a prefix that has yet to gather."""
+        return self.working_set.size if self.working_set.names_in(prefix) else 0
+
+
+@dataclass
+class _RunningProblem:
+    prefix: str
+    steps: Steps[Any]
+    asked: StoredOperation | None = None
+    value: Any = None  # the result of what it last asked for, and in the end its own
+
+
+class _WorkingSetVisit(Visit):
+    def __init__(self, working_set: WorkingSet, prefix: str, span: slice, task: Task) -> None:
+        super().__init__(task, index=-1)
+        self._working_set, self._prefix, self._span = working_set, prefix, span
+        self._rows = working_set.part(span.start, span.stop)
+
+    @property
+    def loaded(self) -> Rows:
+        return self._rows
+
+    @property
+    def labels(self) -> Array:
+        return self._working_set.attributes["labels"][self._span]
+
+    @property
+    def row_weights(self) -> Vector | None:
+        return self._optional("row_weights")
+
+    @property
+    def folds(self) -> Array | None:
+        return self._optional("folds")
+
+    @property
+    def numbers(self) -> Array:
+        return self._working_set.numbers[self._span]
+
+    def _optional(self, name: str) -> Array | None:
+        whole = self._working_set.attributes.get(name)
+        return None if whole is None else whole[self._span]
+
+    def read(self, name: str) -> Vector:
+        return self._working_set.vectors[self._prefix + name][self._span]
+
+    def write(self, name: str) -> Vector:
+        self._working_set.about_to_change(self._prefix + name)
+        return self.read(name)
+
+    def offer(self, scores: Vector, spares: int = 0) -> None:
+        self._working_set.rank(self._span, scores)
+
+
+class ThreadedEngine(Engine):
+    def __init__(
+        self,
+        view: View,
+        plan: MemoryPlan,
+        scratch: Path,
+        runner: Runner | None = None,
+    ) -> None:
+        """`runner` takes the place of the engine's own threads for stored blocks."""
+        super().__init__(view, plan, scratch)
+        self._shard = Shard(view, plan, scratch, range(len(view.source.blocks)), self._pool)
+        self._run = runner or self._pool.run
+        self.row_state, self.threads = self._shard.row_state, plan.threads
+
+    @property
+    def bytes_read(self) -> int:
+        return self._shard.bytes_read
+
+    def _open(self, stack: ExitStack) -> None:
+        stack.callback(self._shard.close)
+
+    def _reduce(
+        self, operation: Reduce, blocks: Sequence[int], slots: Mapping[int, Slot]
+    ) -> Totals:
+        gather = operation.gather
+        gathering = Gathering(gather.vectors, slots, self.working_set.fill) if gather else None
+        return self._shard.reduction(operation, blocks, gathering).advance(self._run).totals()
+
+    def _sweep(self, operation: Sweep[Result], blocks: Sequence[int]) -> Result:
+        ends: list[Result] = []
+        self._run(operation.name, [lambda: ends.append(self._shard.sweep(operation, blocks))])
+        return ends.pop()
+
+    def _fetch(self, index: int, picks: Array, vectors: tuple[str, ...]) -> PickedRows:
+        return self._shard.fetch(index, picks, vectors)
