@@ -1,4 +1,4 @@
-"""Where a job's passes run. A backend plans a job's memory, and opens engines for it."""
+"""A backend plans a job's memory, and opens engines that run its passes on threads or a cluster."""
 
 import functools
 import logging
@@ -19,34 +19,41 @@ from streamsvm.system.resources import Resources
 
 logger = logging.getLogger(__name__)
 
-_MOST_FAILURES = 5  # with no progress between them
+_MOST_FAILURES = 5  # losses of workers in a row, with no progress between them
 
 
 class EngineFactory(NamedTuple):
+    """This opens any number of engines for a job whose memory has been planned."""
+
     open: Callable[[], Engine]
-    spare_bytes: int = 0  # of this process's budget
+    spare_bytes: int = 0  # the part of this process's budget that the job leaves unused
 
 
 class Backend(Protocol):
     @property
     def resources(self) -> Resources:
-        """Those of this process."""
+        """The memory, threads and scratch folder of this process."""
 
     @property
     def can_lose_workers(self) -> bool: ...
 
     def plan(self, view: View, needs: Needs, job: str, revisits: bool = True) -> EngineFactory:
-        """Spend the budget on a job, or refuse it."""
+        """Divide the memory budget for a job, or refuse the job if it does not fit.
+
+        `job` describes it in the refusal. `revisits` is false if each block is read only once.
+        """
 
     def allows(self, view: View, needs: Needs) -> bool:
-        """Whether `plan` would take the job."""
+        """Tell whether `plan` would accept a job with these needs."""
 
     def plan_beside(self, view: View, needs: Needs) -> EngineFactory:
-        """For a job that runs between the steps of another, which must leave it `least_bytes`."""
+        """Plan a job that runs between the steps of another, which must leave it `least_bytes`."""
 
 
 @dataclass(frozen=True)
 class Threads:
+    """This backend runs every pass in this process."""
+
     resources: Resources
     runner: Runner | None = None
 
@@ -67,6 +74,8 @@ class Threads:
 
 
 class Dashboard(NamedTuple):
+    """This tells where the live page and dask's dashboard are served."""
+
     folder: Path  # Its files are served at `page_url`.
     page_url: str
     dask_url: str
@@ -74,25 +83,32 @@ class Dashboard(NamedTuple):
 
 
 class Deployment(NamedTuple):
+    """A deployment is a running backend, with its dashboard if the user asked for one."""
+
     backend: Backend
     dashboard: Dashboard | None = None
 
 
 def deploy(placement: Placement, resources: Resources) -> AbstractContextManager[Deployment]:
+    """Return a context that starts or joins whatever `placement` asks for."""
     if not placement.has_cluster and placement.dashboard is None:
         return nullcontext(Deployment(Threads(resources)))
-    from streamsvm.engine.cluster.deployment import connect  # This takes half a second.
+    from streamsvm.engine.cluster.deployment import connect  # It takes half a second to import.
 
     return connect(placement, resources)
 
 
 class WorkerFailures:
-    """Workers that die of the job itself, and are restarted, would keep it going for ever."""
+    """This ends a job that keeps losing workers without making progress.
+
+    Otherwise, workers that die of the job itself and are restarted would keep it going for ever.
+    """
 
     def __init__(self) -> None:
         self._in_a_row = 0
 
     def survive(self, loss: WorkersLost, has_advanced: bool) -> None:
+        """Count a loss of workers and warn of it, or raise if there were too many in a row."""
         self._in_a_row = 1 if has_advanced else self._in_a_row + 1
         if self._in_a_row >= _MOST_FAILURES:
             raise ClusterError(

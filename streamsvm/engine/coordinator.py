@@ -1,4 +1,9 @@
-"""What every engine does in the solvers' own process: problems, the working set and the shelf."""
+"""The engine serves the solvers' operations from their own process, which is the coordinator.
+
+The coordinator keeps the working set and the cutting planes. The stored blocks and their row state
+are in shards: `ThreadedEngine` has a single shard in this process, and `ClusterEngine` has one on
+each worker.
+"""
 
 import functools
 from abc import ABC, abstractmethod
@@ -38,15 +43,20 @@ from streamsvm.engine.visits import Pool, Reduction, Runner, Task, Visit
 from streamsvm.engine.working_set import PickedRows, Slot, WorkingSet
 from streamsvm.system.arrays import Array, Vector
 
-# The working set is reduced in tiles: large enough to be worth a task, and no larger than a block.
+# The working set is reduced in tiles that are no larger than a block. A tile needs about this many
+# entries to be worth a thread.
 _LEAST_TILE_ENTRIES = 2**18
 
 
 class Engine(ABC):
-    """A subclass says where the stored blocks and their row state are."""
+    """An engine runs generators of operations on a view, within a memory plan.
+
+    It must be entered as a context first. A subclass says where the stored blocks and their row
+    state are.
+    """
 
     row_state: LongVectors
-    threads: int  # that visit stored blocks
+    threads: int  # how many threads visit stored blocks, in all processes
     workers = 0
 
     def __init__(self, view: View, plan: MemoryPlan, scratch: Path) -> None:
@@ -86,24 +96,26 @@ class Engine(ABC):
 
     @property
     @abstractmethod
-    def bytes_read(self) -> int: ...
+    def bytes_read(self) -> int:
+        """The bytes of features that this engine's visits to stored blocks have read."""
 
     @property
     def passes(self) -> float:
         return self.bytes_read / self.store_bytes
 
     def has_new_workers(self) -> bool:
-        """Whether an engine that was opened now would have workers that this one lacks."""
+        """Tell whether an engine that was opened now would have workers that this one lacks."""
         return False
 
     def run(self, steps: Steps[Result]) -> Result:
-        """Serve each operation that `steps` asks for, and return what it returns."""
+        """Serve each operation that `steps` yields, and return the generator's result."""
         return self.run_together({"": steps})[""]
 
     def run_together(self, steps: Mapping[str, Steps[Result]]) -> dict[str, Result]:
-        """The same for several, by prefix. No prefix's name is the start of another's.
+        """Run the generators of several problems in shared passes, and return their results.
 
-        Each runs until it asks for stored blocks, and then one read serves all that have.
+        The keys are the problems' prefixes, and none may be the start of another. Each generator
+        runs until it asks for stored blocks, and then one read serves all that are waiting.
         """
         problems = {prefix: _RunningProblem(prefix, own) for prefix, own in steps.items()}
         ready, waiting = list(problems.values()), dict[str, StoredOperation]()
@@ -118,11 +130,11 @@ class Engine(ABC):
                 problem.value = results.pop(problem.prefix)
 
     def release(self, prefix: str) -> None:
-        """Gathers no longer bring this prefix's row state."""
+        """Drop a problem's row state from the working set, so that gathers no longer copy it."""
         self.working_set.drop(self.working_set.names_in(prefix))
 
     def restore_working_set(self, numbers: Array, vectors: Sequence[str]) -> None:
-        """Read a saved working set again, or as much of it as this plan has room for."""
+        """Read the rows of a saved working set again, or as many as this plan has room for."""
         working = self.working_set
         working.clear(vectors)
         if self.extent.working_share and len(numbers):
@@ -133,31 +145,34 @@ class Engine(ABC):
                 working.append(self._fetch(index, picks, tuple(vectors)))
 
     @abstractmethod
-    def _open(self, stack: ExitStack) -> None: ...
+    def _open(self, stack: ExitStack) -> None:
+        """Open the shards, and leave their cleanup on `stack`."""
 
     @abstractmethod
     def _reduce(
         self, operation: Reduce, blocks: Sequence[int], slots: Mapping[int, Slot]
     ) -> Totals:
-        """What the blocks offer for their slots goes to the working set's `fill`."""
+        """Reduce stored blocks. In a gather, pass the rows for each slot to `WorkingSet.fill`."""
 
     @abstractmethod
-    def _sweep(self, operation: Sweep[Result], blocks: Sequence[int]) -> Result: ...
+    def _sweep(self, operation: Sweep[Result], blocks: Sequence[int]) -> Result:
+        """Visit stored blocks in the given order, and return the last carry."""
 
     @abstractmethod
-    def _fetch(self, index: int, picks: Array, vectors: tuple[str, ...]) -> PickedRows: ...
+    def _fetch(self, index: int, picks: Array, vectors: tuple[str, ...]) -> PickedRows:
+        """Return some rows of one stored block, with the named vectors of their row state."""
 
     def _blocks(self, over: Over) -> Sequence[int]:
         return range(self.extent.blocks) if isinstance(over, Scope) else over
 
     def _advance_all(self, problems: Sequence["_RunningProblem"]) -> None:
-        """A solver's work between passes is mostly on one thread, so problems share the threads."""
+        """Advance several problems in parallel, since a solver mostly uses only one thread."""
         at_once = max(min(self._problems_at_once, len(problems)), 1)
         advance = functools.partial(self._advance, threads=max(self._pool.threads // at_once, 1))
         list((self._problem_threads.map if at_once > 1 else map)(advance, problems))
 
     def _advance(self, problem: "_RunningProblem", threads: int) -> None:
-        """Until it ends, or asks for stored blocks."""
+        """Run a problem's generator until it ends or asks for stored blocks."""
         problem.asked = None
         while not self._pool.closing.is_set():
             try:
@@ -165,13 +180,14 @@ class Engine(ABC):
             except StopIteration as stop:
                 problem.value = stop.value
                 return
-            problem.value = None  # It may be large, and the next one may be too.
+            problem.value = None  # Free this result before making the next. Both may be large.
             if isinstance(operation, Reduce | Sweep) and operation.over is not Scope.WORKING_SET:
                 problem.asked = operation
                 return
             problem.value = self._serve_here(operation, problem.prefix, threads)
 
     def _serve_here(self, operation: Operation[Any], prefix: str, threads: int) -> Any:
+        """Serve an operation on the working set or the planes, which reads no stored block."""
         match operation:
             case Reduce():
                 return self._reduce_working_set(operation, prefix, threads)
@@ -182,9 +198,8 @@ class Engine(ABC):
             case StorePlane(slot, vector):
                 return self.planes[f"{prefix}{slot}"].assign(vector)
             case PlaneProducts(vector, count):
-                return np.array(
-                    [self.planes[f"{prefix}{slot}"].dot(vector) for slot in range(count)]
-                )
+                planes = (self.planes[f"{prefix}{slot}"] for slot in range(count))
+                return np.array([plane.dot(vector) for plane in planes])
             case CombinePlanes(scales):
                 total = np.zeros(self._slot_length)
                 for slot in np.flatnonzero(scales).tolist():
@@ -193,17 +208,16 @@ class Engine(ABC):
         raise TypeError(f"{operation!r} is not an operation")
 
     def _serve_stored(self, operations: Mapping[str, Any]) -> dict[str, Any]:
-        """Reduces, or sweeps in one order."""
+        """Serve some problems' reduces, or their sweeps in the same order, as one operation."""
         (prefix, first), *_ = operations.items()
         if isinstance(first, Sweep):
             return self._sweep(sharing.joint_sweep(operations), self._blocks(first.over))
-        if not prefix:
+        if not prefix:  # A problem that runs alone needs no joint operation.
             return {prefix: self._reduce_and_gather(first)}
-        held = dict.fromkeys(self.working_set.vectors)
+        held = dict.fromkeys(self.working_set.vectors)  # a set that keeps its order
         for prefix, reduce in operations.items():
-            held |= {
-                prefix + name: None for name in (reduce.gather.vectors if reduce.gather else ())
-            }
+            if reduce.gather:
+                held |= dict.fromkeys(prefix + name for name in reduce.gather.vectors)
         joint = sharing.joint_reduce(operations, list(held), self.extent.blocks)
         totals = self._reduce_and_gather(joint)
         return {prefix: sharing.totals_of(prefix, totals) for prefix in operations}
@@ -240,19 +254,23 @@ class Engine(ABC):
         return operation.visit(block, operation.carry)
 
     def _working_rows(self, prefix: str) -> int:
-        """The set is empty for a prefix that has yet to gather."""
+        """Return the size of the working set, or 0 for a problem that has not gathered yet."""
         return self.working_set.size if self.working_set.names_in(prefix) else 0
 
 
 @dataclass
 class _RunningProblem:
+    """This is a problem's generator, and how far it has got."""
+
     prefix: str
     steps: Steps[Any]
-    asked: StoredOperation | None = None
-    value: Any = None  # the result of what it last asked for, and in the end its own
+    asked: StoredOperation | None = None  # the operation that it is waiting for
+    value: Any = None  # the result of its last operation, and in the end that of the generator
 
 
 class _WorkingSetVisit(Visit):
+    """This presents a span of the working set to one problem as a block."""
+
     def __init__(self, working_set: WorkingSet, prefix: str, span: slice, task: Task) -> None:
         super().__init__(task, index=-1)
         self._working_set, self._prefix, self._span = working_set, prefix, span
@@ -294,14 +312,12 @@ class _WorkingSetVisit(Visit):
 
 
 class ThreadedEngine(Engine):
+    """This engine visits every block in this process, on dask's threaded scheduler."""
+
     def __init__(
-        self,
-        view: View,
-        plan: MemoryPlan,
-        scratch: Path,
-        runner: Runner | None = None,
+        self, view: View, plan: MemoryPlan, scratch: Path, runner: Runner | None = None
     ) -> None:
-        """`runner` takes the place of the engine's own threads for stored blocks."""
+        """If `runner` is given, it visits the stored blocks in place of the engine's threads."""
         super().__init__(view, plan, scratch)
         self._shard = Shard(view, plan, scratch, range(len(view.source.blocks)), self._pool)
         self._run = runner or self._pool.run

@@ -1,9 +1,9 @@
-"""Stratified folds. They are worked out from a block's labels as it is loaded, and never stored.
+"""Stratified folds are computed from a block's labels when it is loaded, and are never stored.
 
-The rows of a class are dealt to the folds in the store's order, one to each fold in a round. A
-round starts at a seeded fold, so that no period in unshuffled data lines up with the folds. The
-last, short round of each class goes on from where that of the class before it ended. So the folds'
-sizes differ by one at most, in each class and in all.
+The rows of a class are dealt to the folds in the store's order, one to each fold in a round. Each
+round starts at a fold that is drawn from the seed, so that no period in unshuffled data lines up
+with the folds. The last, short round of a class starts where the short round of the previous class
+ended. The folds' sizes therefore differ by one at most, both within each class and overall.
 """
 
 from dataclasses import dataclass
@@ -17,12 +17,15 @@ from streamsvm.system.arrays import Array
 
 @dataclass(frozen=True, eq=False)
 class Folds:
+    """This assigns each row of a store to one of `count` folds."""
+
     count: int
     seed: int
-    before: Array  # for each block, and then for the end, the rows of each class before it
+    before: Array  # Row b counts each class in the blocks before b. The last row has the totals.
 
     @classmethod
     def of(cls, store: Store, count: int, seed: int) -> "Folds":
+        """Count the classes in each block of a store, which takes a read of its labels."""
         before = np.zeros((len(store.blocks) + 1, len(store.classes)), np.int64)
         for index in range(len(store.blocks)):
             counts = np.bincount(store.block_labels(index), minlength=len(store.classes))
@@ -30,23 +33,34 @@ class Folds:
         return cls(count, seed, before)
 
     def of_block(self, index: int, labels: Array) -> Array:
-        """Each row's fold."""
+        """Return the fold of each row of a block."""
         folds, sizes = np.empty(len(labels), np.uint16), self.before[-1]
-        turns = np.cumsum(sizes) - sizes
-        _deal(labels, self.before[index].copy(), sizes, turns, self.count, self.seed, folds)
+        short_starts = np.cumsum(sizes) - sizes
+        _deal(labels, self.before[index].copy(), sizes, short_starts, self.count, self.seed, folds)
         return folds
 
 
 @jit
 def _deal(
-    labels: Array, ranks: Array, sizes: Array, turns: Array, count: int, seed: int, folds: Array
+    labels: Array,
+    ranks: Array,
+    sizes: Array,
+    short_starts: Array,
+    count: int,
+    seed: int,
+    folds: Array,
 ) -> None:
-    stream = mix(seed, 2)  # Stream 0 is the shuffle's, and 1 that of a held-out share.
+    """Fill in `folds` for the rows of one block.
+
+    For each class, `ranks` counts the rows dealt so far, `sizes` counts all rows, and
+    `short_starts` says where the last, short round starts.
+    """
+    stream = mix(seed, 2)  # The shuffle uses stream 0, and a held-out share uses stream 1.
     for i in range(len(labels)):
         label = labels[i]
-        lap, place = divmod(ranks[label], count)
+        round_number, place = divmod(ranks[label], count)
         ranks[label] += 1
-        turn = turns[label]
-        if lap < sizes[label] // count:
-            turn = np.int64(mix(mix(stream, label), lap) % np.uint64(count))
-        folds[i] = (turn + place) % count
+        start = short_starts[label]
+        if round_number < sizes[label] // count:
+            start = np.int64(mix(mix(stream, label), round_number) % np.uint64(count))
+        folds[i] = (start + place) % count

@@ -1,17 +1,19 @@
-"""How the one memory budget is divided."""
+"""A memory plan divides one process's memory budget among the parts of an engine."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from streamsvm.engine.operations import Needs
-from streamsvm.engine.source import BlockSource
+from streamsvm.engine.source import BlockSize, BlockSource
 from streamsvm.reporting.errors import BudgetError
 from streamsvm.store.cutting import WORKING_BYTES_PER_ROW
 from streamsvm.system.resources import Resources
 
-_ROW_STATE_SHARE = 0.25  # of the spare memory. Row state beyond that goes to disk.
-# Of the working set. Each of many problems has undecided rows of its own, which all should stay.
+_ROW_STATE_SHARE = 0.25  # Row state beyond this share of the spare memory goes to disk.
+# Rows may stay through a gather in this share of the working set. It is larger for many problems,
+# because each has undecided rows of its own, and all of those should stay.
 _KEPT_SHARE, _KEPT_SHARE_OF_MANY = 0.5, 0.7
-_PLANES_ON_DISK = 32  # vectors of the shelf that are on disk, when memory does not hold them all
+_PLANES_ON_DISK = 32  # for each problem, if memory does not hold all of its planes
 # Besides its features and the solver's needs, a row of the working set has a number, a label
 # and a rank, and a place while the gaps between slots are closed.
 _WORKING_ROW_BYTES = 26
@@ -19,15 +21,17 @@ _WORKING_ROW_BYTES = 26
 
 @dataclass(frozen=True)
 class MemoryPlan:
+    """This says how many threads an engine or a shard has, and how much it keeps in memory."""
+
     threads: int
     row_vectors_in_memory: int
     working_rows: int
     working_entries: int
     resident_blocks: int  # These first blocks stay mapped. The others are mapped for each visit.
     plane_slots: int = 0  # for each problem
-    plane_slots_in_memory: int = 0  # for all
+    plane_slots_in_memory: int = 0  # for all problems together
     spare_bytes: int = 0
-    slot_length: int | None = None  # if the shelf's vectors are not one row of weights
+    slot_length: int | None = None  # the length of a plane's vector, by default dimension + 1
     problems_at_once: int = 1
     kept_share: float = _KEPT_SHARE
 
@@ -43,26 +47,22 @@ def make_plan(
     revisits: bool = True,
     share: slice = slice(None),
 ) -> MemoryPlan:
-    """Give each part its minimum or refuse; then spend on row state, shelf, working set, blocks.
+    """Give each part its minimum, or raise `BudgetError`, and then spend what is left.
 
-    `share` has the blocks that the plan is for.
+    The spare memory goes first to row state, then to the planes, then to the working set, and last
+    to keeping blocks mapped. `share` selects the blocks that the plan is for.
     """
     blocks, size = source.blocks[share], source.layout.bytes_for
-    rows, entries = sum(block.rows for block in blocks), sum(block.entries for block in blocks)
+    rows = sum(block.rows for block in blocks)
     weight_bytes = 8 * source.weighted
 
     def working_bytes(rows: int, entries: int) -> int:
         row_bytes = _WORKING_ROW_BYTES + weight_bytes + (needs.working_row_bytes or 0)
         return size(rows, entries) + rows * row_bytes
 
-    # The working set holds at least one whole block beside the rows that it keeps.
-    most = least = (0, 0)
+    least = most = (0, 0)
     if needs.working_row_bytes is not None:
-        most = rows + len(blocks), entries
-        least = (
-            min(most[0], 2 * max(block.rows + 1 for block in blocks)),
-            min(most[1], 2 * max(block.entries for block in blocks)),
-        )
+        least, most = _working_set_limits(blocks)
     tiles = (needs.at_once - 1) * WORKING_BYTES_PER_ROW * max(block.rows for block in blocks)
     fixed = needs.fixed_bytes + working_bytes(*least) + tiles * any(most)
     limited = replace(resources, threads=min(resources.threads, len(blocks)))
@@ -103,7 +103,19 @@ def make_plan(
     )
 
 
+def _working_set_limits(blocks: Sequence[BlockSize]) -> tuple[tuple[int, int], tuple[int, int]]:
+    """Return the smallest and the largest useful working set, each as its rows and entries.
+
+    The smallest holds one whole block beside the rows that it keeps. Each block's slot takes one
+    row more than the block has.
+    """
+    rows, entries = [block.rows + 1 for block in blocks], [block.entries for block in blocks]
+    least = min(sum(rows), 2 * max(rows)), min(sum(entries), 2 * max(entries))
+    return least, (sum(rows), sum(entries))
+
+
 def fits(source: BlockSource, needs: Needs, resources: Resources) -> bool:
+    """Tell whether `make_plan` would accept these needs."""
     try:
         make_plan(source, needs, resources, "")
     except BudgetError:
@@ -112,12 +124,12 @@ def fits(source: BlockSource, needs: Needs, resources: Resources) -> bool:
 
 
 def least_bytes(source: BlockSource, needs: Needs) -> int:
-    """What a job that has no working set holds under LEAST_PLAN."""
+    """Return the memory that a job without a working set holds under `LEAST_PLAN`."""
     return needs.fixed_bytes + bytes_per_thread(source, needs)
 
 
 def bytes_per_thread(source: BlockSource, needs: Needs) -> int:
-    """What a visit to the largest block holds."""
+    """Return the memory that a thread holds while it visits the largest block."""
     row_bytes = WORKING_BYTES_PER_ROW + 8 * (needs.row_vectors + source.weighted)
     row_bytes += needs.visit_row_bytes
     sizes = (source.layout.bytes_for(b.rows, b.entries) + row_bytes * b.rows for b in source.blocks)

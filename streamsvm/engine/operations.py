@@ -1,9 +1,10 @@
-"""What a solver can ask of the engine: its only ways to the data.
+"""These operations are all that a solver can ask of the engine, and its only ways to the data.
 
-A solver's step is a generator. `result = yield from operation` hands the operation to whoever
-drives the step, which may run it here or elsewhere, alone or in one pass with those of others.
-A function that visits blocks must therefore leave its mark through the block alone. All that it
-refers to is sent to each worker of a cluster, so it should not refer to a whole state.
+A solver's step is a generator. `result = yield from operation` hands the operation to the engine,
+which may run it in this process or on a cluster, alone or in one pass with the operations of other
+problems. A function that visits blocks must therefore have all its effects through the block.
+Everything that the function refers to is sent to each worker of a cluster, so it should not refer
+to a solver's whole state.
 """
 
 from collections.abc import Callable, Generator, Mapping, Sequence
@@ -18,16 +19,17 @@ from streamsvm.system.arrays import Array, Vector
 
 Result = TypeVar("Result")
 
-_JOINT_ROW_BYTES = 24  # in which the offers of several problems are joined
-# In which a gather ranks the working rows. With one problem it reuses what the solver has freed,
-# but malloc keeps what another thread frees for that thread.
+_JOINT_ROW_BYTES = 24  # for each row of a block, to join the offers of several problems
+# A gather needs this much to rank each working row. With one problem it reuses memory that the
+# solver has freed, but malloc reserves what another thread frees for that thread.
 _RANKING_ROW_BYTES = 56
 
 
 class Block(Protocol):
-    """Some rows, as a visiting function sees them. Features are read only if they are used.
+    """A block is some rows, as a visiting function sees them.
 
-    Rows are extended by a constant 1 in `dot` and the sums, though not in `rows`.
+    Their features are read only if they are used. `dot` and the sums extend each row by a constant
+    1, but `rows` does not.
     """
 
     @property
@@ -39,27 +41,27 @@ class Block(Protocol):
 
     @property
     def row_weights(self) -> Vector | None:
-        """Each row's weight, unless all are 1."""
+        """The weight of each row, or None if all are 1."""
 
     @property
     def folds(self) -> Array | None:
-        """Each row's fold, if the view has folds."""
+        """The fold of each row, or None if the view has no folds."""
 
     @property
     def numbers(self) -> Array:
-        """Each row's number in the store, across blocks."""
+        """The number of each row in the whole store."""
 
     @property
     def rows(self) -> Rows: ...
 
     def read(self, name: str) -> Vector:
-        """These rows' part of a named vector of row state, which starts as zeros."""
+        """Return these rows' part of a named vector of row state, which starts as zeros."""
 
     def write(self, name: str) -> Vector:
-        """The same, to be changed in place."""
+        """Return the same part as `read`, for the caller to change in place."""
 
     def dot(self, name: str) -> Vector:
-        """X·w, for the operation's weight vector of that name."""
+        """Return X·w, where w is the operation's weight vector of that name."""
 
     def add(self, name: str, value: Any) -> None:
         """Add a number, an array or a `Largest` to a named total."""
@@ -76,8 +78,8 @@ class Block(Protocol):
     def offer(self, scores: Vector, spares: int = 0) -> None:
         """In a gather, ask for the rows that score above 0, and for the best `spares` others.
 
-        On the working set, rank its rows for the next gather that keeps some of them. The set may
-        also have rows that only other problems have asked for.
+        On the working set, this instead ranks the rows for the next gather that keeps some of them.
+        The set may also hold rows that only other problems have asked for.
         """
 
 
@@ -86,14 +88,14 @@ class Scope(Enum):
     WORKING_SET = auto()
 
 
-Over = Scope | Sequence[int]  # or the numbers of some blocks
+Over = Scope | Sequence[int]  # a scope, or the indices of some blocks
 
 
 class Totals(dict[str, Any]):
-    """The named totals of a reduce. One that nothing was added to is 0."""
+    """A reduce returns these named totals. A total that nothing was added to is 0."""
 
     gathered_all = True  # whether every row that scored above 0 found room
-    wanted_share = 0.0  # the largest share of any block that such rows were
+    wanted_share = 0.0  # the largest share of any one block that scored above 0
 
     def __missing__(self, name: str) -> float:
         return 0.0
@@ -101,7 +103,7 @@ class Totals(dict[str, Any]):
 
 @dataclass(frozen=True)
 class Largest:
-    """A number or an array whose total in a reduce is the maximum, and not the sum."""
+    """This wraps a number or an array whose total in a reduce is the maximum, not the sum."""
 
     value: Any
 
@@ -111,10 +113,11 @@ class Largest:
 
 @dataclass(frozen=True)
 class Gather:
-    """Refill the working set from the rows that a reduce's blocks offer, best first.
+    """A gather refills the working set from the rows that a reduce's blocks offer, best first.
 
-    The rows bring copies of the row state in `vectors`. With `keep`, the best-ranked rows that the
-    set has from other blocks stay, in at most the extent's `kept_share` of the room.
+    The rows bring copies of the row state that `vectors` names. With `keep`, the best-ranked rows
+    from blocks that the reduce does not visit stay in the set. They take at most
+    `Extent.kept_share` of its room.
     """
 
     vectors: tuple[str, ...]
@@ -122,6 +125,8 @@ class Gather:
 
 
 class Operation(Generic[Result]):
+    """An operation is a request to the engine. `yield from` submits it and gives its result."""
+
     def __iter__(self) -> "Steps[Result]":
         result: Result = yield self
         return result
@@ -138,13 +143,13 @@ class Reduce(Operation[Totals]):
     weights: Mapping[str, Vector] = field(default_factory=dict)
     over: Over = Scope.ALL_BLOCKS
     gather: Gather | None = None
-    name: str = "pass"  # on the dashboard
-    reads_features: bool = True  # or only labels and row state
+    name: str = "pass"  # what the dashboard shows
+    reads_features: bool = True  # False if it reads only labels and row state
 
 
 @dataclass(frozen=True)
 class Sweep(Operation[Result]):
-    """Visit blocks one after another, each time with what the last visit returned.
+    """Visit blocks one after another, passing each visit the carry that the last one returned.
 
     The working set is visited as a single block, and not at all while it is empty.
     """
@@ -157,15 +162,16 @@ class Sweep(Operation[Result]):
 
 @dataclass(frozen=True)
 class Scatter(Operation[None]):
-    """Write the working set's row state back. A step that changes it must end with it written."""
+    """Write the working set's row state back. A step that changes it must do so before it ends."""
 
 
-# The shelf keeps weight vectors in numbered slots, for a solver that has more than memory holds.
+# The engine keeps the vectors of cutting planes in numbered slots, and pages them to disk if a
+# solver has more of them than memory holds.
 
 
 @dataclass(frozen=True)
 class StorePlane(Operation[None]):
-    """Copy a vector into a slot."""
+    """Copy a vector into a slot of the planes."""
 
     slot: int
     vector: Vector
@@ -173,7 +179,7 @@ class StorePlane(Operation[None]):
 
 @dataclass(frozen=True)
 class PlaneProducts(Operation[Vector]):
-    """The dot product of a vector with each of the first `count` slots."""
+    """Compute the dot product of a vector with each of the first `count` slots."""
 
     vector: Vector
     count: int
@@ -181,47 +187,46 @@ class PlaneProducts(Operation[Vector]):
 
 @dataclass(frozen=True)
 class CombinePlanes(Operation[Vector]):
-    """The sum of the first slots, each times its scale. One whose scale is 0 is not read."""
+    """Add up the first slots, each times its scale. A slot whose scale is 0 is not read."""
 
     scales: Vector
 
 
 @dataclass(frozen=True)
 class Extent:
-    """What a solver may know of the data and of the room that it has."""
+    """This is what a solver may know about the size of the data and about the room that it has."""
 
     dimension: int
     rows: int
     blocks: int
-    mean_sqnorm: float  # of a row
+    mean_sqnorm: float  # the mean of ‖x‖² over the rows
     sweep_cost: int  # about how many times as long a row takes in a sweep as in a reduce
-    working_share: float  # of the data, that the working set can hold
-    kept_share: float  # of that room, in which rows may stay through a gather
-    plane_slots: int
+    working_share: float  # the share of the data that the working set can hold
+    kept_share: float  # the share of the working set in which rows may stay through a gather
+    plane_slots: int  # how many planes each problem may store
 
 
 @dataclass(frozen=True)
 class Needs:
-    """A solver's memory, apart from the data."""
+    """This is the memory that a job needs, apart from the data."""
 
     fixed_bytes: int = 0
-    thread_bytes: int = 0  # accumulators
-    row_vectors: int = 0
+    thread_bytes: int = 0  # for the accumulators of each thread
+    row_vectors: int = 0  # how many vectors of row state it keeps
     working_row_bytes: int | None = None  # None for a solver that has no working set
-    plane_slots: int = 0  # the most that are of use
+    plane_slots: int = 0  # the most planes that the solver can use
     slot_bytes: int = 0
-    weight_vectors: int = 2  # the most that a pass multiplies by
+    weight_vectors: int = 2  # the most vectors that one pass multiplies the rows by
     visit_row_bytes: int = 0  # for each row of a block, beyond a few vectors and the row state
     kept_row_bytes: int = 0  # for each row of a block that stays in memory, beside its label
-    # Of the fixed bytes, those that a step holds only between passes. Of a working row's, those
-    # that it holds during passes too. Problems that share passes take turns with the rest.
-    passing_bytes: int = 0
-    lasting_row_bytes: int = 0
-    problems: int = 1  # Vectors and slots are counted for each, and bytes for all.
-    at_once: int = 1  # of the problems, that compute between passes
+    # Problems that share passes take turns with the memory that a step holds only between passes.
+    passing_bytes: int = 0  # the part of `fixed_bytes` that is held only between passes
+    lasting_row_bytes: int = 0  # the part of `working_row_bytes` that is held during passes too
+    problems: int = 1  # Vectors and slots are counted for each problem, and bytes for all together.
+    at_once: int = 1  # how many of the problems compute at the same time between passes
 
     def together(self, problems: int, threads: int) -> "Needs":
-        """Those of so many problems over the same passes."""
+        """Return the needs of `problems` problems like this one that share their passes."""
         if problems == 1:
             return self
         at_once = min(problems, threads)

@@ -1,4 +1,4 @@
-"""Long vectors that the engine owns: in memory while they fit, in mapped files when not."""
+"""The engine keeps its long vectors in memory while they fit, and in mapped files otherwise."""
 
 import mmap
 import os
@@ -17,46 +17,48 @@ WINDOW = 2**19  # the most entries that are mapped or sent at once, other than f
 
 
 class LongVector(ABC):
-    """A vector that is seen a part at a time, wherever it is."""
+    """A long vector is accessed a part at a time. It may be in memory, on disk or on workers."""
 
     def __init__(self, length: int) -> None:
         self.length = length
-        self.changes = 0  # A checkpoint does not write a vector again while this stands still.
+        self.changes = 0  # A checkpoint rewrites a vector only if this count has changed.
 
     @abstractmethod
     def read(self, start: int, stop: int) -> Vector: ...
 
     @abstractmethod
-    def put(self, places: Array, values: Vector) -> None: ...
+    def put(self, places: Array, values: Vector) -> None:
+        """Write `values` at the indices in `places`."""
 
     @abstractmethod
     def blanks(self) -> Iterator[Vector]:
-        """The whole vector in parts, each of which is to be filled before the next is drawn."""
+        """Yield the whole vector in parts. The caller must fill each before it takes the next."""
 
     def windows(self) -> Iterator[Vector]:
+        """Yield the whole vector in parts, for reading."""
         for start in range(0, self.length, WINDOW):
             yield self.read(start, min(start + WINDOW, self.length))
 
 
 class LongVectors(Protocol):
-    """Named vectors of one length, which start as zeros."""
+    """This holds named vectors of one length. Each is created as zeros when it is first used."""
 
     @property
     def vectors(self) -> Mapping[str, LongVector]:
-        """Those that have been asked for."""
+        """The vectors that have been used so far, by name."""
 
     def __getitem__(self, name: str) -> LongVector: ...
 
 
 class ScratchFile:
-    """Room on disk for any number of vectors, behind one descriptor."""
+    """This temporary file holds any number of vectors behind one file descriptor."""
 
     def __init__(self, folder: Path) -> None:
         self._folder, self._size = folder, 0
         self._file: BinaryIO | None = None
 
     def claim(self, size: int) -> int:
-        """The offset of so many more bytes, all zero."""
+        """Extend the file by `size` zero bytes, and return their offset."""
         self._file = self._file or tempfile.TemporaryFile(dir=self._folder)  # noqa: SIM115
         # A write to a map cannot report a full disk, except by killing the process.
         if hasattr(os, "posix_fallocate"):
@@ -66,6 +68,7 @@ class ScratchFile:
         return self._size - size
 
     def map(self, offset: int, length: int) -> Vector:
+        """Map `length` float64 values, starting at a byte offset."""
         assert self._file is not None
         skip = offset % mmap.ALLOCATIONGRANULARITY
         pages = mmap.mmap(self._file.fileno(), skip + 8 * length, offset=offset - skip)
@@ -77,6 +80,8 @@ class ScratchFile:
 
 
 class PagedVector(LongVector):
+    """This vector lives in a scratch file if it is given one, and in memory otherwise."""
+
     def __init__(self, length: int, file: ScratchFile | None) -> None:
         super().__init__(length)
         self._memory = np.zeros(length) if file is None else None
@@ -84,7 +89,7 @@ class PagedVector(LongVector):
             self._file, self._offset = file, file.claim(8 * length)
 
     def view(self, start: int, stop: int) -> Vector:
-        """A writable part. From a file, it takes up memory only while it is referred to."""
+        """Return a writable part. A part of a file takes memory only while it is referred to."""
         if self._memory is not None:
             return self._memory[start:stop]
         return self._file.map(self._offset + 8 * start, stop - start)
@@ -95,7 +100,7 @@ class PagedVector(LongVector):
         return self.windows()
 
     def beside(self, other: Vector) -> Iterator[tuple[Vector, Vector]]:
-        """Each window, with the same part of a vector in memory."""
+        """Yield each window together with the same part of `other`."""
         for start, window in zip(range(0, self.length, WINDOW), self.windows(), strict=True):
             yield window, other[start : start + WINDOW]
 
@@ -124,7 +129,7 @@ class PagedVector(LongVector):
 
 
 class PagedVectors:
-    """The first few that are asked for stay in memory."""
+    """The first `in_memory` of these named vectors stay in memory, and the rest go to disk."""
 
     def __init__(self, length: int, in_memory: int, scratch: Path) -> None:
         self._length, self._in_memory, self._file = length, in_memory, ScratchFile(scratch)

@@ -1,4 +1,4 @@
-"""Consecutive blocks of a store, and their row state, in the process that visits them."""
+"""A shard holds consecutive blocks and their row state, in the process that visits them."""
 
 import functools
 import resource
@@ -22,7 +22,7 @@ _FILES_PER_BLOCK = 5
 
 
 class Gathering(NamedTuple):
-    """Where the rows go that a reduce's blocks offer."""
+    """This tells a shard where to deliver the rows that its blocks offer in a gather."""
 
     vectors: tuple[str, ...]
     slots: Mapping[int, Slot]
@@ -30,7 +30,7 @@ class Gathering(NamedTuple):
 
 
 class Shard:
-    """On threads it has every block. On a cluster, each worker has one."""
+    """On threads, a single shard has every block. On a cluster, each worker has a shard."""
 
     def __init__(
         self,
@@ -46,7 +46,7 @@ class Shard:
         self.first_row = self.starts[blocks.start]
         rows = self.starts[blocks.stop] - self.first_row
         self.row_state = PagedVectors(rows, plan.row_vectors_in_memory, scratch)
-        self.reads = np.zeros(len(source.blocks), np.int64)  # of each block's features
+        self.reads = np.zeros(len(source.blocks), np.int64)  # the reads of each block's features
         self._sizes = np.array(block_bytes(source))
         open_files, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
         mappable = len(blocks) if open_files < 0 else open_files // 2 // _FILES_PER_BLOCK
@@ -60,7 +60,7 @@ class Shard:
     def reduction(
         self, operation: Reduce, blocks: Iterable[int], gathering: Gathering | None
     ) -> Reduction:
-        """Over those of the blocks that are here."""
+        """Set up a reduce over those of `blocks` that belong to this shard."""
         visit = functools.partial(_StoredVisit, self, gathering=gathering)
         visits = [functools.partial(visit, index=i) for i in blocks if i in self._blocks]
         return Reduction(operation, self._operator, visits, self._pool, self._pool.threads)
@@ -74,10 +74,11 @@ class Shard:
         return carry
 
     def fetch(self, index: int, picks: Array, vectors: tuple[str, ...]) -> PickedRows:
+        """Return some rows of one block, with the named vectors of their row state."""
         return PickedRows.of(_StoredVisit(self, Task(self._operator, {}), index), picks, vectors)
 
     def load(self, read: Callable[[int], Result], index: int) -> Result:
-        """A part of a block, which stays mapped if the plan has room for it."""
+        """Return `read(index)`, and keep that part of the block mapped if the plan has room."""
         if index not in self._staying:
             return read(index)
         if (read, index) not in self._resident:
@@ -91,6 +92,8 @@ class Shard:
 
 
 class _StoredVisit(Visit):
+    """This presents a stored block, and loads each of its parts only when it is used."""
+
     def __init__(
         self, shard: Shard, task: Task, index: int, gathering: Gathering | None = None
     ) -> None:

@@ -1,10 +1,11 @@
-"""The operations of several problems as one, so that each block is read once for all of them.
+"""The operations of several problems are joined, so that each block is read once for all of them.
 
-A problem runs in a *prefix*, whose prefix keeps its names apart from the others': those of weights,
-totals and row state. The joint operation is an ordinary one, so it runs wherever any other does.
+Each problem has a *prefix*, which keeps the names of its weights, totals and row state apart from
+those of the others. The joint operation is an ordinary one, so it runs wherever any other does.
 
 The working set is shared too. It holds the rows that any problem asks for, with the row state of
-all. Folds and values of C want much the same rows, which take their room only once.
+all problems. Different folds and values of C want much the same rows, which then take up room only
+once.
 """
 
 from collections.abc import Mapping, Sequence
@@ -21,21 +22,22 @@ StoredOperation = Reduce | Sweep[Any]  # an operation on stored blocks
 
 
 def next_served(waiting: Mapping[str, StoredOperation]) -> list[str]:
-    """The lanes whose operations go next, as one.
+    """Return the prefixes of the waiting operations that should be joined and served next.
 
-    Those that read no features go first. Line searches vary in length, and the lanes would
-    otherwise come to their next pass one by one.
+    Reduces that read no features go first. Line searches vary in length, and the problems would
+    otherwise reach their next pass one by one.
     """
-    reduces = {prefix: it for prefix, it in waiting.items() if isinstance(it, Reduce)}
+    reduces = {prefix: asked for prefix, asked in waiting.items() if isinstance(asked, Reduce)}
     if reduces:
-        return [prefix for prefix, it in reduces.items() if not it.reads_features] or list(reduces)
+        cheap = [prefix for prefix, reduce in reduces.items() if not reduce.reads_features]
+        return cheap or list(reduces)
     order = next(iter(waiting.values())).over
     return [prefix for prefix, sweep in waiting.items() if sweep.over == order]
 
 
 def joint_sweep(sweeps: Mapping[str, Sweep[Any]]) -> Sweep[dict[str, Any]]:
-    """Of sweeps in the same order. It carries each prefix's carry."""
-    visits, first = {prefix: it.visit for prefix, it in sweeps.items()}, next(iter(sweeps.values()))
+    """Join sweeps that visit blocks in the same order. The carry is a dict of theirs, by prefix."""
+    visits = {prefix: sweep.visit for prefix, sweep in sweeps.items()}
 
     def visit(block: Block, carries: dict[str, Any]) -> dict[str, Any]:
         shared = _SharedBlock(block)
@@ -43,14 +45,19 @@ def joint_sweep(sweeps: Mapping[str, Sweep[Any]]) -> Sweep[dict[str, Any]]:
             carries[prefix] = own(_PrefixedBlock(shared, prefix), carries[prefix])
         return carries
 
-    return Sweep(visit, {prefix: it.carry for prefix, it in sweeps.items()}, first.over, first.name)
+    first = next(iter(sweeps.values()))
+    initial = {prefix: sweep.carry for prefix, sweep in sweeps.items()}
+    return Sweep(visit, initial, first.over, first.name)
 
 
 def joint_reduce(reduces: Mapping[str, Reduce], held: Sequence[str], blocks: int) -> Reduce:
-    """Over the blocks of any of them. A gather brings the row state that is named in `held`."""
+    """Join reduces into one that visits every block that any of them does.
+
+    If any of them gathers, the rows bring the row state that `held` names.
+    """
     overs = {
-        prefix: range(blocks) if isinstance(it.over, Scope) else it.over
-        for prefix, it in reduces.items()
+        prefix: range(blocks) if isinstance(reduce.over, Scope) else reduce.over
+        for prefix, reduce in reduces.items()
     }
     visits = [(prefix, reduces[prefix].visit, frozenset(over)) for prefix, over in overs.items()]
 
@@ -61,10 +68,13 @@ def joint_reduce(reduces: Mapping[str, Reduce], held: Sequence[str], blocks: int
                 own(_PrefixedBlock(shared, prefix))
         shared.pass_on_offers()
 
-    keeps = [it.gather.keep for it in reduces.values() if it.gather]
+    weights = {
+        prefix + name: w for prefix, reduce in reduces.items() for name, w in reduce.weights.items()
+    }
+    keeps = [reduce.gather.keep for reduce in reduces.values() if reduce.gather]
     return Reduce(
         visit,
-        {prefix + name: w for prefix, it in reduces.items() for name, w in it.weights.items()},
+        weights,
         list(dict.fromkeys(index for over in overs.values() for index in over)),
         Gather(tuple(held), any(keeps)) if keeps else None,
         next(iter(reduces.values())).name,
@@ -72,7 +82,7 @@ def joint_reduce(reduces: Mapping[str, Reduce], held: Sequence[str], blocks: int
 
 
 def totals_of(prefix: str, joint: Totals) -> Totals:
-    """Take a prefix's own out of the joint totals."""
+    """Remove one problem's totals from the joint totals, and return them without their prefix."""
     names = [name for name in joint if name.startswith(prefix)]
     totals = Totals({name.removeprefix(prefix): joint.pop(name) for name in names})
     totals.gathered_all, totals.wanted_share = joint.gathered_all, joint.wanted_share
@@ -80,11 +90,12 @@ def totals_of(prefix: str, joint: Totals) -> Totals:
 
 
 class _SharedBlock:
-    """A block while lanes visit it. It loads each part once, and joins their offers."""
+    """This loads each part of a block once for all problems, and joins their offers."""
 
     def __init__(self, block: Block) -> None:
         self.block = block
-        self._offered: tuple[Vector, Array] | None = None  # the best scores, and who is asked for
+        # This has each row's best score, and whether any problem has asked for the row.
+        self._offered: tuple[Vector, Array] | None = None
 
     @cached_property
     def labels(self) -> Array:
@@ -106,6 +117,7 @@ class _SharedBlock:
         is_asked[best_of(scores, int(np.count_nonzero(scores > 0)) + spares)] = True
 
     def pass_on_offers(self) -> None:
+        """Offer every row that some problem asked for, at the best score that any gave it."""
         if self._offered is not None:
             best, is_asked = self._offered
             best[~is_asked] = -np.inf
@@ -113,7 +125,7 @@ class _SharedBlock:
 
 
 class _PrefixedBlock:
-    """A block as one prefix sees it."""
+    """This is a shared block as one problem sees it, with its prefix added to every name."""
 
     def __init__(self, shared: _SharedBlock, prefix: str) -> None:
         self._shared, self._block, self._prefix = shared, shared.block, prefix

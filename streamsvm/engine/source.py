@@ -1,4 +1,4 @@
-"""Where blocks come from."""
+"""A block source hands out the blocks of a view. It is a store, or something that wraps one."""
 
 import math
 import threading
@@ -11,8 +11,8 @@ from streamsvm.system.arrays import Array
 
 Part = TypeVar("Part")
 
-_BYTES_PER_PIECE = 1000  # in this list, and in those that an engine makes of its blocks
-_MATRIX_BYTES_PER_ENTRY = 40  # with the copies that a kernel's tiles are computed from
+_BYTES_PER_PIECE = 1000  # in `CutSource.blocks`, and in an engine's own lists of blocks
+_MATRIX_BYTES_PER_ENTRY = 40  # including the copies that a kernel's tiles are computed from
 
 
 class BlockSize(Protocol):
@@ -24,14 +24,16 @@ class BlockSize(Protocol):
 
 
 class RowLayout(Protocol):
+    """A layout knows the size of some rows in memory, and can allocate them."""
+
     def bytes_for(self, rows: int, entries: int) -> int: ...
 
     def allocate(self, rows: int, entries: int) -> Rows:
-        """Unwritten rows. They take up memory only as they are filled."""
+        """Return unwritten rows, which take up memory only as they are filled."""
 
 
 class BlockSource(Protocol):
-    """A store, or anything else that can hand out numbered blocks from any thread."""
+    """A source hands out numbered blocks to any thread."""
 
     @property
     def layout(self) -> RowLayout: ...
@@ -44,11 +46,11 @@ class BlockSource(Protocol):
 
     @property
     def mean_sqnorm(self) -> float:
-        """Of a row."""
+        """The mean of ‖x‖² over the rows."""
 
     @property
     def largest_column_share(self) -> float:
-        """Of all squares."""
+        """The largest share that one column has of the sum of all squared values."""
 
     def block_rows(self, index: int) -> Rows: ...
 
@@ -58,7 +60,7 @@ class BlockSource(Protocol):
 
 
 class SameRows:
-    """The base of a source that has the rows of another."""
+    """This is the base of a source that has the same rows as the source that it wraps."""
 
     def __init__(self, source: BlockSource) -> None:
         self._source, self.layout, self.weighted = source, source.layout, source.weighted
@@ -73,7 +75,7 @@ class SameRows:
 
 
 def block_starts(source: BlockSource) -> list[int]:
-    """The number of each block's first row, and then that of all rows."""
+    """Return the number of each block's first row, followed by the count of all rows."""
     return list(accumulate((block.rows for block in source.blocks), initial=0))
 
 
@@ -82,14 +84,20 @@ def block_bytes(source: BlockSource) -> list[int]:
 
 
 class Piece(NamedTuple):
+    """A piece is a run of rows within one block of the wrapped source."""
+
     block: int
     start: int
     rows: int
-    entries: int  # of sparse rows, only its share of the block's
+    entries: int  # For sparse rows this is an estimate, in proportion to the rows.
 
 
 class CutSource(SameRows):
-    """Each thread keeps the block that it last loaded, since its next piece is mostly there too."""
+    """This cuts a source's blocks into pieces, for rows that cost much more than their bytes.
+
+    Each thread keeps the block that it last loaded, since its next piece is usually in that block
+    too.
+    """
 
     def __init__(self, source: BlockSource, most_rows: int) -> None:
         super().__init__(source)
@@ -101,10 +109,10 @@ class CutSource(SameRows):
                 entries = size.entries * (stop - start) // size.rows
                 self.blocks.append(Piece(index, start, stop - start, entries))
         self.held_bytes = _BYTES_PER_PIECE * len(self.blocks)
-        self.thread_bytes = _MATRIX_BYTES_PER_ENTRY * max(it.entries for it in self.blocks)
+        self.thread_bytes = _MATRIX_BYTES_PER_ENTRY * max(piece.entries for piece in self.blocks)
 
     def block_rows(self, index: int) -> Rows:
-        """They keep their whole block in memory."""
+        """Return the rows of a piece, which keep their whole block in memory."""
         block, start, rows, _ = self.blocks[index]
         return self._whole(self._source.block_rows, block).slice(start, start + rows)
 
@@ -115,7 +123,7 @@ class CutSource(SameRows):
         return self.piece_of(self._source.block_weights, index) if self.weighted else None
 
     def piece_of(self, read: Callable[[int], Any], index: int) -> Array:
-        """Of what has a number for each row of a whole block."""
+        """Return a piece's part of an array that `read` gives for the rows of a whole block."""
         block, start, rows, _ = self.blocks[index]
         piece: Array = self._whole(read, block)[start : start + rows].copy()
         return piece

@@ -5,7 +5,7 @@ A feature map makes the view. The engine runs on any view, and never asks which 
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
@@ -23,7 +23,10 @@ class Opening(NamedTuple):
     """This is what a feature map is given to make its view from."""
 
     store: Store
-    keeps_float32: bool  # If not, float32 values are read as the decimals that they stand for.
+    spec: "ViewSpec"  # of the outermost map, so that the view can be opened again
+    # If this is false, float32 values are read as the decimals that they stand for. It starts as
+    # the spec's, and a map may turn it off for the map that it wraps.
+    keeps_float32: bool
     scratch: Path
     cleanup: ExitStack  # It is closed with the view.
 
@@ -44,20 +47,25 @@ class ViewSpec(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class View:
-    opening: Opening
-    source: BlockSource  # It loads the blocks,
-    operator: Operator[Any]  # and this multiplies their rows by vectors.
+    """A view joins a source of blocks to the operator that multiplies their rows by vectors."""
 
-    # The view's own memory: at all times, for each weight vector of a pass, and in each thread.
-    held_bytes: int = 0
-    prepared_bytes: int = 0
-    thread_bytes: int = 0
+    opening: Opening
+    source: BlockSource
+    operator: Operator[Any]
+
+    # These give the view's own memory.
+    held_bytes: int = 0  # at all times
+    prepared_bytes: int = 0  # for each weight vector of a pass
+    thread_bytes: int = 0  # in each thread
     loading_bytes: int = 0  # what a thread reads of the store to make one block
 
     cut: CutSource | None = None  # if the source's blocks are pieces of the store's blocks
     squares: Vector | None = None  # Σ x² of each feature, if the store's totals tell it
     is_rounded: bool = False  # whether its values are float32 that stand for longer decimals
-    spec: ViewSpec = field(default=None)  # type: ignore[assignment]  # `open_view` sets it.
+
+    @property
+    def spec(self) -> ViewSpec:
+        return self.opening.spec
 
     @property
     def store(self) -> Store:
@@ -74,7 +82,7 @@ class View:
     def with_decimals(self) -> "View":
         """Return the same view, but of the numbers as they were written."""
         spec = self.spec._replace(keeps_float32=False)
-        return _view(spec, self.opening._replace(keeps_float32=False))
+        return spec.feature_map.view(self.opening._replace(spec=spec, keeps_float32=False))
 
     def block_positions(self, index: int) -> Array:
         """Return the place that each row of a block had in the input."""
@@ -106,9 +114,6 @@ class View:
 
 @contextmanager
 def open_view(store: Store, spec: ViewSpec, scratch: Path) -> Iterator[View]:
+    """Open the view that `spec` describes, and free what it holds on leaving."""
     with ExitStack() as cleanup:
-        yield _view(spec, Opening(store, spec.keeps_float32, scratch, cleanup))
-
-
-def _view(spec: ViewSpec, opening: Opening) -> View:
-    return replace(spec.feature_map.view(opening), spec=spec)
+        yield spec.feature_map.view(Opening(store, spec, spec.keeps_float32, scratch, cleanup))

@@ -1,4 +1,8 @@
-"""The blocks that visiting functions see, and the accumulators behind them."""
+"""Blocks are visited on a pool of threads, each of which adds to accumulators of its own.
+
+A `Reduction` divides the blocks among `Task`s, one for each thread of a `Pool`. A `Visit` is the
+block that a solver's function sees, and it adds to the accumulators of its task.
+"""
 
 import functools
 import threading
@@ -24,13 +28,13 @@ Visits = Sequence[Callable[["Task"], "Visit"]]
 
 
 class Task:
-    """One thread's part of an operation. It has one accumulator for each total, not one a block."""
+    """A task is one thread's part of an operation. Its blocks share one accumulator per total."""
 
     def __init__(self, operator: Operator[Any], prepared: Mapping[str, Array]) -> None:
         self.operator, self.prepared = operator, prepared
-        self.plain: dict[str, Any] = {}
-        self.unfinished: dict[str, Array] = {}
-        self.squares: set[str] = set()  # the names of those that are sums of squares
+        self.plain: dict[str, Any] = {}  # totals that need no finishing
+        self.unfinished: dict[str, Array] = {}  # the operator's accumulators
+        self.squares: set[str] = set()  # the names of the accumulators that are sums of squares
 
     def accumulator(self, name: str) -> Array:
         if name not in self.unfinished:
@@ -39,7 +43,7 @@ class Task:
 
 
 def combine(tasks: Sequence[Task]) -> Totals:
-    """The sums over the tasks, in their order."""
+    """Add up the tasks' totals in their order, and finish the operator's accumulators."""
     first = tasks[0]
     for task in tasks[1:]:
         for ours, theirs in ((first.plain, task.plain), (first.unfinished, task.unfinished)):
@@ -54,7 +58,7 @@ def combine(tasks: Sequence[Task]) -> Totals:
 
 
 def add_up(totals: dict[str, Any], more: Mapping[str, Any]) -> None:
-    """The arrays of `more` may become those of `totals`."""
+    """Add `more` to `totals` by name. `totals` may take over its arrays, and later change them."""
     for name, value in more.items():
         if name in totals:
             totals[name] += value
@@ -63,7 +67,7 @@ def add_up(totals: dict[str, Any], more: Mapping[str, Any]) -> None:
 
 
 class Visit(ABC):
-    """The products and sums of a `Block`, wherever its rows and row state come from."""
+    """This computes the products and sums of a `Block`. A subclass supplies rows and row state."""
 
     def __init__(self, task: Task, index: int) -> None:
         self.task, self.index = task, index
@@ -72,7 +76,7 @@ class Visit(ABC):
     @property
     @abstractmethod
     def loaded(self) -> Any:
-        """The rows as their source has them."""
+        """The rows in the form that their source has, which need not be explicit features."""
 
     @property
     def rows(self) -> Rows:
@@ -125,13 +129,15 @@ class Visit(ABC):
 
 
 class Pool:
+    """A pool has the threads of one process. While it is open, BLAS uses a single thread."""
+
     def __init__(self, threads: int, closing: threading.Event | None = None) -> None:
         self.threads = threads
-        self.closing = closing or threading.Event()  # Work under way ends at its next block.
+        self.closing = closing or threading.Event()  # Once set, work stops at its next block.
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
-            # BLAS's threads would nest under ours.
+            # Otherwise each of our threads would start BLAS threads of its own.
             stack.enter_context(blas_threads(1))
             self._executor = stack.enter_context(ThreadPoolExecutor(self.threads))
             stack.callback(self.closing.set)
@@ -142,6 +148,7 @@ class Pool:
         self._exit.close()
 
     def run(self, name: str, work: Sequence[Work]) -> None:
+        """Run some functions in parallel, and wait for all of them."""
         if len(work) == 1:
             work[0]()
         else:
@@ -150,7 +157,7 @@ class Pool:
 
 
 class Reduction:
-    """A reduce under way. Each thread has a fixed share of it, so that sums never vary."""
+    """This is a reduce in progress. Each thread has a fixed share, so that sums never vary."""
 
     def __init__(
         self, operation: Reduce, operator: Operator[Any], visits: Visits, pool: Pool, threads: int
@@ -167,7 +174,7 @@ class Reduction:
         return not any(self._shares)
 
     def advance(self, run: Runner, should_pause: Callable[[], bool] = lambda: False) -> Self:
-        """Visit the remaining blocks, or as many as come before a hold-up."""
+        """Visit the remaining blocks, or stop between blocks once `should_pause` returns true."""
 
         def work(task: Task, share: deque[Callable[[Task], Visit]]) -> None:
             while share and not (self._closing.is_set() or should_pause()):

@@ -1,9 +1,10 @@
-"""The rows that are kept in memory between passes.
+"""The working set holds the rows that stay in memory between passes.
 
-They live in one arena of fixed size. Before a gather, each block is given a slot in proportion
-to its size, which its own thread fills with its best rows; afterwards the gaps are closed in
-place. So the set never exceeds its budget, and does not depend on which thread came first. Rows
-are shuffled, so the best of each block are much the same as the best of all.
+They live in one arena of fixed size. Before a gather, each block is given a slot in proportion to
+its size, and the thread that visits the block fills that slot with its best rows. Afterwards the
+gaps are closed in place. The set therefore never exceeds its budget, and does not depend on which
+thread came first. Rows are shuffled, so the best of each block are much the same as the best of
+all.
 """
 
 import threading
@@ -21,11 +22,13 @@ from streamsvm.engine.view import View
 from streamsvm.engine.visits import Visit
 from streamsvm.system.arrays import Array, Vector, best_of
 
-# What a row keeps beside its features, under the names of a block's properties.
+# A row keeps these beside its features. The names are those of a block's properties.
 _ATTRIBUTES = {"numbers": "int64", "labels": "uint16", "row_weights": "float64", "folds": "uint16"}
 
 
 class Slot(NamedTuple):
+    """A slot is the part of the arena that one block may fill in a gather."""
+
     first_row: int
     first_entry: int
     rows: int
@@ -35,7 +38,7 @@ class Slot(NamedTuple):
     wanted_share: float = 0.0
 
     def choose(self, rows: Rows, scores: Vector, spares: int) -> tuple["Slot", Array]:
-        """The slot as it will be with the best of a block's rows, and their places in the block."""
+        """Pick a block's best rows that fit. Return the slot as they fill it, and their places."""
         wanted, lengths = scores > 0, rows.lengths()
         count = int(np.count_nonzero(wanted))
         picks = _best(scores, lengths, min(count + spares, self.rows), self.entries)
@@ -47,34 +50,36 @@ class Slot(NamedTuple):
 
 
 class PickedRows(NamedTuple):
-    """Picked rows of one block, on their way to the working set."""
+    """These rows of one block are on their way to the working set."""
 
     rows: Rows
-    picks: Array  # of `rows`. The other arrays have an entry for each.
+    picks: Array  # places in `rows`. The arrays below have an entry for each pick.
     attributes: dict[str, Array]
     vectors: dict[str, Vector]
 
     @classmethod
     def of(cls, block: Visit, picks: Array, vectors: Sequence[str]) -> "PickedRows":
         whole = {name: getattr(block, name) for name in _ATTRIBUTES}
-        attributes = {name: it[picks] for name, it in whole.items() if it is not None}
+        attributes = {name: array[picks] for name, array in whole.items() if array is not None}
         state = {name: block.read(name)[picks] for name in vectors}
         return cls(block.task.operator.explicit(block.loaded, picks), picks, attributes, state)
 
     def packed(self, layout: RowLayout) -> "PickedRows":
-        """With a copy of the picked rows in place of the block, so that it can be sent."""
+        """Return a copy that has only the picked rows and not the whole block, for sending."""
         rows = layout.allocate(len(self.picks), int(self.rows.lengths()[self.picks].sum()))
         take(self.rows, self.picks, rows, 0)
         return self._replace(rows=rows, picks=np.arange(len(self.picks)))
 
 
 class WorkingSet:
+    """This holds copies of some rows and of their row state, for all problems of an engine."""
+
     def __init__(self, view: View, plan: MemoryPlan) -> None:
         source = view.source
         self._sizes = source.blocks
         self.block_starts = np.array(block_starts(source))
         self._room = plan.working_rows, plan.working_entries
-        # A block must find room beside the rows that stay, or its least urgent ones never would.
+        # A whole block must fit beside the kept rows, or its lowest-scoring rows would never enter.
         block_share = max(block.rows + 1 for block in source.blocks) / max(plan.working_rows, 1)
         self._kept_share, self.size = min(plan.kept_share, max(1 - block_share, 0.5)), 0
         self._rows = source.layout.allocate(*self._room)
@@ -99,7 +104,7 @@ class WorkingSet:
         return self._rows.slice(start, stop)
 
     def open_slots(self, gather: Gather, blocks: Sequence[int]) -> dict[int, Slot]:
-        """Drop the rows that do not stay, and share the room among the blocks."""
+        """Begin a gather: drop the rows that do not stay, and share the room among the blocks."""
         if not gather.keep or set(gather.vectors) != set(self.vectors):
             self.clear(gather.vectors)
         else:
@@ -111,7 +116,7 @@ class WorkingSet:
             self._close_gaps(others[_best(self._ranks[others], lengths, rows, entries)])
         self._ranked = 0
         row, entry = self.size, self._rows.slice(0, self.size).entries()
-        # An unused row before each slot spans the gap to it.
+        # Each slot is preceded by an unused row, which spans the unfilled entries before the slot.
         free_rows, free_entries = max(self._room[0] - row - len(blocks), 0), self._room[1] - entry
         all_rows = sum(self._sizes[index].rows for index in blocks)
         all_entries = sum(self._sizes[index].entries for index in blocks)
@@ -125,19 +130,21 @@ class WorkingSet:
         return slots
 
     def fill(self, slot: Slot, picked: PickedRows) -> None:
-        """Any thread may fill a slot, in any order."""
+        """Copy rows into their slot. Any thread may fill a slot, in any order."""
         self._filled.append(slot)
         if slot.filled:
             self._rows.begin_at(slot.first_row, slot.first_entry)
             self._copy(picked, slot.filled, slot.first_row)
 
     def close_slots(self) -> list[Slot]:
+        """End a gather: close the gaps between the slots, and return the slots in order."""
         slots, self._filled = sorted(self._filled), []
         spans = [np.arange(slot.first_row, slot.first_row + slot.filled) for slot in slots]
         self._close_gaps(np.concatenate([np.arange(self.size), *spans]))
         return slots
 
     def clear(self, vectors: Sequence[str]) -> None:
+        """Drop all rows, and prepare for rows that bring the named vectors of row state."""
         self.size = 0
         if set(vectors) != set(self.vectors):
             self.vectors.clear()
@@ -153,18 +160,19 @@ class WorkingSet:
         self.size += count
 
     def about_to_change(self, name: str) -> None:
-        """Remember a vector, so that a scatter can pass over the rows that keep their value."""
+        """Copy a vector before its first change, so that a scatter can skip unchanged rows."""
         with self._lock:
             if name not in self._as_gathered:
                 self._as_gathered[name] = self.vectors[name][: self.size].copy()
 
     def rank(self, span: slice, scores: Vector) -> None:
-        """A row has the best rank that it has been given since the last gather."""
+        """Score some rows. Each keeps the best score that it was given since the last gather."""
         with self._lock:
             self._ranks[self._ranked : self.size], self._ranked = -np.inf, self.size
             np.maximum(self._ranks[span], scores, out=self._ranks[span])
 
     def scatter(self, row_state: LongVectors, names: Sequence[str]) -> None:
+        """Write the changed entries of the named vectors back to the row state."""
         with self._lock:
             for name in filter(self._as_gathered.__contains__, names):
                 before = self._as_gathered.pop(name)
@@ -177,9 +185,11 @@ class WorkingSet:
             self._as_gathered.pop(name, None)
 
     def names_in(self, prefix: str) -> list[str]:
+        """Return the names of the vectors that belong to the problem with this prefix."""
         return [name for name in self.vectors if name.startswith(prefix)]
 
     def blocks_of(self, numbers: Array) -> Array:
+        """Return the index of the block that each of these row numbers is in."""
         return np.searchsorted(self.block_starts, numbers, "right") - 1
 
     def _copy(self, picked: PickedRows, count: int, first: int) -> None:
@@ -191,6 +201,7 @@ class WorkingSet:
             vector[span] = picked.vectors[name][:count]
 
     def _close_gaps(self, picks: Array) -> None:
+        """Keep only the rows at the ascending places in `picks`, and move them to the front."""
         self.size = len(picks)
         settled = int(np.count_nonzero(picks == np.arange(self.size)))
         take(self._rows, picks[settled:], self._rows, settled)
@@ -199,7 +210,7 @@ class WorkingSet:
 
 
 def _best(scores: Vector, lengths: Array, rows: int, entries: int) -> Array:
-    """The best-scoring rows that stay within both limits, in their own order."""
+    """Return the places of the best-scoring rows that fit both limits, in ascending order."""
     picks = best_of(scores, rows)
     if lengths[picks].sum() > entries:
         picks = picks[np.argsort(-scores[picks], kind="stable")]

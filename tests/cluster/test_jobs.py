@@ -1,4 +1,4 @@
-"""Jobs on a real scheduler and real workers, started with dask's own commands."""
+"""These tests run jobs on a real scheduler and real workers, started with dask's own commands."""
 
 import functools
 import logging
@@ -62,7 +62,7 @@ def test_every_method_certifies_the_optimum_that_it_does_on_threads(cluster, sto
     assert max(here.lower_bound, there.lower_bound) <= min(here.objective, there.objective)
     assert there.passes == pytest.approx(here.passes, rel=0.5)
     if method in ("dcd", "dcd-cyclic", "dcd-online", "dcd-no-shrinking", "pegasos"):
-        assert (there.model.weights == here.model.weights).all()  # No sum steers them.
+        assert (there.model.weights == here.model.weights).all()  # No sum decides their steps.
 
 
 def test_workers_map_rows_onto_centres(cluster, store):
@@ -228,7 +228,7 @@ def test_the_budget_that_a_refusal_asks_for_is_enough(cluster, store):
 def test_unfit_workers_are_refused(cluster, tmp_path):
     other = tmp_path / "other" / "streamsvm"
     shutil.copytree(streamsvm.__path__[0], other, ignore=shutil.ignore_patterns("__pycache__"))
-    with (other / "errors.py").open("a") as source:
+    with (other / "reporting" / "errors.py").open("a") as source:
         source.write("# Of another release.\n")
     for flags, environment, message in (
         ((), {"PYTHONPATH": os.fspath(other.parent)}, "Install the same on both."),

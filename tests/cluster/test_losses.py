@@ -1,4 +1,4 @@
-"""Workers, schedulers and coordinators that are really killed."""
+"""These tests really kill workers, schedulers and coordinators."""
 
 import logging
 import os
@@ -72,9 +72,8 @@ def test_a_run_outlives_a_worker(cluster, store, method, options, where, caplog)
 
 
 def test_a_loss_at_a_limit_keeps_the_best_model(cluster, store, caplog):
-    victim = kill_during(
-        with_a_spare(cluster), "paged.PagedVector", "read", 1
-    )  # in the only checkpoint
+    # The first read of row state is for the run's only checkpoint.
+    victim = kill_during(with_a_spare(cluster), "paged.PagedVector", "read", 1)
     options = {"solver": "dcd", "tol": 1e-12, "max_passes": 5, "output": "m", "restart": True}
     result = streamsvm.train(store, client=cluster.client, **options)
     unbroken = streamsvm.train(store, **options)

@@ -13,9 +13,11 @@ def test_folds_are_even_in_each_class_and_in_all(count):
         assert np.ptp(np.bincount(folds[rows], minlength=count)) <= 1
 
 
-def test_they_follow_the_seed_and_not_the_blocks():
+def test_folds_follow_the_seed_and_not_the_blocks():
     data = many_classes()
-    one, many = (streamsvm.convert(data, f"{it}.h5", block_size=it) for it in ("1MiB", "2KiB"))
+    one, many = (
+        streamsvm.convert(data, f"{size}.h5", block_size=size) for size in ("1MiB", "2KiB")
+    )
     assert (folds_of(one, 5) == folds_of(many, 5)).all()
     assert np.mean(folds_of(one, 5) == folds_of(one, 5, seed=1)) < 0.4
 

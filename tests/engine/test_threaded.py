@@ -29,7 +29,7 @@ def store(request):
 
 @contextmanager
 def serving(store, spill=False, working_rows=3000):
-    """The engine, and a function that runs one operation on it."""
+    """Yield an engine, and a function that runs one operation on it."""
     plan = MemoryPlan(
         2, 0 if spill else 1, working_rows, 8 * working_rows, 3, plane_slots_in_memory=2
     )

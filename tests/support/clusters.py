@@ -1,4 +1,4 @@
-"""Ways to look into, and to break, the real workers of `tools.loopback`."""
+"""These helpers inspect and kill the real workers of `tools.loopback`."""
 
 import itertools
 import os
@@ -9,6 +9,8 @@ PLAIN = "--no-nanny", "--no-dashboard", "--memory-limit", "2GB"
 
 
 def actors_on(cluster):
+    """Count the actors that are alive on all workers."""
+
     def count():
         return len(import_module("streamsvm.engine.cluster.actors").actors)
 
@@ -16,7 +18,10 @@ def actors_on(cluster):
 
 
 def kill_during(cluster, owner, method, call):
-    """Have a worker SIGKILL itself inside a call of an engine's method, and return its address."""
+    """Make a worker SIGKILL itself at the given call of a method, and return its address.
+
+    `owner` names the method's class within `streamsvm.engine`, and `call` counts from 1.
+    """
 
     def trap():
         module, name = owner.rsplit(".", 1)

@@ -1,16 +1,15 @@
-"""Passes on `dask.distributed`.
+"""This package runs the engine's passes on `dask.distributed`.
 
-The *coordinator* is the process that runs the solver, and keeps the working set and the shelf. Each
-worker keeps some consecutive blocks and their row state.
+The *coordinator* is the process that runs the solvers, and keeps the working set and the cutting
+planes. Each *worker* keeps a *shard*, which is some consecutive blocks and their row state.
 
-    connecting.py   from the flags to a backend
-    local.py        starts a scheduler and workers on this machine; node.py is their program
-    watched.py      the coordinator's own threads as a worker, for a dashboard without a cluster
-    backend.py      divides the blocks and the memory among the group
-    group.py         the workers that can do the job
-    engine.py       operations, as requests to the workers
-    row_state.py    the same for scatters and checkpoints
-    shards.py     sends those requests; server.py answers them
-    connection.py         calls to dask that end when a worker or the scheduler is lost
-    actors.py      how a worker keeps something between tasks
+    deployment.py     starts or joins a cluster, as the options ask, and returns a backend
+    local.py          runs a scheduler and workers as processes on this machine
+    dashboard.py      shows the coordinator's own threads as a worker, if there is no cluster
+    backend.py        divides the blocks and the memory among the workers
+    workers.py        finds the workers that can do a job
+    engine.py         turns operations, scatters and checkpoints into requests to the shards
+    shard_server.py   answers those requests on a worker
+    connection.py     makes calls to dask that end when a worker or the scheduler is lost
+    actors.py         keeps state on a worker between tasks
 """

@@ -1,8 +1,10 @@
-"""What dask's tasks run. The scheduler imports this too, so it is light.
+"""An actor keeps state on one worker between tasks, and serves requests one at a time, in order.
 
-State that changes in place must not be among dask's results, which it may copy, spill or compute
-again. It is in a *actor* on one worker, for as long as dask keeps that actor's `Lease`. So a
-worker frees it when the coordinator lets go, and also when the coordinator is killed.
+State that changes in place must not be among dask's results, which dask may copy, spill or compute
+again. It lives in an `Actor` instead, for as long as dask keeps that actor's `Lease`. A worker
+therefore frees it when the coordinator releases the lease, and also when the coordinator is killed.
+
+The scheduler imports this module too, so its imports are kept light.
 """
 
 import functools
@@ -29,13 +31,15 @@ from streamsvm.system.arrays import Array
 
 
 class Actor:
+    """This is the state behind one `ActorHandle`. Requests reach it as dask tasks of `serve`."""
+
     def __init__(self) -> None:
         self.content: Any = None
-        self.report: Callable[[], Any] = lambda: None  # It goes with every reply.
+        self.report: Callable[[], Any] = lambda: None  # Its result goes with every reply.
         self.stack = ExitStack()
         self.closing = threading.Event()
         self.lock = threading.Lock()
-        self.turn = 0
+        self.turn = 0  # the number of the request that must come next
 
     def close(self) -> None:
         self.closing.set()
@@ -48,7 +52,7 @@ actors: dict[str, Actor] = {}
 
 
 class Lease:
-    """A dask actor, since dask neither moves nor spills those."""
+    """A lease keeps an `Actor` alive. It is a dask actor, as dask never moves or spills those."""
 
     def __init__(self, key: str) -> None:
         actors[key] = Actor()
@@ -56,19 +60,24 @@ class Lease:
 
 
 def _end_lease(key: str) -> None:
-    # This is the worker's event loop, which must not wait for a task that is still running.
+    # This runs on the worker's event loop, which must not wait for a task that is still running.
     threading.Thread(target=actors.pop(key).close, daemon=True).start()
 
 
 @dataclass(frozen=True)
 class Reply:
+    """A reply is the result of a request's task."""
+
     value: Array | None = None  # packed; None after a failure, or if the actor is gone
     reports: dict[str, Any] = field(default_factory=dict)  # by the keys of actors
-    failure: tuple[str, Exception] | None = None  # a key, and what the user has to mend there
+    failure: tuple[str, Exception] | None = None  # an actor's key, and an error for the user
 
 
 def serve(key: str, turn: int, request: Array, earlier: Reply | None = None) -> Reply:
-    """Call a packed function on a actor, and on the value of an earlier reply if there is one."""
+    """Call a packed function on an actor, and on the value of an earlier reply if there is one.
+
+    `turn` is the number of the request. A reply without a value is passed on as it is.
+    """
     if earlier is not None and earlier.value is None:
         return earlier
     if (actor := actors.get(key)) is None:
@@ -87,20 +96,23 @@ def serve(key: str, turn: int, request: Array, earlier: Reply | None = None) -> 
 
 
 def task_key(name: str) -> str:
-    """A new key, which the dashboard shows as the name."""
+    """Return a unique key for a task, which the dashboard shows as `name`."""
     return f"{name.replace(' ', '-')}-{uuid.uuid4()}"
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: Any) -> Any:
-        # numba would send a kernel's code, to be compiled afresh. Its name finds the cached one.
+        # numba would send a compiled loop's code to be compiled again. By name, the cache is used.
         if inspect.isfunction(getattr(value, "py_func", None)):
             return value.__name__
         return super().reducer_override(value)
 
 
 def pack(value: Any) -> Array:
-    """Bytes that dask passes on uncopied. Their arrays unpack aligned and writable, for numba."""
+    """Pickle a value into bytes that dask passes on without copying.
+
+    The arrays in it are aligned and writable when they are unpacked, as numba needs.
+    """
     buffer = io.BytesIO()
     _Pickler(buffer).dump(value)
     return np.frombuffer(buffer.getvalue(), np.uint8)
@@ -112,7 +124,11 @@ def unpack(packed: Any) -> Any:
 
 @functools.cache
 def build() -> str:
-    """What must be equal in the coordinator and a worker, since functions travel as bytecode."""
+    """Describe this process's code and Python version.
+
+    They must be the same in the coordinator and in every worker, since functions travel as
+    bytecode.
+    """
     digest = xxhash.xxh3_64()
     for path in sorted(Path(streamsvm.__file__).parent.rglob("*.py")):
         digest.update(path.read_bytes())
@@ -121,6 +137,6 @@ def build() -> str:
 
 
 def describe_worker(dask_worker: Any) -> tuple[str, int, int, int]:
-    """A worker's build, threads, memory limit (0 for none) and memory in use."""
+    """Return a worker's build, threads, memory limit (0 for none) and memory in use."""
     limit, used = dask_worker.memory_manager.memory_limit, dask_worker.monitor.get_process_memory()
     return build(), dask_worker.state.nthreads, limit or 0, used

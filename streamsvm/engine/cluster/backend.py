@@ -1,4 +1,4 @@
-"""How a job's blocks and memory are divided among the coordinator and the workers."""
+"""The cluster backend divides a job's blocks and memory among the coordinator and the workers."""
 
 import functools
 import math
@@ -17,17 +17,19 @@ from streamsvm.engine.view import View
 from streamsvm.reporting.errors import BudgetError
 from streamsvm.system.resources import MB, Resources, format_size
 
-# The weight vectors of a request are held packed and unpacked, while dask may still hold the last
-# request. A reply is no larger than a thread's accumulators, or a request.
+# A worker holds the weight vectors of a request both packed and unpacked, while dask may still hold
+# the last request. A reply is no larger than a thread's accumulators, or than a request.
 _REQUEST_COPIES = 4
-_REPLY_BYTES = 16 * MB  # of gathered rows or row state, unless a single block has more
+_REPLY_BYTES = 16 * MB  # the most rows or row state in a reply, unless one block has more
 
-_SPEC_COPIES = 3  # as it is sent, unpacked and used
+_SPEC_COPIES = 3  # A worker holds a view's spec as it is sent, as it is unpacked, and in use.
 
 _Planner = Callable[[RemoteWorker, slice], MemoryPlan]
 
 
 class Cluster:
+    """This backend runs passes on the workers of a dask scheduler."""
+
     can_lose_workers = True
 
     def __init__(
@@ -41,6 +43,10 @@ class Cluster:
             group.close()
 
     def plan(self, view: View, needs: Needs, job: str, revisits: bool = True) -> EngineFactory:
+        """Plan the coordinator's memory, and check that every worker can do the job.
+
+        The blocks are divided only when an engine is opened, since workers may come and go.
+        """
         worker_needs = _worker_needs(view, needs)
 
         def plan_worker(worker: RemoteWorker, share: slice = slice(None)) -> MemoryPlan:
@@ -68,7 +74,7 @@ class Cluster:
                 plan_worker(worker)
             except BudgetError as refusal:
                 refusals.append(refusal)
-        if refusals:  # The budget that the message asks for must do for every process.
+        if refusals:  # The budget that the message asks for must suit every process.
             raise max(refusals, key=lambda refusal: refusal.needed)
         group.checks.append(plan_worker)
         opener = functools.partial(self._open, view, needs, plan, plan_worker)
@@ -81,7 +87,7 @@ class Cluster:
         )
 
     def plan_beside(self, view: View, needs: Needs) -> EngineFactory:
-        """The workers lend it what the other job uses only during a pass."""
+        """Plan a job that borrows the workers' memory that another uses only during a pass."""
         opener = functools.partial(self._open, view, needs, LEAST_PLAN, lambda *_: LEAST_PLAN)
         return EngineFactory(opener)
 
@@ -89,6 +95,7 @@ class Cluster:
         return self._groups.setdefault(view, WorkerGroup(self._connection, view, self._settings))
 
     def _open(self, view: View, needs: Needs, plan: MemoryPlan, planner: _Planner) -> ClusterEngine:
+        """Divide the blocks among the present workers, and make an engine on them."""
         group, assignments = self._group(view), {}
         workers, reply_bytes = group.refresh(), _reply_bytes(view, needs)
         speeds = [planner(worker, slice(None)).threads for worker in workers]
@@ -100,12 +107,14 @@ class Cluster:
 
 
 def _coordinator_needs(view: View, needs: Needs) -> Needs:
+    """Add the requests and replies in transit, and take out the row state, which workers keep."""
     reply = max(_reply_bytes(view, needs), needs.thread_bytes)
     transit = 2 * _request_vectors(needs) * 8 * (view.dimension + 1) + 2 * reply
     return replace(needs, fixed_bytes=needs.fixed_bytes + transit, row_vectors=0)
 
 
 def _worker_needs(view: View, needs: Needs) -> Needs:
+    """Return a worker's needs: its visits, its row state, and its requests and replies."""
     vector, gathers = 8 * (view.dimension + 1), needs.working_row_bytes is not None
     reply = max(_reply_bytes(view, needs), needs.thread_bytes)
     vectors = _request_vectors(needs) * (_REQUEST_COPIES * vector + view.prepared_bytes)
@@ -128,12 +137,13 @@ def _reply_bytes(view: View, needs: Needs) -> int:
 
 
 def _picked_block_bytes(view: View, needs: Needs) -> int:
+    """Return the size of the largest block as picked rows, with all their row state."""
     size = view.source.layout.bytes_for
     row_bytes = picked_row_bytes(needs.problems * needs.row_vectors)
     return max(size(b.rows, b.entries) + row_bytes * b.rows for b in view.source.blocks)
 
 
 def divide(blocks: int, speeds: Sequence[int]) -> list[range]:
-    """Consecutive blocks for each worker, in proportion to its speed."""
+    """Return a range of consecutive blocks for each worker, in proportion to its speed."""
     edges = [blocks * done // sum(speeds) for done in accumulate(speeds, initial=0)]
     return list(map(range, edges, edges[1:]))

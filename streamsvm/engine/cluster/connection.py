@@ -1,7 +1,7 @@
-"""Calls to dask that end when a worker or the scheduler is lost.
+"""These calls to dask end with an error when a worker or the scheduler is lost.
 
-Tasks are pinned to the worker that has their row state, and dask would let one wait for ever for
-a worker that has died. So every wait also calls the poll.
+Tasks are pinned to the worker that has their row state, and dask would let a task wait for ever for
+a worker that has died. Every wait therefore also polls the scheduler for its list of workers.
 """
 
 import asyncio
@@ -29,20 +29,25 @@ Key = TypeVar("Key")
 _POLL_SECONDS = 0.5
 _CONNECT_SECONDS = 5
 _WARNING_SECONDS = 20
-_LARGEST_INLINE = 2**22  # bytes. More is sent once, and the workers copy it from one another.
+# A value of more bytes than this is sent only once, and the workers copy it from one another.
+_LARGEST_INLINE = 2**22
 _BROKEN = OSError, futures.CancelledError, asyncio.CancelledError, KilledWorker
 
 
 class Connection:
+    """This wraps a dask client. In its methods, `needs` has the workers that a call depends on."""
+
     def __init__(self, client: Client) -> None:
         self.client, self.address = client, str(client.scheduler.address)
         self._identity = client.scheduler.identity
         self._warnings: set[str] = set()
-        self._heartbeats: dict[str, tuple[float, float]] = {}  # the last, and when we heard of it
-        # The scheduler gets as long as dask gives a silent worker.
+        # This has each worker's last heartbeat, and the time at which this process learnt of it.
+        self._heartbeats: dict[str, tuple[float, float]] = {}
+        # The scheduler may stay silent for as long as dask allows a worker to.
         ttl = dask.config.get("distributed.scheduler.worker-ttl")
         self._longest_silence = parse_timedelta(ttl) if ttl else math.inf
-        self.is_direct = client.direct_to_workers is not False  # or through the scheduler
+        # Data goes straight to the workers and back, or else through the scheduler.
+        self.is_direct = client.direct_to_workers is not False
 
     @property
     def is_alive(self) -> bool:
@@ -56,7 +61,7 @@ class Connection:
         needs: Collection[str] = (),
         **options: Any,
     ) -> Any:
-        """A method of the client, which cannot end without the workers in `needs`."""
+        """Call a method of the client, and give up if a worker in `needs` is lost."""
         pending = self._start(method, *arguments, **options)
         try:
             self._wait([pending], needs)
@@ -69,10 +74,11 @@ class Connection:
             pending.cancel()
 
     def workers(self) -> list[str]:
+        """Return the addresses of the scheduler's workers."""
         return sorted(self.call(self.client.nthreads))
 
     def try_direct(self, address: str) -> None:
-        """Data goes straight to the workers and back, unless a firewall is in the way."""
+        """Try to reach a worker directly. If that fails, send all data through the scheduler."""
 
         async def is_reachable() -> bool:
             try:
@@ -87,11 +93,12 @@ class Connection:
             self.is_direct = False
 
     def submit(self, name: str, address: str, *call: Any, **options: Any) -> Future:
+        """Submit a task that only the worker at `address` may run."""
         self._require_scheduler()
         return self.client.submit(*call, key=task_key(name), workers=[address], **options)
 
     def share(self, value: Array | Reply, workers: Collection[str]) -> Any:
-        """What stands for a value in the tasks of some workers."""
+        """Return what to pass to some workers' tasks: a small value itself, or else a future."""
         packed = value.value if isinstance(value, Reply) else value
         if packed is None or packed.nbytes <= _LARGEST_INLINE:
             return value
@@ -99,15 +106,16 @@ class Connection:
         return self.call(self.client.scatter, [value], needs=workers, **options)[0]
 
     def first_done(self, tasks: Mapping[Key, Future], needs: Collection[str]) -> Key:
-        """Wait for one of the tasks, and leave its result on its worker."""
+        """Wait for one of the tasks, and return its key. Its result stays on its worker."""
         if not (done := [key for key, task in tasks.items() if task.done()]):
             self._wait([_ending(task) for task in tasks.values()], needs)
             done = [key for key, task in tasks.items() if task.done()]
-        if not done:  # It has ended, and been lost since.
+        if not done:  # A task did finish, but its result has been lost since.
             self.fail(needs, "a result has gone")
         return done[0]
 
     def fail(self, needs: Collection[str], cause: str) -> NoReturn:
+        """Raise `WorkersLost`, naming the lost workers if the scheduler has dropped them."""
         self._require_workers(self.call(self._identity), needs)
         raise WorkersLost(f"Lost touch with a worker ({cause}).")
 
@@ -119,7 +127,8 @@ class Connection:
         return asyncio.run_coroutine_threadsafe(run(), self.client.loop.asyncio_loop)
 
     def _wait(self, pending: Collection[futures.Future[Any]], needs: Collection[str]) -> None:
-        # Silence is counted in calls, not read off the clock, since this process may be suspended.
+        """Wait for one of `pending`, and meanwhile check on the scheduler and the workers."""
+        # Silence is counted in waits, not read off the clock, since this process may be suspended.
         poll, silence = None, 0.0
         while not futures.wait(pending, _POLL_SECONDS, futures.FIRST_COMPLETED).done:
             if any(one.cancelled() for one in pending):  # `wait` does not count these.
@@ -144,6 +153,7 @@ class Connection:
         return ClusterError(f"Lost the scheduler at {self.address}.")
 
     def _require_workers(self, identity: Mapping[str, Any], needs: Collection[str]) -> None:
+        """Raise if a needed worker has gone, and warn of one that is silent or paused."""
         present = identity["workers"]
         if lost := [worker for worker in needs if worker not in present]:
             raise WorkersLost(f"Lost the worker{'s' * (len(lost) > 1)} {', '.join(lost)}.")
@@ -163,13 +173,14 @@ class Connection:
 
 
 def _ending(task: Future) -> futures.Future[None]:
+    """Return a standard future that completes when a dask task does."""
     ending = futures.Future[None]()
     task.add_done_callback(lambda _: ending.set_result(None))
     return ending
 
 
 class ActorHandle:
-    """The coordinator's end of a actor on one worker."""
+    """A handle creates an actor on one worker, and sends it the coordinator's requests."""
 
     def __init__(self, connection: Connection, address: str) -> None:
         self.address, self.key = address, uuid.uuid4().hex
@@ -178,7 +189,10 @@ class ActorHandle:
         self.report: Any = None
 
     def ask(self, name: str, request: Any, earlier: Any = None) -> Future:
-        """The last request must have been answered."""
+        """Submit a packed request, which is also given the value of any `earlier` reply.
+
+        The actor's previous request must be answered before this one runs.
+        """
         if self._turn == 0:
             self._connection.first_done({self: self.lease}, [self.address])
         self._turn += 1
@@ -190,9 +204,13 @@ class ActorHandle:
 
 
 def answer(connection: Connection, task: Future, actors: Collection[ActorHandle]) -> Any:
-    """The value of a request to one of the actors, all of whose workers are needed."""
+    """Wait for the reply to a request, and return its value or raise its failure.
+
+    The request went to one of `actors`, and losing the worker of any of them is an error.
+    """
     by_key, needs = {actor.key: actor for actor in actors}, [actor.address for actor in actors]
-    connection.first_done({task: task}, needs)  # A gather that is given up on logs a traceback.
+    # Wait before calling `client.gather`, which logs a traceback if it is abandoned.
+    connection.first_done({task: task}, needs)
     reply: Reply = connection.call(
         connection.client.gather, task, direct=connection.is_direct, needs=needs
     )

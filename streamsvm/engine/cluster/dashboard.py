@@ -1,8 +1,8 @@
-"""The coordinator's threads as a dask worker, so that a dashboard shows a run without a cluster.
+"""The coordinator's threads act as a dask worker, so that a dashboard can work without a cluster.
 
 A task carries only the key of some work in this process. Nothing is copied, and the engine and its
-sums are those of a run that nobody watches. Work that no task claims in time runs anyway, so a
-busy or dead dashboard cannot hold up training.
+sums are the same as in a run without a dashboard. Work that no task claims in time runs anyway, so
+a busy or dead dashboard cannot hold up training.
 """
 
 import functools
@@ -27,6 +27,7 @@ def _claim(key: str) -> None:
 
 
 def _run_into(end: futures.Future[None], work: Callable[[], None]) -> None:
+    """Run `work`, and report its end or its exception through a future."""
     try:
         work()
     except BaseException as error:
@@ -39,6 +40,8 @@ def _run_into(end: futures.Future[None], work: Callable[[], None]) -> None:
 def threads_as_worker(
     client: Client, threads: int, memory: int, folder: str
 ) -> Iterator[Callable[[str, Sequence[Callable[[], None]]], None]]:
+    """Start a dask worker in this process, and yield a `Runner` that runs work as its tasks."""
+
     async def start() -> Worker:
         with dask.config.set(DASK_CONFIG):
             worker: Worker = await Worker(

@@ -1,4 +1,4 @@
-"""From the flags to a backend on `dask.distributed`, and perhaps a dashboard."""
+"""This starts or joins a dask cluster, and serves a dashboard if the options ask for one."""
 
 import logging
 import warnings
@@ -23,12 +23,13 @@ from streamsvm.system.resources import MB, Resources
 
 logger = logging.getLogger(__name__)
 
-_CLIENT_BYTES = 40 * MB  # dask.distributed in the coordinator
+_CLIENT_BYTES = 40 * MB  # what dask.distributed takes in the coordinator
 _CLOSING_SECONDS = 2
 
 
 @contextmanager
 def connect(placement: Placement, resources: Resources) -> Iterator[Deployment]:
+    """Yield the backend and the dashboard that `placement` asks for, and stop what was started."""
     resources = resources.beside(_CLIENT_BYTES)
     with ExitStack() as stack:
         if placement.client is None:
@@ -38,6 +39,7 @@ def connect(placement: Placement, resources: Resources) -> Iterator[Deployment]:
 
 
 def _start(placement: Placement, resources: Resources, stack: ExitStack) -> Deployment:
+    """Start a local scheduler with local workers, or with this process as its only worker."""
     nodes = stack.enter_context(local_nodes())
     scheduler = nodes.start("scheduler")
     workers = [nodes.start("worker") for _ in range(placement.workers or 0)]
@@ -64,6 +66,7 @@ def _start(placement: Placement, resources: Resources, stack: ExitStack) -> Depl
 
 
 def _join(placement: Placement, resources: Resources, stack: ExitStack) -> Deployment:
+    """Use a cluster that is already running, through its address or the user's client."""
     client = placement.client
     if client is None:
         client = stack.enter_context(_client(str(placement.scheduler)))
@@ -71,9 +74,8 @@ def _join(placement: Placement, resources: Resources, stack: ExitStack) -> Deplo
         raise UsageError(f"client must be an open, blocking distributed.Client, not {client!r}.")
     connection = Connection(client)
     try:
-        connection.call(
-            client.run_on_scheduler, build
-        )  # It only has to unpickle our functions' names.
+        # The scheduler's build may differ, since it only has to unpickle our functions' names.
+        connection.call(client.run_on_scheduler, build)
     except (ImportError, AttributeError) as error:
         require_build(f"The scheduler at {connection.address}", error)
     dashboard = None
@@ -83,15 +85,17 @@ def _join(placement: Placement, resources: Resources, stack: ExitStack) -> Deplo
     settings = WorkerSettings(
         resources.memory, placement.threads, None, _connect_timeout(), is_limited=True
     )
-    return Deployment(
-        stack.enter_context(closing(Cluster(connection, resources, settings))), dashboard
-    )
+    backend = stack.enter_context(closing(Cluster(connection, resources, settings)))
+    return Deployment(backend, dashboard)
 
 
 def _serve(
     node: Node, nodes: Nodes, placement: Placement, status_url: str | None
 ) -> tuple[dict[str, Any], Dashboard | None]:
-    """Start the node that has the HTTP server. `status_url` is of a dashboard that runs already."""
+    """Start the node that has the HTTP server, and return where it listens and its dashboard.
+
+    `status_url` is the address of dask's dashboard, if the cluster already has one.
+    """
     if placement.dashboard is None:
         node.configure(page=None, host=HOST, port=0)
         return node.wait_until_listening(), None
@@ -106,7 +110,7 @@ def _serve(
     root = f"http://{name}:{found['port']}"
     if port not in (0, found["port"]):
         logger.warning("Port %d cannot be had, so the dashboard is at %s.", port, root)
-    # A relative link also holds through a tunnel.
+    # A relative link also works through a tunnel.
     base = "/" if status_url is None else status_url.removesuffix("status")
     return found, Dashboard(page, root + PAGE_PATH, status_url or f"{root}/status", base)
 
@@ -134,7 +138,7 @@ def _client(address: str, security: Security | None = None) -> Iterator[Client]:
 
 @contextmanager
 def _dask_silenced() -> Iterator[None]:
-    """dask logs tracebacks for the failures that are reported here in a line."""
+    """Silence dask, which logs tracebacks for failures that streamsvm reports in one line."""
     names = "asyncio", "distributed", "distributed.client", "tornado"
     loggers = list(map(logging.getLogger, names))
     levels = [each.level for each in loggers]

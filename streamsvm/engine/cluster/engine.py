@@ -1,4 +1,4 @@
-"""The engine whose stored blocks and row state are on a cluster's workers."""
+"""The cluster engine sends operations to the workers that hold the blocks and their row state."""
 
 import functools
 import itertools
@@ -26,6 +26,8 @@ from streamsvm.system.arrays import Array, Vector
 
 
 class ClusterEngine(Engine):
+    """This engine has a shard on each of a fixed set of workers."""
+
     def __init__(
         self,
         group: WorkerGroup,
@@ -63,13 +65,15 @@ class ClusterEngine(Engine):
         else:
             tasks = shards.ask(actors, operation.name, ShardServer.reduce, operation, blocks)
         totals = Totals()
-        for task in tasks.values():  # One at a time and in order, whoever ends first.
+        # Take the replies one at a time and in a fixed order, whichever worker finishes first.
+        for task in tasks.values():
             add_up(totals, shards.answer(task))
         return totals
 
     def _gather(
         self, operation: Reduce, slots: Mapping[int, Slot], actors: list[ActorHandle]
     ) -> None:
+        """Fill the working set from the workers, one reply of limited size at a time."""
         shards = self._shards
         tasks = shards.ask(actors, operation.name, ShardServer.gather, operation, slots)
         while tasks:
@@ -89,6 +93,8 @@ class ClusterEngine(Engine):
 
 
 class RemoteShards:
+    """This sends requests to the shards of one engine. Losing any of their workers ends it."""
+
     def __init__(
         self, connection: Connection, assignments: Mapping[RemoteWorker, Assignment]
     ) -> None:
@@ -96,6 +102,7 @@ class RemoteShards:
         self.blocks: dict[ActorHandle, range] = {}
 
     def open(self, stack: ExitStack) -> None:
+        """Open a shard on each worker, and leave their cleanup on `stack`."""
         requests = {}
         for worker, assignment in self._assignments.items():
             actor = stack.enter_context(closing(ActorHandle(self._connection, worker.address)))
@@ -106,6 +113,7 @@ class RemoteShards:
 
     @property
     def reports(self) -> list[Report]:
+        """The latest report of each shard."""
         return [actor.report for actor in self.blocks if actor.report]
 
     def owner(self, block: int) -> ActorHandle:
@@ -114,7 +122,7 @@ class RemoteShards:
     def ask(
         self, actors: Sequence[ActorHandle], name: str, method: Callable[..., Any], *arguments: Any
     ) -> dict[ActorHandle, Future]:
-        """Start a method of `ShardServer` on some workers."""
+        """Start a method of `ShardServer` on some workers. The dashboard shows it as `name`."""
         request = self._request(actors, method, arguments)
         return {actor: actor.ask(name, request) for actor in actors}
 
@@ -127,11 +135,12 @@ class RemoteShards:
     def call(
         self, actor: ActorHandle, name: str, method: Callable[..., Result], *arguments: Any
     ) -> Result:
+        """Run a method of `ShardServer` on one worker, and wait for its result."""
         result: Result = self.answer(self.ask([actor], name, method, *arguments)[actor])
         return result
 
     def relay(self, operation: Sweep[Result], blocks: Sequence[int]) -> Result:
-        """A sweep, whose carry goes straight from the owner of each block to that of the next."""
+        """Run a sweep, whose carry goes straight from the owner of each block to the next."""
         if not blocks:
             return operation.carry
         bare = replace(operation, carry=None)  # type: ignore[arg-type]
@@ -156,9 +165,11 @@ def _call_server(
 
 
 class RemoteVectors:
+    """This is the workers' row state, as the coordinator sees it for scatters and checkpoints."""
+
     def __init__(self, shards: RemoteShards, block_starts: Sequence[int], reply_bytes: int) -> None:
         self.shards, self.starts = shards, block_starts
-        self.window = reply_bytes // 16  # A value may travel with its place.
+        self.window = reply_bytes // 16  # Each value takes 8 bytes, and may travel with its index.
         self._vectors: dict[str, _RemoteVector] = {}
 
     @property
@@ -204,11 +215,12 @@ class _RemoteVector(LongVector):
             yield self._shards.call(actor, "read row state", ShardServer.read, self._name, *piece)
 
     def _spans(self) -> Iterator[tuple[ActorHandle, int, int]]:
+        """Yield each shard's actor, with the start and the end of its rows."""
         for actor, blocks in self._shards.blocks.items():
             yield actor, self._starts[blocks.start], self._starts[blocks.stop]
 
     def _pieces(self, start: int, stop: int) -> Iterator[tuple[ActorHandle, int, int]]:
-        """Some rows in pieces that can be sent, each counted from the first row of its worker."""
+        """Cut a range of rows into pieces to send, each counted from its shard's first row."""
         for actor, first, end in self._spans():
             low, high = max(start, first) - first, min(stop, end) - first
             for begin in range(low, high, self._window):

@@ -1,4 +1,15 @@
-"""Processes on this machine that end with this one."""
+"""A local scheduler and its workers run as child processes, which end when this process does.
+
+dask's own launchers leave processes behind when their parent is killed. Their processes also die of
+the Ctrl-C or SIGTERM after which the coordinator still needs them for a last checkpoint.
+
+This file has both sides: `Node` is the parent's handle on a child, and `main` is the child's
+program. A child lives as long as its standard input is open. Its first line of input has its
+settings as JSON, and its one line of output says where it listens.
+
+Whoever can connect to dask can run code, so the scheduler makes a key for the run, and every node
+demands it. The key travels through these pipes, since all users can see a process's arguments.
+"""
 
 import asyncio
 import json
@@ -34,14 +45,15 @@ DASK_CONFIG = {
     # HTTP has no login, and dask's own routes include a proxy and calls to any address.
     "distributed.scheduler.http.routes": ["distributed.http.statics"],
     "distributed.worker.http.routes": [],
-    # The plan keeps the budget, and dask's profiler would take the GIL a hundred times a second.
+    # The memory plan keeps the budget, and the profiler would take the GIL 100 times a second.
     "distributed.worker.memory.target": False,
     "distributed.worker.memory.spill": False,
     "distributed.worker.memory.pause": False,
     "distributed.worker.profile.enabled": False,
 }
 
-# These only draw what the scheduler knows. Others act: opening /hardware benchmarks the workers.
+# These pages only draw what the scheduler knows. Some of dask's others have effects: opening
+# /hardware, for example, benchmarks the workers.
 _DASK_TABS = "status", "workers", "tasks", "system"
 _TASK_STREAM = "individual-task-stream"
 
@@ -49,7 +61,7 @@ _LINGER_SECONDS = 1.2  # for an open page to fetch the last figures
 
 
 class Node:
-    """A process that runs `node.py`. It imports its libraries until it is told its settings."""
+    """A node is a child process. It imports its libraries while it waits for its settings."""
 
     def __init__(self, role: str, folder: Path) -> None:
         self._role = role
@@ -69,11 +81,11 @@ class Node:
         self._input, self._output = self._process.stdin, self._process.stdout
 
     def configure(self, **settings: Any) -> None:
-        with suppress(BrokenPipeError):  # `wait_until_listening` says why.
+        with suppress(BrokenPipeError):  # `wait_until_listening` reports why the node died.
             self._input.write(json.dumps(settings).encode() + b"\n")
 
     def wait_until_listening(self) -> dict[str, Any]:
-        """Wait until it listens."""
+        """Return where the node listens, or raise with the reason why it could not start."""
         if line := self._output.readline():
             return dict(json.loads(line))
         self._process.wait()
@@ -83,9 +95,11 @@ class Node:
         raise ClusterError(f"Cannot start a local {self._role} ({cause}).")
 
     def stop(self) -> None:
+        """Ask the node to end, by closing its standard input."""
         self._input.close()
 
     def wait(self) -> None:
+        """Wait for the node to end, and kill it if that takes too long."""
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(_SECONDS_TO_END)
         self._process.kill()
@@ -95,6 +109,8 @@ class Node:
 
 
 class Nodes(list[Node]):
+    """These are the nodes of one run, which share a temporary folder."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
 
@@ -105,6 +121,7 @@ class Nodes(list[Node]):
 
 @contextmanager
 def local_nodes() -> Iterator[Nodes]:
+    """Yield an empty list of nodes, and stop all that are started in it on leaving."""
     with tempfile.TemporaryDirectory(prefix="streamsvm-", ignore_cleanup_errors=True) as folder:
         nodes = Nodes(Path(folder))
         try:
@@ -116,11 +133,16 @@ def local_nodes() -> Iterator[Nodes]:
                 node.wait()
 
 
+# The rest of this file runs in the child process.
+
+
 class _Page(web.StaticFileHandler):
+    """This serves the live page's files, and keeps them from being cached."""
+
     last_request = -_LINGER_SECONDS
 
     def compute_etag(self) -> None:
-        """tornado would remember the first one of a file that changes."""
+        """Send no ETag, since tornado would keep the first one of a file that changes."""
 
     def should_return_304(self) -> bool:
         return False
@@ -138,6 +160,7 @@ def _page_routes(page: str) -> Any:
 
 
 async def _scheduler(page: str | None, host: str, port: int) -> dict[str, Any]:
+    """Start a scheduler with new TLS keys. With `page`, it also serves the dashboard."""
     listening, security = LOOPBACK | {"dashboard_address": [(host, port)]}, Security.temporary()
     scheduler = await Scheduler(port=0, dashboard=False, security=security, **listening)
     if page is not None:
@@ -151,7 +174,7 @@ async def _scheduler(page: str | None, host: str, port: int) -> dict[str, Any]:
 
 
 def _serve_dask_pages(scheduler: Scheduler) -> None:
-    from distributed.dashboard.core import BokehApplication  # Only a dashboard waits for Bokeh.
+    from distributed.dashboard.core import BokehApplication  # Bokeh is slow to import.
     from distributed.dashboard.scheduler import applications
 
     pages = {f"/{name}": applications[f"/{name}"] for name in (*_DASK_TABS, _TASK_STREAM)}
@@ -163,7 +186,7 @@ def _serve_dask_pages(scheduler: Scheduler) -> None:
 
 
 async def _page(page: str, host: str, port: int) -> dict[str, Any]:
-    """Our page alone, beside a cluster that has its own dashboard."""
+    """Serve only the live page, for a cluster that has its own dashboard."""
     try:
         sockets = netutil.bind_sockets(port, host)
     except OSError:
@@ -192,11 +215,12 @@ async def _serve_until_stopped(role: str) -> None:
 
 
 def main(role: str, folder: Path) -> None:
+    """Run a node in the role of "scheduler", "worker" or "page"."""
     for signum in (signal.SIGINT, signal.SIGTERM):
         signal.signal(signum, signal.SIG_IGN)
     share_one_heap()
     dask.config.set(DASK_CONFIG, temporary_directory=str(folder))
-    if role == "worker":  # The scheduler is starting meanwhile.
+    if role == "worker":  # Import the engine now, while the scheduler is still starting.
         import_module("streamsvm.engine.cluster.shard_server")
     asyncio.new_event_loop().run_until_complete(_serve_until_stopped(role))
     if role != "worker":

@@ -1,4 +1,4 @@
-"""A worker's side of the engine: its shard, and the reduce that is under way on it."""
+"""These functions and `ShardServer` run on a worker, and answer the coordinator's requests."""
 
 from collections import deque
 from collections.abc import Mapping, Sequence
@@ -24,7 +24,10 @@ from streamsvm.system.arrays import Array, Vector
 def open_store(
     path: Path, fingerprint: str, spec: ViewSpec, scratch: Path | None, actor: Actor
 ) -> None:
-    """A view outlives the engines on it, so that blocks are checked and measured once."""
+    """Open a view of the store, and keep it in an actor of its own.
+
+    The view outlives the engines on it, so that its blocks are checked and measured only once.
+    """
     advice = "Every worker must see the store at that path, as on a shared file system."
     try:
         store = Store(path)
@@ -39,17 +42,22 @@ def open_store(
 
 
 class Assignment(NamedTuple):
+    """An assignment gives a worker its blocks and its memory plan."""
+
     blocks: range
     plan: MemoryPlan
-    reply_bytes: int  # the most rows, or row state, that are sent at once
+    reply_bytes: int  # the most bytes of rows or of row state that are sent at once
 
 
 class Report(NamedTuple):
+    """A shard sends this with every reply, to keep the coordinator's counts up to date."""
+
     bytes_read: int
-    changes: dict[str, int]  # of each vector of row state
+    changes: dict[str, int]  # how often each vector of row state has changed
 
 
 def open_shard(view_key: str, assignment: Assignment, actor: Actor) -> None:
+    """Put a `ShardServer` in `actor`, on the view that the actor of `view_key` holds."""
     if view_key not in actors:
         raise WorkersLost("it no longer has the store open.")
     view, scratch = actors[view_key].content
@@ -61,6 +69,8 @@ def open_shard(view_key: str, assignment: Assignment, actor: Actor) -> None:
 
 
 class ShardServer:
+    """This holds a worker's shard, and any gather that is in progress on it."""
+
     def __init__(self, view: View, scratch: Path, assignment: Assignment, pool: Pool) -> None:
         blocks, plan, self._reply_bytes = assignment
         self.shard = Shard(view, plan, scratch, blocks, pool)
@@ -78,7 +88,10 @@ class ShardServer:
     def gather(
         self, operation: Reduce, slots: Mapping[int, Slot]
     ) -> tuple[list[tuple[Slot, PickedRows]], bool]:
-        """Begin a reduce whose rows may be more than this worker can hold, and `proceed`."""
+        """Begin a reduce that gathers rows, and return the first of them as `proceed` does.
+
+        The rows may be more than this worker can hold, so they are sent in several replies.
+        """
 
         def deliver(slot: Slot, picked: PickedRows) -> None:
             self._outbox.append((slot, picked.packed(self._layout)))
@@ -89,7 +102,7 @@ class ShardServer:
         return self.proceed()
 
     def proceed(self) -> tuple[list[tuple[Slot, PickedRows]], bool]:
-        """The next rows, and whether they are the last."""
+        """Go on with the gather. Return its next rows, and whether they are the last."""
 
         def is_full() -> bool:
             return sum(self._size(picked) for _, picked in self._outbox.copy()) >= self._reply_bytes
@@ -102,6 +115,7 @@ class ShardServer:
         return sent, self._reduction.is_done and not self._outbox
 
     def totals(self) -> Totals:
+        """End a gather whose rows have all been sent, and return its totals."""
         reduction, self._reduction = self._reduction, None
         assert reduction is not None
         return reduction.totals()
@@ -127,5 +141,5 @@ class ShardServer:
 
 
 def picked_row_bytes(vectors: int) -> int:
-    """Beside its features, a row travels with its place, number, label, fold, weight and state."""
+    """Return the bytes of a row's place, number, label, fold, row weight and row state."""
     return 28 + 8 * vectors

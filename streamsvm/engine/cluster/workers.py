@@ -1,4 +1,4 @@
-"""The workers that can do a job: those that run this very code, and can read its store."""
+"""A worker can do a job if it runs exactly this code, can read the store and has enough memory."""
 
 import functools
 import logging
@@ -19,27 +19,29 @@ from streamsvm.system.resources import MB, RUNTIME_BYTES, Resources
 
 logger = logging.getLogger(__name__)
 
-_WORKER_BYTES = 50 * MB  # dask.distributed, its servers and their buffers
-# There dask starts to spill. It pauses a worker at 0.8, and kills it at 0.95.
+_WORKER_BYTES = 50 * MB  # for dask.distributed, its servers and their buffers
+# dask starts to spill at this share of its limit. It pauses a worker at 0.8, and kills it at 0.95.
 _SHARE_OF_LIMIT = 0.7
 
 
 @dataclass(frozen=True)
 class WorkerSettings:
-    """What holds for every worker."""
+    """These settings apply to every worker."""
 
     memory: int
-    threads: int | None  # None leaves it to each worker, as does a scratch of None
-    scratch: Path | None
-    wait_seconds: float  # seconds to wait while there is no worker
-    is_limited: bool  # dask enforces a limit of its own on their memory
+    threads: int | None  # None leaves the choice to each worker.
+    scratch: Path | None  # None means each worker's own local directory.
+    wait_seconds: float  # how long to wait while there is no worker
+    is_limited: bool  # whether dask enforces a memory limit of its own
 
 
 @dataclass(frozen=True, eq=False)
 class RemoteWorker:
-    actor: ActorHandle  # whose actor has the view
+    """This is the coordinator's record of a worker that has opened a view."""
+
+    actor: ActorHandle  # This actor holds the open view.
     resources: Resources
-    limit: int | None  # dask's on its memory, if that is what decides its budget
+    limit: int | None  # dask's memory limit, if that is what decides the worker's budget
 
     @property
     def address(self) -> str:
@@ -47,16 +49,21 @@ class RemoteWorker:
 
 
 class WorkerGroup:
+    """This keeps track of the workers that have one view open."""
+
     def __init__(self, connection: Connection, view: View, settings: WorkerSettings) -> None:
         self.connection, self.view, self._settings = connection, view, settings
         self.workers: list[RemoteWorker] = []
         self._refused: set[str] = set()
         self._has_begun = False
-        # What a worker must pass to join. Each raises to refuse it.
+        # A worker must pass these checks to join. Each raises an error to refuse it.
         self.checks: list[Callable[[RemoteWorker], object]] = []
 
     def refresh(self) -> list[RemoteWorker]:
-        """Drop the lost, and take on the new. An unfit worker is an error only at the start."""
+        """Drop lost workers, admit new ones, and return all of them. Wait a while if none is left.
+
+        An unfit worker is an error at the start. One that joins later is left out with a warning.
+        """
         deadline, has_said = time.monotonic() + self._settings.wait_seconds, False
         while True:
             self._update()
@@ -84,7 +91,7 @@ class WorkerGroup:
             if worker.address in present and worker.actor.lease.status == "finished"
         ]
         known = self._refused | {worker.address for worker in self.workers}
-        # All are asked before any is awaited, since importing takes each of them a second.
+        # Ask all new workers before waiting for any, since each takes a second for its imports.
         invited = []
         for address in sorted(set(present) - known):
             with self._screening(address):
@@ -95,6 +102,7 @@ class WorkerGroup:
 
     @contextmanager
     def _screening(self, address: str) -> Iterator[None]:
+        """Skip a worker that is lost while it joins, or that joins late and is unfit."""
         try:
             yield
         except WorkersLost:
@@ -106,6 +114,7 @@ class WorkerGroup:
             logger.warning("A new worker is left out. %s", error)
 
     def _invite(self, address: str) -> tuple[RemoteWorker, Future]:
+        """Check a worker's build, and ask it to open the view. Return it with the pending task."""
         connection, settings, store = self.connection, self._settings, self.view.store
         found = connection.call(
             connection.client.run,
@@ -124,6 +133,7 @@ class WorkerGroup:
         return _with_budget(actor, settings, *found[1:]), actor.ask("open store", pack(request))
 
     def _admit(self, worker: RemoteWorker, task: Future) -> None:
+        """Wait until a worker has opened the view, and add it if it passes the checks."""
         answer(self.connection, task, [worker.actor])
         for check in self.checks:
             check(worker)
@@ -133,6 +143,7 @@ class WorkerGroup:
 def _with_budget(
     actor: ActorHandle, settings: WorkerSettings, threads: int, limit: int, in_use: int
 ) -> RemoteWorker:
+    """Make a worker's record, with a smaller budget if dask's memory limit requires that."""
     resources = Resources(
         settings.memory, min(threads, settings.threads or threads), Path(), _WORKER_BYTES
     )
@@ -145,11 +156,12 @@ def _with_budget(
 
 
 def limit_for(budget: int) -> float:
-    """The limit that dask must give a worker, for it to have this budget."""
+    """Return the memory limit that dask must give a worker for it to have this budget."""
     return budget / _SHARE_OF_LIMIT
 
 
 def require_build(who: str, found: str | Exception) -> None:
+    """Refuse a process that has another build, or whose build could not be asked for."""
     if found != build():
         has = f"runs {found}" if isinstance(found, str) else f"lacks this streamsvm ({found})"
         raise ClusterError(f"{who} {has}, but this is {build()}. Install the same on both.")
