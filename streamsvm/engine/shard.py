@@ -1,4 +1,4 @@
-"""Consecutive blocks of a store, and their row state, in the process that visits them."""
+"""A shard holds consecutive blocks and their row state, in the process that visits them."""
 
 import functools
 import resource
@@ -9,45 +9,44 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamsvm.blocks.rows import Rows
+from streamsvm.engine.memory import MemoryPlan
 from streamsvm.engine.operations import Reduce, Result, Sweep
 from streamsvm.engine.paged import PagedVectors
-from streamsvm.engine.plan import Plan
-from streamsvm.engine.pool import Pool, Reduction
 from streamsvm.engine.source import block_bytes, block_starts
 from streamsvm.engine.view import View
-from streamsvm.engine.visits import Task, Visit
-from streamsvm.engine.working_set import Haul, Slot
+from streamsvm.engine.visits import Pool, Reduction, Task, Visit
+from streamsvm.engine.working_set import PickedRows, Slot
 from streamsvm.system.arrays import Array, Vector
 
 _FILES_PER_BLOCK = 5
 
 
 class Gathering(NamedTuple):
-    """Where the rows go that a reduce's blocks offer."""
+    """This tells a shard where to deliver the rows that its blocks offer in a gather."""
 
     vectors: tuple[str, ...]
     slots: Mapping[int, Slot]
-    deliver: Callable[[Slot, Haul], None]
+    deliver: Callable[[Slot, PickedRows], None]
 
 
 class Shard:
-    """On threads it has every block. On a cluster, each worker has one."""
+    """On threads, a single shard has every block. On a cluster, each worker has a shard."""
 
     def __init__(
         self,
         view: View,
-        plan: Plan,
+        plan: MemoryPlan,
         scratch: Path,
         blocks: range,
         pool: Pool,
     ) -> None:
-        self.view, self._features, self._blocks, self._pool = view, view.operator, blocks, pool
+        self.view, self._operator, self._blocks, self._pool = view, view.operator, blocks, pool
         self.source = source = view.source
         self.starts = block_starts(source)
         self.first_row = self.starts[blocks.start]
         rows = self.starts[blocks.stop] - self.first_row
         self.row_state = PagedVectors(rows, plan.row_vectors_in_memory, scratch)
-        self.reads = np.zeros(len(source.blocks), np.int64)  # of each block's features
+        self.reads = np.zeros(len(source.blocks), np.int64)  # the reads of each block's features
         self._sizes = np.array(block_bytes(source))
         open_files, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
         mappable = len(blocks) if open_files < 0 else open_files // 2 // _FILES_PER_BLOCK
@@ -61,24 +60,25 @@ class Shard:
     def reduction(
         self, operation: Reduce, blocks: Iterable[int], gathering: Gathering | None
     ) -> Reduction:
-        """Over those of the blocks that are here."""
+        """Set up a reduce over those of `blocks` that belong to this shard."""
         visit = functools.partial(_StoredVisit, self, gathering=gathering)
         visits = [functools.partial(visit, index=i) for i in blocks if i in self._blocks]
-        return Reduction(operation, self._features, visits, self._pool, self._pool.threads)
+        return Reduction(operation, self._operator, visits, self._pool, self._pool.threads)
 
     def sweep(self, operation: Sweep[Result], blocks: Iterable[int]) -> Result:
-        task, carry = Task(self._features, {}), operation.carry
+        task, carry = Task(self._operator, {}), operation.carry
         for index in blocks:
             if self._pool.closing.is_set():
                 break
             carry = operation.visit(_StoredVisit(self, task, index), carry)
         return carry
 
-    def fetch(self, index: int, picks: Array, vectors: tuple[str, ...]) -> Haul:
-        return Haul.of(_StoredVisit(self, Task(self._features, {}), index), picks, vectors)
+    def fetch(self, index: int, picks: Array, vectors: tuple[str, ...]) -> PickedRows:
+        """Return some rows of one block, with the named vectors of their row state."""
+        return PickedRows.of(_StoredVisit(self, Task(self._operator, {}), index), picks, vectors)
 
     def load(self, read: Callable[[int], Result], index: int) -> Result:
-        """A part of a block, which stays mapped if the plan has room for it."""
+        """Return `read(index)`, and keep that part of the block mapped if the plan has room."""
         if index not in self._staying:
             return read(index)
         if (read, index) not in self._resident:
@@ -92,6 +92,8 @@ class Shard:
 
 
 class _StoredVisit(Visit):
+    """This presents a stored block, and loads each of its parts only when it is used."""
+
     def __init__(
         self, shard: Shard, task: Task, index: int, gathering: Gathering | None = None
     ) -> None:
@@ -135,4 +137,4 @@ class _StoredVisit(Visit):
         assert self._gathering is not None
         vectors, slots, deliver = self._gathering
         slot, picks = slots[self.index].choose(self.loaded, scores, spares)
-        deliver(slot, Haul.of(self, picks, vectors))
+        deliver(slot, PickedRows.of(self, picks, vectors))

@@ -1,10 +1,11 @@
-"""The operations of several problems as one, so that each block is read once for all of them.
+"""The operations of several problems are joined, so that each block is read once for all of them.
 
-A problem runs in a *lane*, whose prefix keeps its names apart from the others': those of weights,
-totals and row state. The joint operation is an ordinary one, so it runs wherever any other does.
+Each problem has a *prefix*, which keeps the names of its weights, totals and row state apart from
+those of the others. The joint operation is an ordinary one, so it runs wherever any other does.
 
-The working set is shared too. It holds the rows that any lane asks for, with the row state of all.
-Folds and values of C want much the same rows, which then take their room only once.
+The working set is shared too. It holds the rows that any problem asks for, with the row state of
+all problems. Different folds and values of C want much the same rows, which then take up room only
+once.
 """
 
 from collections.abc import Mapping, Sequence
@@ -17,74 +18,84 @@ from streamsvm.blocks.rows import Rows
 from streamsvm.engine.operations import Block, Gather, Reduce, Scope, Sweep, Totals
 from streamsvm.system.arrays import Array, Vector, best_of
 
-Stored = Reduce | Sweep[Any]  # an operation on stored blocks
+StoredOperation = Reduce | Sweep[Any]  # an operation on stored blocks
 
 
-def next_served(waiting: Mapping[str, Stored]) -> list[str]:
-    """The lanes whose operations go next, as one.
+def next_served(waiting: Mapping[str, StoredOperation]) -> list[str]:
+    """Return the prefixes of the waiting operations that should be joined and served next.
 
-    Those that read no features go first. Line searches vary in length, and the lanes would
-    otherwise come to their next pass one by one.
+    Reduces that read no features go first. Line searches vary in length, and the problems would
+    otherwise reach their next pass one by one.
     """
-    reduces = {lane: it for lane, it in waiting.items() if isinstance(it, Reduce)}
+    reduces = {prefix: asked for prefix, asked in waiting.items() if isinstance(asked, Reduce)}
     if reduces:
-        return [lane for lane, it in reduces.items() if not it.reads_features] or list(reduces)
+        cheap = [prefix for prefix, reduce in reduces.items() if not reduce.reads_features]
+        return cheap or list(reduces)
     order = next(iter(waiting.values())).over
-    return [lane for lane, sweep in waiting.items() if sweep.over == order]
+    return [prefix for prefix, sweep in waiting.items() if sweep.over == order]
 
 
 def joint_sweep(sweeps: Mapping[str, Sweep[Any]]) -> Sweep[dict[str, Any]]:
-    """Of sweeps in the same order. It carries each lane's carry."""
-    visits, first = {lane: it.visit for lane, it in sweeps.items()}, next(iter(sweeps.values()))
+    """Join sweeps that visit blocks in the same order. The carry is a dict of theirs, by prefix."""
+    visits = {prefix: sweep.visit for prefix, sweep in sweeps.items()}
 
     def visit(block: Block, carries: dict[str, Any]) -> dict[str, Any]:
-        shared = _Shared(block)
-        for lane, own in visits.items():
-            carries[lane] = own(_LaneBlock(shared, lane), carries[lane])
+        shared = _SharedBlock(block)
+        for prefix, own in visits.items():
+            carries[prefix] = own(_PrefixedBlock(shared, prefix), carries[prefix])
         return carries
 
-    return Sweep(visit, {lane: it.carry for lane, it in sweeps.items()}, first.over, first.name)
+    first = next(iter(sweeps.values()))
+    initial = {prefix: sweep.carry for prefix, sweep in sweeps.items()}
+    return Sweep(visit, initial, first.over, first.name)
 
 
 def joint_reduce(reduces: Mapping[str, Reduce], held: Sequence[str], blocks: int) -> Reduce:
-    """Over the blocks of any of them. A gather brings the row state that is named in `held`."""
+    """Join reduces into one that visits every block that any of them does.
+
+    If any of them gathers, the rows bring the row state that `held` names.
+    """
     overs = {
-        lane: range(blocks) if isinstance(it.over, Scope) else it.over
-        for lane, it in reduces.items()
+        prefix: range(blocks) if isinstance(reduce.over, Scope) else reduce.over
+        for prefix, reduce in reduces.items()
     }
-    visits = [(lane, reduces[lane].visit, frozenset(over)) for lane, over in overs.items()]
+    visits = [(prefix, reduces[prefix].visit, frozenset(over)) for prefix, over in overs.items()]
 
     def visit(block: Block) -> None:
-        shared = _Shared(block)
-        for lane, own, over in visits:
+        shared = _SharedBlock(block)
+        for prefix, own, over in visits:
             if block.index in over:
-                own(_LaneBlock(shared, lane))
+                own(_PrefixedBlock(shared, prefix))
         shared.pass_on_offers()
 
-    keeps = [it.gather.keep for it in reduces.values() if it.gather]
+    weights = {
+        prefix + name: w for prefix, reduce in reduces.items() for name, w in reduce.weights.items()
+    }
+    keeps = [reduce.gather.keep for reduce in reduces.values() if reduce.gather]
     return Reduce(
         visit,
-        {lane + name: w for lane, it in reduces.items() for name, w in it.weights.items()},
+        weights,
         list(dict.fromkeys(index for over in overs.values() for index in over)),
         Gather(tuple(held), any(keeps)) if keeps else None,
         next(iter(reduces.values())).name,
     )
 
 
-def totals_of(lane: str, joint: Totals) -> Totals:
-    """Take a lane's own out of the joint totals."""
-    names = [name for name in joint if name.startswith(lane)]
-    totals = Totals({name.removeprefix(lane): joint.pop(name) for name in names})
+def totals_of(prefix: str, joint: Totals) -> Totals:
+    """Remove one problem's totals from the joint totals, and return them without their prefix."""
+    names = [name for name in joint if name.startswith(prefix)]
+    totals = Totals({name.removeprefix(prefix): joint.pop(name) for name in names})
     totals.gathered_all, totals.wanted_share = joint.gathered_all, joint.wanted_share
     return totals
 
 
-class _Shared:
-    """A block while lanes visit it. It loads each part once, and joins their offers."""
+class _SharedBlock:
+    """This loads each part of a block once for all problems, and joins their offers."""
 
     def __init__(self, block: Block) -> None:
         self.block = block
-        self._offered: tuple[Vector, Array] | None = None  # the best scores, and who is asked for
+        # This has each row's best score, and whether any problem has asked for the row.
+        self._offered: tuple[Vector, Array] | None = None
 
     @cached_property
     def labels(self) -> Array:
@@ -106,17 +117,18 @@ class _Shared:
         is_asked[best_of(scores, int(np.count_nonzero(scores > 0)) + spares)] = True
 
     def pass_on_offers(self) -> None:
+        """Offer every row that some problem asked for, at the best score that any gave it."""
         if self._offered is not None:
             best, is_asked = self._offered
             best[~is_asked] = -np.inf
             self.block.offer(best, int(np.count_nonzero(is_asked) - np.count_nonzero(best > 0)))
 
 
-class _LaneBlock:
-    """A block as one lane sees it."""
+class _PrefixedBlock:
+    """This is a shared block as one problem sees it, with its prefix added to every name."""
 
-    def __init__(self, shared: _Shared, lane: str) -> None:
-        self._shared, self._block, self._lane = shared, shared.block, lane
+    def __init__(self, shared: _SharedBlock, prefix: str) -> None:
+        self._shared, self._block, self._prefix = shared, shared.block, prefix
         self.index = self._block.index
 
     @property
@@ -140,25 +152,25 @@ class _LaneBlock:
         return self._block.rows
 
     def read(self, name: str) -> Vector:
-        return self._block.read(self._lane + name)
+        return self._block.read(self._prefix + name)
 
     def write(self, name: str) -> Vector:
-        return self._block.write(self._lane + name)
+        return self._block.write(self._prefix + name)
 
     def dot(self, name: str) -> Vector:
-        return self._block.dot(self._lane + name)
+        return self._block.dot(self._prefix + name)
 
     def add(self, name: str, value: Any) -> None:
-        self._block.add(self._lane + name, value)
+        self._block.add(self._prefix + name, value)
 
     def add_rows(self, name: str, scales: Vector) -> None:
-        self._block.add_rows(self._lane + name, scales)
+        self._block.add_rows(self._prefix + name, scales)
 
     def add_squares(self, name: str, scales: Vector) -> None:
-        self._block.add_squares(self._lane + name, scales)
+        self._block.add_squares(self._prefix + name, scales)
 
     def add_gram(self, name: str, scales: Vector) -> None:
-        self._block.add_gram(self._lane + name, scales)
+        self._block.add_gram(self._prefix + name, scales)
 
     def offer(self, scores: Vector, spares: int = 0) -> None:
         self._shared.offer(scores, spares)

@@ -1,7 +1,7 @@
-"""Calls to dask that end when a worker or the scheduler is lost.
+"""These calls to dask end with an error when a worker or the scheduler is lost.
 
-Tasks are pinned to the worker that has their row state, and dask would let one wait for ever for
-a worker that has died. So every wait also calls the roll.
+Tasks are pinned to the worker that has their row state, and dask would let a task wait for ever for
+a worker that has died. Every wait therefore also polls the scheduler for its list of workers.
 """
 
 import asyncio
@@ -18,7 +18,7 @@ from dask.utils import parse_timedelta
 from distributed import Client, Future, KilledWorker
 from distributed.comm import connect
 
-from streamsvm.engine.cluster.lockers import Lease, Reply, serve, task_key, unpack
+from streamsvm.engine.cluster.actors import Lease, Reply, serve, task_key, unpack
 from streamsvm.reporting.errors import ClusterError, StreamSVMError, WorkersLost
 from streamsvm.system.arrays import Array
 
@@ -26,23 +26,28 @@ logger = logging.getLogger(__name__)
 
 Key = TypeVar("Key")
 
-_ROLL_CALL_SECONDS = 0.5
-_KNOCK_SECONDS = 5
-_WORRYING_SECONDS = 20
-_LARGEST_INLINE = 2**22  # bytes. More is sent once, and the workers copy it from one another.
+_POLL_SECONDS = 0.5
+_CONNECT_SECONDS = 5
+_WARNING_SECONDS = 20
+# A value of more bytes than this is sent only once, and the workers copy it from one another.
+_LARGEST_INLINE = 2**22
 _BROKEN = OSError, futures.CancelledError, asyncio.CancelledError, KilledWorker
 
 
-class Link:
+class Connection:
+    """This wraps a dask client. In its methods, `needs` has the workers that a call depends on."""
+
     def __init__(self, client: Client) -> None:
         self.client, self.address = client, str(client.scheduler.address)
         self._identity = client.scheduler.identity
         self._warnings: set[str] = set()
-        self._heartbeats: dict[str, tuple[float, float]] = {}  # the last, and when we heard of it
-        # The scheduler gets as long as dask gives a silent worker.
+        # This has each worker's last heartbeat, and the time at which this process learnt of it.
+        self._heartbeats: dict[str, tuple[float, float]] = {}
+        # The scheduler may stay silent for as long as dask allows a worker to.
         ttl = dask.config.get("distributed.scheduler.worker-ttl")
         self._longest_silence = parse_timedelta(ttl) if ttl else math.inf
-        self.is_direct = client.direct_to_workers is not False  # or through the scheduler
+        # Data goes straight to the workers and back, or else through the scheduler.
+        self.is_direct = client.direct_to_workers is not False
 
     @property
     def is_alive(self) -> bool:
@@ -56,7 +61,7 @@ class Link:
         needs: Collection[str] = (),
         **options: Any,
     ) -> Any:
-        """A method of the client, which cannot end without the workers in `needs`."""
+        """Call a method of the client, and give up if a worker in `needs` is lost."""
         pending = self._start(method, *arguments, **options)
         try:
             self._wait([pending], needs)
@@ -69,29 +74,31 @@ class Link:
             pending.cancel()
 
     def workers(self) -> list[str]:
+        """Return the addresses of the scheduler's workers."""
         return sorted(self.call(self.client.nthreads))
 
-    def try_direct(self, worker: str) -> None:
-        """Data goes straight to the workers and back, unless a firewall is in the way."""
+    def try_direct(self, address: str) -> None:
+        """Try to reach a worker directly. If that fails, send all data through the scheduler."""
 
         async def is_reachable() -> bool:
             try:
-                comm = await connect(worker, _KNOCK_SECONDS, **self.client.connection_args)
+                comm = await connect(address, _CONNECT_SECONDS, **self.client.connection_args)
             except OSError:
                 return False
             await comm.close()
             return True
 
-        if self.is_direct and not self.call(is_reachable, needs=[worker]):
-            logger.info("%s cannot be reached from here, so data goes via the scheduler.", worker)
+        if self.is_direct and not self.call(is_reachable, needs=[address]):
+            logger.info("%s cannot be reached from here, so data goes via the scheduler.", address)
             self.is_direct = False
 
-    def submit(self, name: str, worker: str, *call: Any, **options: Any) -> Future:
+    def submit(self, name: str, address: str, *call: Any, **options: Any) -> Future:
+        """Submit a task that only the worker at `address` may run."""
         self._require_scheduler()
-        return self.client.submit(*call, key=task_key(name), workers=[worker], **options)
+        return self.client.submit(*call, key=task_key(name), workers=[address], **options)
 
     def share(self, value: Array | Reply, workers: Collection[str]) -> Any:
-        """What stands for a value in the tasks of some workers."""
+        """Return what to pass to some workers' tasks: a small value itself, or else a future."""
         packed = value.value if isinstance(value, Reply) else value
         if packed is None or packed.nbytes <= _LARGEST_INLINE:
             return value
@@ -99,15 +106,16 @@ class Link:
         return self.call(self.client.scatter, [value], needs=workers, **options)[0]
 
     def first_done(self, tasks: Mapping[Key, Future], needs: Collection[str]) -> Key:
-        """Wait for one of the tasks, and leave its result on its worker."""
+        """Wait for one of the tasks, and return its key. Its result stays on its worker."""
         if not (done := [key for key, task in tasks.items() if task.done()]):
             self._wait([_ending(task) for task in tasks.values()], needs)
             done = [key for key, task in tasks.items() if task.done()]
-        if not done:  # It has ended, and been lost since.
+        if not done:  # A task did finish, but its result has been lost since.
             self.fail(needs, "a result has gone")
         return done[0]
 
     def fail(self, needs: Collection[str], cause: str) -> NoReturn:
+        """Raise `WorkersLost`, naming the lost workers if the scheduler has dropped them."""
         self._require_workers(self.call(self._identity), needs)
         raise WorkersLost(f"Lost touch with a worker ({cause}).")
 
@@ -119,22 +127,23 @@ class Link:
         return asyncio.run_coroutine_threadsafe(run(), self.client.loop.asyncio_loop)
 
     def _wait(self, pending: Collection[futures.Future[Any]], needs: Collection[str]) -> None:
-        # Silence is counted in calls, not read off the clock, since this process may be suspended.
-        roll, silence = None, 0.0
-        while not futures.wait(pending, _ROLL_CALL_SECONDS, futures.FIRST_COMPLETED).done:
+        """Wait for one of `pending`, and meanwhile check on the scheduler and the workers."""
+        # Silence is counted in waits, not read off the clock, since this process may be suspended.
+        poll, silence = None, 0.0
+        while not futures.wait(pending, _POLL_SECONDS, futures.FIRST_COMPLETED).done:
             if any(one.cancelled() for one in pending):  # `wait` does not count these.
                 return
             self._require_scheduler()
-            if roll and not roll.done():
-                silence += _ROLL_CALL_SECONDS
+            if poll and not poll.done():
+                silence += _POLL_SECONDS
                 if silence >= self._longest_silence:
                     raise ClusterError(f"The scheduler at {self.address} has stopped answering.")
-                if silence >= _WORRYING_SECONDS:
+                if silence >= _WARNING_SECONDS:
                     self._warn_once(f"Waiting for the scheduler at {self.address} to answer.")
                 continue
-            if roll and not (roll.cancelled() or roll.exception()):
-                self._require_workers(roll.result(), needs)
-            roll, silence = self._start(self._identity), 0.0
+            if poll and not (poll.cancelled() or poll.exception()):
+                self._require_workers(poll.result(), needs)
+            poll, silence = self._start(self._identity), 0.0
 
     def _require_scheduler(self) -> None:
         if not self.is_alive:
@@ -144,6 +153,7 @@ class Link:
         return ClusterError(f"Lost the scheduler at {self.address}.")
 
     def _require_workers(self, identity: Mapping[str, Any], needs: Collection[str]) -> None:
+        """Raise if a needed worker has gone, and warn of one that is silent or paused."""
         present = identity["workers"]
         if lost := [worker for worker in needs if worker not in present]:
             raise WorkersLost(f"Lost the worker{'s' * (len(lost) > 1)} {', '.join(lost)}.")
@@ -151,7 +161,7 @@ class Link:
             beat, now = present[worker]["last_seen"], time.monotonic()
             if self._heartbeats.get(worker, (None,))[0] != beat:
                 self._heartbeats[worker] = beat, now
-            if now - self._heartbeats[worker][1] >= _WORRYING_SECONDS:
+            if now - self._heartbeats[worker][1] >= _WARNING_SECONDS:
                 self._warn_once(f"Waiting for {worker} to answer, or for dask to drop it.")
             if present[worker]["status"] == "paused":
                 self._warn_once(f"Waiting for {worker}, which dask has paused for lack of memory.")
@@ -163,43 +173,54 @@ class Link:
 
 
 def _ending(task: Future) -> futures.Future[None]:
+    """Return a standard future that completes when a dask task does."""
     ending = futures.Future[None]()
     task.add_done_callback(lambda _: ending.set_result(None))
     return ending
 
 
-class Post:
-    """The driver's end of a locker on one worker."""
+class ActorHandle:
+    """A handle creates an actor on one worker, and sends it the coordinator's requests."""
 
-    def __init__(self, link: Link, worker: str) -> None:
-        self.worker, self.key, self._link, self._turn = worker, uuid.uuid4().hex, link, 0
-        self.lease = link.submit("lease", worker, Lease, self.key, actor=True)
+    def __init__(self, connection: Connection, address: str) -> None:
+        self.address, self.key = address, uuid.uuid4().hex
+        self._connection, self._turn = connection, 0
+        self.lease = connection.submit("lease", address, Lease, self.key, actor=True)
         self.report: Any = None
 
     def ask(self, name: str, request: Any, earlier: Any = None) -> Future:
-        """The last request must have been answered."""
+        """Submit a packed request, which is also given the value of any `earlier` reply.
+
+        The actor's previous request must be answered before this one runs.
+        """
         if self._turn == 0:
-            self._link.first_done({self: self.lease}, [self.worker])
+            self._connection.first_done({self: self.lease}, [self.address])
         self._turn += 1
         call = serve, self.key, self._turn - 1, request, earlier
-        return self._link.submit(name, self.worker, *call)
+        return self._connection.submit(name, self.address, *call)
 
     def close(self) -> None:
         self.lease.release()
 
 
-def answer(link: Link, task: Future, posts: Collection[Post]) -> Any:
-    """The value of a request to one of the posts, all of whose workers are needed."""
-    by_key, needs = {post.key: post for post in posts}, [post.worker for post in posts]
-    link.first_done({task: task}, needs)  # A gather that is given up on logs a traceback.
-    reply: Reply = link.call(link.client.gather, task, direct=link.is_direct, needs=needs)
+def answer(connection: Connection, task: Future, actors: Collection[ActorHandle]) -> Any:
+    """Wait for the reply to a request, and return its value or raise its failure.
+
+    The request went to one of `actors`, and losing the worker of any of them is an error.
+    """
+    by_key, needs = {actor.key: actor for actor in actors}, [actor.address for actor in actors]
+    # Wait before calling `client.gather`, which logs a traceback if it is abandoned.
+    connection.first_done({task: task}, needs)
+    reply: Reply = connection.call(
+        connection.client.gather, task, direct=connection.is_direct, needs=needs
+    )
     task.release()
     if reply.failure:
         key, error = reply.failure
         kind = type(error) if isinstance(error, StreamSVMError) else ClusterError
-        raise kind(f"On the worker {by_key[key].worker}: {str(error) or 'out of memory'}")
+        raise kind(f"On the worker {by_key[key].address}: {str(error) or 'out of memory'}")
     if reply.value is None:
-        link.fail(needs, "it no longer has its blocks")
+        connection.fail(needs, "it no longer has its blocks")
     for key, report in reply.reports.items():
         by_key[key].report = report
     return unpack(reply.value)

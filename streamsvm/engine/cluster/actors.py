@@ -1,8 +1,10 @@
-"""What dask's tasks run. The scheduler imports this too, so it is light.
+"""An actor keeps state on one worker between tasks, and serves requests one at a time, in order.
 
-State that changes in place must not be among dask's results, which it may copy, spill or compute
-again. It is in a *locker* on one worker, for as long as dask keeps that locker's `Lease`. So a
-worker frees it when the driver lets go, and also when the driver is killed.
+State that changes in place must not be among dask's results, which dask may copy, spill or compute
+again. It lives in an `Actor` instead, for as long as dask keeps that actor's `Lease`. A worker
+therefore frees it when the coordinator releases the lease, and also when the coordinator is killed.
+
+The scheduler imports this module too, so its imports are kept light.
 """
 
 import functools
@@ -28,14 +30,16 @@ from streamsvm.reporting.errors import StreamSVMError
 from streamsvm.system.arrays import Array
 
 
-class Locker:
+class Actor:
+    """This is the state behind one `ActorHandle`. Requests reach it as dask tasks of `serve`."""
+
     def __init__(self) -> None:
         self.content: Any = None
-        self.report: Callable[[], Any] = lambda: None  # It goes with every reply.
+        self.report: Callable[[], Any] = lambda: None  # Its result goes with every reply.
         self.stack = ExitStack()
         self.closing = threading.Event()
         self.lock = threading.Lock()
-        self.turn = 0
+        self.turn = 0  # the number of the request that must come next
 
     def close(self) -> None:
         self.closing.set()
@@ -44,63 +48,71 @@ class Locker:
             self.stack.close()
 
 
-lockers: dict[str, Locker] = {}
+actors: dict[str, Actor] = {}
 
 
 class Lease:
-    """A dask actor, since dask neither moves nor spills those."""
+    """A lease keeps an `Actor` alive. It is a dask actor, as dask never moves or spills those."""
 
     def __init__(self, key: str) -> None:
-        lockers[key] = Locker()
+        actors[key] = Actor()
         weakref.finalize(self, _end_lease, key).atexit = False
 
 
 def _end_lease(key: str) -> None:
-    # This is the worker's event loop, which must not wait for a task that is still running.
-    threading.Thread(target=lockers.pop(key).close, daemon=True).start()
+    # This runs on the worker's event loop, which must not wait for a task that is still running.
+    threading.Thread(target=actors.pop(key).close, daemon=True).start()
 
 
 @dataclass(frozen=True)
 class Reply:
-    value: Array | None = None  # packed; None after a failure, or if the locker is gone
-    reports: dict[str, Any] = field(default_factory=dict)  # by the keys of lockers
-    failure: tuple[str, Exception] | None = None  # a key, and what the user has to mend there
+    """A reply is the result of a request's task."""
+
+    value: Array | None = None  # packed; None after a failure, or if the actor is gone
+    reports: dict[str, Any] = field(default_factory=dict)  # by the keys of actors
+    failure: tuple[str, Exception] | None = None  # an actor's key, and an error for the user
 
 
 def serve(key: str, turn: int, request: Array, earlier: Reply | None = None) -> Reply:
-    """Call a packed function on a locker, and on the value of an earlier reply if there is one."""
+    """Call a packed function on an actor, and on the value of an earlier reply if there is one.
+
+    `turn` is the number of the request. A reply without a value is passed on as it is.
+    """
     if earlier is not None and earlier.value is None:
         return earlier
-    if (locker := lockers.get(key)) is None:
+    if (actor := actors.get(key)) is None:
         return Reply()  # A new worker has taken the address of a lost one.
-    with locker.lock:
+    with actor.lock:
         # Work that ran twice or was skipped would leave the row state silently wrong.
-        if locker.closing.is_set() or locker.turn != turn:
+        if actor.closing.is_set() or actor.turn != turn:
             return Reply()
-        locker.turn += 1
+        actor.turn += 1
         try:
             arguments = [] if earlier is None else [unpack(earlier.value)]
-            value = pack(unpack(request)(locker, *arguments))
+            value = pack(unpack(request)(actor, *arguments))
         except (StreamSVMError, OSError, MemoryError) as error:
             return Reply(failure=(key, error.with_traceback(None)))
-        return Reply(value, (earlier.reports if earlier else {}) | {key: locker.report()})
+        return Reply(value, (earlier.reports if earlier else {}) | {key: actor.report()})
 
 
 def task_key(name: str) -> str:
-    """A new key, which the dashboard shows as the name."""
+    """Return a unique key for a task, which the dashboard shows as `name`."""
     return f"{name.replace(' ', '-')}-{uuid.uuid4()}"
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: Any) -> Any:
-        # numba would send a kernel's code, to be compiled afresh. Its name finds the cached one.
+        # numba would send a compiled loop's code to be compiled again. By name, the cache is used.
         if inspect.isfunction(getattr(value, "py_func", None)):
             return value.__name__
         return super().reducer_override(value)
 
 
 def pack(value: Any) -> Array:
-    """Bytes that dask passes on uncopied. Their arrays unpack aligned and writable, for numba."""
+    """Pickle a value into bytes that dask passes on without copying.
+
+    The arrays in it are aligned and writable when they are unpacked, as numba needs.
+    """
     buffer = io.BytesIO()
     _Pickler(buffer).dump(value)
     return np.frombuffer(buffer.getvalue(), np.uint8)
@@ -112,7 +124,11 @@ def unpack(packed: Any) -> Any:
 
 @functools.cache
 def build() -> str:
-    """What must be equal in the driver and a worker, since functions travel as bytecode."""
+    """Describe this process's code and Python version.
+
+    They must be the same in the coordinator and in every worker, since functions travel as
+    bytecode.
+    """
     digest = xxhash.xxh3_64()
     for path in sorted(Path(streamsvm.__file__).parent.rglob("*.py")):
         digest.update(path.read_bytes())
@@ -120,7 +136,7 @@ def build() -> str:
     return f"streamsvm {streamsvm.__version__} (sources {digest.hexdigest()[:8]}), Python {python}"
 
 
-def introduce(dask_worker: Any) -> tuple[str, int, int, int]:
-    """A worker's build, threads, memory limit (0 for none) and memory in use."""
+def describe_worker(dask_worker: Any) -> tuple[str, int, int, int]:
+    """Return a worker's build, threads, memory limit (0 for none) and memory in use."""
     limit, used = dask_worker.memory_manager.memory_limit, dask_worker.monitor.get_process_memory()
     return build(), dask_worker.state.nthreads, limit or 0, used

@@ -1,8 +1,8 @@
-"""The driver's own threads as a dask worker, so that a dashboard shows a run without a cluster.
+"""The coordinator's threads act as a dask worker, so that a dashboard can work without a cluster.
 
 A task carries only the key of some work in this process. Nothing is copied, and the engine and its
-sums are those of a run that nobody watches. Work that no task claims in time runs anyway, so a
-busy or dead dashboard cannot hold up training.
+sums are the same as in a run without a dashboard. Work that no task claims in time runs anyway, so
+a busy or dead dashboard cannot hold up training.
 """
 
 import functools
@@ -13,8 +13,8 @@ from contextlib import contextmanager, suppress
 import dask
 from distributed import Client, Worker, fire_and_forget
 
-from streamsvm.engine.cluster.lockers import task_key
-from streamsvm.engine.cluster.node import DASK_CONFIG, LOOPBACK
+from streamsvm.engine.cluster.actors import task_key
+from streamsvm.engine.cluster.local import DASK_CONFIG, LOOPBACK
 
 _GRACE_SECONDS = 0.5
 
@@ -26,7 +26,8 @@ def _claim(key: str) -> None:
         work()
 
 
-def _settle(end: futures.Future[None], work: Callable[[], None]) -> None:
+def _run_into(end: futures.Future[None], work: Callable[[], None]) -> None:
+    """Run `work`, and report its end or its exception through a future."""
     try:
         work()
     except BaseException as error:
@@ -36,9 +37,11 @@ def _settle(end: futures.Future[None], work: Callable[[], None]) -> None:
 
 
 @contextmanager
-def watched_threads(
+def threads_as_worker(
     client: Client, threads: int, memory: int, folder: str
 ) -> Iterator[Callable[[str, Sequence[Callable[[], None]]], None]]:
+    """Start a dask worker in this process, and yield a `Runner` that runs work as its tasks."""
+
     async def start() -> Worker:
         with dask.config.set(DASK_CONFIG):
             worker: Worker = await Worker(
@@ -57,7 +60,7 @@ def watched_threads(
         is_shown = client.status == "running"
         try:
             for (key, end), part in zip(ends.items(), work, strict=True):
-                _unclaimed[key] = functools.partial(_settle, end, part)
+                _unclaimed[key] = functools.partial(_run_into, end, part)
                 if is_shown:
                     fire_and_forget(client.submit(_claim, key, key=key))
             futures.wait(ends.values(), _GRACE_SECONDS * is_shown)

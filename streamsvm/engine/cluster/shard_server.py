@@ -1,4 +1,4 @@
-"""A worker's side of the engine: its shard, and the reduce that is under way on it."""
+"""These functions and `ShardServer` run on a worker, and answer the coordinator's requests."""
 
 from collections import deque
 from collections.abc import Mapping, Sequence
@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 from distributed import get_worker
 
-from streamsvm.engine.cluster.lockers import Locker, lockers
+from streamsvm.engine.cluster.actors import Actor, actors
+from streamsvm.engine.memory import MemoryPlan
 from streamsvm.engine.operations import Reduce, Result, Sweep, Totals
-from streamsvm.engine.plan import Plan
-from streamsvm.engine.pool import Pool, Reduction
 from streamsvm.engine.shard import Gathering, Shard
 from streamsvm.engine.view import View, ViewSpec, open_view
-from streamsvm.engine.working_set import Haul, Slot
+from streamsvm.engine.visits import Pool, Reduction
+from streamsvm.engine.working_set import PickedRows, Slot
 from streamsvm.reporting.errors import ClusterError, StreamSVMError, WorkersLost
 from streamsvm.store.reading import Store
 from streamsvm.system.allocator import release_freed_memory, reusing_freed_memory
@@ -22,9 +22,12 @@ from streamsvm.system.arrays import Array, Vector
 
 
 def open_store(
-    path: Path, fingerprint: str, spec: ViewSpec, scratch: Path | None, locker: Locker
+    path: Path, fingerprint: str, spec: ViewSpec, scratch: Path | None, actor: Actor
 ) -> None:
-    """A view outlives the engines on it, so that blocks are checked and measured once."""
+    """Open a view of the store, and keep it in an actor of its own.
+
+    The view outlives the engines on it, so that its blocks are checked and measured only once.
+    """
     advice = "Every worker must see the store at that path, as on a shared file system."
     try:
         store = Store(path)
@@ -33,40 +36,47 @@ def open_store(
         raise ClusterError(f"cannot read the store ({reason}). {advice}") from None
     if store.manifest.fingerprint != fingerprint:
         raise ClusterError(f"{path} is another store there. {advice}")
-    locker.stack.enter_context(reusing_freed_memory())
+    actor.stack.enter_context(reusing_freed_memory())
     scratch = scratch or Path(get_worker().local_directory)
-    locker.content = locker.stack.enter_context(open_view(store, spec, scratch)), scratch
+    actor.content = actor.stack.enter_context(open_view(store, spec, scratch)), scratch
 
 
 class Assignment(NamedTuple):
+    """An assignment gives a worker its blocks and its memory plan."""
+
     blocks: range
-    plan: Plan
-    reply_bytes: int  # the most rows, or row state, that are sent at once
+    plan: MemoryPlan
+    reply_bytes: int  # the most bytes of rows or of row state that are sent at once
 
 
 class Report(NamedTuple):
+    """A shard sends this with every reply, to keep the coordinator's counts up to date."""
+
     bytes_read: int
-    changes: dict[str, int]  # of each vector of row state
+    changes: dict[str, int]  # how often each vector of row state has changed
 
 
-def open_station(view_key: str, assignment: Assignment, locker: Locker) -> None:
-    if view_key not in lockers:
+def open_shard(view_key: str, assignment: Assignment, actor: Actor) -> None:
+    """Put a `ShardServer` in `actor`, on the view that the actor of `view_key` holds."""
+    if view_key not in actors:
         raise WorkersLost("it no longer has the store open.")
-    view, scratch = lockers[view_key].content
-    locker.stack.callback(release_freed_memory)
-    pool = locker.stack.enter_context(Pool(assignment.plan.threads, locker.closing))
-    locker.content = station = Station(view, scratch, assignment, pool)
-    locker.stack.callback(station.shard.close)
-    locker.report = station.report
+    view, scratch = actors[view_key].content
+    actor.stack.callback(release_freed_memory)
+    pool = actor.stack.enter_context(Pool(assignment.plan.threads, actor.closing))
+    actor.content = server = ShardServer(view, scratch, assignment, pool)
+    actor.stack.callback(server.shard.close)
+    actor.report = server.report
 
 
-class Station:
+class ShardServer:
+    """This holds a worker's shard, and any gather that is in progress on it."""
+
     def __init__(self, view: View, scratch: Path, assignment: Assignment, pool: Pool) -> None:
         blocks, plan, self._reply_bytes = assignment
         self.shard = Shard(view, plan, scratch, blocks, pool)
         self._layout, self._pool = view.source.layout, pool
         self._reduction: Reduction | None = None
-        self._outbox: deque[tuple[Slot, Haul]] = deque()
+        self._outbox: deque[tuple[Slot, PickedRows]] = deque()
 
     def report(self) -> Report:
         vectors = self.shard.row_state.vectors
@@ -77,31 +87,35 @@ class Station:
 
     def gather(
         self, operation: Reduce, slots: Mapping[int, Slot]
-    ) -> tuple[list[tuple[Slot, Haul]], bool]:
-        """Begin a reduce whose rows may be more than this worker can hold, and `proceed`."""
+    ) -> tuple[list[tuple[Slot, PickedRows]], bool]:
+        """Begin a reduce that gathers rows, and return the first of them as `proceed` does.
 
-        def deliver(slot: Slot, haul: Haul) -> None:
-            self._outbox.append((slot, haul.packed(self._layout)))
+        The rows may be more than this worker can hold, so they are sent in several replies.
+        """
+
+        def deliver(slot: Slot, picked: PickedRows) -> None:
+            self._outbox.append((slot, picked.packed(self._layout)))
 
         assert operation.gather is not None
         gathering = Gathering(operation.gather.vectors, slots, deliver)
         self._reduction = self.shard.reduction(operation, slots, gathering)
         return self.proceed()
 
-    def proceed(self) -> tuple[list[tuple[Slot, Haul]], bool]:
-        """The next rows, and whether they are the last."""
+    def proceed(self) -> tuple[list[tuple[Slot, PickedRows]], bool]:
+        """Go on with the gather. Return its next rows, and whether they are the last."""
 
         def is_full() -> bool:
-            return sum(self._size(haul) for _, haul in self._outbox.copy()) >= self._reply_bytes
+            return sum(self._size(picked) for _, picked in self._outbox.copy()) >= self._reply_bytes
 
         assert self._reduction is not None
         self._reduction.advance(self._pool.run, is_full)
-        sent, room = list[tuple[Slot, Haul]](), self._reply_bytes
+        sent, room = list[tuple[Slot, PickedRows]](), self._reply_bytes
         while self._outbox and ((room := room - self._size(self._outbox[0][1])) >= 0 or not sent):
             sent.append(self._outbox.popleft())
         return sent, self._reduction.is_done and not self._outbox
 
     def totals(self) -> Totals:
+        """End a gather whose rows have all been sent, and return its totals."""
         reduction, self._reduction = self._reduction, None
         assert reduction is not None
         return reduction.totals()
@@ -109,7 +123,7 @@ class Station:
     def sweep(self, operation: Sweep[Result], blocks: Sequence[int], carry: Result) -> Result:
         return self.shard.sweep(replace(operation, carry=carry), blocks)
 
-    def fetch(self, index: int, picks: Array, vectors: tuple[str, ...]) -> Haul:
+    def fetch(self, index: int, picks: Array, vectors: tuple[str, ...]) -> PickedRows:
         return self.shard.fetch(index, picks, vectors).packed(self._layout)
 
     def read(self, name: str, start: int, stop: int) -> Vector:
@@ -121,11 +135,11 @@ class Station:
     def assign(self, name: str, start: int, values: Vector) -> None:
         self.shard.row_state[name].view(start, start + len(values))[:] = values
 
-    def _size(self, haul: Haul) -> int:
-        count, row_bytes = len(haul.picks), haul_row_bytes(len(haul.vectors))
-        return self._layout.bytes_for(count, haul.rows.entries()) + count * row_bytes
+    def _size(self, picked: PickedRows) -> int:
+        count, row_bytes = len(picked.picks), picked_row_bytes(len(picked.vectors))
+        return self._layout.bytes_for(count, picked.rows.entries()) + count * row_bytes
 
 
-def haul_row_bytes(vectors: int) -> int:
-    """Beside its features, a row travels with its place, number, label, fold, weight and state."""
+def picked_row_bytes(vectors: int) -> int:
+    """Return the bytes of a row's place, number, label, fold, row weight and row state."""
     return 28 + 8 * vectors
