@@ -91,7 +91,7 @@ def identify(data: Any, options: InputOptions, expects_table: bool = False) -> I
     if kind == "dna":
         return Input(kind, sources, [*files, *filter(None, map(labels_beside, files))])
     if kind == "csv":
-        from streamsvm.readers.tables.csv_dialect import outline
+        from streamsvm.readers.tables.csv_records import outline
 
         return Input(kind, sources, files, _ARROW_BYTES, *outline(first).bytes_held)
     if not are_regular:

@@ -6,7 +6,7 @@ from pathlib import Path
 from streamsvm.options import InputFormat, InputOptions
 from streamsvm.readers.dna.dialect import is_other_fasta, looks_like_dna
 from streamsvm.readers.streams import HEAD_BYTES, TextSource, without_comment
-from streamsvm.readers.tables.csv_records import DELIMITERS
+from streamsvm.readers.tables.spelling import DELIMITERS
 from streamsvm.reporting.errors import InputError
 from streamsvm.system.resources import without_archive_ending
 

@@ -2,23 +2,37 @@
 
 import functools
 import itertools
+import math
 import pickle
+import re
+import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor
 from dataclasses import replace
 from tempfile import SpooledTemporaryFile
+from typing import NamedTuple
 
 import numpy as np
 
-from streamsvm.readers.batch import CHUNK_BYTES, Batch
+from streamsvm.blocks.sparse import SparseRows
+from streamsvm.readers import libsvm_scanner as scanner
+from streamsvm.readers.batch import (
+    CHUNK_BYTES,
+    MAX_INDEX,
+    MOST_HASHED_DIGITS,
+    Batch,
+    beyond,
+    largest_value,
+)
 from streamsvm.readers.columns import Columns
 from streamsvm.readers.decimals import widened
 from streamsvm.readers.feature_hashing import hashed, unnamed_for_hashing
-from streamsvm.readers.libsvm_chunks import ChunkParser
+from streamsvm.readers.labels import LabelBook, require_lone_label
 from streamsvm.readers.matching import match, require_base
-from streamsvm.readers.reader import Reading
-from streamsvm.readers.streams import TextSource
-from streamsvm.readers.text import Parsing, TextReader
+from streamsvm.readers.reader import FAULTS_SHOWN, Reading
+from streamsvm.readers.streams import TextSource, without_comment
+from streamsvm.readers.text import Chunk, Fault, Parsing, TextReader
+from streamsvm.reporting.errors import InputError, quote
 
 
 class LibsvmReader(TextReader):
@@ -38,7 +52,7 @@ class LibsvmReader(TextReader):
         if self._is_rebased:
             options = replace(reading.options, hash_bits=None)
             reading = replace(reading, known=Columns(), options=options)
-        self._parser = ChunkParser(reading, self.book, self.name, self._grown(chunk_bytes))
+        self._parser = _ChunkParser(reading, self.book, self.name, self._grown(chunk_bytes))
         self._is_hashed = bool(reading.hash_bits)
 
     def _batches(self, pool: Executor) -> Iterator[Batch]:
@@ -90,3 +104,171 @@ class LibsvmReader(TextReader):
     def _parsings(self, source: TextSource, offset: int) -> Iterator[Parsing]:
         for text in source.chunks(self._cutting(self._chunk_bytes, self._chunk_bytes), offset):
             yield Parsing(functools.partial(self._parser.parse, text), len(text))
+
+
+class _ChunkParser:
+    """Runs the scanner over a chunk, and steps in at each line that it passes up."""
+
+    def __init__(self, reading: Reading, book: LabelBook, name: str, chunk_bytes: int) -> None:
+        self._reading, self._book, self._name = reading, book, name
+        self._chunk_bytes = chunk_bytes
+        no_labels = (
+            np.zeros(scanner.LABEL_SLOTS, np.uint64),
+            np.zeros(scanner.LABEL_SLOTS, np.int32),
+        )
+        self._rules = scanner.Rules(
+            *no_labels, reading.labels, largest_value(reading.dtype), bool(reading.hash_bits)
+        )
+        self._rules_lock, self._spellings = threading.Lock(), 0
+        self._of_thread = threading.local()
+        self.has_hashed_index_0 = False
+
+    def parse(self, chunk: memoryview) -> Chunk:
+        text, out = np.frombuffer(chunk, np.uint8), self._room(len(chunk))
+        cursors = np.zeros(1, scanner.CURSOR)
+        cursor = cursors[0]
+        cursor["lowest_index"], cursor["highest_index"], cursor["all_short"] = MAX_INDEX, -1, True
+        faults, fault_count = list[Fault](), 0
+        while (reason := scanner.scan(text, self._rules, cursors, out)) != scanner.FINISHED:
+            if reason == scanner.NEW_LABEL and self._learn_label(chunk, cursor):
+                continue
+            stop = scanner.next_line(text, cursor["position"])
+            try:
+                self._append_line(bytes(chunk[cursor["position"] : stop]), cursor, out)
+            except InputError:
+                raise
+            except ValueError as error:
+                faults = [*faults, Fault(int(cursor["line"]), str(error))][:FAULTS_SHOWN]
+                fault_count += 1
+                if self._reading.options.on_error == "fail":
+                    break
+            cursor["position"] = stop
+            cursor["line"] += 1
+        batch, lines = self._batch(out, cursor), out.lines[: cursor["rows"]].copy()
+        return Chunk(batch, lines, int(cursor["line"]), faults, fault_count)
+
+    def _batch(self, out: scanner.Scanned, cursor: np.void) -> Batch:
+        count, dtype = cursor["rows"], self._reading.dtype
+        indptr, labels = out.indptr[: count + 1].copy(), out.labels[:count].copy()
+        indices, values = out.indices[: indptr[-1]], out.values[: indptr[-1]]
+        if bits := self._reading.hash_bits:
+            if not indices.all():
+                self.has_hashed_index_0 = True
+            return hashed(SparseRows(indptr, indices.view(np.uint64), values), labels, bits, dtype)
+        ends = int(cursor["lowest_index"]), int(cursor["highest_index"])
+        batch = Batch(SparseRows(indptr, indices.copy(), values), labels, *ends)
+        return batch.narrowed(dtype, known_short=bool(cursor["all_short"]))
+
+    def _room(self, size: int) -> scanner.Scanned:
+        """Each thread reuses its arrays, since fresh pages would cost as much as the parsing."""
+        if size > self._chunk_bytes:
+            return scanner.Scanned.for_text(size, self._rules.is_hashed)
+        if not hasattr(self._of_thread, "room"):
+            self._of_thread.room = scanner.Scanned.for_text(
+                self._chunk_bytes, self._rules.is_hashed
+            )
+        room: scanner.Scanned = self._of_thread.room
+        return room
+
+    def _learn_label(self, chunk: memoryview, cursor: np.void) -> bool:
+        """Teach the scanner the spelling that it stopped at, unless that is no plain label."""
+        token = str(chunk[cursor["label_start"] : cursor["label_stop"]], "utf-8")
+        try:
+            code = self._code(require_lone_label(token))
+        except InputError:
+            raise
+        except ValueError:
+            return False
+        with self._rules_lock:
+            if 2 * self._spellings >= scanner.LABEL_SLOTS:  # Python reads any further ones.
+                return False
+            self._spellings += 1
+            scanner.learn(
+                self._rules.label_hashes, self._rules.label_codes, cursor["label_hash"], code
+            )
+        return True
+
+    def _code(self, token: str | None) -> int:
+        return self._book.read(token, self._name) if token else self._book.code(None, self._name)
+
+    def _append_line(self, raw: bytes, cursor: np.void, out: scanner.Scanned) -> None:
+        line = parse_line(
+            raw, self._rules.largest_value, self._reading.labels, self._rules.is_hashed
+        )
+        if line is None:
+            return
+        row = cursor["rows"]
+        out.labels[row] = self._code(line.label) if self._reading.labels else 0
+        out.lines[row] = cursor["line"]
+        indices = sorted(index for index, value in line.pairs.items() if value)
+        start = int(out.indptr[row])
+        out.indptr[row + 1] = stop = start + len(indices)
+        out.indices[start:stop] = np.array([index % 2**64 for index in indices], np.uint64)
+        out.values[start:stop] = [line.pairs[index] for index in indices]
+        if not self._rules.is_hashed:
+            cursor["lowest_index"] = min([cursor["lowest_index"], *line.pairs])
+            cursor["highest_index"] = max([cursor["highest_index"], *line.pairs])
+        cursor["all_short"] = False
+        cursor["rows"] += 1
+
+
+class Line(NamedTuple):
+    label: str | None  # as it is written
+    pairs: dict[int, float]
+
+
+def parse_line(
+    raw: bytes, largest: float, read_label: bool = True, is_hashed: bool = False
+) -> Line | None:
+    """The row on a line, or None if it has none."""
+    # A byte order mark and an end-of-file character remain where files were joined.
+    text = without_comment(raw.decode().replace("\ufeff", "").replace("\x1a", ""))
+    if (pair := text.find(":")) >= 0:  # After the label, a comment needs no blank before it.
+        text = text[:pair] + text[pair:].partition("#")[0]
+    tokens = (match[0] for match in re.finditer(r"[^\s:]*:[^\S\r\n]*\S*|\S+", text))
+    label, pairs, count = None, dict[int, float](), 0
+    for count, token in enumerate(tokens, 1):
+        if count == 1 and ":" not in token:
+            label = require_lone_label(token) if read_label else None
+        elif pairs or not re.fullmatch(r"qid:\s*\d+", token):
+            index, value = _parse_pair(token, largest, is_hashed, text)
+            if index in pairs:
+                raise ValueError(f"index {index} is repeated in {quote(token)}. Write it once")
+            pairs[index] = value
+    return Line(label, pairs) if count else None
+
+
+def _parse_pair(token: str, largest: float, is_hashed: bool, line: str) -> tuple[int, float]:
+    index, colon, number = token.partition(":")
+    shown = quote(token)
+    if not colon:
+        if re.fullmatch(r"\s*\d+\s+\d+(\s+\d+)?\s*", line):
+            raise ValueError(
+                f"{quote(line.strip())} looks like a header of counts, not a row. Remove it"
+            )
+        others = ", part the cells of a table with commas or tabs, or pass --format dna for DNA"
+        raise ValueError(
+            f"{shown} is not an index:value pair. Write it like 3:0.5{others * (':' not in line)}"
+        )
+    if not (index.isascii() and index.isdigit()):
+        raise ValueError(
+            f"the index in {shown} is not a whole number from 0 up. Write it like 3:0.5"
+        )
+    digits = index.lstrip("0") or "0"
+    if len(digits) > MOST_HASHED_DIGITS:
+        raise ValueError(f"the index in {shown} has over {MOST_HASHED_DIGITS} digits. Renumber it")
+    if int(digits) > MAX_INDEX and not is_hashed:
+        raise ValueError(
+            f"the index in {shown} is above the limit of {MAX_INDEX:,}. "
+            "Renumber the features, or convert and train with --hash-bits 24 to hash them"
+        )
+    try:
+        value = float(number if number.strip().isascii() and "_" not in number else "")
+    except ValueError:
+        fault = "is not a number" if number.strip() else "is missing"
+        raise ValueError(f"the value in {shown} {fault}. Write it like 3:0.5") from None
+    if not math.isfinite(value):
+        raise ValueError(f"the value in {shown} is not finite. Replace it or leave the pair out")
+    if abs(value) > largest:
+        raise ValueError(f"the value in {shown} {beyond(largest)}")
+    return int(digits), value

@@ -3,11 +3,16 @@
 A byte-order mark says how a file is encoded, or else the user does. Nothing is guessed.
 """
 
+import bz2
 import codecs
+import functools
+import gzip
 import io
+import lzma
 import re
 import stat
 import sys
+import zlib
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -16,17 +21,19 @@ from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
-from streamsvm.readers import archives
-from streamsvm.readers.archives import zstd
 from streamsvm.readers.batch import MAX_LINE_BYTES
 from streamsvm.reporting.errors import InputError, quote
 from streamsvm.system.resources import format_size
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
 
 __all__ = [
     "HEAD_BYTES",
     "Cutting",
     "LineError",
-    "LineTooLongError",
     "TextSource",
     "without_comment",
     "without_marks",
@@ -49,6 +56,11 @@ _KEEP_INVALID = "streamsvm.keep_invalid"
 codecs.register_error(_KEEP_INVALID, lambda error: ("\ud800", error.end))
 # A # inside a label is none, as in C#. Nor is a spreadsheet's error, which stands for a label.
 _COMMENT = re.compile(r"(^\s*#(?!N/A|(REF|DIV/0|VALUE|NUM|NULL)!|NAME\?)|(?<=\S)\s+#).*", re.DOTALL)
+
+_ARCHIVE_ERRORS = EOFError, OSError, lzma.LZMAError, zlib.error, zstd.ZstdError
+_MAGIC_BYTES = 10
+
+_PIECE_BYTES = 2**16
 
 
 class LineError(Exception):
@@ -168,10 +180,10 @@ class TextSource:
     def _as_input_errors(self) -> Iterator[None]:
         try:
             yield
-        except archives.ARCHIVE_ERRORS as error:
+        except _ARCHIVE_ERRORS as error:
             if isinstance(error, OSError) and error.errno:
                 raise InputError(f"Cannot read {self.name}: {error.strerror}.") from error
-            raise InputError(f"{self.name}: {archives.describe_failure(error)}.") from error
+            raise InputError(f"{self.name}: {_describe_archive_error(error)}.") from error
         except UnicodeError as error:
             raise InputError(
                 f"{self.name} is not {self._encoding} text ({error}). Pass another --encoding."
@@ -183,15 +195,15 @@ class TextSource:
         return self._files.enter_context(self.path.open("rb"))
 
     def _text(self, file: BinaryIO) -> Any:
-        head = file.read(archives.MAGIC_BYTES)
+        head = file.read(_MAGIC_BYTES)
         stream: Any = _Rejoined(head, file, self._count)
-        opener = archives.opener_of(head)
+        opener = _opener_of(head)
         stream = opener(stream) if opener else stream
         head = stream.read(2**12)
         if marked := next((name for mark, name in _MARKS.items() if head.startswith(mark)), None):
             self._encoding, self._is_marked = marked, True
         if codecs.lookup(self._encoding).name != "utf-8":
-            stream = archives.stream_of(_recoded(_Rejoined(head, stream), self._encoding))
+            stream = _stream_of(_recoded(_Rejoined(head, stream), self._encoding))
             head = stream.read(2**12)
         elif self.size is not None and not opener:
             self._text_start = len(codecs.BOM_UTF8) * self._is_marked
@@ -285,3 +297,63 @@ class _Rejoined(io.RawIOBase):
         if self._count:
             self._count(size)
         return size
+
+
+def _opener_of(head: bytes) -> Callable[[Any], Any] | None:
+    """The function that decompresses a file that starts so, if it is an archive."""
+    return next((it for magic, it in _OPENERS.items() if re.match(magic, head, re.DOTALL)), None)
+
+
+def _describe_archive_error(error: Exception) -> str:
+    if isinstance(error, zstd.ZstdError) and "too much memory" in str(error):
+        return (
+            "the archive needs a window of over 128 MiB in memory, as `zstd --long` allows. "
+            "Unpack it first, or pipe it from `zstd -dc --long=31`"
+        )
+    return f"the archive is truncated or damaged ({error}). Fetch it again"
+
+
+def _stream_of(pieces: Iterator[bytes]) -> io.BufferedReader:
+    return io.BufferedReader(_Pieces(pieces))
+
+
+class _Pieces(io.RawIOBase):
+    def __init__(self, pieces: Iterator[bytes]) -> None:
+        self._pieces, self._current = pieces, io.BytesIO()
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        while not (size := self._current.readinto(buffer)):
+            if (piece := next(self._pieces, None)) is None:
+                break
+            self._current = io.BytesIO(piece)
+        return size
+
+
+def _decompressed(file: Any, new_decompressor: Callable[[], Any]) -> Iterator[bytes]:
+    """Every stream of a file. `bz2.open` and `lzma.open` stop in silence at one that starts badly.
+
+    Zeros may pad the streams.
+    """
+    data = b""
+    while data or (data := file.read(_PIECE_BYTES)):
+        if not (data := data.lstrip(b"\0")):
+            continue
+        decompressor = new_decompressor()
+        while not decompressor.eof:
+            if decompressor.needs_input and not (data or (data := file.read(_PIECE_BYTES))):
+                raise EOFError("its last stream has no end")
+            yield decompressor.decompress(data, 16 * _PIECE_BYTES)
+            data = b""
+        data = decompressor.unused_data
+
+
+_XZ = functools.partial(lzma.LZMADecompressor, lzma.FORMAT_XZ)
+_OPENERS: dict[bytes, Callable[[Any], Any]] = {
+    rb"\x1f\x8b": gzip.open,
+    rb"BZh\d(1AY&SY|\x17rE8P\x90)": lambda it: _stream_of(_decompressed(it, bz2.BZ2Decompressor)),
+    rb"\xfd7zXZ\x00": lambda it: _stream_of(_decompressed(it, _XZ)),
+    rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18": zstd.open,
+}

@@ -11,7 +11,7 @@ from anndata import AnnData
 from scipy import sparse
 
 import streamsvm
-from streamsvm.readers.saved import layouts
+from streamsvm.readers.saved import reader
 from tests.support.data import contents, flip_byte, synthetic
 
 X, Y = synthetic()
@@ -29,7 +29,7 @@ def _small_batches(monkeypatch):
         ("_MOST_BINS", 150),
         ("_MOST_GROUPED", 300),
     ):
-        monkeypatch.setattr(layouts, name, value)
+        monkeypatch.setattr(reader, name, value)
 
 
 def assert_holds(store, labels=Y):

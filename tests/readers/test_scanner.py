@@ -15,8 +15,7 @@ from streamsvm import InputError
 from streamsvm.options import InputOptions
 from streamsvm.readers.batch import CHUNK_BYTES, MAX_INDEX, MAX_VALUE
 from streamsvm.readers.decimals import all_survive_float32
-from streamsvm.readers.libsvm import LibsvmReader
-from streamsvm.readers.libsvm_lines import parse_line
+from streamsvm.readers.libsvm import LibsvmReader, parse_line
 from streamsvm.readers.libsvm_scanner import LABEL_SLOTS
 from streamsvm.readers.reader import Reading
 from streamsvm.readers.streams import TextSource

@@ -15,8 +15,7 @@ from streamsvm.options import Column
 from streamsvm.readers.columns import Columns, Table, find_column, list_columns
 from streamsvm.readers.labels import spelled
 from streamsvm.readers.reader import Reading
-from streamsvm.readers.saved.layouts import SavedMatrix
-from streamsvm.readers.saved.reader import Saved
+from streamsvm.readers.saved.reader import Saved, SavedMatrix
 from streamsvm.readers.tables.cells import Words
 from streamsvm.readers.tables.frames import words_of
 from streamsvm.readers.tables.roles import MAX_COLUMNS, NO_LABEL, Heading, label_by_name

@@ -11,8 +11,7 @@ from streamsvm.readers.columns import LABEL, NUMBER, WEIGHT, Columns, Table, fin
 from streamsvm.readers.labels import LABEL_NAMES, spelled
 from streamsvm.readers.npy import NpyArray, is_npy, reading_numpy
 from streamsvm.readers.reader import Reading
-from streamsvm.readers.saved.layouts import SavedMatrix
-from streamsvm.readers.saved.reader import Beside, Saved
+from streamsvm.readers.saved.reader import Beside, Saved, SavedMatrix
 from streamsvm.readers.tables.frames import words_of
 from streamsvm.readers.tables.roles import MAX_COLUMNS, NO_LABEL
 from streamsvm.reporting.errors import InputError, UsageError

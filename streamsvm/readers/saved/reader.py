@@ -1,10 +1,12 @@
 """A saved matrix and the columns that go with it, as batches."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+import tempfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -14,16 +16,179 @@ from scipy import sparse
 from streamsvm.readers.batch import Batch, beyond, largest_value
 from streamsvm.readers.columns import Columns
 from streamsvm.readers.companions import WEIGHT_RANGE, are_bad_weights
-from streamsvm.readers.matrix_rows import Matching, require_columns
+from streamsvm.readers.matrix_rows import (
+    ENTRIES_PER_BATCH,
+    ROWS_PER_BATCH,
+    Matching,
+    require_columns,
+)
 from streamsvm.readers.reader import FAULTS_SHOWN, FileReader, Reading
-from streamsvm.readers.saved.layouts import SavedMatrix
 from streamsvm.readers.tables.cells import MISSING_REMEDY, Words, coded_labels
 from streamsvm.readers.tables.frames import words_of
 from streamsvm.readers.tables.spelling import Spelling
+from streamsvm.reporting.errors import BudgetError, InputError
 from streamsvm.system.arrays import Array
+
+_BYTES_PER_ENTRY = 96  # while entries are regrouped by rows
+_MOST_BINS, _MOST_GROUPED = 2**18, 2**24
+# Rows that take no room in a file: so many are believed, and so many more for each of its values.
+_FREE_ROWS, _ROWS_PER_VALUE = 2**22, 100
+
+_Entries = tuple[Array, Array, Array]  # rows, columns and values
 
 # Gives some rows' cells. A number is instead the place of a column of the matrix, and no feature.
 Beside = Callable[[slice], Words] | int | None
+
+
+@dataclass(frozen=True)
+class SavedMatrix:
+    source: str
+    layout: str  # dense, csr, csc, coo, or dense-by-columns, whose data is flat
+    shape: tuple[int, int]
+    arrays: Mapping[str, Any]  # by scipy's names, and "data" if dense. They are only ever sliced.
+
+    def __post_init__(self) -> None:
+        data, places = self.arrays["data"], [self.arrays[it] for it in self.arrays if it != "data"]
+        if data.dtype.kind not in "biuf":
+            raise InputError(f"{self.source} holds {data.dtype}. Save it as real numbers.")
+        lengths = dict.fromkeys(self.arrays, len(data))
+        lengths["indptr"] = self.shape[self.layout == "csc"] + 1
+        is_sound = all(array.dtype.kind in "iu" for array in places) and all(
+            array.shape == (lengths[name],) for name, array in self.arrays.items()
+        )
+        if min(self.shape) < 0 or not (is_sound or self.layout.startswith("dense")):
+            raise self._damaged("its arrays do not fit its shape")
+        if self.layout != "csr" and self.shape[0] > _FREE_ROWS + _ROWS_PER_VALUE * data.size:
+            raise InputError(
+                f"{self.source} declares {self.shape[0]:,} rows, but holds only {data.size:,} "
+                "values. Check its shape. If nearly all its rows are empty, save it as CSR."
+            )
+
+    def slices(self, done: int, reading: Reading) -> Iterator[Any]:
+        """numpy or CSR matrices of the rows after the first `done`."""
+        most = 2 * ENTRIES_PER_BATCH + reading.spare_bytes // _BYTES_PER_ENTRY
+        if self.layout == "dense":
+            return self._dense(done, most)
+        if self.layout == "csr":
+            return self._compressed(done, most)
+        return self._regrouped(done, most, reading)
+
+    def _dense(self, done: int, most: int) -> Iterator[Array]:
+        data = self.arrays["data"]
+        self._require_room(data.shape[1], most)
+        height = min(max(ENTRIES_PER_BATCH // max(data.shape[1], 1), 1), ROWS_PER_BATCH)
+        for start in range(done, len(data), height):
+            yield _widened(data[start : start + height])
+
+    def _compressed(self, done: int, most: int) -> Iterator[Any]:
+        for _, offsets in self._offsets(done):
+            marks = np.arange(offsets[0], offsets[-1], ENTRIES_PER_BATCH)
+            edges = np.unique([0, *np.searchsorted(offsets, marks), len(offsets) - 1])
+            for start, stop in pairwise(edges.tolist()):
+                self._require_room(offsets[stop] - offsets[start], most)
+                span = slice(int(offsets[start]), int(offsets[stop]))
+                columns = self._within(self.arrays["indices"][span], self.shape[1])
+                parts = (
+                    _widened(self.arrays["data"][span]),
+                    columns,
+                    offsets[start : stop + 1] - span.start,
+                )
+                yield sparse.csr_array(parts, (stop - start, self.shape[1]))
+
+    def _offsets(self, done: int) -> Iterator[tuple[int, Array]]:
+        """Windows on `indptr`. Each starts with the last offset of the one before."""
+        indptr, count = self.arrays["indptr"], len(self.arrays["data"])
+        offsets = indptr[done : done + 1].astype(np.int64)
+        for first in range(done, len(indptr) - 1, ROWS_PER_BATCH):
+            later = indptr[first + 1 : first + 1 + ROWS_PER_BATCH].astype(np.int64)
+            offsets = np.concatenate([offsets[-1:], later])
+            if (np.diff(offsets, prepend=0, append=count) < 0).any() or (not first and offsets[0]):
+                raise self._damaged("its offsets do not ascend")
+            yield first, offsets
+        if offsets[-1] != count:
+            raise self._damaged("its offsets end before its values")
+
+    def _entries(self) -> Iterator[_Entries]:
+        """In the file's order. A column may be far longer than a batch."""
+        (rows, columns), arrays = self.shape, self.arrays
+        if self.layout == "dense-by-columns":
+            for start in range(0, rows * columns, ENTRIES_PER_BATCH):
+                cells = arrays["data"][start : start + ENTRIES_PER_BATCH]
+                places = np.flatnonzero(cells)
+                yield (start + places) % rows, (start + places) // rows, cells[places]
+        elif self.layout == "coo":
+            for start in range(0, len(arrays["data"]), ENTRIES_PER_BATCH):
+                row, column, values = (
+                    arrays[name][start : start + ENTRIES_PER_BATCH]
+                    for name in ("row", "col", "data")
+                )
+                yield self._within(row, rows), self._within(column, columns), values
+        else:
+            for first, offsets in self._offsets(0):
+                for start in range(offsets[0], offsets[-1], ENTRIES_PER_BATCH):
+                    span = slice(start, min(start + ENTRIES_PER_BATCH, int(offsets[-1])))
+                    lengths = np.diff(offsets.clip(span.start, span.stop))
+                    column = first + np.repeat(np.arange(len(lengths)), lengths)
+                    yield self._within(arrays["indices"][span], rows), column, arrays["data"][span]
+
+    def _regrouped(self, done: int, most: int, reading: Reading) -> Iterator[Any]:
+        """A counting sort through a scratch file, into ranges of rows that each fit in memory."""
+        rows, columns = self.shape
+        height, groups, starts = self._grouping(min(most // 2, _MOST_GROUPED))
+        edges = (height * np.searchsorted(groups, np.arange(len(starts)))).clip(done, rows).tolist()
+        self._require_room(np.diff(starts).max(), most)
+        value = _widened(self.arrays["data"][:0]).dtype
+        record = np.dtype([("row", np.int64), ("column", np.int64), ("value", value)])
+        with tempfile.TemporaryFile(dir=reading.scratch) as file:
+            cursors = starts.copy()
+            for found in self._entries():
+                group = groups[found[0] // height]
+                order, sizes = np.argsort(group, kind="stable"), np.bincount(group)
+                records = np.rec.fromarrays([part[order] for part in found], dtype=record)
+                for k, some in enumerate(np.split(records, np.cumsum(sizes)[:-1])):
+                    file.seek(cursors[k] * record.itemsize)
+                    cursors[k] += file.write(some.tobytes()) // record.itemsize
+            for k, (first, stop) in enumerate(pairwise(edges)):
+                if stop > first:
+                    file.seek(starts[k] * record.itemsize)
+                    some = np.frombuffer(
+                        file.read((starts[k + 1] - starts[k]) * record.itemsize), record
+                    )
+                    some = some[some["row"] >= first]
+                    places = some["row"] - first, some["column"]
+                    yield sparse.csr_array((some["value"], places), (stop - first, columns))
+
+    def _grouping(self, size: int) -> tuple[int, Array, Array]:
+        """The rows in a bin, the group of each bin, and the entries before each group.
+
+        A group has about `size` rows and entries together.
+        """
+        height = self.shape[0] // _MOST_BINS + 1
+        counts = np.zeros(self.shape[0] // height + 1, np.int64)
+        for row, _, _ in self._entries():
+            counts += np.bincount(row // height, minlength=len(counts))
+        _, groups = np.unique(np.cumsum(counts + height) // size, return_inverse=True)
+        return height, groups, np.cumsum([0, *np.bincount(groups, counts)]).astype(np.int64)
+
+    def _within(self, places: Array, limit: int) -> Array:
+        if len(places) and not 0 <= int(places.min()) <= int(places.max()) < limit:
+            raise self._damaged("an index is out of range")
+        return places.astype(np.int64)
+
+    def _require_room(self, entries: int, most: int) -> None:
+        if entries > most:
+            raise BudgetError(
+                f"{self.source} has {entries:,} values in a few rows, which need more memory. "
+                "Pass a larger --memory."
+            )
+
+    def _damaged(self, fault: str) -> InputError:
+        return InputError(f"{self.source} is damaged: {fault}. Save it again.")
+
+
+def _widened(values: Array) -> Array:
+    """As floats in this machine's byte order, which is all that scipy is sure to take."""
+    return values.astype(np.float32 if np.can_cast(values.dtype, np.float32) else np.float64)
 
 
 @dataclass(frozen=True)

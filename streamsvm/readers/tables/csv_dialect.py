@@ -4,68 +4,37 @@ import functools
 import logging
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate, compress, count, islice
 from typing import Any
 
 from streamsvm.options import DecimalMark, InputOptions
-from streamsvm.readers.batch import BYTES_PER_THREAD, no_rows
+from streamsvm.readers.batch import no_rows
 from streamsvm.readers.columns import Columns
 from streamsvm.readers.labels import EMPTY, LABEL_NAMES
-from streamsvm.readers.streams import HEAD_BYTES, TextSource
-from streamsvm.readers.tables.csv_header import FirstRows, is_number
-from streamsvm.readers.tables.csv_records import DELIMITERS, Grammar, Record, plain_lines
+from streamsvm.readers.streams import TextSource
+from streamsvm.readers.tables.csv_records import Grammar, Outline, Record, outline, plain_lines
 from streamsvm.readers.tables.needs import SAMPLE_BYTES, sample_height
-from streamsvm.readers.tables.roles import Heading, require_width
-from streamsvm.readers.tables.spelling import are_plain_numbers, is_text, text_of
+from streamsvm.readers.tables.roles import Heading
+from streamsvm.readers.tables.spelling import (
+    are_plain_numbers,
+    is_number,
+    is_text,
+    number_in_any_spelling,
+    text_of,
+)
 from streamsvm.reporting.errors import InputError, quote
-from streamsvm.system.resources import format_size
 
 logger = logging.getLogger(__name__)
 
-_LEAST_RECORDS, _MOST_RECORDS = 8, 200
-_LONGEST_HEAD = 2**25
 _FRACTION = re.compile(r"[-+−]?\d*([.,])\d+([eE][-+]?\d+)?")
 _GROUPED = re.compile(
     r"[+-]?[1-9]\d{0,2}[.,]\d{3}"
 )  # a number with thousands, or with three decimals
 _ENOUGH_VOTES = 10_000  # for a decimal mark
-_WIDE = 2048  # columns
-_BYTES_PER_COLUMN = 600  # for its name, its role and its first cells
-# For each thread, as a row's cells in Python or as a column of pyarrow's.
-_BYTES_PER_WIDE_COLUMN, _BYTES_PER_ARROW_COLUMN = 250, 8000
 
-
-@dataclass(frozen=True)
-class Outline:
-    """What can be told without cutting records into cells, which takes memory."""
-
-    grammar: Grammar
-    records: list[Record]  # the first ones
-    width: int
-
-    @functools.cached_property
-    def share_of_numbers(self) -> float:
-        """Among the first cells of the last rows."""
-        grammar = self.grammar
-        texts = [it.text for it in self.records if grammar.width(it.text) == self.width]
-        cells = [cell for text in texts[-_LEAST_RECORDS:] for cell in grammar.cells(text[:1000])]
-        return sum(map(is_number, cells)) / max(len(cells), 1)
-
-    @property
-    def is_wide(self) -> bool:
-        """Whether it has so many columns of numbers that it is best read a row at a time."""
-        return self.width > _WIDE and self.share_of_numbers > 0.25
-
-    @property
-    def bytes_held(self) -> tuple[int, int]:
-        """By the reader, and by each of its threads."""
-        if self.is_wide:  # A chunk then has few rows, or only one.
-            of_thread = max(BYTES_PER_THREAD, _BYTES_PER_WIDE_COLUMN * self.width)
-            return _BYTES_PER_COLUMN * self.width, of_thread
-        columns = _BYTES_PER_ARROW_COLUMN * self.width
-        return columns, BYTES_PER_THREAD + columns
+_LEAST_ROWS = 8  # that show which cells keep recurring
 
 
 @dataclass(frozen=True)
@@ -78,44 +47,6 @@ class Dialect:
     sample: list[Sequence[str]]  # the cells of each column in the first rows
     header: bytes  # as it is written, or empty
     is_wide: bool
-
-
-def outline(source: TextSource) -> Outline:
-    size = HEAD_BYTES
-    while len(head := source.head(size)) == size < _LONGEST_HEAD:
-        if plain_lines(head).count(b"\n") > _LEAST_RECORDS:
-            break
-        size *= 2
-    text = plain_lines(head + b"\n" * (len(head) < size))
-    present = [it for it in DELIMITERS if it.encode() in text]
-    found = max((_outline(text, delimiter) for delimiter in present or "\t"), key=_plausibility)
-    if found.width == 1:  # A mark in a title or in a few cells then parts nothing.
-        found = _outline(text, "\t")
-    if not found.records and len(head) == size:
-        require_width(max(map(head.count, DELIMITERS.encode())) + 1, source.name)
-        raise InputError(
-            f"{source.name}, line 1: the record has no end within {format_size(size)}. "
-            "Check the file's format, and that each quote is closed."
-        )
-    require_width(found.width, source.name)
-    return found
-
-
-def _outline(text: bytes, delimiter: str) -> Outline:
-    grammar = Grammar(delimiter)
-    records = [it for it in islice(grammar.records(text), _MOST_RECORDS) if it.is_closed]
-    # Titles are at the top, so in a tie the later width wins.
-    widths = Counter(grammar.width(record.text) for record in reversed(records))
-    return Outline(grammar, records, widths.most_common(1)[0][0] if widths else 0)
-
-
-def _plausibility(found: Outline) -> tuple[bool, float, float]:
-    """Most records should have one width, and then most cells be numbers.
-
-    In a tie the earlier delimiter wins, since cells hold commas more often than tabs.
-    """
-    regular = sum(found.grammar.width(record.text) == found.width for record in found.records)
-    return found.width > 1, min(2 * regular / (len(found.records) + 1), 1.0), found.share_of_numbers
 
 
 def dialect_of(source: TextSource, options: InputOptions, known: Columns) -> Dialect:
@@ -184,7 +115,7 @@ def _header(
         return None
     given = options.label, options.weight, known.table.label if known.table else None
     names = {*LABEL_NAMES, *(it.lower() for it in given if isinstance(it, str))}
-    top = FirstRows(rows, found.width, names, set(known.names or ()))
+    top = _HeaderDetector(rows, found.width, names, set(known.names or ()))
 
     def where(k: int) -> str:
         line, text, _ = found.records[k]
@@ -273,3 +204,134 @@ def _decimal_mark(
             "or thousands. Pass --decimal point or --decimal comma, to name the decimal mark."
         )
     return "point"
+
+
+class _HeaderDetector:
+    """`names` are those of a label or a weight, in lower case, and `known` those of features."""
+
+    def __init__(
+        self, rows: list[list[str]], width: int, names: Collection[str], known: Collection[str]
+    ) -> None:
+        self._rows, self._width, self._names, self._known = rows, width, names, known
+        self._rows_below: dict[int, list[list[str]]] = {}
+        full = [row for row in rows if len(row) == width]
+        later_rows = full[len(full) // 2 :]
+        later, is_plain = (
+            list(zip(*later_rows, strict=True)),
+            all(map(are_plain_numbers, later_rows)),
+        )
+        self._numeric = [k for k, cells in enumerate(later) if is_plain or _are_numbers(cells)]
+        self._filled = [k for k, cells in enumerate(later) if any(cells)] or [0]
+        self.first = next((k for k, row in enumerate(rows) if not self._is_title(row)), 0)
+        self._above = [  # R leaves a name out, and numpy writes its header as a comment.
+            k
+            for k, row in enumerate(rows[: self.first])
+            if len(row) >= width - 1 and sum(map(bool, row)) >= min(width, 2)
+        ]
+
+    def sure_header(self) -> int | None:
+        def claim(k: int) -> tuple[int, bool, bool, int]:
+            row = self._rows[k]
+            return sum(map(bool, row)), self._is_named(k), not _is_numbering(row), k
+
+        found = [
+            k
+            for k in (*self._above, self.first)
+            if _is_numbering(self._rows[k]) or self._is_named(k) or self._is_wordy(k)
+        ]
+        return max(found, key=claim, default=None)  # A title is shorter.
+
+    def possible_header(self) -> int | None:
+        """A line that could as well be a header as a row, if there is no sure one."""
+        if not self._is_like_rows(self.first):
+            return self.first
+        return next((k for k in self._above if not self._is_like_rows(k)), None)
+
+    def likeliest_header(self) -> int:
+        """If there is no sure one, but the user says that there is one."""
+        found = self.possible_header()
+        return [*self._above, self.first][0] if found is None else found
+
+    def has_title_as_wide(self) -> bool:
+        """Whether the header seems to stand below a line that cannot be told from a row."""
+        second = self.first + 1
+        if second >= len(self._rows) or self._is_named(self.first):
+            return False
+        return self._is_named(second) and not self._has_numbers(second) and not self._recurs(second)
+
+    def _is_title(self, row: list[str]) -> bool:
+        if len(row) != self._width:
+            return len(row) < self._width or row[0].startswith("#") or self._is_padded(row)
+        return self._is_padded(row) or (row[0].startswith("#") and not self._is_data(row))
+
+    def _is_padded(self, row: list[str]) -> bool:
+        return not any(row[self._filled[-1] :]) and 2 * sum(map(bool, row)) <= len(self._filled)
+
+    def _is_data(self, row: list[str]) -> bool:
+        if len(row) != self._width or not self._numeric:
+            return False
+        cells = [row[k] for k in self._numeric]
+        return are_plain_numbers(cells) or not any(map(_is_word, cells))
+
+    def _has_numbers(self, k: int) -> bool:
+        return any(map(is_number, self._rows[k]))
+
+    def _is_named(self, k: int) -> bool:
+        row = self._rows[k]
+        if self._known and 2 * sum(cell in self._known for cell in row) > sum(map(bool, row)):
+            return True
+        for place in compress(count(), map(self._names.__contains__, map(str.lower, row))):
+            name, below = row[place].lower(), set(map(str.lower, self._below(k, place)))
+            if _is_word(name) and name not in below and not (name == "y" and "n" in below):
+                return True
+        return False
+
+    def _is_wordy(self, k: int) -> bool:
+        """Whether it has only words, above numbers or above other words that keep recurring."""
+        if self._is_data(self._rows[k]) or self._has_numbers(k):
+            return False
+        if self._numeric:
+            return True
+        return k == self.first and self._lone_words(k) > 1 and not self._recurs(k)
+
+    def _is_like_rows(self, k: int) -> bool:
+        row = self._rows[k]
+        is_alike = (
+            self._is_data(row) if self._numeric else len(row) == self._width and self._recurs(k)
+        )
+        return is_alike and not self._lone_words(k)
+
+    def _recurs(self, k: int) -> bool:
+        return any(cell and cell in self._below(k, j) for j, cell in enumerate(self._rows[k]))
+
+    def _lone_words(self, k: int) -> int:
+        """How many words it has to itself, in columns whose others keep recurring."""
+        if len(self._others(k)) < _LEAST_ROWS:
+            return 0
+        columns = ((it, self._below(k, j)) for j, it in enumerate(self._rows[k]) if _is_word(it))
+        return sum(it not in below and 4 * len(set(below)) <= len(below) for it, below in columns)
+
+    def _below(self, k: int, place: int) -> list[str]:
+        place += len(self._rows[k]) < self._width
+        return [row[place] for row in self._others(k)] if place < self._width else []
+
+    def _others(self, k: int) -> list[list[str]]:
+        """The rows below a line, but for its copies: joined files repeat their header."""
+        if k not in self._rows_below:
+            rows = (row for row in self._rows[k + 1 :] if len(row) == self._width)
+            self._rows_below[k] = [row for row in rows if row != self._rows[k]]
+        return self._rows_below[k]
+
+
+def _is_word(cell: str) -> bool:
+    return number_in_any_spelling(cell) is None
+
+
+def _are_numbers(cells: Sequence[str]) -> bool:
+    return are_plain_numbers(cells) or (any(map(is_number, cells)) and not is_text(cells))
+
+
+def _is_numbering(row: list[str]) -> bool:
+    """Whether these are the names that pandas gives to the columns of an array."""
+    names = row[not row[0] :]
+    return len(names) >= (3 if row[0] else 2) and all(it == str(k) for k, it in enumerate(names))

@@ -1,14 +1,27 @@
 """Where the records of CSV text end. A quote counts only at the start of a cell, as in pyarrow."""
 
 import csv
+import functools
 import re
+from collections import Counter
 from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
 from typing import NamedTuple
 
-from streamsvm.readers.streams import without_marks
-from streamsvm.readers.tables.spelling import text_of
+from streamsvm.readers.batch import BYTES_PER_THREAD
+from streamsvm.readers.streams import HEAD_BYTES, TextSource, without_marks
+from streamsvm.readers.tables.roles import require_width
+from streamsvm.readers.tables.spelling import DELIMITERS, is_number, text_of
+from streamsvm.reporting.errors import InputError
+from streamsvm.system.resources import format_size
 
-DELIMITERS = "\t;,|"
+_LEAST_RECORDS, _MOST_RECORDS = 8, 200
+_LONGEST_HEAD = 2**25
+_WIDE = 2048  # columns
+_BYTES_PER_COLUMN = 600  # for its name, its role and its first cells
+# For each thread, as a row's cells in Python or as a column of pyarrow's.
+_BYTES_PER_WIDE_COLUMN, _BYTES_PER_ARROW_COLUMN = 250, 8000
 
 
 class Record(NamedTuple):
@@ -84,3 +97,72 @@ class Grammar:
     def cells(self, record: bytes) -> list[str]:
         """Without their quotes and padding."""
         return list(map(text_of if b'"' in record else str.strip, self.padded_cells(record)))
+
+
+@dataclass(frozen=True)
+class Outline:
+    """What can be told without cutting records into cells, which takes memory."""
+
+    grammar: Grammar
+    records: list[Record]  # the first ones
+    width: int
+
+    @functools.cached_property
+    def share_of_numbers(self) -> float:
+        """Among the first cells of the last rows."""
+        grammar = self.grammar
+        texts = [it.text for it in self.records if grammar.width(it.text) == self.width]
+        cells = [cell for text in texts[-_LEAST_RECORDS:] for cell in grammar.cells(text[:1000])]
+        return sum(map(is_number, cells)) / max(len(cells), 1)
+
+    @property
+    def is_wide(self) -> bool:
+        """Whether it has so many columns of numbers that it is best read a row at a time."""
+        return self.width > _WIDE and self.share_of_numbers > 0.25
+
+    @property
+    def bytes_held(self) -> tuple[int, int]:
+        """By the reader, and by each of its threads."""
+        if self.is_wide:  # A chunk then has few rows, or only one.
+            of_thread = max(BYTES_PER_THREAD, _BYTES_PER_WIDE_COLUMN * self.width)
+            return _BYTES_PER_COLUMN * self.width, of_thread
+        columns = _BYTES_PER_ARROW_COLUMN * self.width
+        return columns, BYTES_PER_THREAD + columns
+
+
+def outline(source: TextSource) -> Outline:
+    size = HEAD_BYTES
+    while len(head := source.head(size)) == size < _LONGEST_HEAD:
+        if plain_lines(head).count(b"\n") > _LEAST_RECORDS:
+            break
+        size *= 2
+    text = plain_lines(head + b"\n" * (len(head) < size))
+    present = [it for it in DELIMITERS if it.encode() in text]
+    found = max((_outline(text, delimiter) for delimiter in present or "\t"), key=_plausibility)
+    if found.width == 1:  # A mark in a title or in a few cells then parts nothing.
+        found = _outline(text, "\t")
+    if not found.records and len(head) == size:
+        require_width(max(map(head.count, DELIMITERS.encode())) + 1, source.name)
+        raise InputError(
+            f"{source.name}, line 1: the record has no end within {format_size(size)}. "
+            "Check the file's format, and that each quote is closed."
+        )
+    require_width(found.width, source.name)
+    return found
+
+
+def _outline(text: bytes, delimiter: str) -> Outline:
+    grammar = Grammar(delimiter)
+    records = [it for it in islice(grammar.records(text), _MOST_RECORDS) if it.is_closed]
+    # Titles are at the top, so in a tie the later width wins.
+    widths = Counter(grammar.width(record.text) for record in reversed(records))
+    return Outline(grammar, records, widths.most_common(1)[0][0] if widths else 0)
+
+
+def _plausibility(found: Outline) -> tuple[bool, float, float]:
+    """Most records should have one width, and then most cells be numbers.
+
+    In a tie the earlier delimiter wins, since cells hold commas more often than tabs.
+    """
+    regular = sum(found.grammar.width(record.text) == found.width for record in found.records)
+    return found.width > 1, min(2 * regular / (len(found.records) + 1), 1.0), found.share_of_numbers

@@ -21,6 +21,8 @@ from streamsvm.readers.labels import (
 )
 from streamsvm.reporting.errors import quote
 
+DELIMITERS = "\t;,|"
+
 _PLAIN_NUMBERS = re.compile(r"(?:[-+]?+[0-9]++(?:[.,][0-9]++)?+(?:[eE][-+]?+[0-9]++)?+\0)++")
 _GROUPS = r"[+-]?[1-9]\d{{0,2}}([{} '’\u00a0\u202f]\d{{3}})+({}\d*)?"
 _GROUPED = {
@@ -117,6 +119,11 @@ def are_plain_numbers(cells: Collection[str]) -> bool:
 def number_in_any_spelling(cell: Any) -> float | None:
     found = (spelling.number(cell) for spelling in _ANY)
     return next((number for number in found if number is not None), None)
+
+
+def is_number(cell: str) -> bool:
+    number = number_in_any_spelling(cell)
+    return number is not None and not math.isnan(number)
 
 
 def is_text(cells: Iterable[Any]) -> bool:
