@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from streamsvm.options import InputOptions, Missing, ValueType
-from streamsvm.readers.batch import Batch
+from streamsvm.readers.batch import BYTES_PER_THREAD, Batch
 from streamsvm.readers.columns import Columns
 from streamsvm.readers.labels import LabelBook
 from streamsvm.reporting.errors import InputError
@@ -41,6 +41,12 @@ class Reading:
         return self.options.missing or self.known.missing
 
 
+class Footprint(NamedTuple):
+    library_bytes: int = 0  # held by its libraries, until the process ends
+    fixed_bytes: int = 0  # held by the reader, however many threads it has
+    thread_bytes: int = BYTES_PER_THREAD  # held by each thread
+
+
 class Reader(ABC):
     indexed = False  # whether columns have written indices, or only positions
 
@@ -51,6 +57,14 @@ class Reader(ABC):
         self.skipped = 0
         self._skipped_at: list[str] = []
         self._place: dict[str, Any] = {}  # where the last batch ended, in plain values
+
+    @classmethod
+    def footprint(cls, data: Any) -> Footprint:
+        return Footprint()
+
+    @classmethod
+    def companion_files(cls, paths: Sequence[Path]) -> list[Path]:
+        return []
 
     @abstractmethod
     def _batches(self, pool: Executor) -> Iterator[Batch]:
@@ -97,7 +111,7 @@ class Reader(ABC):
         self.skipped += int(count)
 
 
-class FileReader(Reader):
+class BinaryReader(Reader):
     """Of files whose rows can be passed over. Its place has the `file` and its `rows`."""
 
     def __init__(self, paths: Sequence[Path], reading: Reading) -> None:

@@ -14,7 +14,7 @@ import stat
 import sys
 import zlib
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
@@ -35,6 +35,7 @@ __all__ = [
     "Cutting",
     "LineError",
     "TextSource",
+    "first_nonempty",
     "without_comment",
     "without_marks",
     "zstd",
@@ -218,6 +219,10 @@ class TextSource:
 
     def _count(self, size: int) -> None:
         self.bytes_read += size
+
+
+def first_nonempty(sources: Sequence[TextSource]) -> TextSource:
+    return next((source for source in sources if source.size != 0), sources[0])
 
 
 def without_comment(line: str) -> str:

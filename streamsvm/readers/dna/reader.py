@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor
 from itertools import chain
+from pathlib import Path
 from statistics import mode
 
 import numpy as np
@@ -32,6 +33,10 @@ class DnaReader(TextReader):
     def __init__(self, sources: Sequence[TextSource], reading: Reading) -> None:
         super().__init__(sources, reading)
         self._place["length"] = None
+
+    @classmethod
+    def companion_files(cls, paths: Sequence[Path]) -> list[Path]:
+        return list(filter(None, map(labels_beside, paths)))
 
     def _parsings(self, source: TextSource, offset: int) -> Iterator[Parsing]:
         head, place, reading = source.head(), self._place, self._reading

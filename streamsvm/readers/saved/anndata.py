@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -14,12 +14,13 @@ import numpy as np
 from streamsvm.options import Column
 from streamsvm.readers.columns import Columns, Table, find_column, list_columns
 from streamsvm.readers.labels import spelled
-from streamsvm.readers.reader import Reading
-from streamsvm.readers.saved.reader import Saved, SavedMatrix
+from streamsvm.readers.reader import Footprint, Reading
+from streamsvm.readers.saved.reader import Saved, SavedMatrix, SavedReader
 from streamsvm.readers.tables.cells import Words
 from streamsvm.readers.tables.frames import words_of
 from streamsvm.readers.tables.roles import MAX_COLUMNS, NO_LABEL, Heading, label_by_name
 from streamsvm.reporting.errors import InputError, StreamSVMError
+from streamsvm.system.resources import HDF5_BYTES
 
 logger = logging.getLogger(__name__)
 
@@ -28,20 +29,25 @@ _FREE_BYTES, _BYTES_PER_STORED = 2**26, 10**4
 _MOST_ITEM_BYTES = 2**10
 
 
-@contextmanager
-def open_h5ad(path: Path, reading: Reading, known: Columns) -> Iterator[Saved]:
-    try:
-        with h5py.File(path, "r", locking=False) as file:
-            if not (isinstance(file.get("obs"), h5py.Group) and "X" in file):
-                raise InputError(
-                    f"{path} is HDF5, but has no `X` and `obs` as in AnnData 0.7 and later. "
-                    "If it is a store, end its name in .h5."
-                )
-            yield _saved(file, str(path), reading, known)
-    except (OSError, KeyError, IndexError, RuntimeError, TypeError, ValueError) as error:
-        if isinstance(error, StreamSVMError) or getattr(error, "errno", None):
-            raise
-        raise InputError(f"{path} is truncated or damaged ({error}). Save it again.") from error
+class AnnDataReader(SavedReader):
+    @classmethod
+    def footprint(cls, data: Sequence[Path]) -> Footprint:
+        return super().footprint(data)._replace(library_bytes=HDF5_BYTES)
+
+    @contextmanager
+    def _open(self, path: Path) -> Iterator[Saved]:
+        try:
+            with h5py.File(path, "r", locking=False) as file:
+                if not (isinstance(file.get("obs"), h5py.Group) and "X" in file):
+                    raise InputError(
+                        f"{path} is HDF5, but has no `X` and `obs` as in AnnData 0.7 and later. "
+                        "If it is a store, end its name in .h5."
+                    )
+                yield _saved(file, str(path), self._reading, self.columns)
+        except (OSError, KeyError, IndexError, RuntimeError, TypeError, ValueError) as error:
+            if isinstance(error, StreamSVMError) or getattr(error, "errno", None):
+                raise
+            raise InputError(f"{path} is truncated or damaged ({error}). Save it again.") from error
 
 
 def _saved(file: Any, source: str, reading: Reading, known: Columns) -> Saved:

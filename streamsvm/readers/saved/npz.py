@@ -11,7 +11,7 @@ from streamsvm.readers.columns import LABEL, NUMBER, WEIGHT, Columns, Table, fin
 from streamsvm.readers.labels import LABEL_NAMES, spelled
 from streamsvm.readers.npy import NpyArray, is_npy, reading_numpy
 from streamsvm.readers.reader import Reading
-from streamsvm.readers.saved.reader import Beside, Saved, SavedMatrix
+from streamsvm.readers.saved.reader import Beside, Saved, SavedMatrix, SavedReader
 from streamsvm.readers.tables.frames import words_of
 from streamsvm.readers.tables.roles import MAX_COLUMNS, NO_LABEL
 from streamsvm.reporting.errors import InputError, UsageError
@@ -20,22 +20,24 @@ _SPARSE = {"csr": ("indptr", "indices"), "csc": ("indptr", "indices"), "coo": ("
 _Arrays = dict[str, Callable[[], NpyArray]]  # Only those that are needed are opened.
 
 
-@contextmanager
-def open_npz(path: Path, reading: Reading, known: Columns) -> Iterator[Saved]:
-    with ExitStack() as stack:
-        arrays = _arrays(path, stack)
-        matrix = _sparse(arrays, path) if "format" in arrays else _dense(arrays, path)
-        width = matrix.shape[1]
-        name = _given_or_known(reading.options.label, LABEL, known, width)
-        if name is None and reading.labels:
-            name = _label_by_name(arrays, path)
-        label = None if name == NO_LABEL else _beside(name, "--label", arrays, matrix)
-        name = _given_or_known(reading.options.weight, WEIGHT, known, width)
-        weight = _beside(name, "--weight", arrays, matrix)
-        columns = _described(label, weight, width, reading)
-        yield Saved(
-            matrix, label if reading.labels or isinstance(label, int) else None, weight, columns
-        )
+class NpzReader(SavedReader):
+    @contextmanager
+    def _open(self, path: Path) -> Iterator[Saved]:
+        reading, known = self._reading, self.columns
+        with ExitStack() as stack:
+            arrays = _arrays(path, stack)
+            matrix = _sparse(arrays, path) if "format" in arrays else _dense(arrays, path)
+            width = matrix.shape[1]
+            name = _given_or_known(reading.options.label, LABEL, known, width)
+            if name is None and reading.labels:
+                name = _label_by_name(arrays, path)
+            label = None if name == NO_LABEL else _beside(name, "--label", arrays, matrix)
+            name = _given_or_known(reading.options.weight, WEIGHT, known, width)
+            weight = _beside(name, "--weight", arrays, matrix)
+            columns = _described(label, weight, width, reading)
+            if not (reading.labels or isinstance(label, int)):
+                label = None
+            yield Saved(matrix, label, weight, columns)
 
 
 def _given_or_known(given: Column | None, role: str, known: Columns, width: int) -> Column | None:

@@ -2,6 +2,7 @@
 
 import math
 import tempfile
+from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import AbstractContextManager
@@ -13,7 +14,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from streamsvm.readers.batch import Batch, beyond, largest_value
+from streamsvm.readers.batch import BYTES_PER_THREAD, Batch, beyond, largest_value
 from streamsvm.readers.columns import Columns
 from streamsvm.readers.companions import WEIGHT_RANGE, are_bad_weights
 from streamsvm.readers.matrix_rows import (
@@ -22,7 +23,7 @@ from streamsvm.readers.matrix_rows import (
     Matching,
     require_columns,
 )
-from streamsvm.readers.reader import FAULTS_SHOWN, FileReader, Reading
+from streamsvm.readers.reader import FAULTS_SHOWN, BinaryReader, Footprint, Reading
 from streamsvm.readers.tables.cells import MISSING_REMEDY, Words, coded_labels
 from streamsvm.readers.tables.frames import words_of
 from streamsvm.readers.tables.spelling import Spelling
@@ -199,13 +200,14 @@ class Saved:
     columns: Columns  # its own
 
 
-Opener = Callable[[Path, Reading, Columns], AbstractContextManager[Saved]]
+class SavedReader(BinaryReader):
+    @classmethod
+    def footprint(cls, data: Sequence[Path]) -> Footprint:
+        return Footprint(fixed_bytes=BYTES_PER_THREAD)
 
-
-class SavedReader(FileReader):
-    def __init__(self, paths: Sequence[Path], reading: Reading, opener: Opener) -> None:
-        super().__init__(paths, reading)
-        self._open = opener
+    @abstractmethod
+    def _open(self, path: Path) -> AbstractContextManager[Saved]:
+        """Open a file, and find its matrix, labels and row weights."""
 
     def bookmark(self) -> dict[str, Any]:
         """It keeps the first part's width, for the later parts to be matched with."""
@@ -215,7 +217,7 @@ class SavedReader(FileReader):
 
     def _read(self, path: Path, done: int, pool: Executor) -> Iterator[Batch]:
         reading = self._reading
-        with self._open(path, reading, self.columns) as saved:
+        with self._open(path) as saved:
             rows, width = saved.matrix.shape
             require_columns(width, str(path), bool(reading.hash_bits))
             taken = [place for place in (saved.label, saved.weight) if isinstance(place, int)]

@@ -11,6 +11,9 @@ import numpy as np
 import pyarrow as pa
 
 from streamsvm.readers.tables.cells import Cells, Words
+from streamsvm.system.resources import MB
+
+ARROW_BYTES = 70 * MB  # the memory that pyarrow's libraries take
 
 
 def is_text(kind: Any) -> bool:

@@ -16,13 +16,13 @@ from streamsvm.blocks.sparse import SparseRows
 from streamsvm.options import Label
 from streamsvm.readers.batch import Batch
 from streamsvm.readers.labels import EMPTY, TRUTHS, are_codes
-from streamsvm.readers.reader import FAULTS_SHOWN, Reading
-from streamsvm.readers.streams import HEAD_BYTES, LineError, TextSource
+from streamsvm.readers.reader import FAULTS_SHOWN, Footprint, Reading
+from streamsvm.readers.streams import HEAD_BYTES, LineError, TextSource, first_nonempty
 from streamsvm.readers.tables import frames
-from streamsvm.readers.tables.arrow import cells_of
+from streamsvm.readers.tables.arrow import ARROW_BYTES, cells_of
 from streamsvm.readers.tables.cells import Cells, Tabulator
 from streamsvm.readers.tables.csv_dialect import Dialect, dialect_of
-from streamsvm.readers.tables.csv_records import plain_lines
+from streamsvm.readers.tables.csv_records import outline, plain_lines
 from streamsvm.readers.tables.partitions import Partitions
 from streamsvm.readers.tables.roles import Roles, assign
 from streamsvm.readers.tables.spelling import Spelling, is_number
@@ -48,6 +48,10 @@ class CsvReader(TextReader):
         super().__init__(sources, reading)
         self._chunk_bytes, self._has_quoted_labels = chunk_bytes, False
         self._partitions = Partitions([it.path for it in sources if it.size != 0], reading)
+
+    @classmethod
+    def footprint(cls, data: Sequence[TextSource]) -> Footprint:
+        return Footprint(ARROW_BYTES, *outline(first_nonempty(data)).bytes_held)
 
     def _is_missing(self, label: Label | None) -> bool:
         """Among quoted labels, pyarrow has already told a bare NA from a quoted one."""

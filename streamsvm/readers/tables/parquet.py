@@ -15,8 +15,8 @@ from pyarrow import compute
 from pyarrow.parquet import ParquetFile
 
 from streamsvm.readers.batch import Batch
-from streamsvm.readers.reader import FileReader, Reading
-from streamsvm.readers.tables.arrow import cells_of, is_text, words_of
+from streamsvm.readers.reader import BinaryReader, Footprint, Reading
+from streamsvm.readers.tables.arrow import ARROW_BYTES, cells_of, is_text, words_of
 from streamsvm.readers.tables.cells import Tabulated, Tabulator
 from streamsvm.readers.tables.needs import SAMPLE_BYTES, sample_height
 from streamsvm.readers.tables.partitions import Partitions
@@ -37,10 +37,14 @@ _MOST_EXPANSION = 1000  # A file that unpacks to more than so many times its siz
 _COPIES = 4  # of a long cell, between its page and Python
 
 
-class ParquetReader(FileReader):
+class ParquetReader(BinaryReader):
     def __init__(self, paths: Sequence[Path], reading: Reading) -> None:
-        super().__init__(paths, reading)
-        self._partitions = Partitions(paths, reading)
+        super().__init__(_nonempty(paths), reading)
+        self._partitions = Partitions(self._paths, reading)
+
+    @classmethod
+    def footprint(cls, data: Sequence[Path]) -> Footprint:
+        return Footprint(ARROW_BYTES, bytes_held(_nonempty(data)))
 
     def _read(self, path: Path, done: int, pool: Executor) -> Iterator[Batch]:
         with _opened(path) as file:
@@ -61,6 +65,10 @@ class ParquetReader(FileReader):
                 self._require_one_kind_of_label()
                 self._advance(path, is_bad, faults, file.metadata.num_rows)
                 yield batch
+
+
+def _nonempty(paths: Sequence[Path]) -> Sequence[Path]:
+    return [path for path in paths if path.stat().st_size] or paths
 
 
 def _parts(
