@@ -51,7 +51,7 @@ class Input:
 
     @property
     def least_bytes(self) -> int:
-        """Beside what each thread holds: one more part waits for the next stage."""
+        """SideColumn what each thread holds: one more part waits for the next stage."""
         return self.fixed_bytes + self.thread_bytes
 
     def reader(self, reading: Reading) -> Reader:

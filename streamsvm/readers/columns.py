@@ -13,8 +13,8 @@ from streamsvm.reporting.errors import UsageError, quote
 logger = logging.getLogger(__name__)
 
 # The roles of a table's columns.
-NUMBER, TEXT, LABEL, WEIGHT, IDLE = "n", "t", "l", "w", "-"
-_ROLES = NUMBER + TEXT + LABEL + WEIGHT + IDLE
+NUMBER, TEXT, LABEL, WEIGHT, IGNORED = "n", "t", "l", "w", "-"
+_ROLES = NUMBER + TEXT + LABEL + WEIGHT + IGNORED
 ABSENT = -1  # the place of a column that some data lacks
 
 

@@ -28,7 +28,7 @@ WEIGHT_RANGE = f"a number from 0 to {MAX_WEIGHT:g}"
 _CHUNK_BYTES = 2**16
 _LABEL_ENDINGS = ".labels", ".label", ".lab"
 # A comment after a value. A label may have a # of its own, as C# and `room #2` do.
-_REMARK = re.compile(r'^("[^"]*"|[-+]?[\d.][-+.\deE]*)\s+#.*|\s#(?:\s[^"]*)?$')
+_TRAILING_COMMENT = re.compile(r'^("[^"]*"|[-+]?[\d.][-+.\deE]*)\s+#.*|\s#(?:\s[^"]*)?$')
 
 
 def are_bad_weights(weights: Array) -> Array:
@@ -54,7 +54,7 @@ def weighted_batches(
 ) -> Iterator[Batch]:
     """The batches of the input `name` after `done` rows, with the weights in a file."""
     values = _values(path, encoding, _weight, "weight")
-    for batch, weights in _beside(batches, values, path, name, "weight", done):
+    for batch, weights in _paired(batches, values, path, name, "weight", done):
         yield replace(batch, weights=weights)
 
 
@@ -78,7 +78,7 @@ def labelled_batches(
                 f"Give the row a class, or {AS_TEXT}"
             )
         found = book.read(require_lone_label(token), str(path))
-        label, first = book.labels[found], next(it for it in book.labels if it is not None)
+        label, first = book.labels[found], next(seen for seen in book.labels if seen is not None)
         if isinstance(label, str) != isinstance(first, str):
             raise ValueError(
                 f"the label is {label!r}, but an earlier one is {first!r}. "
@@ -87,11 +87,11 @@ def labelled_batches(
         return found
 
     values = _values(path, encoding, code, "label")
-    for batch, codes in _beside(batches, values, path, name, "label", done):
+    for batch, codes in _paired(batches, values, path, name, "label", done):
         yield replace(batch, labels=codes.astype(np.uint16))
 
 
-def _beside(
+def _paired(
     batches: Iterable[Batch], values: Iterator[float], path: Path, name: str, noun: str, rows: int
 ) -> Iterator[tuple[Batch, Vector]]:
     values = islice(values, rows, None)
@@ -124,7 +124,7 @@ def _line_tokens(path: Path, encoding: str | None) -> Iterator[tuple[int, str]]:
     for number, line in TextSource(path, encoding).lines(_CHUNK_BYTES):
         token = line.strip(" \t\x1a")
         if "#" in token:
-            token = without_comment(token) and _REMARK.sub(r"\1", token).rstrip()
+            token = without_comment(token) and _TRAILING_COMMENT.sub(r"\1", token).rstrip()
         if token:
             yield number, token
 

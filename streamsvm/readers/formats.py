@@ -6,7 +6,7 @@ from pathlib import Path
 from streamsvm.options import InputFormat, InputOptions
 from streamsvm.readers.dna.dialect import is_other_fasta, looks_like_dna
 from streamsvm.readers.streams import HEAD_BYTES, TextSource, without_comment
-from streamsvm.readers.tables.spelling import DELIMITERS
+from streamsvm.readers.tables.cell_parser import DELIMITERS
 from streamsvm.reporting.errors import InputError
 from streamsvm.system.resources import without_archive_ending
 
@@ -61,7 +61,7 @@ def _looks_like_table(head: bytes, is_named: bool, is_expected: bool) -> bool:
     others = [
         line for line in lines if not (_LIBSVM if is_named else _FAULTY_LIBSVM).fullmatch(line)
     ]
-    if is_expected and len(others) == len(lines) and not any(":" in it for it in lines):
+    if is_expected and len(others) == len(lines) and not any(":" in line for line in lines):
         return True
     has_cells = re.compile(rf"\S.*[{DELIMITERS}].*\S|[,;]")
     return 2 * sum(has_cells.search(line[:1000]) is not None for line in others) > len(lines)

@@ -19,7 +19,7 @@ LONGEST_LABEL = 256
 LABEL_NAMES = "label", "target", "class", "y"  # of a column that needs no --label, in any case
 # As pandas, R, spreadsheets, databases and the UCI repository write that a value is missing.
 EMPTY = "", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None", "\\N", "?"
-TRUTHS = {"true": 1, "false": 0}
+BOOLEANS = {"true": 1, "false": 0}
 AS_TEXT = "pass --label-type text to take each label as it is written"
 
 # As printf's %f and %e write a number. Their zeros are padding, and no part of a code.
@@ -88,7 +88,7 @@ def for_classes(options: InputOptions, classes: Iterable[Label]) -> InputOptions
 
     def needs_flag(label: str) -> bool:
         with suppress(ValueError):
-            return label in EMPTY or label.lower() in TRUTHS or parse_label(label) != label
+            return label in EMPTY or label.lower() in BOOLEANS or parse_label(label) != label
         return True
 
     is_text = any(isinstance(label, str) and needs_flag(label) for label in classes)

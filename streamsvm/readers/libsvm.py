@@ -31,7 +31,7 @@ from streamsvm.readers.labels import LabelBook, require_lone_label
 from streamsvm.readers.matching import match, require_base
 from streamsvm.readers.reader import FAULTS_SHOWN, Reading
 from streamsvm.readers.streams import TextSource, without_comment
-from streamsvm.readers.text import Chunk, Fault, Parsing, TextReader
+from streamsvm.readers.text import Chunk, Fault, ParseTask, TextReader
 from streamsvm.reporting.errors import InputError, quote
 
 
@@ -101,9 +101,9 @@ class LibsvmReader(TextReader):
         keyed = rows._replace(indices=keys, values=values)
         return hashed(keyed, batch.labels, reading.hash_bits, reading.dtype)
 
-    def _parsings(self, source: TextSource, offset: int) -> Iterator[Parsing]:
-        for text in source.chunks(self._cutting(self._chunk_bytes, self._chunk_bytes), offset):
-            yield Parsing(functools.partial(self._parser.parse, text), len(text))
+    def _tasks(self, source: TextSource, offset: int) -> Iterator[ParseTask]:
+        for text in source.chunks(self._chunking(self._chunk_bytes, self._chunk_bytes), offset):
+            yield ParseTask(functools.partial(self._parser.parse, text), len(text))
 
 
 class _ChunkParser:
@@ -124,7 +124,7 @@ class _ChunkParser:
         self.has_hashed_index_0 = False
 
     def parse(self, chunk: memoryview) -> Chunk:
-        text, out = np.frombuffer(chunk, np.uint8), self._room(len(chunk))
+        text, out = np.frombuffer(chunk, np.uint8), self._buffers(len(chunk))
         cursors = np.zeros(1, scanner.CURSOR)
         cursor = cursors[0]
         cursor["lowest_index"], cursor["highest_index"], cursor["all_short"] = MAX_INDEX, -1, True
@@ -147,7 +147,7 @@ class _ChunkParser:
         batch, lines = self._batch(out, cursor), out.lines[: cursor["rows"]].copy()
         return Chunk(batch, lines, int(cursor["line"]), faults, fault_count)
 
-    def _batch(self, out: scanner.Scanned, cursor: np.void) -> Batch:
+    def _batch(self, out: scanner.ScanBuffers, cursor: np.void) -> Batch:
         count, dtype = cursor["rows"], self._reading.dtype
         indptr, labels = out.indptr[: count + 1].copy(), out.labels[:count].copy()
         indices, values = out.indices[: indptr[-1]], out.values[: indptr[-1]]
@@ -159,16 +159,16 @@ class _ChunkParser:
         batch = Batch(SparseRows(indptr, indices.copy(), values), labels, *ends)
         return batch.narrowed(dtype, known_short=bool(cursor["all_short"]))
 
-    def _room(self, size: int) -> scanner.Scanned:
+    def _buffers(self, size: int) -> scanner.ScanBuffers:
         """Each thread reuses its arrays, since fresh pages would cost as much as the parsing."""
         if size > self._chunk_bytes:
-            return scanner.Scanned.for_text(size, self._rules.is_hashed)
+            return scanner.ScanBuffers.for_text(size, self._rules.is_hashed)
         if not hasattr(self._of_thread, "room"):
-            self._of_thread.room = scanner.Scanned.for_text(
+            self._of_thread.buffers = scanner.ScanBuffers.for_text(
                 self._chunk_bytes, self._rules.is_hashed
             )
-        room: scanner.Scanned = self._of_thread.room
-        return room
+        buffers: scanner.ScanBuffers = self._of_thread.buffers
+        return buffers
 
     def _learn_label(self, chunk: memoryview, cursor: np.void) -> bool:
         """Teach the scanner the spelling that it stopped at, unless that is no plain label."""
@@ -191,7 +191,7 @@ class _ChunkParser:
     def _code(self, token: str | None) -> int:
         return self._book.read(token, self._name) if token else self._book.code(None, self._name)
 
-    def _append_line(self, raw: bytes, cursor: np.void, out: scanner.Scanned) -> None:
+    def _append_line(self, raw: bytes, cursor: np.void, out: scanner.ScanBuffers) -> None:
         line = parse_line(
             raw, self._rules.largest_value, self._reading.labels, self._rules.is_hashed
         )

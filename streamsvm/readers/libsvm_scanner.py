@@ -31,7 +31,7 @@ CURSOR = np.dtype(
 )
 
 
-class Scanned(NamedTuple):
+class ScanBuffers(NamedTuple):
     """Room for the rows of a chunk."""
 
     indptr: Array
@@ -41,7 +41,7 @@ class Scanned(NamedTuple):
     lines: Array
 
     @classmethod
-    def for_text(cls, size: int, is_hashed: bool) -> "Scanned":
+    def for_text(cls, size: int, is_hashed: bool) -> "ScanBuffers":
         rows, entries = size // 2 + 1, size // 4 + 1  # "1\n" and "1:1 " are the shortest.
         return cls(
             np.zeros(rows + 1, np.uint64),
@@ -70,7 +70,7 @@ _NO_LABEL = np.uint64(0xCBF29CE484222325)  # the FNV-1a hash of no bytes
 
 
 @jit
-def scan(text: Array, rules: Rules, cursors: Array, out: Scanned) -> int:
+def scan(text: Array, rules: Rules, cursors: Array, out: ScanBuffers) -> int:
     """Append rows until the text ends or a line needs Python, and say which it was."""
     cursor = cursors[0]
     while cursor.position < len(text):
@@ -177,7 +177,7 @@ def _skip_query(text: Array, p: int) -> int:
 
 
 @inline
-def _scan_pairs(text: Array, p: int, rules: Rules, cursor: Any, out: Scanned) -> int:
+def _scan_pairs(text: Array, p: int, rules: Rules, cursor: Any, out: ScanBuffers) -> int:
     """Read the index:value pairs of a row. Returns where they end, or -1 for an unusual line."""
     first = k = int(np.int64(out.indptr[cursor.rows]))
     previous, ascending, all_short, has_zeros = -1, True, True, False
@@ -337,7 +337,7 @@ def _long_decimal(text: Array, start: int, stop: int, exponent: int) -> float:
 
 
 @inline
-def _sort_distinct(out: Scanned, first: int, stop: int) -> bool:
+def _sort_distinct(out: ScanBuffers, first: int, stop: int) -> bool:
     """Shell-sort a row by index. False if an index repeats."""
     gap = stop - first
     while gap > 1:
@@ -356,7 +356,7 @@ def _sort_distinct(out: Scanned, first: int, stop: int) -> bool:
 
 
 @inline
-def _drop_zeros(out: Scanned, first: int, stop: int) -> int:
+def _drop_zeros(out: ScanBuffers, first: int, stop: int) -> int:
     kept = first
     for k in range(first, stop):
         out.indices[kept], out.values[kept] = out.indices[k], out.values[k]

@@ -20,12 +20,17 @@ from streamsvm.readers.columns import Columns, list_columns
 from streamsvm.readers.companions import WEIGHT_RANGE, are_bad_weights
 from streamsvm.readers.dna.strings import as_strings, packed, require_dna
 from streamsvm.readers.labels import plain_number
-from streamsvm.readers.matrix_rows import ENTRIES_PER_BATCH, Matching, as_matrix, require_unmasked
+from streamsvm.readers.matrix_rows import (
+    ENTRIES_PER_BATCH,
+    MatrixConverter,
+    as_matrix,
+    require_unmasked,
+)
 from streamsvm.readers.reader import Reader, Reading
 from streamsvm.readers.tables import frames
-from streamsvm.readers.tables.cells import Tabulator
+from streamsvm.readers.tables.cell_parser import CellParser
+from streamsvm.readers.tables.cells import RowBuilder
 from streamsvm.readers.tables.roles import NO_LABEL, assign
-from streamsvm.readers.tables.spelling import Spelling
 from streamsvm.reporting.errors import InputError, UsageError
 from streamsvm.system.arrays import Array
 
@@ -48,9 +53,9 @@ class MatrixReader(Reader):
         self._items = data
         self._rows = self._bytes_read = 0
         self._length: int | None = None  # of sequences
-        self._matching: tuple[Columns, Matching] | None = None
+        self._converter: tuple[Columns, MatrixConverter] | None = None
         self._first_names: list[Any] | None = None  # of frames that go by position
-        self._tabulator: tuple[list[str], Tabulator] | None = None
+        self._builder: tuple[list[str], RowBuilder] | None = None
 
     def position(self) -> tuple[int, int | None]:
         return self._bytes_read, None
@@ -160,10 +165,10 @@ class MatrixReader(Reader):
         found = Columns(names, reading.hash_bits, count=X.shape[1])
         if self.columns.width is None and not reading.known:
             self.columns = found
-        if self._matching is None or self._matching[0] != found:
-            self._matching = found, Matching(self.columns, found, "X", reading)
+        if self._converter is None or self._converter[0] != found:
+            self._converter = found, MatrixConverter(self.columns, found, "X", reading)
         largest = largest_value(self._reading.dtype)
-        for span, batch, is_bad, faults in self._matching[1].parts(X):
+        for span, batch, is_bad, faults in self._converter[1].parts(X):
             first = self._rows + span.start
             described = (_describe(first + i, j, value, largest) for i, j, value in faults)
             self._reject(described, is_bad.sum())
@@ -176,18 +181,18 @@ class MatrixReader(Reader):
         if not is_whole:
             label = NO_LABEL if reading.options.label is None else reading.options.label
             reading = replace(reading, labels=False, options=replace(reading.options, label=label))
-        if self._tabulator is None or self._tabulator[0] != heading.names:
+        if self._builder is None or self._builder[0] != heading.names:
             reading = replace(reading, features=reading.features or self.columns.width)
             roles, decimal = assign(heading, reading, self.columns), reading.options.decimal
-            spelling = Spelling(decimal or "point", has_groups=bool(decimal))
-            self._tabulator = heading.names, Tabulator(roles, spelling, reading, self.book)
+            cell_parser = CellParser(decimal or "point", has_groups=bool(decimal))
+            self._builder = heading.names, RowBuilder(roles, cell_parser, reading, self.book)
             self.columns = roles.columns
-        start, tabulator = 0, self._tabulator[1]
-        for cells in frames.parts_of(frame, tabulator):
-            batch, is_bad, faults = tabulator.tabulate(cells)
+        start, builder = 0, self._builder[1]
+        for cells in frames.parts_of(frame, builder):
+            batch, is_bad, faults = builder.build(cells)
             first = self._rows + start
             self._reject(
-                (f"Row {first + row} of the data: {it}" for row, it in faults), is_bad.sum()
+                (f"Row {first + row} of the data: {fault}" for row, fault in faults), is_bad.sum()
             )
             yield slice(start, start + len(is_bad)), ~is_bad, batch
             start += len(is_bad)

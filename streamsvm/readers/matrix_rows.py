@@ -60,7 +60,7 @@ def require_columns(count: int, source: str, is_hashed: bool) -> None:
         )
 
 
-class Matching:
+class MatrixConverter:
     """It turns matrices that have the `found` columns into rows of the `known` ones."""
 
     def __init__(self, known: Columns, found: Columns, source: str, reading: Reading) -> None:

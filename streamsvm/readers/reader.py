@@ -130,7 +130,9 @@ class BinaryReader(Reader):
 
     def _batches(self, pool: Executor) -> Iterator[Batch]:
         for path in self._paths[self._place["file"] :]:
-            yield from (it for it in self._read(path, self._place["rows"], pool) if len(it.labels))
+            yield from (
+                batch for batch in self._read(path, self._place["rows"], pool) if len(batch.labels)
+            )
             self._place, self._share = {"file": self._place["file"] + 1, "rows": 0}, 0.0
 
     def _advance(self, path: Path, is_bad: Array, faults: list[tuple[int, str]], rows: int) -> None:

@@ -32,12 +32,12 @@ else:
 
 __all__ = [
     "HEAD_BYTES",
-    "Cutting",
+    "Chunking",
     "LineError",
     "TextSource",
     "first_nonempty",
+    "without_boms",
     "without_comment",
-    "without_marks",
     "zstd",
 ]
 
@@ -45,7 +45,7 @@ STANDARD_INPUT = Path("-")
 
 HEAD_BYTES = 2**16
 
-_MARKS = {
+_BOMS = {
     codecs.BOM_UTF8: "UTF-8",
     codecs.BOM_UTF32_LE: "UTF-32",  # It starts as that of UTF-16 does.
     codecs.BOM_UTF32_BE: "UTF-32",
@@ -79,7 +79,7 @@ class LineTooLongError(LineError):
     """A line that does not end within the budget."""
 
 
-class Cutting(NamedTuple):
+class Chunking(NamedTuple):
     first_bytes: int  # about what the first chunk holds
     later_bytes: int
     longest_line: int
@@ -91,7 +91,7 @@ class Cutting(NamedTuple):
 
 class TextSource:
     def __init__(self, path: Path, encoding: str | None = None) -> None:
-        self.path, self._encoding, self._is_marked = path, encoding or "UTF-8", False
+        self.path, self._encoding, self._has_bom = path, encoding or "UTF-8", False
         self.name = "standard input" if path == STANDARD_INPUT else str(path)
         self.size: int | None = None
         self.bytes_read = 0
@@ -130,19 +130,19 @@ class TextSource:
         """Those of the file that hold the text up to there. In an archive, some more."""
         return self.bytes_read if self._text_start is None else min(offset, self.bytes_read)
 
-    def chunks(self, cutting: Cutting, offset: int = 0) -> Iterator[memoryview]:
+    def chunks(self, chunking: Chunking, offset: int = 0) -> Iterator[memoryview]:
         """The text from `offset` on, in parts that each end in a line end. It can be read once."""
         with self._files, self._as_input_errors():
             self.head()
             assert self._opened is not None
-            stream, self._opened = _Rejoined(*self._opened), None
+            stream, self._opened = _PushbackStream(*self._opened), None
             if offset and self._text_start is not None:
                 file = self._file()
                 self.bytes_read = file.seek(self._text_start + offset)
-                stream, offset = _Rejoined(b"", file, self._count), 0
+                stream, offset = _PushbackStream(b"", file, self._count), 0
             while offset and (passed := stream.read(min(offset, HEAD_BYTES))):
                 offset -= len(passed)
-            for chunk, is_last in _whole_lines(stream, cutting):
+            for chunk, is_last in _whole_lines(stream, chunking):
                 self.is_at_end = is_last
                 self._require_decodable(chunk)
                 yield chunk
@@ -151,8 +151,8 @@ class TextSource:
         """Each line with its number, for a file that is small or simple enough for Python."""
         number = 0
         try:
-            for chunk in self.chunks(Cutting(longest, longest, longest)):
-                for line in bytes(without_marks(chunk)).splitlines():
+            for chunk in self.chunks(Chunking(longest, longest, longest)):
+                for line in bytes(without_boms(chunk)).splitlines():
                     number += 1
                     yield number, line.decode()
         except LineTooLongError:
@@ -172,7 +172,7 @@ class TextSource:
             shown = quote((start[-20:-1] + end).decode(errors="replace"))
             remedy = (
                 "Its byte-order mark says that it is, so save the file again"
-                if self._is_marked
+                if self._has_bom
                 else "Name the file's encoding with --encoding. Excel's is usually cp1252"
             )
             raise LineError(f"{shown} is not {self._encoding} text. {remedy}", len(above)) from None
@@ -197,17 +197,17 @@ class TextSource:
 
     def _text(self, file: BinaryIO) -> Any:
         head = file.read(_MAGIC_BYTES)
-        stream: Any = _Rejoined(head, file, self._count)
+        stream: Any = _PushbackStream(head, file, self._count)
         opener = _opener_of(head)
         stream = opener(stream) if opener else stream
         head = stream.read(2**12)
-        if marked := next((name for mark, name in _MARKS.items() if head.startswith(mark)), None):
-            self._encoding, self._is_marked = marked, True
+        if marked := next((name for mark, name in _BOMS.items() if head.startswith(mark)), None):
+            self._encoding, self._has_bom = marked, True
         if codecs.lookup(self._encoding).name != "utf-8":
-            stream = _stream_of(_recoded(_Rejoined(head, stream), self._encoding))
+            stream = _stream_of(_recoded(_PushbackStream(head, stream), self._encoding))
             head = stream.read(2**12)
         elif self.size is not None and not opener:
-            self._text_start = len(codecs.BOM_UTF8) * self._is_marked
+            self._text_start = len(codecs.BOM_UTF8) * self._has_bom
         if b"\0" in head or head.startswith(b"PK\x03\x04"):
             raise InputError(
                 f"{self.name} is a binary file, not text: it has zero bytes. Text may be plain, or "
@@ -215,7 +215,7 @@ class TextSource:
                 "a workbook as CSV. Parquet, .npz and .h5ad must be regular files, not in an "
                 "archive or a pipe. UTF-16 without a byte-order mark needs --encoding utf-16-le."
             )
-        return _Rejoined(head.removeprefix(codecs.BOM_UTF8), stream)
+        return _PushbackStream(head.removeprefix(codecs.BOM_UTF8), stream)
 
     def _count(self, size: int) -> None:
         self.bytes_read += size
@@ -229,7 +229,7 @@ def without_comment(line: str) -> str:
     return _COMMENT.sub("", line) if "#" in line else line
 
 
-def without_marks(lines: memoryview) -> memoryview:
+def without_boms(lines: memoryview) -> memoryview:
     """Without the byte-order marks that remain where files were joined."""
     if _is_ascii(lines):
         return lines
@@ -249,13 +249,13 @@ def _recoded(stream: Any, encoding: str) -> Iterator[bytes]:
         yield text.encode(errors="surrogatepass")
 
 
-def _whole_lines(stream: Any, cutting: Cutting) -> Iterator[tuple[memoryview, bool]]:
+def _whole_lines(stream: Any, chunking: Chunking) -> Iterator[tuple[memoryview, bool]]:
     """The chunks, and whether each is the last."""
-    rest, size, longest = bytearray(), cutting.first_bytes, cutting.longest_line
-    buffers, mark = deque(bytearray() for _ in range(cutting.buffers)), cutting.record_start
+    rest, size, longest = bytearray(), chunking.first_bytes, chunking.longest_line
+    buffers, mark = deque(bytearray() for _ in range(chunking.buffers)), chunking.record_start
     while True:
         if len(rest) > longest:
-            raise LineTooLongError(_no_end(cutting))
+            raise LineTooLongError(_no_end(chunking))
         size = max(size, min(2 * len(rest), longest + 2))
         if len(buffers[0]) != size:
             buffers[0] = bytearray(size)
@@ -269,24 +269,24 @@ def _whole_lines(stream: Any, cutting: Cutting) -> Iterator[tuple[memoryview, bo
             return
         # A carriage return at the very end may be the first half of a line end.
         cut = buffer.rfind(b"\n" + mark) + 1 or buffer.rfind(b"\r" + mark, 0, -1) + 1
-        if cut and cutting.whole_records:
-            cut = cutting.whole_records(view[:cut])
-        rest, size = buffer[cut:], cutting.later_bytes
+        if cut and chunking.whole_records:
+            cut = chunking.whole_records(view[:cut])
+        rest, size = buffer[cut:], chunking.later_bytes
         if cut:
             buffers.rotate()
             yield view[:cut], False
 
 
-def _no_end(cutting: Cutting) -> str:
-    part = "record" if cutting.record_start or cutting.whole_records else "line"
+def _no_end(chunking: Chunking) -> str:
+    part = "record" if chunking.record_start or chunking.whole_records else "line"
     remedy = "If it really is that long, pass a larger --memory"
-    if cutting.longest_line == MAX_LINE_BYTES:
+    if chunking.longest_line == MAX_LINE_BYTES:
         remedy = "That is the limit, so check the file's format"
-    hint = ", perhaps because a quote is never closed" * bool(cutting.whole_records)
-    return f"the {part} has no end within {format_size(cutting.longest_line)}{hint}. {remedy}"
+    hint = ", perhaps because a quote is never closed" * bool(chunking.whole_records)
+    return f"the {part} has no end within {format_size(chunking.longest_line)}{hint}. {remedy}"
 
 
-class _Rejoined(io.RawIOBase):
+class _PushbackStream(io.RawIOBase):
     """A stream with its first bytes put back, since a pipe cannot seek."""
 
     def __init__(self, head: bytes, tail: Any, count: Callable[[int], None] | None = None) -> None:
@@ -306,7 +306,9 @@ class _Rejoined(io.RawIOBase):
 
 def _opener_of(head: bytes) -> Callable[[Any], Any] | None:
     """The function that decompresses a file that starts so, if it is an archive."""
-    return next((it for magic, it in _OPENERS.items() if re.match(magic, head, re.DOTALL)), None)
+    return next(
+        (opener for magic, opener in _OPENERS.items() if re.match(magic, head, re.DOTALL)), None
+    )
 
 
 def _describe_archive_error(error: Exception) -> str:
@@ -319,10 +321,10 @@ def _describe_archive_error(error: Exception) -> str:
 
 
 def _stream_of(pieces: Iterator[bytes]) -> io.BufferedReader:
-    return io.BufferedReader(_Pieces(pieces))
+    return io.BufferedReader(_IteratorStream(pieces))
 
 
-class _Pieces(io.RawIOBase):
+class _IteratorStream(io.RawIOBase):
     def __init__(self, pieces: Iterator[bytes]) -> None:
         self._pieces, self._current = pieces, io.BytesIO()
 
@@ -358,7 +360,9 @@ def _decompressed(file: Any, new_decompressor: Callable[[], Any]) -> Iterator[by
 _XZ = functools.partial(lzma.LZMADecompressor, lzma.FORMAT_XZ)
 _OPENERS: dict[bytes, Callable[[Any], Any]] = {
     rb"\x1f\x8b": gzip.open,
-    rb"BZh\d(1AY&SY|\x17rE8P\x90)": lambda it: _stream_of(_decompressed(it, bz2.BZ2Decompressor)),
-    rb"\xfd7zXZ\x00": lambda it: _stream_of(_decompressed(it, _XZ)),
+    rb"BZh\d(1AY&SY|\x17rE8P\x90)": lambda file: _stream_of(
+        _decompressed(file, bz2.BZ2Decompressor)
+    ),
+    rb"\xfd7zXZ\x00": lambda file: _stream_of(_decompressed(file, _XZ)),
     rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18": zstd.open,
 }

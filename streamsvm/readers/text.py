@@ -13,7 +13,7 @@ from streamsvm.options import Label
 from streamsvm.readers.batch import BYTES_PER_THREAD, CHUNK_BYTES, MAX_INDEX, MAX_LINE_BYTES, Batch
 from streamsvm.readers.labels import AS_TEXT, describe_missing
 from streamsvm.readers.reader import FAULTS_SHOWN, Reader, Reading
-from streamsvm.readers.streams import Cutting, LineError, TextSource
+from streamsvm.readers.streams import Chunking, LineError, TextSource
 from streamsvm.system.arrays import Array
 from streamsvm.system.threads import ordered_map
 
@@ -47,7 +47,7 @@ class Chunk:
         )
 
 
-class Parsing(NamedTuple):
+class ParseTask(NamedTuple):
     """The work on a chunk, for any thread to do."""
 
     parse: Callable[[], Chunk]
@@ -65,7 +65,7 @@ class TextReader(Reader):
         self._place = {**_START, "file": 0, "label_kind": None}
 
     @abstractmethod
-    def _parsings(self, source: TextSource, offset: int) -> Iterator[Parsing]:
+    def _tasks(self, source: TextSource, offset: int) -> Iterator[ParseTask]:
         """Those of a file, from an offset in its text at which a chunk has ended."""
 
     def position(self) -> tuple[int, int | None]:
@@ -73,7 +73,9 @@ class TextReader(Reader):
         total = None if None in sizes else sum(filter(None, sizes))
         file, sources = self._place["file"], self._sources
         done = sum(source.size or source.bytes_read for source in sources[:file])
-        done += sum(it.bytes_before(self._place["offset"]) for it in sources[file : file + 1])
+        done += sum(
+            source.bytes_before(self._place["offset"]) for source in sources[file : file + 1]
+        )
         return done, total
 
     def _batches(self, pool: Executor) -> Iterator[Batch]:
@@ -86,25 +88,25 @@ class TextReader(Reader):
         has_room = self._reading.spare_bytes >= _GROWTH * self._ahead * BYTES_PER_THREAD
         return chunk_bytes * (_GROWTH if has_room else 1)
 
-    def _cutting(self, first_bytes: int, later_bytes: int) -> Cutting:
+    def _chunking(self, first_bytes: int, later_bytes: int) -> Chunking:
         room = self._reading.spare_bytes // (self._ahead * self.bytes_per_line_byte)
         longest = min(max(CHUNK_BYTES, room), MAX_LINE_BYTES)
-        return Cutting(first_bytes, self._grown(later_bytes), longest, buffers=self._ahead)
+        return Chunking(first_bytes, self._grown(later_bytes), longest, buffers=self._ahead)
 
     def _read(self, source: TextSource, pool: Executor) -> Iterator[Batch]:
         unread, place = list[LineError](), self._place
 
-        def parsings() -> Iterator[Parsing]:
+        def tasks() -> Iterator[ParseTask]:
             try:
-                yield from self._parsings(source, place["offset"])
+                yield from self._tasks(source, place["offset"])
             except LineError as error:  # Its number is known once the rest is parsed.
                 unread.append(error)
 
-        def run(parsing: Parsing) -> tuple[Chunk, int]:
-            return parsing.parse(), parsing.size
+        def run(task: ParseTask) -> tuple[Chunk, int]:
+            return task.parse(), task.size
 
         try:
-            for parsed, size in ordered_map(run, parsings(), pool, self._ahead):
+            for parsed, size in ordered_map(run, tasks(), pool, self._ahead):
                 chunk = self._with_one_kind_of_label(parsed)
                 faults = (f"line {place['line'] + line}: {fault}" for line, fault in chunk.faults)
                 self._reject((f"{source.name}, {fault}" for fault in faults), chunk.fault_count)
@@ -128,7 +130,9 @@ class TextReader(Reader):
         codes = chunk.batch.labels
         counts = np.bincount(codes)
         labels = {code: self.book.labels[code] for code in np.flatnonzero(counts).tolist()}
-        kinds = {code: _kind(it) for code, it in labels.items() if not self._is_missing(it)}
+        kinds = {
+            code: _kind(label) for code, label in labels.items() if not self._is_missing(label)
+        }
         if self._place["label_kind"] is None and kinds:
             votes = Counter(dict.fromkeys(_KINDS, 0))
             for code, kind in kinds.items():

@@ -80,7 +80,7 @@ def test_mutated_bytes_give_rows_or_an_error_that_says_where(name):
         )
 
 
-def test_no_mutation_makes_a_kernel_read_out_of_bounds(tmp_path):
+def test_no_mutation_makes_a_compiled_loop_read_out_of_bounds(tmp_path):
     checked = {
         "NUMBA_BOUNDSCHECK": "1",
         "NUMBA_CACHE_DIR": str(tmp_path),

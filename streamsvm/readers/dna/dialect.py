@@ -90,8 +90,7 @@ def _has_sequence_column(lines: list[list[str]], label: Column | None) -> bool:
 
 
 def dialect_of(head: bytes, name: str, needs_labels: bool, label: Column | None) -> Dialect:
-    lines = _lines(head)
-    texts = list(lines.values())
+    texts = list(_lines(head).values())
     if _is_fasta(texts):
         return Dialect(is_fasta=True)
     if _is_fastq(texts):
@@ -104,16 +103,7 @@ def dialect_of(head: bytes, name: str, needs_labels: bool, label: Column | None)
     columns = mode(map(len, rows))
     rows = [row for row in rows if len(row) == columns]
 
-    # A damaged row must not pass for a header, so that needs a known name, or numbers below it.
-    header, header_lines = _commented_header(head), 0
-    known = *_SEQUENCE_NAMES, *LABEL_NAMES, str(label).lower()
-    named = [k for k, row in enumerate(above) if _has_name(row, known) and len(row) >= columns - 1]
-    if named or (above and _has_number(rows[0])):
-        place = named[-1] if named else len(above) - 1
-        header, header_lines = above[place], list(lines)[place]
-        logger.info("Took line %d of %s for a header.", header_lines, name)
-    if len(header) == columns - 1 and len({row[0] for row in rows}) < len(rows):
-        header = []  # It is a title, since R's row names never recur.
+    header, header_lines = _header(head, above, rows, name, label)
     if needs_labels and columns == 1 and _has_both_names(header):
         raise InputError(f"{name} has a column of labels, but it is empty. Give each row a class.")
     names = _names(header, columns)
@@ -128,6 +118,22 @@ def dialect_of(head: bytes, name: str, needs_labels: bool, label: Column | None)
             "Name it with --label, or keep only the label and the sequence."
         )
     return Dialect(False, header_lines, columns, sequence, labels[0] if labels else NONE)
+
+
+def _header(
+    head: bytes, above: list[list[str]], rows: list[list[str]], name: str, label: Column | None
+) -> tuple[list[str], int]:
+    # A damaged row must not pass for a header, so that needs a known name, or numbers below it.
+    header, header_lines, columns = _commented_header(head), 0, len(rows[0])
+    known = *_SEQUENCE_NAMES, *LABEL_NAMES, str(label).lower()
+    named = [k for k, row in enumerate(above) if _has_name(row, known) and len(row) >= columns - 1]
+    if named or (above and _has_number(rows[0])):
+        place = named[-1] if named else len(above) - 1
+        header, header_lines = above[place], list(_lines(head))[place]
+        logger.info("Took line %d of %s for a header.", header_lines, name)
+    if len(header) == columns - 1 and len({row[0] for row in rows}) < len(rows):
+        header = []  # It is a title, since R's row names never recur.
+    return header, header_lines
 
 
 def _lines(head: bytes) -> dict[int, str]:

@@ -5,6 +5,7 @@ import logging
 import re
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from statistics import mode
@@ -18,15 +19,16 @@ from streamsvm.readers.dna import scanner
 from streamsvm.readers.dna.dialect import LETTERS, NONE, Dialect, dialect_of
 from streamsvm.readers.labels import describe_missing, require_lone_label
 from streamsvm.readers.reader import FAULTS_SHOWN, Reading
-from streamsvm.readers.streams import TextSource, without_marks
-from streamsvm.readers.text import Chunk, Fault, Parsing, TextReader
+from streamsvm.readers.streams import TextSource, without_boms
+from streamsvm.readers.text import Chunk, Fault, ParseTask, TextReader
 from streamsvm.reporting.errors import InputError, UsageError, quote
+from streamsvm.system.arrays import Array
 
 logger = logging.getLogger(__name__)
 
 _FIRST_CHUNK_BYTES = 2**16
 _MOST_CHUNK_ROWS = 2**15  # Short rows take more memory than their text.
-_VOTERS = 1000  # rows, whose commonest length is the right one
+_LENGTH_SAMPLE_ROWS = 1000  # rows, whose commonest length is the right one
 
 
 class DnaReader(TextReader):
@@ -38,17 +40,17 @@ class DnaReader(TextReader):
     def companion_files(cls, paths: Sequence[Path]) -> list[Path]:
         return list(filter(None, map(labels_beside, paths)))
 
-    def _parsings(self, source: TextSource, offset: int) -> Iterator[Parsing]:
+    def _tasks(self, source: TextSource, offset: int) -> Iterator[ParseTask]:
         head, place, reading = source.head(), self._place, self._reading
         dialect = dialect_of(head, source.name, reading.labels, reading.options.label)
         first = place["length"] or _commonest_length(head + b"\n", dialect) or CHUNK_BYTES
-        cutting = self._cutting(_FIRST_CHUNK_BYTES, min(_MOST_CHUNK_ROWS * first, CHUNK_BYTES))
+        chunking = self._chunking(_FIRST_CHUNK_BYTES, min(_MOST_CHUNK_ROWS * first, CHUNK_BYTES))
         header = head.splitlines()[dialect.header_lines - 1] if dialect.header_lines else b""
-        for chunk in source.chunks(cutting._replace(record_start=b">" * dialect.is_fasta), offset):
-            text = _without_header(without_marks(chunk), header)
+        for chunk in source.chunks(chunking._replace(record_start=b">" * dialect.is_fasta), offset):
+            text = _without_header(without_boms(chunk), header)
             dialect = dialect._replace(header_lines=0) if offset else dialect
             place["length"] = length = place["length"] or _commonest_length(text, dialect)
-            yield Parsing(functools.partial(self._parse, text, dialect, length or 1), len(chunk))
+            yield ParseTask(functools.partial(self._parse, text, dialect, length or 1), len(chunk))
             offset += len(chunk)
 
     def _read(self, source: TextSource, pool: Executor) -> Iterator[Batch]:
@@ -68,42 +70,42 @@ class DnaReader(TextReader):
         yield from batches
 
     def _parse(self, chunk: memoryview, dialect: Dialect, length: int) -> Chunk:
-        out = scanner.Scanned.for_text(len(chunk), length, FAULTS_SHOWN)
+        out = scanner.ScanBuffers.for_text(len(chunk), length, FAULTS_SHOWN)
         count, fault_count, lines = scanner.scan(
             np.frombuffer(chunk, np.uint8), dialect, length, out
         )
         rows, indptr = out.rows[:count], out.indptr[: count + 1]
-        codes, refusals = np.zeros(count, np.uint16), dict[int, str]()
-        if self._reading.labels:
-            # A row with no place for a label has none. One with an empty place is at fault.
-            has_place = (rows["label_start"] > 0) | (dialect.label_column != NONE)
-            _, firsts, spellings = np.unique(
-                rows["label_hash"] + has_place, return_index=True, return_inverse=True
-            )
-            by_spelling = np.zeros(len(firsts), np.uint16)
-            for spelling, row in enumerate(firsts):
-                token = str(chunk[rows["label_start"][row] : rows["label_stop"][row]], "utf-8")
-                try:
-                    by_spelling[spelling] = self._code(token, has_place[row])
-                except InputError:
-                    raise
-                except ValueError as error:
-                    refusals[spelling] = str(error)
-            codes = by_spelling[spellings]
         words = SparseRows(indptr.copy(), out.words[: indptr[-1]].copy(), None)
         faults = [_describe(fault, chunk, dialect, length) for fault in out.faults[:fault_count]]
-        found = Chunk(
-            Batch(words, codes, length=length), rows["line"].copy(), lines, faults, fault_count
-        )
-        if refusals:
-            bad = np.isin(spellings, list(refusals))
-            return found.without(bad, lambda row: refusals[spellings[row]])
-        return found
+        batch = Batch(words, np.zeros(count, np.uint16), length=length)
+        parsed = Chunk(batch, rows["line"].copy(), lines, faults, fault_count)
+        return self._labelled(parsed, rows, chunk, dialect) if self._reading.labels else parsed
 
-    def _code(self, token: str, has_place: bool) -> int:
+    def _labelled(self, parsed: Chunk, rows: Array, text: memoryview, dialect: Dialect) -> Chunk:
+        # A row without a field for a label is unlabelled, but an empty field is a fault.
+        has_field = (rows["label_start"] > 0) | (dialect.label_column != NONE)
+        _, firsts, spellings = np.unique(
+            rows["label_hash"] + has_field, return_index=True, return_inverse=True
+        )
+        codes, refusals = np.zeros(len(firsts), np.uint16), dict[int, str]()
+        for spelling, row in enumerate(firsts):
+            token = str(text[rows["label_start"][row] : rows["label_stop"][row]], "utf-8")
+            try:
+                codes[spelling] = self._code(token, has_field[row])
+            except InputError:
+                raise
+            except ValueError as error:
+                refusals[spelling] = str(error)
+        parsed = replace(parsed, batch=replace(parsed.batch, labels=codes[spellings]))
+        if not refusals:
+            return parsed
+        is_bad = np.isin(spellings, list(refusals))
+        return parsed.without(is_bad, lambda row: refusals[spellings[row]])
+
+    def _code(self, token: str, has_field: bool) -> int:
         if token:
             return self.book.read(require_lone_label(token), self.name)
-        if has_place:
+        if has_field:
             raise ValueError(describe_missing(token))
         return self.book.code(None, self.name)
 
@@ -117,7 +119,7 @@ def _without_header(text: memoryview, header: bytes) -> memoryview:
 
 
 def _commonest_length(text: bytes | memoryview, dialect: Dialect) -> int | None:
-    lengths = np.empty(_VOTERS, np.int64)
+    lengths = np.empty(_LENGTH_SAMPLE_ROWS, np.int64)
     count = scanner.first_lengths(np.frombuffer(bytearray(text), np.uint8), dialect, lengths)
     return mode(lengths[:count].tolist()) if count else None
 

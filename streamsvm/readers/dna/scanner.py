@@ -35,14 +35,14 @@ _CAPITAL_A, _CAPITAL_Z = b"AZ"
 _ERROR_MARKS = tuple(b"/!?")
 
 
-class Scanned(NamedTuple):
+class ScanBuffers(NamedTuple):
     indptr: Array
     words: Array
     rows: Array
     faults: Array  # the first few
 
     @classmethod
-    def for_text(cls, size: int, length: int, faults: int) -> "Scanned":
+    def for_text(cls, size: int, length: int, faults: int) -> "ScanBuffers":
         """Room for the worst. Only what is written takes up memory."""
         rows = size // length + 2
         words = np.empty(rows * words_for(length) + size, np.uint32)
@@ -62,7 +62,7 @@ class _Record(NamedTuple):
 
 
 @jit
-def scan(text: Array, dialect: Dialect, length: int, out: Scanned) -> tuple[int, int, int]:
+def scan(text: Array, dialect: Dialect, length: int, out: ScanBuffers) -> tuple[int, int, int]:
     """Pack the sequences of the right length. Returns the counts of rows, faults and lines."""
     rows = faults = line = position = 0
     while position < len(text):
@@ -103,7 +103,7 @@ def first_lengths(text: Array, dialect: Dialect, lengths: Array) -> int:
 
 @jit
 def pack(
-    text: Array, start: int, stop: int, length: int, out: Scanned, row: int
+    text: Array, start: int, stop: int, length: int, out: ScanBuffers, row: int
 ) -> tuple[int, int]:
     """Write a sequence as a row of words. Returns 0, or the kind of fault and what was found."""
     first = int(np.int64(out.indptr[row]))
@@ -207,8 +207,8 @@ def _fasta_record(text: Array, position: int) -> _Record:
     stop, start = _line(text, position)
     if text[position] != _HEADER:
         first, last = _trimmed(text, position, stop)
-        is_remark = first == last or text[first] == _HASH or _kind(text, first) == _SEMICOLON
-        return _Record(0 if is_remark else -1, 0, 0, 0, 0, start, 1)
+        is_comment = first == last or text[first] == _HASH or _kind(text, first) == _SEMICOLON
+        return _Record(0 if is_comment else -1, 0, 0, 0, 0, start, 1)
     lines = 1
     while start < len(text) and _kind(text, start) == _SEMICOLON:
         start, lines = _line(text, start)[1], lines + 1
@@ -223,7 +223,7 @@ def _fasta_record(text: Array, position: int) -> _Record:
 def _header_label(text: Array, first: int, stop: int) -> tuple[int, int]:
     """The value of `label=a`, `label="a b"` or `[label=a b]`, in any case, or (0, 0)."""
     for key in range(first, stop - len(_LABEL_KEY) + 1):
-        if key > first and not _parts_words(text, key - 1):
+        if key > first and not _separates_words(text, key - 1):
             continue
         matched = 0
         while matched < len(_LABEL_KEY) and text[key + matched] | 32 == _LABEL_KEY[matched]:
@@ -236,7 +236,7 @@ def _header_label(text: Array, first: int, stop: int) -> tuple[int, int]:
             is_quoted, is_bracketed = _kind(text, start - 1) == _QUOTE, text[key - 1] == _OPEN
             end = start
             while end < stop and text[end] != _CLOSE and _kind(text, end) != _QUOTE:
-                if _parts_words(text, end) and not (is_quoted or is_bracketed):
+                if _separates_words(text, end) and not (is_quoted or is_bracketed):
                     break
                 if text[end] == _EQUALS and _kind(text, start - 1) == _SPACE:  # label= strand=+
                     return start, start
@@ -246,7 +246,7 @@ def _header_label(text: Array, first: int, stop: int) -> tuple[int, int]:
 
 
 @inline
-def _parts_words(text: Array, k: int) -> bool:
+def _separates_words(text: Array, k: int) -> bool:
     return _kind(text, k) >= _SPACE or text[k] in (_BAR, _OPEN, _CLOSE)
 
 

@@ -42,7 +42,7 @@ def packed(strings: Sequence[Any], length: int, first_row: int) -> SparseRows:
             )
         text = string.encode("ascii", "replace") if isinstance(string, str) else string
         texts.append(text if text.isalpha() else b"?" * length)
-    out = scanner.Scanned.for_text(len(texts) * (length + 1), length, faults=1)
+    out = scanner.ScanBuffers.for_text(len(texts) * (length + 1), length, faults=1)
     joined = np.frombuffer(bytearray(b"\n".join([*texts, b""])), np.uint8)
     rows, faults, _ = scanner.scan(joined, Dialect(is_fasta=False), length, out)
     if faults:

@@ -16,8 +16,8 @@ from streamsvm.readers.columns import Columns, Table, find_column, list_columns
 from streamsvm.readers.labels import spelled
 from streamsvm.readers.reader import Footprint, Reading
 from streamsvm.readers.saved.reader import Saved, SavedMatrix, SavedReader
-from streamsvm.readers.tables.cells import Words
-from streamsvm.readers.tables.frames import words_of
+from streamsvm.readers.tables.cells import DictionaryColumn
+from streamsvm.readers.tables.frames import dictionary_encoded
 from streamsvm.readers.tables.roles import MAX_COLUMNS, NO_LABEL, Heading, label_by_name
 from streamsvm.reporting.errors import InputError, StreamSVMError
 from streamsvm.system.resources import HDF5_BYTES
@@ -84,7 +84,10 @@ def _matrix(X: Any, source: str) -> SavedMatrix:
         raise InputError(f"`X` of {source} is in {layout!r} form. Save it as dense, CSR or CSC.")
     rows, width = map(int, X.attrs["shape"])
     return SavedMatrix(
-        source, layout, (rows, width), {it: _checked(X[it]) for it in ("data", "indices", "indptr")}
+        source,
+        layout,
+        (rows, width),
+        {name: _checked(X[name]) for name in ("data", "indices", "indptr")},
     )
 
 
@@ -97,7 +100,7 @@ def _checked(array: Any) -> Any:
     return array
 
 
-def _column(frame: Any, name: str, rows: int) -> Callable[[slice], Words]:
+def _column(frame: Any, name: str, rows: int) -> Callable[[slice], DictionaryColumn]:
     """Plain, categorical in the present form or in that of 0.7, or with a mask of missing cells."""
     node, categories, mask = frame[name], None, None
     if isinstance(node, h5py.Dataset):
@@ -112,13 +115,13 @@ def _column(frame: Any, name: str, rows: int) -> Callable[[slice], Words]:
         categories = categories["values"]
     known = None if categories is None else [None, *_checked(categories)[:].tolist()]
 
-    def cells(span: slice) -> Words:
-        codes, distinct = words_of(node[span])
+    def cells(span: slice) -> DictionaryColumn:
+        codes, distinct = dictionary_encoded(node[span])
         if known is not None:
             distinct = [known[max(code + 1, 0)] for code in distinct]
         if mask is not None:
             codes, distinct = np.where(mask[span], len(distinct), codes), [*distinct, None]
-        return Words(codes, distinct)
+        return DictionaryColumn(codes, distinct)
 
     return cells
 
@@ -129,8 +132,11 @@ def _feature_names(var: Any, matrix: SavedMatrix) -> tuple[str, ...] | None:
     names = [spelled(distinct[code]).strip() for code in codes.tolist()]
     if names == [str(place) for place in range(len(names))]:
         return None
-    seen, repeated = Counter(names), list[str]()
-    counts = Counter[str]()
+    return _made_unique(names, matrix.source)
+
+
+def _made_unique(names: list[str], source: str) -> tuple[str, ...]:
+    seen, counts, repeated = Counter(names), Counter[str](), list[str]()
     for place, name in enumerate(names):
         if counts[name]:
             while f"{name}-{counts[name]}" in seen:
@@ -142,6 +148,6 @@ def _feature_names(var: Any, matrix: SavedMatrix) -> tuple[str, ...] | None:
     if repeated:
         logger.info(
             "%s has %s more than once. Later ones get -1, -2 and so on, as in AnnData.",
-            *(matrix.source, list_columns(dict.fromkeys(repeated))),
+            *(source, list_columns(dict.fromkeys(repeated))),
         )
     return tuple(names)

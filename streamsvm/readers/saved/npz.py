@@ -11,8 +11,8 @@ from streamsvm.readers.columns import LABEL, NUMBER, WEIGHT, Columns, Table, fin
 from streamsvm.readers.labels import LABEL_NAMES, spelled
 from streamsvm.readers.npy import NpyArray, is_npy, reading_numpy
 from streamsvm.readers.reader import Reading
-from streamsvm.readers.saved.reader import Beside, Saved, SavedMatrix, SavedReader
-from streamsvm.readers.tables.frames import words_of
+from streamsvm.readers.saved.reader import Saved, SavedMatrix, SavedReader, SideColumn
+from streamsvm.readers.tables.frames import dictionary_encoded
 from streamsvm.readers.tables.roles import MAX_COLUMNS, NO_LABEL
 from streamsvm.reporting.errors import InputError, UsageError
 
@@ -31,10 +31,10 @@ class NpzReader(SavedReader):
             name = _given_or_known(reading.options.label, LABEL, known, width)
             if name is None and reading.labels:
                 name = _label_by_name(arrays, path)
-            label = None if name == NO_LABEL else _beside(name, "--label", arrays, matrix)
+            label = None if name == NO_LABEL else _side_column(name, "--label", arrays, matrix)
             name = _given_or_known(reading.options.weight, WEIGHT, known, width)
-            weight = _beside(name, "--weight", arrays, matrix)
-            columns = _described(label, weight, width, reading)
+            weight = _side_column(name, "--weight", arrays, matrix)
+            columns = _columns_of(label, weight, width, reading)
             if not (reading.labels or isinstance(label, int)):
                 label = None
             yield Saved(matrix, label, weight, columns)
@@ -48,8 +48,10 @@ def _given_or_known(given: Column | None, role: str, known: Columns, width: int)
     )
 
 
-def _described(label: Beside, weight: Beside, width: int, reading: Reading) -> Columns:
-    taken = {it: role for it, role in ((label, LABEL), (weight, WEIGHT)) if isinstance(it, int)}
+def _columns_of(label: SideColumn, weight: SideColumn, width: int, reading: Reading) -> Columns:
+    taken = {
+        place: role for place, role in ((label, LABEL), (weight, WEIGHT)) if isinstance(place, int)
+    }
     roles = "".join(taken.get(place, NUMBER) for place in range(width)) if taken else ""
     is_plain = not roles and reading.missing == "fail"
     return Columns(
@@ -71,7 +73,11 @@ def _arrays(path: Path, stack: ExitStack) -> _Arrays:
 
         return array
 
-    return {it.removesuffix(".npy"): opener(it) for it in archive.namelist() if it.endswith(".npy")}
+    return {
+        member.removesuffix(".npy"): opener(member)
+        for member in archive.namelist()
+        if member.endswith(".npy")
+    }
 
 
 def _sparse(arrays: _Arrays, path: Path) -> SavedMatrix:
@@ -93,7 +99,9 @@ def _sparse(arrays: _Arrays, path: Path) -> SavedMatrix:
 def _dense(arrays: _Arrays, path: Path) -> SavedMatrix:
     named = [name for name in arrays if name.lower() in ("x", "data", "features")]
     opened = [arrays[name]() for name in named or arrays]
-    found = [it for it in opened if len(it.saved_shape) == 2 and (named or not it.is_column)]
+    found = [
+        array for array in opened if len(array.saved_shape) == 2 and (named or not array.is_column)
+    ]
     if len(found) != 1:
         raise InputError(
             f"{path} holds {len(found) or 'no'} matrices. Save one with `scipy.sparse.save_npz`, "
@@ -114,7 +122,9 @@ def _label_by_name(arrays: _Arrays, path: Path) -> str:
     return names[0]
 
 
-def _beside(given: Column | None, option: str, arrays: _Arrays, matrix: SavedMatrix) -> Beside:
+def _side_column(
+    given: Column | None, option: str, arrays: _Arrays, matrix: SavedMatrix
+) -> SideColumn:
     rows, width = matrix.shape
     if given is None:
         return None
@@ -130,4 +140,4 @@ def _beside(given: Column | None, option: str, arrays: _Arrays, matrix: SavedMat
             f"{matrix.source} has {rows:,} rows, but its array {given!r} has the shape "
             f"{array.saved_shape}. Save one item a row."
         )
-    return lambda span: words_of(array[span].ravel())
+    return lambda span: dictionary_encoded(array[span].ravel())

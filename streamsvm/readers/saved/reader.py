@@ -20,13 +20,13 @@ from streamsvm.readers.companions import WEIGHT_RANGE, are_bad_weights
 from streamsvm.readers.matrix_rows import (
     ENTRIES_PER_BATCH,
     ROWS_PER_BATCH,
-    Matching,
+    MatrixConverter,
     require_columns,
 )
 from streamsvm.readers.reader import FAULTS_SHOWN, BinaryReader, Footprint, Reading
-from streamsvm.readers.tables.cells import MISSING_REMEDY, Words, coded_labels
-from streamsvm.readers.tables.frames import words_of
-from streamsvm.readers.tables.spelling import Spelling
+from streamsvm.readers.tables.cell_parser import CellParser
+from streamsvm.readers.tables.cells import MISSING_REMEDY, DictionaryColumn, coded_labels
+from streamsvm.readers.tables.frames import dictionary_encoded
 from streamsvm.reporting.errors import BudgetError, InputError
 from streamsvm.system.arrays import Array
 
@@ -38,7 +38,7 @@ _FREE_ROWS, _ROWS_PER_VALUE = 2**22, 100
 _Entries = tuple[Array, Array, Array]  # rows, columns and values
 
 # Gives some rows' cells. A number is instead the place of a column of the matrix, and no feature.
-Beside = Callable[[slice], Words] | int | None
+SideColumn = Callable[[slice], DictionaryColumn] | int | None
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,10 @@ class SavedMatrix:
     arrays: Mapping[str, Any]  # by scipy's names, and "data" if dense. They are only ever sliced.
 
     def __post_init__(self) -> None:
-        data, places = self.arrays["data"], [self.arrays[it] for it in self.arrays if it != "data"]
+        data, places = (
+            self.arrays["data"],
+            [self.arrays[name] for name in self.arrays if name != "data"],
+        )
         if data.dtype.kind not in "biuf":
             raise InputError(f"{self.source} holds {data.dtype}. Save it as real numbers.")
         lengths = dict.fromkeys(self.arrays, len(data))
@@ -69,19 +72,19 @@ class SavedMatrix:
         """numpy or CSR matrices of the rows after the first `done`."""
         most = 2 * ENTRIES_PER_BATCH + reading.spare_bytes // _BYTES_PER_ENTRY
         if self.layout == "dense":
-            return self._dense(done, most)
+            return self._dense_slices(done, most)
         if self.layout == "csr":
-            return self._compressed(done, most)
-        return self._regrouped(done, most, reading)
+            return self._csr_slices(done, most)
+        return self._regrouped_slices(done, most, reading)
 
-    def _dense(self, done: int, most: int) -> Iterator[Array]:
+    def _dense_slices(self, done: int, most: int) -> Iterator[Array]:
         data = self.arrays["data"]
         self._require_room(data.shape[1], most)
         height = min(max(ENTRIES_PER_BATCH // max(data.shape[1], 1), 1), ROWS_PER_BATCH)
         for start in range(done, len(data), height):
             yield _widened(data[start : start + height])
 
-    def _compressed(self, done: int, most: int) -> Iterator[Any]:
+    def _csr_slices(self, done: int, most: int) -> Iterator[Any]:
         for _, offsets in self._offsets(done):
             marks = np.arange(offsets[0], offsets[-1], ENTRIES_PER_BATCH)
             edges = np.unique([0, *np.searchsorted(offsets, marks), len(offsets) - 1])
@@ -110,29 +113,34 @@ class SavedMatrix:
             raise self._damaged("its offsets end before its values")
 
     def _entries(self) -> Iterator[_Entries]:
-        """In the file's order. A column may be far longer than a batch."""
-        (rows, columns), arrays = self.shape, self.arrays
         if self.layout == "dense-by-columns":
-            for start in range(0, rows * columns, ENTRIES_PER_BATCH):
-                cells = arrays["data"][start : start + ENTRIES_PER_BATCH]
-                places = np.flatnonzero(cells)
-                yield (start + places) % rows, (start + places) // rows, cells[places]
-        elif self.layout == "coo":
-            for start in range(0, len(arrays["data"]), ENTRIES_PER_BATCH):
-                row, column, values = (
-                    arrays[name][start : start + ENTRIES_PER_BATCH]
-                    for name in ("row", "col", "data")
-                )
-                yield self._within(row, rows), self._within(column, columns), values
-        else:
-            for first, offsets in self._offsets(0):
-                for start in range(offsets[0], offsets[-1], ENTRIES_PER_BATCH):
-                    span = slice(start, min(start + ENTRIES_PER_BATCH, int(offsets[-1])))
-                    lengths = np.diff(offsets.clip(span.start, span.stop))
-                    column = first + np.repeat(np.arange(len(lengths)), lengths)
-                    yield self._within(arrays["indices"][span], rows), column, arrays["data"][span]
+            return self._fortran_entries()
+        return self._coo_entries() if self.layout == "coo" else self._csc_entries()
 
-    def _regrouped(self, done: int, most: int, reading: Reading) -> Iterator[Any]:
+    def _fortran_entries(self) -> Iterator[_Entries]:
+        rows, columns = self.shape
+        for start in range(0, rows * columns, ENTRIES_PER_BATCH):
+            cells = self.arrays["data"][start : start + ENTRIES_PER_BATCH]
+            places = np.flatnonzero(cells)
+            yield (start + places) % rows, (start + places) // rows, cells[places]
+
+    def _coo_entries(self) -> Iterator[_Entries]:
+        rows, columns = self.shape
+        for start in range(0, len(self.arrays["data"]), ENTRIES_PER_BATCH):
+            span = slice(start, start + ENTRIES_PER_BATCH)
+            row, column, values = (self.arrays[name][span] for name in ("row", "col", "data"))
+            yield self._within(row, rows), self._within(column, columns), values
+
+    def _csc_entries(self) -> Iterator[_Entries]:
+        indices, data = self.arrays["indices"], self.arrays["data"]
+        for first, offsets in self._offsets(0):
+            for start in range(offsets[0], offsets[-1], ENTRIES_PER_BATCH):
+                span = slice(start, min(start + ENTRIES_PER_BATCH, int(offsets[-1])))
+                lengths = np.diff(offsets.clip(span.start, span.stop))
+                column = first + np.repeat(np.arange(len(lengths)), lengths)
+                yield self._within(indices[span], self.shape[0]), column, data[span]
+
+    def _regrouped_slices(self, done: int, most: int, reading: Reading) -> Iterator[Any]:
         """A counting sort through a scratch file, into ranges of rows that each fit in memory."""
         rows, columns = self.shape
         height, groups, starts = self._grouping(min(most // 2, _MOST_GROUPED))
@@ -195,8 +203,8 @@ def _widened(values: Array) -> Array:
 @dataclass(frozen=True)
 class Saved:
     matrix: SavedMatrix
-    label: Beside
-    weight: Beside
+    label: SideColumn
+    weight: SideColumn
     columns: Columns  # its own
 
 
@@ -224,24 +232,24 @@ class SavedReader(BinaryReader):
             found, names = replace(saved.columns, count=width - len(taken)), saved.columns.names
             if not (self._place["file"] or reading.known):
                 self.columns = found
-            matching = Matching(self.columns, found, str(path), reading)
+            converter = MatrixConverter(self.columns, found, str(path), reading)
             for X in saved.matrix.slices(done, reading):
                 features = X[:, np.delete(np.arange(width), taken)] if taken else X
-                for span, batch, is_bad, values in matching.parts(features):
+                for span, batch, is_bad, values in converter.parts(features):
                     faults = [(row, self._describe(names, j, value)) for row, j, value in values]
                     label, weight = (
                         _cells(column, X, span, done) for column in (saved.label, saved.weight)
                     )
-                    batch = self._completed(batch, label, weight, is_bad, faults)
+                    batch = self._with_side_columns(batch, label, weight, is_bad, faults)
                     self._advance(path, is_bad, sorted(dict(faults).items())[:FAULTS_SHOWN], rows)
                     yield batch.select(~is_bad) if faults else batch
                 done += X.shape[0]
 
-    def _completed(
+    def _with_side_columns(
         self,
         batch: Batch,
-        label: Words | None,
-        weight: Words | None,
+        label: DictionaryColumn | None,
+        weight: DictionaryColumn | None,
         is_bad: Array,
         faults: list[tuple[int, str]],
     ) -> Batch:
@@ -257,11 +265,13 @@ class SavedReader(BinaryReader):
         if label is None and self._reading.labels:
             labels = labels + self.book.code(None, self.name)
         if label is not None:
-            labels, is_unlabelled, describe = coded_labels(label, Spelling(), self.book, self.name)
+            labels, is_unlabelled, describe = coded_labels(
+                label, CellParser(), self.book, self.name
+            )
             note(is_unlabelled, describe)
         self._require_one_kind_of_label()
         if weight is not None:
-            weights = np.array(list(map(Spelling().number, weight.distinct)), float)[weight.codes]
+            weights = np.array(list(map(CellParser().number, weight.distinct)), float)[weight.codes]
             note(
                 are_bad_weights(weights),
                 lambda row: (
@@ -274,14 +284,13 @@ class SavedReader(BinaryReader):
         where = f"the value {value} of feature {repr(names[column]) if names else column + 1}"
         if math.isnan(value):
             return f"{where} is missing. {MISSING_REMEDY}"
-        fault = "is not finite. Replace it"
-        return (
-            f"{where} {fault if math.isinf(value) else beyond(largest_value(self._reading.dtype))}"
-        )
+        if math.isinf(value):
+            return f"{where} is not finite. Replace it"
+        return f"{where} {beyond(largest_value(self._reading.dtype))}"
 
 
-def _cells(column: Beside, X: Any, span: slice, first: int) -> Words | None:
+def _cells(column: SideColumn, X: Any, span: slice, first: int) -> DictionaryColumn | None:
     if isinstance(column, int):
         cells = X[span][:, [column]]
-        return words_of((cells.toarray() if sparse.issparse(cells) else cells).ravel())
+        return dictionary_encoded((cells.toarray() if sparse.issparse(cells) else cells).ravel())
     return column and column(slice(first + span.start, first + span.stop))

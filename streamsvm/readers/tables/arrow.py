@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from streamsvm.readers.tables.cells import Cells, Words
+from streamsvm.readers.tables.cells import Cells, DictionaryColumn
 from streamsvm.system.resources import MB
 
 ARROW_BYTES = 70 * MB  # the memory that pyarrow's libraries take
@@ -27,33 +27,33 @@ def _is_number(kind: Any) -> bool:
     )
 
 
-def cells_of(batch: Any, places: Sequence[int], worded: Collection[int]) -> Cells:
+def cells_of(batch: Any, places: Sequence[int], encoded: Collection[int]) -> Cells:
     """From a record batch, whose columns have these places in the table."""
-    numbers, words = {}, {}
+    numbers, dictionaries = {}, {}
     for place, column in zip(places, batch.columns, strict=True):
-        if place not in worded and (found := _as_numbers(column)) is not None:
+        if place not in encoded and (found := _as_numbers(column)) is not None:
             numbers[place] = found
         else:
-            words[place] = words_of(column)
+            dictionaries[place] = dictionary_encoded(column)
     if not numbers:
-        return Cells(np.zeros((batch.num_rows, 0)), [], words)
+        return Cells(np.zeros((batch.num_rows, 0)), [], dictionaries)
     joined = pa.RecordBatch.from_arrays(list(numbers.values()), [""] * len(numbers))
-    return Cells(joined.to_tensor(null_to_nan=True).to_numpy(), list(numbers), words)
+    return Cells(joined.to_tensor(null_to_nan=True).to_numpy(), list(numbers), dictionaries)
 
 
-def words_of(column: Any) -> Words:
+def dictionary_encoded(column: Any) -> DictionaryColumn:
     if not pa.types.is_dictionary(column.type):
         try:
             column = column.dictionary_encode(null_encoding="encode")
         except pa.ArrowNotImplementedError:  # Lists and records are no features, nor labels.
-            return Words(np.zeros(len(column), np.intp), [column.type])
+            return DictionaryColumn(np.zeros(len(column), np.intp), [column.type])
     codes, distinct = column.indices, column.dictionary
     if codes.null_count or len(distinct) > len(codes):  # Decoding would copy each long cell.
         used = codes.dictionary_encode(null_encoding="encode")
         codes, distinct = used.indices, distinct.take(used.dictionary)
     if pa.types.is_temporal(distinct.type):
         distinct = distinct.cast(pa.string())
-    return Words(np.from_dlpack(codes).astype(np.intp), distinct.to_pylist())
+    return DictionaryColumn(np.from_dlpack(codes).astype(np.intp), distinct.to_pylist())
 
 
 def _as_numbers(column: Any) -> Any:

@@ -17,8 +17,13 @@ from streamsvm.readers.companions import WEIGHT_RANGE, are_bad_weights
 from streamsvm.readers.feature_hashing import hashed, keys_of_columns, keys_of_texts
 from streamsvm.readers.labels import LabelBook, spelled
 from streamsvm.readers.reader import FAULTS_SHOWN, Reading
+from streamsvm.readers.tables.cell_parser import (
+    CellParser,
+    is_empty,
+    number_in_any_spelling,
+    text_of,
+)
 from streamsvm.readers.tables.roles import Roles
-from streamsvm.readers.tables.spelling import Spelling, is_empty, number_in_any_spelling, text_of
 from streamsvm.reporting.errors import InputError, quote
 from streamsvm.system.arrays import Array
 
@@ -31,7 +36,7 @@ MISSING_REMEDY = (
 _GOOD = -1
 
 
-class Words(NamedTuple):
+class DictionaryColumn(NamedTuple):
     """A column as its distinct cells, of any type, and the one that each row has."""
 
     codes: Array
@@ -47,51 +52,55 @@ class Words(NamedTuple):
 class Cells(NamedTuple):
     numbers: Array  # a matrix, with NaN for an empty cell
     numeric: list[int]  # the places of its columns in the table
-    words: dict[int, Words]  # The other columns. The label and the categories are always here.
+    dictionaries: dict[
+        int, DictionaryColumn
+    ]  # The other columns. The label and the categories are always here.
 
     def cell(self, row: int, place: int) -> Any:
-        if place in self.words:
-            return text_of(self.words[place].distinct[self.words[place].codes[row]])
+        if place in self.dictionaries:
+            return text_of(self.dictionaries[place].distinct[self.dictionaries[place].codes[row]])
         return self.numbers[row, self.numeric.index(place)].item()
 
 
-class Tabulated(NamedTuple):
+class BuiltRows(NamedTuple):
     batch: Batch  # without the bad rows
     is_bad: Array
     faults: list[tuple[int, str]]  # the first few bad rows, and what is wrong with each
 
 
 def coded_labels(
-    words: Words, spelling: Spelling, book: LabelBook, source: str
+    column: DictionaryColumn, cell_parser: CellParser, book: LabelBook, source: str
 ) -> tuple[Array, Array, Callable[[int], str]]:
     """Each row's code, whether it has none, and a function that says why a row has none."""
-    codes, refusals = np.zeros(len(words.distinct), np.uint16), dict[int, str]()
-    for k in np.flatnonzero(np.bincount(words.codes)).tolist():
+    codes, refusals = np.zeros(len(column.distinct), np.uint16), dict[int, str]()
+    for k in np.flatnonzero(np.bincount(column.codes)).tolist():
         try:
-            codes[k] = spelling.label_code(words.distinct[k], book, source)
+            codes[k] = cell_parser.label_code(column.distinct[k], book, source)
         except InputError:
             raise
         except ValueError as error:
             refusals[k] = str(error)
-    is_bad = np.isin(words.codes, list(refusals))
-    return codes[words.codes], is_bad, lambda row: refusals[words.codes[row]]
+    is_bad = np.isin(column.codes, list(refusals))
+    return codes[column.codes], is_bad, lambda row: refusals[column.codes[row]]
 
 
-class Tabulator:
+class RowBuilder:
     """For one table. Threads may use it at once."""
 
-    def __init__(self, roles: Roles, spelling: Spelling, reading: Reading, book: LabelBook) -> None:
-        self.roles, self._spelling, self._reading, self._book = roles, spelling, reading, book
+    def __init__(
+        self, roles: Roles, cell_parser: CellParser, reading: Reading, book: LabelBook
+    ) -> None:
+        self.roles, self._cell_parser, self._reading, self._book = roles, cell_parser, reading, book
         self._categories = roles.categories
         self.label = roles.label if reading.labels else None
         numbers = {*roles.features, roles.weight} - {ABSENT}
         self._blank = set(roles.heading.blank) - numbers - {roles.label}
-        self.worded = {
+        self.encoded = {
             *self._categories,
             *self._blank,
             *([] if self.label is None else [self.label]),
         }
-        in_file = (numbers | self.worded).difference(roles.heading.constants)
+        in_file = (numbers | self.encoded).difference(roles.heading.constants)
         self.used = sorted(place for place in in_file if place is not None)
         self._largest = largest_value(reading.dtype)
 
@@ -99,18 +108,18 @@ class Tabulator:
     def part_height(self) -> int:
         return min(max(CELLS_PER_PART // max(len(self.used), 1), LEAST_ROWS), _MOST_ROWS)
 
-    def tabulate(self, cells: Cells) -> Tabulated:
+    def build(self, cells: Cells) -> BuiltRows:
         roles, count = self.roles, len(cells.numbers)
         for place, value in roles.heading.constants.items():
-            cells.words[place] = Words(np.zeros(count, np.intp), [value])
+            cells.dictionaries[place] = DictionaryColumn(np.zeros(count, np.intp), [value])
         rows, bad_features = self._features(cells)
         checks: list[tuple[Array, Callable[[int], str]]] = [
             (bad_features != _GOOD, lambda row: self._describe(cells, row, bad_features[row]))
         ]
         labels, weights = np.zeros(count, np.uint16), None
         if self.label is not None:
-            words, source = cells.words[self.label], roles.heading.source
-            labels, is_bad, describe = coded_labels(words, self._spelling, self._book, source)
+            column, source = cells.dictionaries[self.label], roles.heading.source
+            labels, is_bad, describe = coded_labels(column, self._cell_parser, self._book, source)
             title = roles.heading.title(self.label)
             checks.append((is_bad, lambda row: f"in {title}, {describe(row)}"))
         elif self._reading.labels:
@@ -120,7 +129,7 @@ class Tabulator:
             is_bad = are_bad_weights(weights)
             checks.append((is_bad, functools.partial(self._describe_weight, cells)))
         for place in self._blank:
-            codes, distinct = cells.words[place]
+            codes, distinct = cells.dictionaries[place]
             is_bad = np.array([bool(text_of(cell)) for cell in distinct])[codes]
             checks.append((is_bad, functools.partial(self._describe_stray, cells, place)))
         is_bad = np.any([mask for mask, _ in checks], axis=0)
@@ -129,13 +138,13 @@ class Tabulator:
             for row in np.flatnonzero(is_bad)[:FAULTS_SHOWN].tolist()
         ]
         batch = Batch(rows, labels, 0, len(roles.features) - 1, weights)
-        return Tabulated(self._finished(batch.select(~is_bad) if faults else batch), is_bad, faults)
+        return BuiltRows(self._finished(batch.select(~is_bad) if faults else batch), is_bad, faults)
 
     def _matrix(self, cells: Cells, places: list[int]) -> Array:
         """With infinity for a cell that holds no number, and for a category its code from 1."""
         if places == cells.numeric:
             return cells.numbers
-        is_plain = cells.words.keys().isdisjoint(places) and cells.numeric
+        is_plain = cells.dictionaries.keys().isdisjoint(places) and cells.numeric
         matrix = np.zeros(
             (len(cells.numbers), len(places)), cells.numbers.dtype if is_plain else float
         )
@@ -144,10 +153,10 @@ class Tabulator:
         matrix[:, targets] = cells.numbers[:, [sources[places[j]] for j in targets]]
         for j, place in enumerate(places):
             if place in self._categories:
-                matrix[:, j] = cells.words[place].codes + 1
-            elif place in cells.words:
-                codes, distinct = cells.words[place]
-                numbers = map(self._spelling.number, distinct)
+                matrix[:, j] = cells.dictionaries[place].codes + 1
+            elif place in cells.dictionaries:
+                codes, distinct = cells.dictionaries[place]
+                numbers = map(self._cell_parser.number, distinct)
                 matrix[:, j] = np.array([math.inf if x is None else x for x in numbers])[codes]
         return matrix
 
@@ -171,8 +180,8 @@ class Tabulator:
         tables, starts = [np.zeros(1, np.uint64)], np.zeros(len(self._keys), np.intp)
         for j, place in enumerate(self.roles.features):
             if place in self._categories:
-                cells_of = map(text_of, cells.words[place].distinct)
-                texts = ["" if is_empty(it) else spelled(it) for it in cells_of]
+                cells_of = map(text_of, cells.dictionaries[place].distinct)
+                texts = ["" if is_empty(cell) else spelled(cell) for cell in cells_of]
                 starts[j] = sum(map(len, tables))
                 tables.append(keys_of_texts(texts, int(self._keys[j])) * np.array(texts, bool))
         entries = np.flatnonzero(starts[rows.indices])
@@ -190,7 +199,7 @@ class Tabulator:
     def _describe(self, cells: Cells, row: int, feature: int) -> str:
         place = self.roles.features[feature]
         cell, title = cells.cell(row, place), self.roles.heading.title(place)
-        number, shown = self._spelling.number(cell), quote(str(cell))
+        number, shown = self._cell_parser.number(cell), quote(str(cell))
         if number is not None and math.isnan(number):
             return f"{title} is empty. {MISSING_REMEDY}"
         if number is not None:

@@ -14,24 +14,23 @@ from streamsvm.readers.batch import no_rows
 from streamsvm.readers.columns import Columns
 from streamsvm.readers.labels import EMPTY, LABEL_NAMES
 from streamsvm.readers.streams import TextSource
-from streamsvm.readers.tables.csv_records import Grammar, Outline, Record, outline, plain_lines
-from streamsvm.readers.tables.needs import SAMPLE_BYTES, sample_height
-from streamsvm.readers.tables.roles import Heading
-from streamsvm.readers.tables.spelling import (
+from streamsvm.readers.tables.cell_parser import (
     are_plain_numbers,
     is_number,
     is_text,
     number_in_any_spelling,
     text_of,
 )
+from streamsvm.readers.tables.csv_records import Grammar, Outline, Record, outline, plain_lines
+from streamsvm.readers.tables.diagnostics import SAMPLE_BYTES, sample_height
+from streamsvm.readers.tables.roles import Heading
 from streamsvm.reporting.errors import InputError, quote
 
 logger = logging.getLogger(__name__)
 
 _FRACTION = re.compile(r"[-+−]?\d*([.,])\d+([eE][-+]?\d+)?")
-_GROUPED = re.compile(
-    r"[+-]?[1-9]\d{0,2}[.,]\d{3}"
-)  # a number with thousands, or with three decimals
+# This matches a number that may have either thousands or three decimals.
+_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 _ENOUGH_VOTES = 10_000  # for a decimal mark
 
 _LEAST_ROWS = 8  # that show which cells keep recurring
@@ -60,6 +59,7 @@ def dialect_of(source: TextSource, options: InputOptions, known: Columns) -> Dia
     rows = [grammar.cells(record.text) for record in records]
     if not rows:
         raise no_rows(name)
+
     header = _header(found, rows, name, options, known, doubts)
     if header is None:
         is_row = (len(row) == width or not row[0].startswith("#") for row in rows)
@@ -70,10 +70,12 @@ def dialect_of(source: TextSource, options: InputOptions, known: Columns) -> Dia
         lines_above = records[header].line + written.count(b"\n") + 1
         if header:
             logger.info("Took line %d of %s for its header.", records[header].line + 1, name)
+
     body = [k for k in range(first, len(rows)) if len(rows[k]) == width and rows[k] != names]
     sample: list[Sequence[str]] = list(zip(*(rows[k] for k in body), strict=True)) or [()] * width
     if header is not None:
         names = _aligned(names, sample, f"{name}, line {records[header].line + 1}")
+
     texts = [] if found.is_wide else [records[k].text for k in body]
     is_plain = all(are_plain_numbers(rows[k]) for k in body)  # A row at a time is quicker.
     heading = Heading(
@@ -84,6 +86,7 @@ def dialect_of(source: TextSource, options: InputOptions, known: Columns) -> Dia
         sample=functools.partial(_counts, source, found, lines_above, written),
         is_typed=functools.partial(_is_quoted, grammar, texts),
     )
+
     named = options.decimal or (known.table.decimal if known.table else None)
     marks = b".,".replace(grammar.delimiter.encode(), b"") + b'"'
     fractional = sample if any(mark in records[k].text for k in body for mark in marks) else []
@@ -99,7 +102,7 @@ def dialect_of(source: TextSource, options: InputOptions, known: Columns) -> Dia
 def _first_records(found: Outline) -> list[Record]:
     """As many as may be cut into cells at once."""
     most = sample_height(found.width) * found.width
-    cells = accumulate((found.grammar.width(it.text) for it in found.records), initial=0)
+    cells = accumulate((found.grammar.width(record.text) for record in found.records), initial=0)
     return [record for record, before in zip(found.records, cells, strict=False) if before < most]
 
 
@@ -114,7 +117,7 @@ def _header(
     if options.header is False:
         return None
     given = options.label, options.weight, known.table.label if known.table else None
-    names = {*LABEL_NAMES, *(it.lower() for it in given if isinstance(it, str))}
+    names = {*LABEL_NAMES, *(column.lower() for column in given if isinstance(column, str))}
     top = _HeaderDetector(rows, found.width, names, set(known.names or ()))
 
     def where(k: int) -> str:
@@ -143,7 +146,7 @@ def _counts(
     """Of the cells of some columns, in more rows than the outline has."""
     grammar, head = found.grammar, source.head(SAMPLE_BYTES)
     records = grammar.records(plain_lines(head + b"\n" * (len(head) < SAMPLE_BYTES)))
-    texts = (it.text for it in records if it.is_closed and it.line >= lines_above)
+    texts = (record.text for record in records if record.is_closed and record.line >= lines_above)
     rows = (grammar.padded_cells(text) for text in texts if text != header)
     chosen = ([row[place] for place in places] for row in rows if len(row) == found.width)
     columns = zip(*islice(chosen, sample_height(len(places))), strict=True)
@@ -216,10 +219,8 @@ class _HeaderDetector:
         self._rows_below: dict[int, list[list[str]]] = {}
         full = [row for row in rows if len(row) == width]
         later_rows = full[len(full) // 2 :]
-        later, is_plain = (
-            list(zip(*later_rows, strict=True)),
-            all(map(are_plain_numbers, later_rows)),
-        )
+        later = list(zip(*later_rows, strict=True))
+        is_plain = all(map(are_plain_numbers, later_rows))
         self._numeric = [k for k, cells in enumerate(later) if is_plain or _are_numbers(cells)]
         self._filled = [k for k, cells in enumerate(later) if any(cells)] or [0]
         self.first = next((k for k, row in enumerate(rows) if not self._is_title(row)), 0)
@@ -237,7 +238,7 @@ class _HeaderDetector:
         found = [
             k
             for k in (*self._above, self.first)
-            if _is_numbering(self._rows[k]) or self._is_named(k) or self._is_wordy(k)
+            if _is_numbering(self._rows[k]) or self._is_named(k) or self._is_all_words(k)
         ]
         return max(found, key=claim, default=None)  # A title is shorter.
 
@@ -286,7 +287,7 @@ class _HeaderDetector:
                 return True
         return False
 
-    def _is_wordy(self, k: int) -> bool:
+    def _is_all_words(self, k: int) -> bool:
         """Whether it has only words, above numbers or above other words that keep recurring."""
         if self._is_data(self._rows[k]) or self._has_numbers(k):
             return False
@@ -308,8 +309,12 @@ class _HeaderDetector:
         """How many words it has to itself, in columns whose others keep recurring."""
         if len(self._others(k)) < _LEAST_ROWS:
             return 0
-        columns = ((it, self._below(k, j)) for j, it in enumerate(self._rows[k]) if _is_word(it))
-        return sum(it not in below and 4 * len(set(below)) <= len(below) for it, below in columns)
+        columns = (
+            (cell, self._below(k, j)) for j, cell in enumerate(self._rows[k]) if _is_word(cell)
+        )
+        return sum(
+            cell not in below and 4 * len(set(below)) <= len(below) for cell, below in columns
+        )
 
     def _below(self, k: int, place: int) -> list[str]:
         place += len(self._rows[k]) < self._width
@@ -334,4 +339,6 @@ def _are_numbers(cells: Sequence[str]) -> bool:
 def _is_numbering(row: list[str]) -> bool:
     """Whether these are the names that pandas gives to the columns of an array."""
     names = row[not row[0] :]
-    return len(names) >= (3 if row[0] else 2) and all(it == str(k) for k, it in enumerate(names))
+    return len(names) >= (3 if row[0] else 2) and all(
+        name == str(k) for k, name in enumerate(names)
+    )

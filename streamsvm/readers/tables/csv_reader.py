@@ -15,18 +15,18 @@ from pyarrow import csv
 from streamsvm.blocks.sparse import SparseRows
 from streamsvm.options import Label
 from streamsvm.readers.batch import Batch
-from streamsvm.readers.labels import EMPTY, TRUTHS, are_codes
+from streamsvm.readers.labels import BOOLEANS, EMPTY, are_codes
 from streamsvm.readers.reader import FAULTS_SHOWN, Footprint, Reading
 from streamsvm.readers.streams import HEAD_BYTES, LineError, TextSource, first_nonempty
 from streamsvm.readers.tables import frames
 from streamsvm.readers.tables.arrow import ARROW_BYTES, cells_of
-from streamsvm.readers.tables.cells import Cells, Tabulator
+from streamsvm.readers.tables.cell_parser import CellParser, is_number
+from streamsvm.readers.tables.cells import Cells, RowBuilder
 from streamsvm.readers.tables.csv_dialect import Dialect, dialect_of
 from streamsvm.readers.tables.csv_records import outline, plain_lines
 from streamsvm.readers.tables.partitions import Partitions
 from streamsvm.readers.tables.roles import Roles, assign
-from streamsvm.readers.tables.spelling import Spelling, is_number
-from streamsvm.readers.text import Chunk, Fault, Parsing, TextReader
+from streamsvm.readers.text import Chunk, Fault, ParseTask, TextReader
 from streamsvm.reporting.errors import quote
 from streamsvm.system.arrays import Array, Vector
 
@@ -47,7 +47,9 @@ class CsvReader(TextReader):
     ) -> None:
         super().__init__(sources, reading)
         self._chunk_bytes, self._has_quoted_labels = chunk_bytes, False
-        self._partitions = Partitions([it.path for it in sources if it.size != 0], reading)
+        self._partitions = Partitions(
+            [source.path for source in sources if source.size != 0], reading
+        )
 
     @classmethod
     def footprint(cls, data: Sequence[TextSource]) -> Footprint:
@@ -57,56 +59,56 @@ class CsvReader(TextReader):
         """Among quoted labels, pyarrow has already told a bare NA from a quoted one."""
         return not self._has_quoted_labels and super()._is_missing(label)
 
-    def _parsings(self, source: TextSource, offset: int) -> Iterator[Parsing]:
+    def _tasks(self, source: TextSource, offset: int) -> Iterator[ParseTask]:
         if len(head := source.head()) < HEAD_BYTES and not head.strip():
             return  # Spark writes empty parts.
         reading, known = self._reading, self.columns
         dialect = dialect_of(source, reading.options, known)
         roles = assign(self._partitions.added_to(dialect.heading, source.path), reading, known)
         self.columns = roles.columns
-        spelling = self._spelling(dialect, roles)
-        tabulator = Tabulator(roles, spelling, reading, self.book)
+        cell_parser = self._cell_parser(dialect, roles)
+        builder = RowBuilder(roles, cell_parser, reading, self.book)
         cells: _ByRows | _ByColumns = (
-            _ByRows(dialect, tabulator, spelling)
+            _ByRows(dialect, builder, cell_parser)
             if dialect.is_wide
-            else _ByColumns(dialect, tabulator, self._has_quoted_labels)
+            else _ByColumns(dialect, builder, self._has_quoted_labels)
         )
-        parser = _ChunkParser(dialect, tabulator, cells, skips=reading.options.on_error == "skip")
+        parser = _ChunkParser(dialect, builder, cells, skips=reading.options.on_error == "skip")
 
         longest = max(self._chunk_bytes, CHUNK_BYTES_PER_COLUMN * len(dialect.sample))
         size = self._chunk_bytes if dialect.is_wide else longest
-        cutting = self._cutting(size, size)._replace(whole_records=dialect.grammar.whole_length)
-        cutting = cutting._replace(longest_line=max(cutting.longest_line, longest))
+        chunking = self._chunking(size, size)._replace(whole_records=dialect.grammar.whole_length)
+        chunking = chunking._replace(longest_line=max(chunking.longest_line, longest))
         above = max(dialect.lines_above + 1 - self._place["line"], 0)
-        for text in source.chunks(cutting, offset):
+        for text in source.chunks(chunking, offset):
             parse = functools.partial(parser.parse, text, above, source.is_at_end)
-            yield Parsing(parse, len(text))
+            yield ParseTask(parse, len(text))
             if above:
                 above = max(above - plain_lines(text).count(b"\n"), 0)
 
-    def _spelling(self, dialect: Dialect, roles: Roles) -> Spelling:
+    def _cell_parser(self, dialect: Dialect, roles: Roles) -> CellParser:
         """It also settles how the file's labels are read."""
         heading, label = roles.heading, roles.label if self._reading.labels else None
         self._has_quoted_labels = label is not None and heading.is_typed(label)
         if label is None:
-            return Spelling(dialect.decimal, dialect.is_decimal_named)
+            return CellParser(dialect.decimal, dialect.is_decimal_named)
         is_open = self._has_quoted_labels and not (self.book.labels or self.book.label_type)
-        if is_open and are_codes(it for it in heading.sample([label])[0] if "," not in it):
+        if is_open and are_codes(cell for cell in heading.sample([label])[0] if "," not in cell):
             self.book.label_type = "text"
         cells = [heading.constants[label]] if label in heading.constants else dialect.sample[label]
-        are_truths = all(cell.lower() in TRUTHS or cell in ("0", "1", *EMPTY) for cell in cells)
-        return Spelling(dialect.decimal, dialect.is_decimal_named, False, are_truths)
+        are_booleans = all(cell.lower() in BOOLEANS or cell in ("0", "1", *EMPTY) for cell in cells)
+        return CellParser(dialect.decimal, dialect.is_decimal_named, False, are_booleans)
 
 
 class _ChunkParser:
     def __init__(
-        self, dialect: Dialect, tabulator: Tabulator, cells: "_ByColumns | _ByRows", skips: bool
+        self, dialect: Dialect, builder: RowBuilder, cells: "_ByColumns | _ByRows", skips: bool
     ) -> None:
-        self._grammar, self._tabulator, self._cells = dialect.grammar, tabulator, cells
+        self._grammar, self._builder, self._cells = dialect.grammar, builder, cells
         self._width, self._skips = len(dialect.sample), skips
         self._header = list(filter(None, self._grammar.cells(dialect.header)))
         self._sample = dialect.sample
-        self._sign_of_header = _sign_of(self._header, dialect)
+        self._header_marker = _marker_of(self._header, dialect)
 
     def parse(self, chunk: memoryview, lines_above: int, is_last: bool) -> Chunk:
         text = plain_lines(chunk)
@@ -121,7 +123,7 @@ class _ChunkParser:
             nothing = SparseRows(np.zeros(1, np.uint64), np.zeros(0, np.uint32), None)
             batch = Batch(nothing, np.zeros(0, np.uint16))
             return Chunk(batch, row_lines, lines, faults[:FAULTS_SHOWN], len(faults))
-        batch, is_bad, found = self._tabulator.tabulate(cells)
+        batch, is_bad, found = self._builder.build(cells)
         for row in np.flatnonzero(is_bad) if records and self._skips else ():
             if b"\n" in records[row] and self._has_swallowed_rows(records[row]):
                 raise _stray_quote(records[row], int(row_lines[row]))
@@ -171,7 +173,7 @@ class _ChunkParser:
         return kept, np.array(lines, np.intp), faults
 
     def _may_have_header(self, text: bytes) -> bool:
-        return bool(self._sign_of_header) and self._sign_of_header in text
+        return bool(self._header_marker) and self._header_marker in text
 
     def _is_header(self, record: bytes, line: int) -> bool:
         """Joined files repeat it."""
@@ -186,18 +188,20 @@ class _ChunkParser:
 
     def _is_of_totals(self, last: bytes) -> bool:
         """Whether the last row starts with a word such as Total, which is no label or category."""
-        place, cell = next((it for it in enumerate(self._grammar.cells(last)) if it[1]), (0, ""))
-        is_word = _TOTAL.fullmatch(cell) is not None and place != self._tabulator.label
+        place, cell = next(
+            (pair for pair in enumerate(self._grammar.cells(last)) if pair[1]), (0, "")
+        )
+        is_word = _TOTAL.fullmatch(cell) is not None and place != self._builder.label
         return is_word and self._sample[place].count(cell) <= 1
 
     def _has_swallowed_rows(self, record: bytes) -> bool:
         """Whether a label or a number runs over lines."""
-        cells, tabulator = self._grammar.cells(record), self._tabulator
-        places = set(tabulator.used) - tabulator.roles.categories
+        cells, builder = self._grammar.cells(record), self._builder
+        places = set(builder.used) - builder.roles.categories
         return any("\n" in cells[place] for place in places)
 
 
-def _sign_of(header: list[str], dialect: Dialect) -> bytes:
+def _marker_of(header: list[str], dialect: Dialect) -> bytes:
     """Some text that a copy of the header must have, and that rows seldom do."""
     words = [name for name in header[:100] if not is_number(name) and '"' not in name]
     if not words:
@@ -222,28 +226,28 @@ def _shown(record: bytes) -> str:
 class _ByColumns:
     """pyarrow parses a chunk as the table that it is."""
 
-    def __init__(self, dialect: Dialect, tabulator: Tabulator, has_quoted_labels: bool) -> None:
-        self._tabulator = tabulator
+    def __init__(self, dialect: Dialect, builder: RowBuilder, has_quoted_labels: bool) -> None:
+        self._builder = builder
         self._names = [str(place) for place in range(len(dialect.sample))]
         delimiter = dialect.grammar.delimiter
         self._parsing = csv.ParseOptions(delimiter=delimiter, newlines_in_values=True)
-        words = pa.dictionary(pa.int32(), pa.binary())
-        is_plain = functools.partial(_suit_pyarrow, decimal=dialect.decimal)
+        dictionary = pa.dictionary(pa.int32(), pa.binary())
+        is_plain = functools.partial(_look_like_plain_numbers, decimal=dialect.decimal)
         numeric = {
-            k for k in tabulator.used if k not in tabulator.worded and is_plain(dialect.sample[k])
+            k for k in builder.used if k not in builder.encoded and is_plain(dialect.sample[k])
         }
         # Strings can still be cast a column at a time, unless their decimal mark is a comma.
-        strings = pa.string() if dialect.decimal == "point" else words
+        strings = pa.string() if dialect.decimal == "point" else dictionary
         self._attempts = [
             csv.ConvertOptions(
-                column_types={str(k): kind if k in numeric else words for k in tabulator.used},
-                include_columns=[str(place) for place in tabulator.used],
+                column_types={str(k): kind if k in numeric else dictionary for k in builder.used},
+                include_columns=[str(place) for place in builder.used],
                 null_values=EMPTY,
                 strings_can_be_null=has_quoted_labels,  # NA is then missing, and "NA" a class.
                 quoted_strings_can_be_null=not has_quoted_labels,
                 decimal_point=_DECIMAL_POINTS[dialect.decimal],
             )
-            for kind in (pa.float64(), strings, words)
+            for kind in (pa.float64(), strings, dictionary)
         ]
 
     def of_text(self, text: bytes) -> Cells | None:
@@ -262,16 +266,16 @@ class _ByColumns:
 
     def _read(self, text: bytes, attempt: Any) -> Cells:
         batch = _parsed(text, self._names, self._parsing, attempt)
-        return cells_of(batch, self._tabulator.used, self._tabulator.worded)
+        return cells_of(batch, self._builder.used, self._builder.encoded)
 
 
 class _ByRows:
     """pyarrow parses the numbers of a row as one column, since it spends kilobytes on each."""
 
-    def __init__(self, dialect: Dialect, tabulator: Tabulator, spelling: Spelling) -> None:
-        self._split, self._spelling = dialect.grammar.padded_cells, spelling
-        self._numeric = [place for place in tabulator.used if place not in tabulator.worded]
-        self._worded = tabulator.worded.intersection(tabulator.used)
+    def __init__(self, dialect: Dialect, builder: RowBuilder, cell_parser: CellParser) -> None:
+        self._split, self._cell_parser = dialect.grammar.padded_cells, cell_parser
+        self._numeric = [place for place in builder.used if place not in builder.encoded]
+        self._encoded = builder.encoded.intersection(builder.used)
         self._is_numeric = np.isin(np.arange(len(dialect.sample)), self._numeric).tolist()
         self._parsing = csv.ParseOptions(delimiter="\t", quote_char=False, ignore_empty_lines=False)
         self._conversion = csv.ConvertOptions(
@@ -288,11 +292,11 @@ class _ByRows:
         for row, record in enumerate(records):
             numbers[row] = self._numbers(list(compress(self._split(record), self._is_numeric)))
         # A fault shows its cell, so the first of a row that holds no number is kept as text too.
-        faulty = {self._numeric[it.argmax()] for it in np.isinf(numbers) if it.any()}
-        places = sorted(self._worded | faulty)
+        faulty = {self._numeric[row.argmax()] for row in np.isinf(numbers) if row.any()}
+        places = sorted(self._encoded | faulty)
         texts = np.array([[row[k] for k in places] for row in map(self._split, records)], object)
-        words = dict(zip(places, map(frames.words_of, texts.T), strict=True))
-        return Cells(numbers, self._numeric, words)
+        dictionaries = dict(zip(places, map(frames.dictionary_encoded, texts.T), strict=True))
+        return Cells(numbers, self._numeric, dictionaries)
 
     def _numbers(self, cells: list[str]) -> Vector:
         with suppress(pa.ArrowInvalid):
@@ -300,7 +304,7 @@ class _ByRows:
             column = _parsed(text, ["0"], self._parsing, self._conversion)
             if len(column) == len(cells):
                 return cells_of(column, [0], ()).numbers[:, 0]
-        found = {cell: self._spelling.number(cell) for cell in set(cells)}
+        found = {cell: self._cell_parser.number(cell) for cell in set(cells)}
         return np.array([math.inf if (x := found[cell]) is None else x for cell in cells], float)
 
 
@@ -311,7 +315,7 @@ def _parsed(text: bytes, names: list[str], parsing: Any, conversion: Any) -> Any
     return batch
 
 
-def _suit_pyarrow(cells: Sequence[str], decimal: str) -> bool:
+def _look_like_plain_numbers(cells: Sequence[str], decimal: str) -> bool:
     """Whether it can be expected to read them as numbers. A wrong guess only costs time."""
     alphabet = set("0123456789+-eE" + _DECIMAL_POINTS[decimal])
     return all(cell in EMPTY or alphabet.issuperset(cell) for cell in cells)

@@ -10,9 +10,9 @@ from itertools import islice
 from typing import NamedTuple
 
 from streamsvm.readers.batch import BYTES_PER_THREAD
-from streamsvm.readers.streams import HEAD_BYTES, TextSource, without_marks
+from streamsvm.readers.streams import HEAD_BYTES, TextSource, without_boms
+from streamsvm.readers.tables.cell_parser import DELIMITERS, is_number, text_of
 from streamsvm.readers.tables.roles import require_width
-from streamsvm.readers.tables.spelling import DELIMITERS, is_number, text_of
 from streamsvm.reporting.errors import InputError
 from streamsvm.system.resources import format_size
 
@@ -32,7 +32,7 @@ class Record(NamedTuple):
 
 def plain_lines(lines: bytes | memoryview) -> bytes:
     """With LF for each line end, and no byte-order marks."""
-    text = bytes(without_marks(memoryview(lines)))
+    text = bytes(without_boms(memoryview(lines)))
     return text.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in text else text
 
 
@@ -81,7 +81,10 @@ class Grammar:
     def has_stray_quote(self, record: bytes) -> bool:
         """Whether a quote runs over lines and ends inside a cell, as two stray ones would."""
         found = self._quoted.finditer(record)
-        return any(b"\n" in it[0] and not self._cell_end.match(record, it.end()) for it in found)
+        return any(
+            b"\n" in quoted[0] and not self._cell_end.match(record, quoted.end())
+            for quoted in found
+        )
 
     def masked_cells(self, record: bytes) -> list[bytes]:
         """With a lone quote for each that is quoted."""
@@ -101,7 +104,7 @@ class Grammar:
 
 @dataclass(frozen=True)
 class Outline:
-    """What can be told without cutting records into cells, which takes memory."""
+    """What can be told without chunking records into cells, which takes memory."""
 
     grammar: Grammar
     records: list[Record]  # the first ones
@@ -111,7 +114,7 @@ class Outline:
     def share_of_numbers(self) -> float:
         """Among the first cells of the last rows."""
         grammar = self.grammar
-        texts = [it.text for it in self.records if grammar.width(it.text) == self.width]
+        texts = [record.text for record in self.records if grammar.width(record.text) == self.width]
         cells = [cell for text in texts[-_LEAST_RECORDS:] for cell in grammar.cells(text[:1000])]
         return sum(map(is_number, cells)) / max(len(cells), 1)
 
@@ -137,7 +140,7 @@ def outline(source: TextSource) -> Outline:
             break
         size *= 2
     text = plain_lines(head + b"\n" * (len(head) < size))
-    present = [it for it in DELIMITERS if it.encode() in text]
+    present = [mark for mark in DELIMITERS if mark.encode() in text]
     found = max((_outline(text, delimiter) for delimiter in present or "\t"), key=_plausibility)
     if found.width == 1:  # A mark in a title or in a few cells then parts nothing.
         found = _outline(text, "\t")
@@ -153,7 +156,9 @@ def outline(source: TextSource) -> Outline:
 
 def _outline(text: bytes, delimiter: str) -> Outline:
     grammar = Grammar(delimiter)
-    records = [it for it in islice(grammar.records(text), _MOST_RECORDS) if it.is_closed]
+    records = [
+        record for record in islice(grammar.records(text), _MOST_RECORDS) if record.is_closed
+    ]
     # Titles are at the top, so in a tie the later width wins.
     widths = Counter(grammar.width(record.text) for record in reversed(records))
     return Outline(grammar, records, widths.most_common(1)[0][0] if widths else 0)

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from streamsvm.readers.tables.cells import LEAST_ROWS, Cells, Tabulator, Words
-from streamsvm.readers.tables.needs import sample_height
+from streamsvm.readers.tables.cells import LEAST_ROWS, Cells, DictionaryColumn, RowBuilder
+from streamsvm.readers.tables.diagnostics import sample_height
 from streamsvm.readers.tables.roles import Heading
 from streamsvm.system.arrays import Array
 
@@ -40,26 +40,31 @@ def heading_of(frame: Any, source: str) -> Heading:
 
     def sample(places: Sequence[int]) -> list[Counter[Any]]:
         rows = rows_of(frame, slice(sample_height(len(places))))
-        return [words_of(_column(rows, place, names[place], True)).counts() for place in places]
+        return [
+            dictionary_encoded(_column(rows, place, names[place], True)).counts()
+            for place in places
+        ]
 
     return Heading(source, [str(name).strip() for name in names], is_text, sample=sample)
 
 
-def parts_of(frame: Any, tabulator: Tabulator) -> Iterator[Cells]:
-    height = tabulator.part_height
+def parts_of(frame: Any, builder: RowBuilder) -> Iterator[Cells]:
+    height = builder.part_height
     for start in range(0, frame.shape[0], height):
         part = rows_of(frame, slice(start, start + height))
-        yield _cells(part, tabulator.used, tabulator.worded)
+        yield _cells(part, builder.used, builder.encoded)
 
 
-def words_of(column: Array) -> Words:
+def dictionary_encoded(column: Array) -> DictionaryColumn:
     if column.dtype.kind != "O":
         distinct, codes = np.unique(column, return_inverse=True)
         is_time = column.dtype.kind in "mM"
-        return Words(codes, (distinct.astype(str) if is_time else distinct).tolist())
-    book: dict[Any, int] = {}
-    places = (book.setdefault(_plain(cell), len(book)) for cell in column.tolist())
-    return Words(np.fromiter(places, np.intp), list(book))
+        return DictionaryColumn(codes, (distinct.astype(str) if is_time else distinct).tolist())
+    codes_by_cell: dict[Any, int] = {}
+    places = (
+        codes_by_cell.setdefault(_plain(cell), len(codes_by_cell)) for cell in column.tolist()
+    )
+    return DictionaryColumn(np.fromiter(places, np.intp), list(codes_by_cell))
 
 
 def _plain(cell: Any) -> Any:
@@ -88,16 +93,16 @@ def _column(frame: Any, place: int, name: Any, is_exact: bool = False) -> Array:
     return cells if cells.ndim == 1 else np.fromiter(cells, object, len(cells))
 
 
-def _cells(frame: Any, places: list[int], worded: Collection[int]) -> Cells:
-    numbers, words, names = {}, {}, names_of(frame)
+def _cells(frame: Any, places: list[int], encoded: Collection[int]) -> Cells:
+    numbers, dictionaries, names = {}, {}, names_of(frame)
     for place in places:
-        column = _column(frame, place, names[place], is_exact=place in worded)
-        if column.dtype.kind in "biuf" and place not in worded:
+        column = _column(frame, place, names[place], is_exact=place in encoded)
+        if column.dtype.kind in "biuf" and place not in encoded:
             numbers[place] = column
         else:
-            words[place] = words_of(column)
+            dictionaries[place] = dictionary_encoded(column)
     dtype = np.result_type(np.float32, *{column.dtype for column in numbers.values()})
     matrix = np.empty((frame.shape[0], len(numbers)), min(dtype, np.dtype(np.float64)))
     for k, column in enumerate(numbers.values()):
         matrix[:, k] = column
-    return Cells(matrix, list(numbers), words)
+    return Cells(matrix, list(numbers), dictionaries)

@@ -16,12 +16,12 @@ from pyarrow.parquet import ParquetFile
 
 from streamsvm.readers.batch import Batch
 from streamsvm.readers.reader import BinaryReader, Footprint, Reading
-from streamsvm.readers.tables.arrow import ARROW_BYTES, cells_of, is_text, words_of
-from streamsvm.readers.tables.cells import Tabulated, Tabulator
-from streamsvm.readers.tables.needs import SAMPLE_BYTES, sample_height
+from streamsvm.readers.tables.arrow import ARROW_BYTES, cells_of, dictionary_encoded, is_text
+from streamsvm.readers.tables.cell_parser import CellParser
+from streamsvm.readers.tables.cells import BuiltRows, RowBuilder
+from streamsvm.readers.tables.diagnostics import SAMPLE_BYTES, sample_height
 from streamsvm.readers.tables.partitions import Partitions
 from streamsvm.readers.tables.roles import Heading, assign
-from streamsvm.readers.tables.spelling import Spelling
 from streamsvm.reporting.errors import InputError
 from streamsvm.system.threads import ordered_map
 
@@ -51,17 +51,17 @@ class ParquetReader(BinaryReader):
             heading = self._partitions.added_to(_heading(file, path), path)
             roles = assign(heading, self._reading, self.columns)
             self.columns = roles.columns
-            spelling = Spelling(
+            cell_parser = CellParser(
                 is_typed=roles.label not in heading.constants,
-                has_truth_labels=True,
+                has_boolean_labels=True,
             )
-            tabulator = Tabulator(roles, spelling, self._reading, self.book)
-            parts = _parts(file, path, tabulator.used, tabulator.part_height, done)
+            builder = RowBuilder(roles, cell_parser, self._reading, self.book)
+            parts = _parts(file, path, builder.used, builder.part_height, done)
 
-            def tabulate(part: Any) -> Tabulated:
-                return tabulator.tabulate(cells_of(part, tabulator.used, tabulator.worded))
+            def build(part: Any) -> BuiltRows:
+                return builder.build(cells_of(part, builder.used, builder.encoded))
 
-            for batch, is_bad, faults in ordered_map(tabulate, parts, pool, self._reading.threads):
+            for batch, is_bad, faults in ordered_map(build, parts, pool, self._reading.threads):
                 self._require_one_kind_of_label()
                 self._advance(path, is_bad, faults, file.metadata.num_rows)
                 yield batch
@@ -80,7 +80,9 @@ def _parts(
     if max(map(Counter(columns).__getitem__, names), default=0) > 1:  # pyarrow picks them by name.
         raise InputError(f"{path} has two columns of one name. Rename one of them.")
     kinds = file.schema_arrow.types
-    uneven = {columns[it]: kinds[it] for it in places if not _is_of_fixed_size(kinds[it])}
+    uneven = {
+        columns[place]: kinds[place] for place in places if not _is_of_fixed_size(kinds[place])
+    }
     sizes = [metadata.row_group(k).num_rows for k in range(metadata.num_row_groups)]
     for group, stop in enumerate(accumulate(sizes)):
         row = stop - sizes[group]
@@ -108,7 +110,7 @@ def _safe_height(file: Any, path: Path, group: int, uneven: dict[str, Any]) -> i
         try:
             first = next(coded.iter_batches(1, [group], names, use_threads=False))
             lengths = (compute.binary_length(column.dictionary) for column in first.columns)
-            longest = sum(compute.max(it).as_py() or 0 for it in lengths)
+            longest = sum(compute.max(sizes).as_py() or 0 for sizes in lengths)
         except (pa.ArrowException, OSError, AttributeError, StopIteration):  # as for delta coding
             return _UNKNOWN_ROWS
     rows = max(_PART_BYTES // (longest + written // about.num_rows + 1), 1)
@@ -132,7 +134,7 @@ def _counts(file: Any, path: Path, places: Sequence[int]) -> list[Counter[Any]]:
     counts, size, height = [Counter[Any]() for _ in places], 0, sample_height(len(places))
     for part in _parts(file, path, places, height):
         for found, column in zip(counts, part.columns, strict=True):
-            found.update(words_of(column).counts())
+            found.update(dictionary_encoded(column).counts())
         size += part.get_total_buffer_size()
         if counts[0].total() >= height or size >= SAMPLE_BYTES:
             break
@@ -146,9 +148,8 @@ def bytes_held(paths: Sequence[Path]) -> int:
         with _opened(path) as file:
             metadata, names = file.metadata, file.schema_arrow.names
             sizes = [metadata.row_group(k).total_byte_size for k in range(metadata.num_row_groups)]
-            held = _BYTES_PER_FOOTER_BYTE * metadata.serialized_size + _BYTES_PER_COLUMN * len(
-                names
-            )
+            held = _BYTES_PER_FOOTER_BYTE * metadata.serialized_size
+            held += _BYTES_PER_COLUMN * len(names)
             if sizes and max(sizes) > _MOST_EXPANSION * path.stat().st_size + SAMPLE_BYTES:
                 most = max(most, held + _COPIES * max(sizes))  # It may all be one page.
                 continue

@@ -10,8 +10,8 @@ from urllib.parse import unquote
 
 from streamsvm.readers.columns import list_columns
 from streamsvm.readers.reader import Reading
+from streamsvm.readers.tables.cell_parser import is_text
 from streamsvm.readers.tables.roles import Heading
-from streamsvm.readers.tables.spelling import is_text
 from streamsvm.reporting.errors import InputError
 
 logger = logging.getLogger(__name__)
@@ -28,14 +28,14 @@ class Partitions:
     def __init__(self, paths: Sequence[Path], reading: Reading) -> None:
         folders, options, known = list(map(_folders, paths)), reading.options, reading.known
         given = options.label, options.weight, *(options.drop or ()), *(options.categorical or ())
-        named = {name for it in given if isinstance(it, str) for name in it.split(",")}
+        named = {name for column in given if isinstance(column, str) for name in column.split(",")}
         named |= {*(known.names or ())}
         named |= {known.table.label or "", known.table.weight or ""} if known.table else set()
         self._keys = [
             key
             for key in (folders[0] if folders else ())
-            if all(key in it for it in folders)
-            and (key in named or len({it[key] for it in folders}) > 1)
+            if all(key in folder for folder in folders)
+            and (key in named or len({folder[key] for folder in folders}) > 1)
         ]
         self._is_noted = False
 
@@ -56,18 +56,26 @@ class Partitions:
         def sample(places: Sequence[int]) -> list[Counter[Any]]:
             own = [place for place in places if place not in values]
             found = iter(heading.sample(own) if own else ())
-            return [Counter([values[it]]) if it in values else next(found) for it in places]
+            return [
+                Counter([values[place]]) if place in values else next(found) for place in places
+            ]
 
         return replace(
             heading,
             names=[*heading.names, *keys],
-            is_text=lambda it: is_text([values[it]]) if it in values else heading.is_text(it),
+            is_text=lambda place: (
+                is_text([values[place]]) if place in values else heading.is_text(place)
+            ),
             sample=sample,
-            is_typed=lambda it: it not in values and heading.is_typed(it),
+            is_typed=lambda place: place not in values and heading.is_typed(place),
             constants=values,
         )
 
 
 def _folders(path: Path) -> dict[str, str]:
     parts = (name.partition("=") for name in path.absolute().parent.parts)
-    return {unquote(key): unquote(it) * (it != _NULL) for key, sign, it in parts if key and sign}
+    return {
+        unquote(key): unquote(value) * (value != _NULL)
+        for key, sign, value in parts
+        if key and sign
+    }

@@ -10,7 +10,7 @@ from typing import Any
 from streamsvm.options import Column, InputOptions
 from streamsvm.readers.columns import (
     ABSENT,
-    IDLE,
+    IGNORED,
     LABEL,
     NUMBER,
     TEXT,
@@ -23,8 +23,8 @@ from streamsvm.readers.columns import (
 from streamsvm.readers.labels import LABEL_NAMES
 from streamsvm.readers.matching import table_places
 from streamsvm.readers.reader import Reading
-from streamsvm.readers.tables import needs
-from streamsvm.readers.tables.spelling import is_text
+from streamsvm.readers.tables import diagnostics
+from streamsvm.readers.tables.cell_parser import is_text
 from streamsvm.reporting.errors import InputError, StreamSVMError, UsageError, quote
 
 logger = logging.getLogger(__name__)
@@ -40,10 +40,12 @@ class Heading:
     source: str
     names: list[str]  # "" for a column that has none
     is_text: Callable[[int], bool]
-    idle: Collection[int] = ()  # columns that the format knows to be no data
+    ignored: Collection[int] = ()  # columns that the format knows to be no data
     blank: Collection[int] = ()  # unnamed ones at the sides, whose first cells are all empty
     # For each of some columns, how often each cell stands in the first rows.
-    sample: Callable[[Sequence[int]], list[Counter[Any]]] = lambda it: [Counter() for _ in it]
+    sample: Callable[[Sequence[int]], list[Counter[Any]]] = lambda places: [
+        Counter() for _ in places
+    ]
     is_typed: Callable[[int], bool] = lambda _: True  # whether a column tells "7" from 7
     constants: Mapping[int, str] = field(default_factory=dict)  # columns that are not in the file
     doubts: Sequence[str] = ()  # what the format could not settle, each with the flag that does
@@ -101,14 +103,14 @@ def assign(heading: Heading, reading: Reading, known: Columns) -> Roles:
     """
     doubts = list(heading.doubts)
     try:
-        roles = _assigned(heading, reading, known, doubts)
+        roles = _assign_roles(heading, reading, known, doubts)
         doubts += _doubts_of_cells(roles, reading, known, is_refused=bool(doubts))
     except StreamSVMError as error:
         if not doubts:
             raise
         doubts.append(str(error))
     if doubts:
-        raise needs.refusal(heading.source, doubts)
+        raise diagnostics.refusal(heading.source, doubts)
     if roles.categories and not _is_matched(reading, known):
         titles = map(heading.key, sorted(roles.categories))
         logger.info("Hashing the text of %s as categories.", list_columns(titles))
@@ -119,24 +121,11 @@ def _is_matched(reading: Reading, known: Columns) -> bool:
     return bool(reading.known or known.table or known.names or reading.features is not None)
 
 
-def _assigned(heading: Heading, reading: Reading, known: Columns, doubts: list[str]) -> Roles:
+def _assign_roles(heading: Heading, reading: Reading, known: Columns, doubts: list[str]) -> Roles:
     options, names, source = reading.options, heading.names, heading.source
     require_width(len(names), source)
     _require_positions_from_1(heading, options)
-    roles = _as_before(heading, known, options.label)
-    roles |= dict.fromkeys(_places(heading, options.drop, "--drop"), IDLE)
-    for role, option, given in (
-        (WEIGHT, "--weight", options.weight),
-        (LABEL, "--label", options.label),
-    ):
-        if given is None:
-            continue
-        roles = {place: IDLE if old == role else old for place, old in roles.items()}
-        if given != NO_LABEL or NO_LABEL in names:
-            place = heading.find(given, option)
-            if roles.get(place) == WEIGHT and options.weight is not None:
-                raise UsageError(f"--label and --weight both name {heading.title(place)}.")
-            roles[place] = role
+    roles = _with_flags(_known_roles(heading, known, options.label), heading, options)
     if options.label is None and LABEL not in roles.values():
         try:
             roles |= label_by_name(heading, reading, known, roles)
@@ -154,7 +143,24 @@ def _assigned(heading: Heading, reading: Reading, known: Columns, doubts: list[s
         places = table_places(known, own, len(rest), label is not None, source, reading)
         features = [ABSENT if place == ABSENT else rest[place] for place in places]
         return Roles(heading, features, label, weight, known)
-    return Roles(heading, rest, label, weight, _described(heading, reading, roles, rest))
+    return Roles(heading, rest, label, weight, _columns_of(heading, reading, roles, rest))
+
+
+def _with_flags(roles: dict[int, str], heading: Heading, options: InputOptions) -> dict[int, str]:
+    roles = roles | dict.fromkeys(_places(heading, options.drop, "--drop"), IGNORED)
+    for role, option, given in (
+        (WEIGHT, "--weight", options.weight),
+        (LABEL, "--label", options.label),
+    ):
+        if given is None:
+            continue
+        roles = {place: IGNORED if old == role else old for place, old in roles.items()}
+        if given != NO_LABEL or NO_LABEL in heading.names:
+            place = heading.find(given, option)
+            if roles.get(place) == WEIGHT and options.weight is not None:
+                raise UsageError(f"--label and --weight both name {heading.title(place)}.")
+            roles[place] = role
+    return roles
 
 
 def _doubts_of_cells(roles: Roles, reading: Reading, known: Columns, is_refused: bool) -> list[str]:
@@ -168,12 +174,12 @@ def _doubts_of_cells(roles: Roles, reading: Reading, known: Columns, is_refused:
     # The rows would refuse the rest anyway, but only in a later run.
     if options.on_error == "fail" and (doubts or is_refused):
         numbers = heading.samples(features - texts)
-        doubts += needs.of_other_types(numbers, heading.source)
+        doubts += diagnostics.check_other_types(numbers, heading.source)
         if reading.missing == "fail":
-            doubts += needs.of_empty_numbers(numbers, heading.source)
+            doubts += diagnostics.check_empty_numbers(numbers, heading.source)
         label = roles.label if reading.labels and not options.label_type else None
         if label is not None and not heading.is_typed(label):
-            doubts += needs.of_labels(heading.sample([label])[0], heading.source)
+            doubts += diagnostics.check_labels(heading.sample([label])[0], heading.source)
     return doubts
 
 
@@ -183,7 +189,9 @@ def _doubts_of_known_text(roles: Roles, asked: set[int]) -> list[str]:
         titles = list_columns(map(heading.key, sorted(numbers)))
         raise UsageError(f"--categorical names {titles}, which training read as numbers.")
     remedy = ", or name the column with --categorical if training had them like this"
-    return [*needs.of_floats(heading.samples(roles.categories - asked), heading.source, remedy)]
+    return [
+        *diagnostics.check_floats(heading.samples(roles.categories - asked), heading.source, remedy)
+    ]
 
 
 def _doubts_of_new_text(
@@ -192,18 +200,22 @@ def _doubts_of_new_text(
     source, chosen, found = heading.source, heading.samples(asked), heading.samples(texts - asked)
     if not reading.hash_bits:  # A column that is typed as text may hold numbers.
         found = {key: cells for key, cells in found.items() if is_text(cells.elements())}
-    distinct = {key: cells for key, cells in found.items() if needs.are_distinct(cells)}
+    distinct = {key: cells for key, cells in found.items() if diagnostics.are_distinct(cells)}
     categories = chosen | {key: cells for key, cells in found.items() if key not in distinct}
     doubts = [
-        *needs.of_distinct(distinct, source),
-        *needs.of_floats(chosen, source, remedy=""),
-        *needs.of_lists(chosen, source),
-        *(needs.of_empty_categories(categories, source) if reading.missing == "fail" else ()),
+        *diagnostics.check_distinct(distinct, source),
+        *diagnostics.check_floats(chosen, source, remedy=""),
+        *diagnostics.check_lists(chosen, source),
+        *(
+            diagnostics.check_empty_categories(categories, source)
+            if reading.missing == "fail"
+            else ()
+        ),
     ]
     # If one column of text is all that is wrong, its first row says so, and with its line.
     is_lone = len(categories) == 1 and not (doubts or is_refused or asked)
     if not (reading.hash_bits or (is_lone and reading.options.on_error == "fail")):
-        doubts += needs.of_text(categories, source)
+        doubts += diagnostics.check_text(categories, source)
     return doubts
 
 
@@ -211,17 +223,17 @@ def _first(roles: dict[int, str], wanted: str) -> int | None:
     return next((place for place, role in roles.items() if role == wanted), None)
 
 
-def _as_before(heading: Heading, known: Columns, label: Column | None) -> dict[int, str]:
+def _known_roles(heading: Heading, known: Columns, label: Column | None) -> dict[int, str]:
     """The roles of the columns that are no features, as far as they are known already."""
     names, table = heading.names, known.table
-    roles = dict.fromkeys([*heading.idle, *heading.blank], IDLE)
+    roles = dict.fromkeys([*heading.ignored, *heading.blank], IGNORED)
     if any(names):
         unnamed = next(place for place, name in enumerate(names) if name)  # levels of an index
         roles |= {
-            k: IDLE for k, name in enumerate(names) if k < unnamed or _INDEX_NAME.fullmatch(name)
+            k: IGNORED for k, name in enumerate(names) if k < unnamed or _INDEX_NAME.fullmatch(name)
         }
     if table and known.names and any(names):
-        by_name = dict.fromkeys(table.dropped, IDLE) | {table.label: LABEL, table.weight: WEIGHT}
+        by_name = dict.fromkeys(table.dropped, IGNORED) | {table.label: LABEL, table.weight: WEIGHT}
         roles |= {place: by_name[name] for place, name in enumerate(names) if name in by_name}
     elif table and len(table.roles) == len(names):
         labels = [k for k, name in enumerate(names) if name.lower() in LABEL_NAMES]
@@ -248,7 +260,9 @@ def _require_positions_from_1(heading: Heading, options: InputOptions) -> None:
     lists = _listed(heading, (*(options.drop or ()), *(options.categorical or ())))
     given = {str(column).strip() for column in (options.label, options.weight, *lists)}
     positions = {
-        int(it) for it in given if re.fullmatch("[0-9]{1,9}", it) and it not in heading.names
+        int(column)
+        for column in given
+        if re.fullmatch("[0-9]{1,9}", column) and column not in heading.names
     }
     if 0 in positions and len(positions) > 1:
         raise UsageError(
@@ -293,7 +307,7 @@ def _feature_names(heading: Heading, rest: list[int]) -> list[str]:
     return names
 
 
-def _described(
+def _columns_of(
     heading: Heading, reading: Reading, roles: dict[int, str], rest: list[int]
 ) -> Columns:
     names, bits = heading.names, reading.hash_bits
@@ -305,7 +319,7 @@ def _described(
         "".join(letters[place] for place in range(len(names))),
         by_role.get(LABEL),
         by_role.get(WEIGHT),
-        tuple(names[place] for place in sorted(roles) if roles[place] == IDLE and names[place]),
+        tuple(names[place] for place in sorted(roles) if roles[place] == IGNORED and names[place]),
         reading.missing,
         reading.options.decimal,
     )

@@ -1,4 +1,4 @@
-"""The flags that a table needs, as far as its first rows show. One refusal lists them all.
+"""The flags that a table doubts, as far as its first rows show. One refusal lists them all.
 
 Each function takes columns by what a flag would call them, with the counts of their first cells.
 """
@@ -11,8 +11,8 @@ from numbers import Number
 from typing import Any
 
 from streamsvm.readers.columns import list_columns
-from streamsvm.readers.labels import AS_TEXT, EMPTY, TRUTHS, are_codes, spelled
-from streamsvm.readers.tables.spelling import is_empty, is_text
+from streamsvm.readers.labels import AS_TEXT, BOOLEANS, EMPTY, are_codes, spelled
+from streamsvm.readers.tables.cell_parser import is_empty, is_text
 from streamsvm.reporting.errors import InputError, quote
 
 Samples = Mapping[str, Counter[Any]]
@@ -30,11 +30,11 @@ def sample_height(columns: int) -> int:
     return min(max(_SAMPLE_CELLS // max(columns, 1), _LEAST_SAMPLE_ROWS), _MOST_SAMPLE_ROWS)
 
 
-def refusal(source: str, needs: Sequence[str]) -> InputError:
-    if len(needs) == 1:
-        return InputError(needs[0])
-    listed = " ".join(f"({number}) {need}" for number, need in enumerate(needs, 1))
-    return InputError(f"There are {len(needs)} things to settle about {source}. {listed}")
+def refusal(source: str, doubts: Sequence[str]) -> InputError:
+    if len(doubts) == 1:
+        return InputError(doubts[0])
+    listed = " ".join(f"({number}) {doubt}" for number, doubt in enumerate(doubts, 1))
+    return InputError(f"There are {len(doubts)} things to settle about {source}. {listed}")
 
 
 def are_distinct(cells: Counter[Any]) -> bool:
@@ -44,7 +44,7 @@ def are_distinct(cells: Counter[Any]) -> bool:
     return filled.total() >= least and len(filled) > share * filled.total()
 
 
-def of_distinct(samples: Samples, source: str) -> Iterator[str]:
+def check_distinct(samples: Samples, source: str) -> Iterator[str]:
     if samples:
         has_prose = any(_is_prose(_filled(cells)) for cells in samples.values())
         yield (
@@ -56,7 +56,7 @@ def of_distinct(samples: Samples, source: str) -> Iterator[str]:
         )
 
 
-def of_text(samples: Samples, source: str) -> Iterator[str]:
+def check_text(samples: Samples, source: str) -> Iterator[str]:
     if samples:
         yield (
             f"{source} has categories in {list_columns(samples)}, such as {_example(samples)}. "
@@ -64,7 +64,7 @@ def of_text(samples: Samples, source: str) -> Iterator[str]:
         )
 
 
-def of_other_types(samples: Samples, source: str) -> Iterator[str]:
+def check_other_types(samples: Samples, source: str) -> Iterator[str]:
     """Such as dates and lists."""
     if found := {name: cells for name, cells in samples.items() if is_text(cells)}:
         yield (
@@ -73,7 +73,7 @@ def of_other_types(samples: Samples, source: str) -> Iterator[str]:
         )
 
 
-def of_empty_numbers(samples: Samples, source: str) -> Iterator[str]:
+def check_empty_numbers(samples: Samples, source: str) -> Iterator[str]:
     if found := [name for name, cells in samples.items() if any(map(is_empty, cells))]:
         yield (
             f"{source} has empty cells in {list_columns(found)}. Pass --missing zero to read them "
@@ -81,10 +81,10 @@ def of_empty_numbers(samples: Samples, source: str) -> Iterator[str]:
         )
 
 
-def of_empty_categories(samples: Samples, source: str) -> Iterator[str]:
+def check_empty_categories(samples: Samples, source: str) -> Iterator[str]:
     """`NA` beside an empty cell may be North America, but both would be no category."""
     for name, cells in samples.items():
-        marks = sorted({it if isinstance(it, str) else "" for it in cells if is_empty(it)})
+        marks = sorted({cell if isinstance(cell, str) else "" for cell in cells if is_empty(cell)})
         if len(marks) > 1:
             yield (
                 f"{source} has {' and '.join(map(quote, marks))} in {list_columns([name])}. Pass "
@@ -92,11 +92,13 @@ def of_empty_categories(samples: Samples, source: str) -> Iterator[str]:
             )
 
 
-def of_floats(samples: Samples, source: str, remedy: str) -> Iterator[str]:
+def check_floats(samples: Samples, source: str, remedy: str) -> Iterator[str]:
     """pandas writes the code 101 as 101.0 in a file where no code has a letter and one is empty."""
     for name, cells in samples.items():
         filled = _filled(cells)
-        if filled and all(isinstance(it, str) and re.fullmatch(r"-?\d+\.0+", it) for it in filled):
+        if filled and all(
+            isinstance(cell, str) and re.fullmatch(r"-?\d+\.0+", cell) for cell in filled
+        ):
             code = next(iter(filled))
             yield (
                 f"{source} has categories such as {quote(code)} in {list_columns([name])}, which "
@@ -104,21 +106,21 @@ def of_floats(samples: Samples, source: str, remedy: str) -> Iterator[str]:
             )
 
 
-def of_lists(samples: Samples, source: str) -> Iterator[str]:
+def check_lists(samples: Samples, source: str) -> Iterator[str]:
     """A column of lists or records has only its type for a cell."""
     for name, cells in samples.items():
         if not all(isinstance(cell, str | Number | None) for cell in cells):
             yield f"{source} has lists or records in {list_columns([name])}. Pass --drop instead."
 
 
-def of_labels(cells: Collection[str], source: str) -> Iterator[str]:
+def check_labels(cells: Collection[str], source: str) -> Iterator[str]:
     """For labels that are written in text."""
     if marks := sorted(set(filter(None, cells)).intersection(EMPTY)):
         yield (
             f"{source} has the label {quote(marks[0])}, which stands for a missing value. Convert "
             f"with --on-error skip to leave its rows out, or {AS_TEXT}."
         )
-    elif are_codes(it for it in cells if "," not in it and it.lower() not in TRUTHS):
+    elif are_codes(cell for cell in cells if "," not in cell and cell.lower() not in BOOLEANS):
         yield (
             f"{source} has labels that are numbers among words, or that spell one number in two "
             f"ways. Label all rows alike, or {AS_TEXT}."

@@ -11,9 +11,9 @@ from typing import Any
 
 from streamsvm.options import DecimalMark, Label
 from streamsvm.readers.labels import (
+    BOOLEANS,
     EMPTY,
     LONGEST_LABEL,
-    TRUTHS,
     LabelBook,
     describe_missing,
     plain_number,
@@ -42,11 +42,11 @@ def text_of(cell: Any) -> Any:
 
 
 @dataclass(frozen=True)
-class Spelling:
+class CellParser:
     decimal: DecimalMark = "point"
     has_groups: bool = False  # 1,234.5 is read only if the user has named the decimal mark.
     is_typed: bool = True  # A label that is text then stays text.
-    has_truth_labels: bool = False  # `true` is also a class of its own, beside `half-true`.
+    has_boolean_labels: bool = False  # `true` is also a class of its own, beside `half-true`.
 
     def number(self, cell: Any) -> float | None:
         """NaN for an empty cell, and None for one that holds no number."""
@@ -56,8 +56,8 @@ class Spelling:
             return math.nan if text is None else float(text) if is_number else None
         if text in EMPTY:
             return math.nan
-        if text.lower() in TRUTHS:
-            return TRUTHS[text.lower()]
+        if text.lower() in BOOLEANS:
+            return BOOLEANS[text.lower()]
         with suppress(ValueError):
             return float(self._plain(text))
         return None
@@ -76,8 +76,8 @@ class Spelling:
 
     def _label_token(self, text: str) -> str:
         """With a number spelled as in any other text."""
-        if self.has_truth_labels and text.lower() in TRUTHS:
-            return str(TRUTHS[text.lower()])
+        if self.has_boolean_labels and text.lower() in BOOLEANS:
+            return str(BOOLEANS[text.lower()])
         with suppress(ValueError):
             float(plain := self._plain(text))
             return plain
@@ -132,4 +132,4 @@ def is_text(cells: Iterable[Any]) -> bool:
     return 2 * numbers.count(None) > sum(number == number for number in numbers)
 
 
-_ANY = Spelling("point", has_groups=True), Spelling("comma", has_groups=True)
+_ANY = CellParser("point", has_groups=True), CellParser("comma", has_groups=True)
