@@ -1,6 +1,28 @@
-"""Input formats, each yielding batches of rows.
+"""A reader turns one input format into batches of rows.
 
-Each reader imports its own libraries, since a run should wait only for those that it needs.
+    reader.py            what a reader is asked for, and what all readers share
+    batch.py             the batch that a reader yields, and the limits on its values
+    formats.py           recognising a format by its content
+    streams.py           decompressing and decoding text, and cutting it into chunks
+    text.py              parsing those chunks in parallel
+    libsvm.py            LIBSVM text, whose compiled loop is in libsvm_scanner.py
+    tables/              CSV, Parquet and data frames
+    dna/                 DNA sequences
+    saved/               matrices in .npz, .npy and .h5ad files
+    matrices.py          data from Python
+    matrix_rows.py       converting a numpy or scipy matrix to batches
+    columns.py           the record of what an input's columns were
+    matching.py          matching an input's columns to known ones
+    feature_hashing.py   the hashing trick
+    labels.py            parsing and encoding class labels
+    decimals.py          exact conversion between decimals and floats
+    npy.py               reading a .npy array in slices
+    companions.py        files of labels and of row weights
+    cost_matrix.py       files of misclassification costs
+
+To add a format, write a subclass of `TextReader` or `BinaryReader`, give it a line in `_KINDS`, and
+add its name to `InputFormat`. It needs --format until `formats.py` can recognise it. A reader is
+imported only when its format is met, so a run waits for no library that it does not need.
 """
 
 import pkgutil
@@ -40,18 +62,19 @@ _KINDS = {
 
 @dataclass(frozen=True)
 class Input:
-    """Data whose format is known, and what it takes of the budget to read it."""
+    """An input is data whose format is known, together with the memory that reading it takes."""
 
     kind: str
     data: Any
-    files: list[Path] = field(default_factory=list)  # all that are read, if they can be read again
-    library_bytes: int = 0  # until the process ends
+    # every file that is read, or none if the input cannot be read again
+    files: list[Path] = field(default_factory=list)
+    library_bytes: int = 0  # These three are as in `Footprint`.
     fixed_bytes: int = 0
     thread_bytes: int = BYTES_PER_THREAD
 
     @property
     def least_bytes(self) -> int:
-        """SideColumn what each thread holds: one more part waits for the next stage."""
+        """The memory needed besides that of the threads, including one part that waits its turn."""
         return self.fixed_bytes + self.thread_bytes
 
     def reader(self, reading: Reading) -> Reader:
@@ -60,6 +83,7 @@ class Input:
 
 
 def identify(data: Any, options: InputOptions, expects_table: bool = False) -> Input:
+    """Find the format and the footprint of a path, several paths, or data from Python."""
     if (paths := as_paths(data)) is None:
         return Input("python", data)
     sources = [TextSource(path, options.encoding) for path in paths]
@@ -77,7 +101,8 @@ def identify(data: Any, options: InputOptions, expects_table: bool = False) -> I
 
 def require_taken(options: InputOptions, kinds: Sequence[str]) -> None:
     """Refuse an option that would do nothing for any of the inputs."""
-    # These also describe the model's side of a match, or a file of labels, weights or costs.
+    # These always apply, since they also describe the model's side of a match, or a file of labels,
+    # row weights or costs.
     always: tuple[str, ...] = "absent", "index_base", "encoding", "label_type"
     always += () if set(kinds) == {"store"} else ("format", "on_error")
     for name in options.given:

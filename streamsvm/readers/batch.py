@@ -1,4 +1,4 @@
-"""What a reader yields, and the limits on it."""
+"""A reader yields its rows in batches, whose indices and values stay within the limits here."""
 
 import logging
 from collections.abc import Iterator
@@ -18,30 +18,31 @@ logger = logging.getLogger(__name__)
 
 MAX_INDEX = 2**28  # A weight vector of this length already takes 2 GB.
 FLOAT32_MAX = float(np.finfo(np.float32).max)
-MOST_HASHED_DIGITS = 40  # of an index. That holds any 128-bit number.
+MOST_HASHED_DIGITS = 40  # Hashed indices may have this many digits, which holds any 128-bit number.
 MAX_LINE_BYTES = 2**30
 MAX_VALUE = 1e100  # Squares of larger values, summed, could overflow.
 
 CHUNK_BYTES = 2 * 2**20
-# What a thread holds at the worst, when a chunk is all rows of a few bytes: text, parsed rows,
-# and the copies that wait for the next stage.
+# A thread holds the most when a chunk is all rows of a few bytes. This covers the text, the
+# parsed rows, and the copies that wait for the next stage.
 BYTES_PER_THREAD = 16 * CHUNK_BYTES
 
-# What float32 values stand for: themselves, as in a float32 array, or the decimals that were
-# rounded to them. Small whole numbers, for example, can be taken either way.
+# Single-precision values stand either for themselves, as in a float32 array, or for the decimals
+# that were rounded to them. Some, such as small whole numbers, can be taken either way.
 Singles = Literal["binary", "decimal", "either"]
 
 
 @dataclass(frozen=True)
 class Batch:
-    """Consecutive rows of the input, with indices as they were written and no stored zeros."""
+    """A batch holds consecutive rows, with their indices as written and no stored zeros."""
 
     rows: SparseRows
-    labels: Array  # codes in the reader's label book
-    lowest_index: int = 0  # These two count explicit zeros.
+    labels: Array  # codes from the reader's `LabelBook`
+    lowest_index: int = 0  # This and `highest_index` include the indices of explicit zeros.
     highest_index: int = -1
     weights: Vector | None = None
-    length: int | None = None  # of DNA, whose rows are the words of `blocks/sequences.py`
+    # the length of DNA sequences, whose rows are packed as in `blocks/sequences.py`
+    length: int | None = None
     singles: Singles = "either"
 
     @property
@@ -49,7 +50,7 @@ class Batch:
         return self.rows.entries() - self.rows.size() * words_for(self.length) if self.length else 0
 
     def parts(self, most: int) -> Iterator["Batch"]:
-        """Of at most so many rows. They have the same width."""
+        """Split the batch into parts of at most `most` rows, which keep its range of indices."""
         indptr, indices, values = self.rows
         for start in range(0, self.rows.size(), most):
             span, edges = slice(start, start + most), indptr[start : start + most + 1]
@@ -63,7 +64,7 @@ class Batch:
             )
 
     def select(self, keep: Array) -> "Batch":
-        """The rows that a mask keeps. They have the same width."""
+        """Return the rows that the mask `keep` selects, with the same range of indices."""
         lengths = self.rows.lengths()
         entries = np.repeat(keep, lengths)
         indptr = np.concatenate([[0], np.cumsum(lengths[keep])]).astype(np.uint64)
@@ -101,7 +102,7 @@ def largest_value(dtype: ValueType) -> float:
 
 
 def beyond(largest: float) -> str:
-    """What to say of a value above `largest_value`."""
+    """Return the end of a message about a value that exceeds `largest_value`."""
     remedy = "Pass --dtype float64" if largest == FLOAT32_MAX else "Scale the feature"
     return f"is beyond ±{largest:.2g}. {remedy}"
 

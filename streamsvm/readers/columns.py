@@ -1,4 +1,4 @@
-"""What the columns of some data were in its input. Stores and models both record it."""
+"""Stores and models both record what their columns were in the original input."""
 
 import difflib
 import logging
@@ -12,7 +12,7 @@ from streamsvm.reporting.errors import UsageError, quote
 
 logger = logging.getLogger(__name__)
 
-# The roles of a table's columns.
+# These are the roles that a table's columns can have.
 NUMBER, TEXT, LABEL, WEIGHT, IGNORED = "n", "t", "l", "w", "-"
 _ROLES = NUMBER + TEXT + LABEL + WEIGHT + IGNORED
 ABSENT = -1  # the place of a column that some data lacks
@@ -20,14 +20,14 @@ ABSENT = -1  # the place of a column that some data lacks
 
 @dataclass(frozen=True)
 class Table:
-    """How a table was read, so that one to be scored needs no flags."""
+    """This records how a table was read, so that a table to be scored needs no flags."""
 
-    roles: str  # a letter for each of its columns
-    label: str | None = None  # These three are names, and so need a header.
+    roles: str  # one letter for each of the table's columns
+    label: str | None = None  # `label`, `weight` and `dropped` are names, so they need a header.
     weight: str | None = None
     dropped: tuple[str, ...] = ()
     missing: Missing = "fail"
-    decimal: DecimalMark | None = None  # if the user named it
+    decimal: DecimalMark | None = None  # the decimal mark, if the user named it
 
     @property
     def feature_roles(self) -> str:
@@ -36,23 +36,27 @@ class Table:
 
 @dataclass(frozen=True)
 class Columns:
-    """All that `readers/matching.py` has to know of some data, or of a model."""
+    """This describes the columns of some data or of a model, as far as `matching.py` needs.
+
+    It is false if nothing is known about them, as for DNA.
+    """
 
     names: tuple[str, ...] | None = None  # of the features, before any hashing
     hash_bits: int | None = None
     table: Table | None = None
-    hash_base: int | None = None  # of hashed indices, whose columns have none
+    hash_base: int | None = None  # the index base before hashing, since hashed columns have none
     count: int | None = None  # of the features, before any hashing
-    index_base: int | None = None  # the index of the first of them, if they had indices
+    index_base: int | None = None  # the index of the first feature, if the features had indices
     stated_base: int | None = None  # what --index-base said of the indices
-    options: InputOptions = field(default=InputOptions(), compare=False)  # These are not saved.
+    # The options are not saved.
+    options: InputOptions = field(default=InputOptions(), compare=False)
 
     def __bool__(self) -> bool:
         return self != Columns()
 
     @property
     def is_plain(self) -> bool:
-        """Whether the first versions of the file formats can express these columns."""
+        """Whether the columns are merely numbered: not named, hashed or read with a `Table`."""
         return not (self.names or self.hash_bits or self.table)
 
     @property
@@ -83,7 +87,7 @@ class Columns:
         return replace(self, options=options, stated_base=base, hash_base=hash_base)
 
     def shift_for(self, has_indices: bool) -> int:
-        """Return what to add to the indices, or else the places, of matched data to get ours."""
+        """Return what to add to the indices, or else the positions, of matched data to get ours."""
         if self.index_base is None:
             return 0
         return -self.index_base if has_indices or self.base == 0 else 0
@@ -94,7 +98,7 @@ class Columns:
 
     @property
     def first_key(self) -> int:
-        """That which is hashed for the first of some unnamed columns."""
+        """The key that is hashed for the first column, if the columns have no names."""
         return 1 if self.hash_base is None else self.hash_base
 
     def to_document(self) -> dict[str, Any]:
@@ -111,7 +115,7 @@ class Columns:
         return {key: value for key, value in found.items() if value is not None}
 
     def summary(self) -> dict[str, Any]:
-        """For `info`."""
+        """Return the keys that `info` shows."""
         found = self.to_document()
         table = found.pop("table", {})
         return found | {
@@ -120,7 +124,7 @@ class Columns:
 
     @classmethod
     def from_document(cls, document: Mapping[str, Any], features: int | None = None) -> "Columns":
-        """Read the keys of a manifest or of a model, which has so many `features`."""
+        """Read the keys of a manifest or a model, whose number of features is `features`."""
         names, table = document.get("column_names"), document.get("table")
         return cls(
             None if names is None else tuple(names),
@@ -133,7 +137,7 @@ class Columns:
         )
 
     def suits(self, features: int) -> bool:
-        """Whether this could describe data, or a model, of so many features."""
+        """Tell whether this is a valid description of data or a model with that many features."""
         if self.names is not None and not all(isinstance(name, str) for name in self.names):
             return False
         if self.table and (self.table.roles.strip(_ROLES) or self.missing not in get_args(Missing)):
@@ -148,7 +152,10 @@ class Columns:
 
 
 def find_column(given: Column, names: Sequence[str], option: str, source: str) -> int:
-    """The place of a column, by its name or else by its position. An unnamed one has ""."""
+    """Return the place from 0 of the column that an option gives by name or by position.
+
+    A name is tried first. In `names`, a column without a name has the empty string.
+    """
     text = str(given).strip()
     for spell in (str, str.casefold):
         places = [place for place, name in enumerate(names) if name and spell(name) == spell(text)]

@@ -1,4 +1,4 @@
-"""Files that go with any input, a line for each of its rows: weights, and labels."""
+"""A companion file gives a label or a row weight for each row of an input of any format."""
 
 import functools
 import re
@@ -27,7 +27,7 @@ from streamsvm.system.resources import ARCHIVE_ENDINGS, without_archive_ending
 WEIGHT_RANGE = f"a number from 0 to {MAX_WEIGHT:g}"
 _CHUNK_BYTES = 2**16
 _LABEL_ENDINGS = ".labels", ".label", ".lab"
-# A comment after a value. A label may have a # of its own, as C# and `room #2` do.
+# This finds a comment after a value. A label may have a # of its own, as C# and `room #2` do.
 _TRAILING_COMMENT = re.compile(r'^("[^"]*"|[-+]?[\d.][-+.\deE]*)\s+#.*|\s#(?:\s[^"]*)?$')
 
 
@@ -36,7 +36,10 @@ def are_bad_weights(weights: Array) -> Array:
 
 
 def labels_beside(path: Path) -> Path | None:
-    """For sites.fa.gz, a file such as sites.labels, sites.fa.labels or sites.lab.gz."""
+    """Return the file of labels that lies beside an input, if there is one.
+
+    For sites.fa.gz, that may be sites.labels, sites.fa.labels or sites.lab.gz, for example.
+    """
     if not path.is_file():
         return None
     plain = without_archive_ending(path)
@@ -52,7 +55,10 @@ def labels_beside(path: Path) -> Path | None:
 def weighted_batches(
     batches: Iterable[Batch], path: Path, encoding: str | None, name: str, done: int
 ) -> Iterator[Batch]:
-    """The batches of the input `name` after `done` rows, with the weights in a file."""
+    """Attach the row weights in the file `path` to the batches of the input `name`.
+
+    The batches start after the input's first `done` rows.
+    """
     values = _values(path, encoding, _weight, "weight")
     for batch, weights in _paired(batches, values, path, name, "weight", done):
         yield replace(batch, weights=weights)
@@ -66,7 +72,7 @@ def labelled_batches(
     name: str,
     done: int,
 ) -> Iterator[Batch]:
-    """The same, with the labels in a file."""
+    """Attach the labels in the file `path`, as `weighted_batches` attaches row weights."""
 
     @functools.lru_cache(MAX_CLASSES)
     def code(written: str) -> int:
@@ -94,6 +100,7 @@ def labelled_batches(
 def _paired(
     batches: Iterable[Batch], values: Iterator[float], path: Path, name: str, noun: str, rows: int
 ) -> Iterator[tuple[Batch, Vector]]:
+    """Yield each batch with its values. The first `rows` values belong to earlier batches."""
     values = islice(values, rows, None)
     for batch in batches:
         some = np.fromiter(islice(values, len(batch.labels)), np.float64)

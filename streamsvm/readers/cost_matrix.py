@@ -1,4 +1,4 @@
-"""A matrix of costs: a row for each true class, and a column for each predicted one.
+"""A cost matrix has a row for each true class, and a column for each predicted one.
 
 The classes stand in sorted order, unless a header names them. Rows may then begin with a label too.
 """
@@ -21,7 +21,7 @@ _LONGEST_LINE, _MOST_BYTES = 2**20, 2**24
 
 
 class CostMatrix:
-    """From a file, a data frame or an array. It is read before the classes are known."""
+    """This reads the costs from a file, a data frame or an array, before the classes are known."""
 
     def __init__(self, source: Any, encoding: str | None = None) -> None:
         self._name = "The cost matrix"
@@ -35,6 +35,7 @@ class CostMatrix:
         self._rows = [[spelled(cell) for cell in row] for row in rows]
 
     def for_classes(self, classes: Sequence[Label]) -> tuple[tuple[float, ...], ...]:
+        """Check the costs, and return them in the order of `classes`."""
         rows, count = self._rows, len(classes)
         across = down = list(range(count))
         if len(rows) == count + 1:
@@ -59,7 +60,7 @@ class CostMatrix:
         )
 
     def _places(self, cells: Sequence[str], classes: Sequence[Label]) -> list[int]:
-        """Where each class stands."""
+        """Return the place of each class among the cells that name the rows or the columns."""
         places = {}
         for place, cell in enumerate(cells):
             places[cell if isinstance(classes[0], str) else _label(cell)] = place
@@ -83,7 +84,7 @@ class CostMatrix:
 
 
 def _is_named(columns: Any) -> bool:
-    """A frame that was given no names has a range."""
+    """Tell whether a data frame's columns have names. Without any, they are a range."""
     return not hasattr(columns, "step")
 
 
@@ -102,7 +103,8 @@ def _read(path: Path, encoding: str | None) -> list[list[str]]:
         if line.strip() and not line.lstrip().startswith("#"):
             lines.append(line.strip())
     mark = next((mark for mark in "\t;," if lines and mark in lines[-1]), " ")
-    lines = list(filter(None, (line.rstrip(f"{mark} ") for line in lines)))  # A sheet's margins
+    # This drops the empty cells that a spreadsheet leaves at the margins.
+    lines = list(filter(None, (line.rstrip(f"{mark} ") for line in lines)))
     try:
         rows = csv.reader(lines, delimiter=mark, skipinitialspace=True)
         return [[cell.strip() for cell in row] for row in rows]

@@ -1,4 +1,4 @@
-"""Exact conversion between decimal numbers and binary ones, in compiled code.
+"""These compiled functions convert exactly between decimal numbers and binary ones.
 
 A decimal is mantissa × 10^exponent. Where both parts are exact doubles, one multiplication or
 division rounds correctly (Clinger's fast path). Otherwise the mantissa is multiplied by the
@@ -21,7 +21,7 @@ _LEAST_EXPONENT, _GREATEST_EXPONENT = -307, 288
 
 
 def _power_table() -> tuple[Array, Array, Array]:
-    """For each power of ten, its leading 128 bits as two words, and the power of two they omit."""
+    """Return the leading 128 bits of each power of ten as two words, and its binary exponent."""
     highs, lows, scales = [], [], []
     for exponent in range(_LEAST_EXPONENT, _GREATEST_EXPONENT + 1):
         scale = math.floor(exponent * math.log2(10)) - 127
@@ -35,12 +35,12 @@ def _power_table() -> tuple[Array, Array, Array]:
 _POWER_HIGH, _POWER_LOW, _POWER_SCALE = _power_table()
 _ONE = np.uint64(1)
 _SCALE_ZERO = 60
-_SCALES = 10.0 ** np.arange(-_SCALE_ZERO, _SCALE_ZERO)  # Near enough to find nine digits.
+_SCALES = 10.0 ** np.arange(-_SCALE_ZERO, _SCALE_ZERO)  # They are exact enough to find nine digits.
 
 
 @inline
 def to_float(mantissa: Any, exponent: int) -> float:
-    """The double nearest to the decimal, or NaN if it cannot be told. The mantissa is unsigned."""
+    """Return the double nearest to a decimal with an unsigned mantissa, or NaN if in doubt."""
     if mantissa < np.uint64(2**53) and -22 <= exponent <= 22:
         exact = float(np.int64(mantissa))
         if exponent < 0:
@@ -72,13 +72,13 @@ def _to_float_widely(mantissa: Any, exponent: int) -> float:
 
 @inline
 def is_short(mantissa: Any, exponent: int) -> bool:
-    """Whether the decimal surely survives float32, which keeps any six digits."""
+    """Tell whether a decimal surely survives float32, which keeps any six digits."""
     return bool(mantissa < np.uint64(10**6) and -22 <= exponent <= 22)
 
 
 @inline
 def shortest_decimal(single: Any) -> tuple[Any, int]:
-    """The decimal of fewest digits that rounds to a positive float32, padded to at least six."""
+    """Return the shortest decimal that rounds to a positive float32, padded to 6 digits."""
     exponent = math.floor(math.log10(np.float64(single))) - 4
     mantissa = np.uint64(0)
     for _digits in range(6, 11):
@@ -91,13 +91,13 @@ def shortest_decimal(single: Any) -> tuple[Any, int]:
 
 @inline
 def as_written(single: Any) -> float:
-    """The double that a non-zero float32 stands for: the one nearest its shortest decimal."""
+    """Return the double that a non-zero float32 stands for, the nearest to its shortest decimal."""
     mantissa, exponent = shortest_decimal(abs(single))
     return math.copysign(to_float(mantissa, exponent), single)
 
 
 def widened(values: Array) -> Vector:
-    """Non-zero values as the doubles that were written."""
+    """Return non-zero values as the doubles that were written."""
     if values.dtype == np.float64:
         return values
     wide = np.empty(len(values))
@@ -113,7 +113,7 @@ def _widen(singles: Array, out: Vector) -> None:
 
 @jit
 def all_survive_float32(values: Vector) -> bool:
-    """Whether each of the non-zero values can be had back from its float32."""
+    """Tell whether `as_written` can recover each of these non-zero values from its float32."""
     for value in values:
         single = np.float32(value)
         if abs(value) <= 2**24 and value == math.floor(value):  # No shorter decimal is as near.

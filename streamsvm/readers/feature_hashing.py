@@ -1,4 +1,4 @@
-"""The hashing trick. `formats/model.md` specifies the keys and their columns."""
+"""The hashing trick maps features to columns. `formats/model.md` specifies keys and columns."""
 
 from collections.abc import Iterable
 
@@ -15,7 +15,7 @@ from streamsvm.system.arrays import Array
 
 
 def keys_of_texts(texts: Iterable[str], seed: int = 0) -> Array:
-    """Those of column names, or with a column's key for the seed, those of its categories."""
+    """Return the keys of column names, or of a column's categories if `seed` is its key."""
     hashes = (xxhash.xxh3_64_intdigest(text.encode(errors="replace"), seed) for text in texts)
     return np.fromiter(hashes, np.uint64)
 
@@ -27,14 +27,15 @@ def keys_of_columns(columns: Columns, count: int) -> Array:
 
 
 def columns_of(keys: Array, bits: int) -> Array:
+    """Return the column, out of 2^bits, that each key is hashed to."""
     columns = np.empty(len(keys), np.int32)
     _spread(keys, 64 - bits, columns)
     return columns
 
 
 def hashed(rows: SparseRows, labels: Array, bits: int, dtype: ValueType) -> Batch:
-    """Rows whose indices are keys, in 2^bits columns. Values that meet in one are added."""
-    from scipy import sparse  # This is slow, and plain text does not need it.
+    """Hash rows whose indices are keys into 2^bits columns, adding the values that collide."""
+    from scipy import sparse  # This import is slow, and unhashed text does not need it.
 
     parts = rows.values.astype(np.float64), columns_of(rows.indices, bits), rows.indptr.astype(int)
     matrix = sparse.csr_array(tuple(parts), (rows.size(), 2**bits))

@@ -1,4 +1,4 @@
-"""Telling an input's format by its content."""
+"""An input's format is recognised by its content."""
 
 import re
 from pathlib import Path
@@ -13,14 +13,15 @@ from streamsvm.system.resources import without_archive_ending
 _MAGIC: dict[bytes, InputFormat] = {b"PAR1": "parquet", b"\x93NUMPY": "npz", b"\x89HDF": "h5ad"}
 _LINES = 200
 _TABLE_FLAGS = {"weight", "drop", "categorical", "missing", "header", "decimal"}
-# A whole line of LIBSVM text, and one that may have several labels or else decimal commas.
+# `_LIBSVM` matches a whole line of LIBSVM text. `_FAULTY_LIBSVM` also allows either several labels
+# or decimal commas.
 _ROW = r"\s*(%s++\s+(?=\S))?(qid:\s*\d+\s*)?(\d+:\s*[^\s:,;|]*+%s\s*)*+"
 _LIBSVM = re.compile(_ROW % (r"[^\s:,;]", ""))
 _FAULTY_LIBSVM = re.compile(_ROW % (r"[^\s:]", "") + "|" + _ROW % (r"[^\s:,]", r"(,\d+)?"))
 
 
 def format_of(source: TextSource, options: InputOptions, expects_table: bool) -> InputFormat:
-    """Where the content leaves a doubt, a flag for tables or a model of a table settles it."""
+    """Return the format of a file. In doubt, a flag for tables or a table's model settles it."""
     if source.size is not None and (found := _binary_format(source.path)):
         return found
     head = source.head()
@@ -42,7 +43,7 @@ def format_of(source: TextSource, options: InputOptions, expects_table: bool) ->
 def _binary_format(path: Path) -> InputFormat | None:
     with path.open("rb") as file:
         start = file.read(1024)
-    if b"\0" not in start and start.isascii():  # PAR1 may be a label.
+    if b"\0" not in start and start.isascii():  # Text may start with PAR1 too, as a label.
         return None
     if start.startswith(b"PK\x03\x04"):  # A workbook is a zip archive too.
         return "npz" if b".npy" in start else None
@@ -50,7 +51,7 @@ def _binary_format(path: Path) -> InputFormat | None:
 
 
 def _looks_like_table(head: bytes, is_named: bool, is_expected: bool) -> bool:
-    """Whether most lines have several cells and are no LIBSVM rows."""
+    """Tell whether most lines have several cells and are not LIBSVM rows."""
     text = head.decode(errors="replace").replace("\ufeff", "").replace("\x1a", "")
     if len(head) == HEAD_BYTES:  # The last token may be cut.
         text = text[:-100] + re.sub(r"\s\S*\Z", "", text[-100:])
@@ -68,5 +69,5 @@ def _looks_like_table(head: bytes, is_named: bool, is_expected: bool) -> bool:
 
 
 def _bare(line: str) -> str:
-    """Without a comment, which may follow a pair at once."""
+    """Return a line without its comment, which may follow a pair with no blank between."""
     return re.sub(r"(:[^\s#]*)#.*", r"\1", without_comment(line))

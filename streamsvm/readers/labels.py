@@ -1,4 +1,4 @@
-"""Class labels: how they are spelled, which are the same or missing, and their codes."""
+"""This decides which class a label names, which labels are missing, and what their codes are."""
 
 import math
 import re
@@ -16,18 +16,19 @@ from streamsvm.reporting.plain_text import has_controls
 
 MAX_CLASSES = 2**16
 LONGEST_LABEL = 256
-LABEL_NAMES = "label", "target", "class", "y"  # of a column that needs no --label, in any case
-# As pandas, R, spreadsheets, databases and the UCI repository write that a value is missing.
+# A column with one of these names, in upper or lower case, needs no --label.
+LABEL_NAMES = "label", "target", "class", "y"
+# This is how pandas, R, spreadsheets, databases and the UCI repository write a missing value.
 EMPTY = "", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None", "\\N", "?"
 BOOLEANS = {"true": 1, "false": 0}
 AS_TEXT = "pass --label-type text to take each label as it is written"
 
-# As printf's %f and %e write a number. Their zeros are padding, and no part of a code.
+# This matches what printf's %f and %e write. Their zeros are padding, and no part of a code.
 _PRINTED = re.compile(r"[+-]?((0|[1-9]\d*)\.\d{6,}|\d(\.\d*)?[eE]([+-]\d+|0))")
 
 
 def parse_label(token: str) -> Label:
-    """The class that a token names. `1`, `+1` and `1.0` are one class; ValueError if it is none."""
+    """Return the class that a token names, or raise ValueError. `1`, `+1` and `1.0` are one."""
     try:
         if "_" in token or not token.isascii():  # Python's float would take 1_0 for 10.
             return token
@@ -42,19 +43,20 @@ def parse_label(token: str) -> Label:
 
 
 def require_lone_label(token: str) -> str:
-    """A token that stands where a line has its label, and that may be something else."""
+    """Return a line's label token, or raise ValueError if it is not a single label."""
     if "," in token or ";" in token:
         raise ValueError(
             f"the label {quote(token)} has a separator in it, as in multi-label or CSV data. "
             "Give each row one label"
         )
-    if not token.replace("\u200c", "").replace("\u200d", "").isprintable():  # Scripts need joiners.
+    # Some writing systems need the zero-width joiners.
+    if not token.replace("\u200c", "").replace("\u200d", "").isprintable():
         raise ValueError(f"{quote(token)} is not a label. Check the file's format")
     return token
 
 
 def cell_label(token: str, is_text: bool = False) -> Label:
-    """`parse_label` for a token in a file."""
+    """Check a token from a file, and parse it as `parse_label` does unless labels are text."""
     if has_controls(token) or len(token) > LONGEST_LABEL:
         raise ValueError(f"{quote(token)} is not a label. Check the file's format")
     try:
@@ -73,7 +75,7 @@ def describe_missing(token: str) -> str:
 
 
 def are_codes(tokens: Iterable[str]) -> bool:
-    """Whether only text keeps these labels apart: numbers among words, or 007 beside 7."""
+    """Tell whether these labels must be read as text: numbers among words, or 007 beside 7."""
     book = LabelBook()
     try:
         for token in set(tokens).difference(EMPTY):
@@ -84,7 +86,7 @@ def are_codes(tokens: Iterable[str]) -> bool:
 
 
 def for_classes(options: InputOptions, classes: Iterable[Label]) -> InputOptions:
-    """The options with which other data's labels are read as these classes were."""
+    """Return the options with which other data's labels are read as these classes were."""
 
     def needs_flag(label: str) -> bool:
         with suppress(ValueError):
@@ -96,7 +98,7 @@ def for_classes(options: InputOptions, classes: Iterable[Label]) -> InputOptions
 
 
 def spelled(item: object) -> str:
-    """An item of an array as a file of text would have it."""
+    """Return an item of an array as a text file would spell it."""
     if isinstance(item, bytes):
         return item.decode(errors="backslashreplace")
     if isinstance(item, int | float) and math.isfinite(item):
@@ -105,6 +107,7 @@ def spelled(item: object) -> str:
 
 
 def plain_number(number: float | Decimal) -> int | float:
+    """Return an int if the number is whole and below 2⁶³ in magnitude, or else a float."""
     return int(number) if number == int(number) and abs(int(number)) < 2**63 else float(number)
 
 
@@ -122,20 +125,21 @@ def missing_labels(name: str, job: str) -> InputError:
 
 
 class LabelBook:
-    """The distinct labels of an input. Codes follow first sight, which varies with the threads.
+    """This gives a code to each distinct label of an input.
 
-    None is the label of a row that has none.
+    Codes follow the order in which labels are first seen, which varies with the timing of the
+    threads. A row without a label has the label None.
     """
 
     def __init__(self, label_type: LabelType | None = None) -> None:
         self.label_type = label_type
         self.labels: list[Label | None] = []
         self._codes: dict[Label | None, int] = {}
-        self._spellings: dict[Label, str] = {}  # the first of each number
+        self._spellings: dict[Label, str] = {}  # the first spelling seen of each number
         self._lock = threading.Lock()
 
     def read(self, token: str, source: str) -> int:
-        """The code of a label that is written in text. ValueError says why it is none."""
+        """Return the code of a label that is written in text, or raise ValueError if it is bad."""
         label = cell_label(token, is_text=self.label_type == "text")
         if isinstance(label, str):
             if self.label_type == "number":
@@ -151,10 +155,11 @@ class LabelBook:
         return self.code(label, source)
 
     def is_missing(self, label: Label | None) -> bool:
-        """Whether a label that is written in text stands for none."""
+        """Tell whether a label that is written in text stands for a missing value."""
         return label in EMPTY and self.label_type != "text"
 
     def code(self, label: Label | None, source: str) -> int:
+        """Return the code of a label, giving it the next one if it is new."""
         if self.label_type == "text" and label is not None:
             label = spelled(label)
         elif self.label_type == "number" and isinstance(label, str):
@@ -182,6 +187,6 @@ class LabelBook:
 
 
 def _digits(token: str, number: Label) -> str:
-    """What tells one spelling of a number from another that may be a different code."""
+    """Normalise a number's spelling, keeping what may tell two codes apart, as 007 from 7."""
     text = str(number) if _PRINTED.fullmatch(token) else token.lstrip("+-")
     return re.sub(r"^-|\.0?$", "", re.sub(r"^\.", "0.", text))

@@ -1,4 +1,8 @@
-"""LIBSVM text: `label index:value index:value ...`."""
+"""This reads LIBSVM text, whose lines are `label index:value index:value ...`.
+
+The compiled loop in `libsvm_scanner.py` takes the ordinary lines of a chunk. It leaves any other
+line to `parse_line`, which is slow, but knows the whole grammar and can say what is wrong.
+"""
 
 import functools
 import itertools
@@ -36,7 +40,7 @@ from streamsvm.reporting.errors import InputError, quote
 
 
 class LibsvmReader(TextReader):
-    """Indices stay as written, but for a model of arrays or tables they are counted from 0."""
+    """This keeps indices as written, but counts them from 0 for a model of arrays or tables."""
 
     def __init__(
         self, sources: Sequence[TextSource], reading: Reading, chunk_bytes: int = CHUNK_BYTES
@@ -60,6 +64,7 @@ class LibsvmReader(TextReader):
         return self._rebased(batches) if self._is_rebased else batches
 
     def _with_stated_base(self, batch: Batch) -> Batch:
+        """Check a batch against --index-base, and record the base in `columns`."""
         options = self._reading.options
         has_0 = self._parser.has_hashed_index_0 if self._is_hashed else batch.lowest_index == 0
         first = 0 if has_0 else 1
@@ -74,7 +79,10 @@ class LibsvmReader(TextReader):
         return batch
 
     def _rebased(self, batches: Iterator[Batch]) -> Iterator[Batch]:
-        """Batches wait in a scratch file until the base is known, which may take all the text."""
+        """Make indices count from 0.
+
+        Batches wait in a scratch file until the base is known, which may take all the text.
+        """
         reading, waiting, first, last = self._reading, 0, 1, 0
         folder = str(reading.scratch) if reading.scratch else None
         with SpooledTemporaryFile(CHUNK_BYTES, dir=folder) as file:
@@ -107,7 +115,7 @@ class LibsvmReader(TextReader):
 
 
 class _ChunkParser:
-    """Runs the scanner over a chunk, and steps in at each line that it passes up."""
+    """This runs the scanner over a chunk, and parses in Python each line that it stops at."""
 
     def __init__(self, reading: Reading, book: LabelBook, name: str, chunk_bytes: int) -> None:
         self._reading, self._book, self._name = reading, book, name
@@ -160,7 +168,7 @@ class _ChunkParser:
         return batch.narrowed(dtype, known_short=bool(cursor["all_short"]))
 
     def _buffers(self, size: int) -> scanner.ScanBuffers:
-        """Each thread reuses its arrays, since fresh pages would cost as much as the parsing."""
+        """Return this thread's buffers, since fresh pages would cost as much as the parsing."""
         if size > self._chunk_bytes:
             return scanner.ScanBuffers.for_text(size, self._rules.is_hashed)
         if not hasattr(self._of_thread, "room"):
@@ -171,7 +179,7 @@ class _ChunkParser:
         return buffers
 
     def _learn_label(self, chunk: memoryview, cursor: np.void) -> bool:
-        """Teach the scanner the spelling that it stopped at, unless that is no plain label."""
+        """Teach the scanner the label that it stopped at. Return False if Python must read it."""
         token = str(chunk[cursor["label_start"] : cursor["label_stop"]], "utf-8")
         try:
             code = self._code(require_lone_label(token))
@@ -213,14 +221,14 @@ class _ChunkParser:
 
 
 class Line(NamedTuple):
-    label: str | None  # as it is written
+    label: str | None  # the label's token, as it is written
     pairs: dict[int, float]
 
 
 def parse_line(
     raw: bytes, largest: float, read_label: bool = True, is_hashed: bool = False
 ) -> Line | None:
-    """The row on a line, or None if it has none."""
+    """Return the row on a line, or None if it has none. Raise ValueError for a bad line."""
     # A byte order mark and an end-of-file character remain where files were joined.
     text = without_comment(raw.decode().replace("\ufeff", "").replace("\x1a", ""))
     if (pair := text.find(":")) >= 0:  # After the label, a comment needs no blank before it.

@@ -1,4 +1,4 @@
-"""The compiled half of the LIBSVM reader: it takes ordinary lines and stops at any other.
+"""This compiled loop parses the ordinary lines of LIBSVM text, and stops at any other.
 
 Text always ends in a line end, which stops every inner loop, so none of them tests for the end.
 """
@@ -18,8 +18,8 @@ LABEL_SLOTS = 2**18
 
 CURSOR = np.dtype(
     [
-        ("position", "i8"),  # of the next line
-        ("line", "i8"),  # how many came before it
+        ("position", "i8"),  # where the next line starts
+        ("line", "i8"),  # the number of lines before that one
         ("rows", "i8"),
         ("lowest_index", "i8"),
         ("highest_index", "i8"),
@@ -32,7 +32,7 @@ CURSOR = np.dtype(
 
 
 class ScanBuffers(NamedTuple):
-    """Room for the rows of a chunk."""
+    """These arrays receive the rows of a chunk."""
 
     indptr: Array
     indices: Array
@@ -42,7 +42,8 @@ class ScanBuffers(NamedTuple):
 
     @classmethod
     def for_text(cls, size: int, is_hashed: bool) -> "ScanBuffers":
-        rows, entries = size // 2 + 1, size // 4 + 1  # "1\n" and "1:1 " are the shortest.
+        # The shortest row is "1\n", and the shortest entry "1:1 ".
+        rows, entries = size // 2 + 1, size // 4 + 1
         return cls(
             np.zeros(rows + 1, np.uint64),
             np.zeros(entries, np.int64 if is_hashed else np.uint32),
@@ -53,9 +54,12 @@ class ScanBuffers(NamedTuple):
 
 
 class Rules(NamedTuple):
-    # An open-addressed table of the known spellings, which may grow while other threads scan.
+    """These tell the scanner which labels it knows, and which indices and values it may accept."""
+
+    # The first two are an open-addressed hash table of the known spellings of labels. It may gain
+    # entries while other threads scan.
     label_hashes: Array
-    label_codes: Array  # from 1, and 0 in a free slot
+    label_codes: Array  # each code plus 1, and 0 in a free slot
     read_labels: bool
     largest_value: float
     is_hashed: bool  # An index is then any number, which is kept modulo 2⁶⁴.
@@ -71,7 +75,7 @@ _NO_LABEL = np.uint64(0xCBF29CE484222325)  # the FNV-1a hash of no bytes
 
 @jit
 def scan(text: Array, rules: Rules, cursors: Array, out: ScanBuffers) -> int:
-    """Append rows until the text ends or a line needs Python, and say which it was."""
+    """Append rows until the text ends or a line needs Python, and return the reason to stop."""
     cursor = cursors[0]
     while cursor.position < len(text):
         p = _skip_blanks(text, cursor.position)
@@ -95,6 +99,7 @@ def scan(text: Array, rules: Rules, cursors: Array, out: ScanBuffers) -> int:
 
 @jit
 def learn(hashes: Array, codes: Array, spelling: Any, code: int) -> None:
+    """Enter the hash of a label's spelling, with its code, in the table of known labels."""
     slot = _slot(hashes, codes, spelling)
     hashes[slot], codes[slot] = spelling, code + 1
 
@@ -136,7 +141,7 @@ def _skip_blanks(text: Array, p: int) -> int:
 
 @inline
 def _scan_label(text: Array, start: int) -> tuple[int, Any]:
-    """The end and the hash of the first token, or of nothing if that token is a pair."""
+    """Return the end and the hash of the first token, or of an empty one if that is a pair."""
     p, spelling = start, _NO_LABEL
     while not (_is_blank(at(text, p)) or _ends_line(at(text, p))):  # C# is a label.
         if at(text, p) == _COLON:
@@ -148,7 +153,7 @@ def _scan_label(text: Array, start: int) -> tuple[int, Any]:
 
 @inline
 def _slot(hashes: Array, codes: Array, spelling: Any) -> int:
-    """That of a spelling, or else the free one that it would get."""
+    """Return the slot that holds a spelling, or else the free one that it would get."""
     slot = int(np.int64(spelling % np.uint64(LABEL_SLOTS)))
     while at(codes, slot) and at(hashes, slot) != spelling:
         slot = (slot + 1) % LABEL_SLOTS
@@ -158,7 +163,8 @@ def _slot(hashes: Array, codes: Array, spelling: Any) -> int:
 @inline
 def _look_up(rules: Rules, spelling: Any) -> int:
     slot = _slot(rules.label_hashes, rules.label_codes, spelling)
-    is_known = at(rules.label_hashes, slot) == spelling  # The slot may just have gone to another.
+    # Another thread may just have filled the slot with a different spelling.
+    is_known = at(rules.label_hashes, slot) == spelling
     return int(at(rules.label_codes, slot)) - 1 if is_known else -1
 
 
@@ -178,7 +184,7 @@ def _skip_query(text: Array, p: int) -> int:
 
 @inline
 def _scan_pairs(text: Array, p: int, rules: Rules, cursor: Any, out: ScanBuffers) -> int:
-    """Read the index:value pairs of a row. Returns where they end, or -1 for an unusual line."""
+    """Read the index:value pairs of a row. Return where they end, or -1 for an unusual line."""
     first = k = int(np.int64(out.indptr[cursor.rows]))
     previous, ascending, all_short, has_zeros = -1, True, True, False
     while not _ends_row(at(text, p)):
@@ -206,7 +212,7 @@ def _scan_pairs(text: Array, p: int, rules: Rules, cursor: Any, out: ScanBuffers
 
 @inline
 def _scan_plain_pair(text: Array, p: int) -> tuple[int, int, float, bool]:
-    """Like `_scan_any_pair` for the commonest spelling, as in "12:-0.345 6", with a single test."""
+    """Do as `_scan_any_pair` with a single branch, for the commonest form: "12:-0.345 6"."""
     if p + 24 > len(text):
         return -1, 0, 0.0, False
     index_digits, index = _leading_digits(word_at(text, p))
@@ -233,7 +239,7 @@ def _scan_plain_pair(text: Array, p: int) -> tuple[int, int, float, bool]:
 
 @inline
 def _scan_any_pair(text: Array, p: int, is_hashed: bool) -> tuple[int, int, float, bool]:
-    """The start of the next pair or else -1, the index, the value, and whether that is short."""
+    """Return the start of the next pair (-1 on failure), the index, the value and `is_short`."""
     stop, digits = _scan_digits(text, p, np.uint64(0))
     index = int(np.int64(digits))
     fits = stop - p <= MOST_HASHED_DIGITS if is_hashed else stop - p < 19 and index <= MAX_INDEX
@@ -246,17 +252,17 @@ def _scan_any_pair(text: Array, p: int, is_hashed: bool) -> tuple[int, int, floa
 
 @inline
 def _leading_digits(word: Any) -> tuple[int, Any]:
-    """How many of a word's bytes are digits, from the first on, and the number that they spell."""
+    """Return how many of a word's first bytes are digits, and the number that they spell."""
     digits = word ^ _each_byte(_ZERO)
     count = trailing_zeros(((digits + _each_byte(0x80 - 10)) | digits) & _each_byte(0x80)) >> 3
-    # Push out what follows the digits. Two shifts, since one of 64 bits is not defined.
+    # Push out what follows the digits. It takes two shifts, since one of 64 bits is undefined.
     half = np.uint64(32 - 4 * count)
     return count, _eight_digits(digits << half << half)
 
 
 @inline
 def _scan_fraction(text: Array, p: int, number: Any) -> tuple[int, Any]:
-    """Like `_scan_digits`, a word at a time, since a loop mispredicts where fractions end."""
+    """Do as `_scan_digits` a word at a time, since a loop mispredicts where fractions end."""
     while p + 8 <= len(text):
         count, digits = _leading_digits(word_at(text, p))
         number, p = number * at(_POWERS_OF_TEN, count) + digits, p + count
@@ -283,7 +289,7 @@ def _each_byte(byte: int) -> Any:
 
 @inline
 def _eight_digits(digits: Any) -> Any:
-    """The number whose digits are a word's bytes, by joining neighbours three times."""
+    """Return the number whose digits are a word's bytes, by joining neighbours three times."""
     pairs = (digits * np.uint64(10 << 8 | 1) >> np.uint64(8)) & np.uint64(0x00FF00FF00FF00FF)
     fours = (pairs * np.uint64(100 << 16 | 1) >> np.uint64(16)) & np.uint64(0x0000FFFF0000FFFF)
     return fours * np.uint64(10_000 << 32 | 1) >> np.uint64(32)
@@ -291,7 +297,7 @@ def _eight_digits(digits: Any) -> Any:
 
 @inline
 def _scan_number(text: Array, p: int) -> tuple[int, float, bool]:
-    """The end of a decimal, its value (NaN if there is none to tell), and whether it is short."""
+    """Return the end of a decimal, its value (NaN if it is bad or in doubt), and `is_short`."""
     sign = 1.0 - 2.0 * (at(text, p) == _MINUS)
     start = p + ((at(text, p) == _MINUS) | (at(text, p) == _PLUS))
     point, mantissa = _scan_digits(text, start, np.uint64(0))
@@ -322,7 +328,10 @@ def _scan_exponent(text: Array, p: int) -> tuple[int, int]:
 
 @inline
 def _long_decimal(text: Array, start: int, stop: int, exponent: int) -> float:
-    """A decimal lies between its first 19 digits and their successor, which mostly round alike."""
+    """Convert a decimal of more than 19 digits, or return NaN if its rounding is in doubt.
+
+    It lies between its first 19 digits and their successor, which mostly round to the same double.
+    """
     mantissa, is_cut = np.uint64(0), False
     for p in range(start, stop):
         if text[p] == _POINT:
@@ -338,7 +347,7 @@ def _long_decimal(text: Array, start: int, stop: int, exponent: int) -> float:
 
 @inline
 def _sort_distinct(out: ScanBuffers, first: int, stop: int) -> bool:
-    """Shell-sort a row by index. False if an index repeats."""
+    """Shell-sort a row by index. Return False if an index repeats."""
     gap = stop - first
     while gap > 1:
         gap = max(gap * 5 // 11, 1)

@@ -1,4 +1,4 @@
-"""The one rule by which some data's columns meet known ones: a model's, or an earlier part's.
+"""One rule matches some data's columns to the known ones of a model or of an earlier part.
 
 - Where both have names, they go by name.
 - Two LIBSVM texts go by the index as written.
@@ -22,11 +22,11 @@ _NAME_THE_OTHERS = "Name any columns that are no features with --label, --weight
 
 
 class Match(NamedTuple):
-    """It has `places` if it goes by name. Otherwise column j is the known column j + `shift`."""
+    """A match by name has `places`. In any other, column j is the known column j + `shift`."""
 
-    places: list[int] | None = None  # of each known column in the data, or ABSENT
+    places: list[int] | None = None  # the place of each known column in the data, or ABSENT
     shift: int = 0
-    absent: int = 0  # known columns that count as 0
+    absent: int = 0  # the number of known columns that the data lacks, and that count as 0
     extra: Sequence[str] = ()  # the names of columns that are left out
 
     def report(self, source: str) -> None:
@@ -80,7 +80,7 @@ def table_places(
     """Find each known column among a table's `count` columns of features, which may have names."""
     found = Columns(tuple(names) if names else None, count=count, options=reading.options)
     matched = match(known, found, source, not reading.known, _NAME_THE_OTHERS)
-    # Text may end before a table does, but the surplus may as well be a label.
+    # A table may be wider than the LIBSVM text of a model, but the surplus may also be a label.
     may_hold_label = matched.places is None and not has_label and reading.options.label is None
     if may_hold_label and known.width and count > (wanted := known.width - matched.shift):
         raise InputError(f"{_widths(source, count, wanted)}. {_NAME_THE_OTHERS}")
@@ -137,7 +137,7 @@ def _by_position(known: Columns, found: Columns, source: str, is_part: bool, adv
     if width is None or wanted is None:  # The width of hashed columns is not always on record.
         return Match(shift=shift)
     wanted -= shift
-    is_text = known.first_index is not None  # It need not have used its last columns.
+    is_text = known.first_index is not None  # LIBSVM text need not have used its last columns.
     if width == wanted or (is_text and width > wanted):
         return Match(shift=shift)
     if width < wanted and found.options.absent == "zero":
@@ -188,7 +188,7 @@ def _widths(source: str, found: int, wanted: int) -> str:
 
 
 def _is_hashed_alike(known: Columns, found: Columns, matched: Match) -> bool:
-    """Columns that are hashed already can be neither moved nor left out."""
+    """Tell whether hashed data fits as it is, since its columns cannot be moved or left out."""
 
     def keys(columns: Columns) -> tuple[int | None, bool, set[object]]:
         roles = columns.table.feature_roles if columns.table else ""

@@ -1,6 +1,8 @@
-"""Rows from Python: (X, y), (X, y, weights) or a data frame, or an iterator of them.
+"""This reads data from Python: (X, y), (X, y, weights), a data frame, or an iterator of them.
 
-X is a matrix, a data frame, or DNA sequences as strings.
+X is a matrix, a data frame, or DNA sequences as strings. dask's arrays and data frames, and arrays
+on disk, are loaded in parts that fit in memory. They are recognised by their attributes, so that
+nothing here imports their libraries.
 """
 
 import math
@@ -34,7 +36,7 @@ from streamsvm.readers.tables.roles import NO_LABEL, assign
 from streamsvm.reporting.errors import InputError, UsageError
 from streamsvm.system.arrays import Array
 
-# Some of X's rows, those of them that are good, and the batch that they make.
+# A part is a range of X's rows, a mask of the good ones, and the batch that those make.
 _Part = tuple[slice, Array, Batch]
 _FOR_FRAMES = "label", "weight", "drop", "decimal", "categorical"
 
@@ -42,6 +44,8 @@ _LEAST_PART_BYTES = 2**23
 
 
 class MatrixReader(Reader):
+    """This reads each item of the data in turn, and matches its columns to those before it."""
+
     def __init__(self, data: Any, reading: Reading) -> None:
         super().__init__("the data", reading)
         if isinstance(data, tuple) or frames.is_frame(data):
@@ -52,9 +56,10 @@ class MatrixReader(Reader):
             )
         self._items = data
         self._rows = self._bytes_read = 0
-        self._length: int | None = None  # of sequences
+        self._length: int | None = None  # the length of the sequences, if the data is DNA
         self._converter: tuple[Columns, MatrixConverter] | None = None
-        self._first_names: list[Any] | None = None  # of frames that go by position
+        # the column names of the first frame, if frames are matched by position
+        self._first_names: list[Any] | None = None
         self._builder: tuple[list[str], RowBuilder] | None = None
 
     def position(self) -> tuple[int, int | None]:
@@ -71,7 +76,7 @@ class MatrixReader(Reader):
                 yield from self._read(part, is_whole)
 
     def _read(self, item: Sequence[Any], is_whole: bool) -> Iterator[Batch]:
-        """A whole frame has its labels in a column."""
+        """Yield the batches of one item. `is_whole` says that X is a frame with a label column."""
         X, y, given = *item[:2], item[2] if len(item) == 3 else None
         is_whole |= y is None and self._reading.options.label is not None
         count, parts = self._parts(X, is_whole)
@@ -94,7 +99,7 @@ class MatrixReader(Reader):
         self._rows += count
 
     def _parts(self, X: Any, is_whole: bool) -> tuple[int, Iterator[_Part]]:
-        """X's rows, and its parts."""
+        """Return the number of X's rows, and its parts, read in the way that suits its type."""
         reading, strings = self._reading, as_strings(X)
         if self._rows == 0 and strings is not None:
             self._length = len(strings[0])
@@ -120,7 +125,7 @@ class MatrixReader(Reader):
         return count, parts
 
     def _require_same_names(self, frame: Any) -> None:
-        """Frames that meet unnamed columns go by position, and so must agree among themselves."""
+        """Require that frames agree in their names, since they are matched by position."""
         if self._is_only_numbered(frame):
             return
         names, has_columns = frames.names_of(frame), self._rows or self._reading.known
@@ -150,7 +155,10 @@ class MatrixReader(Reader):
         return None if repeated else names or None
 
     def _is_only_numbered(self, frame: Any) -> bool:
-        """Numbers may be places, as pandas gives an array's columns, or the names of dummies."""
+        """Tell whether a frame's column names are mere positions, as pandas gives to an array.
+
+        Numbers may also be real names, such as those of dummy variables.
+        """
         names, known = frames.names_of(frame), self.columns.names
         if any(isinstance(name, str) for name in names):
             return False
@@ -241,7 +249,7 @@ def _as_weights(given: Any, rows: int, first_row: int) -> Array | None:
 
 
 def _in_memory(item: Sequence[Any], spare_bytes: int) -> Iterator[Sequence[Any]]:
-    """The parts of (X, y) or (X, y, weights). One that is in memory is its own only part."""
+    """Load (X, y) or (X, y, weights) in parts. An item that is in memory is a single part."""
     X, *columns = item
     if frames.is_frame(X) and _is_dask(X):
         yield from _partitions(item)
@@ -273,12 +281,16 @@ def _computed(data: Any) -> Any:
 
 
 def _partitions(item: Sequence[Any]) -> Iterator[Sequence[Any]]:
-    """y and the weights are loaded whole, since their partitions need not be those of X."""
+    """Yield the partitions of a dask data frame, each with its labels and row weights.
+
+    Those two are loaded whole, since their partitions need not be those of X.
+    """
     X, start = item[0], 0
     columns = [None if part is None else np.asanyarray(_computed(part)) for part in item[1:]]
     for k in range(X.npartitions):
         frame = X.partitions[k].compute()
-        stop = start + len(frame) if k + 1 < X.npartitions else None  # Any surplus then shows.
+        # The last part takes all the remaining labels, so that a surplus is noticed.
+        stop = start + len(frame) if k + 1 < X.npartitions else None
         yield [frame, *(None if column is None else column[start:stop] for column in columns)]
         start += len(frame)
 
@@ -290,7 +302,10 @@ def _sliceable(array: Any) -> Any:
 
 
 def _spans(X: Any, most_bytes: int) -> Iterator[slice]:
-    """dask computes a whole chunk for any slice of it, so a span is one chunk if that fits."""
+    """Yield ranges of rows to load. Each is a whole chunk of dask's if that fits in memory.
+
+    dask computes a whole chunk for any slice of it, so smaller ranges would repeat its work.
+    """
     is_sparse = sparse.issparse(getattr(X, "_meta", None))
     height = X.shape[0] if is_sparse else most_bytes // max(X.shape[1] * X.dtype.itemsize, 1)
     heights = X.chunks[0] if _is_dask(X) and X.chunks else X.shape[:1]

@@ -1,4 +1,4 @@
-"""A numpy or scipy matrix into batches of rows, in the columns that are known already."""
+"""This converts a numpy or scipy matrix into batches of rows, in the known columns."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -23,10 +23,10 @@ Fault = tuple[int, int, float]  # the row in the part, the column and the value
 
 
 class Part(NamedTuple):
-    span: slice  # of the matrix's rows
+    span: slice  # the range of the matrix's rows
     batch: Batch  # with no labels yet, and with zeros for bad values
     is_bad: Array
-    faults: list[Fault]  # the first few
+    faults: list[Fault]  # the first few faults
 
 
 def as_matrix(X: Any, is_hashed: bool = False) -> Any:
@@ -41,7 +41,7 @@ def as_matrix(X: Any, is_hashed: bool = False) -> Any:
 
 
 def masked_as_nan(X: Any) -> Any:
-    """A masked cell is an empty one, whatever lies under the mask."""
+    """Return X with NaN in each masked cell, which counts as empty whatever it holds."""
     if not np.ma.isMaskedArray(X):
         return X
     return np.ma.filled(X.astype(np.result_type(X.dtype, np.float32)), np.nan)
@@ -61,7 +61,7 @@ def require_columns(count: int, source: str, is_hashed: bool) -> None:
 
 
 class MatrixConverter:
-    """It turns matrices that have the `found` columns into rows of the `known` ones."""
+    """This turns matrices that have the `found` columns into rows of the `known` ones."""
 
     def __init__(self, known: Columns, found: Columns, source: str, reading: Reading) -> None:
         if known.has_categories:
@@ -100,6 +100,7 @@ class MatrixConverter:
         return Part(span, batch.narrowed(dtype), is_bad, faults)
 
     def _faults(self, rows: SparseRows, entries: Array) -> tuple[Array, list[Fault]]:
+        """Return a mask of the rows that hold these bad entries, and the first few faults."""
         owners = np.searchsorted(rows.indptr, entries.astype(np.uint64), "right") - 1
         firsts = np.unique(owners, return_index=True)[1][:FAULTS_SHOWN]
         columns, values = rows.indices[entries[firsts]], rows.values[entries[firsts]]
@@ -132,6 +133,7 @@ def _entries(X: Any) -> SparseRows:
 
 
 def _slices(X: Any) -> Iterator[tuple[int, int]]:
+    """Yield the start and the stop of each range of rows that makes a batch."""
     start, rows = 0, X.shape[0]
     while start < rows:
         if sparse.issparse(X):

@@ -1,4 +1,4 @@
-"""An array in numpy's format, read a slice at a time. One of objects is refused, not unpickled."""
+"""This reads an array in numpy's format in slices. Objects are refused, and never unpickled."""
 
 import io
 import lzma
@@ -18,13 +18,14 @@ from numpy.lib import format as npy
 from streamsvm.reporting.errors import InputError
 from streamsvm.system.arrays import Array
 
-# What zipfile, its decompressors and numpy's parser of headers raise for a damaged file.
+# zipfile, its decompressors and numpy's parser of headers raise these for a damaged file.
 _DAMAGE = BadZipFile, EOFError, OSError, RuntimeError, SyntaxError, TypeError, ValueError
 _MORE_DAMAGE = TokenError, lzma.LZMAError, zlib.error
 _MOST_HEADER_BYTES = 2**14
-_BYTES_AT_ONCE = 2**22  # of strings, whose type may be far wider than they are
+# Strings are read in pieces of this size, since their type may be far wider than they are.
+_BYTES_AT_ONCE = 2**22
 _MOST_ITEM_BYTES = 2**16
-_LONGEST_STRING = 256  # as of a label
+_LONGEST_STRING = 256  # the same limit as for a label
 
 
 def is_npy(path: Path) -> bool:
@@ -36,6 +37,7 @@ def is_npy(path: Path) -> bool:
 
 @contextmanager
 def reading_numpy(name: str) -> Iterator[None]:
+    """Turn the errors that a damaged .npy or .npz file causes into an InputError."""
     try:
         yield
     except InputError:
@@ -45,10 +47,13 @@ def reading_numpy(name: str) -> Iterator[None]:
 
 
 class NpyArray:
-    """Slices are of the first axis, and are cheapest in order. A Fortran matrix is flat."""
+    """This array stays in its file. Slices are along the first axis, and are cheapest in order.
+
+    A matrix in Fortran order is presented as a flat array.
+    """
 
     def __init__(self, file: IO[bytes], name: str, file_bytes: int | None = None) -> None:
-        """A member of an archive needs its `file_bytes`."""
+        """Read the header. A member of an archive needs its size, as `file_bytes`."""
         self._file, self._name = file, name
         with reading_numpy(name):
             head = io.BytesIO(file.read(_MOST_HEADER_BYTES))

@@ -1,4 +1,4 @@
-"""What a reader is asked for, and what all readers do alike."""
+"""This is the interface of a reader, and the bookkeeping that all readers share."""
 
 import logging
 from abc import ABC, abstractmethod
@@ -22,13 +22,15 @@ FAULTS_SHOWN = 5
 
 @dataclass(frozen=True)
 class Reading:
+    """These are the settings and the resources with which a reader reads."""
+
     threads: int
-    spare_bytes: int  # for lines longer than a chunk
+    spare_bytes: int  # memory beyond the footprint, for example for lines longer than a chunk
     dtype: ValueType = "auto"
     options: InputOptions = field(default_factory=InputOptions)
-    labels: bool = True  # False passes over labels without a look
+    labels: bool = True  # If False, labels are skipped unread.
     scratch: Path | None = None
-    # Data for a model is read into the model's columns. It has so many `features`.
+    # Data for a model is read into the model's `known` columns. `features` is their number.
     known: Columns = field(default_factory=Columns)
     features: int | None = None
 
@@ -42,12 +44,16 @@ class Reading:
 
 
 class Footprint(NamedTuple):
+    """This is the memory that a reader takes out of the budget."""
+
     library_bytes: int = 0  # held by its libraries, until the process ends
     fixed_bytes: int = 0  # held by the reader, however many threads it has
     thread_bytes: int = BYTES_PER_THREAD  # held by each thread
 
 
 class Reader(ABC):
+    """A reader yields an input's batches, notes its labels and columns, and can be resumed."""
+
     indexed = False  # whether columns have written indices, or only positions
 
     def __init__(self, name: str, reading: Reading) -> None:
@@ -56,33 +62,35 @@ class Reader(ABC):
         self.columns = reading.known or Columns(hash_bits=reading.hash_bits)
         self.skipped = 0
         self._skipped_at: list[str] = []
-        self._place: dict[str, Any] = {}  # where the last batch ended, in plain values
+        self._place: dict[str, Any] = {}  # where the last batch ended, in values that JSON can hold
 
     @classmethod
     def footprint(cls, data: Any) -> Footprint:
+        """Return the memory that it would take to read this data."""
         return Footprint()
 
     @classmethod
     def companion_files(cls, paths: Sequence[Path]) -> list[Path]:
+        """Return the other files that may be read together with these."""
         return []
 
     @abstractmethod
     def _batches(self, pool: Executor) -> Iterator[Batch]:
-        """Those from `_place` on. None is empty."""
+        """Yield the batches from `_place` on. No batch may be empty."""
 
     @abstractmethod
     def position(self) -> tuple[int, int | None]:
-        """The bytes of input read so far, and their total if it is known."""
+        """Return the bytes of input read so far, and their total if it is known."""
 
     def batches(self, pool: Any) -> Iterator[Batch]:
-        """`pool` is an executor. A reader of data from Python needs none."""
+        """Yield the batches, parsed on the executor `pool`. Data from Python needs no pool."""
         yield from self._batches(pool)
         if self.skipped:
             shown = self._skipped_at + ["..."] * (self.skipped > len(self._skipped_at))
             logger.warning("Skipped %s bad rows:\n  %s", f"{self.skipped:,}", "\n  ".join(shown))
 
     def bookmark(self) -> dict[str, Any]:
-        """JSON from which another reader of the same files goes on after the last batch."""
+        """Return JSON from which another reader of the same files resumes after the last batch."""
         return {
             "place": self._place,
             "labels": self.book.to_document(),
@@ -103,7 +111,7 @@ class Reader(ABC):
             )
 
     def _reject(self, faults: Iterable[str], count: int) -> None:
-        """Refuse the input, or note skipped rows. A fault says what is wrong, then what to do."""
+        """Refuse the input, or count skipped rows. A fault says what is wrong, then the remedy."""
         for fault in faults:
             if self._reading.options.on_error == "fail":
                 raise InputError(f"{fault}.")
@@ -112,7 +120,10 @@ class Reader(ABC):
 
 
 class BinaryReader(Reader):
-    """Of files whose rows can be passed over. Its place has the `file` and its `rows`."""
+    """This is the base of the readers of binary files, which can skip to any row.
+
+    Its `_place` holds the number of the current `file`, and how many of its `rows` have been read.
+    """
 
     def __init__(self, paths: Sequence[Path], reading: Reading) -> None:
         super().__init__(", ".join(map(str, paths)), reading)
@@ -121,7 +132,7 @@ class BinaryReader(Reader):
 
     @abstractmethod
     def _read(self, path: Path, done: int, pool: Executor) -> Iterator[Batch]:
-        """The rows after the first `done`. It calls `_advance` before it yields a batch."""
+        """Yield a file's rows after the first `done`, calling `_advance` before each batch."""
 
     def position(self) -> tuple[int, int | None]:
         file = self._place["file"]
@@ -136,7 +147,7 @@ class BinaryReader(Reader):
             self._place, self._share = {"file": self._place["file"] + 1, "rows": 0}, 0.0
 
     def _advance(self, path: Path, is_bad: Array, faults: list[tuple[int, str]], rows: int) -> None:
-        """Pass some of a file's `rows`, and deal with the bad ones."""
+        """Move past a batch of a file that has `rows` rows in all, and reject its bad rows."""
         first = self._place["rows"] + 1
         self._reject((f"{path}, row {first + row}: {fault}" for row, fault in faults), is_bad.sum())
         self._place["rows"] += len(is_bad)

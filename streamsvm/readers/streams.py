@@ -1,6 +1,8 @@
-"""Text from a file or standard input: decompressed, as UTF-8, and cut into chunks of whole lines.
+"""This decompresses the text of a file or of standard input, and cuts it into chunks of UTF-8.
 
-A byte-order mark says how a file is encoded, or else the user does. Nothing is guessed.
+A chunk holds whole lines. Compression is recognised by the first bytes, and an archive may be
+several streams, end to end. The encoding is never guessed: a byte-order mark gives it, or else the
+user does.
 """
 
 import bz2
@@ -47,7 +49,7 @@ HEAD_BYTES = 2**16
 
 _BOMS = {
     codecs.BOM_UTF8: "UTF-8",
-    codecs.BOM_UTF32_LE: "UTF-32",  # It starts as that of UTF-16 does.
+    codecs.BOM_UTF32_LE: "UTF-32",  # This mark starts as UTF-16's does, so it is tried first.
     codecs.BOM_UTF32_BE: "UTF-32",
     codecs.BOM_UTF16_LE: "UTF-16",
     codecs.BOM_UTF16_BE: "UTF-16",
@@ -55,7 +57,8 @@ _BOMS = {
 # What an encoding cannot decode becomes invalid UTF-8, to be refused where its line is known.
 _KEEP_INVALID = "streamsvm.keep_invalid"
 codecs.register_error(_KEEP_INVALID, lambda error: ("\ud800", error.end))
-# A # inside a label is none, as in C#. Nor is a spreadsheet's error, which stands for a label.
+# A # inside a label, as in C#, starts no comment. Nor does a spreadsheet's error, such as #N/A,
+# which stands in place of a label.
 _COMMENT = re.compile(r"(^\s*#(?!N/A|(REF|DIV/0|VALUE|NUM|NULL)!|NAME\?)|(?<=\S)\s+#).*", re.DOTALL)
 
 _ARCHIVE_ERRORS = EOFError, OSError, lzma.LZMAError, zlib.error, zstd.ZstdError
@@ -65,7 +68,7 @@ _PIECE_BYTES = 2**16
 
 
 class LineError(Exception):
-    """A fault that cannot be skipped. The reader, which counts the lines, says where it is."""
+    """This is a fault that cannot be skipped. The reader, which counts lines, says where it is."""
 
     def __init__(self, description: str, line: int = 0) -> None:
         super().__init__(description)
@@ -76,20 +79,26 @@ class LineError(Exception):
 
 
 class LineTooLongError(LineError):
-    """A line that does not end within the budget."""
+    """A line does not end within the memory budget."""
 
 
 class Chunking(NamedTuple):
-    first_bytes: int  # about what the first chunk holds
+    """These settings say where a text is cut into chunks."""
+
+    first_bytes: int  # the approximate size of the first chunk
     later_bytes: int
     longest_line: int
-    # Buffers take turns, since fresh pages are dear. Only this many chunks are valid at once.
+    # Buffers are reused in turn, since fresh pages are costly. Only this many chunks are valid at
+    # once.
     buffers: int = 1
     record_start: bytes = b""  # If given, chunks are cut only before a line that starts so.
-    whole_records: Callable[[memoryview], int] | None = None  # their length, in some whole lines
+    # If given, this returns the length of the whole records at the start of some whole lines.
+    whole_records: Callable[[memoryview], int] | None = None
 
 
 class TextSource:
+    """This is the text of one file or pipe, which can be peeked at and then read once."""
+
     def __init__(self, path: Path, encoding: str | None = None) -> None:
         self.path, self._encoding, self._has_bom = path, encoding or "UTF-8", False
         self.name = "standard input" if path == STANDARD_INPUT else str(path)
@@ -97,7 +106,8 @@ class TextSource:
         self.bytes_read = 0
         self.is_at_end = False  # whether the latest chunk is the last
         self._opened: tuple[bytes, Any] | None = None
-        self._text_start: int | None = None  # in a file that holds the text as it is
+        # the text's offset in the file, if that is neither compressed nor recoded
+        self._text_start: int | None = None
         self._files = ExitStack()
         if path == STANDARD_INPUT:
             return
@@ -112,7 +122,7 @@ class TextSource:
         self._files.close()
 
     def head(self, size: int = HEAD_BYTES) -> bytes:
-        """The start of the text, which `chunks` still includes. It may not be valid UTF-8."""
+        """Return the start of the text, without consuming it. It may not be valid UTF-8."""
         with self._as_input_errors():
             head, stream = self._opened or (b"", self._text(self._file()))
             while len(head) < size and (more := stream.read(size - len(head))):
@@ -127,11 +137,15 @@ class TextSource:
             raise error.refusal(self.name, 1) from None
 
     def bytes_before(self, offset: int) -> int:
-        """Those of the file that hold the text up to there. In an archive, some more."""
+        """Return how many bytes of the file hold the text up to `offset`.
+
+        For compressed or recoded text, this is all that has been read so far, which is somewhat
+        more.
+        """
         return self.bytes_read if self._text_start is None else min(offset, self.bytes_read)
 
     def chunks(self, chunking: Chunking, offset: int = 0) -> Iterator[memoryview]:
-        """The text from `offset` on, in parts that each end in a line end. It can be read once."""
+        """Yield the text from `offset` on, in chunks that end in a line end. This works once."""
         with self._files, self._as_input_errors():
             self.head()
             assert self._opened is not None
@@ -148,7 +162,7 @@ class TextSource:
                 yield chunk
 
     def lines(self, longest: int) -> Iterator[tuple[int, str]]:
-        """Each line with its number, for a file that is small or simple enough for Python."""
+        """Yield each line with its number, for a file that is small or simple enough for Python."""
         number = 0
         try:
             for chunk in self.chunks(Chunking(longest, longest, longest)):
@@ -196,6 +210,7 @@ class TextSource:
         return self._files.enter_context(self.path.open("rb"))
 
     def _text(self, file: BinaryIO) -> Any:
+        """Return a stream of the file's text in UTF-8, and refuse a binary file."""
         head = file.read(_MAGIC_BYTES)
         stream: Any = _PushbackStream(head, file, self._count)
         opener = _opener_of(head)
@@ -230,7 +245,7 @@ def without_comment(line: str) -> str:
 
 
 def without_boms(lines: memoryview) -> memoryview:
-    """Without the byte-order marks that remain where files were joined."""
+    """Remove the byte-order marks that remain at the starts of lines where files were joined."""
     if _is_ascii(lines):
         return lines
     text = bytearray(lines).removeprefix(codecs.BOM_UTF8)
@@ -250,7 +265,7 @@ def _recoded(stream: Any, encoding: str) -> Iterator[bytes]:
 
 
 def _whole_lines(stream: Any, chunking: Chunking) -> Iterator[tuple[memoryview, bool]]:
-    """The chunks, and whether each is the last."""
+    """Yield each chunk, and whether it is the last."""
     rest, size, longest = bytearray(), chunking.first_bytes, chunking.longest_line
     buffers, mark = deque(bytearray() for _ in range(chunking.buffers)), chunking.record_start
     while True:
@@ -287,7 +302,7 @@ def _no_end(chunking: Chunking) -> str:
 
 
 class _PushbackStream(io.RawIOBase):
-    """A stream with its first bytes put back, since a pipe cannot seek."""
+    """This is a stream with its first bytes put back, since a pipe cannot seek."""
 
     def __init__(self, head: bytes, tail: Any, count: Callable[[int], None] | None = None) -> None:
         self._head, self._tail, self._count = io.BytesIO(head), tail, count
@@ -305,7 +320,7 @@ class _PushbackStream(io.RawIOBase):
 
 
 def _opener_of(head: bytes) -> Callable[[Any], Any] | None:
-    """The function that decompresses a file that starts so, if it is an archive."""
+    """Return the function that decompresses a file that starts with `head`, if it needs one."""
     return next(
         (opener for magic, opener in _OPENERS.items() if re.match(magic, head, re.DOTALL)), None
     )
@@ -325,6 +340,8 @@ def _stream_of(pieces: Iterator[bytes]) -> io.BufferedReader:
 
 
 class _IteratorStream(io.RawIOBase):
+    """This is a stream of the bytes that an iterator yields."""
+
     def __init__(self, pieces: Iterator[bytes]) -> None:
         self._pieces, self._current = pieces, io.BytesIO()
 
@@ -340,9 +357,9 @@ class _IteratorStream(io.RawIOBase):
 
 
 def _decompressed(file: Any, new_decompressor: Callable[[], Any]) -> Iterator[bytes]:
-    """Every stream of a file. `bz2.open` and `lzma.open` stop in silence at one that starts badly.
+    """Decompress every stream of a file, skipping any zeros that pad them.
 
-    Zeros may pad the streams.
+    `bz2.open` and `lzma.open` would stop silently at a later stream whose start is damaged.
     """
     data = b""
     while data or (data := file.read(_PIECE_BYTES)):

@@ -1,4 +1,4 @@
-"""What the readers of text share: chunks parsed a thread each, and faults told with their lines."""
+"""The readers of text parse each chunk on a thread, and report faults by their lines."""
 
 from abc import abstractmethod
 from collections import Counter
@@ -28,14 +28,16 @@ class Fault(NamedTuple):
 
 @dataclass(frozen=True)
 class Chunk:
+    """This is the result of parsing a chunk of text."""
+
     batch: Batch
     row_lines: Array
     lines: int
-    faults: list[Fault]  # the first few
+    faults: list[Fault]  # the first few faults
     fault_count: int
 
     def without(self, is_bad: Array, describe: Callable[[int], str]) -> "Chunk":
-        """With some more rows turned into faults."""
+        """Return the chunk with the rows in the mask `is_bad` turned into faults."""
         rows = np.flatnonzero(is_bad)
         faults = [Fault(int(self.row_lines[row]), describe(row)) for row in rows[:FAULTS_SHOWN]]
         return Chunk(
@@ -48,16 +50,21 @@ class Chunk:
 
 
 class ParseTask(NamedTuple):
-    """The work on a chunk, for any thread to do."""
+    """This is the work of parsing one chunk, which any thread can do."""
 
     parse: Callable[[], Chunk]
-    size: int  # of the chunk's text
+    size: int  # the bytes of the chunk's text
 
 
 class TextReader(Reader):
-    """Its place has the `file`, the `offset` and `line` in its text, and its `rows` so far."""
+    """This is the base of the readers of text.
 
-    bytes_per_line_byte = 16  # held for a long line, from its text to its place in a store
+    Its `_place` holds the number of the current `file`, the `offset` and the `line` in that file's
+    text, and how many of its `rows` have been read.
+    """
+
+    # A long line takes this much memory for each byte, on its way from text to a store.
+    bytes_per_line_byte = 16
 
     def __init__(self, sources: Sequence[TextSource], reading: Reading) -> None:
         super().__init__(", ".join(source.name for source in sources), reading)
@@ -66,7 +73,7 @@ class TextReader(Reader):
 
     @abstractmethod
     def _tasks(self, source: TextSource, offset: int) -> Iterator[ParseTask]:
-        """Those of a file, from an offset in its text at which a chunk has ended."""
+        """Yield a task for each chunk of a file, from an offset at which a chunk has ended."""
 
     def position(self) -> tuple[int, int | None]:
         sizes = [source.size for source in self._sources]
@@ -84,7 +91,7 @@ class TextReader(Reader):
             self._place |= _START | {"file": self._place["file"] + 1}
 
     def _grown(self, chunk_bytes: int) -> int:
-        """Longer chunks mean fewer and larger writes in the shuffle, where the budget has room."""
+        """Enlarge chunks if the budget has room, so that the shuffle makes fewer, larger writes."""
         has_room = self._reading.spare_bytes >= _GROWTH * self._ahead * BYTES_PER_THREAD
         return chunk_bytes * (_GROWTH if has_room else 1)
 
@@ -99,7 +106,8 @@ class TextReader(Reader):
         def tasks() -> Iterator[ParseTask]:
             try:
                 yield from self._tasks(source, place["offset"])
-            except LineError as error:  # Its number is known once the rest is parsed.
+            # Its line number is known only once the earlier chunks are parsed.
+            except LineError as error:
                 unread.append(error)
 
         def run(task: ParseTask) -> tuple[Chunk, int]:
@@ -124,7 +132,10 @@ class TextReader(Reader):
         return self.book.is_missing(label)
 
     def _with_one_kind_of_label(self, chunk: Chunk) -> Chunk:
-        """Labels are all numbers, all text or all absent, as most of the first rows have them."""
+        """Turn the rows whose label is missing, or of another kind than the rest, into faults.
+
+        Labels must be all numbers, all text or all absent. The majority of the first rows decides.
+        """
         if not self._reading.labels or not len(chunk.row_lines):
             return chunk
         codes = chunk.batch.labels

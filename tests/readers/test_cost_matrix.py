@@ -1,3 +1,5 @@
+"""A cost matrix is read in any order and dialect, and its faults are named."""
+
 from pathlib import Path
 
 import pandas as pd

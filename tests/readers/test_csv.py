@@ -1,4 +1,4 @@
-"""Tables as spreadsheets, pandas and R write them, and the rows or the error that each gives."""
+"""Tables as spreadsheets, pandas and R write them each give the expected rows or error."""
 
 import gzip
 import logging
@@ -305,7 +305,7 @@ def test_a_hundred_thousand_columns_fit_a_small_budget():
 
 
 def test_reading_tables_does_not_import_pandas():
-    """It is outside the budget, and pyarrow imports it for many a call."""
+    """The budget has no room for pandas, which many of pyarrow's calls import."""
     Path("a.csv").write_text(FORMS["truth values"] + "x,1,1,süß\n")
     frame = pd.read_csv("a.csv", nrows=3).astype({"label": "category", "höhe": str})
     frame.to_parquet("a.parquet")

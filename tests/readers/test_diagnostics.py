@@ -1,4 +1,4 @@
-"""Which columns are categories, and the one refusal that lists the flags a table needs."""
+"""Categories are told from free text and ids, and one refusal lists the flags a table needs."""
 
 import re
 from pathlib import Path

@@ -21,7 +21,7 @@ FORMS = {
 
 @pytest.fixture(params=FORMS)
 def read(request):
-    """The label of each row, when the given ones are written in some form."""
+    """Return a function that writes labels in one of the forms, and reads them back."""
 
     def labels_of(labels, **options):
         top, form = FORMS[request.param]

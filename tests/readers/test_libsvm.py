@@ -1,4 +1,4 @@
-"""Each form that users' files take, and the rows or the error that it must give."""
+"""Each form that users' LIBSVM files take gives the expected rows or error."""
 
 import re
 from pathlib import Path

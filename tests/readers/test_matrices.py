@@ -1,3 +1,5 @@
+"""Every form of a matrix from Python gives the same rows, and bad ones are refused."""
+
 import dask.array as da
 import numpy as np
 import pytest

@@ -1,4 +1,4 @@
-"""Seeded properties of all readers. The mutations run again with numba's bounds checks on."""
+"""All readers are checked on seeded random input. Mutations also run with bounds checks on."""
 
 import csv
 import io

@@ -1,4 +1,4 @@
-"""Matrices as scipy, numpy and AnnData save them."""
+"""Matrices are read as scipy, numpy and AnnData save them."""
 
 import os
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""The compiled parser against Python's `float` and scikit-learn's loader, on generated text."""
+"""The compiled parser agrees with Python's `float` and scikit-learn's loader on generated text."""
 
 import random
 import struct

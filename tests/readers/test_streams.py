@@ -1,3 +1,5 @@
+"""Compressed and encoded text gives the same rows as plain UTF-8, and damage is refused."""
+
 import bz2
 import gzip
 import lzma

@@ -1,4 +1,4 @@
-"""Parquet and data frames."""
+"""Parquet files and data frames give the same rows, whatever the types of their columns."""
 
 import datetime
 import os

@@ -1,4 +1,4 @@
-"""What the first lines of a file say: whether it is DNA, and where its sequences and labels are."""
+"""The first lines of a file tell whether it is DNA, and where its sequences and labels are."""
 
 import csv
 import logging
@@ -18,14 +18,15 @@ from streamsvm.reporting.errors import InputError
 logger = logging.getLogger(__name__)
 
 LETTERS = f"Write only A, C, G, T, U and the ambiguity codes {AMBIGUOUS}"
-SEPARATORS = "\t;,"  # A line's fields are parted by the first of these in it, or else by spaces.
+SEPARATORS = "\t;,"  # A line is split at the first of these that it has, or else at spaces.
 NONE = -1
 
 _LINES = 200
 _MOSTLY, _OVERWHELMINGLY = 0.8, 0.9
-_LEAST_LONE_BASES = 4  # In LIBSVM text, "cat" is an empty row.
-_LONG = 10  # No word of so many letters passes for DNA.
-# A whole line of pairs, or three in a row. One alone may be a locus, such as 1:500, in a cut line.
+_LEAST_LONE_BASES = 4  # A shorter word, such as "cat", may be an empty row of LIBSVM text.
+_LONG = 10  # No ordinary word of this many letters passes for DNA.
+# LIBSVM text has a whole line of pairs, or three in a row. A single pair may be a locus, such as
+# 1:500, in a line that was cut.
 _LINE_START = rb"(^|[\r\n])[ \t]*([^\s:#][^\s:]*[ \t]+)?(qid:\d+[ \t]+)?"
 _PAIR = rb"(\d+: ?[-+.\deE]++[ \t]*+)"
 _LIBSVM_LINE = re.compile(rb"%b(%b++[\r\n#]|%b{3})" % (_LINE_START, _PAIR, _PAIR))
@@ -34,6 +35,8 @@ _SEQUENCE_NAMES = ("sequence", "seq", "dna")
 
 
 class Dialect(NamedTuple):
+    """This is the layout of a file of sequences, which is either FASTA or a table."""
+
     is_fasta: bool
     header_lines: int = 0
     columns: int = 1
@@ -42,12 +45,17 @@ class Dialect(NamedTuple):
 
 
 def is_dna(texts: Iterable[str]) -> bool:
-    """Whether they are overwhelmingly bases. Many a word is all ambiguity codes, as `bad` is."""
-    letters = "".join(texts).upper().replace(" ", "").replace("-", "")  # A gap gets its own error.
+    """Tell whether these texts are overwhelmingly A, C, G, T, U and N.
+
+    The other ambiguity codes do not count, since many words, such as `bad`, are made of them.
+    """
+    # A gap is left out here, since the scanner has a better message for it.
+    letters = "".join(texts).upper().replace(" ", "").replace("-", "")
     return bool(letters) and sum(map(letters.count, "ACGTUN")) >= _OVERWHELMINGLY * len(letters)
 
 
 def looks_like_dna(head: bytes, label: Column | None = None) -> bool:
+    """Tell whether a file that starts with `head` is FASTA, FASTQ or a table of DNA."""
     lines = list(filter(None, map(without_comment, _lines(head).values())))
     if _is_fasta(lines):
         return is_dna(line.strip() for line in lines if line[0] not in ">;")
@@ -58,7 +66,7 @@ def looks_like_dna(head: bytes, label: Column | None = None) -> bool:
 
 
 def is_other_fasta(head: bytes) -> bool:
-    """Whether text that is no DNA is FASTA all the same, as that of proteins is."""
+    """Tell whether text that is not DNA is FASTA all the same, such as that of proteins."""
     lines = list(_lines(head).values())
     return _is_fasta(lines) and any(map(str.isalpha, lines)) and not _has_libsvm_line(head)
 
@@ -68,7 +76,7 @@ def _has_libsvm_line(head: bytes) -> bool:
 
 
 def _has_sequence_column(lines: list[list[str]], label: Column | None) -> bool:
-    """Whether a table is one of DNA, and not one of numbers with labels such as `cat` or `T`."""
+    """Tell whether a table has a column of DNA, and not just labels such as `cat` or `T`."""
     above = list(takewhile(_could_be_header, lines))
     if not (rows := lines[len(above) :]):
         return False
@@ -90,6 +98,7 @@ def _has_sequence_column(lines: list[list[str]], label: Column | None) -> bool:
 
 
 def dialect_of(head: bytes, name: str, needs_labels: bool, label: Column | None) -> Dialect:
+    """Find the layout of the file `name` from its `head`. `label` is the value of --label."""
     texts = list(_lines(head).values())
     if _is_fasta(texts):
         return Dialect(is_fasta=True)
@@ -99,7 +108,8 @@ def dialect_of(head: bytes, name: str, needs_labels: bool, label: Column | None)
     above = list(takewhile(_could_be_header, rows))
     rows = [row for row in rows[len(above) :] if any(map(_is_sequence, row))]
     if not rows:
-        return Dialect(False, columns=2, sequence_column=1, label_column=0)  # The scan will tell.
+        # The scanner will report what is wrong with the rows.
+        return Dialect(False, columns=2, sequence_column=1, label_column=0)
     columns = mode(map(len, rows))
     rows = [row for row in rows if len(row) == columns]
 
@@ -123,7 +133,8 @@ def dialect_of(head: bytes, name: str, needs_labels: bool, label: Column | None)
 def _header(
     head: bytes, above: list[list[str]], rows: list[list[str]], name: str, label: Column | None
 ) -> tuple[list[str], int]:
-    # A damaged row must not pass for a header, so that needs a known name, or numbers below it.
+    """Return a table's header, which may be empty, and the number of lines to skip for it."""
+    # A damaged row must not pass for a header, so a header needs a known name, or numbers below it.
     header, header_lines, columns = _commented_header(head), 0, len(rows[0])
     known = *_SEQUENCE_NAMES, *LABEL_NAMES, str(label).lower()
     named = [k for k, row in enumerate(above) if _has_name(row, known) and len(row) >= columns - 1]
@@ -137,7 +148,7 @@ def _header(
 
 
 def _lines(head: bytes) -> dict[int, str]:
-    """The first lines that have content, by their numbers from 1."""
+    """Return the first lines that have content, by their line numbers from 1."""
     texts = (line.decode(errors="replace").lstrip("\ufeff") for line in head.splitlines()[:_LINES])
     stripped = (text.rstrip(f' "\x1a{SEPARATORS}') for text in texts)
     return {
@@ -169,7 +180,8 @@ def _is_sequence(field: str) -> bool:
 
 
 def _could_be_header(row: list[str]) -> bool:
-    is_labelled = _has_number(row) and row != ["0", "1"]  # pandas's names
+    # ["0", "1"] are the default column names of pandas.
+    is_labelled = _has_number(row) and row != ["0", "1"]
     if is_labelled or any(re.search("[ACGTUN]{10}", cell.upper()) for cell in row):
         return False
     unknown = (cell for cell in row if cell.lower() not in _SEQUENCE_NAMES)
@@ -177,7 +189,7 @@ def _could_be_header(row: list[str]) -> bool:
 
 
 def _commented_header(head: bytes) -> list[str]:
-    """The names in the last comment at the top, as BED and VCF files have them."""
+    """Return the column names in the last comment at the top, as BED and VCF files have them."""
     comments = list(takewhile(lambda line: line.startswith(b"#"), head.splitlines()))
     row = _fields(comments[-1].lstrip(b"#").decode(errors="replace")) if comments else []
     return row if _has_both_names(row) else []
@@ -190,7 +202,10 @@ def _names(header: list[str], columns: int) -> list[str | None]:
 
 
 def _sequence_column(rows: list[list[str]], names: list[str | None]) -> int:
-    """By its name, or else that with the most DNA in it. A label such as `T` looks like DNA too."""
+    """Choose the column of sequences by its name, or else as the one with the most bases.
+
+    Holding bases is not enough, since a label such as `T` looks like DNA too.
+    """
 
     def claim(k: int) -> tuple[bool, bool, int, int]:
         bases = sum(len(row[k]) for row in rows if _is_sequence(row[k]))

@@ -1,4 +1,4 @@
-"""Files of sequences: a label and a sequence on each line, or FASTA."""
+"""This reads files of sequences: FASTA, or tables with a label and a sequence on each line."""
 
 import functools
 import logging
@@ -28,10 +28,12 @@ logger = logging.getLogger(__name__)
 
 _FIRST_CHUNK_BYTES = 2**16
 _MOST_CHUNK_ROWS = 2**15  # Short rows take more memory than their text.
-_LENGTH_SAMPLE_ROWS = 1000  # rows, whose commonest length is the right one
+_LENGTH_SAMPLE_ROWS = 1000  # The commonest length among this many rows is taken as the right one.
 
 
 class DnaReader(TextReader):
+    """This reads sequences of one `length`, which it keeps in `_place`."""
+
     def __init__(self, sources: Sequence[TextSource], reading: Reading) -> None:
         super().__init__(sources, reading)
         self._place["length"] = None
@@ -54,7 +56,7 @@ class DnaReader(TextReader):
             offset += len(chunk)
 
     def _read(self, source: TextSource, pool: Executor) -> Iterator[Batch]:
-        """Sequences without labels take those of a file beside them, if there is one."""
+        """Yield a file's batches. Unlabelled ones take the labels of a file beside it, if any."""
         done, batches = self._place["rows"], super()._read(source, pool)
         if (first := next(batches, None)) is None:
             return
@@ -82,6 +84,7 @@ class DnaReader(TextReader):
         return self._labelled(parsed, rows, chunk, dialect) if self._reading.labels else parsed
 
     def _labelled(self, parsed: Chunk, rows: Array, text: memoryview, dialect: Dialect) -> Chunk:
+        """Add the labels to a parsed chunk, and turn the rows with bad ones into faults."""
         # A row without a field for a label is unlabelled, but an empty field is a fault.
         has_field = (rows["label_start"] > 0) | (dialect.label_column != NONE)
         _, firsts, spellings = np.unique(
@@ -111,7 +114,7 @@ class DnaReader(TextReader):
 
 
 def _without_header(text: memoryview, header: bytes) -> memoryview:
-    """With a blank line wherever the header stands, since files may have been joined."""
+    """Blank out every copy of the header, which recurs where files were joined."""
     if not header or header not in (lines := bytearray(text)):
         return text
     line = rb"(?<![^\r\n])%b(?=[\r\n])" % re.escape(header)

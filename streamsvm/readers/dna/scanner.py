@@ -1,4 +1,4 @@
-"""The compiled loop from text to packed bases. Every text that it is given ends in a line end."""
+"""This compiled loop packs the bases in a text, which must end in a line end."""
 
 from typing import Any, NamedTuple
 
@@ -9,7 +9,7 @@ from streamsvm.compiled import at, inline, jit
 from streamsvm.readers.dna.dialect import Dialect
 from streamsvm.system.arrays import Array
 
-# What a byte is: a base's code, or one of these. Blanks and separators ascend by their precedence.
+# A byte's kind is a base's code, or one of these. Blanks and separators ascend by precedence.
 _AMBIGUOUS, _OTHER, _QUOTE, _SPACE, _COMMA, _SEMICOLON, _TAB, _LINE_END = range(4, 12)
 
 WRONG_COLUMNS, WRONG_LETTER, WRONG_LENGTH, NO_HEADER = range(1, 5)
@@ -36,14 +36,16 @@ _ERROR_MARKS = tuple(b"/!?")
 
 
 class ScanBuffers(NamedTuple):
+    """These arrays receive the rows and the faults of a chunk."""
+
     indptr: Array
     words: Array
     rows: Array
-    faults: Array  # the first few
+    faults: Array  # the first few faults
 
     @classmethod
     def for_text(cls, size: int, length: int, faults: int) -> "ScanBuffers":
-        """Room for the worst. Only what is written takes up memory."""
+        """Allocate for the worst case. Only the pages that are written take up memory."""
         rows = size // length + 2
         words = np.empty(rows * words_for(length) + size, np.uint32)
         return cls(
@@ -53,7 +55,7 @@ class ScanBuffers(NamedTuple):
 
 class _Record(NamedTuple):
     columns: int  # 0 where there is no record
-    start: int  # of the sequence
+    start: int  # where the sequence starts
     stop: int
     label_start: int
     label_stop: int
@@ -63,7 +65,7 @@ class _Record(NamedTuple):
 
 @jit
 def scan(text: Array, dialect: Dialect, length: int, out: ScanBuffers) -> tuple[int, int, int]:
-    """Pack the sequences of the right length. Returns the counts of rows, faults and lines."""
+    """Pack the sequences of the right length. Return the numbers of rows, faults and lines."""
     rows = faults = line = position = 0
     while position < len(text):
         record = _next_record(text, position, dialect, line)
@@ -105,7 +107,7 @@ def first_lengths(text: Array, dialect: Dialect, lengths: Array) -> int:
 def pack(
     text: Array, start: int, stop: int, length: int, out: ScanBuffers, row: int
 ) -> tuple[int, int]:
-    """Write a sequence as a row of words. Returns 0, or the kind of fault and what was found."""
+    """Write a sequence as a row of words. Return the kind of fault or 0, and what was found."""
     first = int(np.int64(out.indptr[row]))
     end, count, word = first + (length + BASES_PER_WORD - 1) // BASES_PER_WORD, 0, 0
     for k in range(start, stop):
@@ -154,7 +156,10 @@ def _next_record(text: Array, position: int, dialect: Dialect, line: int) -> _Re
 
 @inline
 def _is_comment(text: Array, position: int) -> bool:
-    """A spreadsheet's #N/A or #REF! is none, so that its row is not lost in silence."""
+    """Tell whether a comment starts here.
+
+    A spreadsheet's #N/A or #REF! is not one, so that its row is not lost silently.
+    """
     if text[position] != _HASH:
         return False
     after = position + 1
@@ -165,7 +170,7 @@ def _is_comment(text: Array, position: int) -> bool:
 
 @inline
 def _line(text: Array, position: int) -> tuple[int, int]:
-    """Where the line's content stops, and where the next line starts."""
+    """Return where the line's content stops, and where the next line starts."""
     while at(text, position) != _LF and at(text, position) != _CR:
         position += 1
     is_pair = text[position] == _CR and position + 1 < len(text) and text[position + 1] == _LF
@@ -195,6 +200,7 @@ def _table_record(text: Array, position: int, stop: int, end: int, dialect: Dial
 
 @inline
 def _trimmed(text: Array, start: int, stop: int) -> tuple[int, int]:
+    """Return a range without the quotes and spaces at its ends."""
     while start < stop and _QUOTE <= _kind(text, start) <= _SPACE:
         start += 1
     while start < stop and _QUOTE <= _kind(text, stop - 1) <= _SPACE:
@@ -221,7 +227,10 @@ def _fasta_record(text: Array, position: int) -> _Record:
 
 @inline
 def _header_label(text: Array, first: int, stop: int) -> tuple[int, int]:
-    """The value of `label=a`, `label="a b"` or `[label=a b]`, in any case, or (0, 0)."""
+    """Return the range of the value in `label=a`, `label="a b"` or `[label=a b]`, or (0, 0).
+
+    The key may be in upper or lower case.
+    """
     for key in range(first, stop - len(_LABEL_KEY) + 1):
         if key > first and not _separates_words(text, key - 1):
             continue
@@ -238,7 +247,8 @@ def _header_label(text: Array, first: int, stop: int) -> tuple[int, int]:
             while end < stop and text[end] != _CLOSE and _kind(text, end) != _QUOTE:
                 if _separates_words(text, end) and not (is_quoted or is_bracketed):
                     break
-                if text[end] == _EQUALS and _kind(text, start - 1) == _SPACE:  # label= strand=+
+                # In `label= strand=+` the label is empty, and this word is the next key.
+                if text[end] == _EQUALS and _kind(text, start - 1) == _SPACE:
                     return start, start
                 end += 1
             return _trimmed(text, start, end)
@@ -252,7 +262,7 @@ def _separates_words(text: Array, k: int) -> bool:
 
 @inline
 def _hash(text: Array, start: int, stop: int) -> Any:
-    """FNV-1a"""
+    """Return the FNV-1a hash of a range of the text."""
     value = np.uint64(0xCBF29CE484222325)
     for k in range(start, stop):
         value = (value ^ np.uint64(text[k])) * np.uint64(0x100000001B3)

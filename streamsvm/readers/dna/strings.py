@@ -1,4 +1,4 @@
-"""Sequences from Python: a list or an array of strings."""
+"""This packs DNA sequences that are given as a list or an array of Python strings."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -15,11 +15,11 @@ _SAMPLE = 200
 
 
 def as_strings(X: Any) -> Sequence[Any] | None:
-    """X, if it is sequences rather than a matrix."""
+    """Return X as a sequence of strings, or None if it is something else, such as a matrix."""
     is_list = isinstance(X, list | tuple)
     if getattr(X, "ndim", None) == 1:
         X = np.asarray(X)
-        is_list = X.ndim == 1  # A sparse vector is not.
+        is_list = X.ndim == 1  # numpy makes a sparse vector into an array of no dimensions.
     return X if is_list and len(X) and isinstance(X[0], str | bytes) else None
 
 
@@ -32,7 +32,7 @@ def require_dna(strings: Sequence[Any]) -> None:
 
 
 def packed(strings: Sequence[Any], length: int, first_row: int) -> SparseRows:
-    """The sequences as rows of words."""
+    """Pack the sequences into rows of words. Messages number them from `first_row`."""
     texts = []
     for row, string in enumerate(strings, first_row):
         if not isinstance(string, str | bytes) or len(string) != length or not length:

@@ -1,5 +1,6 @@
-"""Matrices that numpy, scipy and AnnData have saved.
+"""This package reads the matrices that numpy, scipy and AnnData have saved.
 
-`npz` and `anndata` find a file's arrays, `layouts` reads its matrix by rows in bounded memory,
-however it is laid out, and `reader` joins those with the labels.
+reader.py    reading a matrix of any layout by rows, with its labels and row weights
+npz.py       finding those arrays in a .npz or .npy file
+anndata.py   finding them in a .h5ad file
 """

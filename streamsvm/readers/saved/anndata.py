@@ -1,4 +1,4 @@
-"""AnnData's .h5ad: the matrix `X`, labels and weights from `obs`, and names from `var`."""
+"""This reads AnnData's .h5ad: the matrix `X`, labels and row weights in `obs`, names in `var`."""
 
 import logging
 from collections import Counter
@@ -24,7 +24,8 @@ from streamsvm.system.resources import HDF5_BYTES
 
 logger = logging.getLogger(__name__)
 
-# HDF5 fills in what was never written. So many bytes are believed, and more for each stored one.
+# HDF5 fills in what was never written, so a small file can declare a huge array. An array may
+# declare the first number of bytes, plus the second for each byte that it stores.
 _FREE_BYTES, _BYTES_PER_STORED = 2**26, 10**4
 _MOST_ITEM_BYTES = 2**10
 
@@ -101,7 +102,11 @@ def _checked(array: Any) -> Any:
 
 
 def _column(frame: Any, name: str, rows: int) -> Callable[[slice], DictionaryColumn]:
-    """Plain, categorical in the present form or in that of 0.7, or with a mask of missing cells."""
+    """Return a function that reads a range of rows from a column of `obs` or `var`.
+
+    The column may be plain, categorical (in the present form or in that of AnnData 0.7), or have a
+    mask of missing cells.
+    """
     node, categories, mask = frame[name], None, None
     if isinstance(node, h5py.Dataset):
         categories = frame.file[node.attrs["categories"]] if "categories" in node.attrs else None
@@ -127,7 +132,7 @@ def _column(frame: Any, name: str, rows: int) -> Callable[[slice], DictionaryCol
 
 
 def _feature_names(var: Any, matrix: SavedMatrix) -> tuple[str, ...] | None:
-    """None for the numbers that AnnData gives to unnamed features."""
+    """Return the names of the features, or None if AnnData has merely numbered them."""
     codes, distinct = _column(var, spelled(var.attrs["_index"]), matrix.shape[1])(slice(None))
     names = [spelled(distinct[code]).strip() for code in codes.tolist()]
     if names == [str(place) for place in range(len(names))]:
@@ -136,6 +141,7 @@ def _feature_names(var: Any, matrix: SavedMatrix) -> tuple[str, ...] | None:
 
 
 def _made_unique(names: list[str], source: str) -> tuple[str, ...]:
+    """Add -1, -2 and so on to repeated names, as AnnData does."""
     seen, counts, repeated = Counter(names), Counter[str](), list[str]()
     for place, name in enumerate(names):
         if counts[name]:

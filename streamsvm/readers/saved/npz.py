@@ -1,4 +1,4 @@
-"""What `scipy.sparse.save_npz`, `numpy.savez` and `numpy.save` write."""
+"""This reads the files that `scipy.sparse.save_npz`, `numpy.savez` and `numpy.save` write."""
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -17,7 +17,8 @@ from streamsvm.readers.tables.roles import MAX_COLUMNS, NO_LABEL
 from streamsvm.reporting.errors import InputError, UsageError
 
 _SPARSE = {"csr": ("indptr", "indices"), "csc": ("indptr", "indices"), "coo": ("row", "col")}
-_Arrays = dict[str, Callable[[], NpyArray]]  # Only those that are needed are opened.
+# The values open the arrays, so that only those that are needed are opened.
+_Arrays = dict[str, Callable[[], NpyArray]]
 
 
 class NpzReader(SavedReader):
@@ -41,7 +42,10 @@ class NpzReader(SavedReader):
 
 
 def _given_or_known(given: Column | None, role: str, known: Columns, width: int) -> Column | None:
-    """A matrix as wide as the known one has its label and its weight in the same columns."""
+    """Return the column that an option gives, or else the one that had this role before.
+
+    The latter applies only to a matrix that is as wide as the known one.
+    """
     roles = known.table.roles if known.table else ""
     return (
         roles.index(role) + 1 if given is None and len(roles) == width and role in roles else given
@@ -81,7 +85,7 @@ def _arrays(path: Path, stack: ExitStack) -> _Arrays:
 
 
 def _sparse(arrays: _Arrays, path: Path) -> SavedMatrix:
-    """Its two small arrays are read only if they are as small as they should be."""
+    """Return scipy's matrix, reading `format` and `shape` only if they have the expected size."""
 
     def items(name: str, count: int) -> list[Any]:
         array = arrays[name]() if name in arrays else None
@@ -125,6 +129,7 @@ def _label_by_name(arrays: _Arrays, path: Path) -> str:
 def _side_column(
     given: Column | None, option: str, arrays: _Arrays, matrix: SavedMatrix
 ) -> SideColumn:
+    """Find the labels or the row weights, in an array of their own or in a column of the matrix."""
     rows, width = matrix.shape
     if given is None:
         return None

@@ -1,4 +1,7 @@
-"""A saved matrix and the columns that go with it, as batches."""
+"""This reads a saved matrix by rows in bounded memory, with its labels and row weights.
+
+Nothing in the file is trusted: shapes, offsets and indices are all checked.
+"""
 
 import math
 import tempfile
@@ -32,21 +35,26 @@ from streamsvm.system.arrays import Array
 
 _BYTES_PER_ENTRY = 96  # while entries are regrouped by rows
 _MOST_BINS, _MOST_GROUPED = 2**18, 2**24
-# Rows that take no room in a file: so many are believed, and so many more for each of its values.
+# Empty rows may take no room, so a small file can declare a huge matrix. It may declare the first
+# number of rows, plus the second for each of its values.
 _FREE_ROWS, _ROWS_PER_VALUE = 2**22, 100
 
 _Entries = tuple[Array, Array, Array]  # rows, columns and values
 
-# Gives some rows' cells. A number is instead the place of a column of the matrix, and no feature.
+# Labels or row weights come from a function that reads a range of rows, or from the matrix's column
+# at some place, which is then not a feature.
 SideColumn = Callable[[slice], DictionaryColumn] | int | None
 
 
 @dataclass(frozen=True)
 class SavedMatrix:
+    """This is a matrix in a file, which yields consecutive slices of its rows in any layout."""
+
     source: str
     layout: str  # dense, csr, csc, coo, or dense-by-columns, whose data is flat
     shape: tuple[int, int]
-    arrays: Mapping[str, Any]  # by scipy's names, and "data" if dense. They are only ever sliced.
+    # The arrays have scipy's names, and a dense matrix has only "data". They are only ever sliced.
+    arrays: Mapping[str, Any]
 
     def __post_init__(self) -> None:
         data, places = (
@@ -69,7 +77,7 @@ class SavedMatrix:
             )
 
     def slices(self, done: int, reading: Reading) -> Iterator[Any]:
-        """numpy or CSR matrices of the rows after the first `done`."""
+        """Yield numpy or CSR matrices of the rows after the first `done`."""
         most = 2 * ENTRIES_PER_BATCH + reading.spare_bytes // _BYTES_PER_ENTRY
         if self.layout == "dense":
             return self._dense_slices(done, most)
@@ -100,7 +108,7 @@ class SavedMatrix:
                 yield sparse.csr_array(parts, (stop - start, self.shape[1]))
 
     def _offsets(self, done: int) -> Iterator[tuple[int, Array]]:
-        """Windows on `indptr`. Each starts with the last offset of the one before."""
+        """Yield windows on `indptr`, each with its place. Consecutive ones share an offset."""
         indptr, count = self.arrays["indptr"], len(self.arrays["data"])
         offsets = indptr[done : done + 1].astype(np.int64)
         for first in range(done, len(indptr) - 1, ROWS_PER_BATCH):
@@ -113,6 +121,7 @@ class SavedMatrix:
             raise self._damaged("its offsets end before its values")
 
     def _entries(self) -> Iterator[_Entries]:
+        """Yield the entries in the file's order, in pieces, since a column may exceed a batch."""
         if self.layout == "dense-by-columns":
             return self._fortran_entries()
         return self._coo_entries() if self.layout == "coo" else self._csc_entries()
@@ -141,7 +150,7 @@ class SavedMatrix:
                 yield self._within(indices[span], self.shape[0]), column, data[span]
 
     def _regrouped_slices(self, done: int, most: int, reading: Reading) -> Iterator[Any]:
-        """A counting sort through a scratch file, into ranges of rows that each fit in memory."""
+        """Counting-sort the entries through a scratch file, into row ranges that fit in memory."""
         rows, columns = self.shape
         height, groups, starts = self._grouping(min(most // 2, _MOST_GROUPED))
         edges = (height * np.searchsorted(groups, np.arange(len(starts)))).clip(done, rows).tolist()
@@ -168,9 +177,9 @@ class SavedMatrix:
                     yield sparse.csr_array((some["value"], places), (stop - first, columns))
 
     def _grouping(self, size: int) -> tuple[int, Array, Array]:
-        """The rows in a bin, the group of each bin, and the entries before each group.
+        """Return the number of rows in a bin, the group of each bin, and where each group starts.
 
-        A group has about `size` rows and entries together.
+        A group's rows and entries add up to about `size`. Its start is counted in entries.
         """
         height = self.shape[0] // _MOST_BINS + 1
         counts = np.zeros(self.shape[0] // height + 1, np.int64)
@@ -196,19 +205,23 @@ class SavedMatrix:
 
 
 def _widened(values: Array) -> Array:
-    """As floats in this machine's byte order, which is all that scipy is sure to take."""
+    """Return floats in this machine's byte order, which is all that scipy is sure to take."""
     return values.astype(np.float32 if np.can_cast(values.dtype, np.float32) else np.float64)
 
 
 @dataclass(frozen=True)
 class Saved:
+    """This is what an open file holds."""
+
     matrix: SavedMatrix
     label: SideColumn
     weight: SideColumn
-    columns: Columns  # its own
+    columns: Columns  # the file's own columns, before any matching
 
 
 class SavedReader(BinaryReader):
+    """This is the base of the readers of saved matrices. A subclass only has to open a file."""
+
     @classmethod
     def footprint(cls, data: Sequence[Path]) -> Footprint:
         return Footprint(fixed_bytes=BYTES_PER_THREAD)
@@ -218,7 +231,7 @@ class SavedReader(BinaryReader):
         """Open a file, and find its matrix, labels and row weights."""
 
     def bookmark(self) -> dict[str, Any]:
-        """It keeps the first part's width, for the later parts to be matched with."""
+        """Add the first file's width, which the later files are matched with."""
         bookmark = super().bookmark()
         bookmark["columns"]["column_count"] = self.columns.count
         return bookmark
@@ -253,7 +266,7 @@ class SavedReader(BinaryReader):
         is_bad: Array,
         faults: list[tuple[int, str]],
     ) -> Batch:
-        """With its labels and weights. Their faults are added to the others."""
+        """Add the labels and row weights to a batch, and their faults to `is_bad` and `faults`."""
 
         def note(mask: Array, describe: Callable[[int], str]) -> None:
             is_bad[mask] = True

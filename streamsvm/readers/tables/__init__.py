@@ -1,6 +1,17 @@
-"""Tables: CSV, Parquet and data frames.
+"""This package reads tables: CSV, Parquet and data frames.
 
-`roles` decides what each column is for, and `needs` lists the flags that a table still lacks. A
-format then hands over its `Cells` a part at a time, and `cells` turns them into rows. `spelling`
-reads a cell that is text.
+    roles.py         deciding what each column is for
+    diagnostics.py   the flags that a table still needs
+    partitions.py    columns that are kept in the names of folders
+    cell_parser.py   parsing a cell as a number or a label
+    cells.py         turning cells into rows
+    arrow.py         the cells of pyarrow's record batches
+    frames.py        the cells of data frames
+    parquet.py       the reader of Parquet
+    csv_records.py   the delimiter of CSV text, and where its records end
+    csv_dialect.py   the header and the decimal mark of a CSV file
+    csv_reader.py    the reader of CSV
+
+A format describes its columns in a `Heading`, and `assign` gives each a role. The format then hands
+its `Cells` to a `RowBuilder`, a part at a time.
 """

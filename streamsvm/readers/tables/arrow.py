@@ -1,4 +1,4 @@
-"""Cells from pyarrow.
+"""This takes the cells out of pyarrow's record batches.
 
 Arrays reach numpy as tensors or through DLPack, since `to_numpy` would import pandas.
 """
@@ -28,7 +28,10 @@ def _is_number(kind: Any) -> bool:
 
 
 def cells_of(batch: Any, places: Sequence[int], encoded: Collection[int]) -> Cells:
-    """From a record batch, whose columns have these places in the table."""
+    """Return the cells of a record batch, whose columns have these `places` in the table.
+
+    The columns in `encoded` are dictionary-encoded even if they hold numbers.
+    """
     numbers, dictionaries = {}, {}
     for place, column in zip(places, batch.columns, strict=True):
         if place not in encoded and (found := _as_numbers(column)) is not None:
@@ -45,7 +48,7 @@ def dictionary_encoded(column: Any) -> DictionaryColumn:
     if not pa.types.is_dictionary(column.type):
         try:
             column = column.dictionary_encode(null_encoding="encode")
-        except pa.ArrowNotImplementedError:  # Lists and records are no features, nor labels.
+        except pa.ArrowNotImplementedError:  # Lists and records can be neither features nor labels.
             return DictionaryColumn(np.zeros(len(column), np.intp), [column.type])
     codes, distinct = column.indices, column.dictionary
     if codes.null_count or len(distinct) > len(codes):  # Decoding would copy each long cell.
@@ -57,7 +60,7 @@ def dictionary_encoded(column: Any) -> DictionaryColumn:
 
 
 def _as_numbers(column: Any) -> Any:
-    """The column as floats that lose nothing, or None if Python has to look at its cells."""
+    """Return the column as floats, or None if Python has to look at its cells."""
     kind = column.type
     if kind in (pa.float64(), pa.float32()):
         return column

@@ -1,4 +1,4 @@
-"""What a cell of a table says: a number, nothing, or something else."""
+"""This parses a cell of a table, which may hold a number, a label, nothing, or other text."""
 
 import math
 import re
@@ -32,7 +32,7 @@ _GROUPED = {
 
 
 def text_of(cell: Any) -> Any:
-    """A cell without its padding, if it is text. pyarrow leaves the quotes of a padded one."""
+    """Strip a text cell of its padding, and of the quotes that pyarrow leaves on a padded cell."""
     text = spelled(cell) if isinstance(cell, bytes) else cell
     if not isinstance(text, str):
         return cell
@@ -43,13 +43,17 @@ def text_of(cell: Any) -> Any:
 
 @dataclass(frozen=True)
 class CellParser:
+    """This parses cells by the conventions of one table."""
+
     decimal: DecimalMark = "point"
     has_groups: bool = False  # 1,234.5 is read only if the user has named the decimal mark.
-    is_typed: bool = True  # A label that is text then stays text.
-    has_boolean_labels: bool = False  # `true` is also a class of its own, beside `half-true`.
+    is_typed: bool = True  # If cells have types, a label that is text stays text.
+    # If so, true and false are 1 and 0. Otherwise `true` is a class of its own, as beside `half-
+    # true`.
+    has_boolean_labels: bool = False
 
     def number(self, cell: Any) -> float | None:
-        """NaN for an empty cell, and None for one that holds no number."""
+        """Return a cell's number, NaN if it is empty, or None if it holds something else."""
         text = text_of(cell)
         if not isinstance(text, str):
             is_number = isinstance(text, Real | Decimal)
@@ -63,7 +67,7 @@ class CellParser:
         return None
 
     def label_code(self, cell: Any, book: LabelBook, source: str) -> int:
-        """ValueError says why the cell holds no label."""
+        """Return the code of a cell's label, or raise ValueError to say why it is not one."""
         try:
             text = text_of(cell.decode() if isinstance(cell, bytes) else cell)
         except UnicodeError:
@@ -75,7 +79,7 @@ class CellParser:
         return book.read(text if book.label_type == "text" else self._label_token(text), source)
 
     def _label_token(self, text: str) -> str:
-        """With a number spelled as in any other text."""
+        """Respell a numeric or Boolean label as the other text formats would have it."""
         if self.has_boolean_labels and text.lower() in BOOLEANS:
             return str(BOOLEANS[text.lower()])
         with suppress(ValueError):
@@ -84,7 +88,7 @@ class CellParser:
         return text
 
     def _plain(self, text: str) -> str:
-        """As `float` would read it, if the text is a number."""
+        """Respell a number for `float` to read. Raise ValueError for text that it would misread."""
         text = text.replace("−", "-")
         if self.has_groups and _GROUPED[self.decimal].fullmatch(text):
             text = re.sub(r"[^-+\d.]" if self.decimal == "point" else r"[^-+\d,]", "", text)
@@ -112,7 +116,7 @@ def is_empty(cell: Any) -> bool:
 
 
 def are_plain_numbers(cells: Collection[str]) -> bool:
-    """A quick test that most columns of numbers pass, and no others."""
+    """Apply a quick test that most columns of numbers pass, and that no other column does."""
     return _PLAIN_NUMBERS.fullmatch("\0".join(cells) + "\0") is not None
 
 
@@ -127,7 +131,7 @@ def is_number(cell: str) -> bool:
 
 
 def is_text(cells: Iterable[Any]) -> bool:
-    """Whether most of the cells that hold anything hold no number."""
+    """Tell whether most of the non-empty cells are not numbers."""
     numbers = [number_in_any_spelling(cell) for cell in cells]
     return 2 * numbers.count(None) > sum(number == number for number in numbers)
 

@@ -1,4 +1,4 @@
-"""A part of a table into a batch of rows, and the faults of the rows that are left out."""
+"""This turns a part of a table into a batch of rows, and describes the rows that are bad."""
 
 import functools
 import math
@@ -28,7 +28,7 @@ from streamsvm.reporting.errors import InputError, quote
 from streamsvm.system.arrays import Array
 
 CELLS_PER_PART = 2**18
-LEAST_ROWS, _MOST_ROWS = 256, 2**15  # of a part
+LEAST_ROWS, _MOST_ROWS = 256, 2**15  # the limits on the rows of a part
 MISSING_REMEDY = (
     "Pass --missing zero to read such cells as 0, or convert with --on-error skip to leave their "
     "rows out"
@@ -37,10 +37,10 @@ _GOOD = -1
 
 
 class DictionaryColumn(NamedTuple):
-    """A column as its distinct cells, of any type, and the one that each row has."""
+    """This is a dictionary-encoded column: its distinct cells, and a code for each row."""
 
     codes: Array
-    distinct: list[Any]  # None is an empty cell.
+    distinct: list[Any]  # The cells may be of any type, and None is an empty one.
 
     def counts(self) -> Counter[Any]:
         found = Counter[Any]()
@@ -50,11 +50,15 @@ class DictionaryColumn(NamedTuple):
 
 
 class Cells(NamedTuple):
+    """These are the cells of some consecutive rows of a table."""
+
     numbers: Array  # a matrix, with NaN for an empty cell
-    numeric: list[int]  # the places of its columns in the table
+    numeric: list[int]  # the places of the matrix's columns in the table
     dictionaries: dict[
         int, DictionaryColumn
-    ]  # The other columns. The label and the categories are always here.
+        # These are the other columns, by their places. They always include the label and the
+        # categories.
+    ]
 
     def cell(self, row: int, place: int) -> Any:
         if place in self.dictionaries:
@@ -71,7 +75,7 @@ class BuiltRows(NamedTuple):
 def coded_labels(
     column: DictionaryColumn, cell_parser: CellParser, book: LabelBook, source: str
 ) -> tuple[Array, Array, Callable[[int], str]]:
-    """Each row's code, whether it has none, and a function that says why a row has none."""
+    """Return each row's label code, a mask of bad labels, and a function that describes one."""
     codes, refusals = np.zeros(len(column.distinct), np.uint16), dict[int, str]()
     for k in np.flatnonzero(np.bincount(column.codes)).tolist():
         try:
@@ -85,7 +89,10 @@ def coded_labels(
 
 
 class RowBuilder:
-    """For one table. Threads may use it at once."""
+    """This builds batches from the parts of one table. Several threads may use it at once.
+
+    A format must supply the columns in `used`, and dictionary-encode those in `encoded`.
+    """
 
     def __init__(
         self, roles: Roles, cell_parser: CellParser, reading: Reading, book: LabelBook
@@ -109,6 +116,7 @@ class RowBuilder:
         return min(max(CELLS_PER_PART // max(len(self.used), 1), LEAST_ROWS), _MOST_ROWS)
 
     def build(self, cells: Cells) -> BuiltRows:
+        """Return the good rows of a part as a batch, with the faults of the others."""
         roles, count = self.roles, len(cells.numbers)
         for place, value in roles.heading.constants.items():
             cells.dictionaries[place] = DictionaryColumn(np.zeros(count, np.intp), [value])
@@ -141,7 +149,10 @@ class RowBuilder:
         return BuiltRows(self._finished(batch.select(~is_bad) if faults else batch), is_bad, faults)
 
     def _matrix(self, cells: Cells, places: list[int]) -> Array:
-        """With infinity for a cell that holds no number, and for a category its code from 1."""
+        """Return these columns as a matrix of numbers.
+
+        A cell that holds no number becomes infinity, and a category becomes its code plus 1.
+        """
         if places == cells.numeric:
             return cells.numbers
         is_plain = cells.dictionaries.keys().isdisjoint(places) and cells.numeric
@@ -161,7 +172,7 @@ class RowBuilder:
         return matrix
 
     def _features(self, cells: Cells) -> tuple[SparseRows, Array]:
-        """The rows, and for each the first feature that is wrong."""
+        """Return the rows, and the first bad feature of each, or `_GOOD`."""
         matrix = np.ascontiguousarray(self._matrix(cells, self.roles.features))
         size, faults = np.count_nonzero(matrix) + 1, np.empty(len(matrix), np.int64)
         indptr = np.zeros(len(matrix) + 1, np.uint64)
@@ -175,7 +186,7 @@ class RowBuilder:
         return keys_of_columns(self.roles.columns, len(self.roles.features))
 
     def _keyed(self, rows: SparseRows, cells: Cells) -> SparseRows:
-        """With keys for indices. A category has the value 1, unless its cell is empty."""
+        """Replace indices by hash keys. A category has the value 1, unless its cell is empty."""
         keys, values = self._keys[rows.indices], rows.values
         tables, starts = [np.zeros(1, np.uint64)], np.zeros(len(self._keys), np.intp)
         for j, place in enumerate(self.roles.features):
@@ -237,7 +248,10 @@ class RowBuilder:
 def _compress(
     matrix: Array, largest: float, empty_is_zero: bool, out: SparseRows, faults: Array
 ) -> None:
-    """`out` has room for one entry more than the non-zeros, so that no store needs a branch."""
+    """Write a dense matrix as sparse rows, and note the first bad column of each row.
+
+    `out` has room for one entry more than the non-zeros, so that a write needs no test for zero.
+    """
     k = np.uint64(0)
     for i in range(len(matrix)):
         faults[i] = _GOOD

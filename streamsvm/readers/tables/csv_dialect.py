@@ -1,4 +1,4 @@
-"""What the first lines of a CSV file say: its delimiter, its header and its decimal mark."""
+"""The first lines of a CSV file tell where its header is, and what its decimal mark is."""
 
 import functools
 import logging
@@ -31,25 +31,27 @@ logger = logging.getLogger(__name__)
 _FRACTION = re.compile(r"[-+−]?\d*([.,])\d+([eE][-+]?\d+)?")
 # This matches a number that may have either thousands or three decimals.
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
-_ENOUGH_VOTES = 10_000  # for a decimal mark
+_ENOUGH_VOTES = 10_000  # This many numbers are enough to settle the decimal mark.
 
-_LEAST_ROWS = 8  # that show which cells keep recurring
+_LEAST_ROWS = 8  # It takes this many rows to show which cells keep recurring.
 
 
 @dataclass(frozen=True)
 class Dialect:
+    """This is the way in which one CSV file is written."""
+
     grammar: Grammar
     heading: Heading
-    lines_above: int  # the rows
+    lines_above: int  # the number of lines above the first row
     decimal: DecimalMark
-    is_decimal_named: bool  # by the user, now or for the known table
+    is_decimal_named: bool  # whether the user named the decimal mark, now or for the known table
     sample: list[Sequence[str]]  # the cells of each column in the first rows
-    header: bytes  # as it is written, or empty
+    header: bytes  # the header as it is written, or empty if there is none
     is_wide: bool
 
 
 def dialect_of(source: TextSource, options: InputOptions, known: Columns) -> Dialect:
-    """Where the file leaves a doubt that the flags do not settle, it is like the `known` table."""
+    """Find a file's dialect. What neither it nor the flags settle is as in the `known` table."""
     found, name, doubts = outline(source), source.name, list[str]()
     try:
         source.require_decodable_head()
@@ -77,7 +79,8 @@ def dialect_of(source: TextSource, options: InputOptions, known: Columns) -> Dia
         names = _aligned(names, sample, f"{name}, line {records[header].line + 1}")
 
     texts = [] if found.is_wide else [records[k].text for k in body]
-    is_plain = all(are_plain_numbers(rows[k]) for k in body)  # A row at a time is quicker.
+    # Testing rows is quicker than testing columns.
+    is_plain = all(are_plain_numbers(rows[k]) for k in body)
     heading = Heading(
         name,
         names,
@@ -100,7 +103,7 @@ def dialect_of(source: TextSource, options: InputOptions, known: Columns) -> Dia
 
 
 def _first_records(found: Outline) -> list[Record]:
-    """As many as may be cut into cells at once."""
+    """Return as many of the first records as may be split into cells at once."""
     most = sample_height(found.width) * found.width
     cells = accumulate((found.grammar.width(record.text) for record in found.records), initial=0)
     return [record for record, before in zip(found.records, cells, strict=False) if before < most]
@@ -114,6 +117,7 @@ def _header(
     known: Columns,
     doubts: list[str],
 ) -> int | None:
+    """Return the place of the header among `rows`, if any. A guess adds a message to `doubts`."""
     if options.header is False:
         return None
     given = options.label, options.weight, known.table.label if known.table else None
@@ -143,7 +147,7 @@ def _header(
 def _counts(
     source: TextSource, found: Outline, lines_above: int, header: bytes, places: Sequence[int]
 ) -> list[Counter[Any]]:
-    """Of the cells of some columns, in more rows than the outline has."""
+    """Count the distinct cells of some columns, in more rows than the outline has."""
     grammar, head = found.grammar, source.head(SAMPLE_BYTES)
     records = grammar.records(plain_lines(head + b"\n" * (len(head) < SAMPLE_BYTES)))
     texts = (record.text for record in records if record.is_closed and record.line >= lines_above)
@@ -154,14 +158,14 @@ def _counts(
 
 
 def _is_quoted(grammar: Grammar, records: list[bytes], place: int) -> bool:
-    """Whether the writer quotes only text, as R does, and has quoted this column."""
+    """Tell whether the file's writer quotes only text, as R does, and has quoted this column."""
     rows = [grammar.masked_cells(record) for record in records]
     written = {row[place].decode(errors="replace") for row in rows}.difference(EMPTY)
     return written == {'"'} and any(cell not in (b"", b'"') for row in rows for cell in row)
 
 
 def _aligned(names: list[str], sample: list[Sequence[str]], where: str) -> list[str]:
-    """A name for each column."""
+    """Return exactly one name for each column, from a header that may be shorter or longer."""
     width, names = len(sample), [names[0].removeprefix("# "), *names[1:]]
     if len(names) == width - 1:  # R gives its column of row names no name.
         return ["", *names] if any(sample[-1]) else [*names, ""]
@@ -174,7 +178,7 @@ def _aligned(names: list[str], sample: list[Sequence[str]], where: str) -> list[
 
 
 def _margins(sample: list[Sequence[str]]) -> list[int]:
-    """The empty columns at either side, as a spreadsheet or a last delimiter leaves them."""
+    """Return the empty columns at either side, which spreadsheets and trailing delimiters leave."""
     filled = [k for k, cells in enumerate(sample) if any(cells)] or [0, len(sample)]
     return [*range(filled[0]), *range(filled[-1] + 1, len(sample))]
 
@@ -186,7 +190,7 @@ def _decimal_mark(
     earlier: DecimalMark | None,
     doubts: list[str],
 ) -> DecimalMark:
-    """The mark of most numbers. One that may just as well group thousands proves nothing."""
+    """Return the decimal mark of most numbers, not counting any where it may group thousands."""
     votes, either = Counter[str](), dict[str, tuple[int, str]]()
     for place, cells in enumerate(sample):
         for cell in dict.fromkeys(cells):
@@ -210,7 +214,16 @@ def _decimal_mark(
 
 
 class _HeaderDetector:
-    """`names` are those of a label or a weight, in lower case, and `known` those of features."""
+    """This decides which of the first rows of a CSV file is its header.
+
+    Only titles may stand above the header: comments, lines that are too short for the table, and
+    lines that a spreadsheet has padded with empty cells. So the header is the `first` other line,
+    or one of those. A damaged row must not pass for a header, nor a header of years or wavelengths
+    for a row.
+
+    `names` are those that a column of labels or row weights may have, in lower case. `known` are
+    those of the known features.
+    """
 
     def __init__(
         self, rows: list[list[str]], width: int, names: Collection[str], known: Collection[str]
@@ -224,13 +237,16 @@ class _HeaderDetector:
         self._numeric = [k for k, cells in enumerate(later) if is_plain or _are_numbers(cells)]
         self._filled = [k for k, cells in enumerate(later) if any(cells)] or [0]
         self.first = next((k for k, row in enumerate(rows) if not self._is_title(row)), 0)
-        self._above = [  # R leaves a name out, and numpy writes its header as a comment.
+        # A title may yet be the header: R leaves a name out, and numpy writes it as a comment.
+        self._above = [
             k
             for k, row in enumerate(rows[: self.first])
             if len(row) >= width - 1 and sum(map(bool, row)) >= min(width, 2)
         ]
 
     def sure_header(self) -> int | None:
+        """Return the line that is clearly the header, if there is one."""
+
         def claim(k: int) -> tuple[int, bool, bool, int]:
             row = self._rows[k]
             return sum(map(bool, row)), self._is_named(k), not _is_numbering(row), k
@@ -240,21 +256,22 @@ class _HeaderDetector:
             for k in (*self._above, self.first)
             if _is_numbering(self._rows[k]) or self._is_named(k) or self._is_all_words(k)
         ]
-        return max(found, key=claim, default=None)  # A title is shorter.
+        # A title has fewer filled cells than the header.
+        return max(found, key=claim, default=None)
 
     def possible_header(self) -> int | None:
-        """A line that could as well be a header as a row, if there is no sure one."""
+        """Return a line that could be either a header or a row, when there is no sure header."""
         if not self._is_like_rows(self.first):
             return self.first
         return next((k for k in self._above if not self._is_like_rows(k)), None)
 
     def likeliest_header(self) -> int:
-        """If there is no sure one, but the user says that there is one."""
+        """Return the best guess, when there is no sure header but the user says there is one."""
         found = self.possible_header()
         return [*self._above, self.first][0] if found is None else found
 
     def has_title_as_wide(self) -> bool:
-        """Whether the header seems to stand below a line that cannot be told from a row."""
+        """Tell whether the header seems to stand below a line that cannot be told from a row."""
         second = self.first + 1
         if second >= len(self._rows) or self._is_named(self.first):
             return False
@@ -278,6 +295,7 @@ class _HeaderDetector:
         return any(map(is_number, self._rows[k]))
 
     def _is_named(self, k: int) -> bool:
+        """Tell whether line k has mostly known names, or a label's or a row weight's name."""
         row = self._rows[k]
         if self._known and 2 * sum(cell in self._known for cell in row) > sum(map(bool, row)):
             return True
@@ -288,7 +306,7 @@ class _HeaderDetector:
         return False
 
     def _is_all_words(self, k: int) -> bool:
-        """Whether it has only words, above numbers or above other words that keep recurring."""
+        """Tell whether line k has only words, above numbers or other words that keep recurring."""
         if self._is_data(self._rows[k]) or self._has_numbers(k):
             return False
         if self._numeric:
@@ -303,10 +321,11 @@ class _HeaderDetector:
         return is_alike and not self._lone_words(k)
 
     def _recurs(self, k: int) -> bool:
+        """Tell whether any cell of line k appears again further down its column."""
         return any(cell and cell in self._below(k, j) for j, cell in enumerate(self._rows[k]))
 
     def _lone_words(self, k: int) -> int:
-        """How many words it has to itself, in columns whose others keep recurring."""
+        """Count the words that only line k has, in columns whose other cells keep recurring."""
         if len(self._others(k)) < _LEAST_ROWS:
             return 0
         columns = (
@@ -321,7 +340,7 @@ class _HeaderDetector:
         return [row[place] for row in self._others(k)] if place < self._width else []
 
     def _others(self, k: int) -> list[list[str]]:
-        """The rows below a line, but for its copies: joined files repeat their header."""
+        """Return the rows below line k, except its copies, since joined files repeat a header."""
         if k not in self._rows_below:
             rows = (row for row in self._rows[k + 1 :] if len(row) == self._width)
             self._rows_below[k] = [row for row in rows if row != self._rows[k]]
@@ -337,7 +356,7 @@ def _are_numbers(cells: Sequence[str]) -> bool:
 
 
 def _is_numbering(row: list[str]) -> bool:
-    """Whether these are the names that pandas gives to the columns of an array."""
+    """Tell whether these are the names that pandas gives to the columns of an array."""
     names = row[not row[0] :]
     return len(names) >= (3 if row[0] else 2) and all(
         name == str(k) for k, name in enumerate(names)

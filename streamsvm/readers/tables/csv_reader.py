@@ -1,4 +1,4 @@
-"""CSV and TSV. pyarrow parses each chunk, after any rows that it would stumble on are taken out."""
+"""This reads CSV and TSV. pyarrow parses each chunk, once any rows that it fails on are removed."""
 
 import functools
 import math
@@ -30,10 +30,11 @@ from streamsvm.readers.text import Chunk, Fault, ParseTask, TextReader
 from streamsvm.reporting.errors import quote
 from streamsvm.system.arrays import Array, Vector
 
-CHUNK_BYTES = 2**19  # A cell of two bytes takes some forty on its way to a row.
-# pyarrow's cost for each column of a chunk is spread over some rows, in a wide table too.
+CHUNK_BYTES = 2**19  # A cell of two bytes takes about forty bytes on its way to a row.
+# A chunk grows with the table's width, to spread pyarrow's cost for each column over several rows.
 CHUNK_BYTES_PER_COLUMN = 128
-_LEAST_NUMBERED_HEADER = 10  # cells. A shorter one, such as 0,1,2, may recur as a row.
+# A header of fewer numbers than this, such as 0,1,2, may recur as a real row.
+_LEAST_NUMBERED_HEADER = 10
 _TOTAL = re.compile(r"(grand )?totals?:?|sum", re.IGNORECASE)
 
 _DECIMAL_POINTS = {"point": ".", "comma": ","}
@@ -56,7 +57,7 @@ class CsvReader(TextReader):
         return Footprint(ARROW_BYTES, *outline(first_nonempty(data)).bytes_held)
 
     def _is_missing(self, label: Label | None) -> bool:
-        """Among quoted labels, pyarrow has already told a bare NA from a quoted one."""
+        """Leave quoted labels alone, since pyarrow has already told a bare NA from "NA"."""
         return not self._has_quoted_labels and super()._is_missing(label)
 
     def _tasks(self, source: TextSource, offset: int) -> Iterator[ParseTask]:
@@ -87,7 +88,7 @@ class CsvReader(TextReader):
                 above = max(above - plain_lines(text).count(b"\n"), 0)
 
     def _cell_parser(self, dialect: Dialect, roles: Roles) -> CellParser:
-        """It also settles how the file's labels are read."""
+        """Return the parser of a file's cells, and settle how its labels are read."""
         heading, label = roles.heading, roles.label if self._reading.labels else None
         self._has_quoted_labels = label is not None and heading.is_typed(label)
         if label is None:
@@ -101,6 +102,8 @@ class CsvReader(TextReader):
 
 
 class _ChunkParser:
+    """This parses the chunks of one file, record by record if a chunk is at all irregular."""
+
     def __init__(
         self, dialect: Dialect, builder: RowBuilder, cells: "_ByColumns | _ByRows", skips: bool
     ) -> None:
@@ -140,14 +143,16 @@ class _ChunkParser:
         return parsed
 
     def _seems_regular(self, text: bytes) -> bool:
+        """Tell whether pyarrow can be given the text without a check of each record."""
         if not text or self._grammar.has_blank_line(text) or self._may_have_header(text):
             return False
-        # pyarrow lets the end of the text close a quote. One on an earlier line loses rows.
+        # pyarrow lets the end of the text close a quote, so the last line is checked here. An open
+        # quote on an earlier line shows in the number of rows.
         last = memoryview(text)[text.rfind(b"\n", 0, -1) + 1 :]
         return self._grammar.whole_length(last) == len(last)
 
     def _regular_rows(self, text: bytes, first_line: int) -> tuple[list[bytes], Array, list[Fault]]:
-        """The rows that have a cell for each column, their lines, and the faults of the others."""
+        """Return the records that have the table's width, their lines, and the others' faults."""
         kept, lines, faults = [], [], []
         for line, record, is_closed in self._grammar.records(text):
             line += first_line
@@ -176,7 +181,7 @@ class _ChunkParser:
         return bool(self._header_marker) and self._header_marker in text
 
     def _is_header(self, record: bytes, line: int) -> bool:
-        """Joined files repeat it."""
+        """Tell whether a record is a copy of the header, as joined files have."""
         cells = list(filter(None, self._grammar.cells(record)))
         if cells != self._header and sorted(cells) == sorted(self._header):
             raise LineError(
@@ -187,7 +192,7 @@ class _ChunkParser:
         return cells == self._header
 
     def _is_of_totals(self, last: bytes) -> bool:
-        """Whether the last row starts with a word such as Total, which is no label or category."""
+        """Tell whether the last row starts with a word like Total that is no label or category."""
         place, cell = next(
             (pair for pair in enumerate(self._grammar.cells(last)) if pair[1]), (0, "")
         )
@@ -195,14 +200,14 @@ class _ChunkParser:
         return is_word and self._sample[place].count(cell) <= 1
 
     def _has_swallowed_rows(self, record: bytes) -> bool:
-        """Whether a label or a number runs over lines."""
+        """Tell whether a label or a number runs over several lines, which means a stray quote."""
         cells, builder = self._grammar.cells(record), self._builder
         places = set(builder.used) - builder.roles.categories
         return any("\n" in cells[place] for place in places)
 
 
 def _marker_of(header: list[str], dialect: Dialect) -> bytes:
-    """Some text that a copy of the header must have, and that rows seldom do."""
+    """Return some text that a copy of the header must contain, and that rows seldom do."""
     words = [name for name in header[:100] if not is_number(name) and '"' not in name]
     if not words:
         return dialect.header if len(header) >= _LEAST_NUMBERED_HEADER else b""
@@ -224,7 +229,7 @@ def _shown(record: bytes) -> str:
 
 
 class _ByColumns:
-    """pyarrow parses a chunk as the table that it is."""
+    """This has pyarrow parse a chunk as a table, with an array for each column."""
 
     def __init__(self, dialect: Dialect, builder: RowBuilder, has_quoted_labels: bool) -> None:
         self._builder = builder
@@ -251,13 +256,13 @@ class _ByColumns:
         ]
 
     def of_text(self, text: bytes) -> Cells | None:
-        """The quick way, for lines that nobody has checked. None if pyarrow stumbles."""
+        """Parse lines that have not been checked, which is quick. Return None if pyarrow fails."""
         with suppress(pa.ArrowInvalid):
             return self._read(text, self._attempts[0])
         return None
 
     def of_records(self, records: list[bytes]) -> Cells:
-        """With the first of the column types that holds every cell."""
+        """Parse records of the table's width, with the first column types that fit every cell."""
         text = b"\n".join([*records, b""])
         for attempt in self._attempts[:-1]:
             with suppress(pa.ArrowInvalid):
@@ -270,7 +275,10 @@ class _ByColumns:
 
 
 class _ByRows:
-    """pyarrow parses the numbers of a row as one column, since it spends kilobytes on each."""
+    """This has pyarrow parse each row of a wide table as one column of numbers.
+
+    Parsing by columns would cost pyarrow kilobytes for each of them.
+    """
 
     def __init__(self, dialect: Dialect, builder: RowBuilder, cell_parser: CellParser) -> None:
         self._split, self._cell_parser = dialect.grammar.padded_cells, cell_parser
@@ -285,13 +293,13 @@ class _ByRows:
         )
 
     def of_text(self, text: bytes) -> None:
-        """There is no quicker way than by records."""
+        """Return None, since a wide table is always parsed record by record."""
 
     def of_records(self, records: list[bytes]) -> Cells:
         numbers = np.empty((len(records), len(self._numeric)))
         for row, record in enumerate(records):
             numbers[row] = self._numbers(list(compress(self._split(record), self._is_numeric)))
-        # A fault shows its cell, so the first of a row that holds no number is kept as text too.
+        # A message shows the bad cell, so the first one in each row is also kept as text.
         faulty = {self._numeric[row.argmax()] for row in np.isinf(numbers) if row.any()}
         places = sorted(self._encoded | faulty)
         texts = np.array([[row[k] for k in places] for row in map(self._split, records)], object)
@@ -316,6 +324,6 @@ def _parsed(text: bytes, names: list[str], parsing: Any, conversion: Any) -> Any
 
 
 def _look_like_plain_numbers(cells: Sequence[str], decimal: str) -> bool:
-    """Whether it can be expected to read them as numbers. A wrong guess only costs time."""
+    """Guess whether pyarrow can read these cells as numbers. A wrong guess only costs time."""
     alphabet = set("0123456789+-eE" + _DECIMAL_POINTS[decimal])
     return all(cell in EMPTY or alphabet.issuperset(cell) for cell in cells)

@@ -1,4 +1,7 @@
-"""Where the records of CSV text end. A quote counts only at the start of a cell, as in pyarrow."""
+"""This finds the delimiter of CSV text, and where its records and cells end.
+
+A quote counts only at the start of a cell, as in pyarrow.
+"""
 
 import csv
 import functools
@@ -18,25 +21,27 @@ from streamsvm.system.resources import format_size
 
 _LEAST_RECORDS, _MOST_RECORDS = 8, 200
 _LONGEST_HEAD = 2**25
-_WIDE = 2048  # columns
-_BYTES_PER_COLUMN = 600  # for its name, its role and its first cells
-# For each thread, as a row's cells in Python or as a column of pyarrow's.
+_WIDE = 2048  # A table of more columns than this may be read a row at a time.
+_BYTES_PER_COLUMN = 600  # The reader holds this for a column's name, role and first cells.
+# Each thread holds this for a column, as a cell of a row in Python or as a column of pyarrow's.
 _BYTES_PER_WIDE_COLUMN, _BYTES_PER_ARROW_COLUMN = 250, 8000
 
 
 class Record(NamedTuple):
-    line: int  # from 0
+    line: int  # the number of its first line, from 0
     text: bytes  # without its line end
     is_closed: bool = True  # False if it runs to the end of the text, inside a quote
 
 
 def plain_lines(lines: bytes | memoryview) -> bytes:
-    """With LF for each line end, and no byte-order marks."""
+    """Return the text with LF for each line end, and without byte-order marks."""
     text = bytes(without_boms(memoryview(lines)))
     return text.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in text else text
 
 
 class Grammar:
+    """This splits CSV text that has a given delimiter into records and cells."""
+
     def __init__(self, delimiter: str) -> None:
         self.delimiter = delimiter
         mark = re.escape(delimiter.encode())
@@ -50,7 +55,7 @@ class Grammar:
         self._blank, self._blank_line = re.compile(blank), re.compile(rb"\n%b\n" % blank)
 
     def whole_length(self, lines: memoryview) -> int:
-        """That of the whole records at the start of some whole lines."""
+        """Return the length of the whole records at the start of some whole lines."""
         if b'"' not in bytes(lines):
             return len(lines)
         match = self._records.match(lines)
@@ -61,7 +66,7 @@ class Grammar:
         return self._blank_line.search(b"\n" + text) is not None
 
     def records(self, text: bytes) -> Iterator[Record]:
-        """Those that are not blank, in text with plain line ends."""
+        """Yield the records that are not blank, from text whose lines end in LF."""
         line = start = 0
         while (stop := text.find(b"\n", start)) >= 0:
             if text.find(b'"', start, stop) >= 0:  # Only a quote needs the slower pattern.
@@ -79,7 +84,7 @@ class Grammar:
         return bare.count(self.delimiter.encode()) + 1
 
     def has_stray_quote(self, record: bytes) -> bool:
-        """Whether a quote runs over lines and ends inside a cell, as two stray ones would."""
+        """Tell whether a quote runs over lines and ends inside a cell, as two stray ones would."""
         found = self._quoted.finditer(record)
         return any(
             b"\n" in quoted[0] and not self._cell_end.match(record, quoted.end())
@@ -87,32 +92,33 @@ class Grammar:
         )
 
     def masked_cells(self, record: bytes) -> list[bytes]:
-        """With a lone quote for each that is quoted."""
+        """Return a record's cells, with a single quote mark in place of each quoted one."""
         return self._quoted.sub(b'"', record).split(self.delimiter.encode())
 
     def padded_cells(self, record: bytes) -> list[str]:
-        text = record.decode(errors="replace")  # Only a head, which is looked at, may need that.
+        # Only a file's head, which has not been checked yet, may be invalid UTF-8.
+        text = record.decode(errors="replace")
         if '"' not in text:
             return text.split(self.delimiter)
         csv.field_size_limit(max(csv.field_size_limit(), len(text)))
         return next(csv.reader([text], delimiter=self.delimiter))
 
     def cells(self, record: bytes) -> list[str]:
-        """Without their quotes and padding."""
+        """Return a record's cells without their quotes and padding."""
         return list(map(text_of if b'"' in record else str.strip, self.padded_cells(record)))
 
 
 @dataclass(frozen=True)
 class Outline:
-    """What can be told without chunking records into cells, which takes memory."""
+    """This is what can be told of a file without the memory to split its records into cells."""
 
     grammar: Grammar
-    records: list[Record]  # the first ones
+    records: list[Record]  # the first records of the file
     width: int
 
     @functools.cached_property
     def share_of_numbers(self) -> float:
-        """Among the first cells of the last rows."""
+        """The share of numbers among the first cells of the last few `records`."""
         grammar = self.grammar
         texts = [record.text for record in self.records if grammar.width(record.text) == self.width]
         cells = [cell for text in texts[-_LEAST_RECORDS:] for cell in grammar.cells(text[:1000])]
@@ -120,12 +126,12 @@ class Outline:
 
     @property
     def is_wide(self) -> bool:
-        """Whether it has so many columns of numbers that it is best read a row at a time."""
+        """Whether the table has so many columns of numbers that it is best read a row at a time."""
         return self.width > _WIDE and self.share_of_numbers > 0.25
 
     @property
     def bytes_held(self) -> tuple[int, int]:
-        """By the reader, and by each of its threads."""
+        """The memory that the reader holds, and that each of its threads holds."""
         if self.is_wide:  # A chunk then has few rows, or only one.
             of_thread = max(BYTES_PER_THREAD, _BYTES_PER_WIDE_COLUMN * self.width)
             return _BYTES_PER_COLUMN * self.width, of_thread
@@ -134,6 +140,7 @@ class Outline:
 
 
 def outline(source: TextSource) -> Outline:
+    """Try each delimiter on the head of a file, and return the most plausible outline."""
     size = HEAD_BYTES
     while len(head := source.head(size)) == size < _LONGEST_HEAD:
         if plain_lines(head).count(b"\n") > _LEAST_RECORDS:
@@ -142,7 +149,7 @@ def outline(source: TextSource) -> Outline:
     text = plain_lines(head + b"\n" * (len(head) < size))
     present = [mark for mark in DELIMITERS if mark.encode() in text]
     found = max((_outline(text, delimiter) for delimiter in present or "\t"), key=_plausibility)
-    if found.width == 1:  # A mark in a title or in a few cells then parts nothing.
+    if found.width == 1:  # A delimiter in a title, or in a few cells, then separates nothing.
         found = _outline(text, "\t")
     if not found.records and len(head) == size:
         require_width(max(map(head.count, DELIMITERS.encode())) + 1, source.name)
@@ -165,7 +172,7 @@ def _outline(text: bytes, delimiter: str) -> Outline:
 
 
 def _plausibility(found: Outline) -> tuple[bool, float, float]:
-    """Most records should have one width, and then most cells be numbers.
+    """Rank an outline by whether most records have one width, and then by its share of numbers.
 
     In a tie the earlier delimiter wins, since cells hold commas more often than tabs.
     """

@@ -1,6 +1,7 @@
-"""The flags that a table doubts, as far as its first rows show. One refusal lists them all.
+"""These checks find the flags that a table needs, as far as its first rows show.
 
-Each function takes columns by what a flag would call them, with the counts of their first cells.
+Each yields a message for what it finds, and one refusal lists them all. `Samples` maps each column,
+as a flag would name it, to the counts of its first cells.
 """
 
 import re
@@ -19,14 +20,15 @@ Samples = Mapping[str, Counter[Any]]
 
 SAMPLE_BYTES = 2**22
 _SAMPLE_CELLS, _LEAST_SAMPLE_ROWS, _MOST_SAMPLE_ROWS = 2**19, 4, 20_000
-# The fewest cells to judge by, and the share of distinct ones above which they are no categories.
+# Each is the fewest cells to judge by, and the share of distinct cells above which they are not
+# categories.
 _OF_WORDS, _OF_PROSE = (10, 0.9), (3, 0.5)
-_PROSE_WORDS = 5  # in a cell, on average
-_MOST_NAMED = 50  # columns in a flag that a message spells out
+_PROSE_WORDS = 5  # Prose has at least this many words in a cell, on average.
+_MOST_NAMED = 50  # A message spells out at most this many columns in a flag.
 
 
 def sample_height(columns: int) -> int:
-    """Enough rows for the values of a column of many categories to recur."""
+    """Return how many rows to sample: enough, within a limit, for many categories to recur."""
     return min(max(_SAMPLE_CELLS // max(columns, 1), _LEAST_SAMPLE_ROWS), _MOST_SAMPLE_ROWS)
 
 
@@ -38,7 +40,7 @@ def refusal(source: str, doubts: Sequence[str]) -> InputError:
 
 
 def are_distinct(cells: Counter[Any]) -> bool:
-    """Whether a column is free text or ids. As categories, they would only memorise the rows."""
+    """Tell whether a column is free text or ids. As categories, these would memorise the rows."""
     filled = _filled(cells)
     least, share = _OF_PROSE if _is_prose(filled) else _OF_WORDS
     return filled.total() >= least and len(filled) > share * filled.total()
@@ -65,7 +67,7 @@ def check_text(samples: Samples, source: str) -> Iterator[str]:
 
 
 def check_other_types(samples: Samples, source: str) -> Iterator[str]:
-    """Such as dates and lists."""
+    """Report columns whose cells are neither numbers nor text, such as dates and lists."""
     if found := {name: cells for name, cells in samples.items() if is_text(cells)}:
         yield (
             f"{source} has no numbers in {list_columns(found)}, but cells such as "
@@ -82,7 +84,10 @@ def check_empty_numbers(samples: Samples, source: str) -> Iterator[str]:
 
 
 def check_empty_categories(samples: Samples, source: str) -> Iterator[str]:
-    """`NA` beside an empty cell may be North America, but both would be no category."""
+    """Report a column of categories that spells a missing value in several ways.
+
+    `NA` beside an empty cell may be North America, but both would be read as no category.
+    """
     for name, cells in samples.items():
         marks = sorted({cell if isinstance(cell, str) else "" for cell in cells if is_empty(cell)})
         if len(marks) > 1:
@@ -93,7 +98,10 @@ def check_empty_categories(samples: Samples, source: str) -> Iterator[str]:
 
 
 def check_floats(samples: Samples, source: str, remedy: str) -> Iterator[str]:
-    """pandas writes the code 101 as 101.0 in a file where no code has a letter and one is empty."""
+    """Report categories that are whole numbers written as floats.
+
+    pandas writes the code 101 as 101.0 in a file where no code has a letter and one is empty.
+    """
     for name, cells in samples.items():
         filled = _filled(cells)
         if filled and all(
@@ -107,14 +115,14 @@ def check_floats(samples: Samples, source: str, remedy: str) -> Iterator[str]:
 
 
 def check_lists(samples: Samples, source: str) -> Iterator[str]:
-    """A column of lists or records has only its type for a cell."""
+    """Report columns of lists or records, whose samples hold only their type."""
     for name, cells in samples.items():
         if not all(isinstance(cell, str | Number | None) for cell in cells):
             yield f"{source} has lists or records in {list_columns([name])}. Pass --drop instead."
 
 
 def check_labels(cells: Collection[str], source: str) -> Iterator[str]:
-    """For labels that are written in text."""
+    """Report labels, written in text, that are missing or that can only be read as text."""
     if marks := sorted(set(filter(None, cells)).intersection(EMPTY)):
         yield (
             f"{source} has the label {quote(marks[0])}, which stands for a missing value. Convert "
@@ -142,6 +150,7 @@ def _example(samples: Samples) -> str:
 
 
 def _flag(option: str, names: Collection[str]) -> str:
+    """Return an option with these columns as its value, or alone if they do not fit a message."""
     if len(names) > _MOST_NAMED or any("," in name or len(name) > 40 for name in names):
         return option
     return f"{option} {shlex.quote(','.join(names))}"

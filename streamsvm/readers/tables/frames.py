@@ -1,4 +1,4 @@
-"""Data frames of pandas and polars, and Arrow's tables, by what they have in common."""
+"""This reads pandas and polars data frames and Arrow tables, through what they have in common."""
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
@@ -21,7 +21,7 @@ def names_of(frame: Any) -> list[Any]:
 
 
 def rows_of(data: Any, span: slice) -> Any:
-    """By position, whatever the index."""
+    """Return a range of rows by position, whatever the frame's index."""
     return getattr(data, "iloc", data)[span]
 
 
@@ -75,15 +75,19 @@ def _plain(cell: Any) -> Any:
 
 
 def _is_too_wide(dtype: Any) -> bool:
-    """Whether it is one of polars's integers that numpy lacks."""
+    """Tell whether a type is one of the 128-bit integers of polars, which numpy lacks."""
     return not isinstance(dtype, np.dtype) and str(dtype).endswith("Int128")
 
 
 def _column(frame: Any, place: int, name: Any, is_exact: bool = False) -> Array:
-    """Unless it `is_exact`, integers beside an empty cell become floats, which may round them."""
+    """Return a column as a numpy array.
+
+    Unless `is_exact` is set, integers beside an empty cell become floats, which may round them.
+    """
     is_pandas = hasattr(type(frame), "iloc")
     column = frame.iloc[:, place] if is_pandas else frame[name]
-    if is_arrow := hasattr(column, "to_pylist"):  # It would fill in a dictionary's empty cells.
+    # Arrow's `to_numpy` would fill in the empty cells of a dictionary column.
+    if is_arrow := hasattr(column, "to_pylist"):
         column = column.cast(column.type.value_type) if hasattr(column.type, "ordered") else column
     elif not is_pandas and _is_too_wide(column.dtype):
         return np.fromiter(column.to_list(), object, len(column))

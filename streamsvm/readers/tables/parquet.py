@@ -1,4 +1,4 @@
-"""Parquet, a few pages of each column at a time."""
+"""This reads Parquet, holding only a few pages of each column at a time."""
 
 import functools
 import json
@@ -25,16 +25,18 @@ from streamsvm.readers.tables.roles import Heading, assign
 from streamsvm.reporting.errors import InputError
 from streamsvm.system.threads import ordered_map
 
-_BUFFER_BYTES = 2**14  # for each column
-_BYTES_PER_COLUMN = 2**15  # for its decoder and its cells in a part
+_BUFFER_BYTES = 2**14  # the read buffer of each column
+_BYTES_PER_COLUMN = 2**15  # for a column's decoder, and its cells in a part
 _BYTES_PER_FOOTER_BYTE = 12
 _MOST_PROBES = 64
 _LATER_PAGES = 1.5  # Once a dictionary is full, the pages that follow hold plain values.
-_PART_BYTES = 2**22  # of text
-_TEXT_ROWS = 1024  # read at once where a row group has more text than that, and it may be uneven
-_UNKNOWN_ROWS = 32  # read at once where nothing tells how long a cell may be
-_MOST_EXPANSION = 1000  # A file that unpacks to more than so many times its size is not probed.
-_COPIES = 4  # of a long cell, between its page and Python
+_PART_BYTES = 2**22  # the most text that a part should hold
+# At most this many rows are read at once from a row group with more text than a part holds, since
+# the text may be spread unevenly.
+_TEXT_ROWS = 1024
+_UNKNOWN_ROWS = 32  # This many rows are read at once if nothing tells how long a cell may be.
+_MOST_EXPANSION = 1000  # A file that unpacks to more than this many times its size is not probed.
+_COPIES = 4  # A long cell has this many copies, between its page and Python.
 
 
 class ParquetReader(BinaryReader):
@@ -68,13 +70,14 @@ class ParquetReader(BinaryReader):
 
 
 def _nonempty(paths: Sequence[Path]) -> Sequence[Path]:
+    """Leave out empty files, such as Spark's _SUCCESS, unless all of them are empty."""
     return [path for path in paths if path.stat().st_size] or paths
 
 
 def _parts(
     file: Any, path: Path, places: Sequence[int], height: int, done: int = 0
 ) -> Iterator[Any]:
-    """Some columns after the first `done` rows, in parts of about that height or of less text."""
+    """Yield some columns after `done` rows, in parts of about `height` rows, or fewer of text."""
     columns, metadata = file.schema_arrow.names, file.metadata  # pyarrow builds these each time.
     names = [columns[place] for place in places]
     if max(map(Counter(columns).__getitem__, names), default=0) > 1:  # pyarrow picks them by name.
@@ -101,7 +104,7 @@ def _is_of_fixed_size(kind: Any) -> bool:
 
 
 def _safe_height(file: Any, path: Path, group: int, uneven: dict[str, Any]) -> int:
-    """The rows whose text fits a part, whether it is written out or stands in a dictionary."""
+    """Return how many rows' text fits in a part, whether it is plain or in a dictionary."""
     if not all(map(is_text, uneven.values())):
         return _UNKNOWN_ROWS
     names, about = list(uneven), file.metadata.row_group(group)
@@ -111,14 +114,15 @@ def _safe_height(file: Any, path: Path, group: int, uneven: dict[str, Any]) -> i
             first = next(coded.iter_batches(1, [group], names, use_threads=False))
             lengths = (compute.binary_length(column.dictionary) for column in first.columns)
             longest = sum(compute.max(sizes).as_py() or 0 for sizes in lengths)
-        except (pa.ArrowException, OSError, AttributeError, StopIteration):  # as for delta coding
+        # Delta coding, for example, has no dictionary.
+        except (pa.ArrowException, OSError, AttributeError, StopIteration):
             return _UNKNOWN_ROWS
     rows = max(_PART_BYTES // (longest + written // about.num_rows + 1), 1)
     return int(min(rows, _TEXT_ROWS) if written > _PART_BYTES else rows)
 
 
 def _joined(pieces: Iterable[Any], height: int) -> Iterator[Any]:
-    """Pieces that were read with caution, and have turned out small, as parts."""
+    """Join pieces that were read small as a precaution into parts of the usual size."""
     held, rows, size = [], 0, 0
     for piece in pieces:
         held.append(piece)
@@ -131,6 +135,7 @@ def _joined(pieces: Iterable[Any], height: int) -> Iterator[Any]:
 
 
 def _counts(file: Any, path: Path, places: Sequence[int]) -> list[Counter[Any]]:
+    """Count the distinct cells of some columns in the first rows."""
     counts, size, height = [Counter[Any]() for _ in places], 0, sample_height(len(places))
     for part in _parts(file, path, places, height):
         for found, column in zip(counts, part.columns, strict=True):
@@ -142,7 +147,7 @@ def _counts(file: Any, path: Path, places: Sequence[int]) -> list[Counter[Any]]:
 
 
 def bytes_held(paths: Sequence[Path]) -> int:
-    """The most that pyarrow holds to read one of the files, whose writer chose its page size."""
+    """Return the most that pyarrow holds for any of the files, which depends on their page size."""
     most = 0
     for path in paths:
         with _opened(path) as file:
@@ -161,7 +166,10 @@ def bytes_held(paths: Sequence[Path]) -> int:
 
 
 def _first_pages(file: Any, group: int, names: list[str]) -> int:
-    """Measured, since pyarrow aborts the process when asked for a damaged column's metadata."""
+    """Return the memory that the pages of some columns take, by reading their first row.
+
+    The metadata is not asked, since pyarrow aborts the process if that of a column is damaged.
+    """
     before = pa.total_allocated_bytes()
     parts = file.iter_batches(1, [group], names, use_threads=False)
     with suppress(pa.ArrowException, OSError):  # The column may never be needed.

@@ -1,4 +1,4 @@
-"""Columns that Hive and Spark keep in the names of folders, as in `year=2024/part-0.parquet`."""
+"""Hive and Spark keep some columns in the names of folders, as in `year=2024/part-0.parquet`."""
 
 import logging
 from collections import Counter
@@ -20,9 +20,10 @@ _NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
 class Partitions:
-    """A folder's name is a column if it differs between the files, or a flag or the model has it.
+    """This finds the columns in the names of an input's folders.
 
-    Any other may only be where the data is kept, as `lr=0.1` is.
+    A name is a column if its value differs between the files, or if a flag or the model names it.
+    Any other may only say where the data is kept, as `lr=0.1` does.
     """
 
     def __init__(self, paths: Sequence[Path], reading: Reading) -> None:
@@ -40,7 +41,7 @@ class Partitions:
         self._is_noted = False
 
     def added_to(self, heading: Heading, path: Path) -> Heading:
-        """The heading of a file, with the columns that only its folders have."""
+        """Return the heading of a file, with the columns that only its folders have."""
         if not (keys := [key for key in self._keys if key not in heading.names]):
             return heading
         if not any(heading.names):

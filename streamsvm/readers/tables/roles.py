@@ -1,4 +1,4 @@
-"""What each column of a table is for, from the flags, the model and the names."""
+"""The flags, the model and the column names decide what each column of a table is for."""
 
 import logging
 import re
@@ -37,12 +37,14 @@ _INDEX_NAME = re.compile(r"Unnamed: 0(\.\d+)?|__index_level_\d+__|__null_dask_in
 
 @dataclass(frozen=True)
 class Heading:
+    """A heading describes a table's columns in the same way for every format."""
+
     source: str
     names: list[str]  # "" for a column that has none
     is_text: Callable[[int], bool]
     ignored: Collection[int] = ()  # columns that the format knows to be no data
-    blank: Collection[int] = ()  # unnamed ones at the sides, whose first cells are all empty
-    # For each of some columns, how often each cell stands in the first rows.
+    blank: Collection[int] = ()  # unnamed columns at the sides, whose first cells are all empty
+    # This counts how often each cell stands in the first rows, for each of some columns.
     sample: Callable[[Sequence[int]], list[Counter[Any]]] = lambda places: [
         Counter() for _ in places
     ]
@@ -51,7 +53,7 @@ class Heading:
     doubts: Sequence[str] = ()  # what the format could not settle, each with the flag that does
 
     def find(self, given: Column, option: str) -> int:
-        """Positions count only the file's own columns."""
+        """Return the place of a column that an option gives. Positions skip folders' columns."""
         if named := [place for place in self.constants if self.names[place] == given]:
             return named[0]
         width = len(self.names) - len(self.constants)
@@ -60,7 +62,7 @@ class Heading:
         return find_column(given, self.names[:width], option, self.source)
 
     def samples(self, places: Iterable[int]) -> dict[str, Counter[Any]]:
-        """By what a flag would call each column."""
+        """Return the samples of some columns, keyed as a flag would name them."""
         chosen = sorted(places)
         found = zip(chosen, self.sample(chosen) if chosen else (), strict=True)
         return {self.key(place): cells for place, cells in found}
@@ -74,8 +76,10 @@ class Heading:
 
 @dataclass(frozen=True)
 class Roles:
+    """These are the places of a table's features, label and row weight."""
+
     heading: Heading
-    features: list[int]  # the place of each in the table, or ABSENT
+    features: list[int]  # the place of each feature in the table, or ABSENT
     label: int | None
     weight: int | None
     columns: Columns
@@ -97,9 +101,9 @@ def require_width(width: int, source: str) -> None:
 
 
 def assign(heading: Heading, reading: Reading, known: Columns) -> Roles:
-    """`known` has the columns of the model, or of an earlier file of this input.
+    """Give each column its role. `known` are the columns of the model or of an earlier file.
 
-    It goes on past a doubt with its best guess, so that one refusal can list every flag needed.
+    This goes on past a doubt with its best guess, so that one refusal can list every flag needed.
     """
     doubts = list(heading.doubts)
     try:
@@ -118,6 +122,7 @@ def assign(heading: Heading, reading: Reading, known: Columns) -> Roles:
 
 
 def _is_matched(reading: Reading, known: Columns) -> bool:
+    """Tell whether the table must be matched to known columns, instead of defining its own."""
     return bool(reading.known or known.table or known.names or reading.features is not None)
 
 
@@ -147,6 +152,7 @@ def _assign_roles(heading: Heading, reading: Reading, known: Columns, doubts: li
 
 
 def _with_flags(roles: dict[int, str], heading: Heading, options: InputOptions) -> dict[int, str]:
+    """Return the roles as --drop, --weight and --label change them."""
     roles = roles | dict.fromkeys(_places(heading, options.drop, "--drop"), IGNORED)
     for role, option, given in (
         (WEIGHT, "--weight", options.weight),
@@ -164,6 +170,7 @@ def _with_flags(roles: dict[int, str], heading: Heading, options: InputOptions) 
 
 
 def _doubts_of_cells(roles: Roles, reading: Reading, known: Columns, is_refused: bool) -> list[str]:
+    """Return a message for each flag that the cells of the first rows call for."""
     heading, options, features = roles.heading, reading.options, set(roles.features) - {ABSENT}
     asked = features.intersection(_places(heading, options.categorical, "--categorical"))
     if _is_matched(reading, known):
@@ -171,7 +178,7 @@ def _doubts_of_cells(roles: Roles, reading: Reading, known: Columns, is_refused:
     else:
         texts = asked.union(filter(heading.is_text, features))
         doubts = _doubts_of_new_text(heading, reading, texts, asked, is_refused)
-    # The rows would refuse the rest anyway, but only in a later run.
+    # The rows would reveal these faults anyway, but only in a later run.
     if options.on_error == "fail" and (doubts or is_refused):
         numbers = heading.samples(features - texts)
         doubts += diagnostics.check_other_types(numbers, heading.source)
@@ -224,11 +231,12 @@ def _first(roles: dict[int, str], wanted: str) -> int | None:
 
 
 def _known_roles(heading: Heading, known: Columns, label: Column | None) -> dict[int, str]:
-    """The roles of the columns that are no features, as far as they are known already."""
+    """Return the roles that the format or the known table gives to columns other than features."""
     names, table = heading.names, known.table
     roles = dict.fromkeys([*heading.ignored, *heading.blank], IGNORED)
     if any(names):
-        unnamed = next(place for place, name in enumerate(names) if name)  # levels of an index
+        # Columns before the first named one are the levels of an index.
+        unnamed = next(place for place, name in enumerate(names) if name)
         roles |= {
             k: IGNORED for k, name in enumerate(names) if k < unnamed or _INDEX_NAME.fullmatch(name)
         }
@@ -256,7 +264,10 @@ def _places(heading: Heading, columns: Iterable[Column] | None, option: str) -> 
 
 
 def _require_positions_from_1(heading: Heading, options: InputOptions) -> None:
-    """A lone 0 can only be the first column. Beside it, a 1 could be the first or the second."""
+    """Refuse position 0 beside other positions.
+
+    A lone 0 can only be the first column. Beside it, a 1 could be the first or the second.
+    """
     lists = _listed(heading, (*(options.drop or ()), *(options.categorical or ())))
     given = {str(column).strip() for column in (options.label, options.weight, *lists)}
     positions = {
@@ -274,6 +285,7 @@ def _require_positions_from_1(heading: Heading, options: InputOptions) -> None:
 def label_by_name(
     heading: Heading, reading: Reading, known: Columns, roles: dict[int, str]
 ) -> dict[int, str]:
+    """Return the role of the one column that is named like a label, such as `target`."""
     names, features = heading.names, set(known.names or ())
     places = [
         place
@@ -310,6 +322,7 @@ def _feature_names(heading: Heading, rest: list[int]) -> list[str]:
 def _columns_of(
     heading: Heading, reading: Reading, roles: dict[int, str], rest: list[int]
 ) -> Columns:
+    """Return the record of a new table's columns, of which those in `rest` are features."""
     names, bits = heading.names, reading.hash_bits
     asked = _places(heading, reading.options.categorical, "--categorical")
     texts = [place for place in rest if bits and (place in asked or heading.is_text(place))]
