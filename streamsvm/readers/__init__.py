@@ -1,129 +1,116 @@
-"""Input formats, each yielding batches of rows.
+"""A reader turns one input format into batches of rows.
 
-Each reader imports its own libraries, since a run should wait only for those that it needs.
+    reader.py            what a reader is asked for, and what all readers share
+    batch.py             the batch that a reader yields, and the limits on its values
+    formats.py           recognising a format by its content
+    streams.py           decompressing and decoding text, and cutting it into chunks
+    text.py              parsing those chunks in parallel
+    libsvm.py            LIBSVM text, whose compiled loop is in libsvm_scanner.py
+    tables/              CSV, Parquet and data frames
+    dna/                 DNA sequences
+    saved/               matrices in .npz, .npy and .h5ad files
+    matrices.py          data from Python
+    matrix_rows.py       converting a numpy or scipy matrix to batches
+    columns.py           the record of what an input's columns were
+    matching.py          matching an input's columns to known ones
+    feature_hashing.py   the hashing trick
+    labels.py            parsing and encoding class labels
+    decimals.py          exact conversion between decimals and floats
+    npy.py               reading a .npy array in slices
+    companions.py        files of labels and of row weights
+    cost_matrix.py       files of misclassification costs
+
+To add a format, write a subclass of `TextReader` or `BinaryReader`, give it a line in `_KINDS`, and
+add its name to `InputFormat`. It needs --format until `formats.py` can recognise it. A reader is
+imported only when its format is met, so a run waits for no library that it does not need.
 """
 
+import pkgutil
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from streamsvm.options import InputOptions, flag
 from streamsvm.readers.batch import BYTES_PER_THREAD
-from streamsvm.readers.companions import labels_beside
 from streamsvm.readers.formats import format_of
-from streamsvm.readers.reader import Reader, Reading
-from streamsvm.readers.streams import TextSource
+from streamsvm.readers.reader import BinaryReader, Reader, Reading
+from streamsvm.readers.streams import TextSource, first_nonempty
 from streamsvm.reporting.errors import InputError, UsageError
-from streamsvm.system.resources import HDF5_BYTES, MB, as_paths
+from streamsvm.system.resources import as_paths
 
-_ARROW_BYTES = 70 * MB
+
+class _Kind(NamedTuple):
+    title: str  # what messages call it
+    reader: str  # its reader, as module:class within this package
+    options: tuple[str, ...]  # the options that it takes, beyond those that every kind takes
+
 
 _COLUMNS = "label", "weight", "missing", "hash_bits"
-_TABLE = "drop", "categorical"
-# What messages call each kind of input, and the options that it takes.
+_TABLE = *_COLUMNS, "drop", "categorical"
 _KINDS = {
-    "libsvm": ("LIBSVM text", ("hash_bits",)),
-    "dna": ("DNA", ("label",)),
-    "csv": ("CSV", (*_COLUMNS, *_TABLE, "header", "decimal")),
-    "parquet": ("Parquet", (*_COLUMNS, *_TABLE)),
-    "npz": ("a saved matrix", _COLUMNS),
-    "h5ad": ("AnnData", _COLUMNS),
-    "python": ("data from Python", (*_COLUMNS, *_TABLE, "decimal")),
-    "store": ("a store", ()),
+    "libsvm": _Kind("LIBSVM text", "libsvm:LibsvmReader", ("hash_bits",)),
+    "dna": _Kind("DNA", "dna.reader:DnaReader", ("label",)),
+    "csv": _Kind("CSV", "tables.csv_reader:CsvReader", (*_TABLE, "header", "decimal")),
+    "parquet": _Kind("Parquet", "tables.parquet:ParquetReader", _TABLE),
+    "npz": _Kind("a saved matrix", "saved.npz:NpzReader", _COLUMNS),
+    "h5ad": _Kind("AnnData", "saved.anndata:AnnDataReader", _COLUMNS),
+    "python": _Kind("data from Python", "matrices:MatrixReader", (*_TABLE, "decimal")),
+    "store": _Kind("a store", "", ()),  # The store package brings its own reader.
 }
 
 
 @dataclass(frozen=True)
 class Input:
-    """Data whose format is known, and what it takes of the budget to read it."""
+    """An input is data whose format is known, together with the memory that reading it takes."""
 
     kind: str
     data: Any
-    files: list[Path] = field(default_factory=list)  # all that are read, if they can be read again
-    library_bytes: int = 0  # until the process ends
+    # every file that is read, or none if the input cannot be read again
+    files: list[Path] = field(default_factory=list)
+    library_bytes: int = 0  # These three are as in `Footprint`.
     fixed_bytes: int = 0
     thread_bytes: int = BYTES_PER_THREAD
 
     @property
     def least_bytes(self) -> int:
-        """Beside what each thread holds: one more part waits for the next stage."""
+        """The memory needed besides that of the threads, including one part that waits its turn."""
         return self.fixed_bytes + self.thread_bytes
 
     def reader(self, reading: Reading) -> Reader:
-        match self.kind:
-            case "libsvm":
-                from streamsvm.readers.libsvm import LibsvmReader
-
-                return LibsvmReader(self.data, reading)
-            case "dna":
-                from streamsvm.readers.dna.reader import DnaReader
-
-                return DnaReader(self.data, reading)
-            case "csv":
-                from streamsvm.readers.tables.csv_reader import CsvReader
-
-                return CsvReader(self.data, reading)
-            case "parquet":
-                from streamsvm.readers.tables.parquet import ParquetReader
-
-                return ParquetReader(self.data, reading)
-            case "npz" | "h5ad":
-                from streamsvm.readers.saved.reader import SavedReader
-
-                return SavedReader(self.data, reading, _opener(self.kind))
-        from streamsvm.readers.matrices import MatrixReader
-
-        return MatrixReader(self.data, reading)
+        reader: Reader = _reader_class(self.kind)(self.data, reading)
+        return reader
 
 
 def identify(data: Any, options: InputOptions, expects_table: bool = False) -> Input:
-    """Look at a path, several paths, or data from Python."""
+    """Find the format and the footprint of a path, several paths, or data from Python."""
     if (paths := as_paths(data)) is None:
         return Input("python", data)
     sources = [TextSource(path, options.encoding) for path in paths]
-    first = next((source for source in sources if source.size != 0), sources[0])
-    kind = options.format or format_of(first, options, expects_table)
+    kind = options.format or format_of(first_nonempty(sources), options, expects_table)
+    reader = _reader_class(kind)
+    is_binary = issubclass(reader, BinaryReader)
     are_regular = all(source.size is not None for source in sources)
-    files = paths if are_regular else []
-    if kind == "libsvm":
-        return Input(kind, sources, files)
-    if kind == "dna":
-        return Input(kind, sources, [*files, *filter(None, map(labels_beside, files))])
-    if kind == "csv":
-        from streamsvm.readers.tables.csv_dialect import outline
-
-        return Input(kind, sources, files, _ARROW_BYTES, *outline(first).bytes_held)
-    if not are_regular:
-        raise InputError(
-            f"{_KINDS[kind][0].capitalize()} cannot be read from a pipe. Name the file."
-        )
-    if kind == "parquet":
-        from streamsvm.readers.tables.parquet import bytes_held
-
-        paths = [source.path for source in sources if source.size] or paths  # as Spark's _SUCCESS
-        return Input(kind, paths, files, _ARROW_BYTES, bytes_held(paths))
-    return Input(kind, paths, files, HDF5_BYTES * (kind == "h5ad"), BYTES_PER_THREAD)
+    if is_binary and not are_regular:
+        title = _KINDS[kind].title.capitalize()
+        raise InputError(f"{title} cannot be read from a pipe. Name the file.")
+    data = paths if is_binary else sources
+    files = [*paths, *reader.companion_files(paths)] if are_regular else []
+    return Input(kind, data, files, *reader.footprint(data))
 
 
 def require_taken(options: InputOptions, kinds: Sequence[str]) -> None:
     """Refuse an option that would do nothing for any of the inputs."""
-    # These also describe the model's side of a match, or a file of labels, weights or costs.
+    # These always apply, since they also describe the model's side of a match, or a file of labels,
+    # row weights or costs.
     always: tuple[str, ...] = "absent", "index_base", "encoding", "label_type"
     always += () if set(kinds) == {"store"} else ("format", "on_error")
     for name in options.given:
-        if name not in always and not any(name in _KINDS[kind][1] for kind in kinds):
+        if name not in always and not any(name in _KINDS[kind].options for kind in kinds):
             advice = "Pass it when the store is made" if kinds[0] == "store" else "Check --format"
-            raise UsageError(
-                f"{flag(name)} does not apply to {_KINDS[kinds[0]][0]}. {advice}, or leave it out."
-            )
+            title = _KINDS[kinds[0]].title
+            raise UsageError(f"{flag(name)} does not apply to {title}. {advice}, or leave it out.")
 
 
-def _opener(kind: str) -> Any:
-    if kind == "npz":
-        from streamsvm.readers.saved.npz import open_npz
-
-        return open_npz
-    from streamsvm.readers.saved.anndata import open_h5ad
-
-    return open_h5ad
+def _reader_class(kind: str) -> Any:
+    return pkgutil.resolve_name(f"{__name__}.{_KINDS[kind].reader}")

@@ -1,6 +1,8 @@
-"""Rows from Python: (X, y), (X, y, weights) or a data frame, or an iterator of them.
+"""This reads data from Python: (X, y), (X, y, weights), a data frame, or an iterator of them.
 
-X is a matrix, a data frame, or DNA sequences as strings.
+X is a matrix, a data frame, or DNA sequences as strings. dask's arrays and data frames, and arrays
+on disk, are loaded in parts that fit in memory. They are recognised by their attributes, so that
+nothing here imports their libraries.
 """
 
 import math
@@ -8,9 +10,11 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Executor
 from dataclasses import replace
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from streamsvm.options import Label, flag
 from streamsvm.readers.batch import Batch, largest_value
@@ -18,22 +22,30 @@ from streamsvm.readers.columns import Columns, list_columns
 from streamsvm.readers.companions import WEIGHT_RANGE, are_bad_weights
 from streamsvm.readers.dna.strings import as_strings, packed, require_dna
 from streamsvm.readers.labels import plain_number
-from streamsvm.readers.lazy import loaded
-from streamsvm.readers.matrix_rows import ENTRIES_PER_BATCH, Matching, as_matrix, require_unmasked
+from streamsvm.readers.matrix_rows import (
+    ENTRIES_PER_BATCH,
+    MatrixConverter,
+    as_matrix,
+    require_unmasked,
+)
 from streamsvm.readers.reader import Reader, Reading
 from streamsvm.readers.tables import frames
-from streamsvm.readers.tables.cells import Tabulator
+from streamsvm.readers.tables.cell_parser import CellParser
+from streamsvm.readers.tables.cells import RowBuilder
 from streamsvm.readers.tables.roles import NO_LABEL, assign
-from streamsvm.readers.tables.spelling import Spelling
 from streamsvm.reporting.errors import InputError, UsageError
 from streamsvm.system.arrays import Array
 
-# Some of X's rows, those of them that are good, and the batch that they make.
+# A part is a range of X's rows, a mask of the good ones, and the batch that those make.
 _Part = tuple[slice, Array, Batch]
 _FOR_FRAMES = "label", "weight", "drop", "decimal", "categorical"
 
+_LEAST_PART_BYTES = 2**23
+
 
 class MatrixReader(Reader):
+    """This reads each item of the data in turn, and matches its columns to those before it."""
+
     def __init__(self, data: Any, reading: Reading) -> None:
         super().__init__("the data", reading)
         if isinstance(data, tuple) or frames.is_frame(data):
@@ -44,10 +56,11 @@ class MatrixReader(Reader):
             )
         self._items = data
         self._rows = self._bytes_read = 0
-        self._length: int | None = None  # of sequences
-        self._matching: tuple[Columns, Matching] | None = None
-        self._first_names: list[Any] | None = None  # of frames that go by position
-        self._tabulator: tuple[list[str], Tabulator] | None = None
+        self._length: int | None = None  # the length of the sequences, if the data is DNA
+        self._converter: tuple[Columns, MatrixConverter] | None = None
+        # the column names of the first frame, if frames are matched by position
+        self._first_names: list[Any] | None = None
+        self._builder: tuple[list[str], RowBuilder] | None = None
 
     def position(self) -> tuple[int, int | None]:
         return self._bytes_read, None
@@ -59,11 +72,11 @@ class MatrixReader(Reader):
                 raise InputError(
                     "Each batch of the data must be (X, y), (X, y, weights) or a data frame."
                 )
-            for part in loaded((item, None) if is_whole else item, self._reading.spare_bytes):
+            for part in _in_memory((item, None) if is_whole else item, self._reading.spare_bytes):
                 yield from self._read(part, is_whole)
 
     def _read(self, item: Sequence[Any], is_whole: bool) -> Iterator[Batch]:
-        """A whole frame has its labels in a column."""
+        """Yield the batches of one item. `is_whole` says that X is a frame with a label column."""
         X, y, given = *item[:2], item[2] if len(item) == 3 else None
         is_whole |= y is None and self._reading.options.label is not None
         count, parts = self._parts(X, is_whole)
@@ -86,7 +99,7 @@ class MatrixReader(Reader):
         self._rows += count
 
     def _parts(self, X: Any, is_whole: bool) -> tuple[int, Iterator[_Part]]:
-        """X's rows, and its parts."""
+        """Return the number of X's rows, and its parts, read in the way that suits its type."""
         reading, strings = self._reading, as_strings(X)
         if self._rows == 0 and strings is not None:
             self._length = len(strings[0])
@@ -112,7 +125,7 @@ class MatrixReader(Reader):
         return count, parts
 
     def _require_same_names(self, frame: Any) -> None:
-        """Frames that meet unnamed columns go by position, and so must agree among themselves."""
+        """Require that frames agree in their names, since they are matched by position."""
         if self._is_only_numbered(frame):
             return
         names, has_columns = frames.names_of(frame), self._rows or self._reading.known
@@ -142,7 +155,10 @@ class MatrixReader(Reader):
         return None if repeated else names or None
 
     def _is_only_numbered(self, frame: Any) -> bool:
-        """Numbers may be places, as pandas gives an array's columns, or the names of dummies."""
+        """Tell whether a frame's column names are mere positions, as pandas gives to an array.
+
+        Numbers may also be real names, such as those of dummy variables.
+        """
         names, known = frames.names_of(frame), self.columns.names
         if any(isinstance(name, str) for name in names):
             return False
@@ -157,10 +173,10 @@ class MatrixReader(Reader):
         found = Columns(names, reading.hash_bits, count=X.shape[1])
         if self.columns.width is None and not reading.known:
             self.columns = found
-        if self._matching is None or self._matching[0] != found:
-            self._matching = found, Matching(self.columns, found, "X", reading)
+        if self._converter is None or self._converter[0] != found:
+            self._converter = found, MatrixConverter(self.columns, found, "X", reading)
         largest = largest_value(self._reading.dtype)
-        for span, batch, is_bad, faults in self._matching[1].parts(X):
+        for span, batch, is_bad, faults in self._converter[1].parts(X):
             first = self._rows + span.start
             described = (_describe(first + i, j, value, largest) for i, j, value in faults)
             self._reject(described, is_bad.sum())
@@ -173,18 +189,18 @@ class MatrixReader(Reader):
         if not is_whole:
             label = NO_LABEL if reading.options.label is None else reading.options.label
             reading = replace(reading, labels=False, options=replace(reading.options, label=label))
-        if self._tabulator is None or self._tabulator[0] != heading.names:
+        if self._builder is None or self._builder[0] != heading.names:
             reading = replace(reading, features=reading.features or self.columns.width)
             roles, decimal = assign(heading, reading, self.columns), reading.options.decimal
-            spelling = Spelling(decimal or "point", has_groups=bool(decimal))
-            self._tabulator = heading.names, Tabulator(roles, spelling, reading, self.book)
+            cell_parser = CellParser(decimal or "point", has_groups=bool(decimal))
+            self._builder = heading.names, RowBuilder(roles, cell_parser, reading, self.book)
             self.columns = roles.columns
-        start, tabulator = 0, self._tabulator[1]
-        for cells in frames.parts_of(frame, tabulator):
-            batch, is_bad, faults = tabulator.tabulate(cells)
+        start, builder = 0, self._builder[1]
+        for cells in frames.parts_of(frame, builder):
+            batch, is_bad, faults = builder.build(cells)
             first = self._rows + start
             self._reject(
-                (f"Row {first + row} of the data: {it}" for row, it in faults), is_bad.sum()
+                (f"Row {first + row} of the data: {fault}" for row, fault in faults), is_bad.sum()
             )
             yield slice(start, start + len(is_bad)), ~is_bad, batch
             start += len(is_bad)
@@ -230,3 +246,69 @@ def _as_weights(given: Any, rows: int, first_row: int) -> Array | None:
             f"The weight of row {first_row + bad[0]} is {weights[bad[0]]}, not {WEIGHT_RANGE}."
         )
     return weights
+
+
+def _in_memory(item: Sequence[Any], spare_bytes: int) -> Iterator[Sequence[Any]]:
+    """Load (X, y) or (X, y, weights) in parts. An item that is in memory is a single part."""
+    X, *columns = item
+    if frames.is_frame(X) and _is_dask(X):
+        yield from _partitions(item)
+    elif _is_lazy_array(X) and X.ndim == 2:
+        X, *columns = (_sliceable(array) for array in item)
+        for array in columns:
+            if array is not None and array.shape != X.shape[:1]:
+                raise InputError(
+                    f"X has {X.shape[0]} rows, but y or the weights have {array.shape}."
+                )
+        for span in _spans(X, max(spare_bytes // 4, _LEAST_PART_BYTES)):
+            yield [None if array is None else _computed(array[span]) for array in (X, *columns)]
+    else:
+        yield item
+
+
+def _is_dask(data: Any) -> bool:
+    return hasattr(type(data), "__dask_graph__")
+
+
+def _is_lazy_array(data: Any) -> bool:
+    return not frames.is_frame(data) and all(
+        hasattr(data, name) for name in ("chunks", "ndim", "dtype")
+    )
+
+
+def _computed(data: Any) -> Any:
+    return data.compute() if _is_dask(data) else data
+
+
+def _partitions(item: Sequence[Any]) -> Iterator[Sequence[Any]]:
+    """Yield the partitions of a dask data frame, each with its labels and row weights.
+
+    Those two are loaded whole, since their partitions need not be those of X.
+    """
+    X, start = item[0], 0
+    columns = [None if part is None else np.asanyarray(_computed(part)) for part in item[1:]]
+    for k in range(X.npartitions):
+        frame = X.partitions[k].compute()
+        # The last part takes all the remaining labels, so that a surplus is noticed.
+        stop = start + len(frame) if k + 1 < X.npartitions else None
+        yield [frame, *(None if column is None else column[start:stop] for column in columns)]
+        start += len(frame)
+
+
+def _sliceable(array: Any) -> Any:
+    if array is None or not _is_lazy_array(array):
+        return None if array is None else np.asanyarray(array)
+    return array.copy().compute_chunk_sizes() if math.isnan(array.size) else array
+
+
+def _spans(X: Any, most_bytes: int) -> Iterator[slice]:
+    """Yield ranges of rows to load. Each is a whole chunk of dask's if that fits in memory.
+
+    dask computes a whole chunk for any slice of it, so smaller ranges would repeat its work.
+    """
+    is_sparse = sparse.issparse(getattr(X, "_meta", None))
+    height = X.shape[0] if is_sparse else most_bytes // max(X.shape[1] * X.dtype.itemsize, 1)
+    heights = X.chunks[0] if _is_dask(X) and X.chunks else X.shape[:1]
+    for start, stop in pairwise(accumulate(heights, initial=0)):
+        for first in range(start, stop, max(height, 1)):
+            yield slice(first, min(first + max(height, 1), stop))

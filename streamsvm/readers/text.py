@@ -1,4 +1,4 @@
-"""What the readers of text share: chunks parsed a thread each, and faults told with their lines."""
+"""The readers of text parse each chunk on a thread, and report faults by their lines."""
 
 from abc import abstractmethod
 from collections import Counter
@@ -13,7 +13,7 @@ from streamsvm.options import Label
 from streamsvm.readers.batch import BYTES_PER_THREAD, CHUNK_BYTES, MAX_INDEX, MAX_LINE_BYTES, Batch
 from streamsvm.readers.labels import AS_TEXT, describe_missing
 from streamsvm.readers.reader import FAULTS_SHOWN, Reader, Reading
-from streamsvm.readers.streams import Cutting, LineError, TextSource
+from streamsvm.readers.streams import Chunking, LineError, TextSource
 from streamsvm.system.arrays import Array
 from streamsvm.system.threads import ordered_map
 
@@ -28,14 +28,16 @@ class Fault(NamedTuple):
 
 @dataclass(frozen=True)
 class Chunk:
+    """This is the result of parsing a chunk of text."""
+
     batch: Batch
     row_lines: Array
     lines: int
-    faults: list[Fault]  # the first few
+    faults: list[Fault]  # the first few faults
     fault_count: int
 
     def without(self, is_bad: Array, describe: Callable[[int], str]) -> "Chunk":
-        """With some more rows turned into faults."""
+        """Return the chunk with the rows in the mask `is_bad` turned into faults."""
         rows = np.flatnonzero(is_bad)
         faults = [Fault(int(self.row_lines[row]), describe(row)) for row in rows[:FAULTS_SHOWN]]
         return Chunk(
@@ -47,17 +49,22 @@ class Chunk:
         )
 
 
-class Parsing(NamedTuple):
-    """The work on a chunk, for any thread to do."""
+class ParseTask(NamedTuple):
+    """This is the work of parsing one chunk, which any thread can do."""
 
     parse: Callable[[], Chunk]
-    size: int  # of the chunk's text
+    size: int  # the bytes of the chunk's text
 
 
 class TextReader(Reader):
-    """Its place has the `file`, the `offset` and `line` in its text, and its `rows` so far."""
+    """This is the base of the readers of text.
 
-    bytes_per_line_byte = 16  # held for a long line, from its text to its place in a store
+    Its `_place` holds the number of the current `file`, the `offset` and the `line` in that file's
+    text, and how many of its `rows` have been read.
+    """
+
+    # A long line takes this much memory for each byte, on its way from text to a store.
+    bytes_per_line_byte = 16
 
     def __init__(self, sources: Sequence[TextSource], reading: Reading) -> None:
         super().__init__(", ".join(source.name for source in sources), reading)
@@ -65,15 +72,17 @@ class TextReader(Reader):
         self._place = {**_START, "file": 0, "label_kind": None}
 
     @abstractmethod
-    def _parsings(self, source: TextSource, offset: int) -> Iterator[Parsing]:
-        """Those of a file, from an offset in its text at which a chunk has ended."""
+    def _tasks(self, source: TextSource, offset: int) -> Iterator[ParseTask]:
+        """Yield a task for each chunk of a file, from an offset at which a chunk has ended."""
 
     def position(self) -> tuple[int, int | None]:
         sizes = [source.size for source in self._sources]
         total = None if None in sizes else sum(filter(None, sizes))
         file, sources = self._place["file"], self._sources
         done = sum(source.size or source.bytes_read for source in sources[:file])
-        done += sum(it.bytes_before(self._place["offset"]) for it in sources[file : file + 1])
+        done += sum(
+            source.bytes_before(self._place["offset"]) for source in sources[file : file + 1]
+        )
         return done, total
 
     def _batches(self, pool: Executor) -> Iterator[Batch]:
@@ -82,29 +91,30 @@ class TextReader(Reader):
             self._place |= _START | {"file": self._place["file"] + 1}
 
     def _grown(self, chunk_bytes: int) -> int:
-        """Longer chunks mean fewer and larger writes in the shuffle, where the budget has room."""
+        """Enlarge chunks if the budget has room, so that the shuffle makes fewer, larger writes."""
         has_room = self._reading.spare_bytes >= _GROWTH * self._ahead * BYTES_PER_THREAD
         return chunk_bytes * (_GROWTH if has_room else 1)
 
-    def _cutting(self, first_bytes: int, later_bytes: int) -> Cutting:
+    def _chunking(self, first_bytes: int, later_bytes: int) -> Chunking:
         room = self._reading.spare_bytes // (self._ahead * self.bytes_per_line_byte)
         longest = min(max(CHUNK_BYTES, room), MAX_LINE_BYTES)
-        return Cutting(first_bytes, self._grown(later_bytes), longest, buffers=self._ahead)
+        return Chunking(first_bytes, self._grown(later_bytes), longest, buffers=self._ahead)
 
     def _read(self, source: TextSource, pool: Executor) -> Iterator[Batch]:
         unread, place = list[LineError](), self._place
 
-        def parsings() -> Iterator[Parsing]:
+        def tasks() -> Iterator[ParseTask]:
             try:
-                yield from self._parsings(source, place["offset"])
-            except LineError as error:  # Its number is known once the rest is parsed.
+                yield from self._tasks(source, place["offset"])
+            # Its line number is known only once the earlier chunks are parsed.
+            except LineError as error:
                 unread.append(error)
 
-        def run(parsing: Parsing) -> tuple[Chunk, int]:
-            return parsing.parse(), parsing.size
+        def run(task: ParseTask) -> tuple[Chunk, int]:
+            return task.parse(), task.size
 
         try:
-            for parsed, size in ordered_map(run, parsings(), pool, self._ahead):
+            for parsed, size in ordered_map(run, tasks(), pool, self._ahead):
                 chunk = self._with_one_kind_of_label(parsed)
                 faults = (f"line {place['line'] + line}: {fault}" for line, fault in chunk.faults)
                 self._reject((f"{source.name}, {fault}" for fault in faults), chunk.fault_count)
@@ -122,13 +132,18 @@ class TextReader(Reader):
         return self.book.is_missing(label)
 
     def _with_one_kind_of_label(self, chunk: Chunk) -> Chunk:
-        """Labels are all numbers, all text or all absent, as most of the first rows have them."""
+        """Turn the rows whose label is missing, or of another kind than the rest, into faults.
+
+        Labels must be all numbers, all text or all absent. The majority of the first rows decides.
+        """
         if not self._reading.labels or not len(chunk.row_lines):
             return chunk
         codes = chunk.batch.labels
         counts = np.bincount(codes)
         labels = {code: self.book.labels[code] for code in np.flatnonzero(counts).tolist()}
-        kinds = {code: _kind(it) for code, it in labels.items() if not self._is_missing(it)}
+        kinds = {
+            code: _kind(label) for code, label in labels.items() if not self._is_missing(label)
+        }
         if self._place["label_kind"] is None and kinds:
             votes = Counter(dict.fromkeys(_KINDS, 0))
             for code, kind in kinds.items():

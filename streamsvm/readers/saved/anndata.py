@@ -1,8 +1,8 @@
-"""AnnData's .h5ad: the matrix `X`, labels and weights from `obs`, and names from `var`."""
+"""This reads AnnData's .h5ad: the matrix `X`, labels and row weights in `obs`, names in `var`."""
 
 import logging
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -14,35 +14,41 @@ import numpy as np
 from streamsvm.options import Column
 from streamsvm.readers.columns import Columns, Table, find_column, list_columns
 from streamsvm.readers.labels import spelled
-from streamsvm.readers.reader import Reading
-from streamsvm.readers.saved.layouts import SavedMatrix
-from streamsvm.readers.saved.reader import Saved
-from streamsvm.readers.tables.cells import Words
-from streamsvm.readers.tables.frames import words_of
+from streamsvm.readers.reader import Footprint, Reading
+from streamsvm.readers.saved.reader import Saved, SavedMatrix, SavedReader
+from streamsvm.readers.tables.cells import DictionaryColumn
+from streamsvm.readers.tables.frames import dictionary_encoded
 from streamsvm.readers.tables.roles import MAX_COLUMNS, NO_LABEL, Heading, label_by_name
 from streamsvm.reporting.errors import InputError, StreamSVMError
+from streamsvm.system.resources import HDF5_BYTES
 
 logger = logging.getLogger(__name__)
 
-# HDF5 fills in what was never written. So many bytes are believed, and more for each stored one.
+# HDF5 fills in what was never written, so a small file can declare a huge array. An array may
+# declare the first number of bytes, plus the second for each byte that it stores.
 _FREE_BYTES, _BYTES_PER_STORED = 2**26, 10**4
 _MOST_ITEM_BYTES = 2**10
 
 
-@contextmanager
-def open_h5ad(path: Path, reading: Reading, known: Columns) -> Iterator[Saved]:
-    try:
-        with h5py.File(path, "r", locking=False) as file:
-            if not (isinstance(file.get("obs"), h5py.Group) and "X" in file):
-                raise InputError(
-                    f"{path} is HDF5, but has no `X` and `obs` as in AnnData 0.7 and later. "
-                    "If it is a store, end its name in .h5."
-                )
-            yield _saved(file, str(path), reading, known)
-    except (OSError, KeyError, IndexError, RuntimeError, TypeError, ValueError) as error:
-        if isinstance(error, StreamSVMError) or getattr(error, "errno", None):
-            raise
-        raise InputError(f"{path} is truncated or damaged ({error}). Save it again.") from error
+class AnnDataReader(SavedReader):
+    @classmethod
+    def footprint(cls, data: Sequence[Path]) -> Footprint:
+        return super().footprint(data)._replace(library_bytes=HDF5_BYTES)
+
+    @contextmanager
+    def _open(self, path: Path) -> Iterator[Saved]:
+        try:
+            with h5py.File(path, "r", locking=False) as file:
+                if not (isinstance(file.get("obs"), h5py.Group) and "X" in file):
+                    raise InputError(
+                        f"{path} is HDF5, but has no `X` and `obs` as in AnnData 0.7 and later. "
+                        "If it is a store, end its name in .h5."
+                    )
+                yield _saved(file, str(path), self._reading, self.columns)
+        except (OSError, KeyError, IndexError, RuntimeError, TypeError, ValueError) as error:
+            if isinstance(error, StreamSVMError) or getattr(error, "errno", None):
+                raise
+            raise InputError(f"{path} is truncated or damaged ({error}). Save it again.") from error
 
 
 def _saved(file: Any, source: str, reading: Reading, known: Columns) -> Saved:
@@ -79,7 +85,10 @@ def _matrix(X: Any, source: str) -> SavedMatrix:
         raise InputError(f"`X` of {source} is in {layout!r} form. Save it as dense, CSR or CSC.")
     rows, width = map(int, X.attrs["shape"])
     return SavedMatrix(
-        source, layout, (rows, width), {it: _checked(X[it]) for it in ("data", "indices", "indptr")}
+        source,
+        layout,
+        (rows, width),
+        {name: _checked(X[name]) for name in ("data", "indices", "indptr")},
     )
 
 
@@ -92,8 +101,12 @@ def _checked(array: Any) -> Any:
     return array
 
 
-def _column(frame: Any, name: str, rows: int) -> Callable[[slice], Words]:
-    """Plain, categorical in the present form or in that of 0.7, or with a mask of missing cells."""
+def _column(frame: Any, name: str, rows: int) -> Callable[[slice], DictionaryColumn]:
+    """Return a function that reads a range of rows from a column of `obs` or `var`.
+
+    The column may be plain, categorical (in the present form or in that of AnnData 0.7), or have a
+    mask of missing cells.
+    """
     node, categories, mask = frame[name], None, None
     if isinstance(node, h5py.Dataset):
         categories = frame.file[node.attrs["categories"]] if "categories" in node.attrs else None
@@ -107,25 +120,29 @@ def _column(frame: Any, name: str, rows: int) -> Callable[[slice], Words]:
         categories = categories["values"]
     known = None if categories is None else [None, *_checked(categories)[:].tolist()]
 
-    def cells(span: slice) -> Words:
-        codes, distinct = words_of(node[span])
+    def cells(span: slice) -> DictionaryColumn:
+        codes, distinct = dictionary_encoded(node[span])
         if known is not None:
             distinct = [known[max(code + 1, 0)] for code in distinct]
         if mask is not None:
             codes, distinct = np.where(mask[span], len(distinct), codes), [*distinct, None]
-        return Words(codes, distinct)
+        return DictionaryColumn(codes, distinct)
 
     return cells
 
 
 def _feature_names(var: Any, matrix: SavedMatrix) -> tuple[str, ...] | None:
-    """None for the numbers that AnnData gives to unnamed features."""
+    """Return the names of the features, or None if AnnData has merely numbered them."""
     codes, distinct = _column(var, spelled(var.attrs["_index"]), matrix.shape[1])(slice(None))
     names = [spelled(distinct[code]).strip() for code in codes.tolist()]
     if names == [str(place) for place in range(len(names))]:
         return None
-    seen, repeated = Counter(names), list[str]()
-    counts = Counter[str]()
+    return _made_unique(names, matrix.source)
+
+
+def _made_unique(names: list[str], source: str) -> tuple[str, ...]:
+    """Add -1, -2 and so on to repeated names, as AnnData does."""
+    seen, counts, repeated = Counter(names), Counter[str](), list[str]()
     for place, name in enumerate(names):
         if counts[name]:
             while f"{name}-{counts[name]}" in seen:
@@ -137,6 +154,6 @@ def _feature_names(var: Any, matrix: SavedMatrix) -> tuple[str, ...] | None:
     if repeated:
         logger.info(
             "%s has %s more than once. Later ones get -1, -2 and so on, as in AnnData.",
-            *(matrix.source, list_columns(dict.fromkeys(repeated))),
+            *(source, list_columns(dict.fromkeys(repeated))),
         )
     return tuple(names)

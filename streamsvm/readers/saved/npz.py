@@ -1,4 +1,4 @@
-"""What `scipy.sparse.save_npz`, `numpy.savez` and `numpy.save` write."""
+"""This reads the files that `scipy.sparse.save_npz`, `numpy.savez` and `numpy.save` write."""
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -11,44 +11,51 @@ from streamsvm.readers.columns import LABEL, NUMBER, WEIGHT, Columns, Table, fin
 from streamsvm.readers.labels import LABEL_NAMES, spelled
 from streamsvm.readers.npy import NpyArray, is_npy, reading_numpy
 from streamsvm.readers.reader import Reading
-from streamsvm.readers.saved.layouts import SavedMatrix
-from streamsvm.readers.saved.reader import Beside, Saved
-from streamsvm.readers.tables.frames import words_of
+from streamsvm.readers.saved.reader import Saved, SavedMatrix, SavedReader, SideColumn
+from streamsvm.readers.tables.frames import dictionary_encoded
 from streamsvm.readers.tables.roles import MAX_COLUMNS, NO_LABEL
 from streamsvm.reporting.errors import InputError, UsageError
 
 _SPARSE = {"csr": ("indptr", "indices"), "csc": ("indptr", "indices"), "coo": ("row", "col")}
-_Arrays = dict[str, Callable[[], NpyArray]]  # Only those that are needed are opened.
+# The values open the arrays, so that only those that are needed are opened.
+_Arrays = dict[str, Callable[[], NpyArray]]
 
 
-@contextmanager
-def open_npz(path: Path, reading: Reading, known: Columns) -> Iterator[Saved]:
-    with ExitStack() as stack:
-        arrays = _arrays(path, stack)
-        matrix = _sparse(arrays, path) if "format" in arrays else _dense(arrays, path)
-        width = matrix.shape[1]
-        name = _given_or_known(reading.options.label, LABEL, known, width)
-        if name is None and reading.labels:
-            name = _label_by_name(arrays, path)
-        label = None if name == NO_LABEL else _beside(name, "--label", arrays, matrix)
-        name = _given_or_known(reading.options.weight, WEIGHT, known, width)
-        weight = _beside(name, "--weight", arrays, matrix)
-        columns = _described(label, weight, width, reading)
-        yield Saved(
-            matrix, label if reading.labels or isinstance(label, int) else None, weight, columns
-        )
+class NpzReader(SavedReader):
+    @contextmanager
+    def _open(self, path: Path) -> Iterator[Saved]:
+        reading, known = self._reading, self.columns
+        with ExitStack() as stack:
+            arrays = _arrays(path, stack)
+            matrix = _sparse(arrays, path) if "format" in arrays else _dense(arrays, path)
+            width = matrix.shape[1]
+            name = _given_or_known(reading.options.label, LABEL, known, width)
+            if name is None and reading.labels:
+                name = _label_by_name(arrays, path)
+            label = None if name == NO_LABEL else _side_column(name, "--label", arrays, matrix)
+            name = _given_or_known(reading.options.weight, WEIGHT, known, width)
+            weight = _side_column(name, "--weight", arrays, matrix)
+            columns = _columns_of(label, weight, width, reading)
+            if not (reading.labels or isinstance(label, int)):
+                label = None
+            yield Saved(matrix, label, weight, columns)
 
 
 def _given_or_known(given: Column | None, role: str, known: Columns, width: int) -> Column | None:
-    """A matrix as wide as the known one has its label and its weight in the same columns."""
+    """Return the column that an option gives, or else the one that had this role before.
+
+    The latter applies only to a matrix that is as wide as the known one.
+    """
     roles = known.table.roles if known.table else ""
     return (
         roles.index(role) + 1 if given is None and len(roles) == width and role in roles else given
     )
 
 
-def _described(label: Beside, weight: Beside, width: int, reading: Reading) -> Columns:
-    taken = {it: role for it, role in ((label, LABEL), (weight, WEIGHT)) if isinstance(it, int)}
+def _columns_of(label: SideColumn, weight: SideColumn, width: int, reading: Reading) -> Columns:
+    taken = {
+        place: role for place, role in ((label, LABEL), (weight, WEIGHT)) if isinstance(place, int)
+    }
     roles = "".join(taken.get(place, NUMBER) for place in range(width)) if taken else ""
     is_plain = not roles and reading.missing == "fail"
     return Columns(
@@ -70,11 +77,15 @@ def _arrays(path: Path, stack: ExitStack) -> _Arrays:
 
         return array
 
-    return {it.removesuffix(".npy"): opener(it) for it in archive.namelist() if it.endswith(".npy")}
+    return {
+        member.removesuffix(".npy"): opener(member)
+        for member in archive.namelist()
+        if member.endswith(".npy")
+    }
 
 
 def _sparse(arrays: _Arrays, path: Path) -> SavedMatrix:
-    """Its two small arrays are read only if they are as small as they should be."""
+    """Return scipy's matrix, reading `format` and `shape` only if they have the expected size."""
 
     def items(name: str, count: int) -> list[Any]:
         array = arrays[name]() if name in arrays else None
@@ -92,7 +103,9 @@ def _sparse(arrays: _Arrays, path: Path) -> SavedMatrix:
 def _dense(arrays: _Arrays, path: Path) -> SavedMatrix:
     named = [name for name in arrays if name.lower() in ("x", "data", "features")]
     opened = [arrays[name]() for name in named or arrays]
-    found = [it for it in opened if len(it.saved_shape) == 2 and (named or not it.is_column)]
+    found = [
+        array for array in opened if len(array.saved_shape) == 2 and (named or not array.is_column)
+    ]
     if len(found) != 1:
         raise InputError(
             f"{path} holds {len(found) or 'no'} matrices. Save one with `scipy.sparse.save_npz`, "
@@ -113,7 +126,10 @@ def _label_by_name(arrays: _Arrays, path: Path) -> str:
     return names[0]
 
 
-def _beside(given: Column | None, option: str, arrays: _Arrays, matrix: SavedMatrix) -> Beside:
+def _side_column(
+    given: Column | None, option: str, arrays: _Arrays, matrix: SavedMatrix
+) -> SideColumn:
+    """Find the labels or the row weights, in an array of their own or in a column of the matrix."""
     rows, width = matrix.shape
     if given is None:
         return None
@@ -129,4 +145,4 @@ def _beside(given: Column | None, option: str, arrays: _Arrays, matrix: SavedMat
             f"{matrix.source} has {rows:,} rows, but its array {given!r} has the shape "
             f"{array.saved_shape}. Save one item a row."
         )
-    return lambda span: words_of(array[span].ravel())
+    return lambda span: dictionary_encoded(array[span].ravel())

@@ -1,34 +1,43 @@
-"""CSV and TSV. pyarrow parses each chunk, after any rows that it would stumble on are taken out."""
+"""This reads CSV and TSV. pyarrow parses each chunk, once any rows that it fails on are removed."""
 
 import functools
+import math
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import compress
+from typing import Any
 
 import numpy as np
+import pyarrow as pa
+from pyarrow import csv
 
 from streamsvm.blocks.sparse import SparseRows
 from streamsvm.options import Label
 from streamsvm.readers.batch import Batch
-from streamsvm.readers.labels import EMPTY, TRUTHS, are_codes
-from streamsvm.readers.reader import FAULTS_SHOWN, Reading
-from streamsvm.readers.streams import HEAD_BYTES, LineError, TextSource
-from streamsvm.readers.tables.cells import Tabulator
-from streamsvm.readers.tables.csv_cells import ByColumns, ByRows
+from streamsvm.readers.labels import BOOLEANS, EMPTY, are_codes
+from streamsvm.readers.reader import FAULTS_SHOWN, Footprint, Reading
+from streamsvm.readers.streams import HEAD_BYTES, LineError, TextSource, first_nonempty
+from streamsvm.readers.tables import frames
+from streamsvm.readers.tables.arrow import ARROW_BYTES, cells_of
+from streamsvm.readers.tables.cell_parser import CellParser, is_number
+from streamsvm.readers.tables.cells import Cells, RowBuilder
 from streamsvm.readers.tables.csv_dialect import Dialect, dialect_of
-from streamsvm.readers.tables.csv_header import is_number
-from streamsvm.readers.tables.csv_records import plain_lines
+from streamsvm.readers.tables.csv_records import outline, plain_lines
 from streamsvm.readers.tables.partitions import Partitions
 from streamsvm.readers.tables.roles import Roles, assign
-from streamsvm.readers.tables.spelling import Spelling
-from streamsvm.readers.text import Chunk, Fault, Parsing, TextReader
+from streamsvm.readers.text import Chunk, Fault, ParseTask, TextReader
 from streamsvm.reporting.errors import quote
-from streamsvm.system.arrays import Array
+from streamsvm.system.arrays import Array, Vector
 
-CHUNK_BYTES = 2**19  # A cell of two bytes takes some forty on its way to a row.
-# pyarrow's cost for each column of a chunk is spread over some rows, in a wide table too.
+CHUNK_BYTES = 2**19  # A cell of two bytes takes about forty bytes on its way to a row.
+# A chunk grows with the table's width, to spread pyarrow's cost for each column over several rows.
 CHUNK_BYTES_PER_COLUMN = 128
-_LEAST_NUMBERED_HEADER = 10  # cells. A shorter one, such as 0,1,2, may recur as a row.
+# A header of fewer numbers than this, such as 0,1,2, may recur as a real row.
+_LEAST_NUMBERED_HEADER = 10
 _TOTAL = re.compile(r"(grand )?totals?:?|sum", re.IGNORECASE)
+
+_DECIMAL_POINTS = {"point": ".", "comma": ","}
 
 
 class CsvReader(TextReader):
@@ -39,62 +48,70 @@ class CsvReader(TextReader):
     ) -> None:
         super().__init__(sources, reading)
         self._chunk_bytes, self._has_quoted_labels = chunk_bytes, False
-        self._partitions = Partitions([it.path for it in sources if it.size != 0], reading)
+        self._partitions = Partitions(
+            [source.path for source in sources if source.size != 0], reading
+        )
+
+    @classmethod
+    def footprint(cls, data: Sequence[TextSource]) -> Footprint:
+        return Footprint(ARROW_BYTES, *outline(first_nonempty(data)).bytes_held)
 
     def _is_missing(self, label: Label | None) -> bool:
-        """Among quoted labels, pyarrow has already told a bare NA from a quoted one."""
+        """Leave quoted labels alone, since pyarrow has already told a bare NA from "NA"."""
         return not self._has_quoted_labels and super()._is_missing(label)
 
-    def _parsings(self, source: TextSource, offset: int) -> Iterator[Parsing]:
+    def _tasks(self, source: TextSource, offset: int) -> Iterator[ParseTask]:
         if len(head := source.head()) < HEAD_BYTES and not head.strip():
             return  # Spark writes empty parts.
         reading, known = self._reading, self.columns
         dialect = dialect_of(source, reading.options, known)
         roles = assign(self._partitions.added_to(dialect.heading, source.path), reading, known)
         self.columns = roles.columns
-        spelling = self._spelling(dialect, roles)
-        tabulator = Tabulator(roles, spelling, reading, self.book)
-        cells: ByRows | ByColumns = (
-            ByRows(dialect, tabulator, spelling)
+        cell_parser = self._cell_parser(dialect, roles)
+        builder = RowBuilder(roles, cell_parser, reading, self.book)
+        cells: _ByRows | _ByColumns = (
+            _ByRows(dialect, builder, cell_parser)
             if dialect.is_wide
-            else ByColumns(dialect, tabulator, self._has_quoted_labels)
+            else _ByColumns(dialect, builder, self._has_quoted_labels)
         )
-        parser = _Parser(dialect, tabulator, cells, skips=reading.options.on_error == "skip")
+        parser = _ChunkParser(dialect, builder, cells, skips=reading.options.on_error == "skip")
 
         longest = max(self._chunk_bytes, CHUNK_BYTES_PER_COLUMN * len(dialect.sample))
         size = self._chunk_bytes if dialect.is_wide else longest
-        cutting = self._cutting(size, size)._replace(whole_records=dialect.grammar.whole_length)
-        cutting = cutting._replace(longest_line=max(cutting.longest_line, longest))
+        chunking = self._chunking(size, size)._replace(whole_records=dialect.grammar.whole_length)
+        chunking = chunking._replace(longest_line=max(chunking.longest_line, longest))
         above = max(dialect.lines_above + 1 - self._place["line"], 0)
-        for text in source.chunks(cutting, offset):
+        for text in source.chunks(chunking, offset):
             parse = functools.partial(parser.parse, text, above, source.is_at_end)
-            yield Parsing(parse, len(text))
+            yield ParseTask(parse, len(text))
             if above:
                 above = max(above - plain_lines(text).count(b"\n"), 0)
 
-    def _spelling(self, dialect: Dialect, roles: Roles) -> Spelling:
-        """It also settles how the file's labels are read."""
+    def _cell_parser(self, dialect: Dialect, roles: Roles) -> CellParser:
+        """Return the parser of a file's cells, and settle how its labels are read."""
         heading, label = roles.heading, roles.label if self._reading.labels else None
         self._has_quoted_labels = label is not None and heading.is_typed(label)
         if label is None:
-            return Spelling(dialect.decimal, dialect.is_decimal_named)
+            return CellParser(dialect.decimal, dialect.is_decimal_named)
         is_open = self._has_quoted_labels and not (self.book.labels or self.book.label_type)
-        if is_open and are_codes(it for it in heading.sample([label])[0] if "," not in it):
+        if is_open and are_codes(cell for cell in heading.sample([label])[0] if "," not in cell):
             self.book.label_type = "text"
         cells = [heading.constants[label]] if label in heading.constants else dialect.sample[label]
-        are_truths = all(cell.lower() in TRUTHS or cell in ("0", "1", *EMPTY) for cell in cells)
-        return Spelling(dialect.decimal, dialect.is_decimal_named, False, are_truths)
+        are_booleans = all(cell.lower() in BOOLEANS or cell in ("0", "1", *EMPTY) for cell in cells)
+        return CellParser(dialect.decimal, dialect.is_decimal_named, False, are_booleans)
 
 
-class _Parser:
+class _ChunkParser:
+    """This parses the chunks of one file, record by record if a chunk is at all irregular."""
+
     def __init__(
-        self, dialect: Dialect, tabulator: Tabulator, cells: ByColumns | ByRows, skips: bool
+        self, dialect: Dialect, builder: RowBuilder, cells: "_ByColumns | _ByRows", skips: bool
     ) -> None:
-        self._grammar, self._tabulator, self._cells = dialect.grammar, tabulator, cells
+        self._grammar, self._builder, self._cells = dialect.grammar, builder, cells
         self._width, self._skips = len(dialect.sample), skips
         self._header = list(filter(None, self._grammar.cells(dialect.header)))
         self._sample = dialect.sample
-        self._sign_of_header = _sign_of(self._header, dialect)
+        self._header_marker = _marker_of(self._header, dialect)
 
     def parse(self, chunk: memoryview, lines_above: int, is_last: bool) -> Chunk:
         text = plain_lines(chunk)
@@ -109,7 +126,7 @@ class _Parser:
             nothing = SparseRows(np.zeros(1, np.uint64), np.zeros(0, np.uint32), None)
             batch = Batch(nothing, np.zeros(0, np.uint16))
             return Chunk(batch, row_lines, lines, faults[:FAULTS_SHOWN], len(faults))
-        batch, is_bad, found = self._tabulator.tabulate(cells)
+        batch, is_bad, found = self._builder.build(cells)
         for row in np.flatnonzero(is_bad) if records and self._skips else ():
             if b"\n" in records[row] and self._has_swallowed_rows(records[row]):
                 raise _stray_quote(records[row], int(row_lines[row]))
@@ -126,14 +143,16 @@ class _Parser:
         return parsed
 
     def _seems_regular(self, text: bytes) -> bool:
+        """Tell whether pyarrow can be given the text without a check of each record."""
         if not text or self._grammar.has_blank_line(text) or self._may_have_header(text):
             return False
-        # pyarrow lets the end of the text close a quote. One on an earlier line loses rows.
+        # pyarrow lets the end of the text close a quote, so the last line is checked here. An open
+        # quote on an earlier line shows in the number of rows.
         last = memoryview(text)[text.rfind(b"\n", 0, -1) + 1 :]
         return self._grammar.whole_length(last) == len(last)
 
     def _regular_rows(self, text: bytes, first_line: int) -> tuple[list[bytes], Array, list[Fault]]:
-        """The rows that have a cell for each column, their lines, and the faults of the others."""
+        """Return the records that have the table's width, their lines, and the others' faults."""
         kept, lines, faults = [], [], []
         for line, record, is_closed in self._grammar.records(text):
             line += first_line
@@ -159,10 +178,10 @@ class _Parser:
         return kept, np.array(lines, np.intp), faults
 
     def _may_have_header(self, text: bytes) -> bool:
-        return bool(self._sign_of_header) and self._sign_of_header in text
+        return bool(self._header_marker) and self._header_marker in text
 
     def _is_header(self, record: bytes, line: int) -> bool:
-        """Joined files repeat it."""
+        """Tell whether a record is a copy of the header, as joined files have."""
         cells = list(filter(None, self._grammar.cells(record)))
         if cells != self._header and sorted(cells) == sorted(self._header):
             raise LineError(
@@ -173,20 +192,22 @@ class _Parser:
         return cells == self._header
 
     def _is_of_totals(self, last: bytes) -> bool:
-        """Whether the last row starts with a word such as Total, which is no label or category."""
-        place, cell = next((it for it in enumerate(self._grammar.cells(last)) if it[1]), (0, ""))
-        is_word = _TOTAL.fullmatch(cell) is not None and place != self._tabulator.label
+        """Tell whether the last row starts with a word like Total that is no label or category."""
+        place, cell = next(
+            (pair for pair in enumerate(self._grammar.cells(last)) if pair[1]), (0, "")
+        )
+        is_word = _TOTAL.fullmatch(cell) is not None and place != self._builder.label
         return is_word and self._sample[place].count(cell) <= 1
 
     def _has_swallowed_rows(self, record: bytes) -> bool:
-        """Whether a label or a number runs over lines."""
-        cells, tabulator = self._grammar.cells(record), self._tabulator
-        places = set(tabulator.used) - tabulator.roles.categories
+        """Tell whether a label or a number runs over several lines, which means a stray quote."""
+        cells, builder = self._grammar.cells(record), self._builder
+        places = set(builder.used) - builder.roles.categories
         return any("\n" in cells[place] for place in places)
 
 
-def _sign_of(header: list[str], dialect: Dialect) -> bytes:
-    """Some text that a copy of the header must have, and that rows seldom do."""
+def _marker_of(header: list[str], dialect: Dialect) -> bytes:
+    """Return some text that a copy of the header must contain, and that rows seldom do."""
     words = [name for name in header[:100] if not is_number(name) and '"' not in name]
     if not words:
         return dialect.header if len(header) >= _LEAST_NUMBERED_HEADER else b""
@@ -205,3 +226,104 @@ def _stray_quote(record: bytes, line: int) -> LineError:
 
 def _shown(record: bytes) -> str:
     return f"the row {quote(record[:200].decode(errors='replace'))}"
+
+
+class _ByColumns:
+    """This has pyarrow parse a chunk as a table, with an array for each column."""
+
+    def __init__(self, dialect: Dialect, builder: RowBuilder, has_quoted_labels: bool) -> None:
+        self._builder = builder
+        self._names = [str(place) for place in range(len(dialect.sample))]
+        delimiter = dialect.grammar.delimiter
+        self._parsing = csv.ParseOptions(delimiter=delimiter, newlines_in_values=True)
+        dictionary = pa.dictionary(pa.int32(), pa.binary())
+        is_plain = functools.partial(_look_like_plain_numbers, decimal=dialect.decimal)
+        numeric = {
+            k for k in builder.used if k not in builder.encoded and is_plain(dialect.sample[k])
+        }
+        # Strings can still be cast a column at a time, unless their decimal mark is a comma.
+        strings = pa.string() if dialect.decimal == "point" else dictionary
+        self._attempts = [
+            csv.ConvertOptions(
+                column_types={str(k): kind if k in numeric else dictionary for k in builder.used},
+                include_columns=[str(place) for place in builder.used],
+                null_values=EMPTY,
+                strings_can_be_null=has_quoted_labels,  # NA is then missing, and "NA" a class.
+                quoted_strings_can_be_null=not has_quoted_labels,
+                decimal_point=_DECIMAL_POINTS[dialect.decimal],
+            )
+            for kind in (pa.float64(), strings, dictionary)
+        ]
+
+    def of_text(self, text: bytes) -> Cells | None:
+        """Parse lines that have not been checked, which is quick. Return None if pyarrow fails."""
+        with suppress(pa.ArrowInvalid):
+            return self._read(text, self._attempts[0])
+        return None
+
+    def of_records(self, records: list[bytes]) -> Cells:
+        """Parse records of the table's width, with the first column types that fit every cell."""
+        text = b"\n".join([*records, b""])
+        for attempt in self._attempts[:-1]:
+            with suppress(pa.ArrowInvalid):
+                return self._read(text, attempt)
+        return self._read(text, self._attempts[-1])
+
+    def _read(self, text: bytes, attempt: Any) -> Cells:
+        batch = _parsed(text, self._names, self._parsing, attempt)
+        return cells_of(batch, self._builder.used, self._builder.encoded)
+
+
+class _ByRows:
+    """This has pyarrow parse each row of a wide table as one column of numbers.
+
+    Parsing by columns would cost pyarrow kilobytes for each of them.
+    """
+
+    def __init__(self, dialect: Dialect, builder: RowBuilder, cell_parser: CellParser) -> None:
+        self._split, self._cell_parser = dialect.grammar.padded_cells, cell_parser
+        self._numeric = [place for place in builder.used if place not in builder.encoded]
+        self._encoded = builder.encoded.intersection(builder.used)
+        self._is_numeric = np.isin(np.arange(len(dialect.sample)), self._numeric).tolist()
+        self._parsing = csv.ParseOptions(delimiter="\t", quote_char=False, ignore_empty_lines=False)
+        self._conversion = csv.ConvertOptions(
+            column_types={"0": pa.float64()},
+            null_values=EMPTY,
+            decimal_point=_DECIMAL_POINTS[dialect.decimal],
+        )
+
+    def of_text(self, text: bytes) -> None:
+        """Return None, since a wide table is always parsed record by record."""
+
+    def of_records(self, records: list[bytes]) -> Cells:
+        numbers = np.empty((len(records), len(self._numeric)))
+        for row, record in enumerate(records):
+            numbers[row] = self._numbers(list(compress(self._split(record), self._is_numeric)))
+        # A message shows the bad cell, so the first one in each row is also kept as text.
+        faulty = {self._numeric[row.argmax()] for row in np.isinf(numbers) if row.any()}
+        places = sorted(self._encoded | faulty)
+        texts = np.array([[row[k] for k in places] for row in map(self._split, records)], object)
+        dictionaries = dict(zip(places, map(frames.dictionary_encoded, texts.T), strict=True))
+        return Cells(numbers, self._numeric, dictionaries)
+
+    def _numbers(self, cells: list[str]) -> Vector:
+        with suppress(pa.ArrowInvalid):
+            text = "\n".join([*cells, ""]).encode()
+            column = _parsed(text, ["0"], self._parsing, self._conversion)
+            if len(column) == len(cells):
+                return cells_of(column, [0], ()).numbers[:, 0]
+        found = {cell: self._cell_parser.number(cell) for cell in set(cells)}
+        return np.array([math.inf if (x := found[cell]) is None else x for cell in cells], float)
+
+
+def _parsed(text: bytes, names: list[str], parsing: Any, conversion: Any) -> Any:
+    reading = csv.ReadOptions(use_threads=False, block_size=len(text) + 1, column_names=names)
+    table = csv.read_csv(pa.BufferReader(text), reading, parsing, conversion)
+    (batch,) = table.combine_chunks().to_batches()
+    return batch
+
+
+def _look_like_plain_numbers(cells: Sequence[str], decimal: str) -> bool:
+    """Guess whether pyarrow can read these cells as numbers. A wrong guess only costs time."""
+    alphabet = set("0123456789+-eE" + _DECIMAL_POINTS[decimal])
+    return all(cell in EMPTY or alphabet.issuperset(cell) for cell in cells)

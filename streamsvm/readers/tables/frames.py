@@ -1,4 +1,4 @@
-"""Data frames of pandas and polars, and Arrow's tables, by what they have in common."""
+"""This reads pandas and polars data frames and Arrow tables, through what they have in common."""
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from streamsvm.readers.tables.cells import LEAST_ROWS, Cells, Tabulator, Words
-from streamsvm.readers.tables.needs import sample_height
+from streamsvm.readers.tables.cells import LEAST_ROWS, Cells, DictionaryColumn, RowBuilder
+from streamsvm.readers.tables.diagnostics import sample_height
 from streamsvm.readers.tables.roles import Heading
 from streamsvm.system.arrays import Array
 
@@ -21,7 +21,7 @@ def names_of(frame: Any) -> list[Any]:
 
 
 def rows_of(data: Any, span: slice) -> Any:
-    """By position, whatever the index."""
+    """Return a range of rows by position, whatever the frame's index."""
     return getattr(data, "iloc", data)[span]
 
 
@@ -40,26 +40,31 @@ def heading_of(frame: Any, source: str) -> Heading:
 
     def sample(places: Sequence[int]) -> list[Counter[Any]]:
         rows = rows_of(frame, slice(sample_height(len(places))))
-        return [words_of(_column(rows, place, names[place], True)).counts() for place in places]
+        return [
+            dictionary_encoded(_column(rows, place, names[place], True)).counts()
+            for place in places
+        ]
 
     return Heading(source, [str(name).strip() for name in names], is_text, sample=sample)
 
 
-def parts_of(frame: Any, tabulator: Tabulator) -> Iterator[Cells]:
-    height = tabulator.part_height
+def parts_of(frame: Any, builder: RowBuilder) -> Iterator[Cells]:
+    height = builder.part_height
     for start in range(0, frame.shape[0], height):
         part = rows_of(frame, slice(start, start + height))
-        yield _cells(part, tabulator.used, tabulator.worded)
+        yield _cells(part, builder.used, builder.encoded)
 
 
-def words_of(column: Array) -> Words:
+def dictionary_encoded(column: Array) -> DictionaryColumn:
     if column.dtype.kind != "O":
         distinct, codes = np.unique(column, return_inverse=True)
         is_time = column.dtype.kind in "mM"
-        return Words(codes, (distinct.astype(str) if is_time else distinct).tolist())
-    book: dict[Any, int] = {}
-    places = (book.setdefault(_plain(cell), len(book)) for cell in column.tolist())
-    return Words(np.fromiter(places, np.intp), list(book))
+        return DictionaryColumn(codes, (distinct.astype(str) if is_time else distinct).tolist())
+    codes_by_cell: dict[Any, int] = {}
+    places = (
+        codes_by_cell.setdefault(_plain(cell), len(codes_by_cell)) for cell in column.tolist()
+    )
+    return DictionaryColumn(np.fromiter(places, np.intp), list(codes_by_cell))
 
 
 def _plain(cell: Any) -> Any:
@@ -70,15 +75,19 @@ def _plain(cell: Any) -> Any:
 
 
 def _is_too_wide(dtype: Any) -> bool:
-    """Whether it is one of polars's integers that numpy lacks."""
+    """Tell whether a type is one of the 128-bit integers of polars, which numpy lacks."""
     return not isinstance(dtype, np.dtype) and str(dtype).endswith("Int128")
 
 
 def _column(frame: Any, place: int, name: Any, is_exact: bool = False) -> Array:
-    """Unless it `is_exact`, integers beside an empty cell become floats, which may round them."""
+    """Return a column as a numpy array.
+
+    Unless `is_exact` is set, integers beside an empty cell become floats, which may round them.
+    """
     is_pandas = hasattr(type(frame), "iloc")
     column = frame.iloc[:, place] if is_pandas else frame[name]
-    if is_arrow := hasattr(column, "to_pylist"):  # It would fill in a dictionary's empty cells.
+    # Arrow's `to_numpy` would fill in the empty cells of a dictionary column.
+    if is_arrow := hasattr(column, "to_pylist"):
         column = column.cast(column.type.value_type) if hasattr(column.type, "ordered") else column
     elif not is_pandas and _is_too_wide(column.dtype):
         return np.fromiter(column.to_list(), object, len(column))
@@ -88,16 +97,16 @@ def _column(frame: Any, place: int, name: Any, is_exact: bool = False) -> Array:
     return cells if cells.ndim == 1 else np.fromiter(cells, object, len(cells))
 
 
-def _cells(frame: Any, places: list[int], worded: Collection[int]) -> Cells:
-    numbers, words, names = {}, {}, names_of(frame)
+def _cells(frame: Any, places: list[int], encoded: Collection[int]) -> Cells:
+    numbers, dictionaries, names = {}, {}, names_of(frame)
     for place in places:
-        column = _column(frame, place, names[place], is_exact=place in worded)
-        if column.dtype.kind in "biuf" and place not in worded:
+        column = _column(frame, place, names[place], is_exact=place in encoded)
+        if column.dtype.kind in "biuf" and place not in encoded:
             numbers[place] = column
         else:
-            words[place] = words_of(column)
+            dictionaries[place] = dictionary_encoded(column)
     dtype = np.result_type(np.float32, *{column.dtype for column in numbers.values()})
     matrix = np.empty((frame.shape[0], len(numbers)), min(dtype, np.dtype(np.float64)))
     for k, column in enumerate(numbers.values()):
         matrix[:, k] = column
-    return Cells(matrix, list(numbers), words)
+    return Cells(matrix, list(numbers), dictionaries)

@@ -1,4 +1,4 @@
-"""Parquet, a few pages of each column at a time."""
+"""This reads Parquet, holding only a few pages of each column at a time."""
 
 import functools
 import json
@@ -15,64 +15,77 @@ from pyarrow import compute
 from pyarrow.parquet import ParquetFile
 
 from streamsvm.readers.batch import Batch
-from streamsvm.readers.reader import FileReader, Reading
-from streamsvm.readers.tables.arrow import cells_of, is_text, words_of
-from streamsvm.readers.tables.cells import Tabulated, Tabulator
-from streamsvm.readers.tables.needs import SAMPLE_BYTES, sample_height
+from streamsvm.readers.reader import BinaryReader, Footprint, Reading
+from streamsvm.readers.tables.arrow import ARROW_BYTES, cells_of, dictionary_encoded, is_text
+from streamsvm.readers.tables.cell_parser import CellParser
+from streamsvm.readers.tables.cells import BuiltRows, RowBuilder
+from streamsvm.readers.tables.diagnostics import SAMPLE_BYTES, sample_height
 from streamsvm.readers.tables.partitions import Partitions
 from streamsvm.readers.tables.roles import Heading, assign
-from streamsvm.readers.tables.spelling import Spelling
 from streamsvm.reporting.errors import InputError
 from streamsvm.system.threads import ordered_map
 
-_BUFFER_BYTES = 2**14  # for each column
-_BYTES_PER_COLUMN = 2**15  # for its decoder and its cells in a part
+_BUFFER_BYTES = 2**14  # the read buffer of each column
+_BYTES_PER_COLUMN = 2**15  # for a column's decoder, and its cells in a part
 _BYTES_PER_FOOTER_BYTE = 12
 _MOST_PROBES = 64
 _LATER_PAGES = 1.5  # Once a dictionary is full, the pages that follow hold plain values.
-_PART_BYTES = 2**22  # of text
-_TEXT_ROWS = 1024  # read at once where a row group has more text than that, and it may be uneven
-_UNKNOWN_ROWS = 32  # read at once where nothing tells how long a cell may be
-_MOST_EXPANSION = 1000  # A file that unpacks to more than so many times its size is not probed.
-_COPIES = 4  # of a long cell, between its page and Python
+_PART_BYTES = 2**22  # the most text that a part should hold
+# At most this many rows are read at once from a row group with more text than a part holds, since
+# the text may be spread unevenly.
+_TEXT_ROWS = 1024
+_UNKNOWN_ROWS = 32  # This many rows are read at once if nothing tells how long a cell may be.
+_MOST_EXPANSION = 1000  # A file that unpacks to more than this many times its size is not probed.
+_COPIES = 4  # A long cell has this many copies, between its page and Python.
 
 
-class ParquetReader(FileReader):
+class ParquetReader(BinaryReader):
     def __init__(self, paths: Sequence[Path], reading: Reading) -> None:
-        super().__init__(paths, reading)
-        self._partitions = Partitions(paths, reading)
+        super().__init__(_nonempty(paths), reading)
+        self._partitions = Partitions(self._paths, reading)
+
+    @classmethod
+    def footprint(cls, data: Sequence[Path]) -> Footprint:
+        return Footprint(ARROW_BYTES, bytes_held(_nonempty(data)))
 
     def _read(self, path: Path, done: int, pool: Executor) -> Iterator[Batch]:
         with _opened(path) as file:
             heading = self._partitions.added_to(_heading(file, path), path)
             roles = assign(heading, self._reading, self.columns)
             self.columns = roles.columns
-            spelling = Spelling(
+            cell_parser = CellParser(
                 is_typed=roles.label not in heading.constants,
-                has_truth_labels=True,
+                has_boolean_labels=True,
             )
-            tabulator = Tabulator(roles, spelling, self._reading, self.book)
-            parts = _parts(file, path, tabulator.used, tabulator.part_height, done)
+            builder = RowBuilder(roles, cell_parser, self._reading, self.book)
+            parts = _parts(file, path, builder.used, builder.part_height, done)
 
-            def tabulate(part: Any) -> Tabulated:
-                return tabulator.tabulate(cells_of(part, tabulator.used, tabulator.worded))
+            def build(part: Any) -> BuiltRows:
+                return builder.build(cells_of(part, builder.used, builder.encoded))
 
-            for batch, is_bad, faults in ordered_map(tabulate, parts, pool, self._reading.threads):
+            for batch, is_bad, faults in ordered_map(build, parts, pool, self._reading.threads):
                 self._require_one_kind_of_label()
                 self._advance(path, is_bad, faults, file.metadata.num_rows)
                 yield batch
 
 
+def _nonempty(paths: Sequence[Path]) -> Sequence[Path]:
+    """Leave out empty files, such as Spark's _SUCCESS, unless all of them are empty."""
+    return [path for path in paths if path.stat().st_size] or paths
+
+
 def _parts(
     file: Any, path: Path, places: Sequence[int], height: int, done: int = 0
 ) -> Iterator[Any]:
-    """Some columns after the first `done` rows, in parts of about that height or of less text."""
+    """Yield some columns after `done` rows, in parts of about `height` rows, or fewer of text."""
     columns, metadata = file.schema_arrow.names, file.metadata  # pyarrow builds these each time.
     names = [columns[place] for place in places]
     if max(map(Counter(columns).__getitem__, names), default=0) > 1:  # pyarrow picks them by name.
         raise InputError(f"{path} has two columns of one name. Rename one of them.")
     kinds = file.schema_arrow.types
-    uneven = {columns[it]: kinds[it] for it in places if not _is_of_fixed_size(kinds[it])}
+    uneven = {
+        columns[place]: kinds[place] for place in places if not _is_of_fixed_size(kinds[place])
+    }
     sizes = [metadata.row_group(k).num_rows for k in range(metadata.num_row_groups)]
     for group, stop in enumerate(accumulate(sizes)):
         row = stop - sizes[group]
@@ -91,7 +104,7 @@ def _is_of_fixed_size(kind: Any) -> bool:
 
 
 def _safe_height(file: Any, path: Path, group: int, uneven: dict[str, Any]) -> int:
-    """The rows whose text fits a part, whether it is written out or stands in a dictionary."""
+    """Return how many rows' text fits in a part, whether it is plain or in a dictionary."""
     if not all(map(is_text, uneven.values())):
         return _UNKNOWN_ROWS
     names, about = list(uneven), file.metadata.row_group(group)
@@ -100,15 +113,16 @@ def _safe_height(file: Any, path: Path, group: int, uneven: dict[str, Any]) -> i
         try:
             first = next(coded.iter_batches(1, [group], names, use_threads=False))
             lengths = (compute.binary_length(column.dictionary) for column in first.columns)
-            longest = sum(compute.max(it).as_py() or 0 for it in lengths)
-        except (pa.ArrowException, OSError, AttributeError, StopIteration):  # as for delta coding
+            longest = sum(compute.max(sizes).as_py() or 0 for sizes in lengths)
+        # Delta coding, for example, has no dictionary.
+        except (pa.ArrowException, OSError, AttributeError, StopIteration):
             return _UNKNOWN_ROWS
     rows = max(_PART_BYTES // (longest + written // about.num_rows + 1), 1)
     return int(min(rows, _TEXT_ROWS) if written > _PART_BYTES else rows)
 
 
 def _joined(pieces: Iterable[Any], height: int) -> Iterator[Any]:
-    """Pieces that were read with caution, and have turned out small, as parts."""
+    """Join pieces that were read small as a precaution into parts of the usual size."""
     held, rows, size = [], 0, 0
     for piece in pieces:
         held.append(piece)
@@ -121,10 +135,11 @@ def _joined(pieces: Iterable[Any], height: int) -> Iterator[Any]:
 
 
 def _counts(file: Any, path: Path, places: Sequence[int]) -> list[Counter[Any]]:
+    """Count the distinct cells of some columns in the first rows."""
     counts, size, height = [Counter[Any]() for _ in places], 0, sample_height(len(places))
     for part in _parts(file, path, places, height):
         for found, column in zip(counts, part.columns, strict=True):
-            found.update(words_of(column).counts())
+            found.update(dictionary_encoded(column).counts())
         size += part.get_total_buffer_size()
         if counts[0].total() >= height or size >= SAMPLE_BYTES:
             break
@@ -132,15 +147,14 @@ def _counts(file: Any, path: Path, places: Sequence[int]) -> list[Counter[Any]]:
 
 
 def bytes_held(paths: Sequence[Path]) -> int:
-    """The most that pyarrow holds to read one of the files, whose writer chose its page size."""
+    """Return the most that pyarrow holds for any of the files, which depends on their page size."""
     most = 0
     for path in paths:
         with _opened(path) as file:
             metadata, names = file.metadata, file.schema_arrow.names
             sizes = [metadata.row_group(k).total_byte_size for k in range(metadata.num_row_groups)]
-            held = _BYTES_PER_FOOTER_BYTE * metadata.serialized_size + _BYTES_PER_COLUMN * len(
-                names
-            )
+            held = _BYTES_PER_FOOTER_BYTE * metadata.serialized_size
+            held += _BYTES_PER_COLUMN * len(names)
             if sizes and max(sizes) > _MOST_EXPANSION * path.stat().st_size + SAMPLE_BYTES:
                 most = max(most, held + _COPIES * max(sizes))  # It may all be one page.
                 continue
@@ -152,7 +166,10 @@ def bytes_held(paths: Sequence[Path]) -> int:
 
 
 def _first_pages(file: Any, group: int, names: list[str]) -> int:
-    """Measured, since pyarrow aborts the process when asked for a damaged column's metadata."""
+    """Return the memory that the pages of some columns take, by reading their first row.
+
+    The metadata is not asked, since pyarrow aborts the process if that of a column is damaged.
+    """
     before = pa.total_allocated_bytes()
     parts = file.iter_batches(1, [group], names, use_threads=False)
     with suppress(pa.ArrowException, OSError):  # The column may never be needed.

@@ -1,4 +1,4 @@
-"""What each column of a table is for, from the flags, the model and the names."""
+"""The flags, the model and the column names decide what each column of a table is for."""
 
 import logging
 import re
@@ -10,7 +10,7 @@ from typing import Any
 from streamsvm.options import Column, InputOptions
 from streamsvm.readers.columns import (
     ABSENT,
-    IDLE,
+    IGNORED,
     LABEL,
     NUMBER,
     TEXT,
@@ -23,8 +23,8 @@ from streamsvm.readers.columns import (
 from streamsvm.readers.labels import LABEL_NAMES
 from streamsvm.readers.matching import table_places
 from streamsvm.readers.reader import Reading
-from streamsvm.readers.tables import needs
-from streamsvm.readers.tables.spelling import is_text
+from streamsvm.readers.tables import diagnostics
+from streamsvm.readers.tables.cell_parser import is_text
 from streamsvm.reporting.errors import InputError, StreamSVMError, UsageError, quote
 
 logger = logging.getLogger(__name__)
@@ -37,19 +37,23 @@ _INDEX_NAME = re.compile(r"Unnamed: 0(\.\d+)?|__index_level_\d+__|__null_dask_in
 
 @dataclass(frozen=True)
 class Heading:
+    """A heading describes a table's columns in the same way for every format."""
+
     source: str
     names: list[str]  # "" for a column that has none
     is_text: Callable[[int], bool]
-    idle: Collection[int] = ()  # columns that the format knows to be no data
-    blank: Collection[int] = ()  # unnamed ones at the sides, whose first cells are all empty
-    # For each of some columns, how often each cell stands in the first rows.
-    sample: Callable[[Sequence[int]], list[Counter[Any]]] = lambda it: [Counter() for _ in it]
+    ignored: Collection[int] = ()  # columns that the format knows to be no data
+    blank: Collection[int] = ()  # unnamed columns at the sides, whose first cells are all empty
+    # This counts how often each cell stands in the first rows, for each of some columns.
+    sample: Callable[[Sequence[int]], list[Counter[Any]]] = lambda places: [
+        Counter() for _ in places
+    ]
     is_typed: Callable[[int], bool] = lambda _: True  # whether a column tells "7" from 7
     constants: Mapping[int, str] = field(default_factory=dict)  # columns that are not in the file
     doubts: Sequence[str] = ()  # what the format could not settle, each with the flag that does
 
     def find(self, given: Column, option: str) -> int:
-        """Positions count only the file's own columns."""
+        """Return the place of a column that an option gives. Positions skip folders' columns."""
         if named := [place for place in self.constants if self.names[place] == given]:
             return named[0]
         width = len(self.names) - len(self.constants)
@@ -58,7 +62,7 @@ class Heading:
         return find_column(given, self.names[:width], option, self.source)
 
     def samples(self, places: Iterable[int]) -> dict[str, Counter[Any]]:
-        """By what a flag would call each column."""
+        """Return the samples of some columns, keyed as a flag would name them."""
         chosen = sorted(places)
         found = zip(chosen, self.sample(chosen) if chosen else (), strict=True)
         return {self.key(place): cells for place, cells in found}
@@ -72,8 +76,10 @@ class Heading:
 
 @dataclass(frozen=True)
 class Roles:
+    """These are the places of a table's features, label and row weight."""
+
     heading: Heading
-    features: list[int]  # the place of each in the table, or ABSENT
+    features: list[int]  # the place of each feature in the table, or ABSENT
     label: int | None
     weight: int | None
     columns: Columns
@@ -95,20 +101,20 @@ def require_width(width: int, source: str) -> None:
 
 
 def assign(heading: Heading, reading: Reading, known: Columns) -> Roles:
-    """`known` has the columns of the model, or of an earlier file of this input.
+    """Give each column its role. `known` are the columns of the model or of an earlier file.
 
-    It goes on past a doubt with its best guess, so that one refusal can list every flag needed.
+    This goes on past a doubt with its best guess, so that one refusal can list every flag needed.
     """
     doubts = list(heading.doubts)
     try:
-        roles = _assigned(heading, reading, known, doubts)
+        roles = _assign_roles(heading, reading, known, doubts)
         doubts += _doubts_of_cells(roles, reading, known, is_refused=bool(doubts))
     except StreamSVMError as error:
         if not doubts:
             raise
         doubts.append(str(error))
     if doubts:
-        raise needs.refusal(heading.source, doubts)
+        raise diagnostics.refusal(heading.source, doubts)
     if roles.categories and not _is_matched(reading, known):
         titles = map(heading.key, sorted(roles.categories))
         logger.info("Hashing the text of %s as categories.", list_columns(titles))
@@ -116,27 +122,15 @@ def assign(heading: Heading, reading: Reading, known: Columns) -> Roles:
 
 
 def _is_matched(reading: Reading, known: Columns) -> bool:
+    """Tell whether the table must be matched to known columns, instead of defining its own."""
     return bool(reading.known or known.table or known.names or reading.features is not None)
 
 
-def _assigned(heading: Heading, reading: Reading, known: Columns, doubts: list[str]) -> Roles:
+def _assign_roles(heading: Heading, reading: Reading, known: Columns, doubts: list[str]) -> Roles:
     options, names, source = reading.options, heading.names, heading.source
     require_width(len(names), source)
     _require_positions_from_1(heading, options)
-    roles = _as_before(heading, known, options.label)
-    roles |= dict.fromkeys(_places(heading, options.drop, "--drop"), IDLE)
-    for role, option, given in (
-        (WEIGHT, "--weight", options.weight),
-        (LABEL, "--label", options.label),
-    ):
-        if given is None:
-            continue
-        roles = {place: IDLE if old == role else old for place, old in roles.items()}
-        if given != NO_LABEL or NO_LABEL in names:
-            place = heading.find(given, option)
-            if roles.get(place) == WEIGHT and options.weight is not None:
-                raise UsageError(f"--label and --weight both name {heading.title(place)}.")
-            roles[place] = role
+    roles = _with_flags(_known_roles(heading, known, options.label), heading, options)
     if options.label is None and LABEL not in roles.values():
         try:
             roles |= label_by_name(heading, reading, known, roles)
@@ -154,10 +148,29 @@ def _assigned(heading: Heading, reading: Reading, known: Columns, doubts: list[s
         places = table_places(known, own, len(rest), label is not None, source, reading)
         features = [ABSENT if place == ABSENT else rest[place] for place in places]
         return Roles(heading, features, label, weight, known)
-    return Roles(heading, rest, label, weight, _described(heading, reading, roles, rest))
+    return Roles(heading, rest, label, weight, _columns_of(heading, reading, roles, rest))
+
+
+def _with_flags(roles: dict[int, str], heading: Heading, options: InputOptions) -> dict[int, str]:
+    """Return the roles as --drop, --weight and --label change them."""
+    roles = roles | dict.fromkeys(_places(heading, options.drop, "--drop"), IGNORED)
+    for role, option, given in (
+        (WEIGHT, "--weight", options.weight),
+        (LABEL, "--label", options.label),
+    ):
+        if given is None:
+            continue
+        roles = {place: IGNORED if old == role else old for place, old in roles.items()}
+        if given != NO_LABEL or NO_LABEL in heading.names:
+            place = heading.find(given, option)
+            if roles.get(place) == WEIGHT and options.weight is not None:
+                raise UsageError(f"--label and --weight both name {heading.title(place)}.")
+            roles[place] = role
+    return roles
 
 
 def _doubts_of_cells(roles: Roles, reading: Reading, known: Columns, is_refused: bool) -> list[str]:
+    """Return a message for each flag that the cells of the first rows call for."""
     heading, options, features = roles.heading, reading.options, set(roles.features) - {ABSENT}
     asked = features.intersection(_places(heading, options.categorical, "--categorical"))
     if _is_matched(reading, known):
@@ -165,15 +178,15 @@ def _doubts_of_cells(roles: Roles, reading: Reading, known: Columns, is_refused:
     else:
         texts = asked.union(filter(heading.is_text, features))
         doubts = _doubts_of_new_text(heading, reading, texts, asked, is_refused)
-    # The rows would refuse the rest anyway, but only in a later run.
+    # The rows would reveal these faults anyway, but only in a later run.
     if options.on_error == "fail" and (doubts or is_refused):
         numbers = heading.samples(features - texts)
-        doubts += needs.of_other_types(numbers, heading.source)
+        doubts += diagnostics.check_other_types(numbers, heading.source)
         if reading.missing == "fail":
-            doubts += needs.of_empty_numbers(numbers, heading.source)
+            doubts += diagnostics.check_empty_numbers(numbers, heading.source)
         label = roles.label if reading.labels and not options.label_type else None
         if label is not None and not heading.is_typed(label):
-            doubts += needs.of_labels(heading.sample([label])[0], heading.source)
+            doubts += diagnostics.check_labels(heading.sample([label])[0], heading.source)
     return doubts
 
 
@@ -183,7 +196,9 @@ def _doubts_of_known_text(roles: Roles, asked: set[int]) -> list[str]:
         titles = list_columns(map(heading.key, sorted(numbers)))
         raise UsageError(f"--categorical names {titles}, which training read as numbers.")
     remedy = ", or name the column with --categorical if training had them like this"
-    return [*needs.of_floats(heading.samples(roles.categories - asked), heading.source, remedy)]
+    return [
+        *diagnostics.check_floats(heading.samples(roles.categories - asked), heading.source, remedy)
+    ]
 
 
 def _doubts_of_new_text(
@@ -192,18 +207,22 @@ def _doubts_of_new_text(
     source, chosen, found = heading.source, heading.samples(asked), heading.samples(texts - asked)
     if not reading.hash_bits:  # A column that is typed as text may hold numbers.
         found = {key: cells for key, cells in found.items() if is_text(cells.elements())}
-    distinct = {key: cells for key, cells in found.items() if needs.are_distinct(cells)}
+    distinct = {key: cells for key, cells in found.items() if diagnostics.are_distinct(cells)}
     categories = chosen | {key: cells for key, cells in found.items() if key not in distinct}
     doubts = [
-        *needs.of_distinct(distinct, source),
-        *needs.of_floats(chosen, source, remedy=""),
-        *needs.of_lists(chosen, source),
-        *(needs.of_empty_categories(categories, source) if reading.missing == "fail" else ()),
+        *diagnostics.check_distinct(distinct, source),
+        *diagnostics.check_floats(chosen, source, remedy=""),
+        *diagnostics.check_lists(chosen, source),
+        *(
+            diagnostics.check_empty_categories(categories, source)
+            if reading.missing == "fail"
+            else ()
+        ),
     ]
     # If one column of text is all that is wrong, its first row says so, and with its line.
     is_lone = len(categories) == 1 and not (doubts or is_refused or asked)
     if not (reading.hash_bits or (is_lone and reading.options.on_error == "fail")):
-        doubts += needs.of_text(categories, source)
+        doubts += diagnostics.check_text(categories, source)
     return doubts
 
 
@@ -211,17 +230,18 @@ def _first(roles: dict[int, str], wanted: str) -> int | None:
     return next((place for place, role in roles.items() if role == wanted), None)
 
 
-def _as_before(heading: Heading, known: Columns, label: Column | None) -> dict[int, str]:
-    """The roles of the columns that are no features, as far as they are known already."""
+def _known_roles(heading: Heading, known: Columns, label: Column | None) -> dict[int, str]:
+    """Return the roles that the format or the known table gives to columns other than features."""
     names, table = heading.names, known.table
-    roles = dict.fromkeys([*heading.idle, *heading.blank], IDLE)
+    roles = dict.fromkeys([*heading.ignored, *heading.blank], IGNORED)
     if any(names):
-        unnamed = next(place for place, name in enumerate(names) if name)  # levels of an index
+        # Columns before the first named one are the levels of an index.
+        unnamed = next(place for place, name in enumerate(names) if name)
         roles |= {
-            k: IDLE for k, name in enumerate(names) if k < unnamed or _INDEX_NAME.fullmatch(name)
+            k: IGNORED for k, name in enumerate(names) if k < unnamed or _INDEX_NAME.fullmatch(name)
         }
     if table and known.names and any(names):
-        by_name = dict.fromkeys(table.dropped, IDLE) | {table.label: LABEL, table.weight: WEIGHT}
+        by_name = dict.fromkeys(table.dropped, IGNORED) | {table.label: LABEL, table.weight: WEIGHT}
         roles |= {place: by_name[name] for place, name in enumerate(names) if name in by_name}
     elif table and len(table.roles) == len(names):
         labels = [k for k, name in enumerate(names) if name.lower() in LABEL_NAMES]
@@ -244,11 +264,16 @@ def _places(heading: Heading, columns: Iterable[Column] | None, option: str) -> 
 
 
 def _require_positions_from_1(heading: Heading, options: InputOptions) -> None:
-    """A lone 0 can only be the first column. Beside it, a 1 could be the first or the second."""
+    """Refuse position 0 beside other positions.
+
+    A lone 0 can only be the first column. Beside it, a 1 could be the first or the second.
+    """
     lists = _listed(heading, (*(options.drop or ()), *(options.categorical or ())))
     given = {str(column).strip() for column in (options.label, options.weight, *lists)}
     positions = {
-        int(it) for it in given if re.fullmatch("[0-9]{1,9}", it) and it not in heading.names
+        int(column)
+        for column in given
+        if re.fullmatch("[0-9]{1,9}", column) and column not in heading.names
     }
     if 0 in positions and len(positions) > 1:
         raise UsageError(
@@ -260,6 +285,7 @@ def _require_positions_from_1(heading: Heading, options: InputOptions) -> None:
 def label_by_name(
     heading: Heading, reading: Reading, known: Columns, roles: dict[int, str]
 ) -> dict[int, str]:
+    """Return the role of the one column that is named like a label, such as `target`."""
     names, features = heading.names, set(known.names or ())
     places = [
         place
@@ -293,9 +319,10 @@ def _feature_names(heading: Heading, rest: list[int]) -> list[str]:
     return names
 
 
-def _described(
+def _columns_of(
     heading: Heading, reading: Reading, roles: dict[int, str], rest: list[int]
 ) -> Columns:
+    """Return the record of a new table's columns, of which those in `rest` are features."""
     names, bits = heading.names, reading.hash_bits
     asked = _places(heading, reading.options.categorical, "--categorical")
     texts = [place for place in rest if bits and (place in asked or heading.is_text(place))]
@@ -305,7 +332,7 @@ def _described(
         "".join(letters[place] for place in range(len(names))),
         by_role.get(LABEL),
         by_role.get(WEIGHT),
-        tuple(names[place] for place in sorted(roles) if roles[place] == IDLE and names[place]),
+        tuple(names[place] for place in sorted(roles) if roles[place] == IGNORED and names[place]),
         reading.missing,
         reading.options.decimal,
     )

@@ -1,6 +1,7 @@
-"""The flags that a table needs, as far as its first rows show. One refusal lists them all.
+"""These checks find the flags that a table needs, as far as its first rows show.
 
-Each function takes columns by what a flag would call them, with the counts of their first cells.
+Each yields a message for what it finds, and one refusal lists them all. `Samples` maps each column,
+as a flag would name it, to the counts of its first cells.
 """
 
 import re
@@ -11,40 +12,41 @@ from numbers import Number
 from typing import Any
 
 from streamsvm.readers.columns import list_columns
-from streamsvm.readers.labels import AS_TEXT, EMPTY, TRUTHS, are_codes, spelled
-from streamsvm.readers.tables.spelling import is_empty, is_text
+from streamsvm.readers.labels import AS_TEXT, BOOLEANS, EMPTY, are_codes, spelled
+from streamsvm.readers.tables.cell_parser import is_empty, is_text
 from streamsvm.reporting.errors import InputError, quote
 
 Samples = Mapping[str, Counter[Any]]
 
 SAMPLE_BYTES = 2**22
 _SAMPLE_CELLS, _LEAST_SAMPLE_ROWS, _MOST_SAMPLE_ROWS = 2**19, 4, 20_000
-# The fewest cells to judge by, and the share of distinct ones above which they are no categories.
+# Each is the fewest cells to judge by, and the share of distinct cells above which they are not
+# categories.
 _OF_WORDS, _OF_PROSE = (10, 0.9), (3, 0.5)
-_PROSE_WORDS = 5  # in a cell, on average
-_MOST_NAMED = 50  # columns in a flag that a message spells out
+_PROSE_WORDS = 5  # Prose has at least this many words in a cell, on average.
+_MOST_NAMED = 50  # A message spells out at most this many columns in a flag.
 
 
 def sample_height(columns: int) -> int:
-    """Enough rows for the values of a column of many categories to recur."""
+    """Return how many rows to sample: enough, within a limit, for many categories to recur."""
     return min(max(_SAMPLE_CELLS // max(columns, 1), _LEAST_SAMPLE_ROWS), _MOST_SAMPLE_ROWS)
 
 
-def refusal(source: str, needs: Sequence[str]) -> InputError:
-    if len(needs) == 1:
-        return InputError(needs[0])
-    listed = " ".join(f"({number}) {need}" for number, need in enumerate(needs, 1))
-    return InputError(f"There are {len(needs)} things to settle about {source}. {listed}")
+def refusal(source: str, doubts: Sequence[str]) -> InputError:
+    if len(doubts) == 1:
+        return InputError(doubts[0])
+    listed = " ".join(f"({number}) {doubt}" for number, doubt in enumerate(doubts, 1))
+    return InputError(f"There are {len(doubts)} things to settle about {source}. {listed}")
 
 
 def are_distinct(cells: Counter[Any]) -> bool:
-    """Whether a column is free text or ids. As categories, they would only memorise the rows."""
+    """Tell whether a column is free text or ids. As categories, these would memorise the rows."""
     filled = _filled(cells)
     least, share = _OF_PROSE if _is_prose(filled) else _OF_WORDS
     return filled.total() >= least and len(filled) > share * filled.total()
 
 
-def of_distinct(samples: Samples, source: str) -> Iterator[str]:
+def check_distinct(samples: Samples, source: str) -> Iterator[str]:
     if samples:
         has_prose = any(_is_prose(_filled(cells)) for cells in samples.values())
         yield (
@@ -56,7 +58,7 @@ def of_distinct(samples: Samples, source: str) -> Iterator[str]:
         )
 
 
-def of_text(samples: Samples, source: str) -> Iterator[str]:
+def check_text(samples: Samples, source: str) -> Iterator[str]:
     if samples:
         yield (
             f"{source} has categories in {list_columns(samples)}, such as {_example(samples)}. "
@@ -64,8 +66,8 @@ def of_text(samples: Samples, source: str) -> Iterator[str]:
         )
 
 
-def of_other_types(samples: Samples, source: str) -> Iterator[str]:
-    """Such as dates and lists."""
+def check_other_types(samples: Samples, source: str) -> Iterator[str]:
+    """Report columns whose cells are neither numbers nor text, such as dates and lists."""
     if found := {name: cells for name, cells in samples.items() if is_text(cells)}:
         yield (
             f"{source} has no numbers in {list_columns(found)}, but cells such as "
@@ -73,7 +75,7 @@ def of_other_types(samples: Samples, source: str) -> Iterator[str]:
         )
 
 
-def of_empty_numbers(samples: Samples, source: str) -> Iterator[str]:
+def check_empty_numbers(samples: Samples, source: str) -> Iterator[str]:
     if found := [name for name, cells in samples.items() if any(map(is_empty, cells))]:
         yield (
             f"{source} has empty cells in {list_columns(found)}. Pass --missing zero to read them "
@@ -81,10 +83,13 @@ def of_empty_numbers(samples: Samples, source: str) -> Iterator[str]:
         )
 
 
-def of_empty_categories(samples: Samples, source: str) -> Iterator[str]:
-    """`NA` beside an empty cell may be North America, but both would be no category."""
+def check_empty_categories(samples: Samples, source: str) -> Iterator[str]:
+    """Report a column of categories that spells a missing value in several ways.
+
+    `NA` beside an empty cell may be North America, but both would be read as no category.
+    """
     for name, cells in samples.items():
-        marks = sorted({it if isinstance(it, str) else "" for it in cells if is_empty(it)})
+        marks = sorted({cell if isinstance(cell, str) else "" for cell in cells if is_empty(cell)})
         if len(marks) > 1:
             yield (
                 f"{source} has {' and '.join(map(quote, marks))} in {list_columns([name])}. Pass "
@@ -92,11 +97,16 @@ def of_empty_categories(samples: Samples, source: str) -> Iterator[str]:
             )
 
 
-def of_floats(samples: Samples, source: str, remedy: str) -> Iterator[str]:
-    """pandas writes the code 101 as 101.0 in a file where no code has a letter and one is empty."""
+def check_floats(samples: Samples, source: str, remedy: str) -> Iterator[str]:
+    """Report categories that are whole numbers written as floats.
+
+    pandas writes the code 101 as 101.0 in a file where no code has a letter and one is empty.
+    """
     for name, cells in samples.items():
         filled = _filled(cells)
-        if filled and all(isinstance(it, str) and re.fullmatch(r"-?\d+\.0+", it) for it in filled):
+        if filled and all(
+            isinstance(cell, str) and re.fullmatch(r"-?\d+\.0+", cell) for cell in filled
+        ):
             code = next(iter(filled))
             yield (
                 f"{source} has categories such as {quote(code)} in {list_columns([name])}, which "
@@ -104,21 +114,21 @@ def of_floats(samples: Samples, source: str, remedy: str) -> Iterator[str]:
             )
 
 
-def of_lists(samples: Samples, source: str) -> Iterator[str]:
-    """A column of lists or records has only its type for a cell."""
+def check_lists(samples: Samples, source: str) -> Iterator[str]:
+    """Report columns of lists or records, whose samples hold only their type."""
     for name, cells in samples.items():
         if not all(isinstance(cell, str | Number | None) for cell in cells):
             yield f"{source} has lists or records in {list_columns([name])}. Pass --drop instead."
 
 
-def of_labels(cells: Collection[str], source: str) -> Iterator[str]:
-    """For labels that are written in text."""
+def check_labels(cells: Collection[str], source: str) -> Iterator[str]:
+    """Report labels, written in text, that are missing or that can only be read as text."""
     if marks := sorted(set(filter(None, cells)).intersection(EMPTY)):
         yield (
             f"{source} has the label {quote(marks[0])}, which stands for a missing value. Convert "
             f"with --on-error skip to leave its rows out, or {AS_TEXT}."
         )
-    elif are_codes(it for it in cells if "," not in it and it.lower() not in TRUTHS):
+    elif are_codes(cell for cell in cells if "," not in cell and cell.lower() not in BOOLEANS):
         yield (
             f"{source} has labels that are numbers among words, or that spell one number in two "
             f"ways. Label all rows alike, or {AS_TEXT}."
@@ -140,6 +150,7 @@ def _example(samples: Samples) -> str:
 
 
 def _flag(option: str, names: Collection[str]) -> str:
+    """Return an option with these columns as its value, or alone if they do not fit a message."""
     if len(names) > _MOST_NAMED or any("," in name or len(name) > 40 for name in names):
         return option
     return f"{option} {shlex.quote(','.join(names))}"
