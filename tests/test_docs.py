@@ -4,10 +4,11 @@ import re
 from pathlib import Path
 
 import pytest
-from distributed import Client
 
 import streamsvm
+from tests.support.clusters import PLAIN
 from tests.support.data import libsvm_text, synthetic
+from tools.loopback import Loopback
 
 ROOT = Path(__file__).parents[1]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("formats/*.md")])
@@ -20,8 +21,8 @@ EXAMPLES = {
 
 
 @pytest.fixture
-def names(request):
-    """Write the files that an example may open, and return the names that its page takes as given."""
+def names(request, tmp_path_factory):
+    """Write the files that an example may open, and return the names that it takes as given."""
     example, (X, y) = EXAMPLES[request.node.callspec.params["place"]], synthetic()
     for name in ("data.libsvm", "test.libsvm"):
         Path(name).write_text(libsvm_text(X, y))
@@ -32,9 +33,9 @@ def names(request):
     if "client" not in example:
         yield given
         return
-    options = {"n_workers": 1, "host": "127.0.0.1", "dashboard_address": None}
-    with Client(processes=False, **options) as client:
-        yield given | {"client": client}
+    with Loopback(tmp_path_factory.mktemp("cluster")) as cluster:
+        cluster.add_workers(1, *PLAIN)
+        yield given | {"client": cluster.client}
 
 
 @pytest.mark.parametrize("place", EXAMPLES)
