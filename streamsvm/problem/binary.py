@@ -20,6 +20,8 @@ from streamsvm.system.arrays import Vector
 
 @dataclass(frozen=True)
 class BinaryProblem:
+    """A binary problem joins targets of ±1, a loss of the margin and a penalty."""
+
     targets: Targets
     loss: Loss
     penalty: Penalty
@@ -45,7 +47,7 @@ class BinaryProblem:
 
     @property
     def bias(self) -> float:
-        """The constant feature whose weight is the intercept."""
+        """The value of the constant feature whose weight is the intercept: 1, or else 0."""
         return float(self.intercept != "none")
 
     def objective_at_zero(self) -> float:
@@ -54,32 +56,32 @@ class BinaryProblem:
     def total_loss(self, margins: Vector, costs: Vector) -> float:
         return total_loss(self.loss, margins, costs)
 
-    def total_gain(self, alpha: Vector, costs: Vector) -> float:
-        return _total_gain(self.loss, alpha, costs)
+    def total_dual_term(self, alpha: Vector, costs: Vector) -> float:
+        return _total_dual_term(self.loss, alpha, costs)
 
     def squared_slopes(self, total_loss: float) -> float:
-        """The most that Σ cost·slope² can be at such a loss, by Hölder's inequality."""
+        """Bound Σ cost·slope² by Hölder's inequality, given the summed loss."""
         p = self.loss.p if isinstance(self.loss, PowerHinge) else 1.0
         return float(p**2 * total_loss ** (2 - 2 / p) * self.total_cost ** (2 / p - 1))
 
     def alpha_for(self, margins: Vector, costs: Vector) -> Vector:
-        """The dual variables that would go with these margins if they were optimal."""
+        """Return the dual variables that would go with these margins if they were optimal."""
         alpha = np.empty(len(margins))
         _alpha_for(self.loss, margins, costs, alpha)
         return alpha
 
     def by_class(self, w: Vector) -> dict[str, Vector]:
-        """The weights of a reduce that calls `losses_within`."""
+        """Return w as the named weights of a reduce that calls `losses_within`."""
         return {"w": w}
 
     def losses_within(self, block: Block, errors: Vector) -> tuple[Vector, float, float]:
-        """The rows' margins, their loss, and the most that it is if scores have such errors."""
+        """Return the margins, their loss, and the largest loss if scores are off by `errors`."""
         signs, costs = self.targets.of(block)
         margins = signs * block.dot("w")
         return margins, self.total_loss(margins, costs), self.total_loss(margins - errors, costs)
 
     def objective(self, w: Vector) -> Steps[float]:
-        """P(w), in a pass of its own."""
+        """Compute P(w) in a pass of its own."""
 
         def visit(block: Block) -> None:
             signs, costs = self.targets.of(block)
@@ -91,6 +93,7 @@ class BinaryProblem:
 
 @jit
 def total_loss(loss: Loss, margins: Vector, costs: Vector) -> float:
+    """Return Σ cost·loss(margin)."""
     total = 0.0
     for i in range(len(margins)):
         total += costs[i] * loss.value(margins[i])
@@ -98,14 +101,14 @@ def total_loss(loss: Loss, margins: Vector, costs: Vector) -> float:
 
 
 @jit
-def _total_gain(loss: Loss, alpha: Vector, costs: Vector) -> float:
+def _total_dual_term(loss: Loss, alpha: Vector, costs: Vector) -> float:
     total = 0.0
     for i in range(len(alpha)):
-        total += loss.gain(alpha[i], costs[i])
+        total += loss.dual_term(alpha[i], costs[i])
     return total
 
 
 @jit
 def _alpha_for(loss: Loss, margins: Vector, costs: Vector, alpha: Vector) -> None:
     for i in range(len(margins)):
-        alpha[i] = costs[i] * loss.descent(margins[i])
+        alpha[i] = costs[i] * loss.negative_slope(margins[i])

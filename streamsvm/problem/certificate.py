@@ -1,12 +1,14 @@
-"""The lower bound that certifies a model.
+"""This module computes the lower bound that certifies a model.
 
-Any α between 0 and the loss's ceiling gives one, by weak duality:
+Any α between 0 and the loss's `max_alpha` gives a bound, by weak duality:
 
-    D(α) = Σ gain(αᵢ) − ½‖v‖² ≤ min P,    where v = Σ αᵢyᵢxᵢ is the *image* of α.
+    D(α) = Σ g(αᵢ) − ½‖v‖² ≤ min P,    where v = Σ αᵢyᵢxᵢ is the *image* of α,
+
+and g is the loss's *dual term*, which `losses` defines.
 
 A free intercept also demands Σ αᵢyᵢ = 0, which is the image's last entry. Scaling down rows of the
-heavier class restores that. The gain is concave and gain(0) = 0, so gain(θα) ≥ θ·gain(α): scaling
-the sums, without another look at the rows, can only understate the bound.
+heavier class restores that. Since g is concave and g(0) = 0, g(θα) ≥ θ·g(α). So scaling the sums,
+without another look at the rows, can only understate the bound.
 """
 
 from collections.abc import Sequence
@@ -23,20 +25,19 @@ LinearProblem = BinaryProblem | MulticlassProblem
 
 
 class Candidate(NamedTuple):
-    """Weights, and their objective over all rows."""
+    """A candidate is a weight vector together with its objective over all rows."""
 
     w: Vector
     objective: float
-    rounding_error: float = (
-        0.0  # by which rounding may have lowered that objective. Solvers leave it at 0.
-    )
+    # Rounding may have lowered the objective by this much. Solvers leave it at 0.
+    rounding_error: float = 0.0
 
 
-class Dual(NamedTuple):
-    """The two sums over some rows that the bound needs."""
+class DualSums(NamedTuple):
+    """These are the two sums over some rows that the bound needs from a dual point α."""
 
-    image: Vector
-    gain: float
+    image: Vector  # Σ αᵢyᵢxᵢ
+    dual_term: float  # Σ g(αᵢ)
 
 
 def add_dual(
@@ -47,34 +48,47 @@ def add_dual(
     costs: Vector,
     name: str = "dual",
 ) -> None:
-    """Let the sums ride in a reduce. With a free intercept, each class has its own."""
+    """Add a block's dual sums to the totals of a reduce.
+
+    With a free intercept each class has sums of its own, so that either can be scaled down later.
+    """
     parts = [alpha]
     if problem.intercept == "free":
         parts = [alpha * (signs > 0), alpha * (signs < 0)]
     for k, part in enumerate(parts):
         block.add_rows(f"{name} image {k}", part * signs)
-        block.add(f"{name} gain {k}", problem.total_gain(part, costs))
+        block.add(f"{name} dual term {k}", problem.total_dual_term(part, costs))
 
 
-def dual_parts(totals: Totals, name: str = "dual") -> list[Dual]:
-    """What `add_dual` added up."""
+def dual_parts(totals: Totals, name: str = "dual") -> list[DualSums]:
+    """Return the sums that `add_dual` added up, and remove their images from the totals."""
     found = [k for k in range(2) if f"{name} image {k}" in totals]
-    return [Dual(totals.pop(f"{name} image {k}"), float(totals[f"{name} gain {k}"])) for k in found]
+    return [
+        DualSums(totals.pop(f"{name} image {k}"), float(totals[f"{name} dual term {k}"]))
+        for k in found
+    ]
 
 
-def combined(parts: Sequence[Dual]) -> Dual:
+def combined(parts: Sequence[DualSums]) -> DualSums:
+    """Add up the sums of several sets of rows."""
     first, *others = parts
-    return Dual(sum((part.image for part in others), first.image), sum(part.gain for part in parts))
+    return DualSums(
+        sum((part.image for part in others), first.image), sum(part.dual_term for part in parts)
+    )
 
 
-def lower_bound(problem: LinearProblem, dual: Dual, parts: Sequence[Dual]) -> float:
-    """A bound from the sums over all rows. `parts` are sums over rows that may be scaled down."""
-    image, gain = dual
+def lower_bound(problem: LinearProblem, dual: DualSums, parts: Sequence[DualSums]) -> float:
+    """Return the bound that the sums over all rows prove.
+
+    `parts` are sums over subsets of the rows, of which one is scaled down if a free intercept needs
+    that. If none of them is large enough, the bound is 0.
+    """
+    image, dual_term = dual
     excess = image[-1]
     if problem.intercept == "free" and excess != 0:
         enough = [part for part in parts if part.image[-1] * np.sign(excess) >= abs(excess)]
         if not enough:
             return 0.0
         cut = excess / enough[0].image[-1]
-        image, gain = image - cut * enough[0].image, gain - cut * enough[0].gain
-    return problem.penalty.bound(gain, image)
+        image, dual_term = image - cut * enough[0].image, dual_term - cut * enough[0].dual_term
+    return problem.penalty.bound(dual_term, image)

@@ -1,9 +1,9 @@
-"""A two-class problem with a kernel, whose centres are all rows (Chapelle, equation 2.13):
+"""A kernel problem has two classes, and a centre for every row (Chapelle, equation 2.13):
 
     P(β, b) = ½βᵀKβ + [½b²] + Σ costᵢ·loss(yᵢ(Kᵢ·β + b)).
 
-A weight vector is β and then b. Its *image* is Kβ and then b, which is all that P needs of K. The
-dual is that of a linear problem, with ‖Σ αᵢyᵢxᵢ‖² = (αy)ᵀK(αy).
+A weight vector is β followed by b. Its *image* is Kβ followed by b, which is all that P needs of K.
+The dual is that of a linear problem, with ‖Σ αᵢyᵢxᵢ‖² = (αy)ᵀK(αy).
 """
 
 from dataclasses import dataclass, replace
@@ -23,6 +23,8 @@ _ROUNDING = 2.0**-52
 
 @dataclass(frozen=True)
 class KernelProblem:
+    """A kernel problem is a binary problem in the space of a kernel."""
+
     binary: BinaryProblem  # for the loss, the intercept, the signs and the costs
     centers: Centers
 
@@ -35,34 +37,35 @@ class KernelProblem:
     def penalty(self) -> Penalty:
         return self.binary.penalty
 
-    def terms(self) -> Steps["Terms"]:
+    def load_objective(self) -> Steps["KernelObjective"]:
+        """Read every row's sign and cost into memory. This reads no features."""
         signs, costs = np.empty((2, self.centers.count))
 
         def visit(block: Block) -> None:
             signs[block.numbers], costs[block.numbers] = self.binary.targets.of(block)
 
         yield from Reduce(visit, name="labels", reads_features=False)
-        return Terms(self.binary, signs, costs, np.sqrt(self.centers.diagonal))
+        return KernelObjective(self.binary, signs, costs, np.sqrt(self.centers.diagonal))
 
     def objective(self, w: Vector) -> Steps[float]:
-        """P(w), in a pass of its own."""
-        terms = yield from self.terms()
-        wanted = (terms.costs > 0) | (w[:-1] != 0)
+        """Compute P(w) in a pass of its own."""
+        objective = yield from self.load_objective()
+        wanted = (objective.costs > 0) | (w[:-1] != 0)
         (image,) = yield from KernelMatrix(self.centers).images([w], wanted)
-        return terms.objective(w, image)
+        return objective.value(w, image)
 
 
 @dataclass(frozen=True)
-class Terms:
-    """Every row's sign and cost, and the objective and its bound from them."""
+class KernelObjective:
+    """This computes the objective and its bound from images, with no pass over the data."""
 
     binary: BinaryProblem
     signs: Vector
     costs: Vector
     lengths: Vector  # of the rows, in the kernel's space
 
-    def sampled(self, stride: int) -> "Terms":
-        """Only every so many rows keep their cost."""
+    def sampled(self, stride: int) -> "KernelObjective":
+        """Return the objective of every `stride`-th row. The other rows get a cost of 0."""
         return replace(self, costs=self.costs * (np.arange(len(self.costs)) % stride == 0))
 
     def margins(self, image: Vector) -> Vector:
@@ -70,21 +73,22 @@ class Terms:
         return margins
 
     def inner(self, w: Vector, image: Vector) -> float:
-        """The penalty's inner product of w and the vector that has this image."""
+        """Return the penalty's inner product of w with the vector that has this image."""
         return float(self.binary.penalty.gradient(w) @ image)
 
-    def objective(self, w: Vector, image: Vector) -> float:
+    def value(self, w: Vector, image: Vector) -> float:
+        """Return P(w), including the most that rounding may have taken from the penalty."""
         return self._penalty(w, image) + self.binary.total_loss(self.margins(image), self.costs)
 
     def weights_of(self, alpha: Vector) -> Vector:
-        """αy, and its sum in the place of b."""
+        """Return the weight vector of a dual point: β = αy, with Σβ in the place of b."""
         beta = self.signs * alpha
         return self.binary.penalty.project(np.append(beta, beta.sum()))
 
     def feasible(self, alpha: Vector) -> Vector:
-        """Within the dual's limits. For a free intercept, the heavier class is scaled down."""
-        steepest = self.binary.loss.descent(-np.inf)
-        alpha = alpha.clip(0, steepest * self.costs if np.isfinite(steepest) else None)
+        """Clip α to the dual's limits, and for a free intercept scale the heavier class down."""
+        largest_slope = self.binary.loss.negative_slope(-np.inf)
+        alpha = alpha.clip(0, largest_slope * self.costs if np.isfinite(largest_slope) else None)
         alpha[self.costs == 0] = 0
         if self.binary.intercept == "free":
             sums = np.bincount(self.signs > 0, alpha, 2)
@@ -92,16 +96,16 @@ class Terms:
         return alpha
 
     def lower_bound(self, alpha: Vector, image: Vector) -> float:
-        """From a feasible α, and the image of its weights."""
-        gain = self.binary.total_gain(alpha, self.costs)
-        return quadratic_bound(gain, self._penalty(self.weights_of(alpha), image))
+        """Return the bound that a feasible α proves, given the image of `weights_of(alpha)`."""
+        dual_term = self.binary.total_dual_term(alpha, self.costs)
+        return quadratic_bound(dual_term, self._penalty(self.weights_of(alpha), image))
 
-    def rounding(self, w: Vector) -> float:
-        """By which the penalty may be off, as a small difference of large terms."""
+    def rounding_error(self, w: Vector) -> float:
+        """Return how far the penalty may be off, since it is a small difference of large terms."""
         return _ROUNDING * float(np.abs(w[:-1]) @ self.lengths) ** 2
 
     def _penalty(self, w: Vector, image: Vector) -> float:
-        return 0.5 * self.inner(w, image) + self.rounding(w)
+        return 0.5 * self.inner(w, image) + self.rounding_error(w)
 
 
 Problem = LinearProblem | KernelProblem

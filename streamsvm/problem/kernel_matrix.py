@@ -1,7 +1,8 @@
-"""The kernel matrix of all rows, of which only the columns that a product needs are computed.
+"""This module multiplies by the kernel matrix of all rows, without ever building all of it.
 
-A pass computes them a tile at a time, as the rows stream by. While they fit in `room` they are
-kept, since the next step has mostly the same support vectors. What is kept changes no result.
+Only the columns that a product needs are computed, a tile at a time, as the rows stream by. They
+are cached as long as they fit, since the next step has mostly the same support vectors. The cache
+changes no result.
 
 Visits write into this process's arrays, so they run on threads only.
 """
@@ -20,18 +21,20 @@ _NONE = -1
 
 
 class KernelMatrix:
-    def __init__(self, centers: Centers, room: int = 0) -> None:
-        self._centers, self._room = centers, room  # in columns
-        self._forget()
+    """This stands for the matrix K, and caches up to `capacity` of its columns."""
+
+    def __init__(self, centers: Centers, capacity: int = 0) -> None:
+        self._centers, self._capacity = centers, capacity
+        self._clear_cache()
 
     def images(self, vectors: Sequence[Vector], wanted: Array) -> Steps[Array]:
-        """Kβ and then b, for some weight vectors. Rows that the mask leaves out get 0."""
+        """Return the image (Kβ, b) of each weight vector (β, b), with 0 for unwanted rows."""
         images = np.array(vectors)
         support = np.flatnonzero(images[:, :-1].any(axis=0))
         coef, images[:, :-1] = np.ascontiguousarray(images[:, support]), 0
         if not len(support):
             return images
-        if (slots := (yield from self._kept(support))) is None:
+        if (slots := (yield from self._cached_slots(support))) is None:
             columns = self._centers.take(support)
 
             def multiply(numbers: Array, X: Matrix) -> None:
@@ -48,9 +51,9 @@ class KernelMatrix:
         return images
 
     def lower_triangle(self, wanted: Array) -> Steps[Array]:
-        """Among the rows that a mask names."""
+        """Return the lower triangle of K among the rows that the mask `wanted` selects."""
         support = np.flatnonzero(wanted)
-        slots, matrix = (yield from self._kept(support)), np.zeros((len(support),) * 2)
+        slots, matrix = (yield from self._cached_slots(support)), np.zeros((len(support),) * 2)
         if slots is None:
             columns = self._centers.take(support)
 
@@ -68,28 +71,34 @@ class KernelMatrix:
         yield from Reduce(copy, name="kernel matrix", reads_features=False)
         return matrix
 
-    def _forget(self) -> None:
+    def _clear_cache(self) -> None:
         self._columns = np.zeros((0, self._centers.count))
-        self._owners = np.full(self._room, _NONE)
+        self._column_in_slot = np.full(self._capacity, _NONE)
 
-    def _kept(self, support: Array) -> Steps[Array | None]:
-        """The slots of these columns, unless they are too many. The memory is then free."""
-        if len(support) > self._room:
-            self._forget()
+    def _cached_slots(self, support: Array) -> Steps[Array | None]:
+        """Bring these columns into the cache, and return their slots.
+
+        If they are too many, free the cache's memory and return None.
+        """
+        if len(support) > self._capacity:
+            self._clear_cache()
             return None
-        if not len(self._columns):  # It takes up memory only as it is filled.
-            self._columns = np.empty((self._room, self._centers.count))
-        if len(missing := np.setdiff1d(support, self._owners)):
-            idle = np.flatnonzero(~np.isin(self._owners, support))
-            slots = idle[np.argsort(self._owners[idle] != _NONE, kind="stable")][: len(missing)]
-            self._owners[slots] = _NONE
-            yield from self._filling(missing, slots)
-            self._owners[slots] = missing
-        order = np.argsort(self._owners)
-        return order[np.searchsorted(self._owners, support, sorter=order)]
+        if not len(self._columns):  # np.empty takes up memory only as it is filled.
+            self._columns = np.empty((self._capacity, self._centers.count))
+        if len(missing := np.setdiff1d(support, self._column_in_slot)):
+            idle = np.flatnonzero(~np.isin(self._column_in_slot, support))
+            slots = idle[np.argsort(self._column_in_slot[idle] != _NONE, kind="stable")][
+                : len(missing)
+            ]
+            self._column_in_slot[slots] = _NONE
+            yield from self._fill_cache(missing, slots)
+            self._column_in_slot[slots] = missing
+        order = np.argsort(self._column_in_slot)
+        return order[np.searchsorted(self._column_in_slot, support, sorter=order)]
 
-    def _filling(self, numbers: Array, slots: Array) -> Reduce:
-        # BLAS rounds by the shape of a tile, so all are whole.
+    def _fill_cache(self, numbers: Array, slots: Array) -> Reduce:
+        """Return the pass that computes the columns with these numbers into these slots."""
+        # BLAS's rounding depends on the shape of a tile, so the columns are padded to whole tiles.
         padding = 0, -len(numbers) % self._centers.tile_step
         columns = self._centers.take(np.pad(numbers, padding, "edge"))
 
@@ -101,6 +110,8 @@ class KernelMatrix:
         return self._pass(np.ones(self._centers.count, bool), fill, "kernel columns")
 
     def _pass(self, wanted: Array, use: Callable[[Array, Matrix], None], name: str) -> Reduce:
+        """Return a pass that calls `use` with the numbers and values of the wanted rows."""
+
         def visit(block: Block) -> None:
             if len(picks := np.flatnonzero(wanted[block.numbers])):
                 rows: Any = block.rows
@@ -111,6 +122,7 @@ class KernelMatrix:
 
 @jit
 def _combine(columns: Array, slots: Array, coef: Array, start: int, stop: int, out: Array) -> None:
+    """Add the cached columns times `coef` to `out`, for the rows from `start` to `stop`."""
     for j in range(len(slots)):
         part = columns[slots[j], start:stop]
         for k in range(len(coef)):
@@ -121,6 +133,7 @@ def _combine(columns: Array, slots: Array, coef: Array, start: int, stop: int, o
 
 @jit
 def _copy(columns: Array, slots: Array, support: Array, start: int, stop: int, out: Array) -> None:
+    """Copy the lower triangle's rows from `start` to `stop` out of the cached columns."""
     for i in range(start, stop):
         column, line = columns[slots[i]], out[i, : i + 1]
         for j in range(len(line)):

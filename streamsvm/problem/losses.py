@@ -1,7 +1,11 @@
-"""Each loss, once, as methods that kernels call for one row.
+"""Each loss is written once here, as methods that compiled loops call for one row.
 
-A row with margin m and cost c = C·s adds c·value(m) to the objective. Its dual variable α ≥ 0
-adds gain(α) = min over m of c·value(m) + α·m to the dual.
+A row with the margin m and the cost c = C·s adds c·value(m) to the objective. Its dual variable
+α ≥ 0 adds the *dual term*
+
+    g(α) = min over m of  c·value(m) + α·m
+
+to the dual objective. That is minus the convex conjugate of c·value, at −α.
 """
 
 import math
@@ -16,33 +20,41 @@ _TINY = sys.float_info.min  # A row without cost has α = 0, and dividing by thi
 
 
 class Derivatives(Protocol):
-    def descent(self, margin: float) -> float:
-        """Minus the slope: at the optimum, α is the cost times this."""
+    """A Newton step needs only the first two derivatives of a loss."""
 
-    def curvature(self, margin: float) -> float: ...
+    def negative_slope(self, margin: float) -> float:
+        """Return minus the first derivative. At the optimum, α is the cost times this."""
+
+    def curvature(self, margin: float) -> float:
+        """Return the second derivative."""
 
 
 class Loss(Derivatives, Protocol):
+    """A loss also has the values that the objective and its lower bound need."""
+
     def value(self, margin: float) -> float: ...
 
-    def gain(self, alpha: float, cost: float) -> float:
-        """The conjugate: the row's term of the dual."""
+    def dual_term(self, alpha: float, cost: float) -> float:
+        """Return g(α), the row's term of the dual objective."""
 
 
 class ProximalLoss(Loss, Protocol):
-    """A loss for the solvers that move α."""
+    """A proximal loss also serves the solvers that update α directly."""
 
-    def balance(self, alpha: float, cost: float) -> float:
-        """The slope of the gain, which is the margin at which α would not move."""
+    def dual_slope(self, alpha: float, cost: float) -> float:
+        """Return g′(α), which is the margin at which α would not move."""
 
-    def ceiling(self, cost: float) -> float:
-        """The largest α."""
+    def max_alpha(self, cost: float) -> float:
+        """Return the largest feasible α, which Hsieh et al. call U."""
 
-    def prox(self, margin: float, alpha: float, cost: float, give: float) -> tuple[float, float]:
-        """The a that maximises gain(a) − a·margin − give·(a − α)²/2, and −da/dmargin.
+    def prox(
+        self, margin: float, alpha: float, cost: float, inverse_step: float
+    ) -> tuple[float, float]:
+        """Return the a that maximises g(a) − a·margin − inverse_step·(a − α)²/2, and −da/dmargin.
 
-        With give = ‖x‖² this is a step of dual coordinate descent. With give = 1/μ it is the
-        multiplier update of the augmented Lagrangian, whose curvature is the second result.
+        With inverse_step = ‖x‖², this is a step of dual coordinate descent. With inverse_step =
+        1/μ, it is the multiplier update of the augmented Lagrangian, whose curvature is the second
+        result.
         """
 
 
@@ -53,7 +65,7 @@ _METHODS, _PROXIMAL_METHODS = (
 
 @methods(*_PROXIMAL_METHODS)
 class PowerHinge(NamedTuple):
-    """max(0, 1 − m)ᵖ for p in [1, 2]. The hinge and its square have closed forms."""
+    """This is max(0, 1 − m)ᵖ for p in [1, 2]. The hinge and its square have closed forms."""
 
     p: float
 
@@ -63,7 +75,7 @@ class PowerHinge(NamedTuple):
             return shortfall * shortfall
         return shortfall if self.p == 1 or shortfall == 0 else math.pow(shortfall, self.p)
 
-    def descent(self, margin: float) -> float:
+    def negative_slope(self, margin: float) -> float:
         shortfall = max(1.0 - margin, 0.0)
         if self.p == 2:
             return 2 * shortfall
@@ -74,49 +86,55 @@ class PowerHinge(NamedTuple):
             return 2.0 * (margin < 1)
         return self.p * (self.p - 1) * math.pow(1.0 - margin, self.p - 2) if margin < 1 else 0.0
 
-    def gain(self, alpha: float, cost: float) -> float:
+    def dual_term(self, alpha: float, cost: float) -> float:
         if self.p == 2:
             return alpha * (1.0 - 0.25 * alpha / max(cost, _TINY))
-        shortfall = 1.0 - self.balance(alpha, cost)
+        shortfall = 1.0 - self.dual_slope(alpha, cost)
         return alpha * (1.0 - shortfall * (self.p - 1) / self.p)
 
-    def balance(self, alpha: float, cost: float) -> float:
+    def dual_slope(self, alpha: float, cost: float) -> float:
         if self.p == 2:
             return 1.0 - 0.5 * alpha / max(cost, _TINY)
         if self.p == 1 or alpha == 0:
             return 1.0
         return 1.0 - math.pow(alpha / (cost * self.p), 1 / (self.p - 1))
 
-    def ceiling(self, cost: float) -> float:
+    def max_alpha(self, cost: float) -> float:
         return cost if self.p == 1 or cost == 0 else math.inf
 
-    def prox(self, margin: float, alpha: float, cost: float, give: float) -> tuple[float, float]:
-        pull = 1.0 - margin + give * alpha
-        if pull <= 0 or cost == 0:
+    def prox(
+        self, margin: float, alpha: float, cost: float, inverse_step: float
+    ) -> tuple[float, float]:
+        rhs = 1.0 - margin + inverse_step * alpha
+        if rhs <= 0 or cost == 0:
             return 0.0, 0.0
         if self.p == 1:
-            return (cost, 0.0) if pull >= give * cost else (pull / give, 1 / give)
+            return (
+                (cost, 0.0)
+                if rhs >= inverse_step * cost
+                else (rhs / inverse_step, 1 / inverse_step)
+            )
         if self.p == 2:
-            curvature = 1 / (give + 0.5 / cost)
-            return pull * curvature, curvature
-        return _power_prox(self.p, pull, cost, give)
+            curvature = 1 / (inverse_step + 0.5 / cost)
+            return rhs * curvature, curvature
+        return _power_prox(self.p, rhs, cost, inverse_step)
 
 
 @inline
-def _power_prox(p: float, pull: float, cost: float, give: float) -> tuple[float, float]:
-    """Solve e + give·a = pull, where e is the shortfall that goes with a = cost·p·e^(p−1).
+def _power_prox(p: float, rhs: float, cost: float, inverse_step: float) -> tuple[float, float]:
+    """Solve e + inverse_step·a = rhs, where e is the shortfall that goes with a = cost·p·e^(p−1).
 
     This is equation 11 of Nie et al. in terms of yᵢeᵢ, which restores the factor yᵢ that it drops.
     In u = e^(p−1) the left side is convex, so Newton's method descends to the root from any point
     above it.
     """
-    power, stiffness = 1 / (p - 1), give * cost * p
-    u = min(math.pow(pull, p - 1), pull / stiffness)
+    power, stiffness = 1 / (p - 1), inverse_step * cost * p
+    u = min(math.pow(rhs, p - 1), rhs / stiffness)
     rate = stiffness
     for _ in range(100):
         shortfall_over_u = math.pow(u, power - 1)
         rate = stiffness + power * shortfall_over_u
-        step = ((shortfall_over_u + stiffness) * u - pull) / rate
+        step = ((shortfall_over_u + stiffness) * u - rhs) / rate
         u -= step
         if step <= 1e-14 * u:
             break
@@ -125,35 +143,35 @@ def _power_prox(p: float, pull: float, cost: float, give: float) -> tuple[float,
 
 @methods(*_METHODS)
 class Huber(NamedTuple):
-    """The hinge, with a parabola for its corner within `width` of 1 (Chapelle, equation 2.18)."""
+    """This is the hinge with a parabola within `width` of its corner (Chapelle, equation 2.18)."""
 
     width: float
 
     def value(self, margin: float) -> float:
         if margin < 1 - self.width:
             return 1.0 - margin
-        return self.width * self.descent(margin) ** 2
+        return self.width * self.negative_slope(margin) ** 2
 
-    def descent(self, margin: float) -> float:
+    def negative_slope(self, margin: float) -> float:
         return min(max(0.5 + (1.0 - margin) / (2 * self.width), 0.0), 1.0)
 
     def curvature(self, margin: float) -> float:
         return 1 / (2 * self.width) if abs(1.0 - margin) <= self.width else 0.0
 
-    def gain(self, alpha: float, cost: float) -> float:
+    def dual_term(self, alpha: float, cost: float) -> float:
         return alpha * (1.0 + self.width * (1.0 - alpha / cost)) if alpha else 0.0
 
 
 @methods(*_METHODS)
 class Logistic(NamedTuple):
-    """log(1 + e⁻ᵐ)"""
+    """This is log(1 + e⁻ᵐ)."""
 
     unused: float = 0.0  # numba cannot pass a tuple without fields.
 
     def value(self, margin: float) -> float:
         return max(-margin, 0.0) + math.log1p(math.exp(-abs(margin)))
 
-    def descent(self, margin: float) -> float:
+    def negative_slope(self, margin: float) -> float:
         small = math.exp(-abs(margin))
         return (small if margin > 0 else 1.0) / (1.0 + small)
 
@@ -161,7 +179,7 @@ class Logistic(NamedTuple):
         small = math.exp(-abs(margin))
         return small / (1.0 + small) ** 2
 
-    def gain(self, alpha: float, cost: float) -> float:
+    def dual_term(self, alpha: float, cost: float) -> float:
         share = alpha / cost if alpha else 0.0
         if not 0 < share < 1:
             return 0.0
@@ -170,7 +188,7 @@ class Logistic(NamedTuple):
 
 HINGE = PowerHinge(1.0)
 
-# How each name of `--loss` is built from the objective's settings.
+# This table builds the loss for each name of `--loss` from the objective's settings.
 _LOSSES: dict[str, Callable[[Any], Loss]] = {
     "hinge": lambda _: HINGE,
     "squared-hinge": lambda _: PowerHinge(2.0),

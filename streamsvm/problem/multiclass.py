@@ -1,10 +1,10 @@
-"""The problem of Crammer and Singer, in which one loss joins all classes.
+"""In the problem of Crammer and Singer, one loss joins all classes:
 
-    P(W) = ½‖W‖² + Σ costᵢ · max over y of  δ(yᵢ, y) + ρ(yᵢ, y)·(sᵢy − sᵢyᵢ),
+    P(W) = ½‖W‖² + Σ costᵢ · max over y of  δ(yᵢ, y) + ρ(yᵢ, y)·(sᵢy − sᵢyᵢ).
 
-where sᵢy is row i's score for class y, and δ(yᵢ, y) what it costs to take it for that class: 1 by
-default, and 0 for its own. Rescaling the margin has ρ = 1, and rescaling the slack ρ = δ. These are
-equations 15 and 16 of Franc and Sonnenburg.
+Here sᵢy is row i's score for class y, and δ(yᵢ, y) is the cost of mistaking the row for that class:
+1 by default, and 0 for its own class. Rescaling the margin has ρ = 1, and rescaling the slack has ρ
+= δ. These are equations 15 and 16 of Franc and Sonnenburg.
 
 A weight vector has each class's weights and intercept in turn. Scores have a row for each class.
 """
@@ -23,11 +23,13 @@ from streamsvm.problem.penalty import Penalty, penalty_of
 from streamsvm.problem.targets import Classes
 from streamsvm.system.arrays import Array, Vector
 
-_MANY_CLASSES = 500
+_MANY_CLASSES = 500  # Beyond this, the default δ and ρ are not stored as whole matrices.
 
 
 @methods("term", "term_slope")
 class CrammerSinger(NamedTuple):
+    """This loss holds δ and ρ as matrices, indexed by a row's own class and then by a rival."""
+
     deltas: Array
     rhos: Array
 
@@ -38,26 +40,23 @@ class CrammerSinger(NamedTuple):
             # Each row is the one before it, shifted, so the matrix can be a view of a vector.
             ones = np.ones(2 * classes - 1)
             shifts = sliding_window_view(ones * (np.arange(len(ones)) != classes - 1), classes)
-            return cls(
-                shifts[::-1],
-                shifts[::-1]
-                if objective.rescale == "slack"
-                else sliding_window_view(ones, classes),
-            )
+            deltas, all_ones = shifts[::-1], sliding_window_view(ones, classes)
+            return cls(deltas, deltas if objective.rescale == "slack" else all_ones)
         deltas = 1 - np.eye(classes) if given is None else np.array(given, np.float64)
         return cls(deltas, deltas if objective.rescale == "slack" else np.ones_like(deltas))
 
     def term(self, scores: Array, i: int, own: int, rival: int) -> float:
-        """The loss of row i, if this rival were the worst."""
+        """Return the loss that row i would have if this rival were the worst."""
         value: float = self.deltas[own, rival] + self.term_slope(scores, i, own, rival)
         return value
 
     def term_slope(self, changes: Array, i: int, own: int, rival: int) -> float:
+        """Return how much that term changes when the scores change by `changes`."""
         slope: float = self.rhos[own, rival] * (changes[rival, i] - changes[own, i])
         return slope
 
     def worst(self, scores: Array, classes: Array) -> tuple[Vector, Array]:
-        """Each row's loss, and the rival that causes it, which is its own class if it has none."""
+        """Return each row's loss and the rival that causes it, or its own class if it has none."""
         losses, rivals = np.zeros(len(classes)), classes.astype(np.intp)
         _worst(self, scores, classes, losses, rivals)
         return losses, rivals
@@ -65,6 +64,8 @@ class CrammerSinger(NamedTuple):
 
 @dataclass(frozen=True)
 class MulticlassProblem:
+    """A multiclass problem trains the weights of all classes together."""
+
     targets: Classes
     loss: CrammerSinger
     penalty: Penalty
@@ -90,7 +91,7 @@ class MulticlassProblem:
         return float(worst * costs.by_label @ costs.sizes)
 
     def squared_slopes(self, total_loss: float) -> float:
-        """The most that Σ cost·‖slope‖² can be. A row's loss depends on two of its scores."""
+        """Bound Σ cost·‖slope‖², using that a row's loss depends on only two of its scores."""
         return 2 * self._largest_rho**2 * self.total_cost
 
     @cached_property
@@ -98,7 +99,7 @@ class MulticlassProblem:
         return float(self.loss.rhos.max())
 
     def by_class(self, w: Vector) -> dict[str, Vector]:
-        """The weights of a reduce that calls `scores`."""
+        """Return each class's part of w, as the named weights of a reduce that calls `scores`."""
         return {str(k): own for k, own in enumerate(w.reshape(self.outputs, -1))}
 
     def scores(self, block: Block) -> Array:
@@ -112,7 +113,7 @@ class MulticlassProblem:
         return float(costs @ self.loss.worst(scores, classes)[0])
 
     def losses_within(self, block: Block, errors: Vector) -> tuple[Vector, float, float]:
-        """The rows' margins, their loss, and the most that it is if scores have such errors."""
+        """Return the margins, their loss, and the largest loss if scores are off by `errors`."""
         scores, (classes, _) = self.scores(block), self.targets.of(block)
         own, loss = (classes, np.arange(len(classes))), self.total_loss(block, scores)
         scores[own] -= 2 * errors
@@ -121,7 +122,7 @@ class MulticlassProblem:
         return own_scores - scores.max(axis=0), loss, largest_loss
 
     def objective(self, w: Vector) -> Steps[float]:
-        """P(w), in a pass of its own."""
+        """Compute P(w) in a pass of its own."""
 
         def visit(block: Block) -> None:
             block.add("loss", self.total_loss(block, self.scores(block)))

@@ -1,4 +1,4 @@
-"""The penalty on the weights, which also decides how the intercept is treated.
+"""This module has the penalty on the weights, which also decides how the intercept is treated.
 
 A weight vector has one row of weights for each output, and each row ends with its intercept.
 """
@@ -11,6 +11,8 @@ from streamsvm.system.arrays import Vector
 
 
 class Penalty(Protocol):
+    """A penalty is the part of the objective that depends on the weights alone."""
+
     @property
     def intercept(self) -> Intercept: ...
 
@@ -21,8 +23,8 @@ class Penalty(Protocol):
     def project(self, direction: Vector) -> Vector:
         """Return the direction without the intercepts, if they are fixed at 0."""
 
-    def bound(self, gain: float, image: Vector) -> float:
-        """Return the dual objective of a point α, which is its gain minus the penalty's conjugate.
+    def bound(self, dual_term: float, image: Vector) -> float:
+        """Return the dual objective of a point α: its dual term minus the penalty's conjugate.
 
         `image` is Σ αᵢyᵢxᵢ. The penalty may scale α down, where that gives a better bound.
         """
@@ -44,8 +46,8 @@ class L2:
     def project(self, direction: Vector) -> Vector:
         return self._without_intercepts(direction) if self.intercept == "none" else direction
 
-    def bound(self, gain: float, image: Vector) -> float:
-        return quadratic_bound(gain, self.value(image))  # ½‖·‖² is its own conjugate.
+    def bound(self, dual_term: float, image: Vector) -> float:
+        return quadratic_bound(dual_term, self.value(image))  # ½‖·‖² is its own conjugate.
 
     def _without_intercepts(self, w: Vector) -> Vector:
         w = w.copy()
@@ -53,17 +55,17 @@ class L2:
         return w
 
 
-def quadratic_bound(gain: float, conjugate: float) -> float:
-    """Return the largest θ·gain − θ²·conjugate for θ in [0, 1].
+def quadratic_bound(dual_term: float, conjugate: float) -> float:
+    """Return the largest θ·dual_term − θ²·conjugate for θ in [0, 1].
 
     Far from the optimum, scaling α down by θ gives a better bound, and never one below 0.
     """
-    if gain <= 0:
+    if dual_term <= 0:
         return 0.0
-    scale = 1.0 if 2 * conjugate <= gain else gain / (2 * conjugate)
-    return float(scale * gain - scale * scale * conjugate)
+    scale = 1.0 if 2 * conjugate <= dual_term else dual_term / (2 * conjugate)
+    return float(scale * dual_term - scale * scale * conjugate)
 
 
 def penalty_of(objective: Objective, outputs: int = 1) -> Penalty:
-    """Return the penalty of a problem that has so many rows of weights."""
+    """Return the penalty of a problem that has `outputs` rows of weights."""
     return L2(objective.intercept, outputs)

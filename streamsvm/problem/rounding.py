@@ -1,14 +1,17 @@
-"""How far a solver's figures can be from those of the numbers as they were written.
+"""This module bounds how far a solver's figures can be from those of the numbers as written.
 
-A value that is rounded by a share u moves a margin by up to u·Σ|xⱼwⱼ|. By Cauchy-Schwarz, the moves
-of all rows have a length of at most the *blur*
+Rounding each value by a relative error u moves a margin by up to u·Σ|xⱼwⱼ|. By Cauchy-Schwarz, the
+moves of all rows form a vector whose length is at most the *margin error*
 
     Δ(w) = u·min(√(k·Σⱼ wⱼ²‖Xⱼ‖²), Σⱼ |wⱼ|·‖Xⱼ‖),
 
-where Xⱼ is a column, and k the most entries that a row has. So they move the summed loss by at most
-the *doubt* ε(w) = Δ(w)·√(c·Σ costᵢ·slopeᵢ²), where c is the largest cost. Both come from the
-store's column totals, without a pass. A run lowers its bound by these amounts, so that its gap is
-true of the written numbers.
+where Xⱼ is a column, and k is the most entries that a row has. So they move the summed loss by at
+most the *rounding error*
+
+    ε(w) = Δ(w)·√(c·Σ costᵢ·slopeᵢ²),
+
+where c is the largest cost. Both come from the store's column totals, without a pass. A run lowers
+its bound by these amounts, so that its gap is true of the written numbers.
 """
 
 import math
@@ -23,11 +26,13 @@ from streamsvm.engine.operations import Block, Largest, Reduce, Steps
 from streamsvm.problem.certificate import Candidate, LinearProblem
 from streamsvm.system.arrays import Array, Vector
 
-SINGLE, DOUBLE = 2.0**-24, 2.0**-52  # u. That of a double leaves room for the products' rounding.
+# These are the values of u. The one for doubles leaves room for the rounding of products.
+SINGLE, DOUBLE = 2.0**-24, 2.0**-52
 
-_AFFORDABLE, _STRETCH = 0.3, 1e-3  # of the tolerance
-_SHARP = 1e-5  # of the objective
-_LONGEST_STRETCH = 0.01
+_AFFORDABLE = 0.3  # the share of the tolerance that the rounding of float32 may use up
+_NEGLIGIBLE = 1e-5  # a rounding error that is not worth a pass, as a share of the objective
+_STRETCH = 1e-3  # the least by which weights are lengthened, as a share of the tolerance
+_LONGEST_STRETCH = 0.01  # Weights whose margins have a larger relative error are not lengthened.
 
 
 class Allowance(Protocol):
@@ -46,7 +51,7 @@ class Allowance(Protocol):
 
 
 class NoRounding:
-    """K-mers and kernel values are doubles of moderate size, so their figures stand as they are."""
+    """K-mers and kernel values are doubles of moderate size, so their figures need no change."""
 
     is_coarse = False
 
@@ -66,56 +71,72 @@ class NoRounding:
 
 @dataclass(frozen=True, eq=False)
 class Rounding:
+    """This allows for the rounding of stored columns, by the formulas at the top of the file."""
+
     unit: float  # u
     squares: Vector  # ‖Xⱼ‖²
     longest_row: int
-    heaviest_row: float  # its weight
+    heaviest_row: float  # the largest row weight
 
     @property
     def is_coarse(self) -> bool:
-        """Whether the rows are float32, and more exact ones can be had."""
+        """Whether the rows are float32 roundings of decimals that could be read instead."""
         return self.unit > DOUBLE
 
     def of_doubles(self) -> "Rounding":
+        """Return the allowance for the same rows, read as their decimals."""
         return replace(self, unit=DOUBLE)
 
     def judged(self, problem: LinearProblem, candidate: Candidate, tol: float) -> Steps[Candidate]:
-        """The candidate with its doubt, which a pass measures if the totals leave it large.
+        """Return the candidate with its rounding error.
 
-        On separable data, margins that round to 1 can hide losses far above the objective. Weights
-        that are a little longer have none.
+        For doubles, a pass measures the error if the estimate from the column totals is not
+        negligible. On separable data, margins that round to 1 can hide losses far above the
+        objective. Slightly longer weights have no such losses, so those are tried too, and may be
+        returned instead.
         """
         w, objective, _ = candidate
-        doubt, sharp = self._doubt(problem, w, objective), min(_SHARP, tol / 10) * objective
-        if self.is_coarse or doubt <= sharp:
-            return Candidate(w, objective, doubt)
-        measured, blur = yield from self._measured(problem, w)
-        if measured.rounding_error <= sharp or blur > _LONGEST_STRETCH:
+        error, negligible = (
+            self._loss_error(problem, w, objective),
+            min(_NEGLIGIBLE, tol / 10) * objective,
+        )
+        if self.is_coarse or error <= negligible:
+            return Candidate(w, objective, error)
+        measured, relative_error = yield from self._measured(problem, w)
+        if measured.rounding_error <= negligible or relative_error > _LONGEST_STRETCH:
             return measured
-        longer, _ = yield from self._measured(problem, (1 + max(4 * blur, _STRETCH * tol)) * w)
-        return min(measured, longer, key=lambda it: it.objective + it.rounding_error)
+        longer, _ = yield from self._measured(
+            problem, (1 + max(4 * relative_error, _STRETCH * tol)) * w
+        )
+        return min(measured, longer, key=lambda found: found.objective + found.rounding_error)
 
     def true_bound(self, problem: LinearProblem, best: Candidate, bound: float) -> float:
-        """A bound for the written numbers, from one for the rounded ones and their best weights.
+        """Turn a bound for the rounded numbers into one for the written numbers.
 
-        For doubles, the optimum's doubt is taken to be that of the best weights. The convexity that
-        proves it for float32 says nothing in a column of 10¹⁸, whose weight has almost no penalty.
+        For doubles, the optimum's rounding error is taken to be that of the best weights. The
+        convexity that proves the bound for float32 says nothing in a column of 10¹⁸, whose weight
+        has almost no penalty.
         """
         return bound - (
-            self._shift(problem, best, best.objective - bound)
+            self._optimum_shift(problem, best, best.objective - bound)
             if self.is_coarse
             else best.rounding_error
         )
 
     def matters(self, problem: LinearProblem, best: Candidate, tol: float) -> bool:
-        """Whether float32 would take so much of the tolerance that the decimals are needed."""
+        """Tell whether float32 would use up so much of the tolerance that decimals are needed."""
         allowed = tol * best.objective
         return self.is_coarse and (
-            best.rounding_error + self._shift(problem, best, allowed / 2) > _AFFORDABLE * allowed
+            best.rounding_error + self._optimum_shift(problem, best, allowed / 2)
+            > _AFFORDABLE * allowed
         )
 
     def _measured(self, problem: LinearProblem, w: Vector) -> Steps[tuple[Candidate, float]]:
-        """Row by row, with the largest share of a margin that rounding can take."""
+        """Measure the rounding error of w row by row, in a pass.
+
+        Also return the largest error of a margin, relative to that margin or to 1 if that is
+        larger.
+        """
         weights, unit = problem.by_class(w), self.unit
 
         def visit(block: Block) -> None:
@@ -125,40 +146,48 @@ class Rounding:
             margins, loss, largest_loss = problem.losses_within(block, errors)
             shares = (errors / np.maximum(np.abs(margins), 1))[problem.targets.of(block)[1] > 0]
             block.add("losses", np.array([loss, largest_loss]))
-            block.add("blur", Largest(shares.max(initial=0)))
+            block.add("relative error", Largest(shares.max(initial=0)))
 
         totals = yield from Reduce(visit, weights, name="rounding")
-        (loss, largest_loss), blur = totals["losses"].tolist(), float(totals["blur"].value)
+        (loss, largest_loss), relative_error = (
+            totals["losses"].tolist(),
+            float(totals["relative error"].value),
+        )
         penalty = problem.penalty.value(w)
-        # Where no row has a loss, it takes weights that are longer by the blur to keep it so.
-        doubt = max(largest_loss - loss, 2 * blur * penalty)
-        return Candidate(w, penalty + loss, doubt), blur
+        # If no row has a loss, the weights must grow by the relative error to keep it so.
+        error = max(largest_loss - loss, 2 * relative_error * penalty)
+        return Candidate(w, penalty + loss, error), relative_error
 
-    def _blur(self, w: Vector) -> float:
+    def _margin_error(self, w: Vector) -> float:
+        """Return Δ(w)."""
         squared, plain = _column_sums(w.reshape(-1, len(self.squares) + 1), self.squares)
         return self.unit * min(math.sqrt(self.longest_row * squared), plain)
 
-    def _steepness(self, problem: LinearProblem, objective: float) -> float:
-        """The doubt for a blur of 1, where rounding does not double the loss."""
+    def _sensitivity(self, problem: LinearProblem, objective: float) -> float:
+        """Return ε(w)/Δ(w), assuming that rounding does not double the loss."""
         largest_cost = self.heaviest_row * problem.targets.costs.largest
         return math.sqrt(largest_cost * problem.squared_slopes(2 * objective))
 
-    def _doubt(self, problem: LinearProblem, w: Vector, objective: float) -> float:
-        return self._blur(w) * self._steepness(problem, objective)
+    def _loss_error(self, problem: LinearProblem, w: Vector, objective: float) -> float:
+        """Return ε(w)."""
+        return self._margin_error(w) * self._sensitivity(problem, objective)
 
-    def _shift(self, problem: LinearProblem, best: Candidate, gap: float) -> float:
-        """By how much rounding can raise the optimum.
+    def _optimum_shift(self, problem: LinearProblem, best: Candidate, gap: float) -> float:
+        """Return the most by which rounding can raise the optimum.
 
         P is 1-strongly convex, so the rounded optimum is within √(2·gap) of the best weights. The
-        doubt grows by at most κ for each unit of distance, of which convexity repays all but κ²/2.
+        rounding error grows by at most κ for each unit of distance, and convexity makes up for all
+        of that growth but κ²/2.
         """
-        kappa = self.unit * math.sqrt(self.squares.sum()) * self._steepness(problem, best.objective)
+        kappa = (
+            self.unit * math.sqrt(self.squares.sum()) * self._sensitivity(problem, best.objective)
+        )
         return best.rounding_error + kappa * math.sqrt(2 * max(gap, 0)) + kappa**2 / 2
 
 
 @jit
 def _column_sums(weights: Array, squares: Vector) -> tuple[float, float]:
-    """Σ wⱼ²‖Xⱼ‖² and Σ |wⱼ|·‖Xⱼ‖, over all rows of weights."""
+    """Return Σ wⱼ²‖Xⱼ‖² and Σ |wⱼ|·‖Xⱼ‖, summed over all rows of weights."""
     squared = plain = 0.0
     for w in weights:
         for j in range(len(squares)):
@@ -169,5 +198,6 @@ def _column_sums(weights: Array, squares: Vector) -> tuple[float, float]:
 
 @jit
 def _raise_to_errors(rows: StoredRows, w: Vector, unit: float, errors: Vector) -> None:
+    """Raise each entry of `errors` to the most that rounding can change that row's score."""
     for i in range(np.uint64(len(errors))):
         errors[i] = max(errors[i], unit * (rows.row_dot_magnitudes(i, w) + abs(w[-1])))

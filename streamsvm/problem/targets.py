@@ -75,6 +75,8 @@ class Costs:
 
 
 class Targets(Protocol):
+    """Targets give the y and the cost of any row, from its label."""
+
     @property
     def costs(self) -> Costs: ...
 

@@ -4,14 +4,14 @@
 Four things decide which goes first:
 
 - Dual coordinate descent needs few passes and little work, as long as the problem is well
-  conditioned. Its epochs grow with the *stiffness*, a row's cost times its squared length, and
-  with the rows for each feature. With the squared hinge no row ends at its ceiling, so shrinking
-  saves it far less.
-- Newton's method minds neither. It is at its best where a pass can build the Hessian.
+  conditioned. Its epochs grow with the *stiffness*, which is a row's cost times its squared length,
+  and with the number of rows for each feature. With the squared hinge, α has no upper limit at
+  which a row could settle, so shrinking saves far less.
+- Neither of these slows Newton's method. It is at its best where a pass can build the Hessian.
 - Where many rows end near a sharp corner of the loss, Newton's method needs the multipliers of its
   Lagrangian form: on wide or stiff data, and for the hinge at a tight tolerance.
-- Where few features include huge ones, the barrier method needs the fewest steps for a loss that
-  has a corner. Elsewhere it comes after the other Newton methods, as the surest one.
+- Where there are few features and some are huge, the barrier method needs the fewest steps for a
+  loss that has a corner. Elsewhere it comes after the other Newton methods, as the surest one.
 """
 
 from collections.abc import Callable
@@ -19,27 +19,24 @@ from typing import Any, NamedTuple, get_args
 
 from streamsvm.options import Intercept, LossName, Method, Objective, SolverName
 from streamsvm.reporting.errors import UsageError
-from streamsvm.solvers import curvature, large_columns
-from streamsvm.solvers.alm.alternating import Alternating
-from streamsvm.solvers.alm.automatic import Automatic
-from streamsvm.solvers.alm.newton import Newton as LagrangianNewton
+from streamsvm.solvers import hessian, large_columns
+from streamsvm.solvers.alm import AlternatingALM, AutoALM, NewtonALM
 from streamsvm.solvers.barrier import Barrier
-from streamsvm.solvers.cutting.optimized import Optimized
-from streamsvm.solvers.cutting.plain import Plain
-from streamsvm.solvers.dcd.screening import Screening
-from streamsvm.solvers.dcd.sweeping import Sweeping
-from streamsvm.solvers.hyperpass.descent import Hyperpass
-from streamsvm.solvers.newton import Newton
+from streamsvm.solvers.cutting.ocas import CPA, OCAS
+from streamsvm.solvers.dcd.blockwise import BlockwiseDCD
+from streamsvm.solvers.dcd.working_set import WorkingSetDCD
+from streamsvm.solvers.hyperpass import Hyperpass
+from streamsvm.solvers.newton import PrimalNewton
 from streamsvm.solvers.pegasos import Pegasos
 from streamsvm.solvers.solver import Solver
 from streamsvm.system.arrays import Array, Vector
 
-_STIFF = 100.0
+_STIFF = 100.0  # a stiffness
 _DOMINANT = 0.2  # one column's share of all squares
 _VERY_TALL = 2000  # rows for each feature
 _ILL_CONDITIONED = 2e4  # stiffness times the rows for each feature
 _ILL_CONDITIONED_IF_SQUARED = 500.0
-_TIGHT = 1e-4
+_TIGHT = 1e-4  # a tolerance
 
 
 class DataShape(NamedTuple):
@@ -54,20 +51,20 @@ class DataShape(NamedTuple):
 
 
 class _Entry(NamedTuple):
-    build: Callable[[Method, int], Solver[Any]]  # for a problem that has so many outputs
+    build: Callable[[Method, int], Solver[Any]]  # from the options and the number of outputs
     losses: tuple[LossName, ...]
     intercepts: tuple[Intercept, ...] = get_args(Intercept)
-    takes_joint: bool = False  # problems of all classes at once
+    takes_joint: bool = False  # whether it takes Crammer and Singer's problem
 
 
 def _dcd(method: Method, _: int) -> Solver[Any]:
-    return (Screening if method.shrinking else Sweeping)(method.seed, method.dcd_order)
+    return (WorkingSetDCD if method.shrinking else BlockwiseDCD)(method.seed, method.dcd_order)
 
 
 def _alm(method: Method, _: int) -> Solver[Any]:
     if method.alm_step in ("gradient", "exact"):
-        return Alternating(exact=method.alm_step == "exact")
-    return LagrangianNewton() if method.alm_step == "newton" else Automatic()
+        return AlternatingALM(exact=method.alm_step == "exact")
+    return NewtonALM() if method.alm_step == "newton" else AutoALM()
 
 
 def _pegasos(method: Method, _: int = 1) -> Pegasos:
@@ -85,17 +82,19 @@ _NOT_FREE: tuple[Intercept, ...] = "penalized", "none"  # These solvers need str
 _SOLVERS: dict[SolverName, _Entry] = {
     "alm": _Entry(_alm, ("hinge", "squared-hinge", "lp")),
     "dcd": _Entry(_dcd, ("hinge", "squared-hinge")),
-    "newton": _Entry(lambda *_: Newton(), tuple(it for it in _ALL_LOSSES if it != "lp")),
+    "newton": _Entry(
+        lambda *_: PrimalNewton(), tuple(loss for loss in _ALL_LOSSES if loss != "lp")
+    ),
     "barrier": _Entry(lambda *_: Barrier(), _ALL_LOSSES),
-    "ocas": _Entry(lambda _, outputs: Optimized(outputs), _HINGE, _NOT_FREE, takes_joint=True),
-    "cpa": _Entry(lambda _, outputs: Plain(outputs), _HINGE, _NOT_FREE, takes_joint=True),
+    "ocas": _Entry(lambda _, outputs: OCAS(outputs), _HINGE, _NOT_FREE, takes_joint=True),
+    "cpa": _Entry(lambda _, outputs: CPA(outputs), _HINGE, _NOT_FREE, takes_joint=True),
     "hyperpass": _Entry(_hyperpass, _HINGE, _NOT_FREE),
     "pegasos": _Entry(_pegasos, _HINGE, _NOT_FREE),
 }
 
 
 def build(method: Method, outputs: int = 1) -> Solver[Any]:
-    """Return the solver of a method other than `auto`, for problems with so many outputs."""
+    """Return the solver of a method other than `auto`, for problems with this many outputs."""
     return _SOLVERS[method.solver].build(method, outputs)
 
 
@@ -104,6 +103,7 @@ def takes_only_hinge(solver: SolverName) -> bool:
 
 
 def takes(solver: SolverName, objective: Objective) -> bool:
+    """Tell whether a solver can minimise this objective."""
     if solver == "auto":
         return True
     entry = _SOLVERS[solver]
@@ -145,7 +145,7 @@ def rank(objective: Objective, tol: float, data: DataShape) -> tuple[list[Solver
         return ["ocas"], "it is the one for Crammer and Singer's problem"
     features = data.dimension
     stiffness = data.total_cost / data.rows * data.mean_sqnorm
-    height, is_small = data.rows / max(features, 1), curvature.is_explicit(features)
+    height, is_small = data.rows / max(features, 1), hessian.is_explicit(features)
     is_stiff, is_squared = stiffness > _STIFF, objective.loss == "squared-hinge"
     if objective.loss == "hinge":
         needs_multipliers = tol < _TIGHT or not is_small or (is_stiff and height < _VERY_TALL)

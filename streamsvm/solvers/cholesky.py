@@ -1,6 +1,12 @@
-"""Cholesky factors, and systems solved by them.
+"""This module computes Cholesky factors, and solves systems with them.
 
-Importing scipy's takes a fifth of a short run, and numpy's takes three times as long at 300 rows.
+It is written out here, and not taken from a library, for reasons measured on one thread:
+
+- Importing scipy.linalg adds 0.2 s and 13 MB to a small run that takes 1 s without it. Its factor
+  saves only 0.2 ms of 0.6 ms at 300 rows, and 19 ms of 30 ms at 1,025 rows.
+- numpy has a factor but no triangular solve, and two of its general solves take 45 ms at 1,025
+  rows, against 0.6 ms here.
+- LAPACK rounds differently, so a checkpoint would not resume to the same bits as before.
 """
 
 import math
@@ -12,9 +18,13 @@ from streamsvm.system.arrays import Array, Vector
 
 
 def factor(matrix: Array, diagonal: Vector) -> Array:
-    """The U with UᵀU = a matrix's upper triangle, cut to the size of the diagonal that it gets."""
+    """Return the upper triangular U for which UᵀU is `matrix` with its diagonal replaced.
+
+    Only the upper triangle is read, and only as many rows as `diagonal` has. If that matrix is not
+    positive definite, its diagonal is inflated until it is. The last resort is the diagonal alone.
+    """
     upper = np.zeros((len(diagonal), len(diagonal)))
-    # With huge or collinear columns, rounding in the matrix can outweigh what makes it regular.
+    # With huge or collinear columns, rounding can outweigh the penalty that keeps it definite.
     for inflation in 10.0 ** np.arange(-15, 1):
         if _factor(matrix, diagonal * (1 + inflation), upper):
             return upper
@@ -22,7 +32,7 @@ def factor(matrix: Array, diagonal: Vector) -> Array:
 
 
 def solve(upper: Array, rhs: Vector) -> Vector:
-    """Entries beyond the factor's size are 0."""
+    """Solve UᵀU·x = rhs. Entries of x beyond the factor's size are 0."""
     solution = np.zeros(len(rhs))
     solution[: len(upper)] = rhs[: len(upper)]
     _substitute(upper, solution)
@@ -31,7 +41,10 @@ def solve(upper: Array, rhs: Vector) -> Vector:
 
 @jit
 def _factor(matrix: Array, diagonal: Vector, upper: Array) -> bool:
-    """Row by row, less the earlier rows four at a time. False if it is not positive definite."""
+    """Fill `upper` row by row, and tell whether the matrix was positive definite.
+
+    The earlier rows are subtracted four at a time, which saves loads and stores of the new row.
+    """
     size = np.uint64(len(upper))
     for i in range(len(upper)):
         row, first = upper[i], np.uint64(i)
@@ -57,7 +70,7 @@ def _factor(matrix: Array, diagonal: Vector, upper: Array) -> bool:
 
 @jit
 def _substitute(upper: Array, x: Vector) -> None:
-    """Forwards and backwards."""
+    """Solve in place, by forward and then backward substitution."""
     size = np.uint64(len(upper))
     for i in range(len(upper)):
         x[i] = found = x[i] / upper[i, i]

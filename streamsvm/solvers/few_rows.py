@@ -1,4 +1,4 @@
-"""A few picked rows as a small matrix: its products with weight vectors, and with itself."""
+"""This module treats a few picked rows as a small matrix, whatever their layout."""
 
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ from streamsvm.system.arrays import Array, Vector
 
 
 class FewRows(NamedTuple):
-    """Row k is scales[k] times the row picks[k], extended by the constant `bias`."""
+    """Row k of this matrix is scales[k] times the row picks[k], extended by a constant `bias`."""
 
     rows: Rows
     picks: Array
@@ -18,32 +18,34 @@ class FewRows(NamedTuple):
     bias: float
 
     def dot(self, w: Vector) -> Vector:
+        """Return each row's product with w."""
         out = np.empty(len(self.picks))
         _dot(self.rows, self.picks, w, out)
         return self.scales * (out + self.bias * float(w[-1]))
 
     def added_to(self, w: Vector, amounts: Vector) -> Vector:
-        """w + Σ amountₖ·rowₖ"""
+        """Return w + Σ amountₖ·rowₖ."""
         total, scaled = w.copy(), self.scales * amounts
         _add(self.rows, self.picks, scaled, total)
         total[-1] += self.bias * scaled.sum()
         return total
 
     def upper_gram(self, dimension: int) -> Array:
-        """The upper triangle of the rows' products with one another."""
+        """Return the upper triangle of the rows' products with one another."""
         out = np.zeros((len(self.picks),) * 2)
         _gram(self.rows, self.picks, self.scales, self.bias**2, np.zeros(dimension + 1), out)
         return out
 
 
 def sqnorms(rows: Rows) -> Vector:
+    """Return each row's ‖x‖²."""
     out = np.empty(rows.size())
-    _measure(rows, out)
+    _sqnorms(rows, out)
     return out
 
 
 @jit
-def _measure(rows: Rows, out: Vector) -> None:
+def _sqnorms(rows: Rows, out: Vector) -> None:
     for i in range(np.uint64(len(out))):
         out[i] = rows.row_sqnorm(i)
 

@@ -1,11 +1,13 @@
-"""A change of variables for the few columns that dwarf the others, such as timestamps and prices.
+"""This module serves the few columns that dwarf the others, such as timestamps and prices.
 
-Such columns are nearly parallel to each other and to the intercept's, and a Hessian squares that,
-so rounding destroys what tells them apart. Their weights are therefore written as w = T·u, where T
-centres, scales and whitens them. The problem and the weights stay the user's: only the Newton
-system, and the bound of `balancing`, use the whitened values z = Tᵀx.
+Such columns are nearly parallel to each other and to the intercept's column. A Hessian squares that
+ill-conditioning, so rounding destroys what tells them apart. Their weights are therefore written as
+w = T·u, where T centres, scales and whitens them. The problem and the weights stay the user's. Only
+two things use the whitened values z = Tᵀx: the Newton system, in `LargeColumns`, and the lower
+bound, in `corrected_bound`.
 """
 
+import math
 from dataclasses import replace
 from typing import NamedTuple, cast
 
@@ -14,14 +16,15 @@ import scipy
 
 from streamsvm.blocks.rows import StoredRows
 from streamsvm.compiled import inline, jit
-from streamsvm.engine.operations import Block, Needs, Totals
+from streamsvm.engine.operations import Block, Largest, Needs, Over, Reduce, Steps, Totals
 from streamsvm.options import Intercept
 from streamsvm.problem.binary import BinaryProblem
-from streamsvm.solvers import cholesky, curvature
+from streamsvm.problem.penalty import quadratic_bound
+from streamsvm.solvers import cholesky, hessian
 from streamsvm.system.arrays import Array, Vector, best_of
 from streamsvm.system.resources import MB
 
-# These are values of Σ cost·x² for a column, which its penalty meets with a 1.
+# These are thresholds of a column's Σ cost·x², beside which the penalty adds 1 to the Hessian.
 _BEYOND_CHOLESKY = 1e15
 _NOTABLE = 1e3
 _BEYOND_CONJUGATE_GRADIENTS = 100.0  # for each row
@@ -30,8 +33,16 @@ _LEAST_ANGLE = 1e-12  # A column nearer than this to the span of the others coun
 _SAMPLE_CELLS = 2**19
 _LIBRARY_BYTES = 40 * MB  # scipy.linalg, and the sample while it is factored
 
+_ALPHA = "unbalanced"  # row state
+_PROMISING = 0.3  # A larger τ is not worth a pass.
+_ROUNDING = 2.0**-48  # the error of a sum, as a share of its terms' magnitudes
+# In a matrix with a unit diagonal, rounding could have made a smaller eigenvalue than this.
+_LEAST_EIGENVALUE = 2.0**-40
+
 
 class LargeColumns(NamedTuple):
+    """These are the large columns, with the change of variables that whitens them."""
+
     places: Array  # in a weight vector, with the intercept's if there is one
     basis: Array  # T, which is upper triangular
 
@@ -39,7 +50,7 @@ class LargeColumns(NamedTuple):
     def of(
         cls, places: Array, squares: Vector, sample: StoredRows, cost: float, intercept: Intercept
     ) -> "LargeColumns":
-        """Find T from some rows, for a problem whose rows cost `cost` in all.
+        """Find T from a sample of the rows, for a problem whose rows cost `cost` in all.
 
         `squares` has Σ cost·x² for every column. T only has to be near a whitening.
         """
@@ -50,7 +61,7 @@ class LargeColumns(NamedTuple):
         _read(sample, places[:-1], values)
         floors, units = _LEAST_ANGLE**2 * sizes, np.ones(len(places))
         penalties = np.append(np.ones(len(places) - 1), intercept != "free")
-        if intercept == "free":  # It goes first, which centres the others.
+        if intercept == "free":  # Pivoting then takes it first, which centres the others.
             units[-1] = np.sqrt((1 + sizes.sum()) / cost) / _LEAST_ANGLE
         stacked = np.vstack(
             [values * np.sqrt(cost / len(values)), np.diag(np.sqrt(penalties + floors))]
@@ -61,37 +72,31 @@ class LargeColumns(NamedTuple):
         return cls(places[order], np.ascontiguousarray(basis))
 
     def whitened(self, block: Block, dimension: int) -> Array:
-        """Each row's z, right to the last digit however much its terms cancel."""
+        """Return each row's z, which is right to the last digit however much its terms cancel."""
         z = np.empty((len(block.numbers), len(self.places)))
-        _whiten(
-            cast(StoredRows, block.rows),
-            self.places,
-            dimension,
-            self.basis,
-            np.empty(len(self.places)),
-            z,
-        )
+        rows, errors = cast(StoredRows, block.rows), np.empty(len(self.places))
+        _whiten(rows, self.places, dimension, self.basis, errors, z)
         return z
 
     def penalty_hessian(
         self, problem: BinaryProblem, dimension: int, floors: Vector | float = 0.0
     ) -> Array:
-        """That of the penalty, in terms of u."""
+        """Return the Hessian of the penalty in terms of u, with `floors` added for each weight."""
         is_penalized = (self.places < dimension) | (problem.intercept == "penalized")
-        hessian: Array = (self.basis.T * (is_penalized + floors)) @ self.basis
-        return hessian
+        matrix: Array = (self.basis.T * (is_penalized + floors)) @ self.basis
+        return matrix
 
     def add_hessian(self, block: Block, z: Array, h: Vector, dimension: int) -> None:
-        """Add the whitened columns' products with each other, and if it is kept, with the rest."""
+        """Add the whitened columns' products with each other and, if H is explicit, the rest."""
         block.add("large hessian", (z.T * h) @ z)
-        for k in range(z.shape[1] if curvature.is_explicit(dimension) else 0):
+        for k in range(z.shape[1] if hessian.is_explicit(dimension) else 0):
             block.add_rows(f"large products {k}", h * z[:, k])
 
     def solve(self, problem: BinaryProblem, totals: Totals, rhs: Vector) -> Vector:
-        """H⁻¹·rhs, from the explicit Hessian with these columns whitened."""
+        """Return H⁻¹·rhs, from the explicit Hessian with these columns whitened."""
         places, matrix = self.places, totals.pop("hessian")
         own = self._own_hessian(problem, totals, matrix.diagonal())
-        np.fill_diagonal(matrix, curvature.diagonal_of(problem, matrix.diagonal()))
+        np.fill_diagonal(matrix, hessian.diagonal_of(problem, matrix.diagonal()))
         for k, place in enumerate(places):
             matrix[place] = matrix[:, place] = totals.pop(f"large products {k}")
         matrix[np.ix_(places, places)] = own
@@ -103,23 +108,27 @@ class LargeColumns(NamedTuple):
         return solution
 
     def inverse_root(self, problem: BinaryProblem, totals: Totals, squares: Vector) -> Array:
-        """A matrix B, such that BBᵀ is the inverse of these columns' block of H."""
-        hessian = self._own_hessian(problem, totals, squares)
-        root: Array = self.basis @ np.linalg.inv(cholesky.factor(hessian, hessian.diagonal()))
+        """Return a matrix B such that BBᵀ is the inverse of these columns' block of H."""
+        matrix = self._own_hessian(problem, totals, squares)
+        root: Array = self.basis @ np.linalg.inv(cholesky.factor(matrix, matrix.diagonal()))
         return root
 
     def _own_hessian(self, problem: BinaryProblem, totals: Totals, squares: Vector) -> Array:
-        """Each weight gets a little of its column's Σ h·x², so that no step follows rounding."""
+        """Return these columns' block of H, in terms of u.
+
+        Each weight is also penalized by a little of its column's Σ h·x², so that no step follows
+        mere rounding.
+        """
         floors = _LEAST_ANGLE**2 * squares[self.places]
-        hessian: Array = totals["large hessian"] + self.penalty_hessian(
+        matrix: Array = totals["large hessian"] + self.penalty_hessian(
             problem, len(squares) - 1, floors
         )
-        return hessian
+        return matrix
 
 
 def choose(squares: Vector, cost: float, rows: int, is_last_resort: bool) -> Array | None:
-    """The columns to whiten, by their Σ x² and a row's cost, or None if there is no need to."""
-    if curvature.is_explicit(len(squares)):
+    """Return the columns to whiten, given their Σ x² and a row's cost, or None if none need it."""
+    if hessian.is_explicit(len(squares)):
         too_large = int(np.count_nonzero(squares > _BEYOND_CHOLESKY / cost))
         places = best_of(squares, max(too_large, _FEW) if too_large or is_last_resort else 0)
     else:
@@ -133,8 +142,8 @@ def choose(squares: Vector, cost: float, rows: int, is_last_resort: bool) -> Arr
 
 
 def with_own(needs: Needs, count: int, dimension: int) -> Needs:
-    """The needs of a Newton method, and what so many large columns add to them."""
-    sums = 8 * (count + 1) * (4 * (count + 1) + curvature.is_explicit(dimension) * (dimension + 1))
+    """Add the memory that `count` large columns take to the needs of a Newton method."""
+    sums = 8 * (count + 1) * (4 * (count + 1) + hessian.is_explicit(dimension) * (dimension + 1))
     return replace(
         needs,
         fixed_bytes=needs.fixed_bytes + _LIBRARY_BYTES + 2 * sums,
@@ -156,7 +165,7 @@ def _read(rows: StoredRows, places: Array, out: Array) -> None:
 def _whiten(
     rows: StoredRows, places: Array, dimension: int, basis: Array, errors: Vector, z: Array
 ) -> None:
-    """A dot product in twice the working precision (Ogita, Rump and Oishi, 2005)."""
+    """Compute z = Tᵀx by dot products in twice the precision (Ogita, Rump and Oishi, 2005)."""
     for i in range(len(z)):
         sums = z[i]
         for k in range(len(sums)):
@@ -173,7 +182,7 @@ def _whiten(
 
 @inline
 def _exact_sum(a: float, b: float) -> tuple[float, float]:
-    """The rounded sum, and what rounding took from it (Knuth)."""
+    """Return the rounded sum, and what rounding took from it (Knuth)."""
     total = a + b
     part = total - a
     return total, (a - (total - part)) + (b - part)
@@ -181,13 +190,109 @@ def _exact_sum(a: float, b: float) -> tuple[float, float]:
 
 @inline
 def _exact_product(a: float, b: float) -> tuple[float, float]:
-    """The same for a product (Dekker)."""
+    """Return the rounded product, and what rounding took from it (Dekker)."""
     (a_high, a_low), (b_high, b_low), product = _halves(a), _halves(b), a * b
     return product, ((a_high * b_high - product) + a_high * b_low + a_low * b_high) + a_low * b_low
 
 
 @inline
 def _halves(number: float) -> tuple[float, float]:
+    """Split a double into two halves whose products are exact."""
     spread = (2.0**27 + 1) * number
     high = spread - (spread - number)
     return high, number - high
+
+
+def add_bound_sums(block: Block, z: Array, alpha: Vector, signs: Vector) -> None:
+    """Store α, and add the sums that `corrected_bound` starts from to the totals of a reduce."""
+    block.write(_ALPHA)[:] = alpha
+    _add_correction_sums(block, z, alpha, signs)
+
+
+def corrected_bound(
+    problem: BinaryProblem, large: LargeColumns, w: Vector, totals: Totals, over: Over
+) -> Steps[float]:
+    """Return a lower bound that stays tight beside large columns, or 0 if α is too far off.
+
+    The dual subtracts ½‖Σ αᵢyᵢxᵢ‖². In a column of 10¹⁸, the last digit of one α moves that by more
+    than the whole objective, so no α that floating point can hold proves anything. But a proof only
+    needs some α to exist. With G = Σ αᵢzᵢzᵢᵀ, the corrected variables
+
+        α′ᵢ = αᵢ·(1 − yᵢzᵢ·t) / (1 + τ),    where (G + TᵀT)·t = Σ αᵢyᵢzᵢ − Tᵀw and τ ≥ |zᵢ·t|,
+
+    have exactly the image (w + T·t) / (1 + τ) in those columns, and 0 for a free intercept. Each α′
+    is a fraction of its α, so it is feasible, and the dual term falls by at most 2τ of itself.
+
+    The first correction also moves the image of the other columns, so one more pass applies it and
+    adds them up again. The second correction is then as small as rounding, and its effect on the
+    other columns is bounded instead.
+    """
+    dimension = len(w) - 1
+    first = _Correction.of(problem, dimension, large, w[large.places], totals)
+    if first.tau > _PROMISING:
+        return 0.0
+
+    def visit(block: Block) -> None:
+        (signs, costs), z = problem.targets.of(block), large.whitened(block, dimension)
+        alpha = block.read(_ALPHA) * (1 - signs * (z @ first.t)) / (1 + first.tau)
+        _add_correction_sums(block, z, alpha, signs)
+        block.add("dual term", problem.total_dual_term(alpha, costs))
+        block.add_rows("image", alpha * signs)
+        block.add_squares("squares", alpha)
+
+    totals = yield from Reduce(visit, over=over, name="balance")
+    second = _Correction.of(problem, dimension, large, first.image / (1 + first.tau), totals)
+    if (tau := second.tau) > _PROMISING:
+        return 0.0
+    image = problem.penalty.project(totals["image"])
+    squares = problem.penalty.project(totals["squares"])
+    image[large.places] = squares[large.places] = 0
+    dual_term, total = float(totals["dual term"]), float(totals["alpha"])
+    others = np.linalg.norm(image) + tau * math.sqrt(total * squares.sum())
+    length = math.hypot(others, np.linalg.norm(second.image) + second.image_error)
+    # Only a power of the hinge has negative dual terms, and each of them is at most its α.
+    magnitudes = dual_term + 2 * max(total - dual_term, 0)
+    return quadratic_bound(dual_term - 2 * tau * magnitudes, 0.5 * length**2)
+
+
+class _Correction(NamedTuple):
+    """This is one correction of α. Its τ is infinite if G + TᵀT is too near to singular."""
+
+    t: Vector
+    tau: float  # with room for the rounding in t
+    image: Vector  # w + T·t, in the large columns
+    image_error: float
+
+    @classmethod
+    def of(
+        cls,
+        problem: BinaryProblem,
+        dimension: int,
+        large: LargeColumns,
+        target: Vector,
+        totals: Totals,
+    ) -> "_Correction":
+        is_penalized = (large.places < dimension) | (problem.intercept == "penalized")
+        target = is_penalized * target
+        matrix = totals["large gram"] + large.penalty_hessian(problem, dimension)
+        if not (matrix.diagonal() > 0).all():
+            return cls(target, math.inf, target, math.inf)
+        scales = matrix.diagonal() ** -0.5
+        values, vectors = np.linalg.eigh(matrix * scales * scales[:, None])
+        if values[0] < _LEAST_EIGENVALUE:
+            return cls(target, math.inf, target, math.inf)
+        inverse = (vectors / values) @ vectors.T * scales * scales[:, None]
+        t = inverse @ (totals["large image"] - target @ large.basis)
+        terms = np.sqrt(totals["alpha"] * totals["large gram"].diagonal())
+        terms += np.abs(target) @ np.abs(large.basis) + np.abs(t / scales).sum() / scales
+        error = _ROUNDING * np.abs(inverse) @ terms
+        tau = float(totals["large peaks"].value @ (np.abs(t) + error))
+        image_error = float(np.linalg.norm(is_penalized * (np.abs(large.basis) @ error)))
+        return cls(t, tau, is_penalized * (target + large.basis @ t), image_error)
+
+
+def _add_correction_sums(block: Block, z: Array, alpha: Vector, signs: Vector) -> None:
+    block.add("alpha", alpha.sum())
+    block.add("large image", (alpha * signs) @ z)
+    block.add("large gram", (z.T * alpha) @ z)
+    block.add("large peaks", Largest(np.abs(z).max(axis=0, initial=0, where=alpha[:, None] > 0)))

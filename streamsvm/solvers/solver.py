@@ -1,4 +1,4 @@
-"""What the training loop asks of a solver."""
+"""This module defines what the training loop asks of a solver."""
 
 from dataclasses import dataclass, replace
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar, cast
@@ -8,7 +8,7 @@ import numpy as np
 from streamsvm.engine.operations import Extent, Needs, Steps
 from streamsvm.problem.binary import BinaryProblem
 from streamsvm.problem.certificate import Candidate, LinearProblem
-from streamsvm.problem.kernel import Problem
+from streamsvm.problem.kernel import KernelProblem, Problem
 from streamsvm.solvers.large_columns import LargeColumns
 from streamsvm.system.arrays import Vector
 
@@ -19,32 +19,42 @@ Posed = TypeVar("Posed", bound=Problem, covariant=True)
 
 @dataclass(frozen=True)
 class JobOf(Generic[Posed]):
+    """A context is all that a solver is told about its task, apart from its own state."""
+
     problem: Posed
     extent: Extent
-    tol: float  # the loop decides when to stop; a solver uses this only to pace itself
-    large: LargeColumns | None = None  # for the Newton methods
+    tol: float  # The loop decides when to stop. A solver uses this only to pace itself.
+    large: LargeColumns | None = None  # the columns that a Newton method should whiten
 
     def zeros(self) -> Vector:
         return np.zeros(self.problem.outputs * (self.extent.dimension + 1))
 
 
-Job = JobOf[BinaryProblem]
-AnyJob = JobOf[LinearProblem]
+BinaryContext = JobOf[BinaryProblem]
+LinearContext = JobOf[LinearProblem]
+KernelContext = JobOf[KernelProblem]
 
 
 @dataclass(frozen=True)
 class Step(Generic[State]):
+    """A step reports the solver's new state, and whatever it has learnt about the optimum."""
+
     state: State
     candidate: Candidate | None = None
     lower_bound: float = 0.0
-    iterations: int = 1  # that it ended. A long one is cut into steps, so that it can be saved.
-    dot_products: int = 0  # with rows, for a solver that counts them
-    # It began the next of a finite series of subproblems, which is progress that the gap may hide.
+    # This counts the iterations that the step completed. A long iteration is cut into several
+    # steps, so that it can be saved on the way.
+    iterations: int = 1
+    dot_products: int = 0  # with rows, if the solver counts them
+    # The step began the next of a finite series of subproblems. That counts as progress, even if
+    # the gap does not show it.
     is_milestone: bool = False
-    is_spent: bool = False  # It has done as much as it does, unless --max-passes asks for more.
-    is_crowded: bool = False  # The problem has outgrown its memory, so the next solver takes over.
-    # Its next step reads only every so many blocks. Problems that share passes wait for it, since
-    # their full passes would otherwise be at different times.
+    # The solver has reached its own limit, and stops unless --max-passes asks for more.
+    is_spent: bool = False
+    # The problem has outgrown this solver's memory, so the next solver takes over.
+    is_crowded: bool = False
+    # The next step reads only every `stride`-th block. Problems that share passes wait for this
+    # one, since their full passes would otherwise come at different times.
     stride: int = 1
 
     def with_state(self, state: Other) -> "Step[Other]":
@@ -52,11 +62,15 @@ class Step(Generic[State]):
 
 
 class Patience(NamedTuple):
-    """When a solver counts as stuck. A Newton method's bound moves in late jumps."""
+    """Patience says how long a solver may go without progress before it counts as stalled.
+
+    The default is generous, because a Newton method's bound moves in late jumps.
+    """
 
     evaluations: int = 50  # without progress in the gap
     heeds_bound: bool = False  # A rising bound is progress too, though the gap may not show it.
-    is_steady: bool = False  # Its gap falls evenly, so a slow spell is reason to change solvers.
+    # The solver's gap falls evenly, so a slow spell is a reason to change solvers.
+    is_steady: bool = False
 
 
 # With short steps, the bound can stay near 0 for hundreds of them and then converge.
@@ -64,7 +78,7 @@ LONG_PATIENCE = Patience(500)
 
 
 class Solver(Protocol[State]):
-    """Frozen settings. Everything that changes is in the state, or in the engine's row state.
+    """A solver is frozen settings. All that changes is in its state, or the engine's row state.
 
     A state is a frozen dataclass of scalars, arrays, and dataclasses or named tuples of those. A
     field that may be None has that default. Its arrays are never changed in place, and only those
@@ -77,17 +91,19 @@ class Solver(Protocol[State]):
 
     @property
     def state_version(self) -> int:
-        """Raised whenever a saved state, or its row state, would mean something else."""
+        """This number must rise whenever a saved state or its row state changes its meaning."""
 
     @property
     def patience(self) -> Patience: ...
 
-    def needs(self, dimension: int) -> Needs: ...
+    def needs(self, dimension: int) -> Needs:
+        """Return the memory that the solver needs for this many features."""
 
-    def init(self, job: JobOf[Any], start: Vector | None) -> Steps[State]:
-        """The first state, from nothing or from the weights of a saved model."""
+    def init(self, context: JobOf[Any], start: Vector | None) -> Steps[State]:
+        """Return the first state, which starts from the weights `start` if they are given."""
 
-    def step(self, job: JobOf[Any], state: State) -> Steps[Step[State]]: ...
+    def step(self, context: JobOf[Any], state: State) -> Steps[Step[State]]:
+        """Take one step. A checkpoint can be saved between any two steps."""
 
     def weights(self, state: State) -> Vector:
-        """The current iterate, whose objective may not be known yet."""
+        """Return the current iterate, whose objective may not be known yet."""

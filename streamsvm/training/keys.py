@@ -12,15 +12,11 @@ from typing import Any, NamedTuple, TypeVar, get_args, get_type_hints
 
 import numpy as np
 
-from streamsvm.problem.certificate import Dual
+from streamsvm.problem.certificate import DualSums
 from streamsvm.reporting.errors import DamagedError
-from streamsvm.solvers import barrier, conjugate_gradients, newton, newton_direction, pegasos
-from streamsvm.solvers.alm import alternating, automatic
-from streamsvm.solvers.alm import newton as alm_newton
-from streamsvm.solvers.cutting import bundle, optimized, plain
-from streamsvm.solvers.dcd import descent, screening, sweeping
-from streamsvm.solvers.hyperpass import bound as hyperpass_bound
-from streamsvm.solvers.hyperpass import descent as hyperpass
+from streamsvm.solvers import alm, barrier, hessian, hyperpass, newton, newton_direction, pegasos
+from streamsvm.solvers.cutting import bundle, ocas
+from streamsvm.solvers.dcd import blockwise, descent, working_set
 from streamsvm.solvers.kernel import conjugate, smoothing
 from streamsvm.solvers.kernel import newton as kernel_newton
 from streamsvm.training.state import History, Record, SearchState, Sums
@@ -29,6 +25,8 @@ Value = TypeVar("Value")
 
 
 class Keys(NamedTuple):
+    """These are the entries of one class, separated by spaces."""
+
     required: str
     optional: str = ""
 
@@ -37,8 +35,9 @@ KEYS: dict[type, Keys] = {
     # The parts `core` and `search`.
     Record: Keys(
         "w objective",
-        "lower_bound iterations dot_products is_spent is_crowded stride evaluations last_progress "
-        "gap_at_last_progress last_rise bound_at_last_progress recent_gaps rounding_error proven",
+        "lower_bound iterations dot_products is_spent is_crowded "
+        "stride evaluations last_progress gap_at_last_progress last_rise bound_at_last_progress "
+        "recent_gaps rounding_error proven",
     ),
     Sums: Keys("objective lower_bound iterations"),
     History: Keys("passes seconds history:table", "metrics"),
@@ -47,36 +46,39 @@ KEYS: dict[type, Keys] = {
         "calibration best_weights neighbours:last_weights counts_weights",
     ),
     # The part `state` of each solver.
-    alternating.AlternatingState: Keys("w image", "system solve"),
-    automatic.AutomaticState: Keys("gap_to_halve steps_left", "gradient newton"),
-    alm_newton.NewtonState: Keys("w mu slack objective", "growth direction dual_gain"),
+    alm.AlternatingALMState: Keys("w image", "system solve"),
+    alm.AutoALMState: Keys("gap_to_halve steps_left", "gradient newton"),
+    alm.NewtonALMState: Keys("w mu slack objective", "growth direction dual_gain:dual_term"),
     barrier.BarrierState: Keys("w width slack objective", "direction"),
-    conjugate.ConjugateState: Keys("point smoothing drift direction_drift", "direction gradient"),
+    blockwise.BlockwiseState: Keys("iterate epoch cursor"),
+    conjugate.KernelCGState: Keys("point smoothing drift direction_drift", "direction gradient"),
     hyperpass.HyperpassState: Keys("first_objective share", "point pegasos"),
     kernel_newton.KernelNewtonState: Keys("point smoothing stride steps"),
-    newton.NewtonState: Keys("w width stride sample_steps value slack", "trial direction gram"),
-    optimized.OptimizedState: Keys("best reduced first_objective", "base"),
-    pegasos.PegasosState: Keys("total mass gain epoch cursor prior_mass", "prior"),
-    plain.PlainState: Keys("reduced best_objective"),
-    screening.ScreeningState: Keys(
-        "iterate average rounds cursor judged_loss wanted_share", "judged blend segments"
+    newton.PrimalNewtonState: Keys(
+        "w width stride sample_steps value slack", "trial direction gram"
     ),
-    sweeping.SweepingState: Keys("iterate epoch cursor"),
+    ocas.CPAState: Keys("reduced best_objective"),
+    ocas.OCASState: Keys("best reduced first_objective", "base"),
+    pegasos.PegasosState: Keys("total mass gain:dual_term epoch cursor prior_mass", "prior"),
+    working_set.WorkingSetState: Keys(
+        "iterate average rounds cursor judged_loss:evaluated_loss wanted_share",
+        "judged:evaluated blend segments",
+    ),
     # What those states hold.
-    bundle.Bundle: Keys("gram gains mixture idle"),
-    bundle.Reduced: Keys("bundle w lower_bound"),
-    conjugate_gradients.ConjugateGradients: Keys(
-        "solution residual direction scales norm target products", "negligible corner"
+    bundle.Bundle: Keys("gram gains:offsets mixture idle"),
+    bundle.ReducedSolution: Keys("bundle w lower_bound"),
+    descent.Iterate: Keys("w gain:dual_term imbalance", "threshold"),
+    DualSums: Keys("image gain:dual_term"),
+    hessian.ConjugateGradients: Keys(
+        "solution residual direction scales norm target products", "negligible corner:dense_block"
     ),
-    conjugate_gradients.Corner: Keys("places root"),
-    descent.Iterate: Keys("w gain imbalance", "threshold"),
-    Dual: Keys("image gain"),
+    hessian.DenseBlock: Keys("places root"),
+    hyperpass.BoundParts: Keys("cut aggregate tangent"),
     hyperpass.Point: Keys("w objective parts"),
-    hyperpass_bound.Parts: Keys("cut aggregate tangent"),
     newton.Trial: Keys("origin direction slope value_before"),
     newton_direction.Direction: Keys("gradient vector", "solve"),
     smoothing.Point: Keys("w image"),
-    smoothing.Smoothing: Keys("give", "multipliers"),
+    smoothing.Smoothing: Keys("give:inverse_mu", "multipliers"),
 }
 
 
@@ -116,12 +118,13 @@ def unflatten(kind: type[Value], flat: Mapping[str, Any], prefix: str) -> Value:
 
 
 def _entries(kind: type) -> list[_Entry]:
+    """Parse the keys of a class, and check that each of its fields has one."""
     hints, entries = get_type_hints(kind), []
     for words, is_required in zip(KEYS[kind], (True, False), strict=True):
         for word in words.split():
             key, _, field = word.partition(":")
             hint = hints.pop(field or key)
-            nested = next((it for it in (hint, *get_args(hint)) if it in KEYS), None)
+            nested = next((option for option in (hint, *get_args(hint)) if option in KEYS), None)
             entries.append(_Entry(key, field or key, is_required, nested))
     assert not hints, f"{kind.__name__} has fields without a key in the table: {list(hints)}"
     return entries

@@ -1,4 +1,4 @@
-"""Each method of each loss against the loss's formula, minimised numerically."""
+"""Each method of each loss is checked against the loss's formula, minimised numerically."""
 
 from types import SimpleNamespace
 
@@ -21,19 +21,24 @@ ALL = [*PROXIMAL, {"loss": "logistic"}, *({"loss": "huber", "huber_width": h} fo
 
 @numba.njit
 def compiled(loss, margin, alpha, cost):
-    return loss.value(margin), -loss.descent(margin), loss.curvature(margin), loss.gain(alpha, cost)
+    return (
+        loss.value(margin),
+        -loss.negative_slope(margin),
+        loss.curvature(margin),
+        loss.dual_term(alpha, cost),
+    )
 
 
 @numba.njit
-def prox(loss, margin, alpha, cost, give):
-    return loss.prox(margin, alpha, cost, give)
+def prox(loss, margin, alpha, cost, inverse_step):
+    return loss.prox(margin, alpha, cost, inverse_step)
 
 
 def draws():
     rng = np.random.default_rng(0)
     for _ in range(100):
-        cost, give = 10 ** rng.uniform(-1, 1, 2)
-        yield rng.uniform(-2, 3), cost * rng.random(), cost, give
+        cost, inverse_step = 10 ** rng.uniform(-1, 1, 2)
+        yield rng.uniform(-2, 3), cost * rng.random(), cost, inverse_step
 
 
 def least(function):
@@ -52,7 +57,7 @@ def test_value_slope_and_curvature(settings):
 
 
 @pytest.mark.parametrize("settings", ALL, ids=str)
-def test_gain_is_the_conjugate(settings):
+def test_the_dual_term_is_the_conjugate(settings):
     loss = loss_of(Objective(**settings))
     for margin, alpha, cost, _ in [*draws(), (0.0, 0.0, 0.0, 1), (0.0, 2.0, 2.0, 1)]:
         found = least(lambda m, a=alpha, c=cost: c * loss_and_slope(m, **settings)[0] + a * m)
@@ -62,14 +67,16 @@ def test_gain_is_the_conjugate(settings):
 @pytest.mark.parametrize("settings", PROXIMAL, ids=str)
 def test_prox_is_the_multiplier_update_and_its_derivative(settings):
     loss = loss_of(Objective(**settings))
-    for margin, alpha, cost, give in draws():
+    for margin, alpha, cost, inverse_step in draws():
 
-        def lagrangian(z, m=margin, a=alpha, c=cost, g=give):
+        def lagrangian(z, m=margin, a=alpha, c=cost, g=inverse_step):
             return c * loss_and_slope(z, **settings)[0] + a * (z - m) + (z - m) ** 2 / (2 * g)
 
-        updated, curvature = prox(loss, margin, alpha, cost, give)
-        nudged = prox(loss, margin + 1e-7, alpha, cost, give)[0]
-        assert updated == pytest.approx(alpha + (least(lagrangian).x - margin) / give, abs=1e-5)
+        updated, curvature = prox(loss, margin, alpha, cost, inverse_step)
+        nudged = prox(loss, margin + 1e-7, alpha, cost, inverse_step)[0]
+        assert updated == pytest.approx(
+            alpha + (least(lagrangian).x - margin) / inverse_step, abs=1e-5
+        )
         assert curvature == pytest.approx((updated - nudged) / 1e-7, abs=1e-4)
 
 

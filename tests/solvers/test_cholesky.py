@@ -1,3 +1,5 @@
+"""The Cholesky factor is checked against LAPACK, and on a matrix that is barely indefinite."""
+
 import numpy as np
 import pytest
 

@@ -1,3 +1,5 @@
+"""The problem of Crammer and Singer is checked against a reference solver and LIBLINEAR."""
+
 import numpy as np
 import pytest
 from sklearn.svm import LinearSVC

@@ -1,4 +1,4 @@
-"""`dcd`'s damping of common columns: what it saves, and that it gives way where it would not."""
+"""Damping saves `dcd` steps where columns are common, and is eased where it would not."""
 
 import numpy as np
 import pytest
@@ -36,7 +36,7 @@ def test_it_saves_most_steps_where_columns_are_common(monkeypatch, layout, loss)
 
 @pytest.mark.parametrize("intercept", ["penalized", "free", "none"])
 def test_it_is_eased_on_separable_rows_at_a_large_cost(intercept):
-    """Their α stays far below the cost, by which the columns seem to need much damping."""
+    """The columns seem to need much damping by the cost, but α stays far below the cost."""
     X, _ = synthetic(rows=300, features=200)
     y = np.where(X @ np.random.default_rng(0).normal(size=200) > 0, 1, -1)
     problem = {"C": 1e4, "intercept": intercept}

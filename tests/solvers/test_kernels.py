@@ -1,4 +1,4 @@
-"""The exact kernel methods, against linear solvers on the kernel matrix's own features."""
+"""The exact kernel methods are checked against linear solvers on the kernel's own features."""
 
 import numpy as np
 import pytest
@@ -101,7 +101,7 @@ def test_auto_moves_to_cg_when_the_matrix_outgrows_the_budget():
     X, y = curved(rows=2400, features=4)
     store, options = streamsvm.convert((X, y), "data.zarr"), {"loss": "logistic", "C": 0.1, **RBF}
     roomy, budget = streamsvm.train(store, **options), 1
-    while True:  # to the least with which Newton's method starts
+    while True:  # Raise the budget to the least with which Newton's method starts.
         try:
             streamsvm.train(store, kernel_method="newton", memory=budget, threads=1, **options)
         except streamsvm.BudgetError as refusal:

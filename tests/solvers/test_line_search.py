@@ -1,4 +1,4 @@
-"""The exact line search against the objective at every breakpoint and between them."""
+"""The exact line search is checked against the objective at every breakpoint and between them."""
 
 from pathlib import Path
 
@@ -15,7 +15,7 @@ from streamsvm.problem.binary import BinaryProblem
 from streamsvm.problem.multiclass import CrammerSinger, MulticlassProblem
 from streamsvm.problem.penalty import L2
 from streamsvm.problem.targets import Classes, Costs, OneAgainstRest
-from streamsvm.solvers.cutting.joint_risk import JointRisk
+from streamsvm.solvers.cutting.risk import JointRisk
 from streamsvm.solvers.line_search import Line
 from streamsvm.solvers.margins import MARGIN, Margins
 from tests.support import reference
@@ -88,7 +88,7 @@ def test_the_loss_of_crammer_and_singer_is_minimised_exactly(layout, rescale):
             assert engine.run(risk.cache(W.ravel())) == pytest.approx(value(0))
             found = engine.run(risk.search(W.ravel(), D.ravel()))
 
-        # Every length at which two terms of a row are equal.
+        # Find every length at which two terms of a row are equal.
         starts, slopes = (
             loss.rhos[truth] * (S - S[range(60), truth, None]) for S in (A @ W.T, A @ D.T)
         )

@@ -1,4 +1,4 @@
-"""What each method promises beyond the optimum."""
+"""These tests check what each method promises beyond reaching the optimum."""
 
 import numpy as np
 import pytest
@@ -9,8 +9,7 @@ from streamsvm.blocks.dense import DenseRows
 from streamsvm.options import Objective
 from streamsvm.problem.binary import BinaryProblem
 from streamsvm.problem.targets import Costs
-from streamsvm.solvers import curvature
-from streamsvm.solvers.cutting.simplex import best_mixture
+from streamsvm.solvers.cutting.bundle import best_mixture
 from streamsvm.training.state import Record
 from tests.support import reference
 from tests.support.data import synthetic
@@ -18,7 +17,7 @@ from tests.support.data import synthetic
 
 @pytest.fixture
 def steps(monkeypatch):
-    """Every step of a run, as the solver reported it."""
+    """Collect every step of a run, as the solver reported it."""
     seen, after = [], Record.after
     monkeypatch.setattr(Record, "after", lambda self, step: seen.append(step) or after(self, step))
     return seen
@@ -86,7 +85,8 @@ def test_newton_does_most_of_its_steps_on_samples(loss):
 def test_the_best_mixture_is_that_of_a_general_solver():
     rng = np.random.default_rng(0)
     for _ in range(20):
-        planes = rng.normal(size=(12, 4))[rng.integers(12, size=12)]  # dependent, and repeated
+        # These planes are linearly dependent, and some are repeated.
+        planes = rng.normal(size=(12, 4))[rng.integers(12, size=12)]
         gram, gains, start = planes @ planes.T, rng.normal(size=12), np.eye(12)[0]
 
         def loss(mixture, gram=gram, gains=gains):
@@ -112,5 +112,5 @@ def test_the_row_space_solve_is_the_dense_one(intercept, error):
     extended = np.column_stack([X, np.full(20, intercept != "none")]).astype(np.float64)
     hessian = np.diag([1.0] * 50 + [intercept != "free"]) + extended.T @ (h[:, None] * extended)
     expected = np.linalg.solve(hessian, problem.penalty.project(rhs))
-    found = curvature.solve_in_row_space(problem, DenseRows(X), h, rhs)
+    found = hessian.solve_in_row_space(problem, DenseRows(X), h, rhs)
     assert np.linalg.norm(found - expected) <= error * np.linalg.norm(expected)

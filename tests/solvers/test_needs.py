@@ -1,4 +1,4 @@
-"""Each solver's stated memory, against what numpy allocates where weight vectors dominate."""
+"""Each solver's stated memory is checked against numpy's allocations, on very wide data."""
 
 import tracemalloc
 
@@ -29,7 +29,7 @@ def test_no_solver_holds_more_weight_vectors_than_it_states(method, monkeypatch)
 
     solver = build(Method.from_document(METHODS[method]))
     needs, narrower = solver.needs(FEATURES), solver.needs(FEATURES // 2)
-    # Twice what halving the features saves: the part that grows with them, on two threads.
+    # The part that grows with the features is twice what halving them saves, here on two threads.
     stated = 2 * sum(
         sign * (some.fixed_bytes + 2 * some.thread_bytes + 4 * some.slot_bytes)
         for sign, some in ((1, needs), (-1, narrower))

@@ -11,8 +11,8 @@ from scipy import sparse
 from sklearn.datasets import load_breast_cancer
 
 import streamsvm
-from streamsvm.solvers import curvature
-from streamsvm.solvers.newton import Newton
+from streamsvm.solvers import hessian
+from streamsvm.solvers.newton import PrimalNewton
 from streamsvm.training.state import Record
 from tests.support import reference
 from tests.support.data import LAYOUTS, synthetic
@@ -68,7 +68,7 @@ def test_the_optimum_is_reached(store_of, layout, method, loss, intercept):
 def test_it_is_reached_when_nothing_fits(store_of, monkeypatch, method, loss, intercept):
     """No Hessian, no resident block, vectors on disk, too small a working set, too few planes."""
     cramp(monkeypatch.setattr)
-    monkeypatch.setattr(curvature, "_MOST_EXPLICIT_FEATURES", 0)
+    monkeypatch.setattr(hessian, "_MOST_EXPLICIT_FEATURES", 0)
     assert_reaches(store_of("csr", "8KiB"), "csr", method, 1, loss=loss, intercept=intercept)
 
 
@@ -108,10 +108,10 @@ def test_dcd_needs_few_passes_even_on_rows_sorted_by_label(monkeypatch):
 
 
 def test_a_false_bound_fails_any_test_and_certifies_nothing(monkeypatch):
-    def boastful(self, job, state, step=Newton.step):
-        return replace((yield from step(self, job, state)), lower_bound=1e6)
+    def boastful(self, context, state, step=PrimalNewton.step):
+        return replace((yield from step(self, context, state)), lower_bound=1e6)
 
-    monkeypatch.setattr(Newton, "step", boastful)
+    monkeypatch.setattr(PrimalNewton, "step", boastful)
     with pytest.raises(RuntimeWarning, match="above the objective"):
         streamsvm.train(synthetic(), solver="newton")
     with pytest.warns(RuntimeWarning):

@@ -9,7 +9,7 @@ from scipy import sparse
 
 import streamsvm
 from streamsvm.features import decimals
-from streamsvm.solvers import curvature
+from streamsvm.solvers import hessian
 from tests.support import reference
 from tests.support.exact import Exact, Written, checked_run, wild_problem
 
@@ -20,7 +20,7 @@ def test_wild_problems_are_certified_and_nothing_reported_is_false(seed, tmp_pat
 
 
 def prices(rows=40):
-    """Two columns near 9,000, whose small difference decides the class."""
+    """Return two columns near 9,000, whose small difference decides the class."""
     rng = np.random.default_rng(1)
     first, difference = rng.uniform(8990, 9010, rows), rng.normal(0, 0.05, rows)
     cells = [[f"{a:.2f}", f"{a + d:.2f}"] for a, d in zip(first, difference, strict=True)]
@@ -29,7 +29,7 @@ def prices(rows=40):
 
 
 def separable():
-    """More values than rows, all near 100, so that every margin ends at 1."""
+    """Return more columns than rows, with values near 100, so that every margin ends at 1."""
     cells = np.random.default_rng(2).normal(100, 1, (10, 24))
     return Written(
         [[f"{x:.3f}" for x in row] for row in cells], [1, -1] * 5, 100.0, "hinge", "free"
@@ -45,7 +45,7 @@ def ordinary():
 
 @pytest.fixture
 def as_large(monkeypatch):
-    """Only a large store is trained on as float32."""
+    """Treat any store as large, since only a large one is trained on as float32."""
     monkeypatch.setattr(decimals, "_FEW_ENTRIES", 0)
 
 
@@ -166,7 +166,7 @@ def test_every_short_decimal_is_recovered():
 
 @pytest.mark.parametrize("loss", ["hinge", "squared-hinge", "logistic"])
 def test_large_columns_among_too_many_for_a_hessian(loss, monkeypatch, tmp_path):
-    monkeypatch.setattr(curvature, "_MOST_EXPLICIT_FEATURES", 0)
+    monkeypatch.setattr(hessian, "_MOST_EXPLICIT_FEATURES", 0)
     rng = np.random.default_rng(4)
     hour, kind = 24030100 + rng.integers(24, size=60), rng.integers(6, size=60)
     start = rng.integers(1_700_000_000_000, 1_730_000_000_000, 60)

@@ -1,19 +1,18 @@
-"""The cutting-plane methods of Franc and Sonnenburg (JMLR 2009), for the hinge.
+"""These are the cutting-plane methods of Franc and Sonnenburg (JMLR 2009), for the hinge.
 
-The rows that violate the margin at some point give a *plane*, which is below the summed loss
-everywhere and meets it there (equation 3):
+They minimise ½‖w‖² + R(w), where the *risk* R is the summed loss. The paper's C is n times ours,
+since its risk is averaged.
 
-    Σ costᵢ·hinge(yᵢ·w·xᵢ) ≥ gain − image·w,    gain = Σ costᵢ,  image = Σ costᵢyᵢxᵢ.
+The rows that violate the margin at some point give a *cutting plane*, which is below the risk
+everywhere and meets it at that point (equation 3):
 
-That is the dual point with α at its ceiling on those rows, and so is any average of planes. The
-*reduced problem* finds the average with the best bound, whose image is the next point to try.
+    R(w) ≥ offset − image·w,    offset = Σ costᵢ,    image = Σ costᵢyᵢxᵢ.
 
-    bundle.py      the planes, within the memory budget
-    simplex.py     the reduced problem's dual, equation 6
-    risk.py        the loss, its planes and its line search
-    joint_risk.py  the same for many classes, section 3.2
-    plain.py       Algorithm 1, CPA: cut at the reduced problem's solution
-    optimized.py   Algorithm 2, OCAS: search the line towards it, and cut near the best point
+These are the `DualSums` of the dual point with αᵢ = costᵢ on those rows, and any average of planes
+is a dual point too. The *reduced problem* finds the average with the best bound, whose image is the
+next point to try.
 
-The paper's C is n times ours, since its loss is averaged.
+    ocas.py     Algorithms 1 and 2: CPA and OCAS
+    bundle.py   the planes within the memory budget, and the reduced problem
+    risk.py     the risk, its planes and its line search, for two classes and for many
 """

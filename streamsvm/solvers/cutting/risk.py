@@ -1,40 +1,59 @@
-"""The summed loss, as the cutting-plane methods see it, and that of the hinge for two classes."""
+"""The risk is the summed loss, of which a cutting-plane method needs planes and line searches.
 
+`_HingeRisk` has them for two classes (section 3.1 of the paper), and `JointRisk` for the loss of
+Crammer and Singer (section 3.2).
+"""
+
+import math
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from streamsvm.compiled import jit
 from streamsvm.engine.operations import Block, Reduce, Steps, Totals
 from streamsvm.problem.binary import BinaryProblem
-from streamsvm.problem.certificate import Dual, LinearProblem, combined
-from streamsvm.solvers.cutting.bundle import Cut
-from streamsvm.solvers.cutting.joint_risk import JointRisk
-from streamsvm.solvers.line_search import Line
+from streamsvm.problem.certificate import DualSums, LinearProblem, combined
+from streamsvm.problem.multiclass import CrammerSinger, MulticlassProblem
+from streamsvm.solvers.line_search import Bracket, Line, minimise_exactly, record
 from streamsvm.solvers.margins import CHANGE, MARGIN, Margins, cache_margins
-from streamsvm.system.arrays import Vector
+from streamsvm.system.arrays import Array, Vector
+
+_SCORE, _CHANGE = "score", "change"  # row state, for each class
+
+
+class Cut(NamedTuple):
+    """This is what OCAS learns from the pass in which it moves and cuts."""
+
+    loss: float  # summed, at the best point
+    plane: DualSums
+    # This is the plane at the best point, from which the next one differs in few rows.
+    base: DualSums | None = None
 
 
 class Risk(Protocol):
-    def cut(self, w: Vector) -> Steps[tuple[float, Dual]]:
-        """The summed loss at w, and the plane there."""
+    """A risk supplies the steps of Algorithms 1 and 2 that depend on the loss."""
+
+    def cut(self, w: Vector) -> Steps[tuple[float, DualSums]]:
+        """Return the summed loss at w, and the plane there."""
 
     def cache(self, w: Vector) -> Steps[float]:
-        """Keep the rows' scores at w, and return its objective."""
+        """Cache the rows' scores at w, and return its objective."""
 
     def search(self, w: Vector, direction: Vector) -> Steps[float]:
-        """The length to the exact minimum on a line from the point whose scores are kept."""
+        """Return the length to the exact minimum on a line from w, whose scores are cached."""
 
-    def move_and_cut(self, length: float, beyond: float, base: Dual | None) -> Steps[Cut]:
-        """Move the kept scores along that line, and cut beyond it. `base` is the last cut's."""
+    def move_and_cut(self, length: float, beyond: float, base: DualSums | None) -> Steps[Cut]:
+        """Move the cached scores by `length` along that line, and cut at `beyond` further on.
+
+        `base` is that of the last cut.
+        """
 
 
 def risk_of(problem: LinearProblem, keeps_base: bool = False) -> Risk:
-    return (
-        _HingeRisk(problem, keeps_base)
-        if isinstance(problem, BinaryProblem)
-        else JointRisk(problem)
-    )
+    if isinstance(problem, BinaryProblem):
+        return _HingeRisk(problem, keeps_base)
+    return JointRisk(problem)
 
 
 @dataclass(frozen=True)
@@ -42,7 +61,7 @@ class _HingeRisk:
     problem: BinaryProblem
     keeps_base: bool
 
-    def cut(self, w: Vector) -> Steps[tuple[float, Dual]]:
+    def cut(self, w: Vector) -> Steps[tuple[float, DualSums]]:
         def visit(block: Block) -> None:
             margins = Margins.of(self.problem, block)
             margins.add_loss(block)
@@ -59,7 +78,7 @@ class _HingeRisk:
         yield from line.cache_changes()
         return (yield from line.minimise_hinge())
 
-    def move_and_cut(self, length: float, beyond: float, base: Dual | None) -> Steps[Cut]:
+    def move_and_cut(self, length: float, beyond: float, base: DualSums | None) -> Steps[Cut]:
         has_base, keeps_base = base is not None, self.keeps_base
 
         def visit(block: Block) -> None:
@@ -75,7 +94,7 @@ class _HingeRisk:
 
         totals = yield from Reduce(visit, name="cutting plane")
 
-        def after(earlier: Dual | None, name: str) -> Dual:
+        def after(earlier: DualSums | None, name: str) -> DualSums:
             change = plane_of(self.problem, totals, name)
             return change if earlier is None else combined([earlier, change])
 
@@ -84,14 +103,137 @@ class _HingeRisk:
 
 
 def add_plane(block: Block, margins: Margins, less: Any = False, name: str = "plane") -> None:
-    """Let the plane at these margins ride in a reduce, less that of the rows marked.
+    """Add the plane at these margins to a reduce, minus the plane of the rows that `less` marks.
 
-    It reads only the rows in which the two differ.
+    This reads only the rows in which the two planes differ.
     """
     alpha = margins.costs * np.subtract(margins.values <= 1, less, dtype=np.int8)
     block.add_rows(name, alpha * margins.signs)
-    block.add(f"{name} gain", float(alpha.sum()))
+    block.add(f"{name} dual term", float(alpha.sum()))
 
 
-def plane_of(problem: BinaryProblem, totals: Totals, name: str = "plane") -> Dual:
-    return Dual(problem.penalty.project(totals.pop(name)), float(totals[f"{name} gain"]))
+def plane_of(problem: BinaryProblem, totals: Totals, name: str = "plane") -> DualSums:
+    """Return the plane that `add_plane` added up."""
+    return DualSums(problem.penalty.project(totals.pop(name)), float(totals[f"{name} dual term"]))
+
+
+@dataclass(frozen=True)
+class JointRisk:
+    """This is the risk of Crammer and Singer, with which OCAS becomes OCAM (section 3.2).
+
+    Each row adds to the plane the term of its worst rival y:
+
+        δ(yᵢ, y) − ρ(yᵢ, y)·(w_yᵢ − w_y)·xᵢ.
+
+    Along a line each term is linear, so a row's loss is their upper envelope, which Algorithm 3
+    follows from piece to piece. Unlike the paper, this starts at length 0 and not at −∞, and stops
+    at the end of the search's bracket, since no other breakpoints matter.
+    """
+
+    problem: MulticlassProblem
+
+    def cut(self, w: Vector) -> Steps[tuple[float, DualSums]]:
+        def visit(block: Block) -> None:
+            block.add("loss", self._add_plane(block, self.problem.scores(block)))
+
+        totals = yield from Reduce(visit, self.problem.by_class(w), name="cutting plane")
+        return float(totals["loss"]), self._plane_of(totals)
+
+    def cache(self, w: Vector) -> Steps[float]:
+        def visit(block: Block) -> None:
+            self._keep_products(block, _SCORE)
+            block.add("loss", self.problem.total_loss(block, self._kept(block, _SCORE)))
+
+        totals = yield from Reduce(visit, self.problem.by_class(w), name="margins")
+        return self.problem.penalty.value(w) + float(totals["loss"])
+
+    def search(self, w: Vector, direction: Vector) -> Steps[float]:
+        problem = self.problem
+
+        def keep_changes(block: Block) -> None:
+            self._keep_products(block, _CHANGE)
+
+        def survey(block: Block, bracket: Bracket) -> float:
+            lines = self._kept(block, _SCORE), self._kept(block, _CHANGE)
+            return _follow_envelopes(problem.loss, *lines, *problem.targets.of(block), bracket)
+
+        yield from Reduce(keep_changes, problem.by_class(direction), name="margins")
+        slope, curvature = float(w @ direction), float(direction @ direction)
+        return (yield from minimise_exactly(survey, slope, curvature))
+
+    def move_and_cut(self, length: float, beyond: float, base: DualSums | None) -> Steps[Cut]:
+        def visit(block: Block) -> None:
+            scores, changes = self._kept(block, _SCORE), self._kept(block, _CHANGE)
+            for k, own in enumerate(scores):
+                own += length * changes[k]
+                block.write(f"{_SCORE}{k}")[:] = own
+            block.add("loss", self.problem.total_loss(block, scores))
+            changes *= beyond
+            scores += changes
+            self._add_plane(block, scores)
+
+        totals = yield from Reduce(visit, name="cutting plane")
+        return Cut(float(totals["loss"]), self._plane_of(totals))
+
+    def _keep_products(self, block: Block, name: str) -> None:
+        for k in range(self.problem.outputs):
+            block.write(f"{name}{k}")[:] = block.dot(str(k))
+
+    def _kept(self, block: Block, name: str) -> Array:
+        kept = np.empty((self.problem.outputs, len(block.numbers)))
+        for k, own in enumerate(kept):
+            own[:] = block.read(f"{name}{k}")
+        return kept
+
+    def _add_plane(self, block: Block, scores: Array) -> float:
+        """Add the plane at these scores to the reduce, and return the loss there."""
+        loss, (classes, costs) = self.problem.loss, self.problem.targets.of(block)
+        losses, rivals = loss.worst(scores, classes)
+        alpha = costs * loss.rhos[classes, rivals]
+        for k in range(self.problem.outputs):
+            block.add_rows(f"plane {k}", alpha * (classes == k) - alpha * (rivals == k))
+        block.add("plane dual term", float(costs @ loss.deltas[classes, rivals]))
+        return float(costs @ losses)
+
+    def _plane_of(self, totals: Totals) -> DualSums:
+        image = np.concatenate([totals.pop(f"plane {k}") for k in range(self.problem.outputs)])
+        return DualSums(self.problem.penalty.project(image), float(totals["plane dual term"]))
+
+
+@jit
+def _follow_envelopes(
+    loss: CrammerSinger,
+    scores: Array,
+    changes: Array,
+    classes: Array,
+    costs: Vector,
+    bracket: Bracket,
+) -> float:
+    """Record the breakpoints in the bracket, and return the rows' slope at its start."""
+    total = 0.0
+    for i in range(len(classes)):
+        if costs[i] == 0:
+            continue
+        own, value, slope = classes[i], 0.0, 0.0
+        for rival in range(len(scores)):
+            other = loss.term(scores, i, own, rival)
+            if other > value:
+                value, slope = other, loss.term_slope(changes, i, own, rival)
+        total += costs[i] * slope
+        length = 0.0
+        while length <= bracket.end:
+            # The next piece is the steeper line that crosses this one first.
+            crossing, next_value, next_slope = math.inf, value, slope
+            for rival in range(len(scores)):
+                steeper = loss.term_slope(changes, i, own, rival)
+                if steeper > slope:
+                    other = loss.term(scores, i, own, rival)
+                    at = (value - other) / (steeper - slope)
+                    if at < crossing:
+                        crossing, next_value, next_slope = at, other, steeper
+            if crossing == math.inf:
+                break
+            length = max(length, crossing)
+            total += record(bracket, length, costs[i] * (next_slope - slope))
+            value, slope = next_value, next_slope
+    return total

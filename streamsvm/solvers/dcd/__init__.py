@@ -1,9 +1,14 @@
-"""Dual coordinate descent, of Hsieh, Chang, Lin, Keerthi and Sundararajan (ICML 2008).
+"""This is dual coordinate descent, of Hsieh, Chang, Lin, Keerthi and Sundararajan (ICML 2008).
 
-It maximises the dual D(α) = Σ gain(αᵢ) − ½‖w‖² one αᵢ at a time, and keeps w = Σ αᵢyᵢxᵢ up to date
-(equations 11 to 13), so the lower bound is always at hand.
+It maximises the dual of the hinge or the squared hinge,
 
-    descent.py     the paper's algorithm on rows in memory, with permutation and shrinking
-    screening.py   which rows to have in memory, when they do not all fit
-    sweeping.py    Algorithm 1 without shrinking, block by block
+    D(α) = Σ g(αᵢ) − ½‖w‖²,    w = Σ αᵢyᵢxᵢ,    0 ≤ αᵢ ≤ U,
+
+one αᵢ at a time. Here g is the loss's dual term, and D is minus the paper's f. The method keeps w
+up to date (equations 11 to 13), so the lower bound is always at hand.
+
+    descent.py       the paper's algorithm on rows in memory, with permutation and shrinking
+    damping.py       longer steps for that algorithm, where many rows share some columns
+    working_set.py   the default solver, which chooses the rows to have in memory
+    blockwise.py     the solver without shrinking, which visits every row, block by block
 """

@@ -1,14 +1,17 @@
-"""Longer steps for dual coordinate descent, by damping the columns that many rows have.
+"""Damping lengthens the steps of dual coordinate descent, where many rows share some columns.
 
 A step is inversely proportional to its row's ‖x‖². Common columns make up most of that, though
-their weights hardly depend on any one row. So an epoch works on the problem with an added
-½·Σ (1/ρⱼ − 1)·(wⱼ − zⱼ)², where z is the w that the last epoch left. In that problem's dual, a step
-moves wⱼ by only the *share* ρⱼ of what it adds to α's image, and a row's length is Σ ρⱼxⱼ². This is
-the proximal point method, with one epoch for each point, and it has the same optimum.
+their weights hardly depend on any one row. So an epoch works on the problem with the added term
 
-w then lags behind the image, which adds ½‖image − w‖² to the gap. Where that is most of the gap
-and falls slowly, or where a solve fails to raise the dual, the damping is eased for good. So at
-worst the method becomes the plain one.
+    ½·Σ (1/ρⱼ − 1)·(wⱼ − zⱼ)²,
+
+where the *centre* z is the w that the last epoch left. In that problem's dual, a step moves wⱼ by
+only the *share* ρⱼ of what it adds to α's image, and a row's squared length is Σ ρⱼxⱼ². This is the
+proximal point method, with one epoch for each point, and it has the same optimum.
+
+The weights then *lag* behind the image, which adds ½‖image − w‖² to the gap. Where that is most of
+the gap and falls slowly, or where a solve fails to raise the dual, the damping is eased for good.
+So at worst the method becomes the plain one.
 """
 
 import math
@@ -21,18 +24,19 @@ from streamsvm.blocks.rows import Rows, StoredRows
 from streamsvm.compiled import methods
 from streamsvm.system.arrays import Array, Vector, best_of
 
-# A column is damped if its Σ cost·x² is above a threshold. Its share is a power of their ratio.
+# A column is damped if its Σ cost·x² is above a threshold, and its share is a power of their ratio.
+# Easing multiplies the threshold.
 FIRST_THRESHOLD, EASING = 30.0, 4.0
 _POWER, _LEAST_SHARE = 0.7, 1e-3
 _MOST_COLUMNS = 2**16
 _SAMPLE_STRIDE = 8  # rows
-_WORTHWHILE = 0.3  # the least share of ‖x‖² that is saved, since a damped step costs a little more
-_BRISK = 0.7  # the most of the lag that an epoch should leave
+_WORTHWHILE = 0.3  # Damping must save this share of ‖x‖², since a damped step costs a little more.
+_FAST_DECAY = 0.7  # An epoch should leave at most this share of the lag.
 
 
 @methods("row_dot", "row_add", "row_sqnorm", "row_locate", "row_prefetch", "row_prefetch_weights")
 class DampedRows(NamedTuple):
-    """Rows as the steps of the damped problem see them."""
+    """These are rows as the steps of the damped problem see them."""
 
     rows: Any
     shares: Array
@@ -58,7 +62,7 @@ class DampedRows(NamedTuple):
 
 
 class Damping:
-    """The damped columns of one solve, and their part of α's image."""
+    """This holds the damped columns of one solve, and their part of α's image."""
 
     def __init__(self, rows: Rows, common: "_Columns", threshold: float, image: Vector) -> None:
         self.rows = DampedRows(rows, np.ones(len(image), np.float32))
@@ -68,7 +72,7 @@ class Damping:
 
     @classmethod
     def of(cls, rows: Rows, costs: Vector, threshold: float, image: Vector) -> "Damping | None":
-        """None where it would not pay."""
+        """Choose the columns to damp from a sample of the rows, or return None if none pay."""
         if not isinstance(rows, StoredRows):
             return None
         sample = np.zeros(len(costs))
@@ -82,6 +86,7 @@ class Damping:
 
     @property
     def intercept_share(self) -> float:
+        """The share that the intercept would have, if it were a column of ones."""
         return float(_shares(np.array(self._common.of_intercept), self.threshold))
 
     def center(self, w: Vector, z: Vector) -> None:
@@ -90,14 +95,14 @@ class Damping:
         self._before = w[self._common.places] = center + self._shares * (self._image - center)
 
     def follow(self, w: Vector) -> float:
-        """Take note of an epoch's steps, and return the lag's part of the gap."""
+        """Update the image from an epoch's changes to w, and return the lag's part of the gap."""
         after = w[self._common.places]
         self._image += (after - self._before) / self._shares
         return 0.5 * float(np.square(self._image - after).sum())
 
     def eases(self, lag: float, gap: float) -> bool:
-        """Whether it changes the shares, after an epoch that left this lag and the rows' gap."""
-        is_slow, self._lag = lag > max(gap, _BRISK * self._lag), lag
+        """Ease the damping if the lag outweighs the rows' gap and falls slowly. Tell if it did."""
+        is_slow, self._lag = lag > max(gap, _FAST_DECAY * self._lag), lag
         if not is_slow or self._shares.min() == 1:
             return False
         self.threshold, self._lag = EASING * self.threshold, math.inf
@@ -118,5 +123,5 @@ def _shares(squares: Vector, threshold: float) -> Array:
 
 
 def held_bytes(dimension: int) -> int:
-    """Beside the shares of all columns, which take half a weight vector."""
+    """Return the damping's memory, apart from the shares, which take half a weight vector."""
     return 7 * 8 * min(dimension, _MOST_COLUMNS)

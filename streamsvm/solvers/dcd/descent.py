@@ -1,19 +1,24 @@
-"""Algorithm 1 on rows in memory, with the permutation of section 3.1 and the shrinking of 3.2.
+"""This is Algorithm 1 on rows in memory, with permutation (section 3.1) and shrinking (3.2).
 
-In the online order of Algorithm 2, each step draws its row anew, and no row is shrunk.
+A step on row i computes the gradient G = yᵢ·w·xᵢ − g′(αᵢ) (equation 12), and skips the row if G
+holds αᵢ at a bound (equation 7). Otherwise it moves αᵢ to its best value (equation 9) and updates w
+(equation 13). In the online order of Algorithm 2, each step draws its row anew, and no row is
+shrunk.
 
-Departures from the paper, each of which saves epochs:
+Departures from the paper:
 
 - Steps are over-relaxed, and rows are shrunk at a fraction of the paper's thresholds, as its
-  section 3.2 allows.
-- The intercept is not the constant feature of equation 3, which would be as long as a whole row
-  of unit length and so halve every step. The dual's term −½(Σαy)², or a free intercept's constraint
-  Σαy = 0, goes to the method of multipliers, with b as the multiplier. Within an epoch that acts
-  like a short constant feature √ρ, and after it b moves by ρ times the residual.
-- Given an estimate of the weights, common columns are treated in a like way: see `damping`.
+  section 3.2 allows. Both save epochs.
+- The intercept is not the constant feature of equation 3, which would be as long as a whole row of
+  unit length and so halve every step. The method of multipliers, with b as the multiplier, handles
+  the dual's term −½(Σαy)², or a free intercept's constraint Σαy = 0. Within an epoch that acts like
+  a short constant feature √ρ, and after the epoch b moves by ρ times the residual.
+- Given an estimate of the weights, `damping` treats common columns in a similar way.
 - Rows are permuted in short runs, which memory delivers twice as fast.
-- Instead of testing the projected gradients (equation 17), an epoch adds up its rows' shares of
-  the duality gap, which is what the run is judged by.
+- Instead of testing the projected gradients (equation 17), an epoch adds up its rows' parts of the
+  duality gap, since the gap is what stops the run.
+
+Epochs make no pass, and take `BYTES_PER_ROW` for each row in memory.
 """
 
 import functools
@@ -28,16 +33,16 @@ from streamsvm.compiled import jit, prefetch
 from streamsvm.engine.operations import Block, Gather, Reduce, Steps
 from streamsvm.options import DcdOrder
 from streamsvm.problem.binary import BinaryProblem
-from streamsvm.problem.certificate import Dual, add_dual, combined, dual_parts
+from streamsvm.problem.certificate import DualSums, add_dual, combined, dual_parts
 from streamsvm.problem.losses import ProximalLoss
 from streamsvm.solvers.dcd.damping import EASING, FIRST_THRESHOLD, Damping
 from streamsvm.solvers.order import in_runs
-from streamsvm.solvers.solver import Job
+from streamsvm.solvers.solver import BinaryContext
 from streamsvm.system.arrays import Array, Vector
 
 ALPHA = "alpha"
 
-# All that a step needs to know of its row, in half a cache line.
+# This record holds all that a step needs to know of its row, in half a cache line.
 _ROW = np.dtype([("alpha", "f8"), ("sign", "f8"), ("cost", "f8"), ("sqnorm", "f8")])
 BYTES_PER_ROW = _ROW.itemsize + 9  # with its places among the active rows and in their order
 
@@ -46,41 +51,52 @@ _RELAXATION, _DAMPED_RELAXATION = 1.4, 1.2
 _SHRINK_AT = 0.1  # times M and m of equation 16
 _NO_SHRINKING = math.inf, -math.inf
 _RHO = 0.1  # times the rows' mean ‖x‖²
-_LEAST_RHO = 10  # over the rows' summed costs. With less, short or empty rows leave b to creep.
-_MOSTLY_INTERCEPT = 10  # times the rows' gap
-_MOST_EXCESS = 1000  # of ‖w‖² over the gain, in a start. At the optimum it is at most 1.
+# This is divided by the rows' summed costs. With a smaller ρ, short or empty rows would leave b to
+# creep.
+_LEAST_RHO = 10
+_MOSTLY_INTERCEPT = 10  # No row is shrunk while b's gap is this many times the rows' gap.
+# This limits ‖w‖² over the dual term in a warm start. At the optimum, that ratio is at most 1.
+_MOST_EXCESS = 1000
 _LONGEST_RUN, _LEAST_RUNS = 16, 2**14  # Fewer rows stay in the cache, in any order.
-_AHEAD = 8  # steps, by which the table is prefetched
-_CACHED_WEIGHTS = 2**18  # Up to so many, prefetching them costs more than it saves.
+_AHEAD = 8  # A row's record is prefetched this many steps before its turn.
+_CACHED_WEIGHTS = 2**18  # Up to this many weights, prefetching costs more than it saves.
 
 
 @dataclass(frozen=True)
 class Iterate:
+    """An iterate has w, and the sums of α that the bound needs. α itself is row state."""
+
     w: Vector
-    gain: float = 0.0  # Σ gain(αᵢ)
+    dual_term: float = 0.0  # Σ g(αᵢ)
     imbalance: float = 0.0  # Σ αᵢyᵢ
     threshold: float = FIRST_THRESHOLD  # of the damping
 
-    def dual(self) -> Dual:
-        return Dual(np.append(self.w[:-1], self.imbalance), self.gain)
+    def dual(self) -> DualSums:
+        return DualSums(np.append(self.w[:-1], self.imbalance), self.dual_term)
 
     def value(self, intercept: float) -> float:
-        """That of the dual, were the intercept fixed."""
-        return self.gain - 0.5 * float(self.w[:-1] @ self.w[:-1]) - intercept * self.imbalance
+        """Return the dual objective of the problem whose intercept is fixed at this value."""
+        return self.dual_term - 0.5 * float(self.w[:-1] @ self.w[:-1]) - intercept * self.imbalance
 
 
-class _Pace(NamedTuple):
+class _EpochSettings(NamedTuple):
     rho: float
     relaxation: float
-    shrink_above: float  # Rows are shrunk that a gradient beyond these holds at a bound.
+    # A row is shrunk if a gradient beyond these two thresholds holds its α at a bound.
+    shrink_above: float
     shrink_below: float
 
 
-def start_from(job: Job, start: Vector | None, gather: Gather | None = None) -> Steps[Iterate]:
-    """α = 0, or the α that saved weights call for. A gather takes the rows nearest the margin."""
-    problem = job.problem
+def start_from(
+    context: BinaryContext, start: Vector | None, gather: Gather | None = None
+) -> Steps[Iterate]:
+    """Start from α = 0, or from the α that saved weights call for.
+
+    If `gather` is given, the rows nearest to the margin become the working set.
+    """
+    problem = context.problem
     if start is None:
-        return Iterate(np.zeros(job.extent.dimension + 1))
+        return Iterate(np.zeros(context.extent.dimension + 1))
 
     def visit(scale: float, block: Block) -> None:
         signs, costs = problem.targets.of(block)
@@ -90,22 +106,22 @@ def start_from(job: Job, start: Vector | None, gather: Gather | None = None) -> 
         if gather:
             block.offer(-np.abs(margins - 1), spares=len(margins) // 3 + 1)
 
-    def dual_at(scale: float) -> Steps[Dual]:
+    def dual_at(scale: float) -> Steps[DualSums]:
         totals = yield from Reduce(
             functools.partial(visit, scale), {"w": start}, gather=gather, name="warm start"
         )
         return combined(dual_parts(totals))
 
-    image, gain = yield from dual_at(1.0)
+    image, dual_term = yield from dual_at(1.0)
     # Steps only add to the sums, so rounding in sums far above the optimum's would spoil the bound.
-    if (size := float(problem.penalty.project(image) @ image)) > _MOST_EXCESS * gain:
-        image, gain = yield from dual_at(gain / size)
-        return Iterate(np.append(image[:-1], 0.0), gain, float(image[-1]))
-    return Iterate(np.append(image[:-1], start[-1]), gain, float(image[-1]))
+    if (size := float(problem.penalty.project(image) @ image)) > _MOST_EXCESS * dual_term:
+        image, dual_term = yield from dual_at(dual_term / size)
+        return Iterate(np.append(image[:-1], 0.0), dual_term, float(image[-1]))
+    return Iterate(np.append(image[:-1], start[-1]), dual_term, float(image[-1]))
 
 
 class Descent:
-    """Epochs over the rows of one block, or of the working set. `finish` stores their α."""
+    """This runs epochs over one block or the working set. `finish` then stores the new α."""
 
     def __init__(
         self, problem: BinaryProblem, block: Block, start: Iterate, estimate: Vector | None = None
@@ -120,15 +136,16 @@ class Descent:
         _fill(self._table, block.read(ALPHA), signs, costs)
         self._active = np.arange(len(self._table), dtype=np.uint32)
         self._stays = np.ones(len(self._table), bool)
-        self._band = _NO_SHRINKING
+        self._shrinking_thresholds = _NO_SHRINKING
         self._least_rho = _LEAST_RHO / total if (total := float(costs.sum())) else 0.0
-        self._measure()
+        self._update_rho()
         self.w, self._imbalance = start.w.copy(), start.imbalance
         if self._damping and estimate is not None:
             self._damping.center(self.w, estimate)
 
     @property
     def active(self) -> int:
+        """The number of rows that have not been shrunk."""
         return len(self._active)
 
     def epoch(self, order: DcdOrder, seed: int) -> float:
@@ -139,9 +156,13 @@ class Descent:
         elif order == "online":
             visits = np.random.default_rng(seed).integers(self.active, size=self.active, dtype="u4")
         loss = self._problem.proximal_loss
-        pace = _Pace(self._rho, _DAMPED_RELAXATION if self._damping else _RELAXATION, *self._band)
-        highest, lowest, gap, imbalance = _descend(
-            self._rows, loss, visits, self._table, self.w, pace, self._stays
+        settings = _EpochSettings(
+            self._rho,
+            _DAMPED_RELAXATION if self._damping else _RELAXATION,
+            *self._shrinking_thresholds,
+        )
+        highest, lowest, gap, imbalance = _run_epoch(
+            self._rows, loss, visits, self._table, self.w, settings, self._stays
         )
         self._imbalance += imbalance
         intercept_gap = self._move_intercept()
@@ -149,34 +170,39 @@ class Descent:
             self._stays[:] = True
         elif order != "online":
             self._active = self._active[: _compact(self._active, self._stays)]
-            self._band = _SHRINK_AT * highest, _SHRINK_AT * lowest
+            self._shrinking_thresholds = _SHRINK_AT * highest, _SHRINK_AT * lowest
         return gap + intercept_gap + self._move_center(gap)
 
     def finish(self) -> Iterate:
+        """Write α back to the row state, and ease the damping if the dual has not risen."""
         start, stored = self._start, self._block.write(ALPHA)
         if self._damping:  # The image is added up anew, so that no bound depends on the damping.
             self.w[:-1] = start.w[:-1]
             _add_changes(self._block.rows, self._table, stored, self.w)
-        gained = _store(self._problem.proximal_loss, self._table, stored)
-        end = Iterate(self.w, start.gain + gained, self._imbalance, start.threshold)
+        increase = _store(self._problem.proximal_loss, self._table, stored)
+        end = Iterate(self.w, start.dual_term + increase, self._imbalance, start.threshold)
         if not self._damping:
             return end
         has_risen = end.value(float(self.w[-1])) > start.value(float(self.w[-1]))
         return replace(end, threshold=self._damping.threshold * (1 if has_risen else EASING))
 
-    def _measure(self) -> None:
-        rho = _RHO * _measure(self._rows, self._active, self._table) / max(self.active, 1) or 1.0
+    def _update_rho(self) -> None:
+        """Measure the active rows' squared lengths, and choose ρ from their mean."""
+        rho = (
+            _RHO * _store_sqnorms(self._rows, self._active, self._table) / max(self.active, 1)
+            or 1.0
+        )
         if self._damping:
             rho = min(rho, self._damping.intercept_share)
         rho, intercept = max(rho, self._least_rho), self._problem.intercept
         self._rho = {"none": 0.0, "penalized": rho / (1 + rho), "free": rho}[intercept]
 
     def _move_intercept(self) -> float:
-        """Returns its part of the gap."""
+        """Update b as a multiplier, and return its part of the gap."""
         w = self.w
         if self._problem.intercept == "free":
             w[-1] += self._rho * self._imbalance
-            # Restoring the balance costs the bound about one margin for each unit of α.
+            # Restoring Σαy = 0 costs the bound about one margin for each unit of α.
             return abs(self._imbalance) * (1 + abs(float(w[-1])))
         if self._problem.intercept == "penalized":
             residual = self._imbalance - float(w[-1])
@@ -185,35 +211,42 @@ class Descent:
         return 0.0
 
     def _move_center(self, gap: float) -> float:
-        """Returns the damping's part of the gap."""
+        """Centre the damping on the new w, and return the damping's part of the gap."""
         if not self._damping:
             return 0.0
         lag = self._damping.follow(self.w)
         if self._damping.eases(lag, gap):
-            self._measure()
+            self._update_rho()
         self._damping.center(self.w, self.w)
         return lag
 
 
-def urgencies(loss: ProximalLoss, margins: Vector, alpha: Vector, costs: Vector) -> Vector:
-    """Above 0 for a row whose α is free or would move; otherwise minus its distance from that."""
+def priorities(loss: ProximalLoss, margins: Vector, alpha: Vector, costs: Vector) -> Vector:
+    """Return each row's priority for a place in the working set.
+
+    It is above 0 if the row's α is strictly between its bounds or would move. Otherwise it is minus
+    the change of margin that would make α move.
+    """
     out = np.empty(len(margins))
-    _urgencies(loss, margins, alpha, costs, out)
+    _priorities(loss, margins, alpha, costs, out)
     return out
 
 
 @jit
-def _descend(
+def _run_epoch(
     rows: Rows,
     loss: ProximalLoss,
     order: Array,
     table: Array,
     w: Vector,
-    pace: _Pace,
+    settings: _EpochSettings,
     stays: Array,
 ) -> tuple[float, float, float, float]:
-    """One epoch: the extreme projected gradients, the rows' gap, and the change in Σ αᵢyᵢ."""
-    rho, relaxation, shrink_above, shrink_below = pace
+    """Step on each row of `order`, and clear `stays` for the rows to shrink.
+
+    Return the highest and lowest projected gradient, the rows' gap, and the change in Σ αᵢyᵢ.
+    """
+    rho, relaxation, shrink_above, shrink_below = settings
     last = len(order) - 1
     highest = lowest = gap = imbalance = 0.0
     for position in range(len(order)):
@@ -223,17 +256,19 @@ def _descend(
             rows.row_prefetch_weights(np.uint64(order[min(position + 1, last)]), w)
         row = table[i]
         margin = row.sign * (rows.row_dot(i, w) + w[-1])
-        gradient = margin - loss.balance(row.alpha, row.cost)  # equation 12
+        gradient = margin - loss.dual_slope(row.alpha, row.cost)  # equation 12
         is_held = (row.alpha == 0 and gradient >= 0) or (
-            row.alpha == loss.ceiling(row.cost) and gradient <= 0
+            row.alpha == loss.max_alpha(row.cost) and gradient <= 0
         )
         if is_held:  # equation 7
             stays[i] = (shrink_below <= gradient) & (gradient <= shrink_above)  # equation 16
             continue
         highest, lowest = max(highest, gradient), min(lowest, gradient)
-        gap += row.cost * loss.value(margin) - loss.gain(row.alpha, row.cost) + row.alpha * margin
-        give = (row.sqnorm + rho) / relaxation
-        alpha, _ = loss.prox(margin, row.alpha, row.cost, give)  # equation 9
+        gap += (
+            row.cost * loss.value(margin) - loss.dual_term(row.alpha, row.cost) + row.alpha * margin
+        )
+        inverse_step = (row.sqnorm + rho) / relaxation
+        alpha, _ = loss.prox(margin, row.alpha, row.cost, inverse_step)  # equation 9
         change, row.alpha = row.sign * (alpha - row.alpha), alpha
         rows.row_add(i, change, w)  # equation 13
         w[-1] += rho * change
@@ -243,6 +278,7 @@ def _descend(
 
 @jit
 def _compact(active: Array, stays: Array) -> int:
+    """Move the rows that stay to the front of `active`, and return their number."""
     count = 0
     for i in active:
         active[count] = i
@@ -258,8 +294,8 @@ def _fill(table: Array, alpha: Vector, signs: Vector, costs: Vector) -> None:
 
 
 @jit
-def _measure(rows: Rows, picks: Array, table: Array) -> float:
-    """Note the rows' squared lengths, and return their sum."""
+def _store_sqnorms(rows: Rows, picks: Array, table: Array) -> float:
+    """Store the picked rows' squared lengths in the table, and return their sum."""
     total = 0.0
     for i in picks:
         table[i].sqnorm = sqnorm = rows.row_sqnorm(np.uint64(i))
@@ -269,6 +305,7 @@ def _measure(rows: Rows, picks: Array, table: Array) -> float:
 
 @jit
 def _add_changes(rows: Rows, table: Array, stored: Vector, image: Vector) -> None:
+    """Add the image of the change from the stored α to `image`."""
     for i in range(np.uint64(len(table))):
         row = table[i]
         if row.alpha != stored[i]:
@@ -277,24 +314,24 @@ def _add_changes(rows: Rows, table: Array, stored: Vector, image: Vector) -> Non
 
 @jit
 def _store(loss: ProximalLoss, table: Array, stored: Vector) -> float:
-    """Write α back, and return the change in its gain."""
-    gained = 0.0
+    """Write α back, and return the change in its dual term."""
+    increase = 0.0
     for i in range(len(table)):
         row = table[i]
-        gained += loss.gain(row.alpha, row.cost) - loss.gain(stored[i], row.cost)
+        increase += loss.dual_term(row.alpha, row.cost) - loss.dual_term(stored[i], row.cost)
         stored[i] = row.alpha
-    return gained
+    return increase
 
 
 @jit
-def _urgencies(
+def _priorities(
     loss: ProximalLoss, margins: Vector, alpha: Vector, costs: Vector, out: Vector
 ) -> None:
     for i in range(len(out)):
-        gradient = margins[i] - loss.balance(alpha[i], costs[i])
+        gradient = margins[i] - loss.dual_slope(alpha[i], costs[i])
         if costs[i] == 0:
             out[i] = -math.inf
         elif alpha[i] == 0:
             out[i] = -gradient
         else:
-            out[i] = gradient if alpha[i] == loss.ceiling(costs[i]) else 1.0 + abs(gradient)
+            out[i] = gradient if alpha[i] == loss.max_alpha(costs[i]) else 1.0 + abs(gradient)

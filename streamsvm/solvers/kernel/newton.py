@@ -1,20 +1,25 @@
-"""Algorithm 2.1: Newton's method on β, for any loss.
+"""This is Algorithm 2.1 of Chapelle: Newton's method on β, here for any loss.
 
-With each row's α = −cost·loss′ and h = cost·loss″, a full step ends where
+It minimises equation 2.13. With each row's α = −cost·loss′ and h = cost·loss″, a full step ends
+where
 
     β = yα                                     for the rows that have no curvature, and
     (K + diag(1/h))·β + b = f + yα/h           for the others, the set S,
 
-where f has the present outputs. That is equation 2.17 for the squared hinge and 2.19 for the Huber
-loss. The offset of Appendix 2.B adds Σβ = 0, or Σβ = b if it is penalized. It is eliminated by a
+where f has the present scores. That is equation 2.17 for the squared hinge and 2.19 for the Huber
+loss. The intercept of Appendix 2.B adds Σβ = 0, or Σβ = b if it is penalized. It is eliminated by a
 second right-hand side, so that the matrix stays positive definite.
 
-The problem is first solved on half the rows, recursively, which keeps S near its final size.
+As in the paper, the problem is first solved on half the rows, recursively, which keeps S near its
+final size. The squared hinge takes full steps, and the other losses search the line.
 
-As in the paper, the squared hinge takes full steps and the others search the line. Departures: it
-searches too, once full steps have failed to settle. And a half is every other row, not the first.
+Departures from the paper:
 
-Passes a step: at most 3. Only the columns of support vectors are computed. Memory: S's matrix.
+- The squared hinge searches the line too, once full steps have failed to settle.
+- A half is every other row and not the first half, so that it spans the whole store.
+
+A step takes at most three passes, which compute only the columns of support vectors. The memory is
+the matrix of S, and vectors of length n.
 """
 
 from collections.abc import Callable
@@ -25,25 +30,25 @@ import scipy
 
 from streamsvm.engine.operations import Needs, Steps
 from streamsvm.problem.certificate import Candidate
-from streamsvm.problem.kernel import KernelProblem, Terms
+from streamsvm.problem.kernel import KernelObjective
 from streamsvm.problem.kernel_matrix import KernelMatrix
 from streamsvm.problem.losses import PowerHinge
 from streamsvm.reporting.errors import InputError
 from streamsvm.solvers.kernel.smoothing import Point, Smoothing, search, vector_needs
-from streamsvm.solvers.solver import JobOf, Patience, Step
+from streamsvm.solvers.solver import KernelContext, Patience, Step
 from streamsvm.system.arrays import Array, Vector
 from streamsvm.system.threads import blas_threads
 
 SMALLEST_SAMPLE = 1000
-_SAMPLE_GAIN = 0.05  # A sample is done once a step promises less than this share of its objective.
+# A sample is done once a step promises less than this share of its objective.
+_SAMPLE_DECREASE = 0.05
 _MOST_SAMPLE_STEPS = 6
 _MOST_FULL_STEPS = 15
-_SMALL_GAIN = 0.3  # as a share of the shift
+_SMALL_DECREASE = 0.3  # as a share of the dual's increase from new multipliers
 _NARROWING = 0.4
-_LEAST_CURVATURE = 1e-12  # times 1/K
-_RIDGES = 1e-13, 1e-10, 1e-7, 1e-4, 1e-1  # times the diagonal, until rounding leaves K definite
-
-Job = JobOf[KernelProblem]
+_LEAST_CURVATURE = 1e-12  # A row is in S if h times the mean of K's diagonal is above this.
+# These multiples of K's diagonal are added in turn, until the matrix is definite despite rounding.
+_RIDGES = 1e-13, 1e-10, 1e-7, 1e-4, 1e-1
 
 
 @dataclass(frozen=True)
@@ -56,10 +61,13 @@ class KernelNewtonState:
 
 @dataclass(frozen=True)
 class KernelNewton:
+    """This is the kernel method `newton`."""
+
     matrix: KernelMatrix
     most_rows: int  # in S
     threads: int
-    when_crowded: Callable[[int], None]  # It is told the size of a larger S, and may raise.
+    # This is called with the size of an S that is too large, and may raise.
+    when_crowded: Callable[[int], None]
 
     state_type = KernelNewtonState
     state_version = 1
@@ -68,79 +76,91 @@ class KernelNewton:
     def needs(self, dimension: int) -> Needs:
         return vector_needs(dimension)
 
-    def init(self, job: Job, start: Vector | None) -> Steps[KernelNewtonState]:
-        terms, stride = (yield from job.problem.terms()), 1
-        while start is None and job.extent.rows > stride * SMALLEST_SAMPLE:
+    def init(self, context: KernelContext, start: Vector | None) -> Steps[KernelNewtonState]:
+        objective, stride = (yield from context.problem.load_objective()), 1
+        while start is None and context.extent.rows > stride * SMALLEST_SAMPLE:
             stride *= 2
-        w = job.zeros() if start is None else start
-        point = yield from Point.of(self.matrix, w, terms.costs > 0)
-        return KernelNewtonState(point, Smoothing.first(terms, point.w), stride)
+        w = context.zeros() if start is None else start
+        point = yield from Point.of(self.matrix, w, objective.costs > 0)
+        return KernelNewtonState(point, Smoothing.first(objective, point.w), stride)
 
     def weights(self, state: KernelNewtonState) -> Vector:
         return state.point.w
 
-    def step(self, job: Job, state: KernelNewtonState) -> Steps[Step[KernelNewtonState]]:
-        problem, point = job.problem, state.point
-        terms = (yield from problem.terms()).sampled(state.stride)
-        alpha, h = state.smoothing.derivatives(terms, terms.margins(point.image))
-        is_curved = h * np.mean(terms.lengths**2) > _LEAST_CURVATURE
+    def step(
+        self, context: KernelContext, state: KernelNewtonState
+    ) -> Steps[Step[KernelNewtonState]]:
+        problem, point = context.problem, state.point
+        objective = (yield from problem.load_objective()).sampled(state.stride)
+        alpha, h = state.smoothing.derivatives(objective, objective.margins(point.image))
+        is_curved = h * np.mean(objective.lengths**2) > _LEAST_CURVATURE
         if (count := int(np.count_nonzero(is_curved))) > self.most_rows:
             self.when_crowded(count)
             reached = Candidate(point.w, (yield from problem.objective(point.w)))
             return Step(state, reached, iterations=0, is_crowded=True)
 
-        w = yield from self._full_step(terms, point, alpha, h, is_curved)
-        dual = terms.feasible(terms.signs * w[:-1])
+        w = yield from self._full_step(objective, point, alpha, h, is_curved)
+        dual = objective.feasible(objective.signs * w[:-1])
         image, dual_image = yield from self.matrix.images(
-            [w, terms.weights_of(dual)], terms.costs > 0
+            [w, objective.weights_of(dual)], objective.costs > 0
         )
-        full, bound = Point(w, image), terms.lower_bound(dual, dual_image)
-        state, gain = yield from _moved(terms, state, full)
+        full, bound = Point(w, image), objective.lower_bound(dual, dual_image)
+        state, decrease = yield from _moved(objective, state, full)
         if state.stride > 1:  # A sample's α is feasible for all rows, so its bound counts.
-            before, after = (terms.objective(it.w, it.image) for it in (point, state.point))
-            if gain <= _SAMPLE_GAIN * min(before, after) or state.steps >= _MOST_SAMPLE_STEPS:
-                larger = (yield from problem.terms()).sampled(state.stride // 2)
+            before, after = (objective.value(end.w, end.image) for end in (point, state.point))
+            if (
+                decrease <= _SAMPLE_DECREASE * min(before, after)
+                or state.steps >= _MOST_SAMPLE_STEPS
+            ):
+                larger = (yield from problem.load_objective()).sampled(state.stride // 2)
                 point = yield from Point.of(self.matrix, state.point.w, larger.costs > 0)
                 state = KernelNewtonState(point, state.smoothing, state.stride // 2)
             return Step(state, lower_bound=bound)
-        ends = (Candidate(it.w, terms.objective(it.w, it.image)) for it in (full, state.point))
-        return Step(_narrowed(terms, state, gain), min(ends, key=lambda it: it.objective), bound)
+        ends = (Candidate(end.w, objective.value(end.w, end.image)) for end in (full, state.point))
+        return Step(
+            _narrowed(objective, state, decrease), min(ends, key=lambda end: end.objective), bound
+        )
 
     def _full_step(
         self,
-        terms: Terms,
+        objective: KernelObjective,
         point: Point,
         alpha: Vector,
         h: Vector,
         is_curved: Array,
     ) -> Steps[Vector]:
-        beta, b, intercept = terms.signs * alpha * ~is_curved, point.w[-1], terms.binary.intercept
-        responses = np.zeros((2, 0))  # of β on S: its value at b = 0, and its fall as b rises
+        """Return the weights at which a full Newton step ends, by the system given at the top."""
+        beta, b, intercept = (
+            objective.signs * alpha * ~is_curved,
+            point.w[-1],
+            objective.binary.intercept,
+        )
+        solutions = np.zeros((2, 0))  # β on S at b = 0, and its fall for each unit of b
         if is_curved.any():
-            (pull,) = yield from self.matrix.images([np.append(beta, 0)], is_curved)
-            give = 1 / h[is_curved]
-            aims = (point.image[:-1] + b - pull[:-1])[is_curved]
-            aims += give * (terms.signs * alpha)[is_curved]
+            (known_part,) = yield from self.matrix.images([np.append(beta, 0)], is_curved)
+            inverse_h = 1 / h[is_curved]
+            rhs = (point.image[:-1] + b - known_part[:-1])[is_curved]
+            rhs += inverse_h * (objective.signs * alpha)[is_curved]
             for share in _RIDGES:  # A ridge pulls towards the present β, so it moves no optimum.
-                ridge = share * terms.lengths[is_curved] ** 2
-                sides = np.stack([aims + ridge * point.w[:-1][is_curved], np.ones(len(aims))])
+                ridge = share * objective.lengths[is_curved] ** 2
+                sides = np.stack([rhs + ridge * point.w[:-1][is_curved], np.ones(len(rhs))])
                 matrix = yield from self.matrix.lower_triangle(is_curved)
-                responses = self._solved(matrix, give + ridge, sides)
+                solutions = self._solved(matrix, inverse_h + ridge, sides)
                 del matrix
-                if responses.size:
+                if solutions.size:
                     break
             else:
                 raise InputError(
                     "Rounding has left the kernel matrix indefinite. "
                     "Pass --scale max-abs, or lower --gamma or --degree."
                 )
-        total, fall = responses.sum(axis=1) + np.array([beta.sum(), intercept == "penalized"])
+        total, fall = solutions.sum(axis=1) + np.array([beta.sum(), intercept == "penalized"])
         b = 0.0 if intercept == "none" else total / fall if fall else b + total
-        beta[is_curved] = responses[0] - b * responses[1]
+        beta[is_curved] = solutions[0] - b * solutions[1]
         return np.append(beta, b)
 
     def _solved(self, lower: Array, diagonal: Vector, sides: Array) -> Array:
-        """Nothing, if the matrix is not definite. It is overwritten."""
+        """Solve for each of `sides`, and overwrite `lower`. The result is empty if indefinite."""
         lower[np.diag_indices(len(lower))] += diagonal
         with blas_threads(self.threads):
             try:
@@ -152,20 +172,22 @@ class KernelNewton:
 
 
 def _moved(
-    terms: Terms, state: KernelNewtonState, full: Point
+    objective: KernelObjective, state: KernelNewtonState, full: Point
 ) -> Steps[tuple[KernelNewtonState, float]]:
-    """With the gain that the full step promised."""
-    direction, loss = full.moved(-1, state.point), terms.binary.loss
-    length, slope = yield from search(terms, state.smoothing, state.point, direction)
+    """Move towards the full step, and also return the decrease that it promised."""
+    direction, loss = full.moved(-1, state.point), objective.binary.loss
+    length, slope = yield from search(objective, state.smoothing, state.point, direction)
     is_trusted = isinstance(loss, PowerHinge) and loss.p == 2 and state.steps < _MOST_FULL_STEPS
     point = full if is_trusted or length >= 1 else state.point.moved(length, direction)
     return replace(state, point=point, steps=state.steps + 1), -0.5 * slope
 
 
-def _narrowed(terms: Terms, state: KernelNewtonState, gain: float) -> KernelNewtonState:
-    """Once steps gain little beside what new multipliers would."""
-    smoothing, margins = state.smoothing, terms.margins(state.point.image)
-    alpha, _ = smoothing.derivatives(terms, margins)
-    if gain > _SMALL_GAIN * smoothing.shift(alpha):
+def _narrowed(
+    objective: KernelObjective, state: KernelNewtonState, decrease: float
+) -> KernelNewtonState:
+    """Narrow the smoothing once a step's decrease is small beside what new multipliers give."""
+    smoothing, margins = state.smoothing, objective.margins(state.point.image)
+    alpha, _ = smoothing.derivatives(objective, margins)
+    if decrease > _SMALL_DECREASE * smoothing.dual_increase(alpha):
         return state
-    return replace(state, smoothing=smoothing.narrowed(terms, alpha, _NARROWING))
+    return replace(state, smoothing=smoothing.narrowed(objective, alpha, _NARROWING))

@@ -1,11 +1,11 @@
-"""The smooth objective that the kernel methods descend, and its minimum along a line.
+"""This module has the smooth objective that the kernel methods descend, and its line search.
 
-The hinge is minimised as a Huber loss whose width shrinks, and is certified as itself.
+The hinge is minimised as a Huber loss whose width shrinks, but is certified as the hinge.
 
-Departure from the paper: its parabola is centred on the margin, where α is half the cost, so the
-width must come near 0, and the problem is then far from quadratic. Here each narrowing also shifts
-a row's parabola, until it has the row's present α at the margin. That is the method of multipliers,
-which converges at any width. It serves the lp loss too.
+This departs from the paper, whose parabola is centred on the margin, where α is half the cost.
+There the width must come near 0, and the problem is then far from quadratic. Here each narrowing
+also shifts a row's parabola, until it has the row's present α at the margin. That is the method of
+multipliers, which converges at any width. It serves the lp loss too.
 """
 
 import math
@@ -14,68 +14,71 @@ from dataclasses import dataclass
 import numpy as np
 
 from streamsvm.engine.operations import Needs, Steps
-from streamsvm.problem.kernel import Terms
+from streamsvm.problem.kernel import KernelObjective
 from streamsvm.problem.kernel_matrix import KernelMatrix
 from streamsvm.problem.losses import PowerHinge
-from streamsvm.solvers.alm.lagrangian import estimates
 from streamsvm.solvers.line_search import minimise_smooth
-from streamsvm.solvers.margins import Margins, derivatives
+from streamsvm.solvers.margins import Margins, derivatives, proximal_derivatives
 from streamsvm.system.arrays import Array, Vector
 
 _FIRST_WIDTH = 0.5  # of the parabola, from end to end
-_FIRST_GIVE = 0.05  # times a row's squared length. With a large C, that is the wider one.
-_LEAST_GIVE = 1e-13  # likewise
+_FIRST_INVERSE_MU = 0.05  # times a row's squared length. With a large C, this is the wider start.
+_LEAST_INVERSE_MU = 1e-13  # times a row's squared length
 
 
 def vector_needs(rows: int) -> Needs:
-    """Those of either method, without any part of the kernel matrix."""
+    """Return the memory of either method, without any part of the kernel matrix."""
     return Needs(48 * 8 * (rows + 1))
 
 
 @dataclass(frozen=True)
 class Smoothing:
-    """A row's parabola spans margins of `give` times its cost. A smooth loss has no multipliers."""
+    """A smoothing has the multipliers and 1/μ. A loss that is already smooth needs neither.
 
-    give: float = 0.0
+    A row's parabola spans a range of margins of its cost divided by μ.
+    """
+
+    inverse_mu: float = 0.0
     multipliers: Vector | None = None
 
     @classmethod
-    def first(cls, terms: Terms, w: Vector) -> "Smoothing":
-        loss = terms.binary.loss
+    def first(cls, objective: KernelObjective, w: Vector) -> "Smoothing":
+        loss = objective.binary.loss
         if not (isinstance(loss, PowerHinge) and loss.p < 2):
             return cls()
-        cost, sqnorm = terms.costs[terms.costs > 0].mean(), np.mean(terms.lengths**2)
-        give = max(_FIRST_WIDTH / cost, _FIRST_GIVE * sqnorm)
-        return cls(float(give), terms.feasible(terms.signs * w[:-1]))
+        cost, sqnorm = objective.costs[objective.costs > 0].mean(), np.mean(objective.lengths**2)
+        inverse_mu = max(_FIRST_WIDTH / cost, _FIRST_INVERSE_MU * sqnorm)
+        return cls(float(inverse_mu), objective.feasible(objective.signs * w[:-1]))
 
-    def derivatives(self, terms: Terms, margins: Vector) -> tuple[Vector, Vector]:
-        """Each row's α, which is minus the slope of its term, and its curvature."""
+    def derivatives(self, objective: KernelObjective, margins: Vector) -> tuple[Vector, Vector]:
+        """Return each row's α, which is minus the slope of its loss term, and its curvature."""
         if self.multipliers is None:
-            return derivatives(terms.binary.loss, margins, terms.costs)
-        rows = Margins(terms.binary, margins, terms.signs, terms.costs)
-        return estimates(rows, self.multipliers, 1 / self.give)
+            return derivatives(objective.binary.loss, margins, objective.costs)
+        rows = Margins(objective.binary, margins, objective.signs, objective.costs)
+        return proximal_derivatives(rows, self.multipliers, 1 / self.inverse_mu)
 
-    def shift(self, alpha: Vector) -> float:
-        """What the dual would gain at least, if these became the multipliers."""
+    def dual_increase(self, alpha: Vector) -> float:
+        """Return the least by which the dual would rise if this α became the multipliers."""
         if self.multipliers is None:
             return -math.inf
-        return 0.5 * self.give * float(np.sum((alpha - self.multipliers) ** 2))
+        return 0.5 * self.inverse_mu * float(np.sum((alpha - self.multipliers) ** 2))
 
-    def narrowed(self, terms: Terms, alpha: Vector, share: float) -> "Smoothing":
-        least = _LEAST_GIVE * float(np.mean(terms.lengths**2))
-        return Smoothing(max(share * self.give, least), alpha)
+    def narrowed(self, objective: KernelObjective, alpha: Vector, share: float) -> "Smoothing":
+        """Make α the multipliers, and narrow the parabolas to this share of their width."""
+        least = _LEAST_INVERSE_MU * float(np.mean(objective.lengths**2))
+        return Smoothing(max(share * self.inverse_mu, least), alpha)
 
 
 @dataclass(frozen=True)
 class Point:
-    """Weights, or a direction, with their image."""
+    """A point is a weight vector, or a direction, together with its image."""
 
     w: Vector
     image: Vector
 
     @classmethod
     def of(cls, matrix: KernelMatrix, w: Vector, wanted: Array) -> Steps["Point"]:
-        """Only the rows that a mask names keep their weights."""
+        """Compute the image of w, after zeroing the weights of the rows that are not wanted."""
         w = w * np.append(wanted, True)
         (image,) = yield from matrix.images([w], wanted)
         return cls(w, image)
@@ -85,17 +88,23 @@ class Point:
 
 
 def search(
-    terms: Terms, smoothing: Smoothing, start: Point, direction: Point
+    objective: KernelObjective, smoothing: Smoothing, start: Point, direction: Point
 ) -> Steps[tuple[float, float]]:
-    """The best length of a step, and the slope at its start. Section 2.5.3: a trial is O(n)."""
-    margins, changes = terms.margins(start.image), terms.margins(direction.image)
-    slope, bend = (terms.inner(direction.w, it.image) for it in (start, direction))
-    bend += 2 * terms.rounding(direction.w)  # Otherwise a step that changes nothing has no end.
+    """Return the best length of a step, and the slope at its start.
+
+    As in section 2.5.3, each trial costs O(n).
+    """
+    margins, changes = objective.margins(start.image), objective.margins(direction.image)
+    slope, curvature = (objective.inner(direction.w, point.image) for point in (start, direction))
+    # Without this, a direction that changes nothing would have no best length.
+    curvature += 2 * objective.rounding_error(direction.w)
 
     def along(length: float) -> Steps[tuple[float, float]]:
         yield from ()
-        alpha, h = smoothing.derivatives(terms, margins + length * changes)
-        return slope + length * bend - float(alpha @ changes), bend + float(h @ changes**2)
+        alpha, h = smoothing.derivatives(objective, margins + length * changes)
+        return slope + length * curvature - float(alpha @ changes), curvature + float(
+            h @ changes**2
+        )
 
     slope_at_0, _ = yield from along(0.0)
     return (yield from minimise_smooth(along, slope_at_0)), slope_at_0

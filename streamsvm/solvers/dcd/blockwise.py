@@ -1,9 +1,10 @@
-"""Algorithm 1 without shrinking: every epoch steps on every row, a block at a time.
+"""This is Algorithm 1 without shrinking: every epoch steps on every row, a block at a time.
 
-It needs no working set, and many times the passes. Permutation is of the blocks, and of the rows
-within each.
+It needs no working set, but many times as many passes. It permutes the blocks and the rows within
+each block, and not all rows as in the paper, so that an epoch reads each block once.
 
-Passes: 2 an epoch, of which one is the certificate. Memory: one row vector, and see `needs`.
+An epoch takes two passes, of which one computes the certificate. The memory is one row vector, and
+a few weight vectors.
 """
 
 from dataclasses import dataclass
@@ -13,23 +14,25 @@ from streamsvm.options import DcdOrder
 from streamsvm.problem.certificate import Candidate, add_dual, dual_parts, lower_bound
 from streamsvm.solvers.dcd.descent import ALPHA, Descent, Iterate, start_from
 from streamsvm.solvers.order import BLOCKS_PER_STEP, block_order, row_seed
-from streamsvm.solvers.solver import Job, Patience, Step
+from streamsvm.solvers.solver import BinaryContext, Patience, Step
 from streamsvm.system.arrays import Vector
 
 
 @dataclass(frozen=True)
-class SweepingState:
+class BlockwiseState:
     iterate: Iterate
     epoch: int = 0
     cursor: int = 0  # blocks swept in this epoch
 
 
 @dataclass(frozen=True)
-class Sweeping:
+class BlockwiseDCD:
+    """This is the solver `dcd` with `--no-shrinking`."""
+
     seed: int
     order: DcdOrder
 
-    state_type = SweepingState
+    state_type = BlockwiseState
     state_version = 1
     patience = Patience(is_steady=True)
 
@@ -37,19 +40,19 @@ class Sweeping:
         vector = 8 * (dimension + 1)
         return Needs(8 * vector, 2 * vector, row_vectors=1)
 
-    def init(self, job: Job, start: Vector | None) -> Steps[SweepingState]:
-        return SweepingState((yield from start_from(job, start)))
+    def init(self, context: BinaryContext, start: Vector | None) -> Steps[BlockwiseState]:
+        return BlockwiseState((yield from start_from(context, start)))
 
-    def weights(self, state: SweepingState) -> Vector:
+    def weights(self, state: BlockwiseState) -> Vector:
         return state.iterate.w
 
-    def step(self, job: Job, state: SweepingState) -> Steps[Step[SweepingState]]:
-        problem, epoch = job.problem, state.epoch
+    def step(self, context: BinaryContext, state: BlockwiseState) -> Steps[Step[BlockwiseState]]:
+        problem, epoch = context.problem, state.epoch
 
         def descend(block: Block, iterate: Iterate) -> Iterate:
-            run = Descent(problem, block, iterate)
-            run.epoch(self.order, row_seed(self.seed, epoch, block.index))
-            return run.finish()
+            descent = Descent(problem, block, iterate)
+            descent.epoch(self.order, row_seed(self.seed, epoch, block.index))
+            return descent.finish()
 
         def certify(block: Block) -> None:
             signs, costs = problem.targets.of(block)
@@ -58,12 +61,12 @@ class Sweeping:
                 add_dual(problem, block, block.read(ALPHA), signs, costs)
 
         seed = None if self.order == "cyclic" else self.seed
-        order = block_order(job.extent.blocks, seed, state.epoch)
+        order = block_order(context.extent.blocks, seed, state.epoch)
         cursor = state.cursor + BLOCKS_PER_STEP
         iterate = yield from Sweep(descend, state.iterate, order[state.cursor : cursor], "descend")
         if cursor < len(order):
-            return Step(SweepingState(iterate, state.epoch, cursor), iterations=0)
+            return Step(BlockwiseState(iterate, state.epoch, cursor), iterations=0)
         totals = yield from Reduce(certify, {"w": iterate.w}, name="certify")
         candidate = Candidate(iterate.w, problem.penalty.value(iterate.w) + float(totals["loss"]))
         bound = lower_bound(problem, iterate.dual(), dual_parts(totals))
-        return Step(SweepingState(iterate, state.epoch + 1), candidate, bound)
+        return Step(BlockwiseState(iterate, state.epoch + 1), candidate, bound)

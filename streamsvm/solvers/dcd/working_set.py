@@ -1,0 +1,242 @@
+"""This is dual coordinate descent on a working set, which extends shrinking to data on disk.
+
+The paper has all rows in memory. Descending on one block at a time converges very slowly, because
+each block pulls w its own way. As in selective block minimization (Chang and Roth, 2011), the
+undecided rows therefore stay in memory and absorb those pulls. A step has two parts:
+
+1. It solves the working set by `Descent`, with all other α fixed.
+2. It screens the next *segment* of blocks in parallel, and gathers the rows whose α is free or
+   would move, and some that are nearly so. They join the old set's rows of the highest priority.
+
+A segment is as many blocks as should fill the set, so it grows as rows are decided. When all
+undecided rows fit, it is the whole store. At w = 0 every row would move, so where a sweep costs far
+more than a pass, the first segments are kept small, and their model screens the rows of the next
+ones.
+
+The iterate's objective jumps about, so the model is the iterate averaged over a solve's epochs. A
+*round* of segments covers the store once, and evaluates the average that it began with on the way.
+Where rounds stay long, the set is too small to absorb the pulls, so a *blend* of the last round's
+averages is evaluated instead.
+
+A round takes one pass, which includes the certificate. The memory is one row vector, the working
+set, and what `needs` lists.
+"""
+
+import functools
+import math
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from streamsvm.compiled import jit
+from streamsvm.engine.operations import Block, Gather, Needs, Reduce, Scatter, Scope, Steps, Sweep
+from streamsvm.options import DcdOrder
+from streamsvm.problem.binary import BinaryProblem
+from streamsvm.problem.certificate import Candidate, add_dual, dual_parts, lower_bound
+from streamsvm.solvers.dcd import damping
+from streamsvm.solvers.dcd.descent import (
+    ALPHA,
+    BYTES_PER_ROW,
+    Descent,
+    Iterate,
+    priorities,
+    start_from,
+)
+from streamsvm.solvers.order import block_order, row_seed
+from streamsvm.solvers.solver import BinaryContext, Patience, Step
+from streamsvm.system.arrays import Vector
+
+_SPARES = 0.5  # rows gathered in case they move, for each one that would move now
+_LEAST_SPARES = 0.02  # as a share of all rows
+_RAMP = 3  # In a cold start, a segment may have this many blocks for each one screened so far.
+_LONG_ROUND = 4  # segments
+_GOOD_ENOUGH = 0.6  # as a share of the tolerance
+_NEARLY = 10  # A solve whose target is within this factor of good enough goes all the way.
+
+# A solve visits each row about `_MOST_EPOCHS` times at most, or less often if that would keep a
+# signal waiting. Each visit to a row counts as many times as the row's sweep cost.
+_MOST_EPOCHS, _LEAST_EPOCHS = 30, 3
+_FEW_VISITS, _MANY_VISITS = 10**6, 3 * 10**7
+_EPOCH_OVERHEAD = 200  # in visits, apart from the work on w
+
+
+class _Depth(NamedTuple):
+    """A depth says how far one solve goes, and how it averages its epochs."""
+
+    reduction: float  # of the working set's gap, in one solve
+    power: int  # Epoch k counts in the average in proportion to about k to this power.
+
+
+# A solve goes deep where the set has all undecided rows, and an epoch costs no more than a pass.
+_SHALLOW, _DEEP = _Depth(0.1, 1), _Depth(0.01, 3)
+
+
+@dataclass(frozen=True)
+class WorkingSetState:
+    iterate: Iterate
+    average: Vector
+    rounds: int = 0
+    cursor: int = 0  # blocks screened in this round
+    evaluated: Vector | None = None  # the weights being evaluated in this round
+    evaluated_loss: float = 0.0
+    wanted_share: float = 1.0  # the largest share of a block's rows that the last segment wanted
+    blend: Vector | None = None  # of this round's averages, unless it is the first
+    segments: int = 0  # in the blend
+
+    @property
+    def round_weights(self) -> Vector:
+        """The weights that this round evaluates, or is about to evaluate."""
+        if self.evaluated is not None:
+            return self.evaluated
+        if self.blend is not None and self.segments >= _LONG_ROUND:
+            return self.blend
+        return self.average
+
+    def blended(self) -> "WorkingSetState":
+        """Add the new average to the blend, in which segment k of a round counts k times."""
+        count = self.segments + 1 if self.cursor else 1
+        if not self.rounds or count == 1 or self.blend is None:
+            return replace(self, blend=self.average if self.rounds else None, segments=1)
+        blend = self.blend + 2 / (count + 1) * (self.average - self.blend)
+        return replace(self, blend=blend, segments=count)
+
+
+@dataclass(frozen=True)
+class WorkingSetDCD:
+    """This is the solver `dcd`."""
+
+    seed: int
+    order: DcdOrder
+
+    state_type = WorkingSetState
+    state_version = 1
+    patience = Patience(is_steady=True)
+
+    def needs(self, dimension: int) -> Needs:
+        vector, damped = 8 * (dimension + 1), damping.held_bytes(dimension)
+        return Needs(
+            11 * vector + damped,
+            2 * vector,
+            1,
+            BYTES_PER_ROW + 19,
+            passing_bytes=3 * vector + damped,
+            lasting_row_bytes=8,
+        )
+
+    def init(self, context: BinaryContext, start: Vector | None) -> Steps[WorkingSetState]:
+        iterate = yield from start_from(context, start, Gather((ALPHA,)))
+        return WorkingSetState(iterate, iterate.w if start is None else start)
+
+    def weights(self, state: WorkingSetState) -> Vector:
+        return state.average
+
+    def step(self, context: BinaryContext, state: WorkingSetState) -> Steps[Step[WorkingSetState]]:
+        problem, blocks = context.problem, self._segment(context, state)
+        is_whole_store = len(blocks) == context.extent.blocks
+        depth = _DEEP if is_whole_store and context.extent.sweep_cost == 1 else _SHALLOW
+        solve = functools.partial(self._solve, context, depth)
+        state = yield from Sweep(solve, state, Scope.WORKING_SET)
+        yield from Scatter()
+
+        def rank_rows(block: Block) -> None:
+            signs, costs = problem.targets.of(block)
+            if problem.intercept == "free":
+                add_dual(problem, block, block.read(ALPHA), signs, costs)
+            if not is_whole_store:
+                margins = signs * block.dot("w")
+                block.offer(priorities(problem.proximal_loss, margins, block.read(ALPHA), costs))
+
+        totals = yield from Reduce(rank_rows, {"w": state.average}, Scope.WORKING_SET)
+        bound = lower_bound(problem, state.iterate.dual(), dual_parts(totals))
+        state = yield from _screen(problem, state, blocks, keep=not is_whole_store)
+        if state.cursor < context.extent.blocks:
+            return Step(state, lower_bound=bound)
+        assert state.evaluated is not None
+        candidate = Candidate(
+            state.evaluated, problem.penalty.value(state.evaluated) + state.evaluated_loss
+        )
+        state = replace(
+            state, rounds=state.rounds + 1, cursor=0, evaluated=None, evaluated_loss=0.0
+        )
+        return Step(state, candidate, bound)
+
+    def _solve(
+        self, context: BinaryContext, depth: _Depth, block: Block, state: WorkingSetState
+    ) -> WorkingSetState:
+        """Run epochs on the working set until its gap has fallen enough, and average them."""
+        descent = Descent(context.problem, block, state.iterate, state.average)
+        seeds = np.random.default_rng(row_seed(self.seed, state.rounds, state.cursor))
+        dual = state.iterate.dual_term - context.problem.penalty.value(state.iterate.w)
+        cost = context.extent.sweep_cost
+        visits_left = min(_MOST_EPOCHS * cost * descent.active, _MANY_VISITS)
+        visits_left = max(visits_left, _LEAST_EPOCHS * cost * descent.active, _FEW_VISITS)
+        average, gaps = descent.w.copy(), list[float]()
+        while visits_left > 0 and not _is_solved(gaps, depth, _GOOD_ENOUGH * context.tol * dual):
+            visits_left -= cost * descent.active + _EPOCH_OVERHEAD + len(average) // 50
+            gaps.append(descent.epoch(self.order, int(seeds.integers(2**63))))
+            _update_average(average, descent.w, (depth.power + 1) / (len(gaps) + depth.power))
+        return replace(state, iterate=descent.finish(), average=average)
+
+    def _segment(self, context: BinaryContext, state: WorkingSetState) -> list[int]:
+        """Return the blocks to screen next. What is left of the round is split evenly."""
+        blocks = context.extent.blocks
+        gathered_share = min((1 + _SPARES) * state.wanted_share + _LEAST_SPARES, 1.0)
+        fitting = context.extent.working_share * blocks / gathered_share
+        if fitting < blocks:
+            fitting *= 1 - context.extent.kept_share
+        if not state.round_weights.any():
+            fitting = min(fitting, max(blocks / context.extent.sweep_cost**2, _RAMP * state.cursor))
+        left = blocks - state.cursor
+        count = math.ceil(left / math.ceil(left / max(int(fitting), 1)))
+        order = block_order(blocks, None if self.order == "cyclic" else self.seed, state.rounds)
+        return order[state.cursor : state.cursor + count]
+
+
+def _is_solved(gaps: list[float], depth: _Depth, enough: float) -> bool:
+    """Tell whether a solve may end, given the gap of each of its epochs.
+
+    An epoch's gap is the one that its rows had before their steps, so the last one is extrapolated.
+    """
+    if len(gaps) < 2 or gaps[-2] <= 0:
+        return bool(gaps) and gaps[-1] <= 0
+    target = depth.reduction * gaps[0]
+    if target < _NEARLY * enough:
+        target = min(enough, gaps[0] / 2)
+    return gaps[-1] * min(gaps[-1] / gaps[-2], 1.0) <= target
+
+
+def _screen(
+    problem: BinaryProblem, state: WorkingSetState, blocks: list[int], keep: bool
+) -> Steps[WorkingSetState]:
+    """Refill the working set from these blocks, and add up their loss for the round's weights."""
+    evaluated = state.round_weights
+    weights = {"w": state.average} | (
+        {} if evaluated is state.average else {"evaluated": evaluated}
+    )
+    if not state.average.any():
+        del weights["w"]
+
+    def visit(block: Block) -> None:
+        signs, costs = problem.targets.of(block)
+        margins = signs * block.dot("w") if "w" in weights else np.zeros(len(signs))
+        evaluated_margins = signs * block.dot("evaluated") if "evaluated" in weights else margins
+        block.add("loss", problem.total_loss(evaluated_margins, costs))
+        scores = priorities(problem.proximal_loss, margins, block.read(ALPHA), costs)
+        spares = _SPARES * np.count_nonzero(scores > 0) + _LEAST_SPARES * len(scores)
+        block.offer(scores, math.ceil(spares))
+
+    totals = yield from Reduce(visit, weights, blocks, Gather((ALPHA,), keep), "screen")
+    return replace(
+        state.blended(),
+        cursor=state.cursor + len(blocks),
+        evaluated=evaluated,
+        evaluated_loss=state.evaluated_loss + float(totals["loss"]),
+        wanted_share=totals.wanted_share,
+    )
+
+
+@jit
+def _update_average(average: Vector, w: Vector, share: float) -> None:
+    for j in range(len(w)):
+        average[j] += share * (w[j] - average[j])
