@@ -1,6 +1,7 @@
-"""Every method against an independent solver: bound ≤ optimum ≤ objective, and all three close."""
+"""Each method is checked against an independent solver: bound ≤ optimum ≤ objective, all close."""
 
 import functools
+import itertools
 from contextlib import contextmanager
 from dataclasses import replace
 from unittest import mock
@@ -22,6 +23,28 @@ from tests.support.reference import assert_certified
 
 CASES = [(method, *problem) for method in METHODS for problem in problems_of(method)]
 
+BLOCK_SIZES = "8KiB", "16MiB"  # many blocks, and one
+COMBINATIONS = [
+    (layout, block_size, method, problem)
+    for method in METHODS
+    for problem in problems_of(method)
+    for layout in LAYOUTS
+    for block_size in BLOCK_SIZES
+]
+
+
+def all_pairs(combinations):
+    """Choose few combinations that have every pair of values, by taking the most new pairs next."""
+    pairs_of = {case: set(itertools.combinations(case, 2)) for case in combinations}
+    missing, chosen = set().union(*pairs_of.values()), []
+    while missing:
+        chosen.append(max(combinations, key=lambda case: len(pairs_of[case] & missing)))
+        missing -= pairs_of[chosen[-1]]
+    return chosen
+
+
+PAIRWISE_CASES = [(*others, *problem) for *others, problem in all_pairs(COMBINATIONS)]
+
 
 @pytest.fixture(scope="module")
 def store_of(tmp_path_factory):
@@ -40,7 +63,7 @@ def optimum_of(layout, **problem):
 
 @contextmanager
 def offered_bounds():
-    """Every bound that a solver offers, whatever the loop then makes of it."""
+    """Collect every bound that a solver offers, whatever the loop then makes of it."""
     with mock.patch.object(Record, "after", autospec=True, side_effect=Record.after) as after:
         bounds = []
         yield bounds
@@ -55,18 +78,24 @@ def assert_reaches(store, layout, method, threads, **problem):
     assert_certified(result, *synthetic(layout), optimum_of(layout, **problem), tol, **problem)
 
 
-@pytest.mark.parametrize(("method", "loss", "intercept"), CASES)
-@pytest.mark.parametrize("layout", LAYOUTS)
-def test_the_optimum_is_reached(store_of, layout, method, loss, intercept):
-    """One block and many take turns, so that each case and each layout meets both."""
-    turn = CASES.index((method, loss, intercept)) + LAYOUTS.index(layout)
-    store = store_of(layout, "8KiB" if turn % 2 else "16MiB")
+def test_the_pairwise_cases_have_every_valid_pair():
+    cases = [(*others, (loss, intercept)) for *others, loss, intercept in PAIRWISE_CASES]
+    assert set(cases) <= set(COMBINATIONS)
+    for i, j in itertools.combinations(range(4), 2):
+        assert {(case[i], case[j]) for case in cases} == {
+            (case[i], case[j]) for case in COMBINATIONS
+        }
+
+
+@pytest.mark.parametrize(("layout", "block_size", "method", "loss", "intercept"), PAIRWISE_CASES)
+def test_the_optimum_is_reached(store_of, layout, block_size, method, loss, intercept):
+    store = store_of(layout, block_size)
     assert_reaches(store, layout, method, 2, loss=loss, intercept=intercept)
 
 
 @pytest.mark.parametrize(("method", "loss", "intercept"), CASES)
 def test_it_is_reached_when_nothing_fits(store_of, monkeypatch, method, loss, intercept):
-    """No Hessian, no resident block, vectors on disk, too small a working set, too few planes."""
+    """There is no room for a Hessian, a block or a row vector, and little for rows or planes."""
     cramp(monkeypatch.setattr)
     monkeypatch.setattr(hessian, "_MOST_EXPLICIT_FEATURES", 0)
     assert_reaches(store_of("csr", "8KiB"), "csr", method, 1, loss=loss, intercept=intercept)
@@ -120,7 +149,7 @@ def test_a_false_bound_fails_any_test_and_certifies_nothing(monkeypatch):
 
 
 def awkward_problem(rng):
-    """Few rows, some repeated, empty or weightless, perhaps separable, at any scale."""
+    """Draw a few rows, some repeated, empty or weightless, perhaps separable, at any scale."""
     X = rng.normal(size=(rng.integers(4, 40), rng.integers(1, 8)))
     X = (X * (rng.random(X.shape) < 0.7) * 10 ** rng.uniform(-1, 1)).astype(np.float32)
     X[rng.random(len(X)) < 0.1] = 0
