@@ -37,7 +37,7 @@ KEYS: dict[type, Keys] = {
         "w objective",
         "lower_bound iterations dot_products is_spent is_crowded "
         "stride evaluations last_progress gap_at_last_progress last_rise bound_at_last_progress "
-        "recent_gaps rounding_error proven",
+        "recent_gaps doubt:rounding_error proven",
     ),
     Sums: Keys("objective lower_bound iterations"),
     History: Keys("passes seconds history:table", "metrics"),
