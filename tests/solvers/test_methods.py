@@ -8,7 +8,8 @@ import streamsvm
 from streamsvm.blocks.dense import DenseRows
 from streamsvm.options import Objective
 from streamsvm.problem.binary import BinaryProblem
-from streamsvm.problem.targets import Costs
+from streamsvm.problem.targets import Costs, OneAgainstRest
+from streamsvm.solvers import hessian
 from streamsvm.solvers.cutting.bundle import best_mixture
 from streamsvm.training.state import Record
 from tests.support import reference
@@ -107,10 +108,10 @@ def test_the_row_space_solve_is_the_dense_one(intercept, error):
     X = (rng.normal(size=(20, 50)) * 10 ** rng.uniform(-1, 3, 50)).astype(np.float32)
     h, rhs = rng.random(20), rng.normal(size=51)
     problem = BinaryProblem.of(
-        Objective(intercept=intercept), np.arange(2), Costs(*np.ones((2, 2)))
+        Objective(intercept=intercept), OneAgainstRest(np.arange(2), 1, Costs(*np.ones((2, 2))))
     )
     extended = np.column_stack([X, np.full(20, intercept != "none")]).astype(np.float64)
-    hessian = np.diag([1.0] * 50 + [intercept != "free"]) + extended.T @ (h[:, None] * extended)
-    expected = np.linalg.solve(hessian, problem.penalty.project(rhs))
+    matrix = np.diag([1.0] * 50 + [intercept != "free"]) + extended.T @ (h[:, None] * extended)
+    expected = np.linalg.solve(matrix, problem.penalty.project(rhs))
     found = hessian.solve_in_row_space(problem, DenseRows(X), h, rhs)
     assert np.linalg.norm(found - expected) <= error * np.linalg.norm(expected)
