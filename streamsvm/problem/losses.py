@@ -199,4 +199,6 @@ _LOSSES: dict[str, Callable[[Any], Loss]] = {
 
 
 def loss_of(objective: Objective) -> Loss:
+    if objective.loss not in _LOSSES:
+        raise ValueError(f"There is no loss named {objective.loss!r}.")
     return _LOSSES[objective.loss](objective)
