@@ -1,4 +1,9 @@
-"""How hot loops are compiled: numba's options, its disk cache, and a few primitives."""
+"""This package compiles hot loops with numba. Other code imports all that it needs from here.
+
+decorators.py   `jit`, `inline`, `methods` and `specialised`, which hold numba's options
+primitives.py   machine operations that Python cannot express, such as a prefetch
+cache.py        the cache of machine code on disk
+"""
 
 from streamsvm.compiled.decorators import inline, jit, methods, specialised
 from streamsvm.compiled.primitives import (

@@ -1,9 +1,11 @@
-"""A disk cache of kernels that is safe to share and never stale.
+"""This module keeps compiled loops on disk, in a cache that is safe to share and never stale.
 
-numba's own cache has three faults, each mended here. It keeps running old code after a callee in
-another file changes, so the folder is named after all that kernels can see. Two processes that
-compile a kernel at once corrupt its index, so they take turns. And it raises when no folder is
-writable, so kernels are then compiled for the one run.
+It mends three faults of numba's own cache:
+
+  - numba keeps running old code after a callee in another file changes. So the cache's folder is
+    named after a hash of all the source that compiled code can see.
+  - Two processes that compile a function at once corrupt its index. So they take a file lock.
+  - numba raises an error if no folder is writable. Loops are then compiled for the one run instead.
 """
 
 import fcntl
@@ -33,33 +35,36 @@ _IMPORT = re.compile(rb"\nfrom (streamsvm[\w.]*) import (\([^)]*|.*)")
 
 
 def attach(dispatcher: Any) -> None:
-    """Give a numba function the cache. That is opened at its first call, which most never get."""
+    """Make a numba function use this cache.
+
+    The cache is opened only when the function is first called, because most never are in one run.
+    """
     load_or_compile = dispatcher.compile
 
-    def compile_in_turn(signature: Any) -> Any:
+    def compile_under_lock(signature: Any) -> Any:
         with (
             global_compiler_lock,
-            _turn(dispatcher.py_func),
-            event.install_listener("numba:compile", _Herald()),
+            _file_lock(dispatcher.py_func),
+            event.install_listener("numba:compile", _CompileListener()),
         ):
             _open_cache(dispatcher)
             return load_or_compile(signature)
 
-    dispatcher.compile = compile_in_turn
+    dispatcher.compile = compile_under_lock
 
 
 def _open_cache(dispatcher: Any) -> None:
-    if (folder := _folder()) is None or isinstance(dispatcher._cache, _QuickCache):
+    if (folder := _folder()) is None or isinstance(dispatcher._cache, _FastLoadingCache):
         return
     previous, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
     try:
-        dispatcher._cache = _QuickCache(dispatcher.py_func)
+        dispatcher._cache = _FastLoadingCache(dispatcher.py_func)
     finally:
         numba.config.CACHE_DIR = previous
 
 
-class _QuickCache(FunctionCache):  # type: ignore[misc]
-    """Loads machine code without importing the whole compiler, which takes 0.3 s and 55 MB."""
+class _FastLoadingCache(FunctionCache):  # type: ignore[misc]
+    """This cache loads machine code without importing the compiler, which takes 0.3 s and 55 MB."""
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         rtsys.initialize(context)
@@ -68,8 +73,9 @@ class _QuickCache(FunctionCache):  # type: ignore[misc]
 
 @functools.cache
 def _folder() -> Path | None:
+    """Return the cache's folder in the first place that is writable, or None if no place is."""
     digest = xxhash.xxh3_64(f"{numba.config.BOUNDSCHECK}".encode())
-    for source in _visible_to_kernels(dict(_sources())):
+    for source in _visible_to_compiled_code(dict(_sources())):
         digest.update(source)
     name = f"kernels-{digest.hexdigest()}"
     in_package = _PACKAGE / "__pycache__"
@@ -79,15 +85,18 @@ def _folder() -> Path | None:
         with suppress(OSError):
             (parent / name).mkdir(parents=True, exist_ok=True)
             tempfile.TemporaryFile(dir=parent / name).close()
-            if parent == in_package:  # Elsewhere, other folders may serve other installations.
+            if parent == in_package:  # In a shared place, other installations may use the others.
                 for outdated in set(parent.glob("kernels-*")) - {parent / name}:
                     shutil.rmtree(outdated, ignore_errors=True)
             return parent / name
     return None
 
 
-def _visible_to_kernels(sources: dict[str, bytes]) -> list[bytes]:
-    """The modules that have kernels, and all that they import, whose constants numba freezes."""
+def _visible_to_compiled_code(sources: dict[str, bytes]) -> list[bytes]:
+    """Return the source of each module that has compiled code, and of all that it imports.
+
+    Imports count, however indirect, because numba freezes their constants into the machine code.
+    """
     waiting = [module for module, source in sources.items() if b"streamsvm.compiled" in source]
     found = set()
     while waiting:
@@ -102,7 +111,10 @@ def _visible_to_kernels(sources: dict[str, bytes]) -> list[bytes]:
 def _sources(
     folder: str = str(_PACKAGE), package: str = "streamsvm"
 ) -> Iterator[tuple[str, bytes]]:
-    """Each module's name and text. Every command waits for this, and pathlib is much slower."""
+    """Yield each module's name and source.
+
+    Every command waits for this, so it avoids pathlib, which is much slower.
+    """
     for entry in os.scandir(folder):
         name = f"{package}.{entry.name}"
         if entry.name.endswith(".py"):
@@ -113,8 +125,11 @@ def _sources(
 
 
 @contextmanager
-def _turn(function: Any) -> Iterator[None]:
-    """Each kernel has its own lock. A caller takes its before its callees', so none deadlock."""
+def _file_lock(function: Any) -> Iterator[None]:
+    """Keep other processes from loading or compiling this function.
+
+    Each function has its own lock. A caller is locked before its callees, so none can deadlock.
+    """
     with ExitStack() as stack:
         if (folder := _folder()) is not None:
             folder.mkdir(parents=True, exist_ok=True)
@@ -125,7 +140,9 @@ def _turn(function: Any) -> Iterator[None]:
         yield
 
 
-class _Herald(event.Listener):  # type: ignore[misc]
+class _CompileListener(event.Listener):  # type: ignore[misc]
+    """This listener tells the user when numba has to compile, and so why the run pauses."""
+
     def on_start(self, _: Any) -> None:
         _announce()
 

@@ -1,4 +1,4 @@
-"""The decorators that turn Python into machine code, so that numba's options stand once."""
+"""These decorators turn Python into machine code. numba's options are written only here."""
 
 import functools
 from collections.abc import Callable
@@ -19,28 +19,31 @@ _INLINE_OPTIONS = _OPTIONS | {"forceinline": True}
 
 
 def jit(function: Function) -> Function:
-    """A loop that Python calls. It releases the GIL, and writes into arrays that it is given."""
+    """Compile a loop that Python calls.
+
+    The loop releases the GIL. It cannot allocate, so it writes into arrays that it is given.
+    """
     dispatcher = numba.njit(**_OPTIONS)(function)
     cache.attach(dispatcher)
     return cast(Function, dispatcher)
 
 
 def inline(function: Function) -> Function:
-    """A part of a kernel."""
+    """Let compiled loops call a function, which is inlined into them."""
     return cast(Function, register_jitable(**_INLINE_OPTIONS)(function))
 
 
 def specialised(stub: Callable[..., Any]) -> Callable[[Function], Function]:
-    """Decorates a function that picks the code of `stub` from the types of its arguments."""
+    """Return a decorator for a function that picks the code of `stub` from its arguments' types."""
     return cast(Any, overload(stub, jit_options=_INLINE_OPTIONS, strict=False))  # type: ignore[no-any-return]
 
 
 def methods(*names: str) -> Callable[[Class], Class]:
-    """Lets kernels call the named methods of a NamedTuple.
+    """Let compiled loops call the named methods of a NamedTuple.
 
-    numba picks the method by the tuple's type, so a kernel is written once for every class that
-    has them, and it caches, which a kernel that took functions as arguments would not. Sums in
-    these methods may be reordered, which lets them use SIMD.
+    numba picks the method by the tuple's type, so one loop serves every class that has these
+    methods. numba can cache such a loop, but not one that takes functions as arguments. The
+    compiler may reorder sums in these methods, which lets it use SIMD.
     """
     options = _INLINE_OPTIONS | {"fastmath": {"reassoc", "contract", "nsz"}}
 
@@ -57,10 +60,12 @@ def methods(*names: str) -> Callable[[Class], Class]:
     return register
 
 
-_owners: dict[str, set[type]] = {}
+_owners: dict[str, set[type]] = {}  # for each method's name, the classes that have registered it
 
 
 def _finder(method: Callable[..., Any]) -> Callable[..., Any]:
+    """Return the function by which numba finds the method of this name for a tuple's class."""
+
     @functools.wraps(method)  # numba reads the signature.
     def find(self: Any, *arguments: Any) -> Any:
         owner, name = self.instance_class, method.__name__

@@ -1,4 +1,4 @@
-"""Machine operations that Python cannot spell, for use inside kernels."""
+"""These are machine operations that Python cannot express. They are for use in compiled loops."""
 
 from typing import Any
 
@@ -14,13 +14,16 @@ from streamsvm.system.arrays import Array
 
 @inline
 def at(array: Array, index: Any) -> Any:
-    """`array[index]`, without the test for a negative index that nearly doubles a tight loop."""
+    """Return `array[index]` without testing for a negative index.
+
+    That test nearly doubles the time of a tight loop.
+    """
     return array[np.uint64(index)]
 
 
 @inline
 def mix(seed: Any, counter: Any) -> Any:
-    """Number `counter` of the SplitMix64 stream `seed`. Distinct counters give distinct numbers."""
+    """Return number `counter` of the SplitMix64 stream `seed`. It differs for each counter."""
     z = np.uint64(seed) + (np.uint64(counter) + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
     z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
@@ -43,7 +46,7 @@ def _prefetch(_: Any, array: Any, index: Any) -> Any:
 
 
 def _touch(_: Any, array: Any, index: Any) -> Any:
-    """Load `array[index]` and drop it. Unlike a prefetch, the processor may not skip this."""
+    """Load `array[index]` and discard it. The processor may skip a prefetch, but not this load."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         data = context.make_array(array)(context, builder, arguments[0]).data
@@ -54,7 +57,7 @@ def _touch(_: Any, array: Any, index: Any) -> Any:
 
 
 def _move(_: Any, source: Any, start: Any, target: Any, to: Any, count: Any) -> Any:
-    """Copy a stretch of one array's cells to another. They may overlap, or even coincide."""
+    """Copy `count` elements from one array to another. The two ranges may overlap or coincide."""
     assert (source.dtype, source.layout, target.layout) == (target.dtype, "C", "C")
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
@@ -69,7 +72,7 @@ def _move(_: Any, source: Any, start: Any, target: Any, to: Any, count: Any) -> 
 
 
 def _multiply_wide(_: Any, left: Any, right: Any) -> Any:
-    """The high and the low word of the product of two 64-bit words."""
+    """Return the high and the low word of the product of two 64-bit words."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         word, wide = ir.IntType(64), ir.IntType(128)
@@ -82,7 +85,7 @@ def _multiply_wide(_: Any, left: Any, right: Any) -> Any:
 
 
 def _leading_zeros(_: Any, word: Any) -> Any:
-    """The zero bits above the highest one in a 64-bit word."""
+    """Count the zero bits above the highest set bit of a 64-bit word."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.ctlz(arguments[0], cgutils.false_bit)
@@ -91,7 +94,7 @@ def _leading_zeros(_: Any, word: Any) -> Any:
 
 
 def _trailing_zeros(_: Any, word: Any) -> Any:
-    """The zero bits below the lowest one in a 64-bit word: 64 if there is none."""
+    """Count the zero bits below the lowest set bit of a 64-bit word. A word of 0 gives 64."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.cttz(arguments[0], cgutils.false_bit)
@@ -100,7 +103,7 @@ def _trailing_zeros(_: Any, word: Any) -> Any:
 
 
 def _word_at(_: Any, text: Any, index: Any) -> Any:
-    """Eight bytes of an array as one word, the first byte lowest. Bounds are never checked."""
+    """Read eight bytes of an array as one word, the first byte lowest. Bounds are never checked."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         data = context.make_array(text)(context, builder, arguments[0]).data

@@ -1,3 +1,5 @@
+"""The cache of compiled loops never runs stale code."""
+
 import os
 import shutil
 import subprocess
@@ -6,7 +8,7 @@ from pathlib import Path
 
 import streamsvm
 
-KERNELS = """
+LOOPS = """
 from streamsvm.compiled import jit
 from streamsvm import far
 from streamsvm.near import NEAR
@@ -17,17 +19,17 @@ def total():
 """
 
 
-def test_a_kernel_is_compiled_again_when_a_constant_changes_anywhere():
+def test_a_loop_is_compiled_again_when_a_constant_changes_anywhere():
     package = Path(streamsvm.__file__).parent
     shutil.copytree(package, "streamsvm", ignore=shutil.ignore_patterns("__pycache__"))
 
     def total_after(**modules):
         for name, text in modules.items():
             Path(f"streamsvm/{name}.py").write_text(f'"""A module."""\n{text}')
-        words = sys.executable, "-Bc", "from streamsvm.kernels import total; print(total())"
+        words = sys.executable, "-Bc", "from streamsvm.loops import total; print(total())"
         return int(subprocess.check_output(words, env=os.environ | {"NUMBA_CACHE_DIR": "cache"}))
 
     near = "from streamsvm.base import BASE\nNEAR = 2 * BASE"
-    assert total_after(kernels=KERNELS, near=near, base="BASE = 1", far="FAR = 10") == 12
+    assert total_after(loops=LOOPS, near=near, base="BASE = 1", far="FAR = 10") == 12
     assert total_after(base="BASE = 2") == 14
     assert total_after(far="FAR = 20") == 24
