@@ -1,1 +1,9 @@
-"""Rows of features in several layouts, behind the same few operations."""
+"""A block holds consecutive rows in memory. Every layout of rows offers the same few operations.
+
+rows.py        the operations on rows, and the copying of chosen rows
+dense.py       dense rows
+sparse.py      compressed sparse rows
+layout.py      the layouts of rows of numbers: their arrays, their sizes and the choice of one
+sequences.py   the layout of DNA, at 2 bits a base
+operator.py    the products of a whole block, such as X·w, which a pass computes
+"""

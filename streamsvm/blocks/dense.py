@@ -1,4 +1,4 @@
-"""Dense rows."""
+"""Dense rows are a matrix. This module also copies rows of any layout into dense tiles."""
 
 import math
 from typing import Any, NamedTuple
@@ -9,12 +9,14 @@ from streamsvm.blocks.rows import STORED_ROW_METHODS, Rows
 from streamsvm.compiled import jit, methods, move, prefetch
 from streamsvm.system.arrays import Array, Vector
 
-_READ_AHEAD = 4096  # cells
-_GRAM_TILE_CELLS = 2**15  # A tile stays in the cache.
+_READ_AHEAD = 4096  # how many cells ahead a sequential pass prefetches
+_GRAM_TILE_CELLS = 2**15  # A tile of this size stays in the CPU's cache.
 
 
 @methods(*STORED_ROW_METHODS)
 class DenseRows(NamedTuple):
+    """These rows are a matrix. `StoredRows` describes their methods."""
+
     values: Array  # (rows, features), in C order
 
     def row_dot(self, i: Any, w: Vector) -> float:
@@ -23,7 +25,7 @@ class DenseRows(NamedTuple):
             total += self.values[i, j] * w[j]
         return total
 
-    def row_dot_onward(self, i: Any, w: Vector) -> float:
+    def row_dot_sequential(self, i: Any, w: Vector) -> float:
         prefetch(self.values[i], _READ_AHEAD)
         return self.row_dot(i, w)
 
@@ -89,7 +91,7 @@ class DenseRows(NamedTuple):
         return DenseRows(self.values[start:stop])
 
     def begin_at(self, row: int, entry: int) -> None:
-        """A dense row has only one place."""
+        """Do nothing, because a dense row's number already fixes where it starts."""
 
     def matrix(self, features: int) -> Any:
         return self.values
@@ -99,30 +101,32 @@ class DenseRows(NamedTuple):
 
 
 @jit
-def spread(rows: Rows, picks: Array, cells: Array) -> None:
-    """Add the picked rows to those of a matrix."""
+def densify(rows: Rows, picks: Array, cells: Array) -> None:
+    """Add the picked rows to the rows of the matrix `cells`, in order."""
     for k in range(len(picks)):
         rows.row_add(np.uint64(picks[k]), 1.0, cells[k])
 
 
 def add_expanded_gram(rows: Rows, scales: Vector, out: Array) -> None:
-    """Add Σ scaleᵢ·xᵢxᵢᵀ for rows of any layout, each extended by a 1, through dense tiles.
+    """Add Σ scaleᵢ·xᵢxᵢᵀ to `out`, for rows of any layout that are each extended by a 1.
 
-    BLAS halves the work for a matrix times itself, so the two signs go apart.
+    The rows are expanded into dense tiles. BLAS halves the work if a matrix is multiplied by its
+    own transpose, so each row is scaled by √|scaleᵢ|, and the two signs are summed separately.
     """
     width = len(out)
     height = max(_GRAM_TILE_CELLS // width, width // 2)
     for sign, accumulate in ((1, np.add), (-1, np.subtract)):
         picks = np.flatnonzero(sign * scales > 0)
         for start in range(0, len(picks), height):
-            some = picks[start : start + height]
-            tile = np.zeros((len(some), width))
-            _spread_roots(rows, some, scales, tile)
+            tile_picks = picks[start : start + height]
+            tile = np.zeros((len(tile_picks), width))
+            _fill_gram_tile(rows, tile_picks, scales, tile)
             accumulate(out, tile.T @ tile, out=out)
 
 
 @jit
-def _spread_roots(rows: Rows, picks: Array, scales: Vector, tile: Array) -> None:
+def _fill_gram_tile(rows: Rows, picks: Array, scales: Vector, tile: Array) -> None:
+    """Write each picked row, extended by a 1 and multiplied by √|scale|, into a tile of zeros."""
     for k in range(len(picks)):
         root = math.sqrt(abs(scales[picks[k]]))
         rows.row_add(np.uint64(picks[k]), root, tile[k])

@@ -1,4 +1,4 @@
-"""The layouts that rows of numbers can have, and the choice of the narrowest."""
+"""A layout says which arrays hold rows of numbers, and in which data types."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from streamsvm.blocks.dense import DenseRows, spread
+from streamsvm.blocks.dense import DenseRows, densify
 from streamsvm.blocks.rows import Rows
 from streamsvm.blocks.sparse import SparseRows
 from streamsvm.system.arrays import Array
@@ -17,6 +17,8 @@ Count = TypeVar("Count", int, Array)
 
 @dataclass(frozen=True)
 class Layout:
+    """Rows of numbers are dense, sparse (CSR), or sparse with no values because all are 1."""
+
     features: int
     index_dtype: str | None  # None for dense rows
     value_dtype: str | None  # None when every value is 1
@@ -25,6 +27,7 @@ class Layout:
     def narrowest(
         cls, rows: int, features: int, nonzeros: int, value_dtype: str | None
     ) -> "Layout":
+        """Return the layout in which such data takes the fewest bytes."""
         sparse = cls(features, index_dtype_for(features), value_dtype)
         dense = cls(features, None, value_dtype or "float32")
         if features and dense.bytes_for(rows, rows * features) < sparse.bytes_for(rows, nonzeros):
@@ -38,6 +41,7 @@ class Layout:
         return "csr" if self.value_dtype else "binary-csr"
 
     def entries_for(self, rows: Count, nonzeros: Count) -> Count:
+        """Return how many entries this layout stores for rows with this many non-zeros."""
         return nonzeros if self.index_dtype else rows * self.features
 
     def bytes_for(self, rows: Count, entries: Count) -> Count:
@@ -48,10 +52,11 @@ class Layout:
         return size
 
     def loading_bytes(self, rows: int, entries: int) -> int:
-        """The most that a block holds while it is loaded."""
+        """Return the most memory that a block takes while it is loaded."""
         return self.bytes_for(rows, entries)
 
     def arrays_for(self, rows: int, entries: int) -> dict[str, ArraySpec]:
+        """Return the shape and data type of each array of a block, by its name."""
         if self.index_dtype is None:
             return {"values": ((rows, self.features), str(self.value_dtype))}
         arrays: dict[str, ArraySpec] = {
@@ -63,21 +68,22 @@ class Layout:
         return arrays
 
     def wrap(self, arrays: Mapping[str, Array]) -> Rows:
+        """Return the rows that a block's arrays hold, without copying them."""
         if self.index_dtype is None:
             return DenseRows(arrays["values"])
         return SparseRows(arrays["indptr"], arrays["indices"], arrays.get("values"))
 
     def allocate(self, rows: int, entries: int) -> Rows:
-        """Unwritten rows. They take up memory only as they are filled."""
+        """Return unwritten rows, which take up memory only as they are filled."""
         specs = self.arrays_for(rows, entries)
         return self.wrap({name: np.zeros(*spec) for name, spec in specs.items()})
 
     def from_sparse(self, rows: SparseRows) -> dict[str, Array]:
-        """This layout's arrays, from sparse rows that start at entry 0 and have its data types."""
+        """Return this layout's arrays. The rows must start at entry 0 and have its data types."""
         if self.index_dtype:
             return {name: array for name, array in rows._asdict().items() if array is not None}
         cells = np.zeros((rows.size(), self.features), self.value_dtype)
-        spread(rows, np.arange(len(cells)), cells)
+        densify(rows, np.arange(len(cells)), cells)
         return {"values": cells}
 
     def to_sparse(self, rows: Rows) -> SparseRows:
@@ -87,7 +93,7 @@ class Layout:
         return rows_from_cells(rows.values)
 
     def is_sound(self, arrays: Mapping[str, Array]) -> bool:
-        """Whether kernels, which check no bounds, can follow these offsets and indices."""
+        """Tell whether compiled loops, which check no bounds, can use these offsets and indices."""
         if self.index_dtype is None:
             return True
         indptr, indices = arrays["indptr"], arrays["indices"]
@@ -104,7 +110,7 @@ def index_dtype_for(features: int) -> str:
 
 
 def rows_from_cells(cells: Array) -> SparseRows:
-    """The non-zeros of a dense matrix."""
+    """Return the non-zeros of a dense matrix as sparse rows."""
     present = cells != 0
     indptr = np.zeros(len(cells) + 1, np.uint64)
     np.cumsum(present.sum(axis=1), out=indptr[1:])

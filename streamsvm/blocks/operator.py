@@ -1,7 +1,8 @@
-"""The view through which a pass sees rows.
+"""An operator computes the products that a pass needs from a block of rows.
 
-The view, not the store, knows the dimension. It may prepare a weight vector once before a pass
-and finish a sum once after it, which is where features that exist only implicitly do their work.
+The operator, not the store, knows the dimension. It may prepare a weight vector once before a pass
+and finish a sum once after it. Features that exist only implicitly do their work in these two
+steps.
 
 Every row is extended by a constant 1, so a vector has `dimension + 1` entries and the intercept
 comes last.
@@ -20,24 +21,29 @@ SomeRows = TypeVar("SomeRows", contravariant=True)
 
 
 class Operator(Protocol[SomeRows]):
+    """An operator treats a block's rows as a matrix X of features."""
+
     @property
     def dimension(self) -> int: ...
 
     @property
     def sweep_cost(self) -> int:
-        """About how many times as long a row takes on its own as it does in a pass."""
+        """Roughly how many times longer a row takes when visited alone than it does in a pass."""
 
     def explicit(self, rows: SomeRows, picks: Array | None = None) -> Rows:
-        """Loaded rows, or at least the picked ones, as sweeps and the working set take them."""
+        """Return loaded rows in the form that sweeps and the working set take.
+
+        With `picks`, only the picked rows of the result need to be valid.
+        """
 
     def prepare(self, w: Vector) -> Array:
-        """The form of w that `dot` takes."""
+        """Return w in the form that `dot` takes."""
 
     def dot(self, rows: SomeRows, prepared: Array) -> Vector:
-        """X·w"""
+        """Return X·w."""
 
     def new_sum(self) -> Array:
-        """An accumulator for `add_rows` or `add_squares`. Accumulators can be added."""
+        """Return an accumulator for `add_rows` or `add_squares`. Accumulators can be added up."""
 
     def add_rows(self, rows: SomeRows, scales: Vector, total: Array) -> None:
         """Accumulate Xᵀ·scales."""
@@ -46,10 +52,10 @@ class Operator(Protocol[SomeRows]):
         """Accumulate the diagonal of Xᵀ·diag(scales)·X."""
 
     def finish(self, total: Array) -> Vector:
-        """The vector that an accumulator of `add_rows` stands for. It may take its place."""
+        """Return the vector that an accumulator of `add_rows` stands for. This may overwrite it."""
 
     def finish_squares(self, total: Array) -> Vector:
-        """The same for `add_squares`."""
+        """Do the same for an accumulator of `add_squares`."""
 
     def add_gram(self, rows: SomeRows, scales: Vector, total: Array) -> None:
         """Add at least the upper triangle of Xᵀ·diag(scales)·X to a square matrix."""
@@ -57,7 +63,7 @@ class Operator(Protocol[SomeRows]):
 
 @dataclass(frozen=True)
 class StoredOperator:
-    """The columns of the data, as they are."""
+    """This operator takes the columns of the data, as they are stored, for its features."""
 
     dimension: int
 
@@ -78,11 +84,11 @@ class StoredOperator:
         return np.zeros(self.dimension + 1)
 
     def add_rows(self, rows: Rows, scales: Vector, total: Array) -> None:
-        _add_rows(rows, _picks(scales), scales, total)
+        _add_rows(rows, _nonzero_rows(scales), scales, total)
         total[-1] += scales.sum()
 
     def add_squares(self, rows: StoredRows, scales: Vector, total: Array) -> None:
-        _add_squares(rows, _picks(scales), scales, total)
+        _add_squares(rows, _nonzero_rows(scales), scales, total)
         total[-1] += scales.sum()
 
     def finish(self, total: Array) -> Vector:
@@ -95,24 +101,25 @@ class StoredOperator:
 
 
 def column_squares(rows: StoredRows, scales: Vector, length: int) -> Vector:
-    """The diagonal of Xᵀ·diag(scales)·X, without the intercept's entry."""
+    """Return the diagonal of Xᵀ·diag(scales)·X, leaving out the intercept's entry."""
     total = np.zeros(length)
-    _add_squares(rows, _picks(scales), scales, total)
+    _add_squares(rows, _nonzero_rows(scales), scales, total)
     return total
 
 
 @jit
 def _dot(rows: Rows, w: Vector, out: Vector) -> None:
     for i in range(np.uint64(len(out))):
-        out[i] = rows.row_dot_onward(i, w) + w[-1]
+        out[i] = rows.row_dot_sequential(i, w) + w[-1]
 
 
-def _picks(scales: Vector) -> Array:
+def _nonzero_rows(scales: Vector) -> Array:
     return np.flatnonzero(scales != 0)
 
 
 @jit
 def _add_rows(rows: Rows, picks: Array, scales: Vector, total: Vector) -> None:
+    """Add the picked rows, and prefetch them only if they are fewer than half of all rows."""
     for k in range(len(picks)):
         i = picked(rows, picks, k) if 2 * len(picks) < len(scales) else np.uint64(picks[k])
         rows.row_add(i, scales[i], total)

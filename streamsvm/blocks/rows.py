@@ -1,4 +1,4 @@
-"""What every layout of rows can do, and the copy that keeps them packed."""
+"""These protocols say what every layout of rows can do. `take` copies rows and packs them."""
 
 from typing import Any, Protocol, Self, runtime_checkable
 
@@ -7,80 +7,80 @@ import numpy as np
 from streamsvm.compiled import inline, jit
 from streamsvm.system.arrays import Array, Vector
 
-_AHEAD = 4  # rows, by which one is prefetched
+_AHEAD = 4  # how many rows ahead a loop prefetches
 
 
 class Rows(Protocol):
-    """Consecutive rows. Methods named `row_*` are for kernels, and the others for Python.
+    """These are consecutive rows. Compiled loops call the `row_*` methods, and Python the others.
 
-    An *entry* is a stored number: a non-zero of a sparse row, any cell of a dense one, or a word
-    of a sequence.
+    An *entry* is a stored number: a non-zero of a sparse row, any cell of a dense one, or a word of
+    a sequence.
     """
 
     def row_dot(self, i: Any, w: Vector) -> float:
-        """xᵢ·w"""
+        """Return xᵢ·w."""
 
-    def row_dot_onward(self, i: Any, w: Vector) -> float:
-        """The same, where the rows that follow will be read next."""
+    def row_dot_sequential(self, i: Any, w: Vector) -> float:
+        """Return xᵢ·w, in a loop that reads the following rows next, which may be prefetched."""
 
     def row_add(self, i: Any, scale: float, w: Vector) -> None:
-        """w += scale·xᵢ"""
+        """Add scale·xᵢ to w."""
 
     def row_sqnorm(self, i: Any) -> float:
-        """‖xᵢ‖²"""
+        """Return ‖xᵢ‖²."""
 
     def row_locate(self, i: Any) -> None:
-        """Start loading whatever says where row i is, some time before `row_prefetch`."""
+        """Start loading the offset of row i into the cache, some time before `row_prefetch`."""
 
     def row_prefetch(self, i: Any) -> None:
         """Start loading row i into the cache."""
 
     def row_prefetch_weights(self, i: Any, w: Array) -> None:
-        """Start loading the entries of w that row i has, once the row itself is in the cache."""
+        """Start loading the entries of w that row i uses. The row should be in the cache by now."""
 
     def row_copy(self, i: Any, target: Self, j: Any) -> None:
-        """Write row i as row j of `target`, right behind its row j − 1."""
+        """Write row i as row j of `target`, directly after that one's row j − 1."""
 
     def size(self) -> int:
-        """The number of rows."""
+        """Return the number of rows."""
 
     def entries(self) -> int:
-        """The number of entries in all rows."""
+        """Return the number of entries in all rows."""
 
     def lengths(self) -> Array:
-        """The number of entries in each row."""
+        """Return the number of entries in each row."""
 
     def slice(self, start: int, stop: int) -> Self:
-        """A view of some of the rows."""
+        """Return a range of the rows, without copying them."""
 
     def begin_at(self, row: int, entry: int) -> None:
-        """In unwritten rows, choose the entry at which a row will start."""
+        """Set the entry at which a row will start, in rows that are not written yet."""
 
 
 @runtime_checkable
 class StoredRows(Rows, Protocol):
-    """Rows whose entries are their features."""
+    """The entries of these rows are their features, so single columns can be read and scaled."""
 
     def row_entry(self, i: Any, j: Any) -> float:
-        """xᵢⱼ"""
+        """Return xᵢⱼ."""
 
     def row_dot_magnitudes(self, i: Any, w: Vector) -> float:
-        """Σⱼ |xᵢⱼ·wⱼ|"""
+        """Return Σⱼ |xᵢⱼ·wⱼ|."""
 
     def row_add_squares(self, i: Any, scale: float, w: Vector) -> None:
-        """w += scale·xᵢ², entry by entry"""
+        """Add scale·xᵢⱼ² to each wⱼ."""
 
     def row_add_shares(self, i: Any, scale: float, shares: Array, w: Vector) -> None:
-        """w += scale·shares·xᵢ, entry by entry"""
+        """Add scale·sharesⱼ·xᵢⱼ to each wⱼ."""
 
     def row_sqnorm_shares(self, i: Any, shares: Array) -> float:
-        """shares·xᵢ²"""
+        """Return Σⱼ sharesⱼ·xᵢⱼ²."""
 
     def add_gram(self, scales: Vector, out: Array) -> None:
         """Add Σ scaleᵢ·xᵢxᵢᵀ to at least the upper triangle of `out`, each row extended by a 1."""
 
     def matrix(self, features: int) -> Any:
-        """As a numpy array or a scipy CSR array, which may share their memory."""
+        """Return the rows as a numpy array or a scipy CSR array, which may share their memory."""
 
 
 ROW_METHODS, STORED_ROW_METHODS = (
@@ -90,7 +90,7 @@ ROW_METHODS, STORED_ROW_METHODS = (
 
 @inline
 def picked(rows: Rows, picks: Array, k: int) -> Any:
-    """The row picks[k], for a loop over k. It starts loading the rows that come next."""
+    """Return the row number picks[k] in a loop over k, and prefetch the rows that come next."""
     last = len(picks) - 1
     rows.row_locate(np.uint64(picks[min(k + 2 * _AHEAD, last)]))
     rows.row_prefetch(np.uint64(picks[min(k + _AHEAD, last)]))
@@ -101,7 +101,7 @@ def picked(rows: Rows, picks: Array, k: int) -> Any:
 def take(rows: Rows, picks: Array, target: Rows, first: int) -> None:
     """Copy the picked rows to `target`, from its row `first` on.
 
-    Ascending picks may be taken from `target` itself, which closes the gaps between them.
+    If the picks ascend, `rows` may be `target` itself. The copy then closes the gaps between them.
     """
     for k in range(len(picks)):
         rows.row_copy(np.uint64(picks[k]), target, np.uint64(first + k))

@@ -1,4 +1,4 @@
-"""Compressed sparse rows, with values or with ones alone."""
+"""Compressed sparse rows (CSR) store their non-zeros, or only the indices if all values are 1."""
 
 from typing import Any, NamedTuple
 
@@ -9,24 +9,27 @@ from streamsvm.blocks.rows import STORED_ROW_METHODS
 from streamsvm.compiled import inline, jit, methods, move, prefetch, specialised
 from streamsvm.system.arrays import Array, Vector
 
-_ONE, _TWO, _FOUR = map(np.uint64, (1, 2, 4))  # A plain 1 would make a sum signed.
-_ENTRIES_PER_LINE = np.uint64(16)  # of the cache, for the 4-byte entries that most rows have
-_READ_AHEAD = np.uint64(512)  # entries. The processor reads ahead only within a page.
-_PREFETCHED_ENTRIES = np.uint64(256)  # In a longer row, the processor takes over by itself.
+_ONE, _TWO, _FOUR = map(np.uint64, (1, 2, 4))  # A plain 1 would make an index signed.
+_ENTRIES_PER_LINE = np.uint64(16)  # in a cache line, for the 4-byte entries that most rows have
+_READ_AHEAD = np.uint64(512)  # in entries. The processor itself reads ahead only within a page.
+_PREFETCHED_ENTRIES = np.uint64(256)  # The processor prefetches the rest of a longer row itself.
 
 
 @methods(*STORED_ROW_METHODS)
 class SparseRows(NamedTuple):
-    """Row i has the entries indptr[i] to indptr[i + 1], with ascending indices."""
+    """Row i has the entries from indptr[i] up to indptr[i + 1], with ascending indices.
+
+    `StoredRows` describes the methods.
+    """
 
     indptr: Array
     indices: Array
-    values: Any  # An array, or None when every value is 1.
+    values: Any  # an array, or None when every value is 1
 
     def row_dot(self, i: Any, w: Vector) -> float:
         return _dot(self, i, w, False)
 
-    def row_dot_onward(self, i: Any, w: Vector) -> float:
+    def row_dot_sequential(self, i: Any, w: Vector) -> float:
         return _dot(self, i, w, True)
 
     def row_add(self, i: Any, scale: float, w: Vector) -> None:
@@ -104,7 +107,7 @@ class SparseRows(NamedTuple):
         self.indptr[row] = entry
 
     def matrix(self, features: int) -> Any:
-        from scipy import sparse  # It is slow to import, and only kernels need it.
+        from scipy import sparse  # It is slow to import, and many runs never need it.
 
         indptr = self.indptr.astype(np.int64)
         span = slice(indptr[0], indptr[-1])
@@ -118,7 +121,7 @@ class SparseRows(NamedTuple):
 
 @inline
 def _dot(rows: SparseRows, i: Any, w: Vector, reads_ahead: bool) -> float:
-    """Separate sums hide the latency of the additions."""
+    """Return xᵢ·w. Two separate sums hide the latency of the additions."""
     k, stop = rows.indptr[i], rows.indptr[i + _ONE]
     first = second = 0.0
     while k + _FOUR <= stop:
@@ -141,7 +144,10 @@ def _term(rows: SparseRows, k: Any, w: Vector) -> float:
 
 @jit
 def _add_gram(rows: SparseRows, scales: Vector, out: Array) -> None:
-    """Two lines of the triangle at a time, since their loops are short."""
+    """Add Σ scaleᵢ·xᵢxᵢᵀ to the upper triangle of `out`, with each row extended by a 1.
+
+    The inner loop is short, so it updates two rows of the triangle at a time.
+    """
     indptr, indices, values = rows
     last, total = np.uint64(len(out) - 1), 0.0
     for i in range(np.uint64(len(scales))):
@@ -165,7 +171,7 @@ def _add_gram(rows: SparseRows, scales: Vector, out: Array) -> None:
     out[last, last] += total
 
 
-# Values that may be absent. Each function below is compiled for the one case or the other.
+# `values` is an array or None. Each function below is compiled separately for the two cases.
 
 
 def _value(values: Any, k: Any) -> float:
@@ -180,7 +186,7 @@ def _value_by_type(values: Any, k: Any) -> Any:
 
 
 def _prefetch_value(values: Any, k: Any) -> None:
-    """Only compiled code can prefetch."""
+    """Do nothing in Python, since only compiled code can prefetch."""
 
 
 @specialised(_prefetch_value)

@@ -1,4 +1,4 @@
-"""A store's float32 values as the decimals that were written, recovered as blocks are loaded."""
+"""This module recovers, block by block, the decimals that a store's float32 values stand for."""
 
 from dataclasses import replace
 from typing import Any
@@ -13,9 +13,9 @@ from streamsvm.readers.decimals import as_written
 from streamsvm.store.reading import Store
 from streamsvm.system.arrays import Array, Vector
 
-_FEW_ENTRIES = 2**20  # Recovering so many takes a few milliseconds.
+_FEW_ENTRIES = 2**20  # Recovering this many values takes a few milliseconds.
 
-# For each exponent of a float32, the power of ten that makes whole numbers of its six digits.
+# For each exponent of a float32, this has the power of ten that makes six digits a whole number.
 _POWERS = np.array(
     [
         float(10**k)
@@ -27,25 +27,33 @@ _POWERS = np.array(
 
 
 def is_small(store: Store) -> bool:
+    """Tell whether a store is so small that recovering all its decimals costs next to nothing."""
     return sum(block.entries for block in store.blocks) <= _FEW_ENTRIES
 
 
 def is_rounded(store: Store) -> bool:
-    """Whether the stored values may differ from the written ones. A small store is looked at."""
+    """Tell whether the stored values may differ from the written ones.
+
+    A small store is read to make sure. For a large one, the manifest decides.
+    """
     if not store.manifest.is_rounded:
         return False
     blocks: Any = map(store.block_rows, range(len(store.blocks)))
-    return not is_small(store) or any((decimals_of(it.values) != it.values).any() for it in blocks)
+    return not is_small(store) or any(
+        (decimals_of(rows.values) != rows.values).any() for rows in blocks
+    )
 
 
 def as_written_rows(store: Store) -> tuple[BlockSource, int]:
-    """The source of a store's rows as they were written, and the bytes of its largest block."""
+    """Return a source of the store's rows as they were written, and its largest block's bytes."""
     if is_rounded(store):
         return DecimalSource(store), 3 * store.largest_block_bytes
     return store, store.largest_block_bytes
 
 
 class DecimalSource(SameRows):
+    """This source gives a store's rows in float64, with the decimals that were written."""
+
     def __init__(self, store: Store) -> None:
         super().__init__(store)
         assert isinstance(store.layout, Layout)
@@ -59,6 +67,7 @@ class DecimalSource(SameRows):
 
 
 def decimals_of(singles: Array) -> Array:
+    """Return the float64 that is nearest to the shortest decimal of each float32."""
     doubles, flat = np.empty(singles.shape), singles.reshape(-1)
     _recover(flat, flat.view(np.uint32), doubles.reshape(-1))
     return doubles
@@ -66,7 +75,7 @@ def decimals_of(singles: Array) -> Array:
 
 @jit
 def _recover(singles: Array, bits: Array, doubles: Vector) -> None:
-    """The first loop finds decimals of up to six digits, without a branch. Few have more."""
+    """Recover decimals of up to six digits in a loop without branches, and then the few others."""
     for k in range(np.uint64(len(doubles))):
         power = at(_POWERS, bits[k] >> 23 & 0xFF)
         doubles[k] = np.rint(singles[k] * power) / power

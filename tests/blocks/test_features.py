@@ -1,3 +1,5 @@
+"""The products and copies of rows in every layout agree with dense formulas."""
+
 import numpy as np
 import pytest
 
@@ -13,7 +15,10 @@ from tests.support.data import LAYOUTS, as_csr, synthetic
 
 @pytest.fixture(params=LAYOUTS)
 def case(request):
-    """Rows that start in the middle of their arrays, their layout, and the same with a 1 added."""
+    """Return rows that start in the middle of their arrays, their layout, and their matrix.
+
+    The matrix has a column of ones added, for the intercept.
+    """
     X, _ = synthetic(request.param, rows=90)
     values = None if request.param == "binary-csr" else X.data.astype(np.float32)
     if request.param == "dense":

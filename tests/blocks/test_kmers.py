@@ -1,4 +1,4 @@
-"""Folded passes and row operations, against an explicit matrix of k-mers."""
+"""Folded passes and row operations agree with an explicit matrix of k-mers."""
 
 import numpy as np
 import pytest
@@ -27,7 +27,10 @@ CASES = {
 
 
 def case(length, settings):
-    """Features, rows that start in the middle of their arrays, and their matrix with a 1 added."""
+    """Return an operator, rows that start in the middle of their arrays, and their matrix.
+
+    The matrix has a column of ones added, for the intercept.
+    """
     X = [
         *sequences(24, length, ambiguous=0)[0],
         *sequences(24, length, ambiguous=0.08, seed=1)[0],
@@ -48,7 +51,7 @@ def assert_close(found, expected):
 
 @pytest.mark.parametrize(("length", "settings"), CASES.values(), ids=CASES)
 def test_products_and_norms_equal_those_of_the_matrix(length, settings, monkeypatch):
-    monkeypatch.setattr(folded, "_SPECTRUM_ROWS", 7)  # Several tiles, and a short last one.
+    monkeypatch.setattr(folded, "_SPECTRUM_ROWS", 7)  # This gives several tiles, the last short.
     features, rows, X = case(length, settings)
     rng = np.random.default_rng(0)
     w = rng.normal(size=X.shape[1])

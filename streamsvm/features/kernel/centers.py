@@ -1,7 +1,8 @@
-"""A kernel's values between any rows and some rows that stay in memory: the centres.
+"""This module computes a kernel's values between any rows and the *centres*, which stay in memory.
 
-They are computed a tile at a time, from products of matrices. For dense centres these come from
-BLAS. Sparse ones are kept by column, where a row meets only those that share a feature with it.
+The values are computed a tile at a time, from products of matrices. For dense centres the products
+come from BLAS. Sparse centres are kept by column, so that a row meets only the centres that share a
+feature with it.
 """
 
 import copy
@@ -9,7 +10,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-import scipy  # It loads scipy.sparse at the first use, which a linear model is spared.
+import scipy  # It imports scipy.sparse only at the first use, which a linear model never pays for.
 
 from streamsvm.compiled import jit
 from streamsvm.options import Kernel
@@ -18,8 +19,8 @@ from streamsvm.system.arrays import Array, Vector
 Matrix = Any  # a 2-D array, or a scipy CSR array
 
 _TILE_CELLS, _TILE_WIDTH = 2**16, 128  # A tile stays in the cache while it is worked on.
-_DENSE_SHARE = 0.25  # of non-zeros, from which BLAS is quicker
-_LEAST_EXPONENT = -300.0  # Smaller values slow every later product down, and add nothing.
+_DENSE_SHARE = 0.25  # From this share of non-zeros on, BLAS is quicker than the sparse product.
+_LEAST_EXPONENT = -300.0  # Smaller kernel values add nothing, and slow every later product down.
 
 
 def is_dense(rows: int, features: int, nonzeros: float) -> bool:
@@ -27,7 +28,7 @@ def is_dense(rows: int, features: int, nonzeros: float) -> bool:
 
 
 def bytes_for(rows: int, features: int, nonzeros: float) -> int:
-    """Those of such centres."""
+    """Return the memory that centres of this shape and sparsity will take."""
     cells = 8 * rows * features if is_dense(rows, features, nonzeros) else 24 * nonzeros
     return int(cells) + 16 * rows + 32 * features
 
@@ -39,6 +40,7 @@ def count_nonzeros(matrix: Matrix) -> int:
 
 
 def in_best_form(matrix: Matrix) -> Matrix:
+    """Return the matrix in float64, as dense or as CSR, whichever multiplies faster."""
     is_sparse = scipy.sparse.issparse(matrix)
     if is_dense(matrix.shape[0], matrix.shape[1], count_nonzeros(matrix)):
         return np.ascontiguousarray(matrix.toarray() if is_sparse else matrix, np.float64)
@@ -46,7 +48,7 @@ def in_best_form(matrix: Matrix) -> Matrix:
 
 
 def renumbered(matrix: Matrix, columns: Array, width: int) -> Matrix:
-    """With each column in the given place, or left out if that is −1."""
+    """Return the matrix with its column j moved to `columns[j]`, or left out if that is −1."""
     matrix = scipy.sparse.csr_array(matrix)
     places = columns[matrix.indices]
     parts = np.where(places < 0, 0.0, matrix.data), places.clip(0), matrix.indptr.copy()
@@ -56,23 +58,27 @@ def renumbered(matrix: Matrix, columns: Array, width: int) -> Matrix:
 
 
 class Centers:
-    """The kernel sees each column divided by its divisor. Rows are given as they are stored."""
+    """These are the centres of an RBF or a polynomial kernel. An RBF kernel has no `degree`.
+
+    The kernel sees each column divided by its divisor. The division happens here, so the centres
+    and all other rows are passed in as they are stored.
+    """
 
     def __init__(self, function: Kernel, rows: Matrix, divisors: Vector | None = None) -> None:
         self.function, self.divisors, self.features = function, divisors, int(rows.shape[1])
         self._metric = np.ones(self.features) if divisors is None else divisors**-2.0
         self._origin = np.zeros(self.features)
-        self._hold(rows)
+        self._set_rows(rows)
         if self._by_column is not None:
             self._sqnorms = rows.power(2) @ self._metric
             return
-        if function.degree is None:  # Far from 0, distances would lose digits.
+        if function.degree is None:  # Far from the origin, distances would lose digits.
             self._origin = rows.mean(axis=0)
         self._sqnorms = np.empty(self.count)
         for span in _spans(self.count, self._tile[0]):
             self._sqnorms[span] = np.einsum("ij,j", (rows[span] - self._origin) ** 2, self._metric)
 
-    def _hold(self, rows: Matrix) -> None:
+    def _set_rows(self, rows: Matrix) -> None:
         self.rows, self.count = rows, int(rows.shape[0])
         self._by_column = rows.tocsc() if scipy.sparse.issparse(rows) else None
         if self._by_column is None:
@@ -88,7 +94,7 @@ class Centers:
 
     @property
     def working_bytes(self) -> int:
-        """What a thread holds for a tile."""
+        """The memory that a thread needs to compute a tile."""
         height, width = self._tile
         return 24 * height * (width + self.features * (self._by_column is None))
 
@@ -100,49 +106,58 @@ class Centers:
 
     @property
     def reach(self) -> float:
-        """γ times the largest terms of a dot product or a squared distance."""
+        """γ times the largest term of a dot product or squared distance. Rounding grows with it."""
         largest, offset = self._sqnorms.max(), self._origin**2 @ self._metric
         return float(self.function.gamma * (largest + np.sqrt(largest * offset)))
 
     def take(self, places: Array) -> "Centers":
+        """Return the centres at these places."""
         if np.array_equal(places, np.arange(self.count)):
             return self
-        some = copy.copy(self)
-        some._hold(self.rows[places])
-        some._sqnorms = self._sqnorms[places]
-        return some
+        subset = copy.copy(self)
+        subset._set_rows(self.rows[places])
+        subset._sqnorms = self._sqnorms[places]
+        return subset
 
     def values(self, X: Matrix, out: Array | None = None) -> Array:
-        """A row for each of X, with a value for each centre, or for as many as `out` has room."""
+        """Return the kernel's value for each row of X and each centre.
+
+        If `out` has fewer columns than there are centres, only the first centres are used.
+        """
         out = np.empty((X.shape[0], self.count)) if out is None else out
         for rows, columns, tile in self.tiles(X, out.shape[1]):
             out[rows, columns] = tile
         return out
 
     def products(self, X: Matrix, coef: Array) -> Array:
-        """`values(X) @ coef.T`, without holding the values."""
+        """Return `values(X) @ coef.T`, without holding all the values at once."""
         out = np.zeros((X.shape[0], len(coef)))
         for rows, columns, tile in self.tiles(X, self.count):
             out[rows] += tile @ coef[:, columns].T
         return out
 
     def tiles(self, X: Matrix, count: int) -> Iterator[tuple[slice, slice, Array]]:
-        """Some rows of X, some of the first `count` centres, and their values until the next."""
+        """Yield a range of X's rows, a range of the first `count` centres, and their kernel values.
+
+        Each tile overwrites the one before it.
+        """
         (gamma, degree, coef0), (height, width) = self.function, self._tile
-        room = np.empty(min(height, X.shape[0]) * min(width, self.count))
+        buffer = np.empty(min(height, X.shape[0]) * min(width, self.count))
         for rows in _spans(X.shape[0], height):
-            scaled, own = self._prepared(X[rows])
+            scaled, row_terms = self._prepared(X[rows])
             for columns in _spans(count, width):
-                tile = self._dots(scaled, columns, room)
+                tile = self._dots(scaled, columns, buffer)
                 if degree is None:
-                    _exponents(tile, own, self._sqnorms[columns.start :][: tile.shape[1]], gamma)
+                    _exponents(
+                        tile, row_terms, self._sqnorms[columns.start :][: tile.shape[1]], gamma
+                    )
                     np.exp(tile, out=tile)
                 else:
                     _powers(tile, gamma, float(coef0 or 0), degree, np.empty(tile.shape[1]))
                 yield rows, columns, tile[:, : columns.stop - columns.start]
 
     def _prepared(self, X: Matrix) -> tuple[Matrix, Vector]:
-        """What the centres are multiplied by, and each row's own part of its squared distances."""
+        """Return the matrix to multiply the centres by, and each row's term in its distances."""
         if self._by_column is not None:
             X = scipy.sparse.csr_array(X, dtype=np.float64)
             scaled = scipy.sparse.csr_array(
@@ -153,15 +168,15 @@ class Centers:
         scaled = X * self._metric
         return scaled, np.einsum("ij,ij->i", scaled, X + 2 * self._origin)
 
-    def _dots(self, scaled: Matrix, columns: slice, room: Vector) -> Array:
+    def _dots(self, scaled: Matrix, columns: slice, buffer: Vector) -> Array:
         height = scaled.shape[0]
         if (other := self._by_column) is None:
             centers = self.rows[columns.start : columns.start + _TILE_WIDTH]
-            tile = room[: height * len(centers)].reshape(height, -1)
+            tile = buffer[: height * len(centers)].reshape(height, -1)
             np.matmul(scaled, centers.T, out=tile)
         else:
-            tile = room[: height * self.count].reshape(height, -1)
-            _sparse_dots(_parts(scaled), _parts(other), tile)
+            tile = buffer[: height * self.count].reshape(height, -1)
+            _sparse_dots(_compressed_arrays(scaled), _compressed_arrays(other), tile)
         return tile
 
 
@@ -169,13 +184,15 @@ def _spans(count: int, step: int) -> Iterator[slice]:
     return (slice(start, min(start + step, count)) for start in range(0, count, step))
 
 
-def _parts(matrix: Matrix) -> tuple[Array, Array, Vector]:
-    unsigned = (it.view(f"u{it.itemsize}") for it in (matrix.indptr, matrix.indices))
+def _compressed_arrays(matrix: Matrix) -> tuple[Array, Array, Vector]:
+    """Return the offsets, indices and values of a CSR or CSC matrix, the first two as unsigned."""
+    unsigned = (array.view(f"u{array.itemsize}") for array in (matrix.indptr, matrix.indices))
     return next(unsigned), next(unsigned), matrix.data
 
 
 @jit
 def _sparse_dots(rows: Any, columns: Any, tile: Array) -> None:
+    """Fill the tile with the dot products of rows in CSR form and centres in CSC form."""
     (row_starts, features, values), (column_starts, centers, others) = rows, columns
     tile[:] = 0
     for i in range(len(tile)):
@@ -187,16 +204,18 @@ def _sparse_dots(rows: Any, columns: Any, tile: Array) -> None:
 
 
 @jit
-def _exponents(dots: Array, own: Vector, sqnorms: Vector, gamma: float) -> None:
+def _exponents(dots: Array, row_terms: Vector, sqnorms: Vector, gamma: float) -> None:
+    """Turn dot products into the RBF kernel's exponents, −γ·‖x − c‖², in place."""
     for i in range(len(dots)):
         line = dots[i]
         for j in range(len(sqnorms)):
-            exponent = gamma * (2 * line[j] - own[i] - sqnorms[j])
+            exponent = gamma * (2 * line[j] - row_terms[i] - sqnorms[j])
             line[j] = max(min(exponent, 0.0), _LEAST_EXPONENT)
 
 
 @jit
 def _powers(dots: Array, gamma: float, coef0: float, degree: int, bases: Vector) -> None:
+    """Turn dot products into (γ·x·c + coef0)^degree, in place. `bases` is scratch space."""
     for i in range(len(dots)):
         line = dots[i]
         for j in range(len(line)):

@@ -1,8 +1,9 @@
-"""Which k-mer features there are, their values, and their places in a weight vector.
+"""This module says which k-mer features there are, their values, and their places in w.
 
 A *slot* has a weight for every k-mer up to some order: the 1-mers, then the 2-mers and so on, each
-in alphabetical order. A *part* is a stretch of the sequence. The weighted degree is a part with a
-slot for each position, and the spectrum of a range is a part with one slot for all its positions.
+in alphabetical order. A *part* is a group of features over one stretch of the sequence. The
+weighted degree is a part with a slot for each position. The spectrum of a range is a part with one
+slot for all its positions.
 """
 
 from dataclasses import dataclass
@@ -18,19 +19,19 @@ from streamsvm.system.arrays import Array, Vector
 
 PART = np.dtype(
     [
-        ("start", "u8"),  # positions, from 0
-        ("stop", "u8"),
-        ("order", "u8"),
-        ("offset", "u8"),  # in w, of its first slot
-        ("stride", "u8"),  # from one position's slot to the next: 0 for a spectrum
-        ("range", "i8"),  # a spectrum's number, or -1
+        ("start", "u8"),  # the first position, counted from 0
+        ("stop", "u8"),  # one past the last position
+        ("order", "u8"),  # the largest k
+        ("offset", "u8"),  # where the part's first slot starts in w
+        ("stride", "u8"),  # the distance from one position's slot to the next: 0 for a spectrum
+        ("range", "i8"),  # a spectrum's number, or -1 for the weighted degree
     ]
 )
 
 
 @inline
 def kmers_below(k: Any) -> Any:
-    """Where the k-mers start in a slot: 4 + 16 + … + 4ᵏ⁻¹."""
+    """Return the number of k-mers shorter than k, 4 + 16 + … + 4ᵏ⁻¹, which come first in a slot."""
     return np.uint64(((1 << 2 * np.int64(k)) - 4) // 3)
 
 
@@ -40,6 +41,8 @@ def slot_size(order: int) -> int:
 
 @dataclass(frozen=True)
 class KmerIndex:
+    """This lays out the k-mer features of sequences that have `length` bases."""
+
     length: int
     settings: Kmers
 
@@ -52,6 +55,7 @@ class KmerIndex:
 
     @property
     def ranges(self) -> int:
+        """The number of spectra."""
         return len(self.settings.spectrum)
 
     @property
@@ -60,6 +64,7 @@ class KmerIndex:
 
     @cached_property
     def parts(self) -> Array:
+        """A `PART` record for the weighted degree, if there is one, and then for each spectrum."""
         order, spectrum_order = self.settings.wd_order, self.settings.spectrum_order
         parts = [(0, self.length, order, 0, slot_size(order), -1)] if order else []
         for number, (first, last) in enumerate(self.settings.spectrum):
@@ -70,7 +75,10 @@ class KmerIndex:
 
     @cached_property
     def values(self) -> Array:
-        """Of one occurrence, by part and k. A spectrum is yet to be divided by its length."""
+        """The feature value of one occurrence of a k-mer, by part and by k.
+
+        In each row, a spectrum has yet to be divided by its norm.
+        """
         squares = np.zeros((len(self.parts), Kmers.MOST_ORDER + 1))
         for part, row in zip(self.parts, squares, strict=True):
             k = np.arange(1, int(part["order"]) + 1)
@@ -82,7 +90,7 @@ class KmerIndex:
         return np.sqrt(squares)
 
     def slots(self, w: Vector, number: int) -> Array:
-        """A view of one part of w, a row for each slot."""
+        """Return a view of one part of w, with a row for each slot."""
         part = self.parts[number]
         count, size = self.length if part["stride"] else 1, slot_size(int(part["order"]))
         return w[int(part["offset"]) :][: count * size].reshape(count, size)
@@ -93,4 +101,5 @@ class KmerIndex:
 
 
 def _betas(k: Array, degree: int) -> Vector:
+    """Return βₖ, the weighted degree kernel's factor for a match of k bases."""
     return np.asarray(2 * (degree - k + 1) / (degree * (degree + 1)), np.float64)

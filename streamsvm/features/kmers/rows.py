@@ -1,7 +1,7 @@
-"""Sequences as rows of k-mer features, expanded a row at a time.
+"""This module treats sequences as rows of k-mer features, which it expands one row at a time.
 
-A row of the paper's features touches 2,000 scattered weights, and most of the time goes on cache
-misses. Sweeps have no other way. Passes use `folded`.
+With the paper's settings a row touches 2,000 scattered weights, and most of the time goes on cache
+misses. Sweeps have no alternative, but passes use the faster products of `folded.py`.
 """
 
 from typing import Any, NamedTuple
@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamsvm.blocks.rows import ROW_METHODS
-from streamsvm.blocks.sequences import RUN, window_at, words_for
+from streamsvm.blocks.sequences import WINDOW_SPAN, window_at, words_for
 from streamsvm.blocks.sparse import SparseRows
 from streamsvm.compiled import inline, jit, methods, prefetch
 from streamsvm.features.kmers.index import KmerIndex, kmers_below, slot_size
@@ -20,11 +20,13 @@ _ONE, _TWO = np.uint64(1), np.uint64(2)
 
 @methods(*ROW_METHODS)
 class KmerRows(NamedTuple):
-    sequences: SparseRows  # as words
-    scales: Array  # (rows, ranges): 1 over each spectrum's length, or 0 if it has no k-mer
-    width: Any  # the words of bases in a row
-    parts: Array
-    values: Array
+    """These are sequences with the operations of `Rows`, which act on their k-mer features."""
+
+    sequences: SparseRows  # rows of words, as `blocks/sequences.py` packs them
+    scales: Array  # (rows, ranges): 1 over each spectrum's norm, or 0 if it has no k-mer
+    width: Any  # the number of words that a row's bases take
+    parts: Array  # as in KmerIndex
+    values: Array  # as in KmerIndex
 
     @classmethod
     def of(cls, kmers: KmerIndex, sequences: SparseRows, scales: Array) -> "KmerRows":
@@ -32,12 +34,13 @@ class KmerRows(NamedTuple):
 
     @classmethod
     def measured(cls, kmers: KmerIndex, sequences: SparseRows) -> "KmerRows":
+        """Return the rows of these sequences, with newly computed scales."""
         rows = cls.of(kmers, sequences, np.empty((sequences.size(), kmers.ranges)))
         rows.measure()
         return rows
 
     def measure(self) -> None:
-        """Compute the scales."""
+        """Compute the scales that give each row's spectra a norm of 1."""
         _measure(self, self.values**2, new_counts(self))
 
     def row_dot(self, i: Any, w: Vector) -> float:
@@ -48,7 +51,7 @@ class KmerRows(NamedTuple):
             total += scale_of(self, i, part) * found
         return total
 
-    def row_dot_onward(self, i: Any, w: Vector) -> float:
+    def row_dot_sequential(self, i: Any, w: Vector) -> float:
         return self.row_dot(i, w)
 
     def row_add(self, i: Any, scale: float, w: Vector) -> None:
@@ -66,7 +69,7 @@ class KmerRows(NamedTuple):
             elif _is_plain(self, i):
                 total += 1.0
             else:
-                total += walk(self, i, part, self.values[number], _Value(1.0), False)
+                total += walk(self, i, part, self.values[number], _ScaledValue(1.0), False)
         return total
 
     def row_locate(self, i: Any) -> None:
@@ -77,7 +80,7 @@ class KmerRows(NamedTuple):
         prefetch(self.scales, i * np.uint64(self.scales.shape[1]))
 
     def row_prefetch_weights(self, i: Any, w: Array) -> None:
-        pass  # Finding their places is as dear as a step.
+        pass  # Finding the weights' places would cost as much as the step itself.
 
     def row_copy(self, i: Any, target: "KmerRows", j: Any) -> None:
         self.sequences.row_copy(i, target.sequences, j)
@@ -103,20 +106,21 @@ class KmerRows(NamedTuple):
 
 @inline
 def _is_plain(rows: KmerRows, i: Any) -> Any:
-    """Whether the row has no ambiguous base."""
+    """Tell whether row i has no ambiguous base."""
     return rows.sequences.indptr[i + _ONE] - rows.sequences.indptr[i] == rows.width
 
 
 @inline
 def scale_of(rows: KmerRows, i: Any, part: Any) -> Any:
+    """Return the factor that normalises one part of row i. The weighted degree needs none."""
     return 1.0 if part.range < 0 else rows.scales[i, np.uint64(part.range)]
 
 
 @inline
 def walk(rows: KmerRows, i: Any, part: Any, values: Vector, visitor: Any, longest: bool) -> float:
-    """Σ value·visit(place in w, value) over the k-mers of one part of a row.
+    """Return Σ value·visitor.visit(place in w, value) over the k-mers of one part of row i.
 
-    With `longest`, a position has only the longest k-mer that starts there.
+    With `longest`, only the longest k-mer that starts at each position is visited.
     """
     words, first = rows.sequences.indices, rows.sequences.indptr[i]
     start, end, total = part.start, rows.sequences.indptr[i + _ONE], 0.0
@@ -130,7 +134,7 @@ def walk(rows: KmerRows, i: Any, part: Any, values: Vector, visitor: Any, longes
             shift, value, found = np.uint64(64) - _TWO * k, values[k], 0.0
             while position < past:
                 window = window_at(words, first, rows.width, position)
-                run = min(past - position, RUN - position % RUN)
+                run = min(past - position, WINDOW_SPAN - position % WINDOW_SPAN)
                 for _ in range(run):
                     found += visitor.visit(table + (window >> shift), value)
                     table, window = table + part.stride, window << _TWO
@@ -142,6 +146,8 @@ def walk(rows: KmerRows, i: Any, part: Any, values: Vector, visitor: Any, longes
 
 @methods("visit")
 class Read(NamedTuple):
+    """This visitor returns each k-mer's weight, so that `walk` computes a dot product."""
+
     w: Vector
 
     def visit(self, place: Any, value: float) -> Any:
@@ -150,6 +156,8 @@ class Read(NamedTuple):
 
 @methods("visit")
 class Add(NamedTuple):
+    """This visitor adds scale·value to each k-mer's weight."""
+
     w: Vector
     scale: float
 
@@ -159,7 +167,9 @@ class Add(NamedTuple):
 
 
 @methods("visit")
-class _Value(NamedTuple):
+class _ScaledValue(NamedTuple):
+    """This visitor returns scale·value, so that `walk` sums the squares of the values."""
+
     scale: float
 
     def visit(self, place: Any, value: float) -> Any:
@@ -168,11 +178,14 @@ class _Value(NamedTuple):
 
 @methods("visit")
 class Count(NamedTuple):
-    """How much each occurrence raises its k-mer's squared count, in one spectrum of one row."""
+    """This visitor returns how much each occurrence raises the square of its k-mer's count.
+
+    It counts within one spectrum of one row.
+    """
 
     counts: Array
-    offset: Any  # of the part
-    floor: int  # Counts start here, above all that earlier rows left, so none has to be cleared.
+    offset: Any  # where the part starts in w
+    floor: int  # Counts start here, above any that earlier rows left, so none has to be cleared.
 
     def visit(self, place: Any, value: float) -> Any:
         count = max(self.counts[place - self.offset], self.floor)

@@ -1,4 +1,4 @@
-"""A store of sequences as rows of k-mers."""
+"""This module presents the blocks of a store of sequences as rows of k-mers."""
 
 import threading
 from dataclasses import dataclass
@@ -18,6 +18,8 @@ from streamsvm.store.reading import Store
 
 @dataclass(frozen=True)
 class _KmerLayout:
+    """A row of k-mers takes the words of its sequence, and a scale for each spectrum."""
+
     kmers: KmerIndex
 
     def bytes_for(self, rows: int, entries: int) -> int:
@@ -30,27 +32,34 @@ class _KmerLayout:
 
 
 class KmerSource:
-    """Measuring spectra takes as long as several passes, so a scratch file keeps their scales."""
+    """This source loads a block's sequences together with the scales of their spectra.
 
-    largest_column_share = 0.0  # Each part has length 1, and is spread over its k-mers.
+    Computing the scales takes as long as several passes, so a scratch file keeps them.
+    """
+
+    largest_column_share = 0.0  # Each part has a norm of 1, which is spread over its k-mers.
 
     def __init__(self, store: Store, kmers: KmerIndex, scratch: Path) -> None:
         self._store, self._kmers, self._file = store, kmers, ScratchFile(scratch)
         self.layout, self.mean_sqnorm = _KmerLayout(kmers), float(len(kmers.parts))
         self.blocks, self.weighted = store.blocks, store.weighted
         self.block_labels, self.block_weights = store.block_labels, store.block_weights
-        self._starts = list(accumulate((kmers.ranges * b.rows for b in store.blocks), initial=0))
+        self._starts = list(
+            accumulate((kmers.ranges * block.rows for block in store.blocks), initial=0)
+        )
         self._scales: PagedVector | None = None
         self._measured: set[int] = set()
         self._lock = threading.Lock()
 
     @property
     def thread_bytes(self) -> int:
-        """A visit also holds what its rows are loaded from, its products, and spectrum counts."""
+        """The memory that a thread needs beside its block, for loading, products and counts."""
         size, loading = self._store.layout.bytes_for, self._store.layout.loading_bytes
         return 8 * slot_size(self._kmers.settings.spectrum_order) + max(
-            loading(b.rows, b.entries) - size(b.rows, b.entries) + BYTES_PER_ROW * b.rows
-            for b in self.blocks
+            loading(block.rows, block.entries)
+            - size(block.rows, block.entries)
+            + BYTES_PER_ROW * block.rows
+            for block in self.blocks
         )
 
     def block_rows(self, index: int) -> KmerRows:
@@ -58,7 +67,7 @@ class KmerSource:
         shape = sequences.size(), self._kmers.ranges
         if not self._kmers.ranges:
             return KmerRows.of(self._kmers, sequences, np.zeros(shape))
-        with self._lock:  # The file waits until a job has been granted its memory.
+        with self._lock:  # The vector is made only now, when the job has been granted its memory.
             self._scales = self._scales or PagedVector(self._starts[-1], self._file)
         scales = self._scales.view(*self._starts[index : index + 2]).reshape(shape)
         rows = KmerRows.of(self._kmers, sequences, scales)
