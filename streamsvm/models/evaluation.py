@@ -1,4 +1,4 @@
-"""How well a model does on labelled data."""
+"""`evaluate` measures how well a model does on labelled data."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -7,13 +7,11 @@ from typing import Any
 import numpy as np
 
 from streamsvm.models.classes import Truth, find_class, spelled_as
-from streamsvm.models.confusion import Confusion
 from streamsvm.models.loading import as_model
+from streamsvm.models.metrics import ConfusionCounter, Curve, MetricAccumulator
 from streamsvm.models.model import Model
-from streamsvm.models.ranking import Curve
 from streamsvm.models.scoring import Scorer, open_scorer
 from streamsvm.models.sorting import PairSorter
-from streamsvm.models.tally import Tally
 from streamsvm.monitor.plots import Picture
 from streamsvm.options import EvaluateCall, Label, takes
 from streamsvm.problem.binary import total_loss
@@ -25,7 +23,7 @@ from streamsvm.system.arrays import Array, Vector
 
 
 class Evaluation(dict[str, Any]):
-    """The keys of `streamsvm evaluate --json`, which are attributes too."""
+    """This dict has the keys of `streamsvm evaluate --json`, which are also its attributes."""
 
     def __getattr__(self, name: str) -> Any:
         if name not in self:
@@ -37,8 +35,9 @@ class Evaluation(dict[str, Any]):
 def evaluate(call: EvaluateCall) -> Evaluation:
     """Score a store, or anything that `convert` reads, and compare with its labels.
 
-    `positive` is the one of two classes that auPRC is of, if not the model's own. `plot` names a
-    picture to write: the ROC and precision-recall curves of two classes, or the confusions of more.
+    `positive` names the one of two classes that auPRC is computed for, if not the model's own.
+    `plot` names a picture to write. It shows the ROC and precision-recall curves of two classes,
+    or the confusion matrix of more.
     """
     inputs = call.model, getattr(call.data, "path", call.data)
     resources = call.resources(*inputs)
@@ -47,7 +46,7 @@ def evaluate(call: EvaluateCall) -> Evaluation:
     curve = Curve() if picture and model.outputs == 1 else None
     positive = None if call.positive is None else _positive_class(model, call.positive)
     resources = resources.beside(
-        Confusion.bytes_for(len(model.classes)) + Picture.BYTES * bool(picture)
+        ConfusionCounter.bytes_for(len(model.classes)) + Picture.BYTES * bool(picture)
     )
     with open_scorer(model, call, resources, read_labels=True) as scorer:
         found = _compare(model, scorer, resources.scratch, positive, curve)
@@ -61,6 +60,7 @@ def evaluate(call: EvaluateCall) -> Evaluation:
 
 
 def _positive_class(model: Model, given: Label) -> Label:
+    """Return the model's class that the user's --positive names."""
     if model.outputs > 1:
         raise UsageError(
             f"--positive chooses one of two classes, but the model has {model.outputs:,}. "
@@ -68,7 +68,7 @@ def _positive_class(model: Model, given: Label) -> Label:
         )
     classes: list[Label] = model.classes.tolist()
     is_grouped = spelled_as(given, model.objective.positive or ()) is not None
-    if is_grouped and spelled_as(given, classes) is None:  # `train --positive` made it the class 1.
+    if is_grouped and spelled_as(given, classes) is None:  # `train --positive` put it in class 1.
         return classes[1]
     return find_class(given, classes, "the model", "--positive")
 
@@ -76,32 +76,45 @@ def _positive_class(model: Model, given: Label) -> Label:
 def _compare(
     model: Model, scorer: Scorer, scratch: Path, positive: Label | None, curve: Curve | None
 ) -> Evaluation:
-    """Rows' weights count in every figure, and those of the classes in the objective alone."""
-    settings, objective, summed_loss = model.objective, _penalty(model), _loss_of(model)
-    truth, classes, by_label = Truth(model, scorer.labels, scorer.name), model.classes, np.zeros(0)
+    """Compare the scores with the labels.
+
+    Row weights count in every metric and in the objective. Class weights count only in the latter.
+    """
+    settings, objective, summed_loss = model.objective, _penalty(model), _loss_function(model)
+    truth, classes, label_costs = (
+        Truth(model, scorer.labels, scorer.name),
+        model.classes,
+        np.zeros(0),
+    )
     with PairSorter(scorer.spare_bytes, scratch) as sorter:
-        tally, confusion = Tally(model, sorter, positive), Confusion(classes.tolist(), sorter)
-        for scores, labels, weights, *_ in scorer:
-            if len(by_label) < len(scorer.labels):
-                by_label = np.array(settings.costs(scorer.labels))
-            true, costs = truth.of(labels), by_label[labels]
-            objective += summed_loss(scores, true, costs if weights is None else costs * weights)
-            confusion.add(true, tally.add(scores, true, weights), weights)
-        metrics, confusions = tally.metrics(curve), confusion.result()
+        accumulator, confusion = (
+            MetricAccumulator(model, sorter, positive),
+            ConfusionCounter(classes.tolist(), sorter),
+        )
+        for scores, labels, row_weights, *_ in scorer:
+            if len(label_costs) < len(scorer.labels):
+                label_costs = np.array(settings.costs(scorer.labels))
+            true, costs = truth.of(labels), label_costs[labels]
+            objective += summed_loss(
+                scores, true, costs if row_weights is None else costs * row_weights
+            )
+            confusion.add(true, accumulator.add(scores, true, row_weights), row_weights)
+        metrics, confusions = accumulator.metrics(curve), confusion.result()
     if metrics["accuracy"] is None:
         raise InputError(f"Every row of {scorer.name} weighs 0, so there is nothing to measure.")
     return Evaluation(
-        rows=tally.rows,
+        rows=accumulator.rows,
         **metrics,
-        positive=tally.positive,
-        objective=None if model.imported_type else objective,  # Its file does not give C.
+        positive=accumulator.positive,
+        objective=None if model.imported_type else objective,  # LIBLINEAR's file does not give C.
         classes=classes.tolist(),
         **confusions,
     )
 
 
 def _penalty(model: Model) -> float:
-    if "penalty" in model.meta:  # It is on the weights of the scaled features.
+    """Return the objective's penalty, ½‖w‖², summed over the outputs."""
+    if "penalty" in model.meta:  # It is on the weights of scaled features, which the model lacks.
         return float(model.meta["penalty"])
     settings = model.objective
     squares = model.feature_map.sqnorm(model.coef)
@@ -109,14 +122,14 @@ def _penalty(model: Model) -> float:
     return float(squares) / (4 if settings.is_joint and model.outputs == 1 else 2)
 
 
-def _loss_of(model: Model) -> Callable[[Array, Array, Vector], float]:
-    """From some rows' scores, classes and costs."""
+def _loss_function(model: Model) -> Callable[[Array, Array, Vector], float]:
+    """Return a function that sums the loss of some rows, given their scores, classes and costs."""
     settings = model.objective
     loss = loss_of(settings)
     joint_loss = CrammerSinger.of(settings, len(model.classes)) if settings.is_joint else None
 
     def summed(scores: Array, truth: Array, costs: Vector) -> float:
-        if joint_loss:  # Two classes each have half of the one score.
+        if joint_loss:  # With two classes, each gets half of the one score, with opposite signs.
             by_class = scores.T if model.outputs > 1 else scores.T * [[-0.5], [0.5]]
             return float(costs @ joint_loss.worst(np.ascontiguousarray(by_class), truth)[0])
         is_own = truth[:, None] == (np.arange(model.outputs) if model.outputs > 1 else 1)

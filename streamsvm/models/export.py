@@ -1,4 +1,4 @@
-"""`export`: a store as text, or a model as LIBLINEAR's."""
+"""`export` writes a store as text, or a model in LIBLINEAR's format."""
 
 import logging
 import os
@@ -42,6 +42,7 @@ def export(call: ExportCall) -> None:
 
 
 def is_model(source: Any) -> bool:
+    """Tell whether the source is a model or the path of one, and so not a store."""
     if isinstance(source, str | os.PathLike) and Path(source).is_file():
         with Path(source).open("rb") as file:
             is_archive = file.read(4) == _ZIP_SIGNATURE
@@ -50,8 +51,9 @@ def is_model(source: Any) -> bool:
 
 
 def _contents(model: Model) -> liblinear.Contents:
-    if lack := _inexpressible(model):
-        raise InputError(f"LIBLINEAR's format cannot express this model: {lack}.")
+    """Arrange a model's coefficients and labels as LIBLINEAR's file has them."""
+    if reason := _inexpressible(model):
+        raise InputError(f"LIBLINEAR's format cannot express this model: {reason}.")
     if model.meta.get("calibration") and model.objective.loss != "logistic":
         logger.warning("LIBLINEAR's format has no place for the model's probabilities.")
     solver_type, order = _solver_type(model), model.tie_order
@@ -68,6 +70,7 @@ def _contents(model: Model) -> liblinear.Contents:
 
 
 def _inexpressible(model: Model) -> str | None:
+    """Return the reason why LIBLINEAR's format cannot express the model, if there is one."""
     if reason := model.feature_map.beyond_liblinear:
         return f"{reason}. Use it with streamsvm predict"
     if model.meta["index_base"] == 0:
@@ -79,6 +82,7 @@ def _inexpressible(model: Model) -> str | None:
 
 
 def _solver_type(model: Model) -> str:
+    """Return LIBLINEAR's name for a solver of the model's loss, or of the nearest one it has."""
     objective = model.objective
     if model.imported_type or objective.is_joint:
         return model.imported_type or liblinear.JOINT
@@ -89,4 +93,4 @@ def _solver_type(model: Model) -> str:
             "LIBLINEAR has no %s loss, so the file names the %s. It predicts the same.",
             *(objective.loss, loss),
         )
-    return next(name for name, own in liblinear.LOSSES.items() if own == loss)
+    return next(name for name, type_loss in liblinear.LOSSES.items() if type_loss == loss)

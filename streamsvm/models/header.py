@@ -74,12 +74,13 @@ class Header(TypedDict):
     format: str
     version: int
     written_by: str
-    settings: dict[str, Any]  # Those of the objective and the method, and `tol`.
+    settings: dict[str, Any]  # the settings of the objective and the method, and `tol`
     index_base: int | None
     feature_map: dict[str, Any]
-    data: DataSummary | None  # None in a model that LIBLINEAR trained,
-    result: Report  # whose result
-    history: list[dict[str, Any]]  # and history are empty.
+    # In a model that LIBLINEAR trained, `data` is None, and `result` and `history` are empty.
+    data: DataSummary | None
+    result: Report
+    history: list[dict[str, Any]]
     as_written: NotRequired[bool]
     penalty: NotRequired[float]
     calibration: NotRequired[Calibration]

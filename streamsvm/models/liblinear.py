@@ -1,8 +1,9 @@
-"""LIBLINEAR's model file: a header of keys, and then a line of weights for each feature.
+"""This module reads and writes LIBLINEAR's model files.
 
-The labels stand in the order in which training met them. With two classes, a score above 0 means
-the first, and only the first column counts, though Crammer-Singer writes two. With a `bias` of 0 or
-more, one more line holds the weights of a constant feature of that value.
+A file has a header of keys, and then a line of weights for each feature. The labels stand in the
+order in which training met them. With two classes, a score above 0 means the first label, and only
+the first column counts, though Crammer-Singer writes two. With a `bias` of 0 or more, one more line
+holds the weights of a constant feature of that value.
 """
 
 import math
@@ -18,8 +19,9 @@ from streamsvm.options import LossName
 from streamsvm.reporting.errors import DamagedError, InputError, quote
 from streamsvm.system.arrays import Array
 
-JOINT = "MCSVM_CS"
-LOSSES: dict[str, LossName] = {  # of its classifiers. The first of each loss is the one to write.
+JOINT = "MCSVM_CS"  # the solver type of Crammer-Singer
+# This has the loss of each of LIBLINEAR's classifiers. `export` writes the first type of a loss.
+LOSSES: dict[str, LossName] = {
     "L2R_L1LOSS_SVC_DUAL": "hinge",
     "L2R_L2LOSS_SVC": "squared-hinge",
     "L2R_LR": "logistic",
@@ -36,6 +38,8 @@ _LINES_AT_ONCE = 2**12
 
 
 class Contents(NamedTuple):
+    """This is what a file holds, with the labels in the file's order."""
+
     solver_type: str
     labels: list[int]
     coef: Array  # a row for each of the file's columns
@@ -60,13 +64,13 @@ def write(contents: Contents, file: BinaryIO) -> None:
 def read(path: Path) -> Contents:
     with path.open("rb") as file:
         try:
-            header = _header(file, path)
-            labels, features, bias = _sizes(header)
+            header = _read_header(file, path)
+            labels, features, bias = _parse_header(header)
             solver_type = header["solver_type"][0]
             columns = 1 if len(labels) == 2 and solver_type != JOINT else len(labels)
             count = (features + (bias >= 0)) * columns
-            lines = _weights(file, count, path).reshape(-1, columns)
-        except _Fault as fault:
+            lines = _read_weights(file, count, path).reshape(-1, columns)
+        except _FormatError as fault:
             raise DamagedError(
                 f"The LIBLINEAR model {path} is damaged: {fault}. Copy or train it again."
             ) from None
@@ -74,32 +78,34 @@ def read(path: Path) -> Contents:
     return Contents(solver_type, labels, lines[:features].T, intercept)
 
 
-class _Fault(Exception):
-    pass
+class _FormatError(Exception):
+    """The file breaks the format. `read` puts the message into a sentence that names the file."""
 
 
-def _header(file: BinaryIO, path: Path) -> dict[str, list[str]]:
+def _read_header(file: BinaryIO, path: Path) -> dict[str, list[str]]:
     header: dict[str, list[str]] = {}
     for line in iter(lambda: file.readline(4 * _CHUNK_BYTES), b""):
         key, *values = line.removeprefix(BOM_UTF8).decode(errors="replace").split() or [""]
         if key == "w" and not values:
             if missing := [key for key in _KEYS if key not in header]:
-                raise _Fault(f"its header has no {missing[0]}")
+                raise _FormatError(f"its header has no {missing[0]}")
             return header
         if not key:
             continue
         if key not in _KEYS or key in header or not (len(values) == 1 or key == "label"):
-            raise _Fault(f"its header has the line {quote(' '.join([key, *values]))}")
+            raise _FormatError(f"its header has the line {quote(' '.join([key, *values]))}")
         if key == "solver_type" and values[0] not in LOSSES:
             raise InputError(
                 f"{path} is a LIBLINEAR model of the type {quote(values[0])}, which is no "
                 "classifier that streamsvm knows. Train it with -s 0 to -s 7."
             )
         header[key] = values
-    raise _Fault("it ends before its weights")
+    raise _FormatError("it ends before its weights")
 
 
-def _sizes(header: dict[str, list[str]]) -> tuple[list[int], int, float]:
+def _parse_header(header: dict[str, list[str]]) -> tuple[list[int], int, float]:
+    """Return the labels, the number of features and the bias, after checking them."""
+
     def numbers(key: str, kind: Any, least: float = -math.inf) -> Any:
         try:
             found = [kind(value) for value in header[key]]
@@ -107,15 +113,16 @@ def _sizes(header: dict[str, list[str]]) -> tuple[list[int], int, float]:
                 return found
         except ValueError:
             pass
-        raise _Fault(f"its {key} is {quote(' '.join(header[key]))}")
+        raise _FormatError(f"its {key} is {quote(' '.join(header[key]))}")
 
     (classes,), labels = numbers("nr_class", int, 2), numbers("label", int)
     if not len(set(labels)) == len(labels) == classes:
-        raise _Fault(f"it does not have {classes} different labels")
+        raise _FormatError(f"it does not have {classes} different labels")
     return labels, *numbers("nr_feature", int, 0), *numbers("bias", float)
 
 
-def _weights(file: BinaryIO, count: int, path: Path) -> Array:
+def _read_weights(file: BinaryIO, count: int, path: Path) -> Array:
+    """Read `count` weights. The file's size caps the memory, in case the header is false."""
     weights, found = np.empty(min(count, path.stat().st_size)), 0
     for words in _words(file):
         try:
@@ -123,18 +130,19 @@ def _weights(file: BinaryIO, count: int, path: Path) -> Array:
         except ValueError:
             values = np.array([np.nan])
         if not np.isfinite(values).all():
-            raise _Fault("a weight is not a finite number")
+            raise _FormatError("a weight is not a finite number")
         if found + len(values) <= len(weights):
             weights[found : found + len(values)] = values
         found += len(values)
     if found != count:
-        raise _Fault(f"it has {found:,} weights, where its header promises {count:,}")
+        raise _FormatError(f"it has {found:,} weights, where its header promises {count:,}")
     return weights
 
 
 def _words(file: BinaryIO) -> Iterator[list[bytes]]:
+    """Yield the words of the rest of the file, a chunk of lines at a time."""
     text = b"\n"
     while lines := file.readlines(_CHUNK_BYTES):
         yield (text := b"".join(lines)).split()
     if not text[-1:].isspace():
-        raise _Fault("it has no line end after its last weight, which may be cut short")
+        raise _FormatError("it has no line end after its last weight, which may be cut short")

@@ -1,4 +1,4 @@
-"""A model from its file: one of ours, of any version, or one of LIBLINEAR's."""
+"""This module loads a model from a streamsvm file of any version, or from a LIBLINEAR file."""
 
 import json
 import zipfile
@@ -23,7 +23,7 @@ from streamsvm.system.resources import PathLike
 _TEXTS = "meta", "classes"
 _ARRAYS = *_TEXTS, "coef", "intercept", *(name for kind in features.KINDS for name in kind.ARRAYS)
 # A model is saved without compression. If someone has compressed it since, its strings may unpack
-# to so many bytes, and to so many more for each byte of the file.
+# to a fixed allowance, plus an allowance for each byte of the file.
 _FREE_TEXT_BYTES, _TEXT_BYTES_PER_BYTE = 2**24, 32
 
 
@@ -36,13 +36,13 @@ def load_model(path: PathLike) -> Model:
     if not Path(path).exists():
         raise InputError(f"{path}: no such model. Check the path.")
     if liblinear.is_model(Path(path)):
-        return _imported(liblinear.read(Path(path)))
+        return _from_liblinear(liblinear.read(Path(path)))
     unreadable = DamagedError(f"{path} is damaged, or is not a streamsvm model. Train it again.")
     if not zipfile.is_zipfile(path):
         raise unreadable
     with Path(path).open("rb") as file:
         try:
-            arrays = _arrays(zipfile.ZipFile(file), Path(path).stat().st_size)
+            arrays = _read_arrays(zipfile.ZipFile(file), Path(path).stat().st_size)
             meta = json.loads(arrays["meta"].item())
             is_ours = meta["format"] == FORMAT
         except Exception as error:  # A damaged archive can fail in a dozen ways.
@@ -61,20 +61,24 @@ def load_model(path: PathLike) -> Model:
     raise unreadable
 
 
-def _arrays(archive: zipfile.ZipFile, file_bytes: int) -> dict[str, Array]:
+def _read_arrays(archive: zipfile.ZipFile, file_bytes: int) -> dict[str, Array]:
     """Read a model's arrays, once their declared types and sizes are found plausible."""
-    members = {it.filename.removesuffix(".npy"): it for it in archive.infolist()}
+    members = {member.filename.removesuffix(".npy"): member for member in archive.infolist()}
     members = {name: members[name] for name in _ARRAYS if name in members}
-    heads = {name: NpyArray(archive.open(it), name, it.file_size) for name, it in members.items()}
-    texts = [it for name, it in heads.items() if name in _TEXTS or it.dtype.kind in "SU"]
-    if sum(it.nbytes for it in texts) > _FREE_TEXT_BYTES + _TEXT_BYTES_PER_BYTE * file_bytes:
+    heads = {
+        name: NpyArray(archive.open(member), name, member.file_size)
+        for name, member in members.items()
+    }
+    texts = [head for name, head in heads.items() if name in _TEXTS or head.dtype.kind in "SU"]
+    if sum(head.nbytes for head in texts) > _FREE_TEXT_BYTES + _TEXT_BYTES_PER_BYTE * file_bytes:
         raise ValueError("its strings are too large for the file")
     if not heads["intercept"].size == heads["coef"].saved_shape[0] <= heads["classes"].size:
         raise ValueError("its arrays do not fit together")
-    return {name: npy.read_array(archive.open(it)) for name, it in members.items()}
+    return {name: npy.read_array(archive.open(member)) for name, member in members.items()}
 
 
-def _imported(contents: liblinear.Contents) -> Model:
+def _from_liblinear(contents: liblinear.Contents) -> Model:
+    """Return a model with sorted classes, which breaks ties as LIBLINEAR does."""
     solver_type, labels, coef, intercept = contents
     is_joint = solver_type == liblinear.JOINT
     settings = {
@@ -87,7 +91,7 @@ def _imported(contents: liblinear.Contents) -> Model:
     order = np.argsort(sorting).tolist()
     if len(labels) > 2:
         coef, intercept = coef[sorting], intercept[sorting]
-    else:  # Its score speaks for the first label, and a score of 0 for the second.
+    else:  # In LIBLINEAR a positive score means the first label, and a score of 0 the second.
         scale = (1 if order[0] else -1) * (2 if is_joint else 1)
         coef, intercept, order = scale * coef[:1], scale * intercept[:1], order[::-1]
     columns = StoredColumns.of_model({"index_base": 1}, coef.shape[1])
@@ -97,6 +101,7 @@ def _imported(contents: liblinear.Contents) -> Model:
 
 
 def _is_sound(model: Model) -> bool:
+    """Tell whether a loaded model's arrays and header are valid and agree with each other."""
     shapes = model.classes.shape, model.coef.shape[:-1], model.intercept.shape
     classes = len(model.classes)
     outputs = 1 if classes == 2 else classes
@@ -112,7 +117,7 @@ def _is_sound(model: Model) -> bool:
         and all(np.isfinite(part).all() for part in (model.coef, model.intercept, sigmoids))
         and model.meta["index_base"] in (0, 1, None)
         and model.positive in (None, *model.classes[:2].tolist())
-        and all(isinstance(it, Label) for it in model.meta.get("training_classes", ()))
+        and all(isinstance(label, Label) for label in model.meta.get("training_classes", ()))
         and model.meta.keys() >= {"feature_map", "data", "result", "history"}
         and model.columns.suits(model.features)
     )

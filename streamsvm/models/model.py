@@ -54,12 +54,12 @@ class Model:
 
     @property
     def tie_order(self) -> list[int]:
-        """The places of the classes. Of those with equal scores, the first here is chosen."""
+        """The indices of the classes. Among classes with equal scores, the first here wins."""
         return list(self.meta.get("tie_order", range(len(self.classes))))
 
     @property
     def positive(self) -> Label | None:
-        """Of two classes, that of auPRC: the larger number, or the word that was rarer in training.
+        """The class that auPRC is for: the larger of two numbers, or the word rarer in training.
 
         It is None for more classes, and for two words in a model that has no record of them.
         """
@@ -112,6 +112,7 @@ class Model:
         return sigmoids.probabilities(scores, self.choose(scores))
 
     def sigmoids(self) -> Sigmoids:
+        """Return the sigmoids that turn scores into probabilities, or refuse if there are none."""
         if self.objective.loss == "logistic":
             return Sigmoids.exact(self.outputs)
         if "calibration" not in self.meta:
@@ -122,11 +123,11 @@ class Model:
         return Sigmoids(**self.meta["calibration"])
 
     def squeezed(self, scores: Array) -> Array:
-        """Scores that have a column for each output, in the shape of `decision_function`."""
+        """Reshape scores that have a column for each output as `decision_function` gives them."""
         return scores[:, 0] if self.outputs == 1 else scores
 
     def choose(self, scores: Array) -> Array:
-        """The place of each row's class."""
+        """Return the index of each row's predicted class."""
         scores = scores.reshape(len(scores), self.outputs)
         if self.outputs == 1:
             return (scores[:, 0] >= 0 if self.tie_order[0] else scores[:, 0] > 0).astype(np.intp)
@@ -152,7 +153,7 @@ class Model:
             np.savez(file, **arrays)
 
     def info(self) -> dict[str, Any]:
-        """What `streamsvm info` prints."""
+        """Return what `streamsvm info` prints."""
         return {
             "kind": "model",
             "format_version": self.meta["version"],

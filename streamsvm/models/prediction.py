@@ -68,7 +68,7 @@ def _chunks(model: Model, call: PredictCall, resources: Resources) -> Iterator[A
     with open_scorer(model, call, resources, read_labels=False) as scorer:
         found: Iterable[Scored] = scorer
         if is_label:
-            found = (it._replace(scores=model.choose(it.scores)[:, None]) for it in scorer)
+            found = (part._replace(scores=model.choose(part.scores)[:, None]) for part in scorer)
         for rows in _in_input_order(found, width, scorer.spare_bytes, resources.scratch):
             for chunk in np.split(rows, range(step, len(rows), step)):
                 if is_label:
@@ -80,7 +80,7 @@ def _chunks(model: Model, call: PredictCall, resources: Resources) -> Iterator[A
 
 
 def _write_lines(chunks: Iterable[Array], file: BinaryIO, delimiter: str | None) -> int:
-    """With a delimiter the file is a table, whose labels are quoted as cells."""
+    """Write a line for each row. With a delimiter, labels are quoted as the cells of a table."""
     spell, mark, rows = functools.cache(as_cell if delimiter else printable), delimiter or " ", 0
     for chunk in chunks:
         values, kind = chunk.tolist(), chunk.dtype.kind
@@ -106,6 +106,7 @@ def _write_json(chunks: Iterable[Array], file: BinaryIO) -> None:
 def _in_input_order(
     found: Iterable[Scored], width: int, memory: int, scratch: Path
 ) -> Iterator[Array]:
+    """Yield the scores in the input's order. Those of a shuffled store have to be sorted back."""
     with PairSorter(memory, scratch) as sorter:
         for scores, _, _, positions, _ in found:
             if positions is None:

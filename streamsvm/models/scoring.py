@@ -1,4 +1,4 @@
-"""A model's scores for the rows of a store or a file, a bounded number at a time."""
+"""This module scores the rows of a store or a file with a model, a bounded number at a time."""
 
 import logging
 from collections.abc import Iterator, Sequence
@@ -32,16 +32,18 @@ from streamsvm.system.threads import blas_threads, ordered_map
 
 logger = logging.getLogger(__name__)
 
-_BYTES_PER_CLASS = 1500  # for its label, its figures in the model's result, and its counts
+_BYTES_PER_CLASS = 1500  # for a class's label, its figures in the model's result, and its counts
 
 
 class Scorer(Protocol):
+    """Iterating over a scorer yields the scores of all its rows, in parts."""
+
     name: str
-    spare_bytes: int  # for whoever takes the scores
+    spare_bytes: int  # the memory that is left for the consumer of the scores
 
     @property
     def labels(self) -> Sequence[Label | None]:
-        """The labels so far."""
+        """The distinct labels that have been read so far."""
 
     def __iter__(self) -> Iterator[Scored]: ...
 
@@ -77,6 +79,8 @@ def open_scorer(
 
 
 class StoreScorer:
+    """This scores a store in one pass, and yields the rows in the store's order."""
+
     def __init__(
         self,
         model: Model,
@@ -93,7 +97,7 @@ class StoreScorer:
 
     @staticmethod
     def needs(model: Model, view: View) -> Needs:
-        return scoring_needs(view, model.outputs, 1, _taking_bytes(model))
+        return scoring_needs(view, model.outputs, 1, _consumer_bytes(model))
 
     def __iter__(self) -> Iterator[Scored]:
         weights = self._alignment.weights(self._model)
@@ -101,6 +105,8 @@ class StoreScorer:
 
 
 class _StreamScorer:
+    """This scores any other input on threads, batch by batch as it is read."""
+
     def __init__(
         self,
         model: Model,
@@ -111,9 +117,9 @@ class _StreamScorer:
         read_labels: bool,
     ) -> None:
         self._model, self._listener = model, listener
-        fixed, of_thread = model.feature_map.scoring_bytes(model.outputs, source.thread_bytes)
-        fixed += _taking_bytes(model) + source.library_bytes + source.least_bytes
-        self._threads, spare = resources.share(fixed, of_thread, "score this data")
+        fixed, per_thread = model.feature_map.scoring_bytes(model.outputs, source.thread_bytes)
+        fixed += _consumer_bytes(model) + source.library_bytes + source.least_bytes
+        self._threads, spare = resources.share(fixed, per_thread, "score this data")
         options = for_classes(options, model.training_classes)
         reading = Reading(
             self._threads, spare // 2, "float64", options, read_labels, resources.scratch
@@ -147,6 +153,6 @@ class _StreamScorer:
         note_ambiguous(ambiguous)
 
 
-def _taking_bytes(model: Model) -> int:
-    """The model and a copy, the sorting of its scores, and what is kept of each class."""
+def _consumer_bytes(model: Model) -> int:
+    """Return the memory for the model and a copy, for sorting, and for each class's records."""
     return 2 * model.coef.nbytes + LEAST_SORTING_BYTES + _BYTES_PER_CLASS * len(model.classes)

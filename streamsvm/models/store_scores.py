@@ -1,4 +1,4 @@
-"""The scores of a store's rows under any number of weight vectors, from one pass."""
+"""This module scores a store's rows under any number of weight vectors, in one pass."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -17,87 +17,96 @@ from streamsvm.reporting.events import Advanced, Listener
 from streamsvm.system.arrays import Array, Vector
 
 SCORES_AT_ONCE = 2**17
-_MOST_ROUNDS = 20
-_MOST_IN_ROW_STATE = 256  # columns of scores
+_MOST_ROUNDS = 20  # A pass is split into at most this many rounds, to report its progress.
+_MOST_IN_ROW_STATE = 256  # More columns of scores than this are multiplied locally, if possible.
 
-# For each column of scores, the weights of each fold. Data that has no folds has one.
-Columns = Sequence[Sequence[Vector]]
+# For each column of scores, this has the weights of each fold. Data without folds counts as one.
+ScoreColumns = Sequence[Sequence[Vector]]
 
 
 class Scored(NamedTuple):
-    scores: Array  # a column for each row of weights
-    labels: Array  # places in the scorer's `labels`
+    """This holds the scores of some rows, and what else is known of each row."""
+
+    scores: Array  # (rows, columns of scores)
+    labels: Array  # indices into the scorer's `labels`
     weights: Vector | None = None
-    positions: Array | None = None  # in the input; None for rows that come in its order
+    positions: Array | None = None  # the rows' numbers in the input, or None if they come in order
     folds: Array | None = None
 
 
 def scoring_needs(view: View, columns: int, folds: int, beside: int) -> Needs:
-    """With the weights, and `beside` bytes for whoever takes the scores."""
+    """Return the needs of a scoring pass, with its weights and `beside` bytes for the consumer."""
     vectors = columns * folds
     fixed = 16 * vectors * (view.dimension + 1) + beside
-    kept = 0 if _is_multiplied(view, columns) else columns
+    kept = 0 if _multiplies_locally(view, columns) else columns
     return view.with_own(Needs(fixed, row_vectors=kept, weight_vectors=vectors))
 
 
 def scores_of(
-    view: View, factory: EngineFactory, columns: Columns, listener: Listener
+    view: View, factory: EngineFactory, columns: ScoreColumns, listener: Listener
 ) -> Iterator[Scored]:
-    """Yield the scores in the store's order, each row's by the weights of its fold."""
-    if _is_multiplied(view, len(columns)):
-        return _multiplied(view, columns, listener)
+    """Yield the scores in the store's order. Each row is scored with the weights of its fold."""
+    if _multiplies_locally(view, len(columns)):
+        return _multiply_locally(view, columns, listener)
     return _from_engine(view, factory, columns, listener)
 
 
-def _is_multiplied(view: View, columns: int) -> bool:
-    """So many scores outweigh their rows, and are better taken at once than kept or sent."""
+def _multiplies_locally(view: View, columns: int) -> bool:
+    """Tell whether to bypass the engine, and multiply the rows in this process.
+
+    Very many scores take more room than their rows, so they are better consumed at once than kept
+    as row state or sent from workers.
+    """
     return columns > _MOST_IN_ROW_STATE and isinstance(view.operator, StoredOperator)
 
 
-def _multiplied(view: View, columns: Columns, listener: Listener) -> Iterator[Scored]:
-    """A few rows at a time are multiplied by a matrix of all weights, in this process."""
+def _multiply_locally(view: View, columns: ScoreColumns, listener: Listener) -> Iterator[Scored]:
+    """Multiply a few rows at a time by a matrix of all the weights."""
     source, size, step = view.source, view.store.bytes, max(SCORES_AT_ONCE // len(columns), 1)
     matrices = [np.column_stack(of_fold) for of_fold in zip(*columns, strict=True)]
     for index in range(len(source.blocks)):
         rows: Any = source.block_rows(index)
-        labels, beside = source.block_labels(index), _beside_labels(view, index)
+        labels, attributes = source.block_labels(index), _row_attributes(view, index)
         for start in range(0, len(labels), step):
             span = slice(start, start + step)
             X = rows.slice(span.start, span.stop).matrix(view.dimension)
-            scored = Scored(np.empty((X.shape[0], len(columns))), labels[span], *beside(span))
+            scored = Scored(np.empty((X.shape[0], len(columns))), labels[span], *attributes(span))
             for fold, weights in enumerate(matrices):
-                own = slice(None) if scored.folds is None else scored.folds == fold
-                scored.scores[own] = X[own] @ weights[:-1] + weights[-1]
+                in_fold = slice(None) if scored.folds is None else scored.folds == fold
+                scored.scores[in_fold] = X[in_fold] @ weights[:-1] + weights[-1]
             yield scored
         listener(Advanced("scoring", size * (index + 1) // len(source.blocks), size))
 
 
 def _from_engine(
-    view: View, factory: EngineFactory, columns: Columns, listener: Listener
+    view: View, factory: EngineFactory, columns: ScoreColumns, listener: Listener
 ) -> Iterator[Scored]:
-    """One pass writes the scores as row state. A lost worker costs a second pass."""
-    source, done, losses = view.source, 0, WorkerFailures()
+    """Write the scores as row state in one pass, and read them back.
+
+    If a worker is lost, another pass scores the rows that have not been yielded yet.
+    """
+    source, done, failures = view.source, 0, WorkerFailures()
     while done < view.store.rows:
         first = done
         try:
             with factory.open() as engine:
                 begun = int(engine.working_set.blocks_of(np.array(first)))
-                _score(engine, columns, range(begun, len(source.blocks)), listener)
-                for index, span, scores in _pieces(engine, first, len(columns)):
-                    beside = _beside_labels(view, index)(span)
-                    yield Scored(scores, source.block_labels(index)[span], *beside)
+                _write_scores(engine, columns, range(begun, len(source.blocks)), listener)
+                for index, span, scores in _read_scores(engine, first, len(columns)):
+                    attributes = _row_attributes(view, index)(span)
+                    yield Scored(scores, source.block_labels(index)[span], *attributes)
                     done += len(scores)
         except WorkersLost as loss:
-            losses.survive(loss, has_advanced=done > first)
+            failures.survive(loss, has_advanced=done > first)
 
 
-def _beside_labels(view: View, index: int) -> Callable[[slice], list[Array | None]]:
-    """Load a block's weights, positions and folds, and return a function that cuts them."""
+def _row_attributes(view: View, index: int) -> Callable[[slice], list[Array | None]]:
+    """Load a block's row weights, positions and folds, and return a function that slices them."""
     whole = view.source.block_weights(index), view.block_positions(index), view.block_folds(index)
-    return lambda span: [None if it is None else it[span] for it in whole]
+    return lambda span: [None if array is None else array[span] for array in whole]
 
 
-def _score(engine: Engine, columns: Columns, blocks: range, listener: Listener) -> None:
+def _write_scores(engine: Engine, columns: ScoreColumns, blocks: range, listener: Listener) -> None:
     width, folds = len(columns), len(columns[0])
 
     def score(block: Block) -> None:
@@ -107,22 +116,24 @@ def _score(engine: Engine, columns: Columns, blocks: range, listener: Listener) 
             for fold in range(folds):
                 np.copyto(scores, block.dot(f"{k}.{fold}"), where=of_rows == fold)
 
-    weights = {f"{k}.{fold}": w for k, own in enumerate(columns) for fold, w in enumerate(own)}
-    # Rounds are for showing progress. Each has blocks from all over, and so of every worker.
+    weights = {
+        f"{k}.{fold}": w for k, by_fold in enumerate(columns) for fold, w in enumerate(by_fold)
+    }
+    # Rounds exist to show progress. Each takes blocks from all over, to keep every worker busy.
     rounds = min(math.ceil(len(blocks) / (8 * engine.threads)), _MOST_ROUNDS)
     for k in range(rounds):
         engine.run(iter(Reduce(score, weights, blocks[k::rounds], name="score")))
         listener(Advanced("scoring", engine.bytes_read, engine.store_bytes))
 
 
-def _pieces(engine: Engine, first: int, width: int) -> Iterator[tuple[int, slice, Array]]:
-    """A block's number, some of its rows and their scores, from the row `first` on."""
+def _read_scores(engine: Engine, first: int, width: int) -> Iterator[tuple[int, slice, Array]]:
+    """Yield a block's number, a range of its rows and their scores, from the row `first` on."""
     starts, step = engine.working_set.block_starts.tolist(), max(SCORES_AT_ONCE // width, 1)
     for start in range(first, starts[-1], step):
         stop = min(start + step, starts[-1])
         scores = np.empty((width, stop - start))
-        for k, own in enumerate(scores):
-            own[:] = engine.row_state[f"score{k}"].read(start, stop)
+        for k, column in enumerate(scores):
+            column[:] = engine.row_state[f"score{k}"].read(start, stop)
         lowest, highest = engine.working_set.blocks_of(np.array([start, stop - 1])).tolist()
         for index in range(lowest, highest + 1):
             low, high = max(start, starts[index]), min(stop, starts[index + 1])

@@ -1,4 +1,7 @@
-"""The page beside dask's dashboard. It is two files in a folder that another process serves."""
+"""This module keeps the live page that stands beside dask's dashboard.
+
+The page is two files, `index.html` and `status.json`, in a folder that another process serves.
+"""
 
 import json
 import logging
@@ -10,19 +13,19 @@ from importlib.resources import files
 from typing import Any
 
 from streamsvm.engine.backend import Dashboard
-from streamsvm.monitor.progress import Narrator
+from streamsvm.monitor.progress import ProgressFormatter
 from streamsvm.reporting.events import Event, Listener, Stepped
 
 logger = logging.getLogger(__name__)
 
 _SERIES = "seconds", "objective", "lower_bound", "gap", "bytes_per_second", "working_rows"
-_MOST_POINTS = 400  # Then every other one goes.
+_MOST_POINTS = 400  # When a chart has this many points, every second one is dropped.
 
 
 @contextmanager
-def live_page(dashboard: Dashboard, title: str, also: Listener) -> Iterator["LivePage"]:
-    """Surrounds a whole run, so that the page's last state agrees with the exit code."""
-    page = LivePage(dashboard, title, also)
+def live_page(dashboard: Dashboard, title: str, next_listener: Listener) -> Iterator["LivePage"]:
+    """Keep a live page. This must span the run, so that its last state matches the exit code."""
+    page = LivePage(dashboard, title, next_listener)
     logger.info("Dashboard: %s (dask's own pages: %s)", dashboard.page_url, dashboard.dask_url)
     try:
         yield page
@@ -35,11 +38,12 @@ def live_page(dashboard: Dashboard, title: str, also: Listener) -> Iterator["Liv
 
 
 class LivePage:
-    """A listener that keeps the page up to date, and passes events on."""
+    """This listener keeps the page up to date, and passes each event on to the next listener."""
 
-    def __init__(self, dashboard: Dashboard, title: str, also: Listener) -> None:
+    def __init__(self, dashboard: Dashboard, title: str, next_listener: Listener) -> None:
         self.outcome = "ended"
-        self._folder, self._also, self._narrator = dashboard.folder, also, Narrator()
+        self._folder, self._next_listener = dashboard.folder, next_listener
+        self._formatter = ProgressFormatter()
         self._status: dict[str, Any] = {"title": title, "dask": dashboard.dask_base}
         self._points: list[list[float | None]] = []
         self._steps, self._stride = 0, 1
@@ -48,15 +52,18 @@ class LivePage:
         (self._folder / "index.html").write_bytes(html)
 
     def __call__(self, event: Event) -> None:
-        self._note(event)
-        self._also(event)
+        self._record(event)
+        self._next_listener(event)
 
     def conclude(self, has_converged: bool) -> None:
-        """Take the verdict on the whole run. A step's gap may be a sum, or that of one fold."""
+        """Record whether the whole run converged.
+
+        The steps cannot tell, because a step's gap may be a sum over problems, or that of one fold.
+        """
         self.outcome = "certified" if has_converged else "stopped"
 
-    def _note(self, event: Event) -> None:
-        activity = self._narrator.describe(event).text
+    def _record(self, event: Event) -> None:
+        activity = self._formatter.describe(event).text
         if not isinstance(event, Stepped):
             self.publish(activity=activity)
             return
@@ -69,13 +76,14 @@ class LivePage:
         if len(self._points) >= _MOST_POINTS:
             self._points, self._stride = self._points[::2], 2 * self._stride
 
-    def publish(self, **news: Any) -> None:
-        self._status |= news
+    def publish(self, **changes: Any) -> None:
+        """Update the status, and replace its file atomically."""
+        self._status |= changes
         with suppress(OSError):  # A stale page is no reason to stop training.
             (draft := self._folder / "status.next").write_text(json.dumps(self._status))
             draft.replace(self._folder / "status.json")
 
 
 def _finite(value: Any) -> Any:
-    """JSON has no infinity."""
+    """Replace a number that is not finite with None, because JSON cannot express it."""
     return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -1,4 +1,4 @@
-"""Pictures: of a run's convergence, of a model's curves or confusion, and of a search."""
+"""This module plots a run's convergence, a model's curves or confusion matrix, and a search."""
 
 import itertools
 import math
@@ -17,15 +17,16 @@ from streamsvm.system.resources import MB
 
 _FORMATS = "png", "svg", "pdf"
 _FIRST, _SECOND, _GOAL, _FAINT = "#1f66b3", "#c8620a", "#2b8a4b", "#9aa1ad"
-_HEADROOM = 2.0  # times the last objective. The first ones would flatten all that matters.
-_MOST_MARKED = 40
-_LONGEST_LABEL = 24
+# The axis ends near this multiple of the last objective, or the first ones would flatten the rest.
+_HEADROOM = 2.0
+_MOST_MARKED = 40  # the most points that get a marker, and the most classes that get a tick
+_LONGEST_LABEL = 24  # in characters
 
 
 class Picture:
-    """A file to draw in. It is checked at once, before any work is spent on it."""
+    """This is a file to plot into. Its path is checked at once, before any work is spent on it."""
 
-    BYTES = 50 * MB  # matplotlib, and a figure
+    BYTES = 50 * MB  # the memory of matplotlib and one figure
 
     def __init__(self, path: Path, *inputs: object) -> None:
         self._path, self._format = path, path.suffix.removeprefix(".").lower()
@@ -38,6 +39,7 @@ class Picture:
     def of_convergence(
         self, history: Sequence[Mapping[str, Any]], tol: float | None, title: str
     ) -> None:
+        """Plot the objective, the lower bound and the gap, against passes and against seconds."""
         figure, grid = _figure(title, (2, 2), 6.6, sharex="col", sharey="row")
         objective, bound, gap = (
             np.array([entry[name] for entry in history])
@@ -48,7 +50,7 @@ class Picture:
             x = [entry[against] for entry in history]
             upper.plot(x, objective, color=_FIRST, label="objective", **style)
             upper.plot(x, bound, color=_SECOND, label="lower bound", **style)
-            # A gap of 0 has no place on this scale.
+            # A logarithmic scale cannot show a gap of 0.
             lower.semilogy(x, np.maximum(gap, np.finfo(float).eps), color=_FIRST, **style)
             if tol is not None:
                 lower.axhline(tol, color=_GOAL, linestyle="--", label=f"tolerance {tol:g}")
@@ -64,13 +66,17 @@ class Picture:
             lower.legend(loc="best")
         self._save(figure)
 
-    def of_curves(self, rates: Mapping[str, Vector], found: Mapping[str, Any], name: str) -> None:
-        """`found` has the keys of an evaluation."""
-        title = f"{name}: {found['rows']:,} rows, with class {found['positive']} as positive"
+    def of_curves(
+        self, rates: Mapping[str, Vector], evaluation: Mapping[str, Any], name: str
+    ) -> None:
+        """Plot the ROC and precision-recall curves of two classes."""
+        title = (
+            f"{name}: {evaluation['rows']:,} rows, with class {evaluation['positive']} as positive"
+        )
         figure, [[roc, precision]] = _figure(title, (1, 2))
-        sizes = np.sum(found["confusion"], axis=1)
-        share = sizes[found["classes"].index(found["positive"])] / sizes.sum()
-        roc.plot(rates["false_alarms"], rates["recall"], color=_FIRST)
+        sizes = np.sum(evaluation["confusion"], axis=1)
+        share = sizes[evaluation["classes"].index(evaluation["positive"])] / sizes.sum()
+        roc.plot(rates["false_positive_rate"], rates["recall"], color=_FIRST)
         roc.plot([0, 1], [0, 1], color=_FAINT, linestyle="--", label="chance")
         roc.set(xlabel="false positive rate", ylabel="true positive rate")
         # Average precision is the area under these steps.
@@ -78,23 +84,30 @@ class Picture:
         precision.plot([0, 1], [share, share], color=_FAINT, linestyle="--")
         precision.set(xlabel="recall", ylabel="precision")
         for axes, label, area in ((roc, "auROC", "auroc"), (precision, "auPRC", "auprc")):
-            value = "undefined: a class is missing" if found[area] is None else f"{found[area]:.4f}"
+            value = (
+                "undefined: a class is missing"
+                if evaluation[area] is None
+                else f"{evaluation[area]:.4f}"
+            )
             axes.set(title=f"{label} {value}", xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
         roc.legend(loc="lower right")
         self._save(figure)
 
-    def of_confusion(self, found: Mapping[str, Any], name: str) -> None:
-        title = f"{name}: {found['rows']:,} rows, with an accuracy of {found['accuracy']:.4f}"
+    def of_confusion(self, evaluation: Mapping[str, Any], name: str) -> None:
+        """Plot the confusion matrix, as shares of each true class."""
+        title = (
+            f"{name}: {evaluation['rows']:,} rows, with an accuracy of {evaluation['accuracy']:.4f}"
+        )
         figure, [[axes]] = _figure(title, (1, 1), 8.4)
-        classes, colours = found["classes"], {"cmap": "Blues", "vmin": 0, "vmax": 1}
-        if found["confusion"]:
-            counts = np.array(found["confusion"], float)
+        classes, colours = evaluation["classes"], {"cmap": "Blues", "vmin": 0, "vmax": 1}
+        if evaluation["confusion"]:
+            counts = np.array(evaluation["confusion"], float)
             sizes = counts.sum(axis=1, keepdims=True)
             image = axes.imshow(counts / np.where(sizes, sizes, 1), **colours)
             figure.colorbar(image, label="share of the true class")
-        else:  # Of very many classes, only the most frequent predictions are known.
+        else:  # With very many classes, only the most frequent predictions are known.
             by_label = {label: place for place, label in enumerate(classes)}
-            rows = enumerate(found["taken_for"])
+            rows = enumerate(evaluation["taken_for"])
             cells = np.array([(by_label[label], true) for true, row in rows for label, _ in row])
             axes.plot(*cells.T, ",", color=_FIRST, rasterized=True)
             axes.set(xlim=(-1, len(classes)), ylim=(len(classes), -1))
@@ -113,11 +126,11 @@ class Picture:
         best: Mapping[str, float],
         metric: str,
     ) -> None:
-        """Against the last setting that varies, with a line for each combination of the others."""
+        """Plot the score against the last varied setting, with a line for each choice of the rest."""
         *others, along = [name for name, values in grid.items() if len(values) > 1] or ["C"]
-        figure, [[axes]] = _figure(f"The best is {_in_words(best, best)}", (1, 1))
+        figure, [[axes]] = _figure(f"The best is {_format_setting(best, best)}", (1, 1))
         scored = [entry for entry in results if entry["score"] is not None]
-        for label, line in itertools.groupby(scored, lambda entry: _in_words(entry, others)):
+        for label, line in itertools.groupby(scored, lambda entry: _format_setting(entry, others)):
             points = ([entry[key] for key in (along, "score", "std")] for entry in line)
             axes.errorbar(*zip(*points, strict=True), marker=".", capsize=3, label=label)
         winner = next(entry for entry in scored if best.items() <= entry.items())
@@ -132,13 +145,13 @@ class Picture:
             figure.savefig(file, format=self._format, dpi=120)
 
 
-def _in_words(setting: Mapping[str, float], names: Iterable[str]) -> str:
+def _format_setting(setting: Mapping[str, float], names: Iterable[str]) -> str:
     return ", ".join(f"{name} = {setting[name]:g}" for name in names)
 
 
 def _drawable(text: str) -> str:
-    """Spell out what XML forbids and no font has, such as controls and a name's stray bytes."""
-    return "".join(it if it.isprintable() else ascii(it)[1:-1] for it in text)
+    """Escape what XML forbids and no font has, such as control codes and a name's stray bytes."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
 def _figure(

@@ -1,4 +1,4 @@
-"""Progress on standard error: a live bar on a terminal, and plain lines anywhere else."""
+"""This module shows progress on standard error: a live bar on a terminal, or else plain lines."""
 
 import math
 import sys
@@ -19,19 +19,23 @@ class Status(NamedTuple):
     fraction: float | None  # None while the end is unknown
 
 
-class Narrator:
-    """Turns events into a line of text, with the time left where it can be told."""
+class ProgressFormatter:
+    """This turns each event into a line of text, with the time left if that can be estimated."""
 
     def __init__(self) -> None:
         self._stage, self._stage_began, self._last_event = "", 0.0, time.monotonic()
-        self._recent: deque[Stepped] = deque(maxlen=20)  # steps that narrowed the gap
+        self._recent: deque[Stepped] = deque(maxlen=20)  # the last steps that narrowed the gap
 
     def describe(self, event: Event) -> Status:
-        status = self._training(event) if isinstance(event, Stepped) else self._stage_of(event)
+        status = (
+            self._describe_step(event)
+            if isinstance(event, Stepped)
+            else self._describe_stage(event)
+        )
         self._last_event = time.monotonic()
         return status
 
-    def _stage_of(self, event: Advanced) -> Status:
+    def _describe_stage(self, event: Advanced) -> Status:
         if event.stage != self._stage:
             self._stage, self._stage_began = event.stage, self._last_event
         rate = event.done / max(time.monotonic() - self._stage_began, 1e-6)
@@ -42,7 +46,7 @@ class Narrator:
         text += f" of {format_size(event.total)}  {rate / MB:.0f} MB/s{left}"
         return Status(text, min(event.done / event.total, 1.0))
 
-    def _training(self, event: Stepped) -> Status:
+    def _describe_step(self, event: Stepped) -> Status:
         text = (
             f"pass {event.passes:.1f}  objective {event.objective:.7g}  "
             f"bound {event.lower_bound:.7g}  gap {event.gap:.2e}  "
@@ -65,6 +69,7 @@ class Narrator:
 
 
 def _time_left(seconds: float) -> str:
+    """Format the time left, or return nothing if it is under a second or 100 hours and more."""
     if not 1 <= seconds < 100 * 3600:
         return ""
     minutes, rest = divmod(round(seconds), 60)
@@ -73,19 +78,20 @@ def _time_left(seconds: float) -> str:
 
 @contextmanager
 def show_progress() -> Iterator[Listener]:
+    """Yield a listener that shows progress until the context ends."""
     with _live_bar() if sys.stderr.isatty() else _plain_lines() as listener:
         yield listener
 
 
 @contextmanager
 def _plain_lines() -> Iterator[Listener]:
-    """A line every few seconds, and always the first and the last of a training run."""
-    narrator = Narrator()
+    """Print a line every few seconds, and always the first and the last step of a training run."""
+    formatter = ProgressFormatter()
     due, has_trained, withheld = time.monotonic() + _SECONDS_BETWEEN_LINES, False, ""
 
     def listen(event: Event) -> None:
         nonlocal due, has_trained, withheld
-        text, is_step = narrator.describe(event).text, isinstance(event, Stepped)
+        text, is_step = formatter.describe(event).text, isinstance(event, Stepped)
         withheld = text if is_step else ""
         if time.monotonic() >= due or (is_step and not has_trained):
             sys.stderr.write(f"{text}\n")
@@ -103,14 +109,14 @@ def _live_bar() -> Iterator[Listener]:
     from rich.progress import BarColumn, Progress, TextColumn
     from rich.table import Column
 
-    narrator = Narrator()
+    formatter = ProgressFormatter()
     text = TextColumn("{task.description}", markup=False, table_column=Column(no_wrap=False))
     columns = BarColumn(bar_width=12), text
     bar = Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False)
     task = bar.add_task("starting", total=None)
 
     def listen(event: Event) -> None:
-        status = narrator.describe(event)
+        status = formatter.describe(event)
         total = None if status.fraction is None else 1.0
         bar.update(task, description=status.text, completed=status.fraction, total=total)
 

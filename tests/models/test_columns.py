@@ -1,4 +1,4 @@
-"""A model meets the columns of other data by name, or hashes them as it did in training."""
+"""A model matches the columns of other data by name, or hashes them as it did in training."""
 
 from pathlib import Path
 
@@ -174,7 +174,7 @@ def test_empty_cells_are_read_as_in_training():
 
 
 def hashed(rows, bits):
-    """By the specification, from a dict of keys and values for each row."""
+    """Hash rows as the specification says, given a dict of keys and values for each row."""
     matrix = np.zeros((len(rows), 2**bits))
     for i, row in enumerate(rows):
         for key, value in row.items():
@@ -189,7 +189,7 @@ def test_indices_of_any_size_are_hashed(largest):
     rows = [
         {keys[j]: value for j, value in enumerate(row) if value} for row in wide.toarray().tolist()
     ]
-    blanks = np.resize([" ", "\u00a0"], len(y))  # The second is for the slow path.
+    blanks = np.resize([" ", "\u00a0"], len(y))  # The second blank takes the slow parser.
     lines = (
         blank.join([str(label), *(f"{j}:{value}" for j, value in row.items())])
         for label, row, blank in zip(y, rows, blanks, strict=True)

@@ -1,4 +1,4 @@
-"""A small file that declares something huge is refused before any of it is made."""
+"""A small file that declares something huge is refused before any memory is taken for it."""
 
 import tracemalloc
 import zipfile
@@ -14,7 +14,7 @@ import streamsvm
 
 
 def add_strings(path, name, count, width):
-    """Empty strings of a very wide type, which compress to almost nothing."""
+    """Add an array of short strings of a very wide type, which compresses to almost nothing."""
     header = {"descr": f"<U{width}", "fortran_order": False, "shape": (count,)}
     with (
         zipfile.ZipFile(path, "a", zipfile.ZIP_DEFLATED) as archive,

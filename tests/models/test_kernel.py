@@ -1,4 +1,4 @@
-"""Kernel models on disk, and on rows that differ from those they were trained on."""
+"""Kernel models survive their files, and score rows in other forms than they were trained on."""
 
 from pathlib import Path
 
@@ -32,7 +32,7 @@ def test_wide_centres_stay_sparse():
 
 
 @pytest.mark.parametrize(
-    "damage", [lambda it: it[1:], lambda it: it[:, 1:], lambda it: it * np.nan, np.ravel]
+    "damage", [lambda X: X[1:], lambda X: X[:, 1:], lambda X: X * np.nan, np.ravel]
 )
 def test_centres_that_do_not_fit_are_damage(damage):
     streamsvm.train(curved(), output="m.npz", **RBF)

@@ -1,3 +1,5 @@
+"""A linear model's file needs only numpy to be read, and damage to it never gives a wrong model."""
+
 import json
 from pathlib import Path
 

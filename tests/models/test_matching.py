@@ -1,4 +1,4 @@
-"""Columns are matched beyond doubt or refused, whatever holds them and whoever asks."""
+"""Columns are matched beyond doubt or refused, for every kind of input and every command."""
 
 from pathlib import Path
 
@@ -99,7 +99,7 @@ def test_a_stated_base_is_kept_and_changes_the_rows_only_if_it_moves_them():
 
 def test_the_last_line_can_settle_the_base_and_nothing_is_printed_before():
     model = streamsvm.train((FULL, Y), output="m.npz").model
-    padded = f"1 1:1 7:2 # {'.' * 5000}\n" * 1000  # These are several chunks.
+    padded = f"1 1:1 7:2 # {'.' * 5000}\n" * 1000  # These lines fill several chunks.
     Path("text").write_text(padded)
     outcome = command("predict", "m.npz", "text", "--scores")
     assert (outcome.code, outcome.out, "--index-base" in outcome.err) == (2, "", True)
@@ -141,7 +141,7 @@ def test_another_width_is_refused_with_both(other, hash_bits):
     model, both = streamsvm.load_model("m.npz"), f"{other.shape[1]} columns of features, but 8"
     np.save("plain.npy", other)
     parts = [as_archive(FULL, "first.npz"), as_archive(other)]
-    stores = [streamsvm.convert(it, f"{it}.h5", hash_bits=hash_bits) for it in parts]
+    stores = [streamsvm.convert(part, f"{part}.h5", hash_bits=hash_bits) for part in parts]
     attempts = [
         *(lambda holder=holder: scores(model, holder(other)) for holder in HOLDERS.values()),
         lambda: scores(model, "plain.npy"),
@@ -159,7 +159,7 @@ def test_another_width_is_refused_with_both(other, hash_bits):
 
 @pytest.mark.parametrize("values", [["a", "b", "c"], [1, 2, 5]])
 def test_chunks_with_their_own_dummies_are_refused(values):
-    first, second = (pd.get_dummies(np.resize(it, 60)) for it in (values[:2], values[1:]))
+    first, second = (pd.get_dummies(np.resize(pair, 60)) for pair in (values[:2], values[1:]))
     with pytest.raises(InputError, match=f"'{values[2]}', but earlier parts of the input do not"):
         stored(iter([(first, Y), (second, Y)]))
     with pytest.raises(InputError, match=f"lacks the column '{values[0]}'"):

@@ -1,4 +1,4 @@
-"""Which class is positive, how rows weigh, and what many classes cost."""
+"""These tests cover which class is positive, how row weights count, and what many classes cost."""
 
 import tracemalloc
 from dataclasses import replace
@@ -9,7 +9,6 @@ import pytest
 from sklearn import metrics
 
 import streamsvm
-from streamsvm.models import confusion
 from tests.support.commands import command
 from tests.support.data import libsvm_text, many_classes, synthetic
 
@@ -18,7 +17,7 @@ WORDS = np.where(Y > 0, "good", "bad")  # The rarer word sorts first.
 
 
 def without(model, key):
-    return replace(model, meta={name: it for name, it in model.meta.items() if name != key})
+    return replace(model, meta={name: value for name, value in model.meta.items() if name != key})
 
 
 def test_of_two_words_the_rarer_in_training_is_positive():
@@ -57,21 +56,21 @@ def test_more_classes_have_null_areas():
 
 
 @pytest.mark.parametrize("data", [(X, Y), many_classes("dense")], ids=["two", "four"])
-def test_a_weight_counts_as_so_many_rows(data):
+def test_a_weight_counts_as_that_many_rows(data):
     X, y = data
     weights = np.random.default_rng(0).choice([0, 1, 9], len(y))
     rows = np.repeat(np.arange(len(y)), weights)
     weighted, repeated = (X, y, weights), (X[rows], y[rows])
-    ours, theirs = (streamsvm.train(data, validate=it) for it in (weighted, repeated))
+    ours, theirs = (streamsvm.train(data, validate=held) for held in (weighted, repeated))
     assert ours.validation == pytest.approx(theirs.validation)
     assert ours.model.predict_proba(X) == pytest.approx(theirs.model.predict_proba(X), abs=1e-4)
     for source in (weighted, streamsvm.convert(weighted, "data.h5")):
-        found, expected = (streamsvm.evaluate(ours.model, it) for it in (source, repeated))
+        found, expected = (streamsvm.evaluate(ours.model, held) for held in (source, repeated))
         assert (found.pop("rows"), expected.pop("rows")) == (len(y), len(rows))
         for key in ("classes", "confusion"):
             assert found.pop(key) == expected.pop(key)
         assert found == pytest.approx(expected)
-    ours, theirs = (streamsvm.tune(data, C=1, validate=it) for it in (weighted, repeated))
+    ours, theirs = (streamsvm.tune(data, C=1, validate=held) for held in (weighted, repeated))
     assert ours.score == pytest.approx(theirs.score)
 
 
@@ -142,7 +141,7 @@ def test_the_most_frequent_confusions_are_those_of_the_matrix(monkeypatch):
     streamsvm.train((X, y), C=0.01, output="m.npz")
     store = streamsvm.convert((X, y, np.random.default_rng(0).random(len(y))), "data.h5")
     matrix = np.array(streamsvm.evaluate("m.npz", store).confusion)
-    monkeypatch.setattr(confusion, "MOST_IN_MATRIX", 8)
+    monkeypatch.setattr("streamsvm.models.metrics._MOST_IN_MATRIX", 8)
     for row, taken in zip(matrix, streamsvm.evaluate("m.npz", store).taken_for, strict=True):
         most = [label for label in np.argsort(-row)[:5] if row[label]]
         assert taken == [[label, pytest.approx(row[label])] for label in most]

@@ -13,7 +13,7 @@ from tests.support.commands import command
 from tests.support.data import many_classes, synthetic
 
 
-def test_those_of_the_logistic_loss_are_exact():
+def test_the_logistic_loss_gives_exact_probabilities():
     X, y = synthetic()
     store = streamsvm.convert((X, y), "data.zarr", block_size="4KiB")
     streamsvm.train(store, loss="logistic", intercept="free", tol=1e-10, output="m.npz")
@@ -91,7 +91,7 @@ def test_a_bounded_sample_recovers_the_sigmoid_of_a_rare_class():
     assert [*found["slopes"], *found["offsets"]] == pytest.approx([2, -6], rel=0.03)
 
 
-def test_without_held_out_scores_there_are_none():
+def test_without_held_out_scores_there_are_no_probabilities():
     streamsvm.train(streamsvm.convert(synthetic(), "data.h5"), output="m.npz")
     outcome = command("predict", "m.npz", "data.h5", "--probabilities", "-o", "out")
     assert outcome.code == 2
@@ -99,13 +99,13 @@ def test_without_held_out_scores_there_are_none():
 
 
 @pytest.mark.parametrize("job", [streamsvm.train, streamsvm.tune])
-def test_held_out_rows_that_lack_a_class_give_none(job, caplog):
+def test_held_out_rows_that_lack_a_class_give_no_probabilities(job, caplog):
     X, y = many_classes()
     model = job((X, y), C=0.1, validate=(X[y != 5], y[y != 5])).model
     assert ("calibration" in model.meta, "lack a class" in caplog.text) == (False, True)
 
 
-def test_resuming_adds_them_and_keeps_them():
+def test_resuming_adds_probabilities_and_keeps_them():
     data, options = synthetic(), {"output": "m.npz", "resume": True}
     streamsvm.train(data, **options)
     added = streamsvm.train(data, validate=data, **options).model.meta["calibration"]

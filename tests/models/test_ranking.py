@@ -1,3 +1,5 @@
+"""The ROC and precision-recall curves of a sorted stream agree with scikit-learn's."""
+
 from pathlib import Path
 
 import numpy as np
@@ -5,7 +7,7 @@ import pytest
 from sklearn import metrics
 
 from streamsvm.models import sorting
-from streamsvm.models.ranking import Curve, areas
+from streamsvm.models.metrics import Curve, areas
 
 
 @pytest.mark.parametrize("memory", [10**8, 40_000], ids=["in-memory", "merged-from-disk"])
@@ -34,11 +36,11 @@ def test_a_curve_is_few_of_scikit_learns_points_with_the_same_areas(distinct):
     scores = np.floor(distinct * rng.random(len(y)) ** np.where(y, 0.05, 1))
     order, curve = np.argsort(-scores), Curve()
     areas(((scores[part], 2.0 * y[part] - 1) for part in np.array_split(order, 23)), curve)
-    recall, false_alarms, precision = curve.rates().values()
+    recall, false_positive_rate, precision = curve.rates().values()
 
     exact = metrics.roc_curve(y, scores, drop_intermediate=False)[:2]
-    assert set(zip(false_alarms, recall, strict=True)) <= set(zip(*exact, strict=True))
+    assert set(zip(false_positive_rate, recall, strict=True)) <= set(zip(*exact, strict=True))
     assert len(recall) < 10_000
-    roc, average = np.trapezoid(recall, false_alarms), np.diff(recall) @ precision[1:]
+    roc, average = np.trapezoid(recall, false_positive_rate), np.diff(recall) @ precision[1:]
     assert roc == pytest.approx(metrics.roc_auc_score(y, scores), abs=1e-4)
     assert average == pytest.approx(metrics.average_precision_score(y, scores), abs=1e-4)

@@ -1,4 +1,4 @@
-"""predict and evaluate, on stores and on text."""
+"""`predict` and `evaluate` give the same results on stores and on text."""
 
 from pathlib import Path
 
@@ -13,7 +13,7 @@ from tests.support.data import LAYOUTS, libsvm_text, synthetic
 
 @pytest.fixture(params=["text", "store"])
 def source(request):
-    """Turns text into something to score."""
+    """Return a function that turns text into something to score."""
 
     def make(text):
         Path("test.libsvm").write_text(text)

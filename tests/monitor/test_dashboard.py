@@ -27,11 +27,11 @@ from tests.support.data import synthetic
 from tools.browser import CHROMIUM, browser_page
 from tools.loopback import Loopback
 
-# The names of the bars in dask's task stream.
+# This script returns the names of the bars in dask's task stream.
 BARS = """() => window.Bokeh?.documents[0] && [...Bokeh.documents[0].all_models]
     .filter(model => model.data?.duration).flatMap(model => [...model.data.name])"""
 
-# dask's pages that only draw, and its routes beside its pages.
+# These are dask's pages that only draw, and some of its routes that are not pages.
 DRAWN = {"/status", "/workers", "/tasks", "/system", "/individual-task-stream"}
 ROUTES = "/api/v1", "/eventstream", "/info/main/logs.html", "/metrics", "/proxy/1/127.0.0.1/status"
 
@@ -65,7 +65,7 @@ def hosts_listened_on(processes):
 
 
 async def admits(port, scheme, security, seconds):
-    """Whether the dask server on a port answers a client."""
+    """Tell whether the dask server on a port answers a client."""
     with suppress(OSError):
         async with asyncio.timeout(seconds):
             address = f"{scheme}://127.0.0.1:{port}"
@@ -79,13 +79,15 @@ async def admits(port, scheme, security, seconds):
 
 def admissions(ports, clients, seconds):
     async def knock():
-        return await asyncio.gather(*(admits(p, *it, seconds) for p in ports for it in clients))
+        return await asyncio.gather(
+            *(admits(p, *client, seconds) for p in ports for client in clients)
+        )
 
     return asyncio.run(knock())
 
 
 def code_of(port, path):
-    """None if it does not speak HTTP."""
+    """Return the HTTP status of a path, or None if the port does not speak HTTP."""
     try:
         fetch(f"http://127.0.0.1:{port}{path}")
     except HTTPError as error:
@@ -141,13 +143,15 @@ def test_servers_listen_on_loopback_and_admit_only_their_run(
 ):
     others, earlier, found, seen = descendants(), listeners([psutil.Process()]), [], []
     whereabouts = Node.whereabouts
-    monkeypatch.setattr(Node, "whereabouts", lambda it: found.append(whereabouts(it)) or found[-1])
+    monkeypatch.setattr(
+        Node, "whereabouts", lambda node: found.append(whereabouts(node)) or found[-1]
+    )
 
     def look(_):
         if seen:
             return
         seen.extend(set(listeners({psutil.Process(), *descendants() - others})) - set(earlier))
-        # Each node has dask's protocol, and HTTP.
+        # Each node listens on two ports: one for dask's protocol, and one for HTTP.
         assert [address.ip for address in seen] == ["127.0.0.1"] * 2 * nodes
         ports = [address.port for address in seen if code_of(address.port, "/") is None]
         for port in {address.port for address in seen} - set(ports):
@@ -228,7 +232,7 @@ def test_a_port_in_use_gives_way_and_the_address_is_printed_even_when_quiet(stor
     ],
 )
 def test_the_pages_last_state_is_that_of_the_exit_code(line, mishap, code, state, monkeypatch):
-    """A mishap comes once a step's gap is within the tolerance."""
+    """Any mishap is made to happen once a step's gap is within the tolerance."""
     mishaps = [mishap] if mishap else []
 
     def site(_, resources):
