@@ -29,7 +29,7 @@ from streamsvm.options.declaration import Call, argument, option, settings
 from streamsvm.options.running import Job
 from streamsvm.reporting.errors import InputError
 from streamsvm.reporting.events import Listener
-from streamsvm.system.resources import PathLike
+from streamsvm.system.paths import PathLike
 
 _MOST_TAKEN = 5  # predicted classes that are listed for each true class
 

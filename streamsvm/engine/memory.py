@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from streamsvm.engine.operations import Needs
 from streamsvm.engine.source import BlockSize, BlockSource
 from streamsvm.reporting.errors import BudgetError
-from streamsvm.store.cutting import WORKING_BYTES_PER_ROW
+from streamsvm.store.reading import WORKING_BYTES_PER_ROW
 from streamsvm.system.resources import Resources
 
 _ROW_STATE_SHARE = 0.25  # Row state beyond this share of the spare memory goes to disk.

@@ -22,7 +22,7 @@ logger = logging.getLogger(__name__)
 _UNSEEN = -1
 
 
-class Truth:
+class ClassEncoder:
     """This turns the label codes of some data into the indices of a model's classes.
 
     A code is an index into `labels`, which may still grow while the data is read.
@@ -36,7 +36,7 @@ class Truth:
         self._lacks_record = bool(model.objective.positive) and "training_classes" not in model.meta
         self._by_code = np.full(MAX_CLASSES, _UNSEEN, np.int32)
 
-    def of(self, codes: Array) -> Array:
+    def encode(self, codes: Array) -> Array:
         """Return the class index for each code. Refuse a label that the model does not know."""
         for code in np.unique(codes[self._by_code[codes] == _UNSEEN]).tolist():
             self._by_code[code] = self._index_of(self._labels[code])

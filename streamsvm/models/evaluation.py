@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from streamsvm.models.classes import Truth, find_class, spelled_as
+from streamsvm.models.classes import ClassEncoder, find_class, spelled_as
 from streamsvm.models.loading import as_model
 from streamsvm.models.metrics import ConfusionCounter, Curve, MetricAccumulator
 from streamsvm.models.model import Model
 from streamsvm.models.scoring import Scorer, open_scorer
 from streamsvm.models.sorting import PairSorter
-from streamsvm.monitor.plots import Picture
+from streamsvm.monitor.plots import PlotFile
 from streamsvm.options import EvaluateCall, Label, takes
 from streamsvm.problem.binary import total_loss
 from streamsvm.problem.losses import loss_of
@@ -41,21 +41,21 @@ def evaluate(call: EvaluateCall) -> Evaluation:
     """
     inputs = call.model, getattr(call.data, "path", call.data)
     resources = call.resources(*inputs)
-    picture = None if call.plot is None else Picture(Path(call.plot), *inputs)
+    picture = None if call.plot is None else PlotFile(Path(call.plot), *inputs)
     model = as_model(call.model)
     curve = Curve() if picture and model.outputs == 1 else None
     positive = None if call.positive is None else _positive_class(model, call.positive)
     resources = resources.beside(
-        ConfusionCounter.bytes_for(len(model.classes)) + Picture.BYTES * bool(picture)
+        ConfusionCounter.bytes_for(len(model.classes)) + PlotFile.BYTES * bool(picture)
     )
     with open_scorer(model, call, resources, read_labels=True) as scorer:
         found = _compare(model, scorer, resources.scratch, positive, curve)
     if picture:
         release_freed_memory()
         if curve:
-            picture.of_curves(curve.rates(), found, scorer.name)
+            picture.draw_curves(curve.rates(), found, scorer.name)
         else:
-            picture.of_confusion(found, scorer.name)
+            picture.draw_confusion(found, scorer.name)
     return found
 
 
@@ -81,20 +81,15 @@ def _compare(
     Row weights count in every metric and in the objective. Class weights count only in the latter.
     """
     settings, objective, summed_loss = model.objective, _penalty(model), _loss_function(model)
-    truth, classes, label_costs = (
-        Truth(model, scorer.labels, scorer.name),
-        model.classes,
-        np.zeros(0),
-    )
+    encoder, classes = ClassEncoder(model, scorer.labels, scorer.name), model.classes
+    label_costs = np.zeros(0)
     with PairSorter(scorer.spare_bytes, scratch) as sorter:
-        accumulator, confusion = (
-            MetricAccumulator(model, sorter, positive),
-            ConfusionCounter(classes.tolist(), sorter),
-        )
+        accumulator = MetricAccumulator(model, sorter, positive)
+        confusion = ConfusionCounter(classes.tolist(), sorter)
         for scores, labels, row_weights, *_ in scorer:
             if len(label_costs) < len(scorer.labels):
                 label_costs = np.array(settings.costs(scorer.labels))
-            true, costs = truth.of(labels), label_costs[labels]
+            true, costs = encoder.encode(labels), label_costs[labels]
             objective += summed_loss(
                 scores, true, costs if row_weights is None else costs * row_weights
             )

@@ -18,7 +18,7 @@ from streamsvm.options import Label, Objective
 from streamsvm.readers.npy import NpyArray
 from streamsvm.reporting.errors import DamagedError, InputError, require_version
 from streamsvm.system.arrays import Array
-from streamsvm.system.resources import PathLike
+from streamsvm.system.paths import PathLike
 
 _TEXTS = "meta", "classes"
 _ARRAYS = *_TEXTS, "coef", "intercept", *(name for kind in features.KINDS for name in kind.ARRAYS)

@@ -16,7 +16,7 @@ from streamsvm.options import InputOptions, Label, Missing, Objective
 from streamsvm.readers.columns import Columns
 from streamsvm.reporting.errors import InputError, UsageError
 from streamsvm.system.arrays import Array, Vector
-from streamsvm.system.resources import PathLike
+from streamsvm.system.paths import PathLike
 
 
 @dataclass(frozen=True, eq=False)

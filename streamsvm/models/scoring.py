@@ -7,9 +7,8 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Protocol
 
-from streamsvm.engine.backend import EngineFactory
+from streamsvm.engine.backend import EngineFactory, deploy
 from streamsvm.engine.operations import Needs
-from streamsvm.engine.sites import deploy
 from streamsvm.engine.view import View, ViewSpec, open_view
 from streamsvm.features.feature_map import Alignment, warn_of_unseen
 from streamsvm.models.model import Model
@@ -127,7 +126,7 @@ class _StreamScorer:
         known = model.columns.under(options)
         self._reader = source.reader(replace(reading, known=known, features=model.features))
         self._shift = known.shift_for(self._reader.indexed)
-        self.name, self.labels = self._reader.name, self._reader.book.labels
+        self.name, self.labels = self._reader.name, self._reader.encoder.labels
         self.spare_bytes = spare // 2 + LEAST_SORTING_BYTES
 
     def __iter__(self) -> Iterator[Scored]:

@@ -7,10 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamsvm.blocks.operator import StoredOperator
-from streamsvm.engine.backend import EngineFactory
-from streamsvm.engine.driver import Engine
+from streamsvm.engine.backend import EngineFactory, WorkerFailures
+from streamsvm.engine.coordinator import Engine
 from streamsvm.engine.operations import Block, Needs, Reduce
-from streamsvm.engine.sites import WorkerFailures
 from streamsvm.engine.view import View
 from streamsvm.reporting.errors import WorkersLost
 from streamsvm.reporting.events import Advanced, Listener
@@ -29,7 +28,7 @@ class Scored(NamedTuple):
 
     scores: Array  # (rows, columns of scores)
     labels: Array  # indices into the scorer's `labels`
-    weights: Vector | None = None
+    row_weights: Vector | None = None
     positions: Array | None = None  # the rows' numbers in the input, or None if they come in order
     folds: Array | None = None
 

@@ -23,7 +23,7 @@ _MOST_MARKED = 40  # the most points that get a marker, and the most classes tha
 _LONGEST_LABEL = 24  # in characters
 
 
-class Picture:
+class PlotFile:
     """This is a file to plot into. Its path is checked at once, before any work is spent on it."""
 
     BYTES = 50 * MB  # the memory of matplotlib and one figure
@@ -36,7 +36,7 @@ class Picture:
         require_writable(path)
         require_suitable(path, PLOT)
 
-    def of_convergence(
+    def draw_convergence(
         self, history: Sequence[Mapping[str, Any]], tol: float | None, title: str
     ) -> None:
         """Plot the objective, the lower bound and the gap, against passes and against seconds."""
@@ -66,7 +66,7 @@ class Picture:
             lower.legend(loc="best")
         self._save(figure)
 
-    def of_curves(
+    def draw_curves(
         self, rates: Mapping[str, Vector], evaluation: Mapping[str, Any], name: str
     ) -> None:
         """Plot the ROC and precision-recall curves of two classes."""
@@ -93,7 +93,7 @@ class Picture:
         roc.legend(loc="lower right")
         self._save(figure)
 
-    def of_confusion(self, evaluation: Mapping[str, Any], name: str) -> None:
+    def draw_confusion(self, evaluation: Mapping[str, Any], name: str) -> None:
         """Plot the confusion matrix, as shares of each true class."""
         title = (
             f"{name}: {evaluation['rows']:,} rows, with an accuracy of {evaluation['accuracy']:.4f}"
@@ -119,14 +119,14 @@ class Picture:
         axes.grid(False)
         self._save(figure)
 
-    def of_search(
+    def draw_search(
         self,
         results: Sequence[Mapping[str, Any]],
         grid: Mapping[str, Sequence[float]],
         best: Mapping[str, float],
         metric: str,
     ) -> None:
-        """Plot the score against the last varied setting, with a line for each choice of the rest."""
+        """Plot the score against the last varied setting, with a line for each of the rest."""
         *others, along = [name for name, values in grid.items() if len(values) > 1] or ["C"]
         figure, [[axes]] = _figure(f"The best is {_format_setting(best, best)}", (1, 1))
         scored = [entry for entry in results if entry["score"] is not None]

@@ -24,7 +24,7 @@ from streamsvm.options.running import (
     SolverChoice,
     Watching,
 )
-from streamsvm.system.resources import PathLike
+from streamsvm.system.paths import PathLike
 
 DEFAULT_COSTS = 0.01, 0.1, 1.0, 10.0  # the values of C that `tune` tries if it is given no list
 

@@ -15,7 +15,7 @@ from streamsvm.options.declaration import (
     whole_number,
 )
 from streamsvm.reporting.errors import UsageError
-from streamsvm.system.resources import PathLike
+from streamsvm.system.paths import PathLike
 
 InputFormat = Literal["libsvm", "csv", "parquet", "npz", "h5ad", "dna"]
 ValueType = Literal["auto", "float32", "float64"]

@@ -13,7 +13,8 @@ from streamsvm.options.declaration import (
 )
 from streamsvm.reporting.errors import UsageError
 from streamsvm.reporting.events import Listener, ignore
-from streamsvm.system.resources import PathLike, Resources
+from streamsvm.system.paths import PathLike
+from streamsvm.system.resources import Resources
 
 SolverName = Literal[
     "auto", "dcd", "alm", "ocas", "cpa", "newton", "barrier", "hyperpass", "pegasos"

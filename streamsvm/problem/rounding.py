@@ -43,7 +43,7 @@ class Allowance(Protocol):
 
     def of_doubles(self) -> "Allowance": ...
 
-    def judged(self, problem: Any, candidate: Candidate, tol: float) -> Steps[Candidate]: ...
+    def with_error(self, problem: Any, candidate: Candidate, tol: float) -> Steps[Candidate]: ...
 
     def true_bound(self, problem: Any, best: Candidate, bound: float) -> float: ...
 
@@ -58,7 +58,7 @@ class NoRounding:
     def of_doubles(self) -> Self:
         return self
 
-    def judged(self, problem: Any, candidate: Candidate, tol: float) -> Steps[Candidate]:
+    def with_error(self, problem: Any, candidate: Candidate, tol: float) -> Steps[Candidate]:
         yield from ()
         return candidate
 
@@ -87,7 +87,9 @@ class Rounding:
         """Return the allowance for the same rows, read as their decimals."""
         return replace(self, unit=DOUBLE)
 
-    def judged(self, problem: LinearProblem, candidate: Candidate, tol: float) -> Steps[Candidate]:
+    def with_error(
+        self, problem: LinearProblem, candidate: Candidate, tol: float
+    ) -> Steps[Candidate]:
         """Return the candidate with its rounding error.
 
         For doubles, a pass measures the error if the estimate from the column totals is not

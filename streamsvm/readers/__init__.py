@@ -37,7 +37,7 @@ from streamsvm.readers.formats import format_of
 from streamsvm.readers.reader import BinaryReader, Reader, Reading
 from streamsvm.readers.streams import TextSource, first_nonempty
 from streamsvm.reporting.errors import InputError, UsageError
-from streamsvm.system.resources import as_paths
+from streamsvm.system.paths import as_paths
 
 
 class _Kind(NamedTuple):

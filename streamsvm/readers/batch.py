@@ -37,7 +37,7 @@ class Batch:
     """A batch holds consecutive rows, with their indices as written and no stored zeros."""
 
     rows: SparseRows
-    labels: Array  # codes from the reader's `LabelBook`
+    labels: Array  # codes from the reader's `LabelEncoder`
     lowest_index: int = 0  # This and `highest_index` include the indices of explicit zeros.
     highest_index: int = -1
     weights: Vector | None = None

@@ -14,7 +14,7 @@ from streamsvm.readers.batch import Batch
 from streamsvm.readers.labels import (
     AS_TEXT,
     MAX_CLASSES,
-    LabelBook,
+    LabelEncoder,
     require_lone_label,
     spelled,
 )
@@ -22,7 +22,7 @@ from streamsvm.readers.npy import NpyArray, is_npy
 from streamsvm.readers.streams import TextSource, without_comment
 from streamsvm.reporting.errors import InputError, quote
 from streamsvm.system.arrays import Array, Vector
-from streamsvm.system.resources import ARCHIVE_ENDINGS, without_archive_ending
+from streamsvm.system.paths import ARCHIVE_ENDINGS, without_archive_ending
 
 WEIGHT_RANGE = f"a number from 0 to {MAX_WEIGHT:g}"
 _CHUNK_BYTES = 2**16
@@ -66,7 +66,7 @@ def weighted_batches(
 
 def labelled_batches(
     batches: Iterable[Batch],
-    book: LabelBook,
+    encoder: LabelEncoder,
     path: Path,
     encoding: str | None,
     name: str,
@@ -78,13 +78,16 @@ def labelled_batches(
     def code(written: str) -> int:
         if not (token := written.strip('"')):
             raise ValueError("the label is empty. Give the row a class")
-        if book.is_missing(written):
+        if encoder.is_missing(written):
             raise ValueError(
                 f"the label is {token!r}, which stands for a missing value. "
                 f"Give the row a class, or {AS_TEXT}"
             )
-        found = book.read(require_lone_label(token), str(path))
-        label, first = book.labels[found], next(seen for seen in book.labels if seen is not None)
+        found = encoder.read(require_lone_label(token), str(path))
+        label, first = (
+            encoder.labels[found],
+            next(seen for seen in encoder.labels if seen is not None),
+        )
         if isinstance(label, str) != isinstance(first, str):
             raise ValueError(
                 f"the label is {label!r}, but an earlier one is {first!r}. "

@@ -8,7 +8,7 @@ from streamsvm.readers.dna.dialect import is_other_fasta, looks_like_dna
 from streamsvm.readers.streams import HEAD_BYTES, TextSource, without_comment
 from streamsvm.readers.tables.cell_parser import DELIMITERS
 from streamsvm.reporting.errors import InputError
-from streamsvm.system.resources import without_archive_ending
+from streamsvm.system.paths import without_archive_ending
 
 _MAGIC: dict[bytes, InputFormat] = {b"PAR1": "parquet", b"\x93NUMPY": "npz", b"\x89HDF": "h5ad"}
 _LINES = 200

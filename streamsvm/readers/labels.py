@@ -76,13 +76,13 @@ def describe_missing(token: str) -> str:
 
 def are_codes(tokens: Iterable[str]) -> bool:
     """Tell whether these labels must be read as text: numbers among words, or 007 beside 7."""
-    book = LabelBook()
+    encoder = LabelEncoder()
     try:
         for token in set(tokens).difference(EMPTY):
-            book.read(token, "")
+            encoder.read(token, "")
     except ValueError as error:
         return isinstance(error, InputError)
-    return len({isinstance(label, str) for label in book.labels}) > 1
+    return len({isinstance(label, str) for label in encoder.labels}) > 1
 
 
 def for_classes(options: InputOptions, classes: Iterable[Label]) -> InputOptions:
@@ -124,7 +124,7 @@ def missing_labels(name: str, job: str) -> InputError:
     )
 
 
-class LabelBook:
+class LabelEncoder:
     """This gives a code to each distinct label of an input.
 
     Codes follow the order in which labels are first seen, which varies with the timing of the

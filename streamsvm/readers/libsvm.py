@@ -31,7 +31,7 @@ from streamsvm.readers.batch import (
 from streamsvm.readers.columns import Columns
 from streamsvm.readers.decimals import widened
 from streamsvm.readers.feature_hashing import hashed, unnamed_for_hashing
-from streamsvm.readers.labels import LabelBook, require_lone_label
+from streamsvm.readers.labels import LabelEncoder, require_lone_label
 from streamsvm.readers.matching import match, require_base
 from streamsvm.readers.reader import FAULTS_SHOWN, Reading
 from streamsvm.readers.streams import TextSource, without_comment
@@ -56,7 +56,7 @@ class LibsvmReader(TextReader):
         if self._is_rebased:
             options = replace(reading.options, hash_bits=None)
             reading = replace(reading, known=Columns(), options=options)
-        self._parser = _ChunkParser(reading, self.book, self.name, self._grown(chunk_bytes))
+        self._parser = _ChunkParser(reading, self.encoder, self.name, self._grown(chunk_bytes))
         self._is_hashed = bool(reading.hash_bits)
 
     def _batches(self, pool: Executor) -> Iterator[Batch]:
@@ -117,8 +117,10 @@ class LibsvmReader(TextReader):
 class _ChunkParser:
     """This runs the scanner over a chunk, and parses in Python each line that it stops at."""
 
-    def __init__(self, reading: Reading, book: LabelBook, name: str, chunk_bytes: int) -> None:
-        self._reading, self._book, self._name = reading, book, name
+    def __init__(
+        self, reading: Reading, encoder: LabelEncoder, name: str, chunk_bytes: int
+    ) -> None:
+        self._reading, self._encoder, self._name = reading, encoder, name
         self._chunk_bytes = chunk_bytes
         no_labels = (
             np.zeros(scanner.LABEL_SLOTS, np.uint64),
@@ -197,7 +199,9 @@ class _ChunkParser:
         return True
 
     def _code(self, token: str | None) -> int:
-        return self._book.read(token, self._name) if token else self._book.code(None, self._name)
+        return (
+            self._encoder.read(token, self._name) if token else self._encoder.code(None, self._name)
+        )
 
     def _append_line(self, raw: bytes, cursor: np.void, out: scanner.ScanBuffers) -> None:
         line = parse_line(

@@ -193,7 +193,7 @@ class MatrixReader(Reader):
             reading = replace(reading, features=reading.features or self.columns.width)
             roles, decimal = assign(heading, reading, self.columns), reading.options.decimal
             cell_parser = CellParser(decimal or "point", has_groups=bool(decimal))
-            self._builder = heading.names, RowBuilder(roles, cell_parser, reading, self.book)
+            self._builder = heading.names, RowBuilder(roles, cell_parser, reading, self.encoder)
             self.columns = roles.columns
         start, builder = 0, self._builder[1]
         for cells in frames.parts_of(frame, builder):
@@ -223,7 +223,7 @@ class MatrixReader(Reader):
                 distinct = [x if isinstance(x, str) else plain_number(x) for x in found.tolist()]
             except (TypeError, ValueError, OverflowError):
                 raise InputError("y must hold finite numbers, or else strings.") from None
-        codes = [self.book.code(label, self.name) for label in distinct]
+        codes = [self.encoder.code(label, self.name) for label in distinct]
         return np.array(codes, np.uint16)[places]
 
 

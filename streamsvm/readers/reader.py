@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from streamsvm.options import InputOptions, Missing, ValueType
 from streamsvm.readers.batch import BYTES_PER_THREAD, Batch
 from streamsvm.readers.columns import Columns
-from streamsvm.readers.labels import LabelBook
+from streamsvm.readers.labels import LabelEncoder
 from streamsvm.reporting.errors import InputError
 from streamsvm.system.arrays import Array
 
@@ -58,7 +58,7 @@ class Reader(ABC):
 
     def __init__(self, name: str, reading: Reading) -> None:
         self.name, self._reading = name, reading
-        self.book = LabelBook(reading.options.label_type)
+        self.encoder = LabelEncoder(reading.options.label_type)
         self.columns = reading.known or Columns(hash_bits=reading.hash_bits)
         self.skipped = 0
         self._skipped_at: list[str] = []
@@ -93,7 +93,7 @@ class Reader(ABC):
         """Return JSON from which another reader of the same files resumes after the last batch."""
         return {
             "place": self._place,
-            "labels": self.book.to_document(),
+            "labels": self.encoder.to_document(),
             "columns": self.columns.to_document(),
             "skipped": [self.skipped, self._skipped_at],
         }
@@ -101,10 +101,10 @@ class Reader(ABC):
     def restore(self, bookmark: dict[str, Any]) -> None:
         self._place, self.columns = bookmark["place"], Columns.from_document(bookmark["columns"])
         self.skipped, self._skipped_at = bookmark["skipped"]
-        self.book.restore(bookmark["labels"])
+        self.encoder.restore(bookmark["labels"])
 
     def _require_one_kind_of_label(self) -> None:
-        kinds = {(label is None, isinstance(label, str)) for label in self.book.labels}
+        kinds = {(label is None, isinstance(label, str)) for label in self.encoder.labels}
         if self._reading.labels and len(kinds) > 1:
             raise InputError(
                 f"The labels of {self.name} must be all numbers, all strings or all None."

@@ -129,7 +129,7 @@ class TextReader(Reader):
             raise error.refusal(source.name, place["line"]) from None
 
     def _is_missing(self, label: Label | None) -> bool:
-        return self.book.is_missing(label)
+        return self.encoder.is_missing(label)
 
     def _with_one_kind_of_label(self, chunk: Chunk) -> Chunk:
         """Turn the rows whose label is missing, or of another kind than the rest, into faults.
@@ -140,7 +140,7 @@ class TextReader(Reader):
             return chunk
         codes = chunk.batch.labels
         counts = np.bincount(codes)
-        labels = {code: self.book.labels[code] for code in np.flatnonzero(counts).tolist()}
+        labels = {code: self.encoder.labels[code] for code in np.flatnonzero(counts).tolist()}
         kinds = {
             code: _kind(label) for code, label in labels.items() if not self._is_missing(label)
         }
@@ -153,7 +153,8 @@ class TextReader(Reader):
         if not strays:
             return chunk
         rest = chunk.without(
-            np.isin(codes, strays), lambda row: self._describe_stray(self.book.labels[codes[row]])
+            np.isin(codes, strays),
+            lambda row: self._describe_stray(self.encoder.labels[codes[row]]),
         )
         if not self.indexed:
             return rest

@@ -222,7 +222,7 @@ class NewtonALM:
             mu, totals = yield from _differentiate(context, state)
             certifying = newton_direction.certificate(context, state.w, totals, Scope.ALL_BLOCKS)
             candidate, dual, bound, slack = yield from certifying
-            step = Step(state, candidate, bound, is_milestone=mu > state.mu)
+            step = Step(state, candidate, bound, starts_subproblem=mu > state.mu)
             state = NewtonALMState(
                 state.w, mu, slack=slack, objective=candidate.objective, dual_term=dual.dual_term
             )

@@ -116,7 +116,7 @@ class Barrier:
         if direction.solve is not None:
             return replace(step, state=replace(state, direction=direction), iterations=0)
         moved = yield from _move(context, loss, state, direction)
-        return replace(step, state=moved, is_milestone=moved.width < state.width)
+        return replace(step, state=moved, starts_subproblem=moved.width < state.width)
 
 
 def _smoothed(loss: Loss, width: float) -> Derivatives:

@@ -141,7 +141,7 @@ def choose(squares: Vector, cost: float, rows: int, is_last_resort: bool) -> Arr
     return places if len(places) else None
 
 
-def with_own(needs: Needs, count: int, dimension: int) -> Needs:
+def add_needs(needs: Needs, count: int, dimension: int) -> Needs:
     """Add the memory that `count` large columns take to the needs of a Newton method."""
     sums = 8 * (count + 1) * (4 * (count + 1) + hessian.is_explicit(dimension) * (dimension + 1))
     return replace(

@@ -156,7 +156,7 @@ class PrimalNewton:
         if direction.solve is not None:
             return replace(step, state=replace(state, direction=direction), iterations=0)
         moved = _moved(context, state, direction)
-        return replace(step, state=moved, is_milestone=moved.width < state.width)
+        return replace(step, state=moved, starts_subproblem=moved.width < state.width)
 
 
 def _sample(context: BinaryContext, state: PrimalNewtonState) -> range:

@@ -85,9 +85,12 @@ class Pegasos:
             return Step(state, iterations=0)
         w = state.w
         candidate = Candidate(w, (yield from context.problem.objective(w)))
-        is_spent = state.epoch > _EPOCHS + (0 if state.prior is None else _WARM_EPOCHS)
+        is_at_own_limit = state.epoch > _EPOCHS + (0 if state.prior is None else _WARM_EPOCHS)
         return Step(
-            state, candidate, lower_bound(context.problem, state.dual(), []), is_spent=is_spent
+            state,
+            candidate,
+            lower_bound(context.problem, state.dual(), []),
+            is_at_own_limit=is_at_own_limit,
         )
 
     def advance(self, context: BinaryContext, state: PegasosState) -> Steps[PegasosState]:

@@ -18,7 +18,7 @@ Posed = TypeVar("Posed", bound=Problem, covariant=True)
 
 
 @dataclass(frozen=True)
-class JobOf(Generic[Posed]):
+class Context(Generic[Posed]):
     """A context is all that a solver is told about its task, apart from its own state."""
 
     problem: Posed
@@ -30,9 +30,9 @@ class JobOf(Generic[Posed]):
         return np.zeros(self.problem.outputs * (self.extent.dimension + 1))
 
 
-BinaryContext = JobOf[BinaryProblem]
-LinearContext = JobOf[LinearProblem]
-KernelContext = JobOf[KernelProblem]
+BinaryContext = Context[BinaryProblem]
+LinearContext = Context[LinearProblem]
+KernelContext = Context[KernelProblem]
 
 
 @dataclass(frozen=True)
@@ -48,11 +48,11 @@ class Step(Generic[State]):
     dot_products: int = 0  # with rows, if the solver counts them
     # The step began the next of a finite series of subproblems. That counts as progress, even if
     # the gap does not show it.
-    is_milestone: bool = False
+    starts_subproblem: bool = False
     # The solver has reached its own limit, and stops unless --max-passes asks for more.
-    is_spent: bool = False
+    is_at_own_limit: bool = False
     # The problem has outgrown this solver's memory, so the next solver takes over.
-    is_crowded: bool = False
+    exceeds_memory: bool = False
     # The next step reads only every `stride`-th block. Problems that share passes wait for this
     # one, since their full passes would otherwise come at different times.
     stride: int = 1
@@ -99,10 +99,10 @@ class Solver(Protocol[State]):
     def needs(self, dimension: int) -> Needs:
         """Return the memory that the solver needs for this many features."""
 
-    def init(self, context: JobOf[Any], start: Vector | None) -> Steps[State]:
+    def init(self, context: Context[Any], start: Vector | None) -> Steps[State]:
         """Return the first state, which starts from the weights `start` if they are given."""
 
-    def step(self, context: JobOf[Any], state: State) -> Steps[Step[State]]:
+    def step(self, context: Context[Any], state: State) -> Steps[Step[State]]:
         """Take one step. A checkpoint can be saved between any two steps."""
 
     def weights(self, state: State) -> Vector:

@@ -163,7 +163,9 @@ class ReadStage:
         reader, encoding = self._progress.reader, self._settings.input.encoding
         batches, rows_read = reader.batches(pool), self._statistics.rows
         if path := self._settings.label_file:
-            batches = labelled_batches(batches, reader.book, path, encoding, reader.name, rows_read)
+            batches = labelled_batches(
+                batches, reader.encoder, path, encoding, reader.name, rows_read
+            )
         if path := self._settings.weight_file:
             batches = weighted_batches(batches, path, encoding, reader.name, rows_read)
         return batches
@@ -217,7 +219,7 @@ class WriteStage:
         self._layout, self._columns = found.layout(), ColumnTotals(found.columns)
         self._has_columns = not found.length  # A store of DNA has no statistics of columns.
         self._classes, self._counts, self._class_of_code = found.classes(
-            progress.reader.book.labels
+            progress.reader.encoder.labels
         )
 
     def run(self) -> Manifest:

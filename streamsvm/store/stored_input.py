@@ -124,7 +124,7 @@ class _StoreReader(Reader):
                 if store.classes and reading.labels
                 else [None] * max(len(store.classes), 1)
             )
-            codes = np.array([self.book.code(label, self.name) for label in labels], np.uint16)
+            codes = np.array([self.encoder.code(label, self.name) for label in labels], np.uint16)
             self._require_one_kind_of_label()
             spare = reading.spare_bytes // 2
             with in_order(store, reading.scratch, pool, reading.threads, spare, ignore) as pieces:

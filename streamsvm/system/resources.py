@@ -10,12 +10,7 @@ from pathlib import Path
 
 from streamsvm.reporting.errors import BudgetError, UsageError
 from streamsvm.system.allocator import share_one_heap
-from streamsvm.system.paths import ARCHIVE_ENDINGS as ARCHIVE_ENDINGS
-from streamsvm.system.paths import HDF5_ENDINGS as HDF5_ENDINGS
-from streamsvm.system.paths import STORE_ENDINGS as STORE_ENDINGS
-from streamsvm.system.paths import PathLike as PathLike
-from streamsvm.system.paths import as_paths as as_paths
-from streamsvm.system.paths import without_archive_ending as without_archive_ending
+from streamsvm.system.paths import PathLike
 
 MB = 10**6
 

@@ -35,9 +35,9 @@ KEYS: dict[type, Keys] = {
     # The parts `core` and `search`.
     Record: Keys(
         "w objective",
-        "lower_bound iterations dot_products is_spent is_crowded "
+        "lower_bound iterations dot_products is_spent:is_at_own_limit is_crowded:exceeds_memory "
         "stride evaluations last_progress gap_at_last_progress last_rise bound_at_last_progress "
-        "recent_gaps doubt:rounding_error proven",
+        "recent_gaps rounding_error proven",
     ),
     Sums: Keys("objective lower_bound iterations"),
     History: Keys("passes seconds history:table", "metrics"),

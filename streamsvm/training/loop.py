@@ -16,14 +16,14 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
+from streamsvm.engine.backend import WorkerFailures
 from streamsvm.engine.operations import Steps
-from streamsvm.engine.sites import WorkerFailures
 from streamsvm.models.header import StopReason
 from streamsvm.options import Limits
 from streamsvm.problem.certificate import Candidate
 from streamsvm.reporting.errors import ClusterError, Interrupted, WorkersLost
 from streamsvm.reporting.events import Listener, Stepped
-from streamsvm.solvers.solver import JobOf, Step
+from streamsvm.solvers.solver import Context, Step
 from streamsvm.system.allocator import release_freed_memory
 from streamsvm.system.arrays import Vector
 from streamsvm.system.signals import DeferredSignals
@@ -71,7 +71,7 @@ class Loop:
         stages, record = self.plan.stages, problem.record
         if record.gap <= self.limits.tol:
             return "converged"
-        if record.is_spent and self.limits.max_passes is None:
+        if record.is_at_own_limit and self.limits.max_passes is None:
             return "max_passes"
         is_last_stage = problem.stage == len(stages) - 1
         return "stalled" if is_last_stage and stages[-1].has_stalled(record) else None
@@ -214,7 +214,7 @@ class _GroupLoop:
         self.state = self._with_evaluated(unknown)
         init = self._stage.solver.init
         self._solver_states = self._together(
-            problems, lambda k: init(self._job(k), problems[k].first_weights)
+            problems, lambda k: init(self._context(k), problems[k].first_weights)
         )
         self.state = self.state.with_problems(
             {k: replace(self.state.problems[k], has_begun=True, warm_start=None) for k in problems}
@@ -250,7 +250,7 @@ class _GroupLoop:
         # Problems that are still on a sample of the blocks go first, so that all share full passes.
         stride = max(records[k].stride for k in active)
         active = [k for k in active if records[k].stride == stride]
-        steps = self._together(active, lambda k: solver.step(self._job(k), states[k]))
+        steps = self._together(active, lambda k: solver.step(self._context(k), states[k]))
         for k, step in steps.items():
             states[k] = step.state
             self._unevaluated.add(k)
@@ -279,7 +279,7 @@ class _GroupLoop:
         if not candidate.objective < record.objective + record.rounding_error:
             return candidate
         problem = self._loop.plan.problems[k]
-        return (yield from self._stage.rounding.judged(problem, candidate, self._tol))
+        return (yield from self._stage.rounding.with_error(problem, candidate, self._tol))
 
     def _save_and_report(self, saves_at_once: bool) -> None:
         """Save a checkpoint if one is due, tell the listener, and obey any signal."""
@@ -343,9 +343,9 @@ class _GroupLoop:
 
     # What all of these share.
 
-    def _job(self, k: int) -> JobOf[Any]:
+    def _context(self, k: int) -> Context[Any]:
         problem = self._loop.plan.problems[k]
-        return JobOf(problem, self._engine.extent, self._tol, self._stage.large_columns())
+        return Context(problem, self._engine.extent, self._tol, self._stage.large_columns())
 
     def _together(
         self, numbers: Iterable[int], steps: Callable[[int], Steps[Value]]

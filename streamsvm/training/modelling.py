@@ -19,8 +19,8 @@ from streamsvm.models.header import (
     StopReason,
     new_header,
 )
+from streamsvm.models.metrics import rarer_of
 from streamsvm.models.model import Model
-from streamsvm.models.tally import rarer_of
 from streamsvm.options import Label, LossName, Objective
 from streamsvm.problem.penalty import penalty_of
 from streamsvm.readers.batch import Batch

@@ -16,7 +16,7 @@ from streamsvm.models.loading import load_model
 from streamsvm.models.model import Model
 from streamsvm.options import Saving
 from streamsvm.reporting.errors import StreamSVMError, UsageError
-from streamsvm.system.resources import ARCHIVE_ENDINGS, STORE_ENDINGS, as_paths
+from streamsvm.system.paths import ARCHIVE_ENDINGS, STORE_ENDINGS, as_paths
 
 logger = logging.getLogger(__name__)
 

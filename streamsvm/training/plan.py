@@ -28,7 +28,7 @@ from streamsvm.problem.rounding import DOUBLE, SINGLE, Allowance, NoRounding, Ro
 from streamsvm.reporting.errors import BudgetError, UsageError
 from streamsvm.solvers import choice, large_columns
 from streamsvm.solvers.choice import DataShape
-from streamsvm.solvers.kernel.conjugate import Conjugate
+from streamsvm.solvers.kernel.conjugate import KernelCG
 from streamsvm.solvers.kernel.newton import SMALLEST_SAMPLE, KernelNewton
 from streamsvm.solvers.kernel.smoothing import vector_needs
 from streamsvm.solvers.large_columns import LargeColumns
@@ -63,7 +63,7 @@ class Stage:
     def should_hand_on(self, record: Record) -> bool:
         """Tell whether a later stage should take this problem over."""
         is_slow = self.solver.patience.is_steady and record.is_slow
-        return is_slow or record.is_crowded or self.has_stalled(record)
+        return is_slow or record.exceeds_memory or self.has_stalled(record)
 
 
 class Plan(NamedTuple):
@@ -134,7 +134,7 @@ class Planner:
         solver, shape = choice.build(method, problems[0].outputs), _shape(view, problems)
         of_one, places = solver.needs(view.dimension), choice.columns_to_whiten(method, shape)
         if places is not None:
-            of_one = large_columns.with_own(of_one, len(places), view.dimension)
+            of_one = large_columns.add_needs(of_one, len(places), view.dimension)
 
         @functools.cache
         def engine_for(size: int) -> EngineFactory:
@@ -189,7 +189,7 @@ class Planner:
             job = f"hold the matrix of {count:,} support vectors, as --kernel-method newton does"
             return plan(8 * count**2 + _FACTORING_BYTES * self.threads, job)
 
-        def when_crowded(count: int) -> None:
+        def on_too_many_rows(count: int) -> None:
             if chosen == "newton":
                 plan_newton(count)
 
@@ -207,10 +207,10 @@ class Planner:
             reason = why if chosen == "auto" else None
             return Stage(name, solver, 1, lambda _: factory, reason, "slowed or outgrown --memory")
 
-        newton = KernelNewton(matrix, most, self.threads, when_crowded)
+        newton = KernelNewton(matrix, most, self.threads, on_too_many_rows)
         stages = [
             stage("newton", newton, f"--memory holds its matrix for {most:,} support vectors"),
-            stage("cg", Conjugate(matrix), "--memory is too small for newton"),
+            stage("cg", KernelCG(matrix), "--memory is too small for newton"),
         ]
         return [it for it in stages[not most :] if chosen in ("auto", it.name)]
 

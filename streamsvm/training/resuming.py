@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from streamsvm.engine.backend import Backend
-from streamsvm.engine.driver import Engine
+from streamsvm.engine.coordinator import Engine
 from streamsvm.engine.paged import LongVectors
 from streamsvm.features.feature_map import FeatureMap
 from streamsvm.files.atomic import workspace

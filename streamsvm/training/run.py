@@ -11,9 +11,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from streamsvm import features
-from streamsvm.engine.backend import Backend, Threads
+from streamsvm.engine.backend import Backend, Threads, deploy
 from streamsvm.engine.folds import Folds
-from streamsvm.engine.sites import deploy
 from streamsvm.engine.view import View, ViewSpec, open_view
 from streamsvm.features.decimals import is_rounded
 from streamsvm.features.feature_map import FeatureMap, Request

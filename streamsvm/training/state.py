@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamsvm.models.header import Calibration, Header, Metrics
-from streamsvm.models.tally import METRICS
+from streamsvm.models.metrics import METRICS
 from streamsvm.problem.certificate import Candidate
 from streamsvm.problem.kernel import Problem
 from streamsvm.solvers.solver import Step
@@ -36,8 +36,8 @@ class Record:
     lower_bound: float = 0.0
     iterations: int = 0
     dot_products: int = 0
-    is_spent: bool = False  # These three are as the last step said.
-    is_crowded: bool = False
+    is_at_own_limit: bool = False  # These three are as the last step said.
+    exceeds_memory: bool = False
     stride: int = 1
     evaluations: int = 0
     last_progress: int = 0  # the evaluation that last narrowed the gap, and the gap that it left
@@ -86,16 +86,16 @@ class Record:
             self.improved(step.candidate, step.lower_bound),
             iterations=self.iterations + step.iterations,
             dot_products=self.dot_products + step.dot_products,
-            is_spent=step.is_spent,
-            is_crowded=step.is_crowded,
+            is_at_own_limit=step.is_at_own_limit,
+            exceeds_memory=step.exceeds_memory,
             stride=step.stride,
         )
-        if step.candidate is None and not step.is_milestone:
+        if step.candidate is None and not step.starts_subproblem:
             return record
         gap, mark = float(record.objective - record.lower_bound), record.gap_at_last_progress
         recent = (*self.recent_gaps[-_HALVING:], gap)
         record = replace(record, evaluations=record.evaluations + 1, recent_gaps=recent)
-        if step.is_milestone or mark is None or gap < _PROGRESS * mark:
+        if step.starts_subproblem or mark is None or gap < _PROGRESS * mark:
             record = replace(record, last_progress=record.evaluations, gap_at_last_progress=gap)
         if _PROGRESS * (bound := record.lower_bound) > record.bound_at_last_progress:
             record = replace(record, last_rise=record.evaluations, bound_at_last_progress=bound)

@@ -7,7 +7,7 @@ from typing import Any
 
 from streamsvm.models.header import SearchReport, StopReason
 from streamsvm.models.model import Model
-from streamsvm.monitor.plots import Picture
+from streamsvm.monitor.plots import PlotFile
 from streamsvm.options import Label, LossName, Metric, Selection, TrainCall, TuneCall, flag, takes
 from streamsvm.reporting.errors import UsageError
 from streamsvm.system.allocator import release_freed_memory
@@ -69,13 +69,13 @@ def tune(call: TuneCall) -> Tuning:
     folds = selection.folds or Selection.DEFAULT_FOLDS if call.validate is None else None
     picture = None
     if call.plot is not None:
-        picture = Picture(Path(call.plot), call.output, *paths_of(call.data))
+        picture = PlotFile(Path(call.plot), call.output, *paths_of(call.data))
 
     with open_run(call.part(TrainCall, **vars(grid.kmers) | grid.settings[0])) as run:
         for alike in grid.by_features()[1:]:  # The data may not suit a later setting.
             grid.applied(run, alike[0])
         if picture:  # It is drawn once the runs have freed their memory.
-            run.backend.resources.share(Picture.BYTES, 0, f"draw {call.plot}")
+            run.backend.resources.share(PlotFile.BYTES, 0, f"draw {call.plot}")
         # Accuracy can hardly tell apart the models of a rare class.
         metric = selection.metric or ("auroc" if len(run.builder.classes) == 2 else "accuracy")
         identity = _identity(run, grid, folds, metric)
@@ -95,7 +95,7 @@ def tune(call: TuneCall) -> Tuning:
         conclude(run, final.model, tuning.converged, is_new=model is None)
         if picture:
             release_freed_memory()
-            picture.of_search(tuning.results, grid.axes, tuning.best, tuning.metric)
+            picture.draw_search(tuning.results, grid.axes, tuning.best, tuning.metric)
     _warn_of_edges(tuning, grid)
     return tuning
 

@@ -9,18 +9,18 @@ from typing import NamedTuple
 import numpy as np
 
 from streamsvm.engine.backend import Backend, EngineFactory
+from streamsvm.engine.memory import least_bytes
 from streamsvm.engine.operations import Needs
-from streamsvm.engine.plan import least_bytes
 from streamsvm.engine.view import View
 from streamsvm.features.feature_map import Alignment
 from streamsvm.models.calibration import OPTIMIZER_BYTES, ScoreSample
-from streamsvm.models.classes import Truth
+from streamsvm.models.classes import ClassEncoder
 from streamsvm.models.header import Calibration
+from streamsvm.models.metrics import METRICS, MetricAccumulator
 from streamsvm.models.model import Model
 from streamsvm.models.scoring import StoreScorer
 from streamsvm.models.sorting import LEAST_SORTING_BYTES, PairSorter
 from streamsvm.models.store_scores import Scored, scores_of, scoring_needs
-from streamsvm.models.tally import METRICS, Tally
 from streamsvm.options import Metric
 from streamsvm.problem.targets import Holdout
 from streamsvm.reporting.errors import InputError
@@ -43,12 +43,12 @@ class HeldOut(NamedTuple):
     backend: Backend
     is_other_data: bool
 
-    def truth(self, model: Model) -> Truth:
-        return Truth(model, self.view.store.classes or [None], self.name)
+    def encoder(self, model: Model) -> ClassEncoder:
+        return ClassEncoder(model, self.view.store.classes or [None], self.name)
 
     def check(self, model: Model) -> None:
         """Refuse wrong labels and report unseen features, before any work is spent."""
-        self.truth(model).of(np.arange(max(len(self.view.store.classes), 1)))
+        self.encoder(model).encode(np.arange(max(len(self.view.store.classes), 1)))
         self.alignment.report(self.name)
 
     def only_held_out(self, blocks: Iterable[Scored]) -> Iterator[Scored]:
@@ -59,7 +59,7 @@ class HeldOut(NamedTuple):
             if self.share is None:
                 yield block
             elif (held := self.share.holds(rows)).any():
-                weights = None if block.weights is None else block.weights[held]
+                weights = None if block.row_weights is None else block.row_weights[held]
                 yield Scored(block.scores[held], block.labels[held], weights)
 
 
@@ -84,9 +84,9 @@ class Validation:
         factory = backend.plan_beside(view, self._needs)
         scorer = StoreScorer(model, view, alignment, factory, ignore, name)
         with PairSorter(scorer.spare_bytes, backend.resources.scratch) as sorter:
-            tally, truth = Tally(model, sorter), held_out.truth(model)
+            tally, encoder = MetricAccumulator(model, sorter), held_out.encoder(model)
             for scores, labels, row_weights, *_ in held_out.only_held_out(scorer):
-                true = truth.of(labels)
+                true = encoder.encode(labels)
                 tally.add(scores, true, row_weights)
                 self._sample.add(scores, true, row_weights)
             found = tally.metrics()
@@ -128,20 +128,25 @@ class Comparison:
         """Score each setting, given the weights of each of its folds."""
         held_out, blank = self._held_out, self._blank
         columns = [it for own in settings for it in zip(*map(self._aligned, own), strict=True)]
-        samples, truth = [ScoreSample(blank.outputs) for _ in settings], held_out.truth(blank)
+        samples, encoder = [ScoreSample(blank.outputs) for _ in settings], held_out.encoder(blank)
         with ExitStack() as stack:
 
-            def tally() -> Tally:
+            def tally() -> MetricAccumulator:
                 if self._metric not in RANKING_METRICS:
-                    return Tally(blank, None)
+                    return MetricAccumulator(blank, None)
                 memory = factory.spare_bytes // 2 + LEAST_SORTING_BYTES
                 scratch, sharers = held_out.backend.resources.scratch, len(settings) * self.folds
-                return Tally(blank, stack.enter_context(PairSorter(memory, scratch, sharers)))
+                return MetricAccumulator(
+                    blank, stack.enter_context(PairSorter(memory, scratch, sharers))
+                )
 
             tallies = [[tally() for _ in range(self.folds)] for _ in settings]
             blocks = held_out.only_held_out(scores_of(held_out.view, factory, columns, listener))
             for scores, labels, weights, _, folds in blocks:
-                true, folds = truth.of(labels), np.zeros(len(labels)) if folds is None else folds
+                true, folds = (
+                    encoder.encode(labels),
+                    np.zeros(len(labels)) if folds is None else folds,
+                )
                 by_fold = [np.flatnonzero(folds == fold) for fold in range(self.folds)]
                 for k, own in enumerate(np.hsplit(scores, len(settings))):
                     samples[k].add(own, true, weights)
@@ -162,7 +167,7 @@ class Comparison:
     def _aligned(self, weights: Weights) -> list[Vector]:
         return list(self._held_out.alignment.weights(self._builder.model(weights)))
 
-    def _scores(self, tallies: Sequence[Tally]) -> list[float | None]:
+    def _scores(self, tallies: Sequence[MetricAccumulator]) -> list[float | None]:
         name, key = self._held_out.name, self._metric.replace("-", "_")
         scores = [tally.metrics()[key] for tally in tallies]
         if all(score is None for score in scores):

@@ -142,9 +142,11 @@ def test_servers_listen_on_loopback_and_admit_only_their_run(
     store, options, nodes, caplog, monkeypatch
 ):
     others, earlier, found, seen = descendants(), listeners([psutil.Process()]), [], []
-    whereabouts = Node.whereabouts
+    wait_until_listening = Node.wait_until_listening
     monkeypatch.setattr(
-        Node, "whereabouts", lambda node: found.append(whereabouts(node)) or found[-1]
+        Node,
+        "wait_until_listening",
+        lambda node: found.append(wait_until_listening(node)) or found[-1],
     )
 
     def look(_):
@@ -235,7 +237,7 @@ def test_the_pages_last_state_is_that_of_the_exit_code(line, mishap, code, state
     """Any mishap is made to happen once a step's gap is within the tolerance."""
     mishaps = [mishap] if mishap else []
 
-    def site(_, resources):
+    def deploy(_, resources):
         return nullcontext(Deployment(Threads(resources), Dashboard(Path(), "", "", "/")))
 
     def listen(event):
@@ -243,7 +245,7 @@ def test_the_pages_last_state_is_that_of_the_exit_code(line, mishap, code, state
         if mishaps and event.gap <= event.tol:
             mishaps.pop()()
 
-    monkeypatch.setattr("streamsvm.training.run.deploy", site)
+    monkeypatch.setattr("streamsvm.training.run.deploy", deploy)
     monkeypatch.setattr("streamsvm.cli.console.show_progress", lambda: nullcontext(listen))
     X, _ = synthetic(rows=150)
     streamsvm.convert((X, np.arange(150) % 3), "three.zarr")

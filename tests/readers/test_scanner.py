@@ -31,7 +31,7 @@ def read(text, chunk_bytes=CHUNK_BYTES, **reading):
     with ThreadPoolExecutor(2) as pool:
         batches = list(reader.batches(pool))
     X = sparse.vstack([as_csr(batch.rows, MAX_INDEX + 1) for batch in batches], format="csr")
-    return X, [reader.book.labels[code] for batch in batches for code in batch.labels]
+    return X, [reader.encoder.labels[code] for batch in batches for code in batch.labels]
 
 
 @pytest.mark.parametrize("draw", [spelling, plain_spelling, near_a_tie])

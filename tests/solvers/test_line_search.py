@@ -7,9 +7,9 @@ import pytest
 from scipy.optimize import minimize_scalar
 
 import streamsvm
+from streamsvm.engine.coordinator import ThreadedEngine
+from streamsvm.engine.memory import MemoryPlan
 from streamsvm.engine.operations import Reduce
-from streamsvm.engine.plan import Plan
-from streamsvm.engine.threaded import ThreadedEngine
 from streamsvm.options import Objective
 from streamsvm.problem.binary import BinaryProblem
 from streamsvm.problem.multiclass import CrammerSinger, MulticlassProblem
@@ -45,7 +45,7 @@ def test_the_hinge_is_minimised_exactly(layout):
             return reference.objective(moved[:-1], moved[-1], X, y, C)
 
         line = Line(problem, w, direction)
-        with ThreadedEngine(plain_view(store), Plan(2, 1, 0, 0, 0), Path()) as engine:
+        with ThreadedEngine(plain_view(store), MemoryPlan(2, 1, 0, 0, 0), Path()) as engine:
             engine.run(iter(Reduce(cache_margins, {"w": w})))
             engine.run(iter(line.cache_changes()))
             found = engine.run(line.minimise_hinge())
@@ -84,7 +84,7 @@ def test_the_loss_of_crammer_and_singer_is_minimised_exactly(layout, rescale):
             moved = W + length * D
             return reference.joint_objective(moved[:, :-1], moved[:, -1], *problem)
 
-        with ThreadedEngine(plain_view(store), Plan(2, 1, 0, 0, 0), Path()) as engine:
+        with ThreadedEngine(plain_view(store), MemoryPlan(2, 1, 0, 0, 0), Path()) as engine:
             assert engine.run(risk.cache(W.ravel())) == pytest.approx(value(0))
             found = engine.run(risk.search(W.ravel(), D.ravel()))
 

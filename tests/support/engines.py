@@ -3,7 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
-from streamsvm.engine import backend, plan
+from streamsvm.engine import backend, memory
 from streamsvm.engine.view import ViewSpec, open_view
 from streamsvm.features.columns import StoredColumns
 
@@ -18,7 +18,7 @@ def cramp(patch=setattr, share=0.2, planner=backend):
     """Make `train` spill row state and planes, and keep only a share of the rows in memory."""
 
     def make_plan(source, *arguments, **options):
-        roomy = plan.make_plan(source, *arguments, **options)
+        roomy = memory.make_plan(source, *arguments, **options)
         least = 2.5 / len(source.blocks)  # Every plan has room for two blocks.
         return replace(
             roomy,

@@ -31,12 +31,12 @@ atexit.register(lambda: sys.stderr.write(open("/proc/self/status").read()))
 
 REPORT_PEAKS_OF_WORKERS = """
 from streamsvm.engine.cluster.local import Node
-dismiss = Node.dismiss
+stop = Node.stop
 def report(node):
     if node._role == "worker":
         sys.stderr.write(open(f"/proc/{node._process.pid}/status").read())
-    dismiss(node)
-Node.dismiss = report
+    stop(node)
+Node.stop = report
 """
 
 

@@ -10,7 +10,7 @@ import scipy
 import xxhash
 
 from streamsvm.blocks.operator import StoredOperator
-from streamsvm.engine.cut_source import CutSource
+from streamsvm.engine.source import CutSource
 from streamsvm.engine.view import Opening, View
 from streamsvm.features.feature_map import Alignment, FeatureMap, Request, Trained
 from streamsvm.features.kernel.centers import Matrix
@@ -136,7 +136,7 @@ class ReducedExpansion(_Expansion):
 
     def _weights_of(self, coef: Array) -> Array:
         with blas_threads(1):
-            return self._whitening.undone(self.inner.kernel, coef)
+            return self._whitening.weights_for(self.inner.kernel, coef)
 
 
 def _centers_of(feature_map: FeatureMap) -> Matrix:

@@ -14,8 +14,7 @@ from streamsvm.blocks.dense import DenseRows
 from streamsvm.blocks.layout import Layout
 from streamsvm.blocks.operator import Operator, StoredOperator
 from streamsvm.compiled import jit, mix
-from streamsvm.engine.cut_source import CutSource, Piece
-from streamsvm.engine.source import BlockSource, block_starts
+from streamsvm.engine.source import BlockSource, CutSource, Piece, block_starts
 from streamsvm.engine.view import Opening, View
 from streamsvm.features.columns import StoredColumns
 from streamsvm.features.decimals import as_written_rows

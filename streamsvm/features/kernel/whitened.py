@@ -47,7 +47,7 @@ class Whitening(NamedTuple):
         vectors *= (values.clip(0) + ridge) ** -0.25
         return cls(vectors @ vectors.T, ridge)
 
-    def undone(self, centers: Centers, coef: Array) -> Array:
+    def weights_for(self, centers: Centers, coef: Array) -> Array:
         """Return the weights w for each row of coefficients β, by w = T·(K + ridge)·β."""
         weights: Array = (centers.products(centers.rows, coef).T + self.ridge * coef) @ self.matrix
         return weights

@@ -61,14 +61,14 @@ class DnaReader(TextReader):
         if (first := next(batches, None)) is None:
             return
         batches = chain([first], batches)
-        is_unlabelled = self._reading.labels and self.book.labels[first.labels[0]] is None
+        is_unlabelled = self._reading.labels and self.encoder.labels[first.labels[0]] is None
         del first
         if is_unlabelled and (path := labels_beside(source.path)):
             if self._reading.options.on_error == "skip":
                 raise UsageError(f"Skipped rows would put {path} out of step. Mend them instead.")
             logger.info("Reading the labels of %s from %s.", source.name, path)
             encoding = self._reading.options.encoding
-            batches = labelled_batches(batches, self.book, path, encoding, source.name, done)
+            batches = labelled_batches(batches, self.encoder, path, encoding, source.name, done)
         yield from batches
 
     def _parse(self, chunk: memoryview, dialect: Dialect, length: int) -> Chunk:
@@ -107,10 +107,10 @@ class DnaReader(TextReader):
 
     def _code(self, token: str, has_field: bool) -> int:
         if token:
-            return self.book.read(require_lone_label(token), self.name)
+            return self.encoder.read(require_lone_label(token), self.name)
         if has_field:
             raise ValueError(describe_missing(token))
-        return self.book.code(None, self.name)
+        return self.encoder.code(None, self.name)
 
 
 def _without_header(text: memoryview, header: bytes) -> memoryview:

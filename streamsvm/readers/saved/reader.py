@@ -276,10 +276,10 @@ class SavedReader(BinaryReader):
 
         labels, weights = batch.labels, None
         if label is None and self._reading.labels:
-            labels = labels + self.book.code(None, self.name)
+            labels = labels + self.encoder.code(None, self.name)
         if label is not None:
             labels, is_unlabelled, describe = coded_labels(
-                label, CellParser(), self.book, self.name
+                label, CellParser(), self.encoder, self.name
             )
             note(is_unlabelled, describe)
         self._require_one_kind_of_label()

@@ -14,7 +14,7 @@ from streamsvm.readers.labels import (
     BOOLEANS,
     EMPTY,
     LONGEST_LABEL,
-    LabelBook,
+    LabelEncoder,
     describe_missing,
     plain_number,
     spelled,
@@ -66,7 +66,7 @@ class CellParser:
             return float(self._plain(text))
         return None
 
-    def label_code(self, cell: Any, book: LabelBook, source: str) -> int:
+    def label_code(self, cell: Any, encoder: LabelEncoder, source: str) -> int:
         """Return the code of a cell's label, or raise ValueError to say why it is not one."""
         try:
             text = text_of(cell.decode() if isinstance(cell, bytes) else cell)
@@ -75,8 +75,10 @@ class CellParser:
         if text is None or text == "" or text != text:
             raise ValueError(describe_missing(""))
         if self.is_typed:
-            return book.code(_typed_label(text), source)
-        return book.read(text if book.label_type == "text" else self._label_token(text), source)
+            return encoder.code(_typed_label(text), source)
+        return encoder.read(
+            text if encoder.label_type == "text" else self._label_token(text), source
+        )
 
     def _label_token(self, text: str) -> str:
         """Respell a numeric or Boolean label as the other text formats would have it."""

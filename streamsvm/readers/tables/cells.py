@@ -15,7 +15,7 @@ from streamsvm.readers.batch import Batch, beyond, largest_value
 from streamsvm.readers.columns import ABSENT
 from streamsvm.readers.companions import WEIGHT_RANGE, are_bad_weights
 from streamsvm.readers.feature_hashing import hashed, keys_of_columns, keys_of_texts
-from streamsvm.readers.labels import LabelBook, spelled
+from streamsvm.readers.labels import LabelEncoder, spelled
 from streamsvm.readers.reader import FAULTS_SHOWN, Reading
 from streamsvm.readers.tables.cell_parser import (
     CellParser,
@@ -73,13 +73,13 @@ class BuiltRows(NamedTuple):
 
 
 def coded_labels(
-    column: DictionaryColumn, cell_parser: CellParser, book: LabelBook, source: str
+    column: DictionaryColumn, cell_parser: CellParser, encoder: LabelEncoder, source: str
 ) -> tuple[Array, Array, Callable[[int], str]]:
     """Return each row's label code, a mask of bad labels, and a function that describes one."""
     codes, refusals = np.zeros(len(column.distinct), np.uint16), dict[int, str]()
     for k in np.flatnonzero(np.bincount(column.codes)).tolist():
         try:
-            codes[k] = cell_parser.label_code(column.distinct[k], book, source)
+            codes[k] = cell_parser.label_code(column.distinct[k], encoder, source)
         except InputError:
             raise
         except ValueError as error:
@@ -95,9 +95,14 @@ class RowBuilder:
     """
 
     def __init__(
-        self, roles: Roles, cell_parser: CellParser, reading: Reading, book: LabelBook
+        self, roles: Roles, cell_parser: CellParser, reading: Reading, encoder: LabelEncoder
     ) -> None:
-        self.roles, self._cell_parser, self._reading, self._book = roles, cell_parser, reading, book
+        self.roles, self._cell_parser, self._reading, self._encoder = (
+            roles,
+            cell_parser,
+            reading,
+            encoder,
+        )
         self._categories = roles.categories
         self.label = roles.label if reading.labels else None
         numbers = {*roles.features, roles.weight} - {ABSENT}
@@ -127,11 +132,13 @@ class RowBuilder:
         labels, weights = np.zeros(count, np.uint16), None
         if self.label is not None:
             column, source = cells.dictionaries[self.label], roles.heading.source
-            labels, is_bad, describe = coded_labels(column, self._cell_parser, self._book, source)
+            labels, is_bad, describe = coded_labels(
+                column, self._cell_parser, self._encoder, source
+            )
             title = roles.heading.title(self.label)
             checks.append((is_bad, lambda row: f"in {title}, {describe(row)}"))
         elif self._reading.labels:
-            labels += self._book.code(None, roles.heading.source)
+            labels += self._encoder.code(None, roles.heading.source)
         if roles.weight is not None:
             weights = self._matrix(cells, [roles.weight])[:, 0].astype(np.float64)
             is_bad = are_bad_weights(weights)

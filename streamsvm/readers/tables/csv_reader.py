@@ -68,7 +68,7 @@ class CsvReader(TextReader):
         roles = assign(self._partitions.added_to(dialect.heading, source.path), reading, known)
         self.columns = roles.columns
         cell_parser = self._cell_parser(dialect, roles)
-        builder = RowBuilder(roles, cell_parser, reading, self.book)
+        builder = RowBuilder(roles, cell_parser, reading, self.encoder)
         cells: _ByRows | _ByColumns = (
             _ByRows(dialect, builder, cell_parser)
             if dialect.is_wide
@@ -93,9 +93,9 @@ class CsvReader(TextReader):
         self._has_quoted_labels = label is not None and heading.is_typed(label)
         if label is None:
             return CellParser(dialect.decimal, dialect.is_decimal_named)
-        is_open = self._has_quoted_labels and not (self.book.labels or self.book.label_type)
+        is_open = self._has_quoted_labels and not (self.encoder.labels or self.encoder.label_type)
         if is_open and are_codes(cell for cell in heading.sample([label])[0] if "," not in cell):
-            self.book.label_type = "text"
+            self.encoder.label_type = "text"
         cells = [heading.constants[label]] if label in heading.constants else dialect.sample[label]
         are_booleans = all(cell.lower() in BOOLEANS or cell in ("0", "1", *EMPTY) for cell in cells)
         return CellParser(dialect.decimal, dialect.is_decimal_named, False, are_booleans)

@@ -57,7 +57,7 @@ class ParquetReader(BinaryReader):
                 is_typed=roles.label not in heading.constants,
                 has_boolean_labels=True,
             )
-            builder = RowBuilder(roles, cell_parser, self._reading, self.book)
+            builder = RowBuilder(roles, cell_parser, self._reading, self.encoder)
             parts = _parts(file, path, builder.used, builder.part_height, done)
 
             def build(part: Any) -> BuiltRows:

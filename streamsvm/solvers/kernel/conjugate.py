@@ -40,7 +40,7 @@ class KernelCGState:
 
 
 @dataclass(frozen=True)
-class Conjugate:
+class KernelCG:
     """This is the kernel method `cg`."""
 
     matrix: KernelMatrix

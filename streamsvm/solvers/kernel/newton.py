@@ -67,7 +67,7 @@ class KernelNewton:
     most_rows: int  # in S
     threads: int
     # This is called with the size of an S that is too large, and may raise.
-    when_crowded: Callable[[int], None]
+    on_too_many_rows: Callable[[int], None]
 
     state_type = KernelNewtonState
     state_version = 1
@@ -95,9 +95,9 @@ class KernelNewton:
         alpha, h = state.smoothing.derivatives(objective, objective.margins(point.image))
         is_curved = h * np.mean(objective.lengths**2) > _LEAST_CURVATURE
         if (count := int(np.count_nonzero(is_curved))) > self.most_rows:
-            self.when_crowded(count)
+            self.on_too_many_rows(count)
             reached = Candidate(point.w, (yield from problem.objective(point.w)))
-            return Step(state, reached, iterations=0, is_crowded=True)
+            return Step(state, reached, iterations=0, exceeds_memory=True)
 
         w = yield from self._full_step(objective, point, alpha, h, is_curved)
         dual = objective.feasible(objective.signs * w[:-1])
