@@ -121,7 +121,15 @@ def memory(folder: Path) -> None:
             peaks = f"{run.peak_mb:.0f} MB", f"{highest:.0f} MB"
             yield [solver, *(text.format(**run.result) for text in figures), *peaks, upsets]
 
-    head = "Solver", "Passes", "Time", "Gap", "Coordinator's peak", "A worker's peak", "Pauses or kills"
+    head = (
+        "Solver",
+        "Passes",
+        "Time",
+        "Gap",
+        "Coordinator's peak",
+        "A worker's peak",
+        "Pauses or kills",
+    )
     print_table(head, lines())
 
 

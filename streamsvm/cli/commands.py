@@ -19,6 +19,7 @@ from streamsvm.options import (
     EvaluateCall,
     ExportCall,
     InputOptions,
+    Method,
     Metric,
     PredictCall,
     TrainCall,
@@ -91,7 +92,7 @@ def train(call: TrainCall, console: Console) -> None:
         result = _run(_imported("train"), call, listener, output=output)
     report(result.summary() | {"model": str(output)}, console.json)
     if not result.converged:
-        leave(STOPPED, _advice(call, result.stop_reason, result.largest_gap))
+        leave(STOPPED, _advice(call, result, result.largest_gap))
 
 
 def predict(call: PredictCall, target: PredictionFile, console: Console) -> None:
@@ -130,7 +131,7 @@ def tune(call: TuneCall, console: Console) -> None:
     report(summary, console.json)
     if not tuning.converged:
         gaps = [tuning.final.largest_gap, *(entry["gap"] or 0 for entry in tuning.results)]
-        leave(STOPPED, _advice(call, tuning.stop_reason, max(gaps)))
+        leave(STOPPED, _advice(call, tuning, max(gaps)))
 
 
 def info(call: InfoCall, console: Console) -> None:
@@ -216,14 +217,25 @@ def _run(function: Callable[..., Any], call: object, listener: Listener, **other
     return function(**vars(call) | others | {"listener": listener})
 
 
-def _advice(call: TrainCall, stop_reason: str, gap: float) -> str:
+def _advice(call: TrainCall, result: Any, gap: float) -> str:
     """Say why a run has stopped above its tolerance, and what would take it further."""
-    cause, remedy = "Stalled", "For another method, try --resume --solver auto"
-    if stop_reason != "stalled":
-        limit = flag(stop_reason)
+    limit = flag(result.stop_reason)
+    if result.stop_reason == "max_passes" and call.max_passes is None:
+        cause, remedy = (
+            "Stopped at the solver's own limit",
+            f"Pass {limit} and --resume to continue",
+        )
+    elif result.stop_reason != "stalled":
         cause, remedy = f"Stopped by {limit}", f"Raise {limit} and pass --resume to continue"
-    elif call.solver == "auto":
+    elif call.part(Method).solver == "auto":
+        cause = "Stalled"
         remedy = "Try a larger --tol. A smaller -C or --scale would pose an easier problem"
+    else:  # The solver may have implied the loss, and one of its options may have implied it.
+        cause = "Stalled"
+        remedy = (
+            f"For another method, try --resume --solver auto --loss {result.loss}, "
+            "without any options of this solver"
+        )
     return (
         f"{cause} at a gap of {gap:.2e}, above --tol {call.tol:g}. "
         f"The best model and a checkpoint are written. {remedy}."

@@ -8,7 +8,8 @@
     kernel/          a row's kernel values with some centres
 
 Maps wrap each other. Starting from the stored columns, each kind in `KINDS` is asked in turn
-whether it applies, so no code outside this package needs to know which kinds there are.
+whether it applies. Outside this package only the planner tells one kind from the others, because
+an exact kernel needs solvers of its own.
 """
 
 from streamsvm.features.columns import StoredColumns

@@ -4,8 +4,15 @@ A run trains *weights* on the features of one map. Its model keeps *coefficients
 a simpler one, the `model_map`. For example, weights on scaled columns become coefficients of the
 raw columns, and the model needs no scaling.
 
-`FeatureMap` passes every question on to the map that it wraps, so a kind overrides only what it
-changes. An `InputMap` wraps none, and knows what the raw rows must look like.
+Every kind has `fit` and `view`. Its size and its saved form default to those of the map that it
+wraps. Then there are two ways to go on:
+
+- A linear change of the features, like `Scaled`, names the inner map as its `model_map`, and
+  converts with `coef` and `weights`. It is never saved or asked to score.
+- Any other kind, like `KernelMap`, is its own `model_map`. It needs `restore`, `align` and
+  `batch_scorer`.
+
+An `InputMap` wraps no other, and knows what the raw rows must look like.
 """
 
 import logging

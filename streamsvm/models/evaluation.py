@@ -121,7 +121,9 @@ def _loss_function(model: Model) -> Callable[[Array, Array, Vector], float]:
     """Return a function that sums the loss of some rows, given their scores, classes and costs."""
     settings = model.objective
     loss = loss_of(settings)
-    joint_loss = CrammerSinger.of(settings, len(model.classes)) if settings.is_joint else None
+    joint_loss = (
+        CrammerSinger.of(settings, len(model.classes)) if settings.is_crammer_singer else None
+    )
 
     def summed(scores: Array, truth: Array, costs: Vector) -> float:
         if joint_loss:  # With two classes, each gets half of the one score, with opposite signs.

@@ -54,7 +54,7 @@ def _contents(model: Model) -> liblinear.Contents:
     """Arrange a model's coefficients and labels as LIBLINEAR's file has them."""
     if reason := _inexpressible(model):
         raise InputError(f"LIBLINEAR's format cannot express this model: {reason}.")
-    if model.meta.get("calibration") and model.objective.loss != "logistic":
+    if model.meta.get("calibration") and model.objective.needs_calibration:
         logger.warning("LIBLINEAR's format has no place for the model's probabilities.")
     solver_type, order = _solver_type(model), model.tie_order
     rows = np.column_stack([model.coef, model.intercept])
@@ -84,7 +84,7 @@ def _inexpressible(model: Model) -> str | None:
 def _solver_type(model: Model) -> str:
     """Return LIBLINEAR's name for a solver of the model's loss, or of the nearest one it has."""
     objective = model.objective
-    if model.imported_type or objective.is_joint:
+    if model.imported_type or objective.is_crammer_singer:
         return model.imported_type or liblinear.JOINT
     loss = objective.loss
     if loss not in liblinear.LOSSES.values():

@@ -113,7 +113,7 @@ class Model:
 
     def sigmoids(self) -> Sigmoids:
         """Return the sigmoids that turn scores into probabilities, or refuse if there are none."""
-        if self.objective.loss == "logistic":
+        if not self.objective.needs_calibration:
             return Sigmoids.exact(self.outputs)
         if "calibration" not in self.meta:
             raise UsageError(

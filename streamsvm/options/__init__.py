@@ -37,6 +37,7 @@ from streamsvm.options.objective import (
     Kmers,
     Label,
     LossName,
+    Multiclass,
     Objective,
     format_ranges,
 )
@@ -73,6 +74,7 @@ __all__ = [
     "Method",
     "Metric",
     "Missing",
+    "Multiclass",
     "Objective",
     "Placement",
     "PredictCall",

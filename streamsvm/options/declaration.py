@@ -72,7 +72,10 @@ class Declaration(NamedTuple):
 
 
 def option(default: Value, help: str, check: Check | None = None, **spelling: Any) -> Value:
-    """Declare a field as a flag. A field that is not declared can only be given from Python."""
+    """Declare a field as a flag. A field that is not declared can only be given from Python.
+
+    An option that is True by default gets the flag `--no-name`, and its help describes that flag.
+    """
     declaration = Declaration(help, check, **spelling)
     return field(default=default, metadata={Declaration: declaration})
 

@@ -141,7 +141,7 @@ class Objective(ObjectiveOptions):
         self._check_multiclass()
 
     def _check_multiclass(self) -> None:
-        if not self.is_joint:
+        if not self.is_crammer_singer:
             if self.rescale != Objective.rescale:
                 raise UsageError(
                     "--rescale is an option of --multiclass crammer-singer. Pass that too."
@@ -170,8 +170,17 @@ class Objective(ObjectiveOptions):
 
     @property
     def is_joint(self) -> bool:
-        """Whether all classes are one problem."""
+        """Whether all classes are one problem, with a row of weights for each."""
         return self.multiclass != "ovr"
+
+    @property
+    def is_crammer_singer(self) -> bool:
+        return self.multiclass == "crammer-singer"
+
+    @property
+    def needs_calibration(self) -> bool:
+        """Whether probabilities must be fitted to held-out scores, since the loss has none."""
+        return self.loss != "logistic"
 
     def changes_from(self, earlier: "Objective") -> list[str]:
         """Describe the flags in which this objective differs from an earlier one."""

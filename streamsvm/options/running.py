@@ -1,4 +1,4 @@
-"""These options say how an optimum is sought, for how long, and where. None of them moves it."""
+"""These options say how an optimum is sought, for how long, and where."""
 
 from typing import Any, Literal
 

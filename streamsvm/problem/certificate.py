@@ -32,6 +32,11 @@ class Candidate(NamedTuple):
     # Rounding may have lowered the objective by this much. Solvers leave it at 0.
     rounding_error: float = 0.0
 
+    @property
+    def upper_bound(self) -> float:
+        """The most that the objective can be for the numbers as they were written."""
+        return self.objective + self.rounding_error
+
 
 class DualSums(NamedTuple):
     """These are the two sums over some rows that the bound needs from a dual point α."""

@@ -17,7 +17,7 @@ Four things decide which goes first:
 from collections.abc import Callable
 from typing import Any, NamedTuple, get_args
 
-from streamsvm.options import Intercept, LossName, Method, Objective, SolverName
+from streamsvm.options import Intercept, LossName, Method, Multiclass, Objective, SolverName
 from streamsvm.reporting.errors import UsageError
 from streamsvm.solvers import hessian, large_columns
 from streamsvm.solvers.alm import AlternatingALM, AutoALM, NewtonALM
@@ -54,7 +54,7 @@ class _Entry(NamedTuple):
     build: Callable[[Method, int], Solver[Any]]  # from the options and the number of outputs
     losses: tuple[LossName, ...]
     intercepts: tuple[Intercept, ...] = get_args(Intercept)
-    takes_joint: bool = False  # whether it takes Crammer and Singer's problem
+    multiclass: tuple[Multiclass, ...] = ("ovr",)
 
 
 def _dcd(method: Method, _: int) -> Solver[Any]:
@@ -77,6 +77,7 @@ def _hyperpass(method: Method, _: int) -> Solver[Any]:
 
 _ALL_LOSSES: tuple[LossName, ...] = get_args(LossName)
 _HINGE: tuple[LossName, ...] = ("hinge",)
+_ALSO_CRAMMER_SINGER: tuple[Multiclass, ...] = "ovr", "crammer-singer"
 _NOT_FREE: tuple[Intercept, ...] = "penalized", "none"  # These solvers need strong convexity.
 
 _SOLVERS: dict[SolverName, _Entry] = {
@@ -86,8 +87,8 @@ _SOLVERS: dict[SolverName, _Entry] = {
         lambda *_: PrimalNewton(), tuple(loss for loss in _ALL_LOSSES if loss != "lp")
     ),
     "barrier": _Entry(lambda *_: Barrier(), _ALL_LOSSES),
-    "ocas": _Entry(lambda _, outputs: OCAS(outputs), _HINGE, _NOT_FREE, takes_joint=True),
-    "cpa": _Entry(lambda _, outputs: CPA(outputs), _HINGE, _NOT_FREE, takes_joint=True),
+    "ocas": _Entry(lambda _, outputs: OCAS(outputs), _HINGE, _NOT_FREE, _ALSO_CRAMMER_SINGER),
+    "cpa": _Entry(lambda _, outputs: CPA(outputs), _HINGE, _NOT_FREE, _ALSO_CRAMMER_SINGER),
     "hyperpass": _Entry(_hyperpass, _HINGE, _NOT_FREE),
     "pegasos": _Entry(_pegasos, _HINGE, _NOT_FREE),
 }
@@ -107,9 +108,11 @@ def takes(solver: SolverName, objective: Objective) -> bool:
     if solver == "auto":
         return True
     entry = _SOLVERS[solver]
-    if objective.is_joint:
-        return entry.takes_joint
-    return objective.loss in entry.losses and objective.intercept in entry.intercepts
+    return (
+        objective.multiclass in entry.multiclass
+        and objective.loss in entry.losses
+        and objective.intercept in entry.intercepts
+    )
 
 
 def require_takes(solver: SolverName, objective: Objective) -> None:
@@ -141,7 +144,7 @@ def columns_to_whiten(method: Method, data: DataShape) -> Array | None:
 
 def rank(objective: Objective, tol: float, data: DataShape) -> tuple[list[SolverName], str]:
     """Return the solvers from the most promising on, and the reason for the first."""
-    if objective.is_joint:
+    if objective.is_crammer_singer:
         return ["ocas"], "it is the one for Crammer and Singer's problem"
     features = data.dimension
     stiffness = data.total_cost / data.rows * data.mean_sqnorm

@@ -4,8 +4,12 @@ It has two levels. `Loop.run` chooses a group of problems that fit in memory tog
 `_GroupLoop.run` steps that group with one solver on one engine. A new group begins when the last
 one is done, when its problems move on to another solver, or when the workers of a cluster change.
 
-The loop knows a solver only by `init` and `step`, a problem by its objective, and nothing of the
-features.
+The loop knows a solver only as a `Solver`, a problem by its objective, and nothing of the features.
+
+A store may keep decimal numbers as float32. The loop then lowers each bound by what that rounding
+could change, so that the gap holds for the numbers *as they were written*. If this would take too
+much of the tolerance, float32 is *too coarse*. The group then starts again from its best weights,
+on a view that recovers the *decimals* as each block is loaded.
 """
 
 import gc
@@ -182,21 +186,21 @@ class _GroupLoop:
                 if reason := self._reason_to_stop():
                     return self._finish(reason)
                 if not (active := self._drop_finished()):
-                    self.state = self._with_costs(self._with_last_weights_evaluated())
+                    self.state = self._with_spending(self._with_last_weights_evaluated())
                     return None
                 self._step(active)
                 self._save_and_report(saves_at_once)
                 saves_at_once = False
-            self.state = replace(self._with_costs(self.state), needs_decimals=True)
+            self.state = replace(self._with_spending(self.state), needs_decimals=True)
             return None
 
     def set_back_to(self, earlier: RunState, has_lost_work: bool) -> RunState:
-        """Return an earlier state, but keep the costs and the best weights found since then."""
+        """Return an earlier state, with what was spent and the best weights found since then."""
         problems = (
             replace(old, before_setback=new.best if has_lost_work else new.before_setback)
             for old, new in zip(earlier.problems, self.state.problems, strict=True)
         )
-        return self._with_costs(replace(earlier, problems=tuple(problems)))
+        return self._with_spending(replace(earlier, problems=tuple(problems)))
 
     # Starting.
 
@@ -262,7 +266,9 @@ class _GroupLoop:
         steps.clear()  # Validation needs the memory of the candidates that did not win.
         del records, corrected, step
         self.state = self.state.with_records(after)
-        self.state = self._with_entry(self.state) if has_candidate else self._with_costs(self.state)
+        self.state = (
+            self._with_entry(self.state) if has_candidate else self._with_spending(self.state)
+        )
 
     def _allow_for_rounding(self, k: int, step: Step[Any]) -> Steps[Step[Any]]:
         """Return the step with figures that hold for the numbers as they were written."""
@@ -276,7 +282,7 @@ class _GroupLoop:
     def _with_rounding_error(self, k: int, candidate: Candidate) -> Steps[Candidate]:
         """Add a candidate's rounding error, unless it is no better than the best in any case."""
         record = self.state.problems[k].record
-        if not candidate.objective < record.objective + record.rounding_error:
+        if not candidate.objective < record.best.upper_bound:
             return candidate
         problem = self._loop.plan.problems[k]
         return (yield from self._stage.rounding.with_error(problem, candidate, self._tol))
@@ -365,7 +371,7 @@ class _GroupLoop:
         found, records = self._together(weights, evaluated), self.state.records
         return self.state.with_records({k: records[k].improved(found[k]) for k in weights})
 
-    def _with_costs(self, state: RunState) -> RunState:
+    def _with_spending(self, state: RunState) -> RunState:
         """Bring the passes and seconds of the whole run up to date."""
         return state.with_history(
             passes=self._spent_before.passes + self._engine.passes + self._validation_passes,
@@ -377,7 +383,7 @@ class _GroupLoop:
         if (validation := self._loop.validation) and state.history.metrics is None:
             state = state.with_history(metrics=validation.measure(state.weights))
             self._validation_passes += validation.passes
-        state = self._with_costs(state)
+        state = self._with_spending(state)
         return replace(state, history=state.history.with_entry(state.sums))
 
     def _save(self, state: RunState, reason: StopReason | None) -> None:

@@ -43,7 +43,7 @@ def pose(
         costs = Costs(by_label, np.delete(sizes, fold, axis=1).sum(axis=1), Fold(fold))
     label_classes = np.array(objective.label_classes(labels), np.uint16)
     classes = len(objective.model_classes(labels))
-    if objective.is_joint:
+    if objective.is_crammer_singer:
         return [MulticlassProblem.of(objective, Classes(label_classes, costs), classes)]
     positives = range(classes) if classes > 2 else [1]
     return [BinaryProblem.of(objective, OneAgainstRest(label_classes, k, costs)) for k in positives]

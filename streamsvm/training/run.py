@@ -223,7 +223,7 @@ def _objective_of(call: TrainCall, method: Method) -> Objective:
         class_weight=None,
         cost_matrix=None,
     )
-    if call.cost_matrix is not None and not objective.is_joint:
+    if call.cost_matrix is not None and not objective.is_crammer_singer:
         raise UsageError(
             "--cost-matrix is an option of --multiclass crammer-singer. Pass that too."
         )

@@ -47,7 +47,7 @@ Setting = dict[str, float]
 _OF_KMERS = "wd_order", "wd_weights", "spectrum_order"
 _OF_FEATURES = *_OF_KMERS, "gamma"
 AXES = *_OF_FEATURES, "p", "C"
-_ENDS = {"p": (1, 2), "wd_order": (0, Kmers.MOST_ORDER), "spectrum_order": (1, Kmers.MOST_ORDER)}
+_ENDS = {"p": (1, 2), "spectrum_order": (1, Kmers.MOST_ORDER)}
 
 _MOST_CLASSES_TIMES_FOLDS = 2**16
 _TIE = 1e-12  # Scores that differ by less have only been rounded differently.
@@ -90,12 +90,13 @@ class Grid:
 
     def edges_at(self, setting: Setting) -> list[str]:
         """Return the lists that end at this setting, though values beyond it are allowed."""
+        ends = _ENDS | {"wd_order": (0 if self.kmers.spectrum else 1, Kmers.MOST_ORDER)}
         return [
             name
             for name, values in self.axes.items()
             if len(values) > 1
             and setting[name] in (values[0], values[-1])
-            and setting[name] not in _ENDS.get(name, ())
+            and setting[name] not in ends.get(name, ())
         ]
 
     def applied(self, run: Run, setting: Setting) -> Run:
@@ -139,7 +140,7 @@ class Search:
         self._keep(replace(self.state, batch=0, last_weights=None))
         with run.checkpointer.with_some_folder(run.backend):
             result, _ = fit(run, reserved=weights.nbytes + OPTIMIZER_BYTES)
-        if run.objective.loss != "logistic":
+        if run.objective.needs_calibration:
             attach(calibration, result.model.meta)
         return result
 

@@ -104,11 +104,11 @@ class Record:
     def improved(self, candidate: Candidate | None, bound: float = 0.0) -> "Record":
         """Take the candidate and the bound where they are better, which NaN never is."""
         best, proven = self.best, max(self.proven, self.lower_bound)
-        if candidate is not None and sum(candidate[1:]) < sum(best[1:]):
+        if candidate is not None and candidate.upper_bound < best.upper_bound:
             best = candidate
         proven = bound if bound > proven else proven
         # At the optimum itself, rounding can put the bound a hair above the objective.
-        if proven > (best.objective + best.rounding_error) * (1 + _BOUND_TOLERANCE):
+        if proven > best.upper_bound * (1 + _BOUND_TOLERANCE):
             warnings.warn(
                 f"A solver's lower bound, {proven!r}, is above the objective {best.objective!r}, "
                 "so it is discarded. Please report this as a bug.",

@@ -69,7 +69,7 @@ def fit(run: Run, reserved: int = 0) -> tuple[Result, bool]:
         state, reason = loop.run(start or Start(initial))
 
         model = builder.final_model(state, reason, plan, run.limits.tol)
-        if validation and run.objective.loss != "logistic":
+        if validation and run.objective.needs_calibration:
             calibration.attach(validation.calibration(state.weights), model.meta)
         elif earlier and "calibration" in earlier.meta:  # It had the same optimum.
             model.meta["calibration"] = earlier.meta["calibration"]
@@ -129,7 +129,7 @@ def _as_it_was(
     if run.held_out and validation:
         if metrics := named_metrics(validation.measure(state.weights)):
             model.meta["result"]["validation"] = metrics
-        if run.objective.loss != "logistic" and "calibration" not in model.meta:
+        if run.objective.needs_calibration and "calibration" not in model.meta:
             calibration.attach(validation.calibration(state.weights), model.meta)
             is_new = "calibration" in model.meta
     return Result.of(model, state.sums.iterations), is_new

@@ -59,8 +59,8 @@ class HeldOut(NamedTuple):
             if self.share is None:
                 yield block
             elif (held := self.share.holds(rows)).any():
-                weights = None if block.row_weights is None else block.row_weights[held]
-                yield Scored(block.scores[held], block.labels[held], weights)
+                row_weights = None if block.row_weights is None else block.row_weights[held]
+                yield Scored(block.scores[held], block.labels[held], row_weights)
 
 
 class Validation:
@@ -84,12 +84,12 @@ class Validation:
         factory = backend.plan_beside(view, self._needs)
         scorer = StoreScorer(model, view, alignment, factory, ignore, name)
         with PairSorter(scorer.spare_bytes, backend.resources.scratch) as sorter:
-            tally, encoder = MetricAccumulator(model, sorter), held_out.encoder(model)
+            accumulator, encoder = MetricAccumulator(model, sorter), held_out.encoder(model)
             for scores, labels, row_weights, *_ in held_out.only_held_out(scorer):
                 true = encoder.encode(labels)
-                tally.add(scores, true, row_weights)
+                accumulator.add(scores, true, row_weights)
                 self._sample.add(scores, true, row_weights)
-            found = tally.metrics()
+            found = accumulator.metrics()
         return np.array([found[name] for name in METRICS], np.float64)
 
     def calibration(self, weights: Weights) -> Calibration | None:
@@ -131,7 +131,7 @@ class Comparison:
         samples, encoder = [ScoreSample(blank.outputs) for _ in settings], held_out.encoder(blank)
         with ExitStack() as stack:
 
-            def tally() -> MetricAccumulator:
+            def accumulator() -> MetricAccumulator:
                 if self._metric not in RANKING_METRICS:
                     return MetricAccumulator(blank, None)
                 memory = factory.spare_bytes // 2 + LEAST_SORTING_BYTES
@@ -140,21 +140,18 @@ class Comparison:
                     blank, stack.enter_context(PairSorter(memory, scratch, sharers))
                 )
 
-            tallies = [[tally() for _ in range(self.folds)] for _ in settings]
+            accumulators = [[accumulator() for _ in range(self.folds)] for _ in settings]
             blocks = held_out.only_held_out(scores_of(held_out.view, factory, columns, listener))
-            for scores, labels, weights, _, folds in blocks:
-                true, folds = (
-                    encoder.encode(labels),
-                    np.zeros(len(labels)) if folds is None else folds,
-                )
+            for scores, labels, row_weights, _, folds in blocks:
+                true = encoder.encode(labels)
+                row_weights = np.ones(len(true)) if row_weights is None else row_weights
+                folds = np.zeros(len(true)) if folds is None else folds
                 by_fold = [np.flatnonzero(folds == fold) for fold in range(self.folds)]
                 for k, own in enumerate(np.hsplit(scores, len(settings))):
-                    samples[k].add(own, true, weights)
-                    for rows, counted in zip(by_fold, tallies[k], strict=True):
-                        counted.add(
-                            own[rows], true[rows], None if weights is None else weights[rows]
-                        )
-            pairs = zip(tallies, samples, strict=True)
+                    samples[k].add(own, true, row_weights)
+                    for rows, counted in zip(by_fold, accumulators[k], strict=True):
+                        counted.add(own[rows], true[rows], row_weights[rows])
+            pairs = zip(accumulators, samples, strict=True)
             return [Outcome(self._scores(own), sample.fitted) for own, sample in pairs]
 
     def _needs(self, settings: int, reserved: int) -> Needs:
@@ -167,9 +164,9 @@ class Comparison:
     def _aligned(self, weights: Weights) -> list[Vector]:
         return list(self._held_out.alignment.weights(self._builder.model(weights)))
 
-    def _scores(self, tallies: Sequence[MetricAccumulator]) -> list[float | None]:
+    def _scores(self, accumulators: Sequence[MetricAccumulator]) -> list[float | None]:
         name, key = self._held_out.name, self._metric.replace("-", "_")
-        scores = [tally.metrics()[key] for tally in tallies]
+        scores = [accumulator.metrics()[key] for accumulator in accumulators]
         if all(score is None for score in scores):
             if self._metric in RANKING_METRICS:
                 raise lacks_a_class(self._metric, f"the held-out rows of {name} lack")

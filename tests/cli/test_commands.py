@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import streamsvm
+from streamsvm.training.state import Record
 from tests.support.commands import command, finish, process, start
 from tests.support.data import flip_byte, libsvm_text, snapshot, synthetic
 
@@ -74,13 +75,23 @@ def test_a_limit_is_exit_3_with_the_gap_and_a_remedy():
     assert Path("store.model.npz").exists()
 
 
+def test_advice_names_the_limit_that_applied_and_keeps_an_implied_loss(monkeypatch):
+    words = "train", "store.zarr", "--batch-size", 8, "--tol", 1e-9
+    assert "Stopped at the solver's own limit" in command(*words).err
+    monkeypatch.setattr(Record, "has_stalled", lambda self, *_: self.evaluations > 1)
+    stalled = command(*words, "--restart")
+    monkeypatch.setattr(Record, "has_stalled", lambda *_: False)
+    remedy = re.search(r"try (--resume [^,]*),", stalled.err)[1]
+    assert command("train", "store.zarr", *remedy.split(), "--json").json["resumed_from"] > 0
+
+
 def test_a_stall_is_exit_3_and_its_remedy_works():
     scaled = X.toarray()
     scaled[:, 0] = 1e6
     Path("scaled.libsvm").write_text(libsvm_text(scaled, Y))
     stalled = command("train", "scaled.libsvm", "--solver", "dcd", "--json")
     assert (stalled.code, stalled.json["stop_reason"]) == (3, "stalled")
-    remedy = re.search(r"try (--resume --solver \w+)", stalled.err)[1]
+    remedy = re.search(r"try (--resume --solver \w+ --loss [\w-]+)", stalled.err)[1]
     solved = command("train", "scaled.libsvm", *remedy.split(), "--json")
     assert solved.code == 0
     assert stalled.json["lower_bound"] <= solved.json["objective"] < stalled.json["objective"]

@@ -11,6 +11,7 @@ from sklearn.svm import LinearSVC
 
 import streamsvm
 from streamsvm.models import store_scores
+from streamsvm.options import TuneCall
 from streamsvm.training import plan, search
 from streamsvm.training.keys import flatten
 from tests.support import dna, reference
@@ -78,6 +79,7 @@ def test_a_winner_at_the_edge_of_its_list_is_pointed_out(caplog):
     data, options = synthetic(), {"metric": "accuracy", "folds": 2}
     assert streamsvm.tune(data, C=[1e-6, 1, 1e3], **options, **EXACT).at_edge == []
     assert streamsvm.tune(data, p=[1, 2], loss="lp", **options).at_edge == []
+    assert search.Grid.of(TuneCall("dna", wd_order=[1, 2])).edges_at({"wd_order": 1, "C": 1}) == []
     assert "edge" not in caplog.text
     assert streamsvm.tune(data, C=[1e-6, 1], **options).summary()["at_edge"] == ["C"]
     assert "The best -C, 1, is at the edge of its list. Add larger values" in caplog.text
