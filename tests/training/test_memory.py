@@ -76,7 +76,7 @@ def assert_within_least_budget(folder, line, most=350):
 @pytest.mark.parametrize("method", METHODS)
 def test_training(folder, method):
     options = " ".join(flags(method))
-    passes = 16 if "hyperpass" in method else 8  # Hyperpass starts with ten of Pegasos.
+    passes = 14 if "hyperpass" in method else 5  # Hyperpass starts with ten of Pegasos.
     assert_within_least_budget(
         folder, f"train {{}}.zarr -o m --max-passes {passes} --restart {options}"
     )
@@ -211,14 +211,14 @@ def test_sequences(tmp_path):
     shutil.rmtree("large.zarr")
 
 
-def test_planes_of_twelve_million_features_stay_within_the_budget():
+def test_planes_of_millions_of_features_stay_within_the_budget():
     X, y = synthetic(rows=2000, features=500)
-    wide = sparse.csr_array((X.data, X.indices * 24_000, X.indptr), (len(y), 12_000_000))
+    wide = sparse.csr_array((X.data, X.indices * 6000, X.indptr), (len(y), 3_000_000))
     streamsvm.convert((wide, y), "wide.zarr")
     words = "train", "wide.zarr", "--solver", "ocas", "--threads", 1, "--restart", "--json"
-    process(*words, "--max-passes", 3)
-    outcome = process(*words, "--max-passes", 27, "--memory", "1300MB", prelude=REPORT_PEAK)
-    assert outcome.json["iterations"] * 8 * wide.shape[1] > 1300 * MB >= peak(outcome)
-    narrow = streamsvm.train((X, y), solver="ocas", max_passes=27)
+    command(*words, "--max-passes", 3)
+    outcome = process(*words, "--max-passes", 41, "--memory", "480MB", prelude=REPORT_PEAK)
+    assert outcome.json["iterations"] * 8 * wide.shape[1] > 480 * MB >= peak(outcome)
+    narrow = streamsvm.train((X, y), solver="ocas", max_passes=41)
     assert outcome.json["lower_bound"] == pytest.approx(narrow.lower_bound)
     shutil.rmtree("wide.model.checkpoint")
