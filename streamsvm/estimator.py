@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any, Concatenate, ParamSpec, Self, cast
+from typing import Any, Concatenate, ParamSpec, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
@@ -33,18 +33,14 @@ _MATRIX = {"accept_sparse": "csr", "dtype": [np.float64, np.float32]}
 Keywords = ParamSpec("Keywords")
 
 
-def _storing_parameters(
+def _taking(
     call: Callable[Keywords, Any],
-) -> Callable[Concatenate[Any, Keywords], None]:
-    """Return an `__init__` that takes a call's arguments and keeps each, as scikit-learn asks."""
-    signature = inspect.signature(call)
-
-    def __init__(self: Any, **parameters: Any) -> None:
-        vars(self).update(parameters)
-
+) -> Callable[[Callable[..., None]], Callable[Concatenate[Any, Keywords], None]]:
+    """Give a method the parameters of a call, all of which it then gets as keywords."""
     own = inspect.Parameter("self", inspect.Parameter.POSITIONAL_OR_KEYWORD)
+    signature = inspect.signature(call)
     signature = signature.replace(parameters=[own, *signature.parameters.values()])
-    return cast(Any, with_signature(__init__, signature))  # type: ignore[no-any-return]
+    return lambda method: with_signature(method, signature)
 
 
 class StreamSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
@@ -60,7 +56,9 @@ class StreamSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     The methods that score take `index_base` and `absent`, as `streamsvm.predict` does.
     """
 
-    __init__ = _storing_parameters(EstimatorCall)
+    @_taking(EstimatorCall)
+    def __init__(self, **parameters: Any) -> None:
+        self.__dict__.update(parameters)  # scikit-learn wants each kept as it was given.
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
