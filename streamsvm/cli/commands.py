@@ -37,12 +37,16 @@ _MOST_TAKEN = 5  # predicted classes that are listed for each true class
 
 @settings
 class Console(Call):
+    """These say what a command prints."""
+
     quiet: bool = option(False, "Show no progress and no notes.", short="-q")
     json: bool = option(False, "Print the result as one JSON object.")
 
 
 @settings
 class PredictionFile(Call):
+    """These say where the command `predict` writes."""
+
     output: Path | None = option(
         None,
         "The file to write.",
@@ -54,18 +58,24 @@ class PredictionFile(Call):
     overwrite: bool = option(False, "Keep no copy of other text that -o replaces.")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class InfoCall(Call):
+    """This is the argument of `info`."""
+
     path: Path = argument("A store, a model or a checkpoint.")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class VerifyCall(Call, Job):
+    """These are the arguments of `verify`."""
+
     store: Path = argument("The store to check.")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class PlotCall(Call):
+    """These are the arguments of `plot`."""
+
     model: Path = argument("A model or a checkpoint.")
     _: KW_ONLY
     output: Path | None = option(

@@ -10,7 +10,7 @@ from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 from typing import Any
 
-from streamsvm.options.declaration import Call, argument, option
+from streamsvm.options.declaration import Call, argument, option, settings
 from streamsvm.options.inputs import Ingesting, Matching, Parsing, Storing
 from streamsvm.options.objective import ClassCosts, Kmers, Label, ObjectiveOptions
 from streamsvm.options.running import (
@@ -42,8 +42,10 @@ def _list(help: str, default: object) -> Any:
     return option(None, help, metavar="LIST", shown_default=default)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class ConvertCall(Call, Job, Ingesting, Parsing, Storing):
+    """These are the arguments of `convert`."""
+
     data: Any = argument(
         "LIBSVM text, CSV, Parquet, .npz, .h5ad, DNA or stores; - is standard input.",
         metavar="INPUT...",
@@ -56,7 +58,7 @@ class ConvertCall(Call, Job, Ingesting, Parsing, Storing):
     disk_check: bool = option(True, "Start even if the disk seems too small.")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class TrainCall(
     Call,
     Matching,
@@ -72,6 +74,8 @@ class TrainCall(
     ClassCosts,
     ObjectiveOptions,
 ):
+    """These are the arguments of `train`."""
+
     data: Any = argument(_DATA)
     _: KW_ONLY
     positive: Label | Iterable[Label] | None = option(
@@ -88,7 +92,7 @@ class TrainCall(
     )
 
 
-@dataclass(frozen=True, kw_only=True)
+@settings
 class TuneCall(TrainCall, Selection):
     """The options that can be searched take lists here."""
 
@@ -104,25 +108,33 @@ class TuneCall(TrainCall, Selection):
     plot: PathLike | None = option(None, "Draw the scores: .png, .svg or .pdf.", metavar="FILE")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class EstimatorCall(Call, Budget, Kmers, Limits, SolverChoice, ClassCosts, ObjectiveOptions):
+    """These are the parameters of `StreamSVC`."""
+
     C: float = ObjectiveOptions.C  # As in scikit-learn's classes, it may be given by position.
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class ScoringCall(Call, Matching, Parsing, Job, Cluster):
+    """These are the arguments of every command that scores data with a model."""
+
     model: Any = argument(_MODEL)
     data: Any = argument(_DATA)
 
 
-@dataclass(frozen=True, kw_only=True)
+@settings
 class PredictCall(ScoringCall):
+    """These are the arguments of `predict`."""
+
     scores: bool = option(False, "Write scores instead of labels.")
     probabilities: bool = option(False, "Write the probability of each class instead.")
 
 
-@dataclass(frozen=True, kw_only=True)
+@settings
 class EvaluateCall(ScoringCall):
+    """These are the arguments of `evaluate`."""
+
     positive: Label | None = option(
         None,
         "The class of auPRC.",
@@ -134,8 +146,10 @@ class EvaluateCall(ScoringCall):
     )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class ExportCall(Call, Job):
+    """These are the arguments of `export`."""
+
     store: Any = argument("The store or the model to write out.", metavar="PATH")
     output: PathLike = argument("The text file to write.")
     _: KW_ONLY

@@ -112,8 +112,11 @@ def changed_flags(earlier: Mapping[str, Any], now: Mapping[str, Any]) -> list[st
 
 @dataclass_transform(frozen_default=True, kw_only_default=True)
 def settings(group: type[Value]) -> type[Value]:
-    """Make a class into a frozen dataclass whose fields are given by keyword."""
-    return dataclass(frozen=True, kw_only=True)(group)
+    """Make a class into a frozen dataclass whose fields are given by keyword.
+
+    `Settings` compares and prints all groups. Generating that for each would delay every command.
+    """
+    return dataclass(frozen=True, kw_only=True, eq=False, repr=False)(group)
 
 
 @settings
@@ -123,6 +126,16 @@ class Settings:
     def __post_init__(self) -> None:
         for of_field in fields(self):
             self._check(of_field)
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and vars(other) == vars(self)
+
+    def __hash__(self) -> int:
+        return hash(tuple(vars(self).values()))
+
+    def __repr__(self) -> str:
+        values = ", ".join(f"{name}={value!r}" for name, value in vars(self).items())
+        return f"{type(self).__name__}({values})"
 
     @classmethod
     def from_document(cls, document: Mapping[str, Any]) -> Self:

@@ -36,6 +36,8 @@ _SOLVERS_OF: dict[str, tuple[SolverName, ...]] = {
 
 @settings
 class SolverChoice(Settings):
+    """These choose the solver."""
+
     solver: SolverName = option("auto", "The method.")
     kernel_method: KernelMethod = option("auto", "How an exact kernel model is found.")
     seed: int = option(0, "The seed of permutations and of held-out rows.", SEED)
@@ -202,6 +204,8 @@ def _is_address(dashboard: int | str) -> bool:
 
 @settings
 class Watching(Settings):
+    """This asks for the live page."""
+
     dashboard: int | str | None = option(
         None,
         "Show the run live, on 127.0.0.1 unless HOST is given.",
