@@ -173,7 +173,7 @@ class _ChunkParser:
         """Return this thread's buffers, since fresh pages would cost as much as the parsing."""
         if size > self._chunk_bytes:
             return scanner.ScanBuffers.for_text(size, self._rules.is_hashed)
-        if not hasattr(self._of_thread, "room"):
+        if not hasattr(self._of_thread, "buffers"):
             self._of_thread.buffers = scanner.ScanBuffers.for_text(
                 self._chunk_bytes, self._rules.is_hashed
             )
