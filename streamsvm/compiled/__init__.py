@@ -8,6 +8,7 @@ cache.py        the cache of machine code on disk
 from streamsvm.compiled.decorators import inline, jit, methods, specialised
 from streamsvm.compiled.primitives import (
     at,
+    bytes_between,
     leading_zeros,
     mix,
     move,
@@ -20,6 +21,7 @@ from streamsvm.compiled.primitives import (
 
 __all__ = [
     "at",
+    "bytes_between",
     "inline",
     "jit",
     "leading_zeros",

@@ -113,6 +113,30 @@ def _word_at(_: Any, text: Any, index: Any) -> Any:
     return types.uint64(text, types.uint64), generate
 
 
+def _bytes_between(_: Any, text: Any, index: Any, low: Any, high: Any) -> Any:
+    """Compare 32 bytes of an array with a range at once. Bounds are never checked.
+
+    Bit k of the result tells whether low <= text[index + k] <= high.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        vector = ir.VectorType(ir.IntType(8), 32)
+
+        def repeated(byte: Any) -> Any:
+            first = builder.insert_element(vector(None), byte, cgutils.int32_t(0))
+            return builder.shuffle_vector(first, first, ir.VectorType(cgutils.int32_t, 32)(None))
+
+        data = context.make_array(text)(context, builder, arguments[0]).data
+        address = builder.bitcast(builder.gep(data, [arguments[1]]), vector.as_pointer())
+        lows, highs = map(repeated, arguments[2:])
+        above_low = builder.sub(builder.load(address, align=1), lows)
+        is_between = builder.icmp_unsigned("<=", above_low, builder.sub(highs, lows))
+        return builder.zext(builder.bitcast(is_between, cgutils.int32_t), ir.IntType(64))
+
+    return types.int64(text, types.uint64, types.uint8, types.uint8), generate
+
+
+bytes_between = intrinsic(_bytes_between)
 trailing_zeros = intrinsic(_trailing_zeros)
 word_at = intrinsic(_word_at)
 prefetch = intrinsic(_prefetch)

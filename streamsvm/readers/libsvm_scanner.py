@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamsvm.compiled import at, inline, jit, trailing_zeros, word_at
+from streamsvm.compiled import at, bytes_between, inline, jit, trailing_zeros, word_at
 from streamsvm.readers.batch import MAX_INDEX, MOST_HASHED_DIGITS
 from streamsvm.readers.decimals import is_short, to_float
 from streamsvm.system.arrays import Array, Vector
@@ -65,7 +65,8 @@ class Rules(NamedTuple):
     is_hashed: bool  # An index is then any number, which is kept modulo 2⁶⁴.
 
 
-_TAB, _NEWLINE, _RETURN, _SPACE, _HASH, _PLUS, _MINUS, _POINT, _ZERO, _COLON = b"\t\n\r #+-.0:"
+_TAB, _NEWLINE, _RETURN, _SPACE, _HASH, _PLUS, _MINUS, _POINT, _COLON = b"\t\n\r #+-.:"
+_ZERO, _NINE = b"09"
 _SMALL_E, _SMALL_Q, _SMALL_I, _SMALL_D = b"eqid"
 _CAPITAL_A, _CAPITAL_Z = b"AZ"
 _TEN = np.uint64(10)
@@ -186,55 +187,86 @@ def _skip_query(text: Array, p: int) -> int:
 def _scan_pairs(text: Array, p: int, rules: Rules, cursor: Any, out: ScanBuffers) -> int:
     """Read the index:value pairs of a row. Return where they end, or -1 for an unusual line."""
     first = k = int(np.int64(out.indptr[cursor.rows]))
-    previous, ascending, all_short, has_zeros = -1, True, True, False
+    all_short = True
     while not _ends_row(at(text, p)):
-        stop, index, value, short = _scan_plain_pair(text, p)
-        if stop < 0:
-            stop, index, value, short = _scan_any_pair(text, p, rules.is_hashed)
-            if stop < 0 or not abs(value) <= rules.largest_value:
-                return -1
-        p = stop
+        p, k, short = _scan_plain_pairs(text, p, k, out)
+        all_short &= short
+        p = _skip_blanks(text, p)
+        if _ends_row(at(text, p)):
+            break
+        p, index, value, short = _scan_any_pair(text, p, rules.is_hashed)
+        if p < 0 or not abs(value) <= rules.largest_value:
+            return -1
         out.indices[np.uint64(k)], out.values[np.uint64(k)] = index, value
         k += 1
-        ascending &= index > previous
         all_short &= short
-        has_zeros |= value == 0
-        previous = index
-    if not ascending and not _sort_distinct(out, first, k):
+    if not _ascends(out.indices, first, k) and not _sort_distinct(out, first, k):
         return -1
     if k > first:
         cursor.lowest_index = min(cursor.lowest_index, out.indices[first])
         cursor.highest_index = max(cursor.highest_index, out.indices[k - 1])
     cursor.all_short &= all_short
-    out.indptr[cursor.rows + 1] = _drop_zeros(out, first, k) if has_zeros else k
+    out.indptr[cursor.rows + 1] = (
+        _drop_zeros(out, first, k) if _has_zeros(out.values, first, k) else k
+    )
     return p
 
 
 @inline
-def _scan_plain_pair(text: Array, p: int) -> tuple[int, int, float, bool]:
-    """Do as `_scan_any_pair` with a single branch, for the commonest form: "12:-0.345 6"."""
-    if p + 24 > len(text):
-        return -1, 0, 0.0, False
-    index_digits, index = _leading_digits(word_at(text, p))
-    is_negative = at(text, p + index_digits + 1) == _MINUS
-    start = p + index_digits + 1 + is_negative
-    units = np.uint64(at(text, start)) - np.uint64(_ZERO)
-    decimals, fraction = _leading_digits(word_at(text, start + 2))
-    stop = start + 2 + decimals
-    is_plain = (
-        (index_digits > 0)
-        & (at(text, p + index_digits) == _COLON)
-        & (units < _TEN)
-        & (at(text, start + 1) == _POINT)
-        & (at(text, stop) == _SPACE)
-        & (at(text, stop + 1) > _SPACE)
-    )
-    if not is_plain:
-        return -1, 0, 0.0, False
-    power = at(_POWERS_OF_TEN, decimals)
-    mantissa = units * power + fraction
-    value = float(np.int64(mantissa)) / float(np.int64(power))  # Both are exact.
-    return stop + 1, int(np.int64(index)), -value if is_negative else value, is_short(mantissa, 0)
+def _scan_plain_pairs(text: Array, p: int, k: int, out: ScanBuffers) -> tuple[int, int, bool]:
+    """Read pairs from entry k on, for as long as they have the commonest form: "12:-0.345 ".
+
+    Return the position and the entry after them, and whether `is_short` holds for all. A pair's end
+    is found apart from its content, so the processor can work on several pairs at once.
+    """
+    largest = np.uint64(0)
+    while p < len(text) - 48:
+        length = trailing_zeros(bytes_between(text, p, 0, _SPACE))
+        marks = ~bytes_between(text, p, _ZERO, _NINE)  # a bit for each byte that is no digit
+        colon = trailing_zeros(marks)
+        is_negative = at(text, p + colon + 1) == _MINUS
+        point = colon + 2 + is_negative
+        decimals = length - point - 1
+        if not (
+            np.uint64((colon - 1) | (decimals - 1)) < np.uint64(8)
+            and at(text, p + colon) == _COLON
+            and at(text, p + point) == _POINT
+            and trailing_zeros(marks >> (point - 1) ^ 2) == decimals + 2
+        ):
+            break
+        power = at(_POWERS_OF_TEN, decimals)
+        units = np.uint64(at(text, p + point - 1)) - np.uint64(_ZERO)
+        mantissa = units * power + _number_at(text, p + point + 1, decimals)
+        signed = np.int64(mantissa) * (1 - 2 * is_negative)
+        out.values[np.uint64(k)] = float(signed) / float(np.int64(power))  # Both are exact.
+        out.indices[np.uint64(k)] = _number_at(text, p, colon)
+        p, k, largest = p + length, k + 1, max(largest, mantissa)
+        if at(text, p) != _SPACE:
+            break
+        p += 1
+    return p, k, is_short(largest, 0)
+
+
+@inline
+def _ascends(indices: Array, first: int, stop: int) -> bool:
+    ascends = True
+    for k in range(np.uint64(first + 1), np.uint64(stop)):
+        ascends &= indices[k] > indices[k - np.uint64(1)]
+    return ascends
+
+
+@inline
+def _has_zeros(values: Vector, first: int, stop: int) -> bool:
+    has_zeros = False
+    for k in range(np.uint64(first), np.uint64(stop)):
+        has_zeros |= values[k] == 0
+    return has_zeros
+
+
+@inline
+def _number_at(text: Array, p: int, count: int) -> Any:
+    """Return the number that `count` digits spell. There must be from one to eight."""
+    return _eight_digits((word_at(text, p) & _each_byte(0x0F)) << np.uint64(64 - 8 * count))
 
 
 @inline
