@@ -81,16 +81,17 @@ class MatrixConverter:
     def _part(self, span: slice, X: Any) -> Part:
         X, dtype = self._reordered(masked_as_nan(X)), self._reading.dtype
         rows = _entries(X)
-        values = rows.values.astype(np.float64)
+        values = rows.values.astype(np.float32 if X.dtype == np.float32 else np.float64, copy=False)
+        largest = min(largest_value(dtype), float(np.finfo(values.dtype).max))
         is_bad, faults = np.zeros(rows.size(), bool), list[Fault]()
-        if len(odd := np.flatnonzero(~(np.abs(values) <= largest_value(dtype)))):
+        if len(odd := np.flatnonzero(~(np.abs(values) <= largest))):
             bad = odd[~np.isnan(values[odd])] if self._reading.missing == "zero" else odd
             is_bad, faults = self._faults(rows, bad)
+            values = values.copy()
             values[odd] = 0
             rows = _entries(sparse.csr_array((values, rows.indices, rows.indptr), X.shape))
             values = rows.values
         labels = np.zeros(rows.size(), np.uint16)
-        values = values.astype(np.float32) if X.dtype == np.float32 else values
         if bits := self._reading.hash_bits:
             keyed = SparseRows(rows.indptr, self._keys_of(rows.indices), values)
             return Part(span, hashed(keyed, labels, bits, dtype), is_bad, faults)
@@ -126,9 +127,11 @@ class MatrixConverter:
 def _entries(X: Any) -> SparseRows:
     if not sparse.issparse(X):
         return rows_from_cells(X)
-    X = X.astype(np.result_type(X.dtype, np.float32), copy=True)
-    X.sum_duplicates()
-    X.eliminate_zeros()
+    X = X.astype(np.result_type(X.dtype, np.float32), copy=False)
+    if not X.has_canonical_format or (X.data == 0).any():
+        X = X.copy()  # The caller's matrix must not change.
+        X.sum_duplicates()
+        X.eliminate_zeros()
     return SparseRows(X.indptr.astype(np.uint64), X.indices, X.data)
 
 
