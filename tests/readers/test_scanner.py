@@ -59,6 +59,17 @@ def test_rows_are_scikit_learns_wherever_chunks_end(chunk_bytes, end):
     assert y == expected_y.tolist()
 
 
+@pytest.mark.parametrize("end", [" ", "  ", "\t", "\r\n1 ", "#\n1 "])
+def test_pairs_are_read_at_every_length_of_index_and_fraction(end):
+    indices = ["123456789"[:digits] for digits in range(1, 10)]
+    for sign in ("", "-", "+"):
+        numbers = [f"{sign}7.{('987654321' * 4)[:decimals]}" for decimals in range(36)]
+        lines = ("1 " + "".join(f"{j}:{number}{end}" for j in indices) for number in numbers)
+        X, _ = read("\n".join(lines).encode())
+        assert X.indices.tolist() == [int(j) for _ in numbers for j in indices]
+        assert X.data.tolist() == [float(number) for number in numbers for _ in indices]
+
+
 def test_on_mutated_lines_the_scanner_agrees_with_the_plain_grammar():
     rng = random.Random(0)
     lines, expected = [], []
