@@ -17,7 +17,7 @@ from streamsvm.readers.streams import Chunking, LineError, TextSource
 from streamsvm.system.arrays import Array
 from streamsvm.system.threads import ordered_map
 
-_GROWTH = 2
+_MOST_GROWTH = 4
 _START = {"offset": 0, "line": 1, "rows": 0}
 
 
@@ -92,8 +92,9 @@ class TextReader(Reader):
 
     def _grown(self, chunk_bytes: int) -> int:
         """Enlarge chunks if the budget has room, so that the shuffle makes fewer, larger writes."""
-        has_room = self._reading.spare_bytes >= _GROWTH * self._ahead * BYTES_PER_THREAD
-        return chunk_bytes * (_GROWTH if has_room else 1)
+        per_chunk = BYTES_PER_THREAD * max(chunk_bytes, CHUNK_BYTES) // CHUNK_BYTES
+        room = self._reading.spare_bytes // (self._ahead * per_chunk)
+        return chunk_bytes * min(max(room, 1), _MOST_GROWTH)
 
     def _chunking(self, first_bytes: int, later_bytes: int) -> Chunking:
         room = self._reading.spare_bytes // (self._ahead * self.bytes_per_line_byte)
