@@ -93,7 +93,8 @@ class TextReader(Reader):
     def _grown(self, chunk_bytes: int) -> int:
         """Enlarge chunks if the budget has room, so that the shuffle makes fewer, larger writes."""
         per_chunk = BYTES_PER_THREAD * max(chunk_bytes, CHUNK_BYTES) // CHUNK_BYTES
-        room = self._reading.spare_bytes // (self._ahead * per_chunk)
+        # The shuffle holds about as many chunks again as the reader does.
+        room = self._reading.spare_bytes // (2 * self._ahead * per_chunk)
         return chunk_bytes * min(max(room, 1), _MOST_GROWTH)
 
     def _chunking(self, first_bytes: int, later_bytes: int) -> Chunking:
