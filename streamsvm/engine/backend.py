@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from streamsvm.engine.coordinator import Engine, ThreadedEngine
+from streamsvm.engine.cost import predicted_cost
 from streamsvm.engine.memory import LEAST_PLAN, MemoryPlan, fits, make_plan
 from streamsvm.engine.operations import Needs
 from streamsvm.engine.view import View
@@ -46,6 +47,9 @@ class Backend(Protocol):
     def allows(self, view: View, needs: Needs) -> bool:
         """Tell whether `plan` would accept a job with these needs."""
 
+    def cost(self, view: View, group: Needs, alone: Needs) -> float:
+        """Predict the time for each problem of a group that is allowed, as `cost.py` does."""
+
     def plan_beside(self, view: View, needs: Needs) -> EngineFactory:
         """Plan a job that runs between the steps of another, which must leave it `least_bytes`."""
 
@@ -64,6 +68,9 @@ class Threads:
 
     def allows(self, view: View, needs: Needs) -> bool:
         return fits(view.source, needs, self.resources)
+
+    def cost(self, view: View, group: Needs, alone: Needs) -> float:
+        return predicted_cost(view.source, group, alone, self.resources)
 
     def plan_beside(self, view: View, needs: Needs) -> EngineFactory:
         return self._factory(view, LEAST_PLAN)

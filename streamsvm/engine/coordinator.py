@@ -25,6 +25,7 @@ from streamsvm.engine.operations import (
     Operation,
     Over,
     PlaneProducts,
+    ReadAhead,
     Reduce,
     Result,
     Scatter,
@@ -39,7 +40,7 @@ from streamsvm.engine.shard import Gathering, Shard
 from streamsvm.engine.sharing import StoredOperation
 from streamsvm.engine.source import block_bytes
 from streamsvm.engine.view import View
-from streamsvm.engine.visits import Pool, Reduction, Runner, Task, Visit
+from streamsvm.engine.visits import Pool, Reduction, Runner, Task, Visit, shares_of
 from streamsvm.engine.working_set import PickedRows, Slot, WorkingSet
 from streamsvm.system.arrays import Array, Vector
 
@@ -131,7 +132,7 @@ class Engine(ABC):
 
     def release(self, prefix: str) -> None:
         """Drop a problem's row state from the working set, so that gathers no longer copy it."""
-        self.working_set.drop(self.working_set.names_in(prefix))
+        self.working_set.drop(prefix)
 
     def restore_working_set(self, numbers: Array, vectors: Sequence[str]) -> None:
         """Read the rows of a saved working set again, or as many as this plan has room for."""
@@ -161,6 +162,9 @@ class Engine(ABC):
     @abstractmethod
     def _fetch(self, index: int, picks: Array, vectors: tuple[str, ...]) -> PickedRows:
         """Return some rows of one stored block, with the named vectors of their row state."""
+
+    def _read_ahead(self, blocks: Sequence[int]) -> None:  # noqa: B027
+        """Start to read blocks in the background. This is only a hint, which may be ignored."""
 
     def _blocks(self, over: Over) -> Sequence[int]:
         return range(self.extent.blocks) if isinstance(over, Scope) else over
@@ -195,6 +199,8 @@ class Engine(ABC):
                 return self._sweep_working_set(operation, prefix)
             case Scatter():
                 return self.working_set.scatter(self.row_state, self.working_set.names_in(prefix))
+            case ReadAhead(blocks):
+                return self._read_ahead(blocks)
             case StorePlane(slot, vector):
                 return self.planes[f"{prefix}{slot}"].assign(vector)
             case PlaneProducts(vector, count):
@@ -255,7 +261,8 @@ class Engine(ABC):
 
     def _working_rows(self, prefix: str) -> int:
         """Return the size of the working set, or 0 for a problem that has not gathered yet."""
-        return self.working_set.size if self.working_set.names_in(prefix) else 0
+        working = self.working_set
+        return working.size if working.names_in(prefix) or not working.vectors else 0
 
 
 @dataclass
@@ -307,6 +314,9 @@ class _WorkingSetVisit(Visit):
         self._working_set.about_to_change(self._prefix + name)
         return self.read(name)
 
+    def temporary(self, name: str) -> Vector:
+        return self._working_set.temporary(self._prefix + name)[self._span]
+
     def offer(self, scores: Vector, spares: int = 0) -> None:
         self._working_set.rank(self._span, scores)
 
@@ -344,3 +354,13 @@ class ThreadedEngine(Engine):
 
     def _fetch(self, index: int, picks: Array, vectors: tuple[str, ...]) -> PickedRows:
         return self._shard.fetch(index, picks, vectors)
+
+    def _read_ahead(self, blocks: Sequence[int]) -> None:
+        # Take no more than the working set holds, since the page cache may be no larger than that.
+        shares, room = (
+            shares_of(blocks, self.threads),
+            self.extent.working_share * self.extent.blocks,
+        )
+        for share in shares:
+            for index in share[: int(room / len(shares))]:
+                self._shard.read_ahead(index)

@@ -6,10 +6,12 @@ from dataclasses import dataclass, replace
 from streamsvm.engine.operations import Needs
 from streamsvm.engine.source import BlockSize, BlockSource
 from streamsvm.reporting.errors import BudgetError
+from streamsvm.store.extents import HUGE_PAGE
 from streamsvm.store.reading import WORKING_BYTES_PER_ROW
 from streamsvm.system.resources import Resources
 
-_ROW_STATE_SHARE = 0.25  # Row state beyond this share of the spare memory goes to disk.
+# Row state beyond this share of the spare memory goes to disk, if rows or planes need the rest.
+_ROW_STATE_SHARE = 0.25
 # Rows may stay through a gather in this share of the working set. It is larger for many problems,
 # because each has undecided rows of its own, and all of those should stay.
 _KEPT_SHARE, _KEPT_SHARE_OF_MANY = 0.5, 0.7
@@ -34,6 +36,7 @@ class MemoryPlan:
     slot_length: int | None = None  # the length of a plane's vector, by default dimension + 1
     problems_at_once: int = 1
     kept_share: float = _KEPT_SHARE
+    reads_ahead: bool = False
 
 
 LEAST_PLAN = MemoryPlan(1, 0, 0, 0, 0)
@@ -49,8 +52,8 @@ def make_plan(
 ) -> MemoryPlan:
     """Give each part its minimum, or raise `BudgetError`, and then spend what is left.
 
-    The spare memory goes first to row state, then to the planes, then to the working set, and last
-    to keeping blocks mapped. `share` selects the blocks that the plan is for.
+    The spare memory goes to reading ahead, to row state, to the planes, to the working set and to
+    keeping blocks mapped, in that order. `share` selects the blocks that the plan is for.
     """
     blocks, size = source.blocks[share], source.layout.bytes_for
     rows = sum(block.rows for block in blocks)
@@ -68,8 +71,12 @@ def make_plan(
     limited = replace(resources, threads=min(resources.threads, len(blocks)))
     threads, spare = limited.share(fixed, bytes_per_thread(source, needs), job)
 
+    reads_ahead = len(blocks) > 1 and spare >= threads * HUGE_PAGE
+    spare -= reads_ahead * threads * HUGE_PAGE
+
     wanted = needs.problems * needs.row_vectors
-    row_vectors = min(wanted, int(_ROW_STATE_SHARE * spare) // (8 * rows))
+    room = int(_ROW_STATE_SHARE * spare) if any(most) or needs.plane_slots else spare
+    row_vectors = min(wanted, room // (8 * rows))
     if needs.problems > 1 and row_vectors < wanted and any(most):
         row_vectors = 0  # Sparing a few problems the disk is worth less than a larger working set.
     spare -= 8 * rows * row_vectors
@@ -100,6 +107,7 @@ def make_plan(
         slot_length=needs.slot_bytes // 8,
         problems_at_once=needs.at_once,
         kept_share=_KEPT_SHARE if needs.problems == 1 else _KEPT_SHARE_OF_MANY,
+        reads_ahead=reads_ahead,
     )
 
 

@@ -60,6 +60,12 @@ class Block(Protocol):
     def write(self, name: str) -> Vector:
         """Return the same part as `read`, for the caller to change in place."""
 
+    def temporary(self, name: str) -> Vector:
+        """Return these rows' part of a named vector that only the working set has.
+
+        It is never saved, so a step must fill it before reading it.
+        """
+
     def dot(self, name: str) -> Vector:
         """Return X·w, where w is the operation's weight vector of that name."""
 
@@ -165,6 +171,13 @@ class Scatter(Operation[None]):
     """Write the working set's row state back. A step that changes it must do so before it ends."""
 
 
+@dataclass(frozen=True)
+class ReadAhead(Operation[None]):
+    """Name the blocks of the next pass, so that the disk can begin while the solver computes."""
+
+    blocks: Sequence[int]
+
+
 # The engine keeps the vectors of cutting planes in numbered slots, and pages them to disk if a
 # solver has more of them than memory holds.
 
@@ -214,6 +227,7 @@ class Needs:
     thread_bytes: int = 0  # for the accumulators of each thread
     row_vectors: int = 0  # how many vectors of row state it keeps
     working_row_bytes: int | None = None  # None for a solver that has no working set
+    works_on_sample: bool = False  # Any number of problems can share such a working set.
     plane_slots: int = 0  # the most planes that the solver can use
     slot_bytes: int = 0
     weight_vectors: int = 2  # the most vectors that one pass multiplies the rows by

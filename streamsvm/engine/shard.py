@@ -2,7 +2,9 @@
 
 import functools
 import resource
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,7 +16,7 @@ from streamsvm.engine.operations import Reduce, Result, Sweep
 from streamsvm.engine.paged import PagedVectors
 from streamsvm.engine.source import block_bytes, block_starts
 from streamsvm.engine.view import View
-from streamsvm.engine.visits import Pool, Reduction, Task, Visit
+from streamsvm.engine.visits import Pool, Reduction, Task, Visit, shares_of
 from streamsvm.engine.working_set import PickedRows, Slot
 from streamsvm.system.arrays import Array, Vector
 
@@ -52,6 +54,9 @@ class Shard:
         mappable = len(blocks) if open_files < 0 else open_files // 2 // _FILES_PER_BLOCK
         self._staying = blocks[: min(plan.resident_blocks, mappable)]
         self._resident: dict[tuple[Any, int], Any] = {}
+        # Blocks are cut into pieces only where the arithmetic takes far longer than the reading.
+        self._reads_ahead = plan.reads_ahead and len(source.blocks) == len(view.store.blocks)
+        self._readers = ThreadPoolExecutor(pool.threads)  # They only wait for the disk.
 
     @property
     def bytes_read(self) -> int:
@@ -62,15 +67,20 @@ class Shard:
     ) -> Reduction:
         """Set up a reduce over those of `blocks` that belong to this shard."""
         visit = functools.partial(_StoredVisit, self, gathering=gathering)
-        visits = [functools.partial(visit, index=i) for i in blocks if i in self._blocks]
-        return Reduction(operation, self._operator, visits, self._pool, self._pool.threads)
+        own, threads = [index for index in blocks if index in self._blocks], self._pool.threads
+        visits = [
+            functools.partial(visit, index=index, following=following)
+            for share in shares_of(own, threads)
+            for index, following in zip_longest(share, share[1:])
+        ]
+        return Reduction(operation, self._operator, visits, self._pool, threads)
 
-    def sweep(self, operation: Sweep[Result], blocks: Iterable[int]) -> Result:
+    def sweep(self, operation: Sweep[Result], blocks: Sequence[int]) -> Result:
         task, carry = Task(self._operator, {}), operation.carry
-        for index in blocks:
+        for index, following in zip_longest(blocks, blocks[1:]):
             if self._pool.closing.is_set():
                 break
-            carry = operation.visit(_StoredVisit(self, task, index), carry)
+            carry = operation.visit(_StoredVisit(self, task, index, following), carry)
         return carry
 
     def fetch(self, index: int, picks: Array, vectors: tuple[str, ...]) -> PickedRows:
@@ -86,7 +96,13 @@ class Shard:
         part: Result = self._resident[read, index]
         return part
 
+    def read_ahead(self, index: int) -> None:
+        """Have the disk deliver a block in the background. Loading it will report any fault."""
+        if self._reads_ahead and (self.source.block_rows, index) not in self._resident:
+            self._readers.submit(self.view.store.read_ahead, index)
+
     def close(self) -> None:
+        self._readers.shutdown(cancel_futures=True)
         self._resident.clear()
         self.row_state.close()
 
@@ -95,16 +111,24 @@ class _StoredVisit(Visit):
     """This presents a stored block, and loads each of its parts only when it is used."""
 
     def __init__(
-        self, shard: Shard, task: Task, index: int, gathering: Gathering | None = None
+        self,
+        shard: Shard,
+        task: Task,
+        index: int,
+        following: int | None = None,
+        gathering: Gathering | None = None,
     ) -> None:
+        """`following` is the block that the same thread will visit next."""
         super().__init__(task, index)
-        self._shard, self._gathering = shard, gathering
+        self._shard, self._following, self._gathering = shard, following, gathering
         self._rows: Rows | None = None
         self._start, self._stop = shard.starts[index : index + 2]
 
     @property
     def loaded(self) -> Rows:
         if self._rows is None:
+            if self._following is not None:
+                self._shard.read_ahead(self._following)
             self._rows = self._shard.load(self._shard.source.block_rows, self.index)
             self._shard.reads[self.index] += 1
         return self._rows

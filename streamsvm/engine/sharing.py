@@ -157,6 +157,9 @@ class _PrefixedBlock:
     def write(self, name: str) -> Vector:
         return self._block.write(self._prefix + name)
 
+    def temporary(self, name: str) -> Vector:
+        return self._block.temporary(self._prefix + name)
+
     def dot(self, name: str) -> Vector:
         return self._block.dot(self._prefix + name)
 

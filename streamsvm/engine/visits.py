@@ -11,7 +11,7 @@ from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import dask.threaded
 import numpy as np
@@ -22,6 +22,7 @@ from streamsvm.engine.operations import Reduce, Totals
 from streamsvm.system.arrays import Array, Vector
 from streamsvm.system.threads import blas_threads
 
+Item = TypeVar("Item")
 Work = Callable[[], None]
 Runner = Callable[[str, Sequence[Work]], None]  # It runs the named work in parallel, and waits.
 Visits = Sequence[Callable[["Task"], "Visit"]]
@@ -109,6 +110,9 @@ class Visit(ABC):
     @abstractmethod
     def offer(self, scores: Vector, spares: int = 0) -> None: ...
 
+    def temporary(self, name: str) -> Vector:
+        raise TypeError("Only the working set has temporary vectors.")
+
     def dot(self, name: str) -> Vector:
         return self.task.operator.dot(self.loaded, self.task.prepared[name])
 
@@ -156,6 +160,12 @@ class Pool:
             dask.threaded.get(graph, list(graph), pool=self._executor)
 
 
+def shares_of(items: Sequence[Item], threads: int) -> list[Sequence[Item]]:
+    """Cut a sequence into a run for each thread, or into fewer if it is too short."""
+    count = max(min(threads, len(items)), 1)
+    return [items[len(items) * k // count : len(items) * (k + 1) // count] for k in range(count)]
+
+
 class Reduction:
     """This is a reduce in progress. Each thread has a fixed share, so that sums never vary."""
 
@@ -164,10 +174,8 @@ class Reduction:
     ) -> None:
         self._operation, self._closing = operation, pool.closing
         prepared = {name: operator.prepare(w) for name, w in operation.weights.items()}
-        count = max(min(threads, len(visits)), 1)
-        edges = [len(visits) * k // count for k in range(count + 1)]
-        self._tasks = [Task(operator, prepared) for _ in range(count)]
-        self._shares = [deque(visits[edges[k] : edges[k + 1]]) for k in range(count)]
+        self._shares = [deque(share) for share in shares_of(visits, threads)]
+        self._tasks = [Task(operator, prepared) for _ in self._shares]
 
     @property
     def is_done(self) -> bool:

@@ -93,6 +93,7 @@ class WorkingSet:
         self._ranks, self._ranked = np.zeros(plan.working_rows), 0
         self.vectors: dict[str, Vector] = {}
         self._as_gathered: dict[str, Vector] = {}
+        self._temporaries: dict[str, Vector] = {}
         self._filled: list[Slot] = []
         self._lock = threading.Lock()
 
@@ -179,10 +180,23 @@ class WorkingSet:
                 changed = np.flatnonzero(self.vectors[name][: self.size] != before)
                 row_state[name].put(self._numbers[changed], self.vectors[name][changed])
 
-    def drop(self, names: Sequence[str]) -> None:
-        for name in names:
+    def temporary(self, name: str) -> Vector:
+        """Return a vector that has no row state behind it, and that a gather leaves undefined."""
+        with self._lock:
+            if name not in self._temporaries:
+                self._temporaries[name] = np.zeros(self._room[0])
+            return self._temporaries[name]
+
+    def drop(self, prefix: str) -> None:
+        """Free one problem's vectors. Rows that no longer have any row state go with them."""
+        for name in (names := self.names_in(prefix)):
             del self.vectors[name]
             self._as_gathered.pop(name, None)
+        self._temporaries = {
+            k: it for k, it in self._temporaries.items() if not k.startswith(prefix)
+        }
+        if names and not self.vectors:
+            self.size = 0
 
     def names_in(self, prefix: str) -> list[str]:
         """Return the names of the vectors that belong to the problem with this prefix."""

@@ -14,6 +14,7 @@ from streamsvm.system.arrays import Array, bytes_of
 
 HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
 SMALLEST_MAP = 2**16  # Smaller arrays are read, since a map holds a file descriptor.
+HUGE_PAGE = 2**21
 
 Arrays = Mapping[str, ArraySpec]  # by their paths in the store
 Stamp = tuple[int, int]  # a file's inode and time, which change if it is replaced or written to
@@ -88,6 +89,22 @@ def _load(file: BinaryIO, extent: Extent, spec: ArraySpec, codec: Codec | None) 
     elif not decompress_into(bytes_of(array), _pieces(file, size), codec):
         raise Unreadable("cannot be decompressed")
     return array
+
+
+def read_ahead(extent: Extent) -> None:
+    """Bring an extent into the page cache, with no more than `HUGE_PAGE` bytes mapped at a time.
+
+    Touching the start of a huge page reads all of it. This is faster than asking the kernel to
+    read ahead, which fills the cache with small pages.
+    """
+    with open(extent.file, "rb", buffering=0) as file:  # noqa: PTH123
+        end = min(extent.offset + extent.size, os.fstat(file.fileno()).st_size)
+        for start in range(extent.offset - extent.offset % HUGE_PAGE, end, HUGE_PAGE):
+            size = min(end - start, HUGE_PAGE)
+            with mmap.mmap(file.fileno(), size, access=mmap.ACCESS_READ, offset=start) as pages:
+                _advise(pages)
+                # numpy releases the interpreter's lock while it waits for the disk.
+                np.frombuffer(pages, np.uint8, min(size, mmap.PAGESIZE)).max()
 
 
 def _advise(pages: mmap.mmap) -> None:

@@ -18,7 +18,15 @@ from streamsvm.files.checksums import checksum
 from streamsvm.options import InputOptions, Label
 from streamsvm.readers.matching import require_base
 from streamsvm.reporting.events import Advanced, Listener, ignore
-from streamsvm.store.extents import HDF5_SIGNATURE, Stamp, StoreFiles, Unreadable, load, size_of
+from streamsvm.store.extents import (
+    HDF5_SIGNATURE,
+    Stamp,
+    StoreFiles,
+    Unreadable,
+    load,
+    read_ahead,
+    size_of,
+)
 from streamsvm.store.manifest import COLUMNS, Manifest, block_group, damaged
 from streamsvm.store.zarr_files import ZarrFiles
 from streamsvm.system.arrays import Array
@@ -222,6 +230,12 @@ class Store:
         names = self.layout.arrays_for(0, 0)
         self._check_others(block_group(index), names)
         return self.layout.wrap(self._load(block_group(index), names))
+
+    def read_ahead(self, index: int) -> None:
+        """Bring a block into the page cache, so that loading it will not wait for the disk."""
+        group = block_group(index)
+        for name in self.manifest.groups[group][0]:
+            read_ahead(self._extents[f"{group}/{name}"])
 
     def block_labels(self, index: int) -> Array:
         """Return each row's class, as an index into `classes`."""

@@ -1,3 +1,4 @@
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -31,7 +32,13 @@ def store(request):
 def serving(store, spill=False, working_rows=3000):
     """Yield an engine, and a function that runs one operation on it."""
     plan = MemoryPlan(
-        2, 0 if spill else 1, working_rows, 8 * working_rows, 3, plane_slots_in_memory=2
+        2,
+        0 if spill else 1,
+        working_rows,
+        8 * working_rows,
+        3,
+        plane_slots_in_memory=2,
+        reads_ahead=True,
     )
     with ThreadedEngine(plain_view(store), plan, Path()) as engine:
         yield engine, lambda operation: engine.run(iter(operation))
@@ -103,3 +110,26 @@ def test_gather_takes_the_best_that_fit_and_scatter_writes_them_back(
     assert 0.6 * min(room, np.count_nonzero(scores > 0)) < len(numbers) <= room
     for block in np.split(np.arange(store.rows), np.cumsum([b.rows for b in store.blocks])[:-1]):
         assert scores[block][is_taken[block]].min() >= scores[block][~is_taken[block]].max()
+
+
+def test_each_block_but_a_threads_first_is_read_ahead_until_it_stays_in_memory(store, monkeypatch):
+    asked, blocks = [], range(len(store.blocks))
+    monkeypatch.setattr(ThreadPoolExecutor, "submit", recording_reads(asked))
+    with serving(store) as (_, run):
+        run(Reduce(lambda block: block.add("rows", len(block.labels))))
+        assert not asked
+        for expected in blocks[1:], blocks[3:]:  # The plan keeps three blocks mapped.
+            run(Reduce(lambda block: block.add("rows", block.rows.size())))
+            assert sorted(asked) == [index for index in expected if index != len(blocks) // 2]
+            asked.clear()
+
+
+def recording_reads(asked, submit=ThreadPoolExecutor.submit):
+    def record(executor, work, *arguments):
+        future = submit(executor, work, *arguments)
+        if getattr(work, "__name__", "") == "read_ahead":
+            future.result()  # A failure would otherwise go unseen.
+            asked.extend(arguments)
+        return future
+
+    return record

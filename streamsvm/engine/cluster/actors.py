@@ -73,13 +73,13 @@ class Reply:
     failure: tuple[str, Exception] | None = None  # an actor's key, and an error for the user
 
 
-def serve(key: str, turn: int, request: Array, earlier: Reply | None = None) -> Reply:
-    """Call a packed function on an actor, and on the value of an earlier reply if there is one.
+def serve(key: str, turn: int, request: Array, *earlier: Reply) -> Reply:
+    """Call a packed function on an actor, and on the values of any earlier replies.
 
     `turn` is the number of the request. A reply without a value is passed on as it is.
     """
-    if earlier is not None and earlier.value is None:
-        return earlier
+    if failed := [reply for reply in earlier if reply.value is None]:
+        return failed[0]
     if (actor := actors.get(key)) is None:
         return Reply()  # A new worker has taken the address of a lost one.
     with actor.lock:
@@ -88,11 +88,11 @@ def serve(key: str, turn: int, request: Array, earlier: Reply | None = None) -> 
             return Reply()
         actor.turn += 1
         try:
-            arguments = [] if earlier is None else [unpack(earlier.value)]
-            value = pack(unpack(request)(actor, *arguments))
+            value = pack(unpack(request)(actor, *(unpack(reply.value) for reply in earlier)))
         except (StreamSVMError, OSError, MemoryError) as error:
             return Reply(failure=(key, error.with_traceback(None)))
-        return Reply(value, (earlier.reports if earlier else {}) | {key: actor.report()})
+        reports = {other: report for reply in earlier for other, report in reply.reports.items()}
+        return Reply(value, reports | {key: actor.report()})
 
 
 def task_key(name: str) -> str:

@@ -11,6 +11,7 @@ from streamsvm.engine.cluster.connection import Connection
 from streamsvm.engine.cluster.engine import ClusterEngine
 from streamsvm.engine.cluster.shard_server import Assignment, picked_row_bytes
 from streamsvm.engine.cluster.workers import RemoteWorker, WorkerGroup, WorkerSettings, limit_for
+from streamsvm.engine.cost import predicted_cost
 from streamsvm.engine.memory import LEAST_PLAN, MemoryPlan, fits, make_plan
 from streamsvm.engine.operations import Needs
 from streamsvm.engine.view import View
@@ -86,6 +87,10 @@ class Cluster:
             for worker in self._group(view).refresh()
         )
 
+    def cost(self, view: View, group: Needs, alone: Needs) -> float:
+        group, alone = _coordinator_needs(view, group), _coordinator_needs(view, alone)
+        return predicted_cost(view.source, group, alone, self.resources)
+
     def plan_beside(self, view: View, needs: Needs) -> EngineFactory:
         """Plan a job that borrows the workers' memory that another uses only during a pass."""
         opener = functools.partial(self._open, view, needs, LEAST_PLAN, lambda *_: LEAST_PLAN)
@@ -119,8 +124,9 @@ def _worker_needs(view: View, needs: Needs) -> Needs:
     reply = max(_reply_bytes(view, needs), needs.thread_bytes)
     vectors = _request_vectors(needs) * (_REQUEST_COPIES * vector + view.prepared_bytes)
     of_thread = needs.thread_bytes + gathers * _picked_block_bytes(view, needs)
+    adding = 2 * needs.thread_bytes  # another worker's totals, packed and unpacked
     return Needs(
-        vectors + 3 * reply + view.held_bytes * _SPEC_COPIES,
+        vectors + 3 * reply + adding + view.held_bytes * _SPEC_COPIES,
         of_thread,
         needs.row_vectors,
         visit_row_bytes=needs.visit_row_bytes,

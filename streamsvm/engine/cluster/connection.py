@@ -188,15 +188,15 @@ class ActorHandle:
         self.lease = connection.submit("lease", address, Lease, self.key, actor=True)
         self.report: Any = None
 
-    def ask(self, name: str, request: Any, earlier: Any = None) -> Future:
-        """Submit a packed request, which is also given the value of any `earlier` reply.
+    def ask(self, name: str, request: Any, *earlier: Any) -> Future:
+        """Submit a packed request, which is also given the values of any `earlier` replies.
 
         The actor's previous request must be answered before this one runs.
         """
         if self._turn == 0:
             self._connection.first_done({self: self.lease}, [self.address])
         self._turn += 1
-        call = serve, self.key, self._turn - 1, request, earlier
+        call = serve, self.key, self._turn - 1, request, *earlier
         return self._connection.submit(name, self.address, *call)
 
     def close(self) -> None:

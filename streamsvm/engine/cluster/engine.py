@@ -64,11 +64,7 @@ class ClusterEngine(Engine):
             tasks = shards.ask(actors, f"{operation.name} sums", ShardServer.totals)
         else:
             tasks = shards.ask(actors, operation.name, ShardServer.reduce, operation, blocks)
-        totals = Totals()
-        # Take the replies one at a time and in a fixed order, whichever worker finishes first.
-        for task in tasks.values():
-            add_up(totals, shards.answer(task))
-        return totals
+        return shards.total(tasks)
 
     def _gather(
         self, operation: Reduce, slots: Mapping[int, Slot], actors: list[ActorHandle]
@@ -139,6 +135,23 @@ class RemoteShards:
         result: Result = self.answer(self.ask([actor], name, method, *arguments)[actor])
         return result
 
+    def total(self, tasks: Mapping[ActorHandle, Future]) -> Totals:
+        """Add up the workers' totals in a fixed order, whichever of them finishes first.
+
+        The workers add them in pairs, as a binary tree, until only two are left to send here.
+        """
+        level = list(tasks.items())
+        while len(level) > 2:
+            pairs, odd = zip(level[::2], level[1::2], strict=False), level[len(level) // 2 * 2 :]
+            level = [
+                (actor, actor.ask("add sums", pack(_add_totals), ours, theirs))
+                for (actor, ours), (_, theirs) in pairs
+            ] + odd
+        totals = Totals()
+        for _, task in level:
+            add_up(totals, self.answer(task))
+        return totals
+
     def relay(self, operation: Sweep[Result], blocks: Sequence[int]) -> Result:
         """Run a sweep, whose carry goes straight from the owner of each block to the next."""
         if not blocks:
@@ -162,6 +175,11 @@ def _call_server(
     method: Callable[..., Any], arguments: Sequence[Any], actor: Actor, *carry: Any
 ) -> Any:
     return method(actor.content, *arguments, *carry)
+
+
+def _add_totals(_: Actor, ours: Totals, theirs: Totals) -> Totals:
+    add_up(ours, theirs)
+    return ours
 
 
 class RemoteVectors:
