@@ -100,7 +100,7 @@ class StoredOperator:
         rows.add_gram(scales, total)
 
 
-def column_squares(rows: StoredRows, scales: Vector, length: int) -> Vector:
+def column_squares(rows: Rows, scales: Vector, length: int) -> Vector:
     """Return the diagonal of Xᵀ·diag(scales)·X, leaving out the intercept's entry."""
     total = np.zeros(length)
     _add_squares(rows, _nonzero_rows(scales), scales, total)
@@ -126,7 +126,7 @@ def _add_rows(rows: Rows, picks: Array, scales: Vector, total: Vector) -> None:
 
 
 @jit
-def _add_squares(rows: StoredRows, picks: Array, scales: Vector, total: Vector) -> None:
+def _add_squares(rows: Rows, picks: Array, scales: Vector, total: Vector) -> None:
     for k in range(len(picks)):
         i = picked(rows, picks, k) if 2 * len(picks) < len(scales) else np.uint64(picks[k])
         rows.row_add_squares(i, scales[i], total)

@@ -29,6 +29,19 @@ class Rows(Protocol):
     def row_sqnorm(self, i: Any) -> float:
         """Return ‖xᵢ‖²."""
 
+    def row_add_squares(self, i: Any, scale: float, w: Vector) -> None:
+        """Add scale·xᵢⱼ² to each wⱼ.
+
+        Rows whose features are implicit leave out those that are never common. The next two methods
+        take the shares of those features to be 1.
+        """
+
+    def row_add_shares(self, i: Any, scale: float, shares: Array, w: Vector) -> None:
+        """Add scale·sharesⱼ·xᵢⱼ to each wⱼ."""
+
+    def row_sqnorm_shares(self, i: Any, shares: Array) -> float:
+        """Return Σⱼ sharesⱼ·xᵢⱼ²."""
+
     def row_locate(self, i: Any) -> None:
         """Start loading the offset of row i into the cache, some time before `row_prefetch`."""
 
@@ -66,15 +79,6 @@ class StoredRows(Rows, Protocol):
 
     def row_dot_magnitudes(self, i: Any, w: Vector) -> float:
         """Return Σⱼ |xᵢⱼ·wⱼ|."""
-
-    def row_add_squares(self, i: Any, scale: float, w: Vector) -> None:
-        """Add scale·xᵢⱼ² to each wⱼ."""
-
-    def row_add_shares(self, i: Any, scale: float, shares: Array, w: Vector) -> None:
-        """Add scale·sharesⱼ·xᵢⱼ to each wⱼ."""
-
-    def row_sqnorm_shares(self, i: Any, shares: Array) -> float:
-        """Return Σⱼ sharesⱼ·xᵢⱼ²."""
 
     def add_gram(self, scales: Vector, out: Array) -> None:
         """Add Σ scaleᵢ·xᵢxᵢᵀ to at least the upper triangle of `out`, each row extended by a 1."""

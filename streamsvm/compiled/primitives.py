@@ -136,6 +136,23 @@ def _bytes_between(_: Any, text: Any, index: Any, low: Any, high: Any) -> Any:
     return types.int64(text, types.uint64, types.uint8, types.uint8), generate
 
 
+def _local_zeros(_: Any, length: Any) -> Any:
+    """Return the address of zeroed 64-bit integers on the stack, which last as long as the caller.
+
+    Their number must be a constant.
+    """
+    if not isinstance(length, types.IntegerLiteral):
+        return None
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        address = cgutils.alloca_once(builder, ir.IntType(64), size=length.literal_value)
+        cgutils.memset(builder, address, cgutils.intp_t(8 * length.literal_value), 0)
+        return address
+
+    return types.CPointer(types.int64)(length), generate
+
+
+local_zeros = intrinsic(prefer_literal=True)(_local_zeros)
 bytes_between = intrinsic(_bytes_between)
 trailing_zeros = intrinsic(_trailing_zeros)
 word_at = intrinsic(_word_at)

@@ -1,15 +1,18 @@
 """Folded passes and row operations agree with an explicit matrix of k-mers."""
 
+import numba
 import numpy as np
 import pytest
 from scipy import sparse
 
+from streamsvm.blocks.operator import column_squares
 from streamsvm.features.kmers import folded
 from streamsvm.features.kmers.folded import KmerOperator
 from streamsvm.features.kmers.index import KmerIndex
 from streamsvm.features.kmers.rows import KmerRows
 from streamsvm.options import Kmers
 from streamsvm.readers.dna.strings import packed
+from streamsvm.solvers.dcd.damping import DampedRows
 from streamsvm.solvers.few_rows import FewRows, sqnorms
 from tests.support.dna import SMALL, kmer_matrix, sequences
 
@@ -78,3 +81,27 @@ def test_the_gram_matrix_equals_that_of_the_matrix():
 
 def test_the_papers_settings_give_its_dimension():
     assert KmerIndex(141, Kmers(**PAPER)).dimension == 12_495_340
+
+
+@pytest.mark.parametrize(("length", "settings"), CASES.values(), ids=CASES)
+def test_damped_steps_equal_those_of_the_matrix(length, settings):
+    _, rows, X = case(length, settings)
+    X, ones = X[:, :-1], np.ones(X.shape[0])
+    squares = column_squares(rows, ones, X.shape[1])
+    is_short = squares > 0
+    assert_close(squares[is_short], (ones @ X.power(2))[is_short])
+    assert squares.sum() > 0.4 * X.power(2).sum()
+
+    shares = np.ones(X.shape[1], np.float32)
+    shares[is_short] = np.random.default_rng(0).uniform(size=is_short.sum())
+    total, norms = np.zeros(X.shape[1]), np.zeros(X.shape[0])
+    add_and_measure(DampedRows(rows, shares), total, norms)
+    assert_close(total, shares * (ones @ X))
+    assert_close(norms, X.power(2) @ shares)
+
+
+@numba.njit
+def add_and_measure(rows, total, norms):
+    for i in range(np.uint64(len(norms))):
+        rows.row_add(i, 1.0, total)
+        norms[i] = rows.row_sqnorm(i)

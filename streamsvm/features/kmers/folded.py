@@ -25,7 +25,18 @@ from streamsvm.blocks.dense import add_expanded_gram
 from streamsvm.blocks.sequences import WINDOW_SPAN, window_at
 from streamsvm.compiled import inline, jit, methods, touch
 from streamsvm.features.kmers.index import KmerIndex, kmers_below
-from streamsvm.features.kmers.rows import Add, Count, KmerRows, Read, new_counts, scale_of, walk
+from streamsvm.features.kmers.rows import (
+    ALL,
+    LONGEST,
+    Add,
+    Count,
+    KmerRows,
+    Read,
+    Squares,
+    new_counts,
+    scale_of,
+    walk,
+)
 from streamsvm.system.arrays import Array, Vector
 
 BYTES_PER_ROW = 48  # the temporary memory of a product, for each row of its block
@@ -96,8 +107,7 @@ class KmerOperator:
         positional = len(rows.parts) - self.kmers.ranges
         _add_to_longest(rows, positional, scales, total)
         for number in range(positional, len(rows.parts)):
-            squares, counts = rows.values[number] ** 2, new_counts(rows)
-            _add_squared_counts(rows, number, squares, counts, scales, total)
+            _add_squared_counts(rows, number, new_counts(rows), scales, total)
 
     def finish(self, total: Array) -> Vector:
         for number, values in enumerate(self.kmers.values):
@@ -319,7 +329,7 @@ def _dot_by_row(rows: KmerRows, picks: Array, ones: Vector, tables: Array, out: 
         i = np.uint64(pick)
         for number in range(len(rows.parts)):
             part = rows.parts[number]
-            out[i] += scale_of(rows, i, part) * walk(rows, i, part, ones, Read(tables), True)
+            out[i] += scale_of(rows, i, part) * walk(rows, i, part, ones, Read(tables), LONGEST)
 
 
 @jit
@@ -330,27 +340,16 @@ def _add_by_row(
         i = np.uint64(pick)
         for number in range(parts):
             part = rows.parts[number]
-            walk(rows, i, part, ones, Add(total, scales[i] * scale_of(rows, i, part)), True)
-
-
-@methods("visit")
-class _AddSquaredCount(NamedTuple):
-    """This visitor adds the amount by which each occurrence raises its k-mer's squared count."""
-
-    counter: Count
-    add: Add
-
-    def visit(self, place: Any, value: float) -> Any:
-        return self.add.visit(place, value * self.counter.visit(place, value))
+            walk(rows, i, part, ones, Add(total, scales[i] * scale_of(rows, i, part)), LONGEST)
 
 
 @jit
 def _add_squared_counts(
-    rows: KmerRows, number: int, squares: Vector, counts: Array, scales: Vector, total: Array
+    rows: KmerRows, number: int, counts: Array, scales: Vector, total: Array
 ) -> None:
     part = rows.parts[number]
     for i in range(np.uint64(len(scales))):
         if scales[i] != 0:
             counter = Count(counts, part.offset, int(np.int64(i * part.stop)))
             add = Add(total, scales[i] * scale_of(rows, i, part) ** 2)
-            walk(rows, i, part, squares, _AddSquaredCount(counter, add), False)
+            walk(rows, i, part, rows.values[number], Squares(counter, add), ALL)

@@ -9,13 +9,30 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamsvm.blocks.rows import ROW_METHODS
-from streamsvm.blocks.sequences import WINDOW_SPAN, window_at, words_for
+from streamsvm.blocks.sequences import window_at, words_for
 from streamsvm.blocks.sparse import SparseRows
-from streamsvm.compiled import inline, jit, methods, prefetch
+from streamsvm.compiled import inline, jit, local_zeros, methods, prefetch
 from streamsvm.features.kmers.index import KmerIndex, kmers_below, slot_size
+from streamsvm.options import Kmers
 from streamsvm.system.arrays import Array, Vector
 
 _ONE, _TWO = np.uint64(1), np.uint64(2)
+_MOST_ORDER = np.uint64(Kmers.MOST_ORDER)
+_AHEAD = np.uint64(8)  # positions, for which one window still has the bases
+
+
+class Orders(NamedTuple):
+    """This selects k-mers by their length k, or else only the longest that starts at a position."""
+
+    least: Any
+    most: Any
+    only_longest: bool = False
+
+
+ALL, LONGEST = Orders(_ONE, _MOST_ORDER), Orders(_ONE, _MOST_ORDER, True)
+# Only short k-mers are common enough to be damped. They make up most of a spectrum's norm.
+_SHORT, _LONG = Orders(_ONE, np.uint64(4)), Orders(np.uint64(5), _MOST_ORDER)
+_SHORT_KMERS = slot_size(int(_SHORT.most))
 
 
 @methods(*ROW_METHODS)
@@ -47,7 +64,7 @@ class KmerRows(NamedTuple):
         total = 0.0
         for number in range(len(self.parts)):
             part = self.parts[number]
-            found = walk(self, i, part, self.values[number], Read(w), False)
+            found = walk(self, i, part, self.values[number], Read(w), ALL, w)
             total += scale_of(self, i, part) * found
         return total
 
@@ -58,7 +75,7 @@ class KmerRows(NamedTuple):
         for number in range(len(self.parts)):
             part = self.parts[number]
             add = Add(w, scale * scale_of(self, i, part))
-            walk(self, i, part, self.values[number], add, False)
+            walk(self, i, part, self.values[number], add, ALL)
 
     def row_sqnorm(self, i: Any) -> float:
         total = 0.0
@@ -69,7 +86,27 @@ class KmerRows(NamedTuple):
             elif _is_plain(self, i):
                 total += 1.0
             else:
-                total += walk(self, i, part, self.values[number], _ScaledValue(1.0), False)
+                total += walk(self, i, part, self.values[number], _ScaledValue(1.0), ALL)
+        return total
+
+    def row_add_squares(self, i: Any, scale: float, w: Vector) -> None:
+        for number in range(len(self.parts)):
+            part = self.parts[number]
+            add = Add(w, scale * scale_of(self, i, part) ** 2)
+            _walk_squares(self, i, number, add)
+
+    def row_add_shares(self, i: Any, scale: float, shares: Array, w: Vector) -> None:
+        for number in range(len(self.parts)):
+            part, values = self.parts[number], self.values[number]
+            add = Add(w, scale * scale_of(self, i, part))
+            walk(self, i, part, values, _AddShare(add, shares), _SHORT)
+            walk(self, i, part, values, add, _LONG)
+
+    def row_sqnorm_shares(self, i: Any, shares: Array) -> float:
+        total = self.row_sqnorm(i)
+        for number in range(len(self.parts)):
+            damped = _walk_squares(self, i, number, _DampedPart(shares))
+            total -= damped * scale_of(self, i, self.parts[number]) ** 2
         return total
 
     def row_locate(self, i: Any) -> None:
@@ -117,31 +154,58 @@ def scale_of(rows: KmerRows, i: Any, part: Any) -> Any:
 
 
 @inline
-def walk(rows: KmerRows, i: Any, part: Any, values: Vector, visitor: Any, longest: bool) -> float:
-    """Return Σ value·visitor.visit(place in w, value) over the k-mers of one part of row i.
+def walk(
+    rows: KmerRows,
+    i: Any,
+    part: Any,
+    values: Vector,
+    visitor: Any,
+    orders: Orders,
+    uncached: Any = None,
+) -> float:
+    """Return Σ value·visitor.visit(place in w, value) over some k-mers of one part of row i.
 
-    With `longest`, only the longest k-mer that starts at each position is visited.
+    If the vector `uncached` is given, its entries for long k-mers are prefetched.
     """
     words, first = rows.sequences.indices, rows.sequences.indptr[i]
     start, end, total = part.start, rows.sequences.indptr[i + _ONE], 0.0
+    offset, stride, order = part.offset, part.stride, part.order
     for gap in range(first + rows.width, end + _ONE):  # Each ambiguous base ends a clean stretch.
         stop = min(np.uint64(words[gap]), part.stop) if gap < end else part.stop
-        if stop < start:
-            continue
-        for k in range(_ONE, min(part.order, stop - start) + _ONE):
-            position, past = stop - k if longest and k < part.order else start, stop - k + _ONE
-            table = part.offset + position * part.stride + kmers_below(k)
-            shift, value, found = np.uint64(64) - _TWO * k, values[k], 0.0
-            while position < past:
-                window = window_at(words, first, rows.width, position)
-                run = min(past - position, WINDOW_SPAN - position % WINDOW_SPAN)
-                for _ in range(run):
-                    found += visitor.visit(table + (window >> shift), value)
-                    table, window = table + part.stride, window << _TWO
-                position += run
-            total += value * found
-        start = stop + _ONE
+        for position in range(start, stop):
+            window, slot = window_at(words, first, rows.width, position), offset + position * stride
+            if uncached is not None and stride:
+                for k in range(_LONG.least, _LONG.most + _ONE):
+                    if k <= order:
+                        prefetch(
+                            uncached, _place(slot + _AHEAD * stride, window << _TWO * _AHEAD, k)
+                        )
+            longest, found = min(order, stop - position), 0.0
+            for k in range(orders.least, orders.most + _ONE):  # The compiler unrolls this loop.
+                if k == longest or (k < longest and not orders.only_longest):
+                    found += values[k] * visitor.visit(_place(slot, window, k), values[k])
+            total += found
+        start = max(start, stop + _ONE)
     return total
+
+
+@inline
+def _walk_squares(rows: KmerRows, i: Any, number: int, visitor: Any) -> float:
+    """Walk the short k-mers of one part, with the squares of their features for the values.
+
+    A k-mer that occurs several times is visited as often, each time with what its square gains.
+    """
+    part, values = rows.parts[number], rows.values[number]
+    if part.stride:
+        return walk(rows, i, part, values, Squares(_Once(1.0), visitor), _SHORT)
+    counts = Count(local_zeros(_SHORT_KMERS), part.offset, 0)
+    return walk(rows, i, part, values, Squares(counts, visitor), _SHORT)
+
+
+@inline
+def _place(slot: Any, window: Any, k: Any) -> Any:
+    """Return the place in w of the k-mer that a window begins with."""
+    return slot + kmers_below(k) + (window >> np.uint64(64) - _TWO * k)
 
 
 @methods("visit")
@@ -183,7 +247,7 @@ class Count(NamedTuple):
     It counts within one spectrum of one row.
     """
 
-    counts: Array
+    counts: Any
     offset: Any  # where the part starts in w
     floor: int  # Counts start here, above any that earlier rows left, so none has to be cleared.
 
@@ -191,6 +255,49 @@ class Count(NamedTuple):
         count = max(self.counts[place - self.offset], self.floor)
         self.counts[place - self.offset] = count + 1
         return 2.0 * (count - self.floor) + 1.0
+
+
+@methods("visit")
+class _Once(NamedTuple):
+    """This takes the place of `Count` in the weighted degree, where no feature occurs twice."""
+
+    gain: float
+
+    def visit(self, place: Any, value: float) -> Any:
+        return self.gain
+
+
+@methods("visit")
+class Squares(NamedTuple):
+    """This visitor passes on to another what each occurrence adds to its feature's square."""
+
+    counter: Any
+    visitor: Any
+
+    def visit(self, place: Any, value: float) -> Any:
+        gain = value * self.counter.visit(place, value)
+        return gain * self.visitor.visit(place, gain * value)
+
+
+@methods("visit")
+class _AddShare(NamedTuple):
+    """This visitor adds only each k-mer's share of what `Add` would."""
+
+    add: Add
+    shares: Array
+
+    def visit(self, place: Any, value: float) -> Any:
+        return self.add.visit(place, value * self.shares[place])
+
+
+@methods("visit")
+class _DampedPart(NamedTuple):
+    """This visitor returns the part of each k-mer that its share leaves out."""
+
+    shares: Array
+
+    def visit(self, place: Any, value: float) -> Any:
+        return 1.0 - self.shares[place]
 
 
 def new_counts(rows: KmerRows) -> Array:
@@ -205,6 +312,6 @@ def _measure(rows: KmerRows, squares: Array, counts: Array) -> None:
             part = rows.parts[number]
             if part.range >= 0:
                 count = Count(counts, part.offset, floor)
-                total = walk(rows, i, part, squares[number], count, False)
+                total = walk(rows, i, part, squares[number], count, ALL)
                 rows.scales[i, part.range] = 1 / np.sqrt(total) if total else 0.0
                 floor += int(np.int64(part.stop))

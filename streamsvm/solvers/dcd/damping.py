@@ -20,7 +20,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamsvm.blocks.operator import column_squares
-from streamsvm.blocks.rows import Rows, StoredRows
+from streamsvm.blocks.rows import Rows
 from streamsvm.compiled import methods
 from streamsvm.system.arrays import Array, Vector, best_of
 
@@ -73,8 +73,6 @@ class Damping:
     @classmethod
     def of(cls, rows: Rows, costs: Vector, threshold: float, image: Vector) -> "Damping | None":
         """Choose the columns to damp from a sample of the rows, or return None if none pay."""
-        if not isinstance(rows, StoredRows):
-            return None
         sample = np.zeros(len(costs))
         sample[::_SAMPLE_STRIDE] = _SAMPLE_STRIDE * costs[::_SAMPLE_STRIDE]
         squares = column_squares(rows, sample, len(image))

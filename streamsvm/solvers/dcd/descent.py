@@ -23,6 +23,7 @@ Epochs make no pass, and take `BYTES_PER_ROW` for each row in memory.
 
 import functools
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -148,8 +149,14 @@ class Descent:
         """The number of rows that have not been shrunk."""
         return len(self._active)
 
-    def epoch(self, order: DcdOrder, seed: int) -> float:
-        """Take as many steps as there are active rows, and estimate their gap."""
+    def epoch(
+        self, order: DcdOrder, seed: int, observe: Callable[[Vector], None] | None = None
+    ) -> float:
+        """Take as many steps as there are active rows, and estimate their gap.
+
+        `observe` is shown the w that the steps arrive at. That is a better model than the w that
+        the epoch leaves, since moving the intercept and the damping's centre shifts every margin.
+        """
         visits = self._active
         if order == "permuted":
             visits = in_runs(visits, min(len(visits) // _LEAST_RUNS + 1, _LONGEST_RUN), seed)
@@ -164,6 +171,8 @@ class Descent:
         highest, lowest, gap, imbalance = _run_epoch(
             self._rows, loss, visits, self._table, self.w, settings, self._stays
         )
+        if observe:
+            observe(self.w)
         self._imbalance += imbalance
         intercept_gap = self._move_intercept()
         if intercept_gap > _MOSTLY_INTERCEPT * gap:  # Every margin is about to move.

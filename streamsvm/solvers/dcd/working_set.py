@@ -30,9 +30,18 @@ from typing import NamedTuple
 import numpy as np
 
 from streamsvm.compiled import jit
-from streamsvm.engine.operations import Block, Gather, Needs, Reduce, Scatter, Scope, Steps, Sweep
+from streamsvm.engine.operations import (
+    Block,
+    Gather,
+    Needs,
+    ReadAhead,
+    Reduce,
+    Scatter,
+    Scope,
+    Steps,
+    Sweep,
+)
 from streamsvm.options import DcdOrder
-from streamsvm.problem.binary import BinaryProblem
 from streamsvm.problem.certificate import Candidate, add_dual, dual_parts, lower_bound
 from streamsvm.solvers.dcd import damping
 from streamsvm.solvers.dcd.descent import (
@@ -48,7 +57,7 @@ from streamsvm.solvers.solver import BinaryContext, Patience, Step
 from streamsvm.system.arrays import Vector
 
 _SPARES = 0.5  # rows gathered in case they move, for each one that would move now
-_LEAST_SPARES = 0.02  # as a share of all rows
+_LEAST_SPARES = 0.02  # as a share of all rows, which is divided by their sweep cost
 _RAMP = 3  # In a cold start, a segment may have this many blocks for each one screened so far.
 _LONG_ROUND = 4  # segments
 _GOOD_ENOUGH = 0.6  # as a share of the tolerance
@@ -136,6 +145,7 @@ class WorkingSetDCD:
         is_whole_store = len(blocks) == context.extent.blocks
         depth = _DEEP if is_whole_store and context.extent.sweep_cost == 1 else _SHALLOW
         solve = functools.partial(self._solve, context, depth)
+        yield from ReadAhead(blocks)
         state = yield from Sweep(solve, state, Scope.WORKING_SET)
         yield from Scatter()
 
@@ -149,7 +159,7 @@ class WorkingSetDCD:
 
         totals = yield from Reduce(rank_rows, {"w": state.average}, Scope.WORKING_SET)
         bound = lower_bound(problem, state.iterate.dual(), dual_parts(totals))
-        state = yield from _screen(problem, state, blocks, keep=not is_whole_store)
+        state = yield from _screen(context, state, blocks, keep=not is_whole_store)
         if state.cursor < context.extent.blocks:
             return Step(state, lower_bound=bound)
         assert state.evaluated is not None
@@ -174,8 +184,9 @@ class WorkingSetDCD:
         average, gaps = descent.w.copy(), list[float]()
         while visits_left > 0 and not _is_solved(gaps, depth, _GOOD_ENOUGH * context.tol * dual):
             visits_left -= cost * descent.active + _EPOCH_OVERHEAD + len(average) // 50
-            gaps.append(descent.epoch(self.order, int(seeds.integers(2**63))))
-            _update_average(average, descent.w, (depth.power + 1) / (len(gaps) + depth.power))
+            share = (depth.power + 1) / (len(gaps) + 1 + depth.power)
+            observe = functools.partial(_update_average, average, share)
+            gaps.append(descent.epoch(self.order, int(seeds.integers(2**63)), observe))
         return replace(state, iterate=descent.finish(), average=average)
 
     def _segment(self, context: BinaryContext, state: WorkingSetState) -> list[int]:
@@ -207,9 +218,10 @@ def _is_solved(gaps: list[float], depth: _Depth, enough: float) -> bool:
 
 
 def _screen(
-    problem: BinaryProblem, state: WorkingSetState, blocks: list[int], keep: bool
+    context: BinaryContext, state: WorkingSetState, blocks: list[int], keep: bool
 ) -> Steps[WorkingSetState]:
     """Refill the working set from these blocks, and add up their loss for the round's weights."""
+    problem, least_spares = context.problem, _LEAST_SPARES / context.extent.sweep_cost
     evaluated = state.round_weights
     weights = {"w": state.average} | (
         {} if evaluated is state.average else {"evaluated": evaluated}
@@ -223,7 +235,7 @@ def _screen(
         evaluated_margins = signs * block.dot("evaluated") if "evaluated" in weights else margins
         block.add("loss", problem.total_loss(evaluated_margins, costs))
         scores = priorities(problem.proximal_loss, margins, block.read(ALPHA), costs)
-        spares = _SPARES * np.count_nonzero(scores > 0) + _LEAST_SPARES * len(scores)
+        spares = _SPARES * np.count_nonzero(scores > 0) + least_spares * len(scores)
         block.offer(scores, math.ceil(spares))
 
     totals = yield from Reduce(visit, weights, blocks, Gather((ALPHA,), keep), "screen")
@@ -237,6 +249,6 @@ def _screen(
 
 
 @jit
-def _update_average(average: Vector, w: Vector, share: float) -> None:
+def _update_average(average: Vector, share: float, w: Vector) -> None:
     for j in range(len(w)):
         average[j] += share * (w[j] - average[j])
