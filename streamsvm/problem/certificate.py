@@ -52,17 +52,20 @@ def add_dual(
     signs: Vector,
     costs: Vector,
     name: str = "dual",
+    before: Vector | None = None,
 ) -> None:
-    """Add a block's dual sums to the totals of a reduce.
+    """Add a block's dual sums to the totals of a reduce, or their change since α was `before`.
 
     With a free intercept each class has sums of its own, so that either can be scaled down later.
     """
-    parts = [alpha]
-    if problem.intercept == "free":
-        parts = [alpha * (signs > 0), alpha * (signs < 0)]
-    for k, part in enumerate(parts):
+    for k, is_own in enumerate([signs > 0, signs < 0] if problem.intercept == "free" else [None]):
+        part = alpha if is_own is None else alpha * is_own
+        dual_term = problem.total_dual_term(part, costs)
+        if before is not None:
+            old = before if is_own is None else before * is_own
+            part, dual_term = part - old, dual_term - problem.total_dual_term(old, costs)
         block.add_rows(f"{name} image {k}", part * signs)
-        block.add(f"{name} dual term {k}", problem.total_dual_term(part, costs))
+        block.add(f"{name} dual term {k}", dual_term)
 
 
 def dual_parts(totals: Totals, name: str = "dual") -> list[DualSums]:

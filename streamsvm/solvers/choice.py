@@ -1,13 +1,16 @@
 """This module has the table of solvers, and chooses among them for `--solver auto`.
 
 `auto` ranks all solvers that take the problem, and a run moves on to the next when one is slow.
-Four things decide which goes first:
+Five things decide which goes first:
 
 - Dual coordinate descent needs few passes and little work, as long as the problem is well
   conditioned. Its epochs grow with the *stiffness*, which is a row's cost times its squared length,
   and with the number of rows for each feature. With the squared hinge, α has no upper limit at
   which a row could settle, so shrinking saves far less.
 - Neither of these slows Newton's method. It is at its best where a pass can build the Hessian.
+- Where it cannot, and the rows are many, a sample estimates the Hessian well enough for L-BFGS,
+  which needs a smooth loss. Its work is all in parallel passes, so it also beats dual coordinate
+  descent where the undecided rows would have to take turns in memory.
 - Where many rows end near a sharp corner of the loss, Newton's method needs the multipliers of its
   Lagrangian form: on wide or stiff data, and for the hinge at a tight tolerance.
 - Where there are few features and some are huge, the barrier method needs the fewest steps for a
@@ -26,6 +29,7 @@ from streamsvm.solvers.cutting.ocas import CPA, OCAS
 from streamsvm.solvers.dcd.blockwise import BlockwiseDCD
 from streamsvm.solvers.dcd.working_set import WorkingSetDCD
 from streamsvm.solvers.hyperpass import Hyperpass
+from streamsvm.solvers.lbfgs.solver import LBFGS
 from streamsvm.solvers.newton import PrimalNewton
 from streamsvm.solvers.pegasos import Pegasos
 from streamsvm.solvers.solver import Solver
@@ -33,7 +37,8 @@ from streamsvm.system.arrays import Array, Vector
 
 _STIFF = 100.0  # a stiffness
 _DOMINANT = 0.2  # one column's share of all squares
-_VERY_TALL = 2000  # rows for each feature
+_FAIRLY_TALL, _TALL, _VERY_TALL = 5, 100, 2000  # rows for each feature
+_MANY_ROWS = 2**18
 _ILL_CONDITIONED = 2e4  # stiffness times the rows for each feature
 _ILL_CONDITIONED_IF_SQUARED = 500.0
 _TIGHT = 1e-4  # a tolerance
@@ -48,6 +53,7 @@ class DataShape(NamedTuple):
     mean_sqnorm: float  # of a row
     largest_column_share: float  # of all squares
     squares: Vector | None  # of each feature, if they are known
+    exceeds_memory: bool = False  # The rows are larger than the whole budget.
 
 
 class _Entry(NamedTuple):
@@ -78,6 +84,7 @@ def _hyperpass(method: Method, _: int) -> Solver[Any]:
 _ALL_LOSSES: tuple[LossName, ...] = get_args(LossName)
 _HINGE: tuple[LossName, ...] = ("hinge",)
 _ALSO_CRAMMER_SINGER: tuple[Multiclass, ...] = "ovr", "crammer-singer"
+_SMOOTH = tuple(loss for loss in _ALL_LOSSES if loss not in ("hinge", "lp"))
 _NOT_FREE: tuple[Intercept, ...] = "penalized", "none"  # These solvers need strong convexity.
 
 _SOLVERS: dict[SolverName, _Entry] = {
@@ -86,6 +93,7 @@ _SOLVERS: dict[SolverName, _Entry] = {
     "newton": _Entry(
         lambda *_: PrimalNewton(), tuple(loss for loss in _ALL_LOSSES if loss != "lp")
     ),
+    "lbfgs": _Entry(lambda method, _: LBFGS(method.seed), _SMOOTH),
     "barrier": _Entry(lambda *_: Barrier(), _ALL_LOSSES),
     "ocas": _Entry(lambda _, outputs: OCAS(outputs), _HINGE, _NOT_FREE, _ALSO_CRAMMER_SINGER),
     "cpa": _Entry(lambda _, outputs: CPA(outputs), _HINGE, _NOT_FREE, _ALSO_CRAMMER_SINGER),
@@ -156,6 +164,9 @@ def rank(objective: Objective, tol: float, data: DataShape) -> tuple[list[Solver
         needs_multipliers = is_stiff and not is_small
     order: list[SolverName] = ["alm", "newton"] if needs_multipliers else ["newton", "alm"]
     order += ["barrier", "dcd"]
+    is_large = data.rows >= _MANY_ROWS and not is_small
+    suits_sample = takes("lbfgs", objective) and is_large and not is_stiff
+    is_tall = height > (_FAIRLY_TALL if data.exceeds_memory else _TALL)
     stiff = f"some columns are large for this C (C·‖x‖² is about {stiffness:.2g})"
     if columns_to_whiten(Method(solver="newton"), data) is not None:
         reason = stiff
@@ -163,6 +174,9 @@ def rank(objective: Objective, tol: float, data: DataShape) -> tuple[list[Solver
             order = ["newton", "alm", "barrier", "dcd"]
         if is_small and objective.loss in ("hinge", "lp"):
             order = ["barrier", "alm", "newton", "dcd"]
+    elif suits_sample and (is_tall or not takes("dcd", objective)):
+        order = ["lbfgs", "dcd", *order[:-1]]
+        reason = "the loss is smooth, and the rows are so many that a sample shows its curvature"
     elif not takes("dcd", objective):
         reason = f"it is the one for the {objective.loss} loss"
     elif is_stiff and (is_small or data.largest_column_share > _DOMINANT):
@@ -172,6 +186,6 @@ def rank(objective: Objective, tol: float, data: DataShape) -> tuple[list[Solver
     elif is_small and is_squared and stiffness * height > _ILL_CONDITIONED_IF_SQUARED:
         reason = "the squared hinge leaves many of these rows undecided in the dual"
     else:
-        order.insert(0, order.pop())
+        order = ["dcd", "lbfgs", *order[:-1]] if suits_sample else ["dcd", *order[:-1]]
         reason = f"it needs the least work on {features:,} features of such scales"
     return [solver for solver in order if takes(solver, objective)], reason

@@ -19,6 +19,8 @@ from streamsvm.solvers.cutting import bundle, ocas
 from streamsvm.solvers.dcd import blockwise, descent, working_set
 from streamsvm.solvers.kernel import conjugate, smoothing
 from streamsvm.solvers.kernel import newton as kernel_newton
+from streamsvm.solvers.lbfgs import sample
+from streamsvm.solvers.lbfgs import solver as lbfgs
 from streamsvm.training.state import History, Record, SearchState, Sums
 
 Value = TypeVar("Value")
@@ -54,6 +56,9 @@ KEYS: dict[type, Keys] = {
     conjugate.KernelCGState: Keys("point smoothing drift direction_drift", "direction gradient"),
     hyperpass.HyperpassState: Keys("first_objective share", "point pegasos"),
     kernel_newton.KernelNewtonState: Keys("point smoothing stride steps"),
+    lbfgs.LBFGSState: Keys(
+        "w moments cursor passes length needs_curvature pairs products", "residual point"
+    ),
     newton.PrimalNewtonState: Keys(
         "w width stride sample_steps value slack", "trial direction gram"
     ),
@@ -75,8 +80,10 @@ KEYS: dict[type, Keys] = {
     hessian.DenseBlock: Keys("places root"),
     hyperpass.BoundParts: Keys("cut aggregate tangent"),
     hyperpass.Point: Keys("w objective parts"),
+    lbfgs.Point: Keys("w objective gradient"),
     newton.Trial: Keys("origin direction slope value_before"),
     newton_direction.Direction: Keys("gradient vector", "solve"),
+    sample.Moments: Keys("sums squares"),
     smoothing.Point: Keys("w image"),
     smoothing.Smoothing: Keys("give:inverse_mu", "multipliers"),
 }

@@ -213,7 +213,9 @@ class _GroupLoop:
 
     def _initialize(self) -> None:
         problems = {k: self.state.problems[k] for k in self._group.problems}
-        unknown = {k: it.warm_start for k, it in problems.items() if it.warm_start is not None}
+        # A pass makes sure that the model is no worse than its start. A comparison can do without.
+        starts = {k: it.warm_start for k, it in problems.items() if self._loop.is_final}
+        unknown = {k: start for k, start in starts.items() if start is not None}
         unknown |= {k: it.record.w for k, it in problems.items() if self._is_outdated(it)}
         self.state = self._with_evaluated(unknown)
         init = self._stage.solver.init

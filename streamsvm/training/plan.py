@@ -15,6 +15,7 @@ from typing import Any, NamedTuple, cast
 from streamsvm.blocks.rows import StoredRows
 from streamsvm.engine.backend import Backend, EngineFactory
 from streamsvm.engine.operations import Needs
+from streamsvm.engine.source import block_bytes
 from streamsvm.engine.view import View
 from streamsvm.features.kernel.centers import Centers
 from streamsvm.features.kernel.expansions import ExactExpansion
@@ -48,11 +49,12 @@ _FACTORING_BYTES = 16 * MB  # of BLAS's buffers, for each thread
 class Stage:
     name: str
     solver: Solver[Any]
-    group_size: int  # the most problems that can share its passes
+    group_size: int  # the most problems that should share its passes
     engine_for: Callable[[int], EngineFactory]  # a group of so many problems
     reason: str | None = None  # why `auto` begins with it
     ending: str = "slowed"  # what it has done when it hands a problem on, for the log
     large_columns: Callable[[], LargeColumns | None] = lambda: None
+    largest_group: int = 1  # that memory allows. A checkpoint's group may be as large.
     rounding: Allowance = NoRounding()  # noqa: RUF009
     on_decimals: "Stage | None" = None  # the same stage on exact values, if this one is on float32
 
@@ -104,7 +106,9 @@ class Planner:
     def _linear_stages(self, problems: Sequence[LinearProblem]) -> list[Stage]:
         methods, reason = [self.method], None
         if self.method.solver == "auto":
-            ranked, reason = choice.rank(self.objective, self.tol, _shape(self.view, problems))
+            exceeds_memory = sum(block_bytes(self.view.source)) > self.backend.resources.memory
+            shape = _shape(self.view, problems)._replace(exceeds_memory=exceeds_memory)
+            ranked, reason = choice.rank(self.objective, self.tol, shape)
             methods = [Method(solver=solver, seed=self.method.seed) for solver in ranked]
         stages, refusals = list[Stage](), list[BudgetError]()
         rounding = _rounding(self.view)
@@ -136,14 +140,13 @@ class Planner:
         if places is not None:
             of_one = large_columns.add_needs(of_one, len(places), view.dimension)
 
+        def needs_of(size: int) -> Needs:
+            return self._group_needs(of_one, size, problems, view)
+
         @functools.cache
         def engine_for(size: int) -> EngineFactory:
             job = f"train on {self.data_name} with {method.solver}"
-            return self.backend.plan(view, self._group_needs(of_one, size, problems, view), job)
-
-        def is_too_large(size: int) -> bool:
-            needs = self._group_needs(of_one, math.ceil(_GROUP_HEADROOM * size), problems, view)
-            return not self.backend.allows(view, needs)
+            return self.backend.plan(view, needs_of(size), job)
 
         @functools.cache  # Their basis is computed only if this stage's turn comes.
         def large() -> LargeColumns | None:
@@ -154,11 +157,23 @@ class Planner:
             return LargeColumns.of(places, squares, sample, shape.total_cost, intercept)
 
         engine_for(1)  # This refuses a budget that is too small.
-        sizes = range(2, min(len(problems), LARGEST_GROUP) + 1)
-        size = 1 + bisect_left(sizes, True, key=is_too_large)
-        return Stage(
-            method.solver, solver, size, engine_for, reason, large_columns=large, rounding=rounding
-        )
+        largest = self._largest_group(view, needs_of, min(len(problems), LARGEST_GROUP))
+        size = self._cheapest_group(view, needs_of, largest)
+        stage = Stage(method.solver, solver, size, engine_for, reason, largest_group=largest)
+        return replace(stage, large_columns=large, rounding=rounding)
+
+    def _largest_group(self, view: View, needs_of: Callable[[int], Needs], most: int) -> int:
+        def is_too_large(size: int) -> bool:
+            return not self.backend.allows(view, needs_of(math.ceil(_GROUP_HEADROOM * size)))
+
+        return 1 + bisect_left(range(2, most + 1), True, key=is_too_large)
+
+    def _cheapest_group(self, view: View, needs_of: Callable[[int], Needs], largest: int) -> int:
+        """Return the size with the least predicted cost, of some that grow by a half each."""
+        sizes = sorted({math.ceil(largest / 1.5**k) for k in range(largest.bit_length() * 2)})
+        if len(sizes) == 1:
+            return largest
+        return min(sizes, key=lambda size: self.backend.cost(view, needs_of(size), needs_of(1)))
 
     def _group_needs(
         self, of_one: Needs, size: int, problems: Sequence[LinearProblem], view: View

@@ -206,7 +206,7 @@ class Checkpointer:
         logger.info("Resuming%s at iteration %d%s.", which, state.sums.iterations, finished)
         # With less memory than before, some problems must start again from their weights.
         stage = solvers.index(solver)
-        size = min(header["seats"], plan.stages[stage].group_size)
+        size = min(header["seats"], plan.stages[stage].largest_group)
         if not (numbers := header["seated"][:size]):
             return Start(state)
         return Start(state, ProblemGroup(stage, numbers, size), checkpoint)

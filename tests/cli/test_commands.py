@@ -137,7 +137,10 @@ BAD_FILES = {
         ("train absent --solver dcd --loss lp", "does not take the lp loss. Use --solver a"),
         ("train absent --solver dcd --alm-step exact", "an option of --solver alm"),
         ("train absent --solver ocas --intercept free", "a free intercept. Use --solver auto, alm"),
-        ("train absent --solver pegasos --loss huber", "Use --solver auto, newton or barrier"),
+        (
+            "train absent --solver pegasos --loss huber",
+            "Use --solver auto, newton, lbfgs or barrier",
+        ),
         ("train absent --solver ocas --batch-size 4", "an option of --solver pegasos"),
         ("train absent --huber-width 0.1", "needs --loss huber"),
         ("train absent --class-weight 1=-2", "--class-weight must be balanced, or like"),

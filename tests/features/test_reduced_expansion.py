@@ -10,7 +10,7 @@ from tests.support import kernels
 from tests.support.data import LAYOUTS, folds_of, many_classes
 from tests.support.engines import cramp
 from tests.support.kernels import POLY, RBF, curved
-from tests.support.methods import METHODS, reach
+from tests.support.methods import METHODS, loss_of, reach
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -19,7 +19,7 @@ def test_every_solver_certifies_the_reduced_problem(method):
     tol = reach(method)
     result = streamsvm.train((X, y), centers=30, tol=tol, **RBF, **METHODS[method])
     assert (result.model.coef.shape, result.summary()["gap_of"]) == ((1, 30), "the reduced problem")
-    kernels.assert_certified(result, X, y, RBF, result.model.centers, tol)
+    kernels.assert_certified(result, X, y, RBF, result.model.centers, tol, **loss_of(method))
 
 
 @pytest.mark.parametrize("function", [RBF, POLY], ids=["rbf", "poly"])

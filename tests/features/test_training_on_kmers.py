@@ -12,7 +12,7 @@ from tests.support import reference
 from tests.support.commands import command
 from tests.support.dna import SMALL, kmer_matrix, sequences, table
 from tests.support.engines import cramp
-from tests.support.methods import METHODS, reach
+from tests.support.methods import METHODS, loss_of, reach
 from tests.support.reference import assert_certified
 
 X, Y = sequences()
@@ -36,7 +36,8 @@ def test_every_method_reaches_the_optimum(store, monkeypatch, method):
         cramp(monkeypatch.setattr)
     limits = {"tol": reach(method), "max_passes": 5000}
     result = streamsvm.train(store, threads=2, **limits, **METHODS[method], **SMALL)
-    assert_certified(result, MATRIX, Y, optimum(), reach(method))
+    loss = loss_of(method)
+    assert_certified(result, MATRIX, Y, optimum(**loss), reach(method), **loss)
 
 
 def test_few_features_take_the_explicit_hessian(store):

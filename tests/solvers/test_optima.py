@@ -192,7 +192,7 @@ def test_reports_stay_true_where_the_optimum_is_tiny_beside_the_costs(method, is
     alpha = y * np.linalg.solve(X @ X.T + 1, y)
     assert (alpha > 0).all()
     poor = streamsvm.train((X / 1000, rng.permutation(y)), solver="dcd").model if is_warm else None
-    problem = {"C": 100, "loss": problems_of(method)[-1][0] if "dcd" in method else "hinge"}
+    problem = {"C": 100, "loss": "squared-hinge" if "dcd" in method else METHODS[method]["loss"]}
     result = streamsvm.train((X, y), warm_start=poor, max_passes=60, **METHODS[method] | problem)
     actual = reference.objective_of(result.model, X, y, **problem)
     assert result.objective == pytest.approx(actual, rel=1e-4, abs=0)

@@ -11,6 +11,7 @@ _WAYS = {
     "alm-exact": {"solver": "alm", "alm_step": "exact"},
     "alm-newton": {"solver": "alm", "alm_step": "newton"},
     "newton": {"solver": "newton"},
+    "lbfgs": {"solver": "lbfgs", "loss": "squared-hinge"},
     "barrier": {"solver": "barrier"},
     "ocas": {"solver": "ocas"},
     "cpa": {"solver": "cpa"},
@@ -19,8 +20,8 @@ _WAYS = {
     "pegasos": {"solver": "pegasos"},
 }
 
-# All can be compared on the hinge, which a test may replace.
-METHODS = {name: options | {"loss": "hinge"} for name, options in _WAYS.items()}
+# Each has the hinge if it takes that. A test may replace the loss.
+METHODS = {name: {"loss": "hinge"} | options for name, options in _WAYS.items()}
 # The solvers that take every intercept. The others take the hinge, and no free intercept.
 LOSSES = {
     "auto": ("hinge", "squared-hinge", "lp", "huber", "logistic"),
@@ -28,7 +29,13 @@ LOSSES = {
     "dcd": ("hinge", "squared-hinge"),
     "alm": ("hinge", "squared-hinge", "lp"),
     "newton": ("hinge", "squared-hinge", "huber", "logistic"),
+    "lbfgs": ("squared-hinge", "huber", "logistic"),
 }
+
+
+def loss_of(method):
+    """The method's loss, as a keyword of the reference solvers."""
+    return {"loss": METHODS[method]["loss"]}
 
 
 def problems_of(method):

@@ -8,12 +8,13 @@ import pytest
 from sklearn import metrics
 
 import streamsvm
+from streamsvm.engine.backend import Threads
 from streamsvm.training import plan
 from tests.support import dna, reference
 from tests.support.commands import command
 from tests.support.data import libsvm_text, many_classes
 from tests.support.engines import cramp
-from tests.support.methods import METHODS, reach
+from tests.support.methods import METHODS, loss_of, reach
 
 
 def against_the_rest(y):
@@ -44,7 +45,8 @@ def test_every_method_on_blocks_that_do_not_fit(method, monkeypatch):
     X, y = many_classes()
     store, tol = streamsvm.convert((X, y), "data.h5", block_size="4KiB"), reach(method, 0.02)
     result = streamsvm.train(store, C=0.3, tol=tol, **METHODS[method])
-    assert_each_certified(result, X, y, optima(C=0.3), tol, C=0.3)
+    problem = loss_of(method) | {"C": 0.3}
+    assert_each_certified(result, X, y, optima(**problem), tol, **problem)
 
 
 @pytest.mark.parametrize(
@@ -100,6 +102,16 @@ def test_classes_go_in_groups_where_room_is_short(monkeypatch, caplog):
     assert "Of the 4 problems, up to 3 share passes" in caplog.text
     assert_each_certified(result, X, y, optima())
     assert together.passes < result.passes <= 2 * together.passes
+
+
+def test_a_checkpoints_group_resumes_whole_though_a_smaller_one_would_be_chosen(monkeypatch):
+    store, options = streamsvm.convert(many_classes(), "data.h5"), {"solver": "ocas", "tol": 0.02}
+    whole = streamsvm.train(store, **options)
+    streamsvm.train(store, output="m.npz", max_passes=6, **options)
+    monkeypatch.setattr(Threads, "cost", lambda self, view, group, alone: group.problems)
+    resumed = streamsvm.train(store, output="m.npz", resume=True, **options)
+    assert resumed.model.weights.tobytes() == whole.model.weights.tobytes()
+    assert streamsvm.train(store, **options).passes > 2 * whole.passes
 
 
 @pytest.mark.parametrize("seats", [2, 4])

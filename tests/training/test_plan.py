@@ -9,6 +9,7 @@ import pytest
 from sklearn.datasets import load_breast_cancer, load_digits, load_wine
 
 import streamsvm
+from streamsvm.options import Objective
 from streamsvm.problem.certificate import Candidate
 from streamsvm.solvers import choice
 from streamsvm.solvers.solver import Step
@@ -52,6 +53,25 @@ def test_it_says_what_it_chose_and_why(data, options, note, caplog):
     result = streamsvm.train(data(), **{"loss": "hinge"} | options)
     assert f"Training with {note}" in caplog.text
     assert (result.converged, result.solver) == (True, note.split(",")[0])
+
+
+@pytest.mark.parametrize(
+    ("loss", "rows", "C", "exceeds_memory", "first"),
+    [
+        ("logistic", 10**6, 1, False, "lbfgs"),
+        ("logistic", 10**4, 1, False, "newton"),
+        ("logistic", 10**6, 1000, True, "newton"),
+        ("squared-hinge", 10**7, 1, False, "lbfgs"),
+        ("squared-hinge", 10**6, 1, False, "dcd"),
+        ("squared-hinge", 10**6, 1, True, "lbfgs"),
+        ("hinge", 10**7, 1, True, "dcd"),
+    ],
+)
+def test_a_smooth_loss_on_many_wide_rows_goes_to_lbfgs(loss, rows, C, exceeds_memory, first):
+    shape = choice.DataShape(rows, 50_000, C * rows, 1.0, 0.01, None, exceeds_memory)
+    ranked, _ = choice.rank(Objective(loss=loss, C=C), 1e-3, shape)
+    assert ranked[0] == first
+    assert "newton" in ranked
 
 
 def test_a_solver_that_the_budget_refuses_is_passed_over(caplog):

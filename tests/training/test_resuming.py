@@ -12,7 +12,7 @@ from streamsvm.training.checkpoint import Checkpoint
 from tests.support import reference
 from tests.support.data import flip_byte, libsvm_text, snapshot, synthetic
 from tests.support.engines import cramp
-from tests.support.methods import METHODS, problems_of, reach
+from tests.support.methods import METHODS, loss_of, problems_of, reach
 
 X, Y = synthetic(rows=1000)
 CHECKPOINT = Path("m.checkpoint")
@@ -83,11 +83,13 @@ def test_a_finished_run_is_not_repeated(keep, caplog):
 
 @pytest.mark.parametrize("method", METHODS)
 def test_a_tighter_tolerance_starts_from_the_saved_model(method, caplog):
-    first, second = train(tol=0.3, solver="cpa"), train(tol=reach(method), **METHODS[method])
+    loss = loss_of(method)
+    first = train(tol=0.3, solver="cpa" if loss["loss"] == "hinge" else "dcd", **loss)
+    second = train(tol=reach(method), **METHODS[method])
     assert "Starting from the saved model" in caplog.text
     assert (second.converged, second.resumed_from) == (True, first.iterations)
     assert second.history[: len(first.history) - 1] == first.history[:-1]
-    assert second.lower_bound <= reference.optimum(X, Y)
+    assert second.lower_bound <= reference.optimum(X, Y, **loss)
 
 
 def test_another_solver_starts_from_the_checkpoints_model(caplog):
@@ -96,13 +98,13 @@ def test_another_solver_starts_from_the_checkpoints_model(caplog):
     assert (resumed.converged, resumed.resumed_from) == (True, stopped.iterations)
 
 
-@pytest.mark.parametrize("method", ["dcd", "alm", "newton", "ocas", "hyperpass"])
+@pytest.mark.parametrize("method", ["dcd", "alm", "newton", "lbfgs", "ocas", "hyperpass"])
 def test_another_budget_and_thread_count_are_accepted(method, monkeypatch):
     stopped = train(max_passes=4, threads=2, **METHODS[method])
     cramp(monkeypatch.setattr)
     resumed = train(threads=1, tol=1e-3, **METHODS[method])
     assert (resumed.converged, resumed.resumed_from) == (True, stopped.iterations)
-    assert resumed.lower_bound <= reference.optimum(X, Y)
+    assert resumed.lower_bound <= reference.optimum(X, Y, **loss_of(method))
 
 
 def test_text_resumes_until_it_changes():

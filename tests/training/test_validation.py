@@ -9,7 +9,7 @@ from streamsvm.problem.targets import Holdout
 from tests.support import reference
 from tests.support.commands import command
 from tests.support.data import libsvm_text, stored, synthetic
-from tests.support.methods import METHODS, reach
+from tests.support.methods import METHODS, loss_of, reach
 
 X, Y = synthetic(rows=1000)
 
@@ -47,8 +47,8 @@ def test_a_fraction_trains_on_the_rest_and_scores_the_held_rows(method):
     result = streamsvm.train(store, validate=0.25, seed=3, tol=tol, **METHODS[method])
     stored_X, stored_y, _ = stored(store)
     held = Holdout(0.25, 3).holds(np.arange(1000))
-    rest = stored_X[~held], stored_y[~held]
-    reference.assert_certified(result, *rest, reference.optimum(*rest), tol)
+    rest, loss = (stored_X[~held], stored_y[~held]), loss_of(method)
+    reference.assert_certified(result, *rest, reference.optimum(*rest, **loss), tol, **loss)
     assert result.validation == expected_metrics(result.model, stored_X[held], stored_y[held])
 
 

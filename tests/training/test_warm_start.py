@@ -3,7 +3,7 @@ import pytest
 import streamsvm
 from tests.support import reference
 from tests.support.data import libsvm_text, synthetic
-from tests.support.methods import METHODS, reach
+from tests.support.methods import METHODS, loss_of, reach
 
 X, Y = synthetic()
 
@@ -11,15 +11,10 @@ X, Y = synthetic()
 @pytest.mark.parametrize("method", METHODS)
 def test_a_model_of_another_problem_is_only_a_start(method):
     start, tol = streamsvm.train((X[:300], Y[:300]), C=3, loss="logistic").model, reach(method)
-    options = METHODS[method] | {
-        "loss": "hinge",
-        "intercept": "none",
-        "tol": tol,
-        "max_passes": 5000,
-    }
+    problem = loss_of(method) | {"intercept": "none"}
+    options = METHODS[method] | problem | {"tol": tol, "max_passes": 5000}
     result = streamsvm.train((X, Y), warm_start=start, **options)
-    optimum = reference.optimum(X, Y, intercept="none")
-    reference.assert_certified(result, X, Y, optimum, tol, intercept="none")
+    reference.assert_certified(result, X, Y, reference.optimum(X, Y, **problem), tol, **problem)
     assert result.resumed_from is None
 
 

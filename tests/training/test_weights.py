@@ -9,7 +9,7 @@ from tests.support import reference
 from tests.support.commands import command
 from tests.support.data import libsvm_text, synthetic
 from tests.support.engines import cramp
-from tests.support.methods import METHODS, reach
+from tests.support.methods import METHODS, loss_of, reach
 
 X, Y = synthetic()
 COUNTS = np.random.default_rng(0).choice([0, 1, 1, 2, 2, 3], len(Y))
@@ -21,8 +21,8 @@ def test_a_row_of_weight_k_is_that_row_written_k_times(method, monkeypatch):
     cramp(monkeypatch.setattr, share=0.5)
     store, tol = streamsvm.convert((X, Y, COUNTS), "data.zarr", block_size="8KiB"), reach(method)
     result = streamsvm.train(store, tol=tol, max_passes=5000, **METHODS[method])
-    repeated = X[REPEATED], Y[REPEATED]
-    reference.assert_certified(result, *repeated, reference.optimum(*repeated), tol)
+    repeated, loss = (X[REPEATED], Y[REPEATED]), loss_of(method)
+    reference.assert_certified(result, *repeated, reference.optimum(*repeated, **loss), tol, **loss)
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -30,7 +30,8 @@ def test_class_weights_multiply_row_weights(method):
     C, tol = 0.5 * COUNTS * np.where(Y > 0, 0.25, 3), reach(method)
     options = {"C": 0.5, "class_weight": "+1=0.25, -1=3", "tol": tol} | METHODS[method]
     result = streamsvm.train((X, Y, COUNTS), max_passes=5000, **options)
-    reference.assert_certified(result, X, Y, reference.optimum(X, Y, C), tol, C=C)
+    problem = loss_of(method) | {"C": C}
+    reference.assert_certified(result, X, Y, reference.optimum(X, Y, **problem), tol, **problem)
     assert streamsvm.evaluate(result.model, (X, Y, COUNTS)).objective == pytest.approx(
         result.objective
     )

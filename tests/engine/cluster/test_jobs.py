@@ -16,13 +16,14 @@ from scipy import sparse
 
 import streamsvm
 from streamsvm.engine.cluster import backend, connection, engine
+from streamsvm.engine.operations import Totals
 from tests.support import kernels, reference
 from tests.support.clusters import PLAIN, actors_on
 from tests.support.commands import command, finish, start
 from tests.support.data import flip_byte, libsvm_text, many_classes, synthetic
 from tests.support.dna import SMALL, sequences
 from tests.support.engines import cramp
-from tests.support.methods import METHODS, reach
+from tests.support.methods import METHODS, loss_of, reach
 from tools.loopback import Loopback, wait_for
 
 # Above 1,024 features, the Newton methods gather rows too.
@@ -47,8 +48,8 @@ def store(caplog):
 
 
 @functools.cache
-def optimum():
-    return reference.optimum(X, Y, C=C)
+def optimum(**loss):
+    return reference.optimum(X, Y, C=C, **loss)
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -58,11 +59,32 @@ def test_every_method_certifies_the_optimum_that_it_does_on_threads(cluster, sto
     options = METHODS[method] | {"C": C, "tol": reach(method, 0.02 if is_slow else 0.003)}
     there = streamsvm.train(store, client=cluster.client, **options)
     here = streamsvm.train(store, **options)
-    reference.assert_certified(there, X, Y, optimum(), options["tol"], C=C)
+    loss = loss_of(method)
+    reference.assert_certified(there, X, Y, optimum(**loss), options["tol"], C=C, **loss)
     assert max(here.lower_bound, there.lower_bound) <= min(here.objective, there.objective)
     assert there.passes == pytest.approx(here.passes, rel=0.5)
     if method in ("dcd", "dcd-cyclic", "dcd-online", "dcd-no-shrinking", "pegasos"):
         assert (there.model.weights == here.model.weights).all()  # No sum decides their steps.
+
+
+def test_three_workers_add_their_sums_before_they_send_them(store, tmp_path, monkeypatch):
+    options, senders = {"solver": "lbfgs", "loss": "logistic", "C": C}, set()
+    answer = engine.RemoteShards.answer
+
+    def spy(shards, task):
+        if isinstance(value := answer(shards, task), Totals):
+            senders.add(task.key.rsplit("-", 5)[0])
+        return value
+
+    monkeypatch.setattr(engine.RemoteShards, "answer", spy)
+    with Loopback(tmp_path) as three:
+        three.add_workers(3, *PLAIN)
+        there = streamsvm.train(store, client=three.client, **options)
+    here = streamsvm.train(store, **options)
+    reference.assert_certified(there, X, Y, optimum(loss="logistic"), C=C, loss="logistic")
+    assert there.model.weights == pytest.approx(here.model.weights, abs=1e-6)
+    assert there.passes == pytest.approx(here.passes)
+    assert "add-sums" in senders
 
 
 def test_workers_map_rows_onto_centres(cluster, store):
