@@ -20,7 +20,7 @@ import measure
 import numpy as np
 import psutil
 from browser import CHROMIUM, browser_page
-from generate import generate
+from generate import matrices
 from loopback import Loopback, wait_for
 from measure import describe_machine, print_table
 from scipy import sparse
@@ -35,7 +35,7 @@ INLINE_BYTES = 2**22  # A smaller request goes through the scheduler, and so is 
 def make_stores(folder: Path, rows: int) -> None:
     for shape in SHAPES:
         if not (store := folder / f"{shape}.zarr").exists():
-            measure.streamsvm("convert", "-", store, feed=generate(shape, rows))
+            streamsvm.convert(matrices(shape, rows), store, shuffle=False)
     rng = np.random.default_rng(0)
     for name, features in PROBE_FEATURES.items():
         X = sparse.random_array((2000, 100), density=0.1, format="csr", rng=rng)
@@ -133,6 +133,31 @@ def memory(folder: Path) -> None:
     print_table(head, lines())
 
 
+def traffic(folder: Path, rows: int) -> None:
+    """The bytes that two workers and the coordinator exchange, for ten times the rows."""
+    if not (tenth := folder / "tenth.zarr").exists():
+        streamsvm.convert(matrices("text", rows // 10), tenth)
+
+    def sent() -> int:
+        return psutil.net_io_counters(pernic=True)["lo"].bytes_sent
+
+    def line(client: object, solver: str, store: streamsvm.Store) -> list[object]:
+        steps, before = [], sent()
+        options = {"solver": solver, "memory": "500MB", "client": client, "listener": steps.append}
+        result = streamsvm.train(store, **options)
+        working = max(getattr(step, "working_rows", 0) for step in steps) / store.rows * store.bytes
+        sizes = (sent() - before) / result.passes, working
+        passes = f"{result.passes:.1f}"
+        return [solver, f"{store.rows:,}", passes, *(f"{size / 1e6:,.0f} MB" for size in sizes)]
+
+    with Loopback(folder / "traffic") as cluster:
+        cluster.add_workers(2, "--memory-limit", "1GB")
+        stores = map(streamsvm.open_store, (tenth, folder / "text.zarr"))
+        cases = itertools.product(("lbfgs", "dcd"), stores)
+        head = "Solver", "Rows", "Passes", "Bytes a pass", "The largest working set"
+        print_table(head, (line(cluster.client, *case) for case in cases))
+
+
 @contextmanager
 def watching(port: int) -> Iterator[None]:
     """Have a browser on the page, from when it is served."""
@@ -185,7 +210,7 @@ def dashboard(folder: Path, rounds: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parts = ["scaling", "memory", "dashboard"]
+    parts = ["scaling", "memory", "traffic", "dashboard"]
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
     parser.add_argument("--rows", type=int, default=8_000_000)
     parser.add_argument("--rounds", type=int, default=5)
@@ -201,6 +226,8 @@ def main() -> None:
             scaling(folder, args.rounds)
         if "memory" in args.parts:
             memory(folder)
+        if "traffic" in args.parts:
+            traffic(folder, args.rows)
         if "dashboard" in args.parts:
             dashboard(folder, args.rounds)
 

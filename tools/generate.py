@@ -16,11 +16,12 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from pathlib import Path
 
+import numba
 import numpy as np
-from scipy import sparse
 
 from streamsvm.blocks.layout import rows_from_cells
 from streamsvm.blocks.sparse import SparseRows
+from streamsvm.compiled import trailing_zeros
 from streamsvm.store.libsvm_text import format_rows
 from streamsvm.system.resources import usable_cores
 from streamsvm.system.threads import ordered_map
@@ -42,6 +43,38 @@ def zipf_ranks(rng: np.random.Generator, size, count, offset: float) -> np.ndarr
     return (offset * ((count / offset + 1) ** rng.random(size) - 1)).astype(np.int32)
 
 
+@numba.njit(nogil=True, error_model="numpy")
+def _tf_idf(lengths: np.ndarray, words: np.ndarray, idf: np.ndarray) -> tuple:
+    """Turn documents of words into sparse rows of unit length, with values of six digits.
+
+    A bitmap sorts each row's words, several times faster than comparisons would.
+    """
+    indptr, indices = np.zeros(len(lengths) + 1, np.uint64), np.empty(len(words), np.int32)
+    values, row = np.empty(len(words), np.float32), np.empty(len(idf))
+    counts, bitmap = np.zeros(len(idf), np.int32), np.zeros(len(idf) // 64 + 1, np.uint64)
+    tf, read, filled = 1 + np.log(np.arange(lengths.max() + 1)), 0, 0
+    for i, length in enumerate(lengths):
+        for word in words[read : read + length]:
+            counts[word] += 1
+            bitmap[word >> 6] |= np.uint64(1) << np.uint64(word & 63)
+        read, size, squares = read + length, 0, 0.0
+        for k in range(len(bitmap)):
+            while bitmap[k]:
+                column = 64 * k + trailing_zeros(bitmap[k])
+                bitmap[k] &= bitmap[k] - np.uint64(1)
+                indices[filled + size], row[size] = column, tf[counts[column]] * idf[column]
+                counts[column] = 0
+                squares += row[size] ** 2
+                size += 1
+        for k in range(size):
+            value = row[k] / np.sqrt(squares)
+            scale = 1e6 if value >= 0.1 else 1e7 if value >= 0.01 else 1e8
+            values[filled + k] = np.rint(value * scale) / scale
+        filled += size
+        indptr[i + 1] = filled
+    return indptr, indices[:filled], values[:filled]
+
+
 def text(world: np.random.Generator, each: tuple[int, ...]) -> Draw:
     features, offset, mean_words = FEATURES["text"], 10.0, 90
     columns = world.permutation(features).astype(np.int32)
@@ -51,14 +84,10 @@ def text(world: np.random.Generator, each: tuple[int, ...]) -> Draw:
 
     def draw(rng, count):
         words = 1 + rng.lognormal(np.log(mean_words) - 0.125, 0.5, count).astype(int)
-        indptr = np.concatenate([[0], np.cumsum(words)])
-        indices = columns[zipf_ranks(rng, indptr[-1], features, offset)]
-        X = sparse.csr_array((np.ones(len(indices)), indices, indptr), (count, features))
-        X.sum_duplicates()
-        X.data = (1 + np.log(X.data)) * idf[X.indices]
-        X.data /= np.repeat(np.sqrt(np.add.reduceat(X.data**2, X.indptr[:-1])), np.diff(X.indptr))
-        rows = SparseRows(X.indptr.astype(np.uint64), X.indices, six_digits(X.data))
-        return rows, X @ truth + rng.normal(0, 0.3, (count, *each))
+        chances = rng.random(words.sum())
+        ranks = offset * np.expm1(chances * np.log(features / offset + 1))
+        rows = SparseRows(*_tf_idf(words, columns[ranks.astype(np.int32)], idf))
+        return rows, rows.matrix(features) @ truth + rng.normal(0, 0.3, (count, *each))
 
     return draw
 

@@ -17,6 +17,11 @@ import numpy as np
 from scipy import sparse
 
 TOLERANCE = 1e-3
+LOSSES = {
+    "hinge": lambda margins: np.maximum(1 - margins, 0),
+    "squared-hinge": lambda margins: np.maximum(1 - margins, 0) ** 2,
+    "logistic": lambda margins: np.logaddexp(0, -margins),
+}
 
 # Seconds, and the weights with the intercept last.
 Fit = Callable[[], tuple[float, np.ndarray]]
@@ -36,8 +41,7 @@ class Task:
         self.y = np.load(self.arrays.with_suffix(".npy"))
 
     def objective(self, w: np.ndarray) -> float:
-        shortfalls = np.maximum(1 - self.y * (self.X @ w[:-1] + w[-1]), 0)
-        return float(w @ w / 2 + (shortfalls ** (1 if self.loss == "hinge" else 2)).sum())
+        return float(w @ w / 2 + LOSSES[self.loss](self.y * (self.X @ w[:-1] + w[-1])).sum())
 
 
 def steps_down(first: float, last: float = 1e-7) -> Iterator[float]:
@@ -165,6 +169,7 @@ PEERS: dict[str, dict[str, Callable[[Task], Ladder]]] = {
         "Snap ML": snapml,
         "SGDClassifier": sgd,
     },
+    "logistic": {"LIBLINEAR, primal": functools.partial(liblinear, solver=0, loosest=0.2)},
 }
 
 
