@@ -26,6 +26,7 @@ from measure import describe_machine, print_table
 from scipy import sparse
 
 import streamsvm
+from streamsvm.store.reading import Store
 
 SHAPES = "text", "clicks"
 PROBE_FEATURES = {"narrow": 100, "wide": 4_000_000}  # Passes over these are all overhead.
@@ -141,7 +142,7 @@ def traffic(folder: Path, rows: int) -> None:
     def sent() -> int:
         return psutil.net_io_counters(pernic=True)["lo"].bytes_sent
 
-    def line(client: object, solver: str, store: streamsvm.Store) -> list[object]:
+    def line(client: object, solver: str, store: Store) -> list[object]:
         steps, before = [], sent()
         options = {"solver": solver, "memory": "500MB", "client": client, "listener": steps.append}
         result = streamsvm.train(store, **options)
