@@ -6,26 +6,19 @@ of it in the page cache. It needs Linux.
 """
 
 import argparse
-import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from generate import SHAPES, matrices
-from measure import describe_machine, print_table, streamsvm
+from measure import describe_machine, evict, print_table, streamsvm
 
 from streamsvm import convert
 
 
 def files_of(store: Path) -> list[Path]:
     return sorted(path for path in store.rglob("*") if path.is_file())
-
-
-def evict(store: Path) -> None:
-    for path in files_of(store):
-        with path.open("rb") as file:
-            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def read_plainly(store: Path, threads: int) -> None:
@@ -41,21 +34,17 @@ def read_plainly(store: Path, threads: int) -> None:
         list(pool.map(read, (paths[k::threads] for k in range(threads))))
 
 
-def cold_seconds(store: Path, job: Callable[[], object]) -> float:
-    evict(store)
-    began = time.perf_counter()
-    job()
-    return time.perf_counter() - began
-
-
 def measure(store: Path, args: argparse.Namespace) -> Iterator[list[str]]:
     options = "--memory", args.memory, "--threads", args.threads, "--restart"
 
     def train(*words: object):
-        evict(store)
+        evict(files_of(store))
         return streamsvm("train", store, *options, *words)
 
-    read = cold_seconds(store, lambda: read_plainly(store, args.threads))
+    evict(files_of(store))
+    began = time.perf_counter()
+    read_plainly(store, args.threads)
+    read = time.perf_counter() - began
     yield ["A plain read", "", "", f"{read:.0f} s", "", "", ""]
     # The first step of `cpa` is one pass for X·w and Xᵀ·r, and has next to no other work.
     bare = train("--solver", "cpa", "--max-passes", 1).result

@@ -5,7 +5,6 @@ Each job alternates with its yardstick. LIBLINEAR's program comes from Debian, i
 """
 
 import argparse
-import os
 import shutil
 import subprocess
 import sys
@@ -20,7 +19,7 @@ import numba
 import numpy as np
 import peers
 from generate import generate
-from measure import describe_machine, print_table, programs_from_debian, streamsvm
+from measure import describe_machine, evict, print_table, programs_from_debian, streamsvm
 
 from streamsvm import load_model, open_store
 from streamsvm.engine.backend import Threads
@@ -157,11 +156,6 @@ def passes(_: Path, path: Path, args: argparse.Namespace) -> Iterator[Row]:
         with engine_on(threads, revisits=False) as run:
             return run()
 
-    def evict() -> None:
-        for file in files:
-            with file.open("rb") as opened:
-                os.posix_fadvise(opened.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-
     def read_plainly(buffer: bytearray = bytearray(2**20)) -> None:  # noqa: B008
         for file in files:
             with file.open("rb", buffering=0) as opened:
@@ -172,7 +166,9 @@ def passes(_: Path, path: Path, args: argparse.Namespace) -> Iterator[Row]:
     assert np.isclose(through_engine(2), bare_pass(*arrays))
     one, two = (clocked(lambda count=count: through_engine(count)) for count in (1, 2))
     bare, single, warm = medians(5 * args.repeats, clocked(lambda: bare_pass(*arrays)), one, two)
-    evicted = clocked(read_plainly, evict), clocked(lambda: through_engine(2), evict)
+    evicted = (
+        clocked(job, lambda: evict(files)) for job in (read_plainly, lambda: through_engine(2))
+    )
     plain, cold = medians(2 * args.repeats, *evicted)
     yield row("A pass, against a bare numba loop in RAM", bare, warm)
     yield row("A pass on 2 threads, against 1", single, warm)

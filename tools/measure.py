@@ -65,6 +65,13 @@ def _peak_mb(status: bytes) -> float:
     return int(re.search(rb"VmHWM:\s*(\d+)", status)[1]) * 1024 / 1e6
 
 
+def evict(files: Iterable[Path]) -> None:
+    """Drop files from the page cache."""
+    for path in files:
+        with path.open("rb") as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
 def programs_from_debian(folder: Path, program: str, *packages: str) -> None:
     """Put a program on the path. If it is not installed, its packages are unpacked in a folder."""
     if shutil.which(program):
