@@ -20,7 +20,7 @@ from streamsvm.reporting.errors import UsageError
 Label = int | float | str
 LossName = Literal["hinge", "squared-hinge", "lp", "huber", "logistic"]
 Intercept = Literal["penalized", "free", "none"]
-Multiclass = Literal["ovr", "crammer-singer"]
+Multiclass = Literal["ovr", "softmax", "crammer-singer"]
 Rescale = Literal["margin", "slack"]
 Scale = Literal["none", "max-abs"]
 KernelName = Literal["linear", "rbf", "poly"]
@@ -123,6 +123,7 @@ class Objective(ObjectiveOptions):
     validate: tuple[float, int] | None = None  # the share of the rows held out, and its seed
     cost_matrix: tuple[tuple[float, ...], ...] | None = None  # by true, then predicted class
     centers_seed: int | None = None
+    multilabel: bool = False  # whether a row has a set of labels, each with a problem of its own
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -176,6 +177,10 @@ class Objective(ObjectiveOptions):
     @property
     def is_crammer_singer(self) -> bool:
         return self.multiclass == "crammer-singer"
+
+    @property
+    def is_softmax(self) -> bool:
+        return self.multiclass == "softmax"
 
     @property
     def needs_calibration(self) -> bool:
