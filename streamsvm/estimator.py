@@ -135,7 +135,7 @@ class StreamSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             self.decision_function(X, index_base=index_base, absent=absent),
             self.result_.model,
         )
-        return model.sigmoids().probabilities(scores.reshape(len(scores), -1), model.choose(scores))
+        return model.rule.probabilities(scores.reshape(len(scores), -1), model.sigmoids())
 
 
 def _is_on_disk(X: Any) -> bool:

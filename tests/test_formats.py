@@ -214,7 +214,7 @@ def test_new_files_follow_their_schemas(data, options, features):
     for name, document in documents.items():
         assert_follows_schema(name, document)
     versions = {name: document["version"] for name, document in documents.items()}
-    assert versions == {"store": 3, "model": 5, "checkpoint": 3}
+    assert versions == {"store": 3, "model": 6, "checkpoint": 3}
 
 
 def fingerprint_of(document):

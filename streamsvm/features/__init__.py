@@ -1,6 +1,7 @@
 """A feature map turns the rows of some data into the features that a model weighs.
 
     feature_map.py   what a map has to answer
+    coefficients.py  a model's matrix of coefficients, dense or sparse
     columns.py       the stored columns as they are, and their matching to a model's
     decimals.py      the decimals that a store's float32 values stand for
     scaled.py        columns divided by their largest magnitude

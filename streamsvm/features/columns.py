@@ -9,6 +9,8 @@ import numpy as np
 from streamsvm.blocks.operator import StoredOperator
 from streamsvm.blocks.sparse import SparseRows
 from streamsvm.engine.view import Opening, View
+from streamsvm.features import coefficients
+from streamsvm.features.coefficients import Coefficients
 from streamsvm.features.decimals import as_written_rows, is_small
 from streamsvm.features.feature_map import (
     Alignment,
@@ -110,15 +112,17 @@ class StoredColumns(InputMap):
         return Alignment(own, in_store, in_model, matched, count_unseen)
 
     def batch_scorer(self, model: Trained, shift: int) -> BatchScorer:
-        operator, outputs = StoredOperator(self.width + 1), len(model.coef)
-        weights = np.zeros((self.width + 2, outputs))
-        weights[:-2], weights[-1] = model.coef.T, model.intercept
+        operator = StoredOperator(self.width + 1)
+        # After the model's features come one for all unseen columns, and the intercept's.
+        weights = coefficients.by_feature(model.coef, self.width + 2, slice(self.width))
+        is_vector = len(model.intercept) == 1 and not coefficients.is_sparse(weights)
 
         def score(batch: Batch) -> tuple[Array, int]:
             rows, unseen = self.in_own_columns(batch, shift)
-            if outputs == 1:
-                return operator.dot(rows, weights.ravel())[:, None], unseen
-            return rows.matrix(operator.dimension) @ weights[:-1] + weights[-1], unseen
+            if is_vector:
+                return operator.dot(rows, weights.ravel())[:, None] + model.intercept, unseen
+            products = coefficients.product(rows.matrix(self.width + 2), weights)
+            return products + model.intercept, unseen
 
         return score
 
@@ -129,9 +133,9 @@ class StoredColumns(InputMap):
         columns = np.minimum(batch.rows.indices - np.uint32(-shift), unseen)
         return batch.rows._replace(indices=columns), int(np.count_nonzero(columns == unseen))
 
-    def products(self, X: Any, coef: Array) -> Array | None:
+    def products(self, X: Any, coef: Coefficients) -> Array | None:
         matrix = self.as_matrix(X)
-        return None if matrix is None else matrix @ coef.T
+        return None if matrix is None else coefficients.dense(matrix @ coef.T)
 
     def as_matrix(self, X: Any) -> Any:
         """Return X as a matrix, or None if a reader has to match, hash or fill in its columns."""

@@ -23,6 +23,8 @@ from typing import Any, ClassVar, NamedTuple, Protocol
 import numpy as np
 
 from streamsvm.engine.view import Opening, View
+from streamsvm.features import coefficients
+from streamsvm.features.coefficients import Coefficients
 from streamsvm.options import Kmers, Objective
 from streamsvm.readers.batch import Batch
 from streamsvm.readers.columns import Columns
@@ -65,7 +67,7 @@ class Trained(Protocol):
     def feature_map(self) -> "FeatureMap": ...
 
     @property
-    def coef(self) -> Array: ...
+    def coef(self) -> Coefficients: ...
 
     @property
     def intercept(self) -> Vector: ...
@@ -82,10 +84,16 @@ class Alignment(NamedTuple):
 
     def weights(self, model: Trained) -> Array:
         """Return a row for each output: its coefficients in the view's order, and its intercept."""
-        weights = np.zeros((len(model.coef), self.feature_map.dimension + 1))
-        for w, coef, intercept in zip(weights, model.coef, model.intercept, strict=True):
+        weights = np.zeros((len(model.intercept), self.feature_map.dimension + 1))
+        rows = coefficients.rows_of(model.coef)
+        for w, coef, intercept in zip(weights, rows, model.intercept, strict=True):
             w[:-1][self.in_view], w[-1] = coef[self.in_model], intercept
         return weights
+
+    def matrix(self, model: Trained) -> Coefficients:
+        """Return the coefficients, dense or sparse, with a row for each feature of the view."""
+        features = self.feature_map.dimension
+        return coefficients.by_feature(model.coef, features, self.in_view, self.in_model)
 
     def report(self, name: str) -> None:
         """Warn of the columns and values that either side lacks."""
@@ -211,13 +219,13 @@ class FeatureMap(ABC):
         """Return that scorer's own memory, and that of a thread whose reader takes so much."""
         return 0, reader_bytes
 
-    def products(self, X: Any, coef: Array) -> Array | None:
+    def products(self, X: Any, coef: Coefficients) -> Array | None:
         """Multiply a matrix from Python, or return None to have a reader make batches of it."""
         return None
 
-    def sqnorm(self, coef: Array) -> float:
+    def sqnorm(self, coef: Coefficients) -> float:
         """Return ‖w‖² in the space of the features, summed over the outputs."""
-        return float(sum(w @ w for w in coef))
+        return float(sum(w @ w for w in np.atleast_2d(coefficients.values_of(coef))))
 
     @property
     def beyond_liblinear(self) -> str | None:

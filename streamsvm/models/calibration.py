@@ -22,8 +22,6 @@ OPTIMIZER_BYTES = 25 * 2**20  # scipy.optimize takes this from the first fit unt
 # These limits set a sample's quota of rows. It keeps up to twice its quota.
 _SAMPLED_ROWS, _SAMPLED_SCORES, _LEAST_ROWS = 2**15, 2**17, 16
 _FIT_COPIES = 8  # A fit takes this many times the memory of its sample.
-# A predicted class leads those that it is levelled with by this share, which survives float32.
-_LEAD = 1e-6
 
 
 class Sigmoids(NamedTuple):
@@ -37,14 +35,9 @@ class Sigmoids(NamedTuple):
         """Return the sigmoids of the logistic loss, whose scores are already log-odds."""
         return cls([1.0] * outputs, [0.0] * outputs)
 
-    def probabilities(self, scores: Array, predicted: Array) -> Array:
-        """Return a column for each class, given the scores and each row's predicted class."""
-        probabilities: Array = np.exp(
-            _log_probabilities(_by_class(scores * self.slopes + self.offsets))
-        )
-        rows = np.flatnonzero(probabilities.argmax(axis=1) != predicted)
-        probabilities[rows] = _levelled(probabilities[rows], predicted[rows])
-        return probabilities
+    def log_odds(self, scores: Array) -> Array:
+        log_odds: Array = scores * self.slopes + self.offsets
+        return log_odds
 
 
 class ScoreSample:
@@ -130,8 +123,8 @@ def _fit(
     targets[rows, truth] = 1 - smoothing
 
     def log_loss(line: Vector) -> tuple[float, list[float]]:
-        logits = _by_class(line[0] * scores + line[1])
-        logs = _log_probabilities(logits)
+        logits = by_class(line[0] * scores + line[1])
+        logs = log_probabilities(logits)
         slopes = (np.exp(logs) - targets) * scipy.special.expit(-logits)
         slopes = slopes if scores.shape[1] > 1 else np.diff(slopes)
         gradient = [row_weights @ (slopes * scores).sum(axis=1), row_weights @ slopes.sum(axis=1)]
@@ -143,30 +136,12 @@ def _fit(
     return float(slope / spread), float(offset - slope * centre / spread)
 
 
-def _by_class(logits: Array) -> Array:
+def by_class(logits: Array) -> Array:
     """Return a column for each class. A single column is for the second and against the first."""
     return np.hstack([-logits, logits]) if logits.shape[1] == 1 else logits
 
 
-def _log_probabilities(logits: Array) -> Array:
+def log_probabilities(logits: Array) -> Array:
+    """Return the logarithms of each row's sigmoids, once these are divided by their sum."""
     logs: Array = scipy.special.log_softmax(scipy.special.log_expit(logits), axis=1)
     return logs
-
-
-def _levelled(probabilities: Array, predicted: Array) -> Array:
-    """Return the nearest probabilities, in relative entropy, in which the predicted class leads.
-
-    That class shares one level with the classes that would stay above it, and then gets a slight
-    lead.
-    """
-    rows = np.arange(len(predicted))
-    own = probabilities[rows, predicted]
-    probabilities[rows, predicted] = np.inf
-    ranked = np.sort(probabilities, axis=1)[:, ::-1]
-    ranked[:, 0] = own
-    level = (ranked.cumsum(axis=1) / np.arange(1, ranked.shape[1] + 1)).max(axis=1)
-    probabilities = np.minimum(probabilities, level[:, None])
-    # The lead grows with the class's own probability, so that levelled rows keep their order.
-    probabilities[rows, predicted] += _LEAD * (level + own)
-    levelled: Array = probabilities / probabilities.sum(axis=1, keepdims=True)
-    return levelled

@@ -114,7 +114,7 @@ def _penalty(model: Model) -> float:
     settings = model.objective
     squares = model.feature_map.sqnorm(model.coef)
     squares += (settings.intercept == "penalized") * model.intercept @ model.intercept
-    return float(squares) / (4 if settings.is_joint and model.outputs == 1 else 2)
+    return float(squares) / (4 if settings.is_crammer_singer and model.outputs == 1 else 2)
 
 
 def _loss_function(model: Model) -> Callable[[Array, Array, Vector], float]:

@@ -6,7 +6,7 @@ import streamsvm
 from streamsvm.options import Label, Metric
 
 FORMAT = "streamsvm-model"
-VERSION = 5
+VERSION = 6
 
 StopReason = Literal["converged", "max_passes", "max_time", "stalled"]
 Metrics = dict[str, float | None]

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.lib import format as npy
 
 from streamsvm import features
+from streamsvm.features import coefficients
 from streamsvm.features.columns import StoredColumns
 from streamsvm.features.feature_map import Saved
 from streamsvm.models import liblinear
@@ -21,7 +22,8 @@ from streamsvm.system.arrays import Array
 from streamsvm.system.paths import PathLike
 
 _TEXTS = "meta", "classes"
-_ARRAYS = *_TEXTS, "coef", "intercept", *(name for kind in features.KINDS for name in kind.ARRAYS)
+_OF_MAPS = [name for kind in features.KINDS for name in kind.ARRAYS]
+_ARRAYS = *_TEXTS, *coefficients.ARRAYS, "intercept", *_OF_MAPS
 # A model is saved without compression. If someone has compressed it since, its strings may unpack
 # to a fixed allowance, plus an allowance for each byte of the file.
 _FREE_TEXT_BYTES, _TEXT_BYTES_PER_BYTE = 2**24, 32
@@ -51,12 +53,15 @@ def load_model(path: PathLike) -> Model:
         raise unreadable
     require_version(meta.get("version"), VERSION, f"The model {path}")
     try:
-        coef, objective = arrays["coef"], Objective.from_document(meta["settings"])
+        coef, objective = (
+            coefficients.from_arrays(arrays),
+            Objective.from_document(meta["settings"]),
+        )
         feature_map = features.restore(Saved(meta, objective, arrays, coef.shape[1]))
         model = Model(arrays["classes"], coef, arrays["intercept"], meta, feature_map)
         if _is_sound(model):
             return model
-    except (AttributeError, LookupError, TypeError, ValueError):
+    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError):
         pass
     raise unreadable
 
@@ -72,7 +77,8 @@ def _read_arrays(archive: zipfile.ZipFile, file_bytes: int) -> dict[str, Array]:
     texts = [head for name, head in heads.items() if name in _TEXTS or head.dtype.kind in "SU"]
     if sum(head.nbytes for head in texts) > _FREE_TEXT_BYTES + _TEXT_BYTES_PER_BYTE * file_bytes:
         raise ValueError("its strings are too large for the file")
-    if not heads["intercept"].size == heads["coef"].saved_shape[0] <= heads["classes"].size:
+    rows = heads["coef_indptr"].size - 1 if "coef_indptr" in heads else heads["coef"].saved_shape[0]
+    if not heads["intercept"].size == rows <= heads["classes"].size:
         raise ValueError("its arrays do not fit together")
     return {name: npy.read_array(archive.open(member)) for name, member in members.items()}
 
@@ -103,18 +109,18 @@ def _from_liblinear(contents: liblinear.Contents) -> Model:
 def _is_sound(model: Model) -> bool:
     """Tell whether a loaded model's arrays and header are valid and agree with each other."""
     shapes = model.classes.shape, model.coef.shape[:-1], model.intercept.shape
-    classes = len(model.classes)
-    outputs = 1 if classes == 2 else classes
+    classes, outputs = len(model.classes), model.rule.outputs
+    values = coefficients.values_of(model.coef)
     sigmoids = np.array(
         Sigmoids(**model.meta.get("calibration", Sigmoids.exact(outputs)._asdict()))
     )
     return bool(
-        classes >= 2
+        classes >= (1 if model.objective.multilabel else 2)
         and shapes == ((classes,), (outputs,), (outputs,))
         and sorted(model.tie_order) == list(range(classes))
         and sigmoids.shape == (2, outputs)
         and model.coef.dtype == model.intercept.dtype == np.float64
-        and all(np.isfinite(part).all() for part in (model.coef, model.intercept, sigmoids))
+        and all(np.isfinite(part).all() for part in (values, model.intercept, sigmoids))
         and model.meta["index_base"] in (0, 1, None)
         and model.positive in (None, *model.classes[:2].tolist())
         and all(isinstance(label, Label) for label in model.meta.get("training_classes", ()))

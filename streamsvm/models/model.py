@@ -2,16 +2,19 @@
 
 import json
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from streamsvm.features import coefficients
 from streamsvm.features.feature_map import BatchScorer, FeatureMap, warn_of_unseen
 from streamsvm.files.atomic import atomic_file
 from streamsvm.files.outputs import MODEL
 from streamsvm.models.calibration import Sigmoids
 from streamsvm.models.header import VERSION, Header
+from streamsvm.models.rules import Rule, rule_of
 from streamsvm.options import InputOptions, Label, Missing, Objective
 from streamsvm.readers.columns import Columns
 from streamsvm.reporting.errors import InputError, UsageError
@@ -21,10 +24,13 @@ from streamsvm.system.paths import PathLike
 
 @dataclass(frozen=True, eq=False)
 class Model:
-    """Two classes have one score, which is above 0 for `classes[1]`. More have a score each."""
+    """Two classes have one score, which is above 0 for `classes[1]`. More have a score each.
+
+    So do the labels of a multi-label model, which `classes` lists, however few they are.
+    """
 
     classes: Array
-    coef: Array  # (outputs, the feature map's dimension)
+    coef: coefficients.Coefficients  # (outputs, the feature map's dimension), perhaps in CSR form
     intercept: Array  # (outputs,)
     meta: Header = field(repr=False)
     feature_map: FeatureMap = field(repr=False)
@@ -41,21 +47,25 @@ class Model:
 
     @property
     def nbytes(self) -> int:
-        return self.coef.nbytes + self.feature_map.nbytes
+        return coefficients.bytes_of(self.coef) + self.feature_map.nbytes
 
     @property
     def outputs(self) -> int:
-        return len(self.coef)
+        return len(self.intercept)
 
     @property
     def weights(self) -> Vector:
         """For each output in turn, its coefficients and then its intercept."""
-        return np.column_stack([self.coef, self.intercept]).ravel()
+        return np.column_stack([coefficients.dense(self.coef), self.intercept]).ravel()
 
     @property
     def tie_order(self) -> list[int]:
         """The indices of the classes. Among classes with equal scores, the first here wins."""
         return list(self.meta.get("tie_order", range(len(self.classes))))
+
+    @cached_property
+    def rule(self) -> Rule:
+        return rule_of(self.objective, self.classes, np.array(self.tie_order))
 
     @property
     def positive(self) -> Label | None:
@@ -63,7 +73,7 @@ class Model:
 
         It is None for more classes, and for two words in a model that has no record of them.
         """
-        if self.outputs > 1 or self.classes.dtype.kind == "U":
+        if not self.rule.is_binary or self.classes.dtype.kind == "U":
             return self.meta.get("rarer_class")
         larger: Label = self.classes[1].item()
         return larger
@@ -101,15 +111,15 @@ class Model:
     def predict(
         self, X: Any, *, index_base: int | None = None, absent: Missing | None = None
     ) -> Array:
-        """Return the class of each row."""
-        return self.classes[self.choose(self._scores(X, index_base, absent))]
+        """Return the class of each row, or the list of its labels."""
+        return self.rule.named(self.choose(self._scores(X, index_base, absent)))
 
     def predict_proba(
         self, X: Any, *, index_base: int | None = None, absent: Missing | None = None
     ) -> Array:
         """Return the probability of each class, for each row."""
         sigmoids, scores = self.sigmoids(), self._scores(X, index_base, absent)
-        return sigmoids.probabilities(scores, self.choose(scores))
+        return self.rule.probabilities(scores, sigmoids)
 
     def sigmoids(self) -> Sigmoids:
         """Return the sigmoids that turn scores into probabilities, or refuse if there are none."""
@@ -124,17 +134,11 @@ class Model:
 
     def squeezed(self, scores: Array) -> Array:
         """Reshape scores that have a column for each output as `decision_function` gives them."""
-        return scores[:, 0] if self.outputs == 1 else scores
+        return scores[:, 0] if self.rule.is_binary else scores
 
     def choose(self, scores: Array) -> Array:
-        """Return the index of each row's predicted class."""
-        scores = scores.reshape(len(scores), self.outputs)
-        if self.outputs == 1:
-            return (scores[:, 0] >= 0 if self.tie_order[0] else scores[:, 0] > 0).astype(np.intp)
-        if "tie_order" not in self.meta:
-            return np.asarray(scores.argmax(axis=1))
-        best: Array = scores[:, self.tie_order].argmax(axis=1)
-        return np.take(self.tie_order, best)
+        """Return the index of each row's predicted class, or a row of booleans for its labels."""
+        return self.rule.choose(scores.reshape(len(scores), self.outputs))
 
     def batch_scorer(self, shift: int) -> BatchScorer:
         """Return a scorer of matched batches, whose column j is our column j + `shift`."""
@@ -144,7 +148,7 @@ class Model:
         """Write the model, replacing any older file atomically."""
         arrays: dict[str, Any] = {
             "classes": self.classes,
-            "coef": self.coef,
+            **coefficients.to_arrays(self.coef),
             "intercept": self.intercept,
             "meta": np.array(json.dumps(self.meta | {"version": VERSION})),
             **self.feature_map.arrays(),

@@ -74,7 +74,7 @@ def _chunks(model: Model, call: PredictCall, resources: Resources) -> Iterator[A
                 if is_label:
                     yield model.classes[chunk[:, 0].astype(np.intp)]
                 elif sigmoids:
-                    yield sigmoids.probabilities(chunk, model.choose(chunk))
+                    yield model.rule.probabilities(chunk, sigmoids)
                 else:
                     yield model.squeezed(chunk.copy())
 

@@ -10,6 +10,7 @@ from typing import Protocol
 from streamsvm.engine.backend import EngineFactory, deploy
 from streamsvm.engine.operations import Needs
 from streamsvm.engine.view import View, ViewSpec, open_view
+from streamsvm.features.coefficients import bytes_of
 from streamsvm.features.feature_map import Alignment, warn_of_unseen
 from streamsvm.models.model import Model
 from streamsvm.models.sorting import LEAST_SORTING_BYTES
@@ -154,4 +155,4 @@ class _StreamScorer:
 
 def _consumer_bytes(model: Model) -> int:
     """Return the memory for the model and a copy, for sorting, and for each class's records."""
-    return 2 * model.coef.nbytes + LEAST_SORTING_BYTES + _BYTES_PER_CLASS * len(model.classes)
+    return 2 * bytes_of(model.coef) + LEAST_SORTING_BYTES + _BYTES_PER_CLASS * len(model.classes)

@@ -12,6 +12,7 @@ import xxhash
 from streamsvm.blocks.operator import StoredOperator
 from streamsvm.engine.source import CutSource
 from streamsvm.engine.view import Opening, View
+from streamsvm.features.coefficients import dense
 from streamsvm.features.feature_map import Alignment, FeatureMap, Request, Trained
 from streamsvm.features.kernel.centers import Matrix
 from streamsvm.features.kernel.values import KernelMap
@@ -44,10 +45,10 @@ class _Expansion(FeatureMap):
             )
 
     def weights(self, model: Trained, alignment: Alignment) -> Array:
-        coef = model.coef
+        coef = dense(model.coef)
         if _centers_of(model.feature_map) is not self.inner.kernel.rows:
             coef = np.zeros((len(coef), self.dimension))
-            np.add.at(coef.T, self._places(model.feature_map), model.coef.T)
+            np.add.at(coef.T, self._places(model.feature_map), dense(model.coef).T)
         return np.column_stack([self._weights_of(coef), model.intercept])
 
     def _weights_of(self, coef: Array) -> Array:

@@ -16,6 +16,7 @@ from streamsvm.blocks.operator import Operator, StoredOperator
 from streamsvm.compiled import jit, mix
 from streamsvm.engine.source import BlockSource, CutSource, Piece, block_starts
 from streamsvm.engine.view import Opening, View
+from streamsvm.features.coefficients import Coefficients, dense
 from streamsvm.features.columns import StoredColumns
 from streamsvm.features.decimals import as_written_rows
 from streamsvm.features.feature_map import (
@@ -181,10 +182,12 @@ class KernelMap(FeatureMap):
         return Alignment(aligned, match=raw.match, count_unseen=raw.count_unseen)
 
     def batch_scorer(self, model: Trained, shift: int) -> BatchScorer:
+        coef = dense(model.coef)
+
         def score(batch: Batch) -> tuple[Array, int]:
             rows, unseen = self.inner.in_own_columns(batch, shift)
             matrix = rows.matrix(self.inner.dimension + 1)[:, :-1]
-            return self._products(matrix, model.coef) + model.intercept, unseen
+            return self._products(matrix, coef) + model.intercept, unseen
 
         return score
 
@@ -192,11 +195,12 @@ class KernelMap(FeatureMap):
         own = self.nbytes + 8 * outputs * self.dimension
         return own, 2 * reader_bytes + self.kernel.working_bytes
 
-    def products(self, X: Any, coef: Array) -> Array | None:
+    def products(self, X: Any, coef: Coefficients) -> Array | None:
         matrix = self.inner.as_matrix(X)
-        return None if matrix is None else self._products(matrix, coef)
+        return None if matrix is None else self._products(matrix, dense(coef))
 
-    def sqnorm(self, coef: Array) -> float:
+    def sqnorm(self, coef: Coefficients) -> float:
+        coef = dense(coef)
         return float((self.kernel.products(self.kernel.rows, coef).T * coef).sum())
 
     def _products(self, matrix: Matrix, coef: Array) -> Array:
