@@ -6,4 +6,5 @@ sparse.py      compressed sparse rows
 layout.py      the layouts of rows of numbers: their arrays, their sizes and the choice of one
 sequences.py   the layout of DNA, at 2 bits a base
 operator.py    the products of a whole block, such as X·w, which a pass computes
+stacks.py      the same products with several vectors at once
 """

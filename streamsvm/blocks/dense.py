@@ -1,6 +1,7 @@
 """Dense rows are a matrix. This module also copies rows of any layout into dense tiles."""
 
 import math
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from streamsvm.system.arrays import Array, Vector
 
 _READ_AHEAD = 4096  # how many cells ahead a sequential pass prefetches
 _GRAM_TILE_CELLS = 2**15  # A tile of this size stays in the CPU's cache.
+_STACK_TILE_CELLS, _LEAST_STACK_TILE = 2**17, 32  # cells, and rows
 
 
 @methods(*STORED_ROW_METHODS)
@@ -88,7 +90,7 @@ class DenseRows(NamedTuple):
         return np.full(self.size(), self.values.shape[1])
 
     def slice(self, start: int, stop: int) -> "DenseRows":
-        return DenseRows(self.values[start:stop])
+        return self._replace(values=self.values[start:stop])
 
     def begin_at(self, row: int, entry: int) -> None:
         """Do nothing, because a dense row's number already fixes where it starts."""
@@ -98,6 +100,26 @@ class DenseRows(NamedTuple):
 
     def add_gram(self, scales: Vector, out: Array) -> None:
         add_expanded_gram(self, scales, out)
+
+    def dot_stack(self, weights: Array) -> Array:
+        scores = np.empty((self.size(), weights.shape[1]), weights.dtype)
+        for span, tile in _tiles(self.values, weights.dtype):
+            np.matmul(tile, weights[:-1], out=scores[span])
+        scores += weights[-1]
+        return scores
+
+    def add_stack(self, scales: Array, is_squared: bool, out: Array) -> None:
+        for span, tile in _tiles(self.values, scales.dtype):
+            out[:-1] += (np.square(tile) if is_squared else tile).T @ scales[span]
+        out[-1] += np.ones(len(scales), scales.dtype) @ scales
+
+
+def _tiles(values: Array, dtype: Any) -> Iterator[tuple[slice, Array]]:
+    """Yield spans of the rows with their values in this type, which is what BLAS needs."""
+    height = max(_STACK_TILE_CELLS // max(values.shape[1], 1), _LEAST_STACK_TILE)
+    for start in range(0, len(values), height):
+        span = slice(start, start + height)
+        yield span, values[span].astype(dtype, copy=False)
 
 
 @jit

@@ -83,6 +83,12 @@ class StoredRows(Rows, Protocol):
     def add_gram(self, scales: Vector, out: Array) -> None:
         """Add Σ scaleᵢ·xᵢxᵢᵀ to at least the upper triangle of `out`, each row extended by a 1."""
 
+    def dot_stack(self, weights: Array) -> Array:
+        """Return X·weights, each row extended by a 1. The weights have a column for each vector."""
+
+    def add_stack(self, scales: Array, is_squared: bool, out: Array) -> None:
+        """Add Xᵀ·scales to `out`, each row extended by a 1, and with its entries squared or not."""
+
     def matrix(self, features: int) -> Any:
         """Return the rows as a numpy array or a scipy CSR array, which may share their memory."""
 

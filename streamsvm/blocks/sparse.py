@@ -118,6 +118,14 @@ class SparseRows(NamedTuple):
     def add_gram(self, scales: Vector, out: Array) -> None:
         _add_gram(self, scales, out)
 
+    def dot_stack(self, weights: Array) -> Array:
+        scores = np.empty((self.size(), weights.shape[1]))
+        _dot_stack(self, weights, scores)
+        return scores
+
+    def add_stack(self, scales: Array, is_squared: bool, out: Array) -> None:
+        _add_stack(self, np.ascontiguousarray(scales, np.float64), is_squared, out)
+
 
 @inline
 def _dot(rows: SparseRows, i: Any, w: Vector, reads_ahead: bool) -> float:
@@ -169,6 +177,33 @@ def _add_gram(rows: SparseRows, scales: Vector, out: Array) -> None:
                 second[last] += second_scale
                 k += _ONE
     out[last, last] += total
+
+
+@jit
+def _dot_stack(rows: SparseRows, weights: Array, scores: Array) -> None:
+    indptr, indices, values = rows
+    for i in range(np.uint64(len(scores))):
+        own = scores[i]
+        for c in range(len(own)):
+            own[c] = weights[-1, c]
+        for k in range(indptr[i], indptr[i + _ONE]):
+            value, feature = _value(values, k), weights[indices[k]]
+            for c in range(len(own)):
+                own[c] += value * feature[c]
+
+
+@jit
+def _add_stack(rows: SparseRows, scales: Array, is_squared: bool, out: Array) -> None:
+    indptr, indices, values = rows
+    for i in range(np.uint64(len(scales))):
+        own = scales[i]
+        for c in range(len(own)):
+            out[-1, c] += own[c]
+        for k in range(indptr[i], indptr[i + _ONE]):
+            value, feature = _value(values, k), out[indices[k]]
+            value *= value if is_squared else 1.0
+            for c in range(len(own)):
+                feature[c] += value * own[c]
 
 
 # `values` is an array or None. Each function below is compiled separately for the two cases.

@@ -30,6 +30,10 @@ class Block(Protocol):
 
     Their features are read only if they are used. `dot` and the sums extend each row by a constant
     1, but `rows` does not.
+
+    A weight vector may be a *stack*, a matrix with a row for each of several vectors. Its scores,
+    and the scales of a sum that should be a stack, have a column for each. Since these are large,
+    a visit takes them for one *span* of the rows at a time. See `blocks/stacks.py`.
     """
 
     @property
@@ -66,16 +70,16 @@ class Block(Protocol):
         It is never saved, so a step must fill it before reading it.
         """
 
-    def dot(self, name: str) -> Vector:
+    def dot(self, name: str, span: slice | None = None) -> Array:
         """Return X·w, where w is the operation's weight vector of that name."""
 
     def add(self, name: str, value: Any) -> None:
         """Add a number, an array or a `Largest` to a named total."""
 
-    def add_rows(self, name: str, scales: Vector) -> None:
+    def add_rows(self, name: str, scales: Array, span: slice | None = None) -> None:
         """Add Xᵀ·scales to a named total."""
 
-    def add_squares(self, name: str, scales: Vector) -> None:
+    def add_squares(self, name: str, scales: Array, span: slice | None = None) -> None:
         """Add the diagonal of Xᵀ·diag(scales)·X to a named total."""
 
     def add_gram(self, name: str, scales: Vector) -> None:

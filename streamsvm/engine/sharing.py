@@ -160,17 +160,17 @@ class _PrefixedBlock:
     def temporary(self, name: str) -> Vector:
         return self._block.temporary(self._prefix + name)
 
-    def dot(self, name: str) -> Vector:
-        return self._block.dot(self._prefix + name)
+    def dot(self, name: str, span: slice | None = None) -> Array:
+        return self._block.dot(self._prefix + name, span)
 
     def add(self, name: str, value: Any) -> None:
         self._block.add(self._prefix + name, value)
 
-    def add_rows(self, name: str, scales: Vector) -> None:
-        self._block.add_rows(self._prefix + name, scales)
+    def add_rows(self, name: str, scales: Array, span: slice | None = None) -> None:
+        self._block.add_rows(self._prefix + name, scales, span)
 
-    def add_squares(self, name: str, scales: Vector) -> None:
-        self._block.add_squares(self._prefix + name, scales)
+    def add_squares(self, name: str, scales: Array, span: slice | None = None) -> None:
+        self._block.add_squares(self._prefix + name, scales, span)
 
     def add_gram(self, name: str, scales: Vector) -> None:
         self._block.add_gram(self._prefix + name, scales)

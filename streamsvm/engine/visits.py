@@ -18,6 +18,7 @@ import numpy as np
 
 from streamsvm.blocks.operator import Operator
 from streamsvm.blocks.rows import Rows
+from streamsvm.blocks.stacks import stacks_of
 from streamsvm.engine.operations import Reduce, Totals
 from streamsvm.system.arrays import Array, Vector
 from streamsvm.system.threads import blas_threads
@@ -28,19 +29,29 @@ Runner = Callable[[str, Sequence[Work]], None]  # It runs the named work in para
 Visits = Sequence[Callable[["Task"], "Visit"]]
 
 
+def _products(operator: Operator[Any], factor: Array) -> Any:
+    """Return what multiplies the rows by this vector or stack, or by these scales."""
+    return operator if factor.ndim == 1 else stacks_of(operator)
+
+
 class Task:
     """A task is one thread's part of an operation. Its blocks share one accumulator per total."""
 
-    def __init__(self, operator: Operator[Any], prepared: Mapping[str, Array]) -> None:
-        self.operator, self.prepared = operator, prepared
+    def __init__(self, operator: Operator[Any], prepared: Mapping[str, tuple[Any, Array]]) -> None:
+        self.operator = operator
+        self.prepared = prepared  # each weight vector or stack, after the operator that takes it
         self.plain: dict[str, Any] = {}  # totals that need no finishing
         self.unfinished: dict[str, Array] = {}  # the operator's accumulators
-        self.squares: set[str] = set()  # the names of the accumulators that are sums of squares
+        self.finishers: dict[str, Callable[[Array], Array]] = {}  # for each accumulator
 
-    def accumulator(self, name: str) -> Array:
+    def add(self, name: str, rows: Any, scales: Array, is_squared: bool) -> None:
+        """Add scaled rows, or their squares, to the named accumulator."""
+        products = _products(self.operator, scales)
         if name not in self.unfinished:
-            self.unfinished[name] = self.operator.new_sum()
-        return self.unfinished[name]
+            self.unfinished[name] = products.new_sum(*scales.shape[1:])
+            self.finishers[name] = products.finish_squares if is_squared else products.finish
+        add = products.add_squares if is_squared else products.add_rows
+        add(rows, scales, self.unfinished[name])
 
 
 def combine(tasks: Sequence[Task]) -> Totals:
@@ -49,12 +60,8 @@ def combine(tasks: Sequence[Task]) -> Totals:
     for task in tasks[1:]:
         for ours, theirs in ((first.plain, task.plain), (first.unfinished, task.unfinished)):
             add_up(ours, theirs)
-        first.squares |= task.squares
-    operator = first.operator
-    finished = {
-        name: (operator.finish_squares if name in first.squares else operator.finish)(total)
-        for name, total in first.unfinished.items()
-    }
+        first.finishers |= task.finishers
+    finished = {name: first.finishers[name](total) for name, total in first.unfinished.items()}
     return Totals(first.plain | finished)
 
 
@@ -113,23 +120,27 @@ class Visit(ABC):
     def temporary(self, name: str) -> Vector:
         raise TypeError("Only the working set has temporary vectors.")
 
-    def dot(self, name: str) -> Vector:
-        return self.task.operator.dot(self.loaded, self.task.prepared[name])
+    def dot(self, name: str, span: slice | None = None) -> Array:
+        products, prepared = self.task.prepared[name]
+        scores: Array = products.dot(self._loaded_in(span), prepared)
+        return scores
 
     def add(self, name: str, value: Any) -> None:
         add_up(self.task.plain, {name: value.copy() if isinstance(value, np.ndarray) else value})
 
-    def add_rows(self, name: str, scales: Vector) -> None:
-        self.task.operator.add_rows(self.loaded, scales, self.task.accumulator(name))
+    def add_rows(self, name: str, scales: Array, span: slice | None = None) -> None:
+        self.task.add(name, self._loaded_in(span), scales, is_squared=False)
 
-    def add_squares(self, name: str, scales: Vector) -> None:
-        self.task.squares.add(name)
-        self.task.operator.add_squares(self.loaded, scales, self.task.accumulator(name))
+    def add_squares(self, name: str, scales: Array, span: slice | None = None) -> None:
+        self.task.add(name, self._loaded_in(span), scales, is_squared=True)
 
     def add_gram(self, name: str, scales: Vector) -> None:
         if name not in self.task.plain:
             self.task.plain[name] = np.zeros((self.task.operator.dimension + 1,) * 2)
         self.task.operator.add_gram(self.loaded, scales, self.task.plain[name])
+
+    def _loaded_in(self, span: slice | None) -> Any:
+        return self.loaded if span is None else self.loaded.slice(span.start, span.stop)
 
 
 class Pool:
@@ -173,7 +184,10 @@ class Reduction:
         self, operation: Reduce, operator: Operator[Any], visits: Visits, pool: Pool, threads: int
     ) -> None:
         self._operation, self._closing = operation, pool.closing
-        prepared = {name: operator.prepare(w) for name, w in operation.weights.items()}
+        prepared = {
+            name: (products := _products(operator, w), products.prepare(w))
+            for name, w in operation.weights.items()
+        }
         self._shares = [deque(share) for share in shares_of(visits, threads)]
         self._tasks = [Task(operator, prepared) for _ in self._shares]
 

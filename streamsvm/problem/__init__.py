@@ -9,7 +9,8 @@ Each of its three parts can vary without the others:
 The other files put them together, and prove how near some weights are to the optimum:
 
     binary.py        a problem that has one score for each row
-    multiclass.py    a problem whose loss takes a score for each class
+    softmax.py       a problem whose classes share one probability
+    multiclass.py    the problem of Crammer and Singer, which also has a score for each class
     kernel.py        a binary problem that has a coefficient for each row
     certificate.py   the lower bound on the objective
     rounding.py      how far rounding can move the objective and that bound

@@ -8,6 +8,7 @@ from streamsvm.blocks.layout import Layout
 from streamsvm.blocks.operator import StoredOperator
 from streamsvm.blocks.rows import take
 from streamsvm.blocks.sparse import SparseRows
+from streamsvm.blocks.stacks import OneByOne, stacks_of
 from streamsvm.solvers.dcd.damping import DampedRows
 from streamsvm.solvers.few_rows import FewRows
 from tests.support.data import LAYOUTS, as_csr, synthetic
@@ -43,6 +44,20 @@ def test_products_equal_the_dense_formulas(case):
     assert features.finish(sums) == pytest.approx(X.T @ scales)
     assert features.finish(squares) == pytest.approx((X**2).T @ scales)
     assert np.triu(gram) == pytest.approx(np.triu(X.T @ (scales[:, None] * X)))
+
+
+@pytest.mark.parametrize("kind", [stacks_of, OneByOne])
+def test_products_with_a_stack_equal_the_dense_formulas(case, kind):
+    rows, layout, X = case
+    stacks, rng = kind(StoredOperator(layout.features)), np.random.default_rng(0)
+    W, scales = rng.normal(size=(3, X.shape[1])), rng.normal(size=(len(X), 3))
+    sums, squares = stacks.new_sum(3), stacks.new_sum(3)
+    stacks.add_rows(rows, scales, sums)
+    stacks.add_squares(rows, scales, squares)
+
+    assert stacks.dot(rows, stacks.prepare(W)) == pytest.approx(X @ W.T, abs=1e-12)
+    assert stacks.finish(sums) == pytest.approx(scales.T @ X, abs=1e-12)
+    assert stacks.finish_squares(squares) == pytest.approx(scales.T @ X**2, abs=1e-12)
 
 
 def test_damped_rows_are_those_with_scaled_columns(case):

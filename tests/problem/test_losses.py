@@ -6,9 +6,11 @@ import numba
 import numpy as np
 import pytest
 from scipy.optimize import minimize_scalar
+from scipy.special import log_softmax, softmax
 
 from streamsvm.options import Objective
 from streamsvm.problem.losses import loss_of
+from streamsvm.problem.softmax import softmax_losses, to_residuals
 from tests.support.reference import loss_and_slope
 
 PROXIMAL = [
@@ -78,6 +80,20 @@ def test_prox_is_the_multiplier_update_and_its_derivative(settings):
             alpha + (least(lagrangian).x - margin) / inverse_step, abs=1e-5
         )
         assert curvature == pytest.approx((updated - nudged) / 1e-7, abs=1e-4)
+
+
+def test_softmax_agrees_with_scipy_and_keeps_the_digits_of_tiny_losses():
+    rng = np.random.default_rng(0)
+    scores, classes = (
+        rng.normal(size=(50, 4)) * 10 ** rng.uniform(-1, 3, (50, 1)),
+        np.arange(50) % 4,
+    )
+    residuals = scores.copy()
+    losses = to_residuals(residuals, classes)
+    assert losses == pytest.approx(-log_softmax(scores, axis=1)[np.arange(50), classes])
+    assert residuals == pytest.approx(softmax(scores, axis=1) - np.eye(4)[classes])
+    tiny = softmax_losses(np.array([[0.0, 60.0, 0.0]]), np.array([1]))
+    assert tiny == pytest.approx(2 * np.exp(-60), abs=0)
 
 
 def test_an_unknown_loss_is_an_error_and_not_the_squared_hinge():
