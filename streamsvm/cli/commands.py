@@ -49,7 +49,7 @@ class PredictionFile(Call):
 
     output: Path | None = option(
         None,
-        "The file to write.",
+        "The file to write: text, .parquet or .npy.",
         metavar="FILE",
         short="-o",
         shown_default="standard output",
@@ -106,7 +106,7 @@ def train(call: TrainCall, console: Console) -> None:
 
 
 def predict(call: PredictCall, target: PredictionFile, console: Console) -> None:
-    """Write one label a line, in the input's row order."""
+    """Write each row's label or labels, in the input's row order."""
     shows_progress = target.output is not None or not sys.stdout.isatty()
     with running(console.quiet, shows_progress) as listener:
         _imported("predict")
@@ -124,7 +124,7 @@ def evaluate(call: EvaluateCall, console: Console) -> None:
     """Measure a model on labelled data."""
     with running(console.quiet) as listener:
         result = _run(_imported("evaluate"), call, listener)
-    report(result if console.json else _with_confusion_in_words(result), console.json)
+    report(result if console.json else _in_words(result), console.json)
 
 
 def tune(call: TuneCall, console: Console) -> None:
@@ -171,7 +171,7 @@ def verify(call: VerifyCall, console: Console) -> None:
 
 
 def export(call: ExportCall, console: Console) -> None:
-    """Write a store as LIBSVM text or labelled sequences, or a model in LIBLINEAR's format."""
+    """Write a store as text, or a model in LIBLINEAR's format, ONNX or safetensors."""
     with running(console.quiet) as listener:
         from streamsvm.files.atomic import require_distinct
         from streamsvm.models.export import is_model
@@ -252,9 +252,12 @@ def _advice(call: TrainCall, result: Any, gap: float) -> str:
     )
 
 
-def _with_confusion_in_words(result: dict[str, Any]) -> dict[str, Any]:
+def _in_words(result: dict[str, Any]) -> dict[str, Any]:
     """Replace the confusion matrix by a line for each class, which says what it was taken for."""
-    classes, confusion = result.pop("classes"), result.pop("confusion")
+    classes = result.pop("classes")
+    if "confusion" not in result:
+        return result
+    confusion = result.pop("confusion")
     rows = result.pop("taken_for", None) or (zip(classes, it, strict=True) for it in confusion)
     for label, row in zip(classes, rows, strict=True):
         taken = list(row)

@@ -65,6 +65,13 @@ def by_feature(
     return scipy.sparse.csr_array(parts, (features, coef.shape[0]))
 
 
+def by_feature_bytes(coef: Coefficients, features: int) -> int:
+    """Return the most memory that `by_feature` takes."""
+    if not is_sparse(coef):
+        return 8 * features * (len(coef) + 1)
+    return int(3 * bytes_of(coef) + 4 * coef.indptr.itemsize * max(features, coef.shape[1]))
+
+
 def product(rows: Any, matrix: Coefficients) -> Array:
     """Multiply dense or sparse rows by a matrix from `by_feature`.
 

@@ -49,6 +49,7 @@ class ScoreSample:
     def __init__(self, outputs: int) -> None:
         quota = min(max(_SAMPLED_SCORES // outputs, _LEAST_ROWS), _SAMPLED_ROWS)
         self._strata = [_StridedSample(quota, outputs) for _ in range(1 if outputs > 1 else 2)]
+        self._sigmoids = outputs
         self._is_seen = np.zeros(max(outputs, 2), bool)
         self.bytes = len(self._strata) * 2 * quota * 8 * (outputs + 2)
         self.fitting_bytes = _FIT_COPIES * self.bytes
@@ -75,7 +76,7 @@ class ScoreSample:
         sizes = [len(stratum.kept) for stratum in self._strata]
         smoothing = np.repeat(1 / (np.array(counts) + 2), sizes)
         slope, offset = _fit(scores, truth, row_weights / total, smoothing)
-        return Calibration(slopes=[slope] * scores.shape[1], offsets=[offset] * scores.shape[1])
+        return Calibration(slopes=[slope] * self._sigmoids, offsets=[offset] * self._sigmoids)
 
 
 def attach(calibration: Calibration | None, meta: Header) -> None:

@@ -34,6 +34,7 @@ class ClassEncoder:
             zip(self._known, model.objective.label_classes(self._known), strict=True)
         )
         self._lacks_record = bool(model.objective.positive) and "training_classes" not in model.meta
+        self._objective, self._costs = model.objective, np.zeros(0)
         self._by_code = np.full(MAX_CLASSES, _UNSEEN, np.int32)
 
     def encode(self, codes: Array) -> Array:
@@ -41,6 +42,14 @@ class ClassEncoder:
         for code in np.unique(codes[self._by_code[codes] == _UNSEEN]).tolist():
             self._by_code[code] = self._index_of(self._labels[code])
         return self._by_code[codes].astype(np.uint16)
+
+    def costs(self, codes: Array, truth: Array) -> Array:
+        if len(self._costs) < len(self._labels):
+            self._costs = np.array(self._objective.costs(self._labels))
+        return self._costs[codes, None]
+
+    def check(self) -> None:
+        self.encode(np.arange(len(self._labels)))
 
     def _index_of(self, label: Label | None) -> int:
         if label is None:

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from streamsvm.models.classes import ClassEncoder, find_class, spelled_as
+from streamsvm.models.classes import find_class, spelled_as
 from streamsvm.models.loading import as_model
-from streamsvm.models.metrics import ConfusionCounter, Curve, MetricAccumulator
+from streamsvm.models.measures import measures_of
+from streamsvm.models.metrics import Curve
 from streamsvm.models.model import Model
 from streamsvm.models.scoring import Scorer, open_scorer
 from streamsvm.models.sorting import PairSorter
@@ -17,9 +18,10 @@ from streamsvm.options import EvaluateCall, Label, takes
 from streamsvm.problem.binary import total_loss
 from streamsvm.problem.losses import loss_of
 from streamsvm.problem.multiclass import CrammerSinger
+from streamsvm.problem.softmax import softmax_losses
 from streamsvm.reporting.errors import InputError, UsageError
 from streamsvm.system.allocator import release_freed_memory
-from streamsvm.system.arrays import Array, Vector
+from streamsvm.system.arrays import Array
 
 
 class Evaluation(dict[str, Any]):
@@ -43,10 +45,15 @@ def evaluate(call: EvaluateCall) -> Evaluation:
     resources = call.resources(*inputs)
     picture = None if call.plot is None else PlotFile(Path(call.plot), *inputs)
     model = as_model(call.model)
+    if model.objective.multilabel and (picture or call.positive is not None):
+        raise UsageError(
+            f"{'--plot' if picture else '--positive'} is for one class to a row, but the model "
+            "gives sets of labels. Leave it out."
+        )
     curve = Curve() if picture and model.outputs == 1 else None
     positive = None if call.positive is None else _positive_class(model, call.positive)
     resources = resources.beside(
-        ConfusionCounter.bytes_for(len(model.classes)) + PlotFile.BYTES * bool(picture)
+        measures_of(model).accumulator.report_bytes(len(model.classes)) + PlotFile.BYTES * bool(picture)
     )
     with open_scorer(model, call, resources, read_labels=True) as scorer:
         found = _compare(model, scorer, resources.scratch, positive, curve)
@@ -80,30 +87,26 @@ def _compare(
 
     Row weights count in every metric and in the objective. Class weights count only in the latter.
     """
-    settings, objective, summed_loss = model.objective, _penalty(model), _loss_function(model)
-    encoder, classes = ClassEncoder(model, scorer.labels, scorer.name), model.classes
-    label_costs = np.zeros(0)
+    objective, summed_loss, measures = _penalty(model), _loss_function(model), measures_of(model)
+    encoder = measures.encoder(model, scorer.labels, scorer.name)
+    wanted = ["confusion", "top5_accuracy"] + ["log_loss"] * model.has_probabilities
     with PairSorter(scorer.spare_bytes, scratch) as sorter:
-        accumulator = MetricAccumulator(model, sorter, positive)
-        confusion = ConfusionCounter(classes.tolist(), sorter)
+        accumulator = measures.accumulator(model, sorter, positive, wanted)
         for scores, labels, row_weights, *_ in scorer:
-            if len(label_costs) < len(scorer.labels):
-                label_costs = np.array(settings.costs(scorer.labels))
-            true, costs = encoder.encode(labels), label_costs[labels]
-            objective += summed_loss(
-                scores, true, costs if row_weights is None else costs * row_weights
-            )
-            confusion.add(true, accumulator.add(scores, true, row_weights), row_weights)
-        metrics, confusions = accumulator.metrics(curve), confusion.result()
-    if metrics["accuracy"] is None:
+            truth = encoder.encode(labels)
+            costs = encoder.costs(labels, truth)
+            costs = costs if row_weights is None else costs * row_weights[:, None]
+            objective += summed_loss(scores, truth, costs)
+            accumulator.add(scores, truth, row_weights)
+        encoder.check()
+        report = accumulator.report(curve)
+    if report["accuracy"] is None:
         raise InputError(f"Every row of {scorer.name} weighs 0, so there is nothing to measure.")
     return Evaluation(
         rows=accumulator.rows,
-        **metrics,
-        positive=accumulator.positive,
+        **report,
         objective=None if model.imported_type else objective,  # LIBLINEAR's file does not give C.
-        classes=classes.tolist(),
-        **confusions,
+        classes=model.classes.tolist(),
     )
 
 
@@ -117,20 +120,23 @@ def _penalty(model: Model) -> float:
     return float(squares) / (4 if settings.is_crammer_singer and model.outputs == 1 else 2)
 
 
-def _loss_function(model: Model) -> Callable[[Array, Array, Vector], float]:
-    """Return a function that sums the loss of some rows, given their scores, classes and costs."""
-    settings = model.objective
-    loss = loss_of(settings)
-    joint_loss = (
-        CrammerSinger.of(settings, len(model.classes)) if settings.is_crammer_singer else None
-    )
+def _loss_function(model: Model) -> Callable[[Array, Array, Array], float]:
+    """Return a function that sums the loss of some rows, given their scores, truth and costs."""
+    settings, rule = model.objective, model.rule
 
-    def summed(scores: Array, truth: Array, costs: Vector) -> float:
-        if joint_loss:  # With two classes, each gets half of the one score, with opposite signs.
-            by_class = scores.T if model.outputs > 1 else scores.T * [[-0.5], [0.5]]
-            return float(costs @ joint_loss.worst(np.ascontiguousarray(by_class), truth)[0])
-        is_own = truth[:, None] == (np.arange(model.outputs) if model.outputs > 1 else 1)
-        margins = np.where(is_own, scores, -scores).ravel()
-        return total_loss(loss, margins, np.repeat(costs, model.outputs))
+    def crammer_singer(scores: Array, truth: Array, costs: Array) -> float:
+        # With two classes, each gets half of the one score, with opposite signs.
+        by_class = scores.T * [[-0.5], [0.5]] if rule.is_binary else scores.T
+        return float(costs[:, 0] @ joint_loss.worst(np.ascontiguousarray(by_class), truth)[0])
 
-    return summed
+    def softmax(scores: Array, truth: Array, costs: Array) -> float:
+        return float(costs[:, 0] @ softmax_losses(scores, truth))
+
+    def each_output(scores: Array, truth: Array, costs: Array) -> float:
+        margins = np.where(rule.signs(truth), scores, -scores).ravel()
+        return total_loss(loss_of(settings), margins, (costs * np.ones(model.outputs)).ravel())
+
+    if settings.is_crammer_singer:
+        joint_loss = CrammerSinger.of(settings, len(model.classes))
+        return crammer_singer
+    return softmax if settings.is_softmax and not rule.is_binary else each_output

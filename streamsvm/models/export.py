@@ -1,4 +1,4 @@
-"""`export` writes a store as text, or a model in LIBLINEAR's format."""
+"""`export` writes a store as text, or a model in LIBLINEAR's format, ONNX or safetensors."""
 
 import logging
 import os
@@ -7,12 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from streamsvm.features.coefficients import dense
 from streamsvm.files.atomic import require_distinct
 from streamsvm.files.locks import exclusive_file
 from streamsvm.files.outputs import LIBLINEAR_MODEL
-from streamsvm.models import liblinear
+from streamsvm.models import liblinear, tensors
 from streamsvm.models.loading import as_model
 from streamsvm.models.model import Model
+from streamsvm.models.rules import Softmax
 from streamsvm.options import ExportCall, takes
 from streamsvm.reporting.errors import InputError, UsageError
 from streamsvm.store import export as stores
@@ -24,7 +26,9 @@ _ZIP_SIGNATURE = b"PK\x03\x04"
 
 @takes(ExportCall)
 def export(call: ExportCall) -> None:
-    """Write a store as text that converts to the same store, or a model in LIBLINEAR's format.
+    """Write a store as text that converts to the same store, or a model for other programs.
+
+    A model's format is LIBLINEAR's, unless the output's name ends in .onnx or .safetensors.
 
     Either may be given by its path. The text of a store is LIBSVM's, or `label<TAB>sequence` lines
     for DNA. It has no place for row weights, so they go to `weight_file`. `overwrite` replaces
@@ -35,9 +39,13 @@ def export(call: ExportCall) -> None:
         return
     if call.weight_file is not None:
         raise UsageError("--weight-file takes the weights of a store's rows. Leave it out.")
-    require_distinct(Path(call.output), call.store)
-    contents = _contents(as_model(call.store))
-    with exclusive_file(Path(call.output), LIBLINEAR_MODEL) as file:
+    require_distinct(output := Path(call.output), call.store)
+    model = as_model(call.store)
+    if tensor_format := tensors.FORMATS.get(output.suffix.lower()):
+        tensor_format.export(model, output, call.resources(output))
+        return
+    contents = _contents(model)
+    with exclusive_file(output, LIBLINEAR_MODEL) as file:
         liblinear.write(contents, file)
 
 
@@ -54,10 +62,10 @@ def _contents(model: Model) -> liblinear.Contents:
     """Arrange a model's coefficients and labels as LIBLINEAR's file has them."""
     if reason := _inexpressible(model):
         raise InputError(f"LIBLINEAR's format cannot express this model: {reason}.")
-    if model.meta.get("calibration") and model.objective.needs_calibration:
-        logger.warning("LIBLINEAR's format has no place for the model's probabilities.")
     solver_type, order = _solver_type(model), model.tie_order
-    rows = np.column_stack([model.coef, model.intercept])
+    if model.has_probabilities and liblinear.LOSSES[solver_type] != "logistic":
+        logger.warning("LIBLINEAR's format has no place for the model's probabilities.")
+    rows = np.column_stack([dense(model.coef), model.intercept])
     if len(order) > 2:
         rows = rows[order]
     else:  # LIBLINEAR gives a score of 0 to its second label.
@@ -73,6 +81,8 @@ def _inexpressible(model: Model) -> str | None:
     """Return the reason why LIBLINEAR's format cannot express the model, if there is one."""
     if reason := model.feature_map.beyond_liblinear:
         return f"{reason}. Use it with streamsvm predict"
+    if model.objective.multilabel:
+        return "it gives a row several labels. Export it as .onnx or .safetensors"
     if model.meta["index_base"] == 0:
         return "it uses index 0. Train on data whose indices start at 1"
     for label in model.classes.tolist():
@@ -84,7 +94,8 @@ def _inexpressible(model: Model) -> str | None:
 def _solver_type(model: Model) -> str:
     """Return LIBLINEAR's name for a solver of the model's loss, or of the nearest one it has."""
     objective = model.objective
-    if model.imported_type or objective.is_crammer_singer:
+    # Under a logistic type, LIBLINEAR would give a softmax the probabilities of one-vs-rest.
+    if model.imported_type or objective.is_crammer_singer or isinstance(model.rule, Softmax):
         return model.imported_type or liblinear.JOINT
     loss = objective.loss
     if loss not in liblinear.LOSSES.values():

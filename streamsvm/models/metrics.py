@@ -1,13 +1,13 @@
 """This module computes metrics from a stream of scores, in bounded memory.
 
-They are the accuracy, the balanced error, the ROC and precision-recall curves with their areas, and
-the confusion matrix. A row of weight 9 counts as nine rows. Rows with equal scores share one
-threshold on the curves, as in scikit-learn.
+They are the accuracy, the balanced error, the log loss, the ROC and precision-recall curves with
+their areas, and the confusion matrix. A row of weight 9 counts as nine rows. Rows with equal scores
+share one threshold on the curves, as in scikit-learn.
 """
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -19,24 +19,38 @@ from streamsvm.system.arrays import Array, Vector
 
 METRICS = ("accuracy", "balanced_error", "auroc", "auprc")
 
+_TOP = 5  # With more classes than this, a row also counts if its class is among so many best.
 _MOST_IN_MATRIX = 1000  # More classes than this get no confusion matrix.
 _MOST_TAKEN = 5  # Each of them lists this many of its most frequent predictions instead.
 
 
 class MetricAccumulator:
-    """This accumulates the METRICS. The areas under the curves need two classes and a sorter."""
+    """This accumulates the metrics of rows that have one class each.
+
+    It always has the METRICS, though the areas under the curves need two classes and a sorter.
+    `wanted` may also name `log_loss`, `top5_accuracy` and `confusion`.
+    """
 
     def __init__(
-        self, model: Model, sorter: PairSorter | None, positive: Label | None = None
+        self,
+        model: Model,
+        sorter: PairSorter | None,
+        positive: Label | None = None,
+        wanted: Collection[str] = (),
     ) -> None:
         self._model, self._sorter = model, sorter if model.outputs == 1 else None
         self._positive = model.positive if positive is None else positive
         self._sizes, self._correct = np.zeros((2, len(model.classes)))  # by true class, weighted
-        self.rows = 0
+        self._sigmoids = model.sigmoids() if "log_loss" in wanted else None
+        self._ranks = "top5_accuracy" in wanted and len(model.classes) > _TOP
+        self._sums, self.rows = defaultdict[str, float](float), 0
+        self._confusion = None
+        if sorter and "confusion" in wanted:
+            self._confusion = ConfusionCounter(model.classes.tolist(), sorter)
 
-    def add(self, scores: Array, truth: Array, row_weights: Vector | None) -> Array:
-        """Count some rows, and return the index of each one's predicted class."""
-        predicted = self._model.choose(scores)
+    def add(self, scores: Array, truth: Array, row_weights: Vector | None) -> None:
+        rule = self._model.rule
+        predicted = rule.choose(scores)
         row_weights = np.ones(len(truth)) if row_weights is None else row_weights
         self._sizes += np.bincount(truth, row_weights, len(self._sizes))
         self._correct += np.bincount(truth, row_weights * (predicted == truth), len(self._sizes))
@@ -44,7 +58,14 @@ class MetricAccumulator:
         if self._sorter:
             kept = row_weights > 0
             self._sorter.add(scores[kept, 0], np.where(truth, row_weights, -row_weights)[kept])
-        return predicted
+        if self._ranks:
+            is_among = (rule.ranked(scores, _TOP) == truth[:, None]).any(axis=1)
+            self._sums["top5_accuracy"] += row_weights @ is_among
+        if self._sigmoids:
+            of_truth = rule.probabilities(scores, self._sigmoids)[np.arange(len(truth)), truth]
+            self._sums["log_loss"] += row_weights @ surprises(of_truth)
+        if self._confusion:
+            self._confusion.add(truth, predicted, row_weights)
 
     @property
     def positive(self) -> Label | None:
@@ -67,7 +88,23 @@ class MetricAccumulator:
             unit = total / self.rows * (1 if is_second else -1)
             chunks = self._sorter.chunks(is_descending=is_second)
             found["auroc"], found["auprc"] = areas(((k, w / unit) for k, w in chunks), curve)
-        return found
+        return found | {name: float(summed / total) for name, summed in self._sums.items()}
+
+    def report(self, curve: "Curve | None") -> dict[str, Any]:
+        """Return the keys of an evaluation."""
+        confusion = self._confusion.result() if self._confusion else {}
+        return self.metrics(curve) | {"positive": self.positive} | confusion
+
+    @staticmethod
+    def report_bytes(classes: int) -> int:
+        """Return the memory of the confusions, as an array, as lists and as JSON together."""
+        return 48 * classes**2 if classes <= _MOST_IN_MATRIX else 200 * _MOST_TAKEN * classes
+
+
+def surprises(probabilities: Array) -> Array:
+    """Return −log of each. As in scikit-learn, none counts as less than the machine's epsilon."""
+    logs: Array = np.log(np.maximum(probabilities, np.finfo(np.float64).eps))
+    return -logs
 
 
 def rarer_of(classes: list[Label], sizes: Vector) -> Label:
@@ -158,14 +195,8 @@ class ConfusionCounter:
         self._classes, self._sorter = classes, sorter
         self._cells = np.zeros(len(classes) ** 2) if len(classes) <= _MOST_IN_MATRIX else None
 
-    @staticmethod
-    def bytes_for(classes: int) -> int:
-        """Return the memory that the counts take, as an array, as lists and as JSON together."""
-        return 48 * classes**2 if classes <= _MOST_IN_MATRIX else 200 * _MOST_TAKEN * classes
-
-    def add(self, truth: Array, predicted: Array, row_weights: Vector | None) -> None:
+    def add(self, truth: Array, predicted: Array, row_weights: Vector) -> None:
         cells = len(self._classes) * truth.astype(np.intp) + predicted
-        row_weights = np.ones(len(cells)) if row_weights is None else row_weights
         if self._cells is None:
             self._sorter.add(cells, row_weights)
         else:

@@ -16,6 +16,7 @@ from streamsvm.models.calibration import Sigmoids
 from streamsvm.models.header import VERSION, Header
 from streamsvm.models.rules import Rule, rule_of
 from streamsvm.options import InputOptions, Label, Missing, Objective
+from streamsvm.options.calls import Ranking
 from streamsvm.readers.columns import Columns
 from streamsvm.reporting.errors import InputError, UsageError
 from streamsvm.system.arrays import Array, Vector
@@ -109,10 +110,18 @@ class Model:
         return self.squeezed(self._scores(X, index_base, absent))
 
     def predict(
-        self, X: Any, *, index_base: int | None = None, absent: Missing | None = None
+        self,
+        X: Any,
+        *,
+        top: int | None = None,
+        index_base: int | None = None,
+        absent: Missing | None = None,
     ) -> Array:
-        """Return the class of each row, or the list of its labels."""
-        return self.rule.named(self.choose(self._scores(X, index_base, absent)))
+        """Return each row's class or its list of labels, or a matrix of its `top` best labels."""
+        top, scores = Ranking(top=top).top, self._scores(X, index_base, absent)
+        if top is None:
+            return self.rule.named(self.rule.choose(scores))
+        return self.classes[self.rule.ranked(scores, top)]
 
     def predict_proba(
         self, X: Any, *, index_base: int | None = None, absent: Missing | None = None
@@ -121,11 +130,15 @@ class Model:
         sigmoids, scores = self.sigmoids(), self._scores(X, index_base, absent)
         return self.rule.probabilities(scores, sigmoids)
 
+    @property
+    def has_probabilities(self) -> bool:
+        return not self.objective.needs_calibration or "calibration" in self.meta
+
     def sigmoids(self) -> Sigmoids:
         """Return the sigmoids that turn scores into probabilities, or refuse if there are none."""
         if not self.objective.needs_calibration:
             return Sigmoids.exact(self.outputs)
-        if "calibration" not in self.meta:
+        if not self.has_probabilities:
             raise UsageError(
                 "The model has no probabilities. They need --loss logistic, or held-out scores: "
                 "train it with tune, or with --validate."

@@ -1,122 +1,150 @@
 """`predict` gives a model's labels, scores or probabilities, in the order of the input's rows."""
 
-import functools
-import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
 from streamsvm.files.atomic import require_distinct
 from streamsvm.files.locks import exclusive_file
-from streamsvm.files.outputs import PREDICTIONS, cell_delimiter, compressor_bytes
+from streamsvm.models.calibration import by_class
 from streamsvm.models.loading import as_model
 from streamsvm.models.model import Model
+from streamsvm.models.prediction_files import Predictions, write_json, write_lines, writer_for
 from streamsvm.models.scoring import open_scorer
 from streamsvm.models.sorting import PairSorter
 from streamsvm.models.store_scores import Scored
 from streamsvm.options import PredictCall, takes
 from streamsvm.reporting.errors import UsageError
-from streamsvm.reporting.plain_text import as_cell, printable
 from streamsvm.system.arrays import Array
 from streamsvm.system.resources import Resources
 
 _VALUES_PER_CHUNK = 2**15
 
 
+class _Form(NamedTuple):
+    """A form says what is predicted. Rows may have to be sorted between its two steps."""
+
+    name: str
+    condense: Callable[[Array], Array]  # from scores to as few numbers for each row as will do
+    finish: Callable[[Array], Array]  # from those numbers to the predictions
+
+
 @takes(PredictCall)
 def predict(call: PredictCall) -> Array:
     """Return the label of each row of a store, or of anything that `convert` reads.
 
-    `scores` and `probabilities` are as from the model's `decision_function` and `predict_proba`.
-    The array that is returned comes on top of `memory`.
+    A multi-label model gives a list of labels for each row. `scores` and `probabilities` are as
+    from the model's `decision_function` and `predict_proba`. `top` gives a matrix of each row's
+    best labels. With one of the other two, it has the fields `labels` and `scores` or
+    `probabilities`. The array that is returned comes on top of `memory`.
     """
-    return np.concatenate(list(_predictions(call)))
+    return np.concatenate(list(_predictions(call).chunks))
 
 
 def write_predictions(call: PredictCall, output: Path, overwrite: bool) -> int:
-    """Write a line for each row to a file, and return the number of rows."""
+    """Write a file in the format that its name promises, and return the number of rows."""
     require_distinct(output, call.model, call.data)
-    chunks = _predictions(call, output)
-    with exclusive_file(output, PREDICTIONS, overwrite) as file:
-        return _write_lines(chunks, file, cell_delimiter(output))
+    writer = writer_for(output)
+    predictions = _predictions(call, output, writer.memory, writer.takes_lists)
+    with exclusive_file(output, writer.kind, overwrite) as file:
+        return writer.write(predictions, file)
 
 
 def print_predictions(call: PredictCall, stream: BinaryIO, as_json: bool) -> None:
     """Write a line for each row, or one JSON object, to an open stream."""
-    chunks = _predictions(call)
-    if as_json:
-        _write_json(chunks, stream)
-    else:
-        _write_lines(chunks, stream, None)
+    (write_json if as_json else write_lines)(_predictions(call), stream)
     stream.flush()
 
 
-def _predictions(call: PredictCall, output: Path | None = None) -> Iterator[Array]:
+def _predictions(
+    call: PredictCall, output: Path | None = None, held_bytes: int = 0, takes_lists: bool = True
+) -> Predictions:
     """Check the call and load its model now. The chunks are computed as they are drawn."""
     resources = call.resources(output, call.model, getattr(call.data, "path", call.data))
     if call.scores and call.probabilities:
         raise UsageError("--scores and --probabilities exclude each other. Pass one of them.")
-    return _chunks(as_model(call.model), call, resources.beside(compressor_bytes(output)))
+    model = as_model(call.model)
+    form = _form(model, call, takes_lists)
+    chunks = _chunks(model, call, form, resources.beside(held_bytes))
+    return Predictions(chunks, form.name, model.classes)
 
 
-def _chunks(model: Model, call: PredictCall, resources: Resources) -> Iterator[Array]:
-    sigmoids = model.sigmoids() if call.probabilities else None
-    is_label = not (call.scores or sigmoids)
-    width, step = 1 if is_label else model.outputs, max(_VALUES_PER_CHUNK // model.outputs, 1)
+def _form(model: Model, call: PredictCall, takes_lists: bool) -> _Form:
+    rule, sigmoids = model.rule, model.sigmoids() if call.probabilities else None
+    name = "probabilities" if sigmoids else "scores" if call.scores else None
+
+    def values(scores: Array) -> Array:
+        return rule.probabilities(scores, sigmoids) if sigmoids else scores.copy()
+
+    if call.top is not None:
+        return _top_form(model, call.top, name, values)
+    if name:
+        return _Form(name, lambda scores: scores, values if sigmoids else model.squeezed)
+    return _Form(rule.noun, rule.choose, rule.named if takes_lists else rule.tabulated)
+
+
+def _top_form(model: Model, top: int, name: str | None, values: Callable[[Array], Array]) -> _Form:
+    """Return the form of each row's best labels, which come with their values if these are named."""
+    classes, rule = model.classes, model.rule
+    if name is None:
+        return _Form(
+            "labels", lambda it: rule.ranked(it, top), lambda it: classes[it.astype(np.intp)]
+        )
+
+    def condense(scores: Array) -> Array:
+        best, own = rule.ranked(scores, top), values(scores)
+        own = by_class(own) if rule.is_binary else own
+        return np.hstack([best, np.take_along_axis(own, best, axis=1)])
+
+    def finish(numbers: Array) -> Array:
+        best, own = np.hsplit(numbers, 2)
+        pairs = np.empty(best.shape, [("labels", classes.dtype), (name, np.float64)])
+        pairs["labels"], pairs[name] = classes[best.astype(np.intp)], own
+        return pairs
+
+    return _Form("labels", condense, finish)
+
+
+def _chunks(model: Model, call: PredictCall, form: _Form, resources: Resources) -> Iterator[Array]:
+    def condensed(scores: Array) -> Array:
+        numbers = form.condense(scores)
+        return numbers[:, None] if numbers.ndim == 1 else numbers
+
+    width = condensed(np.zeros((1, model.outputs))).shape[1]
+    step = max(_VALUES_PER_CHUNK // width, 1)
     with open_scorer(model, call, resources, read_labels=False) as scorer:
-        found: Iterable[Scored] = scorer
-        if is_label:
-            found = (part._replace(scores=model.choose(part.scores)[:, None]) for part in scorer)
-        for rows in _in_input_order(found, width, scorer.spare_bytes, resources.scratch):
-            for chunk in np.split(rows, range(step, len(rows), step)):
-                if is_label:
-                    yield model.classes[chunk[:, 0].astype(np.intp)]
-                elif sigmoids:
-                    yield model.rule.probabilities(chunk, sigmoids)
-                else:
-                    yield model.squeezed(chunk.copy())
-
-
-def _write_lines(chunks: Iterable[Array], file: BinaryIO, delimiter: str | None) -> int:
-    """Write a line for each row. With a delimiter, labels are quoted as the cells of a table."""
-    spell, mark, rows = functools.cache(as_cell if delimiter else printable), delimiter or " ", 0
-    for chunk in chunks:
-        values, kind = chunk.tolist(), chunk.dtype.kind
-        if chunk.ndim > 1:
-            values = [mark.join(map(str, row)) for row in values]
-        text = "\n".join(map(spell if kind == "U" else str, values)) + "\n"
-        if kind == "f":
-            text = text.replace(".0\n", "\n").replace(f".0{mark}", mark)
-        file.write(text.encode())
-        rows += len(values)
-    return rows
-
-
-def _write_json(chunks: Iterable[Array], file: BinaryIO) -> None:
-    rows = 0
-    for chunk in chunks:
-        file.write(b", " if rows else b'{"predictions": [')
-        file.write(json.dumps(chunk.tolist())[1:-1].encode())
-        rows += len(chunk)
-    file.write(b'], "rows": %d}\n' % rows)
+        found = (part._replace(scores=condensed(part.scores)) for part in scorer)
+        for rows in _in_input_order(found, width, step, scorer.spare_bytes, resources.scratch):
+            yield form.finish(rows)
 
 
 def _in_input_order(
-    found: Iterable[Scored], width: int, memory: int, scratch: Path
+    found: Iterable[Scored], width: int, step: int, memory: int, scratch: Path
 ) -> Iterator[Array]:
-    """Yield the scores in the input's order. Those of a shuffled store have to be sorted back."""
+    """Yield each row's numbers in the input's order, at most `step` rows at a time.
+
+    The cells of a shuffled store have to be sorted back. Nearly all cells of label sets are 0, so
+    zeros are left out, except in the last column, which shows where a row ends.
+    """
     with PairSorter(memory, scratch) as sorter:
-        for scores, _, _, positions, _ in found:
+        for numbers, _, _, positions, _ in found:
             if positions is None:
-                yield scores
-            else:
-                cells = float(width) * positions[:, None] + np.arange(width)
-                sorter.add(cells.ravel(), scores.ravel())
-        left = np.zeros(0)
-        for _, values in sorter.chunks():
-            values = np.append(left, values)
-            whole, left = np.split(values, [len(values) - len(values) % width])
-            if len(whole):
-                yield whole.reshape(-1, width)
+                yield from (numbers[k : k + step] for k in range(0, len(numbers), step))
+                continue
+            is_kept = numbers != 0
+            is_kept[:, -1] = True
+            rows, columns = np.nonzero(is_kept)
+            sorter.add(float(width) * positions[rows] + columns, numbers[is_kept])
+        cells, values = np.zeros(0, np.int64), np.zeros(0)
+        for more_cells, more_values in sorter.chunks():
+            cells = np.append(cells, more_cells.astype(np.int64))
+            values = np.append(values, more_values)
+            whole = (cells[-1] + 1) // width  # All rows before this one have all their cells here.
+            for first in range(cells[0] // width, whole, step):
+                numbers = np.zeros((min(step, whole - first), width))
+                count = np.searchsorted(cells, width * (first + len(numbers)))
+                numbers.put(cells[:count] - width * first, values[:count])
+                cells, values = cells[count:], values[count:]
+                yield numbers

@@ -6,6 +6,7 @@ with a column for each output.
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 import scipy
@@ -15,11 +16,13 @@ from streamsvm.options import Objective
 from streamsvm.system.arrays import Array
 
 # A prediction leads what it is levelled with by this share, which survives float32.
-_LEAD = 1e-6
+LEAD = 1e-6
 
 
 @dataclass(frozen=True, eq=False)
 class Rule(ABC):
+    noun: ClassVar[str]  # for a row's prediction
+
     classes: Array
     tie_order: Array  # the indices of the classes. Of equal scores, the first here wins.
 
@@ -50,7 +53,11 @@ class Rule(ABC):
 
     @abstractmethod
     def named(self, chosen: Array) -> Array:
-        """Return a vector of these predictions, in the user's own labels."""
+        """Return a vector of these predictions, in the user's own labels. They may come as floats."""
+
+    @abstractmethod
+    def tabulated(self, chosen: Array) -> Array:
+        """Do the same, but without lists, for a format whose rows all have one size."""
 
     @abstractmethod
     def signs(self, truth: Array) -> Array:
@@ -64,6 +71,8 @@ class Rule(ABC):
 class OneClass(Rule):
     """A row gets the class of the highest score. A prediction is the index of that class."""
 
+    noun = "label"
+
     @property
     def is_binary(self) -> bool:
         return len(self.classes) == 2
@@ -74,7 +83,9 @@ class OneClass(Rule):
         return self.ranked(scores, 1)[:, 0]
 
     def named(self, chosen: Array) -> Array:
-        return self.classes[chosen]
+        return self.classes[chosen.ravel().astype(np.intp)]
+
+    tabulated = named
 
     def signs(self, truth: Array) -> Array:
         is_own: Array = truth[:, None] == (1 if self.is_binary else np.arange(self.outputs))
@@ -102,14 +113,19 @@ class Softmax(OneClass):
 class LabelSet(Rule):
     """A row gets every label that scores above 0. A prediction is a row of booleans."""
 
+    noun = "labels"
+
     def choose(self, scores: Array) -> Array:
         return scores > 0
 
     def named(self, chosen: Array) -> Array:
         labels = self.classes[np.nonzero(chosen)[1]].tolist()
-        counts = chosen.sum(axis=1)
+        counts = np.count_nonzero(chosen, axis=1)
         spans = zip(counts.cumsum().tolist(), counts.tolist(), strict=True)
         return np.fromiter((labels[end - count : end] for end, count in spans), object, len(chosen))
+
+    def tabulated(self, chosen: Array) -> Array:
+        return chosen != 0
 
     def signs(self, truth: Array) -> Array:
         return truth
@@ -119,7 +135,7 @@ class LabelSet(Rule):
         predicted = self.choose(scores)
         wrong = (probabilities > 0.5) != predicted
         # These move just across a half, and keep their order.
-        probabilities[wrong] = 0.5 + _LEAD * (probabilities[wrong] + 2 * predicted[wrong] - 1)
+        probabilities[wrong] = 0.5 + LEAD * (probabilities[wrong] + 2 * predicted[wrong] - 1)
         return probabilities
 
 
@@ -144,6 +160,6 @@ def _levelled(probabilities: Array, predicted: Array) -> Array:
     level = (ranked.cumsum(axis=1) / np.arange(1, ranked.shape[1] + 1)).max(axis=1)
     probabilities = np.minimum(probabilities, level[:, None])
     # The lead grows with the class's own probability, so that levelled rows keep their order.
-    probabilities[rows, predicted] += _LEAD * (level + own)
+    probabilities[rows, predicted] += LEAD * (level + own)
     levelled: Array = probabilities / probabilities.sum(axis=1, keepdims=True)
     return levelled

@@ -3,18 +3,20 @@
 import logging
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import Protocol
 
 from streamsvm.engine.backend import EngineFactory, deploy
+from streamsvm.engine.memory import bytes_per_thread
 from streamsvm.engine.operations import Needs
 from streamsvm.engine.view import View, ViewSpec, open_view
-from streamsvm.features.coefficients import bytes_of
+from streamsvm.features.coefficients import by_feature_bytes, bytes_of, is_sparse
 from streamsvm.features.feature_map import Alignment, warn_of_unseen
+from streamsvm.models.label_sets import as_indicators
 from streamsvm.models.model import Model
 from streamsvm.models.sorting import LEAST_SORTING_BYTES
-from streamsvm.models.store_scores import SCORES_AT_ONCE, Scored, scores_of, scoring_needs
+from streamsvm.models.store_scores import SCORES_AT_ONCE, TILE_BYTES, Scored, has_matrices, multiplies_locally, multiply_locally, scores_of, scoring_needs
 from streamsvm.options import InputOptions, Label, Placement, ScoringCall
 from streamsvm.readers import Input, identify, require_taken
 from streamsvm.readers.batch import (
@@ -25,14 +27,16 @@ from streamsvm.readers.batch import (
 from streamsvm.readers.labels import for_classes
 from streamsvm.readers.matching import require_meaning
 from streamsvm.readers.reader import Reading
+from streamsvm.reporting.errors import InputError, UsageError
 from streamsvm.reporting.events import Advanced, Listener
-from streamsvm.store.reading import as_store, is_store
+from streamsvm.store.reading import Store, as_store, is_store
 from streamsvm.system.resources import Resources
 from streamsvm.system.threads import blas_threads, ordered_map
 
 logger = logging.getLogger(__name__)
 
 _BYTES_PER_CLASS = 1500  # for a class's label, its figures in the model's result, and its counts
+_COPIES_OF_SCORES = 8  # that ranking a tile's scores and turning them into probabilities take
 
 
 class Scorer(Protocol):
@@ -55,6 +59,9 @@ def open_scorer(
     """Open a call's data for scoring. A store is scored in a pass, and a file as it is read."""
     options, placement = call.part(InputOptions), call.part(Placement)
     if not is_store(call.data, options):
+        if options.multilabel and read_labels and not model.objective.multilabel:
+            raise UsageError("--multilabel needs a model that was trained with it. Leave it out.")
+        options = replace(options, multilabel=options.multilabel or model.objective.multilabel)
         source = identify(call.data, options, expects_table=model.columns.table is not None)
         require_taken(options, [source.kind])
         require_meaning(options, model.columns, source.kind)
@@ -67,15 +74,41 @@ def open_scorer(
     name, resources = str(store.path), resources.beside(store.held_bytes)
     require_meaning(options, model.columns, store.manifest.columns)
     store = store.under(options, name)
-    alignment = model.feature_map.align(store, name)
-    with (
-        deploy(placement, resources) as (backend, _),
-        open_view(store, ViewSpec(alignment.feature_map), resources.scratch) as view,
-    ):
-        needs = StoreScorer.needs(model, view)
-        factory = backend.plan(view, needs, f"score {name}", revisits=False)
+    if read_labels:
+        require_same_labelling(model, store, name)
+    alignment, job = model.feature_map.align(store, name), f"score {name}"
+    with ExitStack() as stack:
+        spec = ViewSpec(alignment.feature_map)
+        view = stack.enter_context(open_view(store, spec, resources.scratch))
+        if _is_scored_here(model, view, placement):
+            scorer: Scorer = _LocalScorer(model, view, alignment, resources, call.listener, name)
+        else:
+            backend, _ = stack.enter_context(deploy(placement, resources))
+            factory = backend.plan(view, StoreScorer.needs(model, view), job, revisits=False)
+            scorer = StoreScorer(model, view, alignment, factory, call.listener, name)
         alignment.report(name)
-        yield StoreScorer(model, view, alignment, factory, call.listener, name)
+        yield scorer
+
+
+def require_same_labelling(model: Model, store: Store, name: str) -> None:
+    """Refuse to compare one class with a set of labels."""
+    if store.classes and store.multilabel != model.objective.multilabel:
+        kinds = "one class", "a set of labels"
+        raise InputError(
+            f"{name} has {kinds[store.multilabel]} for each row, but the model gives "
+            f"{kinds[not store.multilabel]}. Convert it "
+            f"{'without' if store.multilabel else 'with'} --multilabel."
+        )
+
+
+def _is_scored_here(model: Model, view: View, placement: Placement) -> bool:
+    """Tell whether to do without the engine, which would keep every row's scores until the end."""
+    if not has_matrices(view):
+        return False
+    must = is_sparse(model.coef) or multiplies_locally(view, model.outputs)
+    if must and placement.has_cluster:
+        logger.info("The model is sparse or has too many outputs for workers, so it scores here.")
+    return must or (model.outputs > 1 and not placement.has_cluster)
 
 
 class StoreScorer:
@@ -97,11 +130,37 @@ class StoreScorer:
 
     @staticmethod
     def needs(model: Model, view: View) -> Needs:
-        return scoring_needs(view, model.outputs, 1, _consumer_bytes(model))
+        return scoring_needs(view, model.outputs, 1, _consumer_bytes(model) + bytes_of(model.coef))
 
     def __iter__(self) -> Iterator[Scored]:
         weights = self._alignment.weights(self._model)
         return scores_of(self._view, self._factory, [[w] for w in weights], self._listener)
+
+
+class _LocalScorer:
+    """This does the same on this process's threads, with one product for each tile of rows."""
+
+    def __init__(
+        self,
+        model: Model,
+        view: View,
+        alignment: Alignment,
+        resources: Resources,
+        listener: Listener,
+        name: str,
+    ) -> None:
+        self._model, self._view, self._alignment, self._listener = model, view, alignment, listener
+        fixed = _consumer_bytes(model) + by_feature_bytes(model.coef, view.dimension)
+        needs = view.with_own(Needs(fixed, thread_bytes=TILE_BYTES))
+        per_thread = bytes_per_thread(view.source, needs)
+        fixed = needs.fixed_bytes + per_thread - needs.thread_bytes  # with one more block
+        self._threads, spare = resources.share(fixed, per_thread, f"score {name}")
+        self.name, self.spare_bytes = name, spare + LEAST_SORTING_BYTES
+        self.labels: Sequence[Label | None] = view.store.classes or [None]
+
+    def __iter__(self) -> Iterator[Scored]:
+        weights = self._alignment.matrix(self._model), self._model.intercept
+        return multiply_locally(self._view, [weights], self._threads, self._listener)
 
 
 class _StreamScorer:
@@ -118,6 +177,8 @@ class _StreamScorer:
     ) -> None:
         self._model, self._listener = model, listener
         fixed, per_thread = model.feature_map.scoring_bytes(model.outputs, source.thread_bytes)
+        fixed += by_feature_bytes(model.coef, model.coef.shape[1] + 2)
+        per_thread += TILE_BYTES * (model.outputs > 1)
         fixed += _consumer_bytes(model) + source.library_bytes + source.least_bytes
         self._threads, spare = resources.share(fixed, per_thread, "score this data")
         options = for_classes(options, model.training_classes)
@@ -138,7 +199,8 @@ class _StreamScorer:
         def scored(batch: Batch) -> tuple[Scored, int, int]:
             model.feature_map.input.require_rows(batch.length, self.name)
             scores, unseen = score(batch)
-            return Scored(scores, batch.labels, batch.weights), unseen, batch.ambiguous_bases
+            labels = batch.labels if batch.label_sets is None else as_indicators(batch.label_sets)
+            return Scored(scores, labels, batch.weights), unseen, batch.ambiguous_bases
 
         with blas_threads(1), ThreadPoolExecutor(self._threads) as pool:
             parts = (part for batch in reader.batches(pool) for part in batch.parts(most))
@@ -154,5 +216,7 @@ class _StreamScorer:
 
 
 def _consumer_bytes(model: Model) -> int:
-    """Return the memory for the model and a copy, for sorting, and for each class's records."""
-    return 2 * bytes_of(model.coef) + LEAST_SORTING_BYTES + _BYTES_PER_CLASS * len(model.classes)
+    """Return the memory for the model, for sorting, for metrics, and for each class's records."""
+    metrics = _COPIES_OF_SCORES * 8 * SCORES_AT_ONCE * (model.outputs > 1)
+    records = _BYTES_PER_CLASS * len(model.classes)
+    return bytes_of(model.coef) + LEAST_SORTING_BYTES + metrics + records

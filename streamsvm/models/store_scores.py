@@ -1,21 +1,29 @@
 """This module scores a store's rows under any number of weight vectors, in one pass."""
 
+import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from streamsvm.blocks.operator import StoredOperator
+from streamsvm.blocks.stacks import span_bytes, spans
 from streamsvm.engine.backend import EngineFactory, WorkerFailures
 from streamsvm.engine.coordinator import Engine
 from streamsvm.engine.operations import Block, Needs, Reduce
 from streamsvm.engine.view import View
+from streamsvm.features.coefficients import Coefficients, product
+from streamsvm.models.label_sets import as_indicators
 from streamsvm.reporting.errors import WorkersLost
 from streamsvm.reporting.events import Advanced, Listener
 from streamsvm.system.arrays import Array, Vector
+from streamsvm.system.threads import blas_threads, ordered_map
 
 SCORES_AT_ONCE = 2**17
+_ENTRIES_AT_ONCE = 2**18  # of a tile of rows
+TILE_BYTES = 32 * SCORES_AT_ONCE + 24 * _ENTRIES_AT_ONCE  # with the copies that a product makes
 _MOST_ROUNDS = 20  # A pass is split into at most this many rounds, to report its progress.
 _MOST_IN_ROW_STATE = 256  # More columns of scores than this are multiplied locally, if possible.
 
@@ -27,7 +35,7 @@ class Scored(NamedTuple):
     """This holds the scores of some rows, and what else is known of each row."""
 
     scores: Array  # (rows, columns of scores)
-    labels: Array  # indices into the scorer's `labels`
+    labels: Any  # indices into the scorer's `labels`, or sets of them from `as_indicators`
     row_weights: Vector | None = None
     positions: Array | None = None  # the rows' numbers in the input, or None if they come in order
     folds: Array | None = None
@@ -37,44 +45,70 @@ def scoring_needs(view: View, columns: int, folds: int, beside: int) -> Needs:
     """Return the needs of a scoring pass, with its weights and `beside` bytes for the consumer."""
     vectors = columns * folds
     fixed = 16 * vectors * (view.dimension + 1) + beside
-    kept = 0 if _multiplies_locally(view, columns) else columns
-    return view.with_own(Needs(fixed, row_vectors=kept, weight_vectors=vectors))
+    kept = 0 if multiplies_locally(view, columns) else columns
+    tiles = 3 * span_bytes(columns) * (columns > 1)
+    return view.with_own(Needs(fixed, thread_bytes=tiles, row_vectors=kept, weight_vectors=vectors))
 
 
 def scores_of(
     view: View, factory: EngineFactory, columns: ScoreColumns, listener: Listener
 ) -> Iterator[Scored]:
     """Yield the scores in the store's order. Each row is scored with the weights of its fold."""
-    if _multiplies_locally(view, len(columns)):
-        return _multiply_locally(view, columns, listener)
-    return _from_engine(view, factory, columns, listener)
+    if not multiplies_locally(view, len(columns)):
+        return _from_engine(view, factory, columns, listener)
+    matrices = [np.column_stack(of_fold) for of_fold in zip(*columns, strict=True)]
+    return multiply_locally(view, [(it[:-1], it[-1]) for it in matrices], 1, listener)
 
 
-def _multiplies_locally(view: View, columns: int) -> bool:
+def multiplies_locally(view: View, columns: int) -> bool:
     """Tell whether to bypass the engine, and multiply the rows in this process.
 
     Very many scores take more room than their rows, so they are better consumed at once than kept
     as row state or sent from workers.
     """
-    return columns > _MOST_IN_ROW_STATE and isinstance(view.operator, StoredOperator)
+    return columns > _MOST_IN_ROW_STATE and has_matrices(view)
 
 
-def _multiply_locally(view: View, columns: ScoreColumns, listener: Listener) -> Iterator[Scored]:
-    """Multiply a few rows at a time by a matrix of all the weights."""
-    source, size, step = view.source, view.store.bytes, max(SCORES_AT_ONCE // len(columns), 1)
-    matrices = [np.column_stack(of_fold) for of_fold in zip(*columns, strict=True)]
-    for index in range(len(source.blocks)):
-        rows: Any = source.block_rows(index)
-        labels, attributes = source.block_labels(index), _row_attributes(view, index)
-        for start in range(0, len(labels), step):
-            span = slice(start, start + step)
-            X = rows.slice(span.start, span.stop).matrix(view.dimension)
-            scored = Scored(np.empty((X.shape[0], len(columns))), labels[span], *attributes(span))
-            for fold, weights in enumerate(matrices):
-                in_fold = slice(None) if scored.folds is None else scored.folds == fold
-                scored.scores[in_fold] = X[in_fold] @ weights[:-1] + weights[-1]
-            yield scored
-        listener(Advanced("scoring", size * (index + 1) // len(source.blocks), size))
+def has_matrices(view: View) -> bool:
+    """Tell whether a view's blocks are matrices, and not features that exist only implicitly."""
+    return isinstance(view.operator, StoredOperator)
+
+
+def multiply_locally(
+    view: View, by_fold: Sequence[tuple[Coefficients, Vector]], threads: int, listener: Listener
+) -> Iterator[Scored]:
+    """Multiply each tile of rows by all weights in one product.
+
+    Each fold has a matrix, dense or sparse, with a row for each feature, and its intercepts. Each
+    thread may hold a block and `TILE_BYTES`, and one more block may be held for its last tiles.
+    """
+    blocks, size, columns = view.source.blocks, view.store.bytes, len(by_fold[0][1])
+
+    def tiles() -> Iterator[tuple[Any, list[Any]]]:
+        loaded = ordered_map(view.source.block_rows, range(len(blocks)), pool, threads)
+        for index, block in enumerate(blocks):
+            rows, attributes = next(loaded), _row_attributes(view, index)
+            by_entries = _ENTRIES_AT_ONCE * block.rows // max(block.entries, 1)
+            step = max(min(SCORES_AT_ONCE // columns, by_entries), 1)
+            for start in range(0, block.rows, step):
+                stop = min(start + step, block.rows)
+                yield rows.slice(start, stop), attributes(slice(start, stop))
+            del rows
+            listener(Advanced("scoring", size * (index + 1) // len(blocks), size))
+
+    def score(tile: tuple[Any, list[Any]]) -> Scored:
+        X = tile[0].matrix(view.dimension)
+        scored = Scored(np.empty((X.shape[0], columns)), *tile[1])
+        for fold, (matrix, intercept) in enumerate(by_fold):
+            if len(by_fold) == 1:
+                np.add(product(X, matrix), intercept, out=scored.scores)
+            else:
+                in_fold = scored.folds == fold
+                scored.scores[in_fold] = product(X[in_fold], matrix) + intercept
+        return scored
+
+    with blas_threads(1), ThreadPoolExecutor(threads) as pool:
+        yield from ordered_map(score, tiles(), pool, threads)
 
 
 def _from_engine(
@@ -85,39 +119,61 @@ def _from_engine(
     If a worker is lost, another pass scores the rows that have not been yielded yet.
     """
     source, done, failures = view.source, 0, WorkerFailures()
+    is_stacked = len(columns) > 1 and has_matrices(view)
+    attributes = functools.lru_cache(1)(functools.partial(_row_attributes, view))
     while done < view.store.rows:
         first = done
         try:
             with factory.open() as engine:
                 begun = int(engine.working_set.blocks_of(np.array(first)))
-                _write_scores(engine, columns, range(begun, len(source.blocks)), listener)
+                blocks = range(begun, len(source.blocks))
+                _write_scores(engine, columns, is_stacked, blocks, listener)
                 for index, span, scores in _read_scores(engine, first, len(columns)):
-                    attributes = _row_attributes(view, index)(span)
-                    yield Scored(scores, source.block_labels(index)[span], *attributes)
+                    yield Scored(scores, *attributes(index)(span))
                     done += len(scores)
         except WorkersLost as loss:
             failures.survive(loss, has_advanced=done > first)
 
 
-def _row_attributes(view: View, index: int) -> Callable[[slice], list[Array | None]]:
-    """Load a block's row weights, positions and folds, and return a function that slices them."""
-    whole = view.source.block_weights(index), view.block_positions(index), view.block_folds(index)
+def _row_attributes(view: View, index: int) -> Callable[[slice], list[Any]]:
+    """Load a block's labels, row weights, positions and folds. Return a function to slice them."""
+    labels, row_weights = _labels(view, index), view.source.block_weights(index)
+    whole = labels, row_weights, view.block_positions(index), view.block_folds(index)
     return lambda span: [None if array is None else array[span] for array in whole]
 
 
-def _write_scores(engine: Engine, columns: ScoreColumns, blocks: range, listener: Listener) -> None:
+def _labels(view: View, index: int) -> Any:
+    def indicators(block: int) -> Any:
+        return as_indicators(view.store.block_label_sets(block))
+
+    if not view.store.multilabel:
+        return view.source.block_labels(index)
+    return view.cut.piece_of(indicators, index) if view.cut else indicators(index)
+
+
+def _write_scores(
+    engine: Engine, columns: ScoreColumns, is_stacked: bool, blocks: range, listener: Listener
+) -> None:
+    """A stack takes all of a fold's columns in one product. Otherwise each has its own."""
     width, folds = len(columns), len(columns[0])
 
     def score(block: Block) -> None:
-        of_rows = block.folds if folds > 1 else np.zeros(1)
-        for k in range(width):
-            scores = block.write(f"score{k}")
-            for fold in range(folds):
-                np.copyto(scores, block.dot(f"{k}.{fold}"), where=of_rows == fold)
+        rows, scores = len(block.numbers), [block.write(f"score{k}") for k in range(width)]
+        for fold in range(folds):
+            in_fold = block.folds == fold if folds > 1 else np.broadcast_to(True, rows)
+            if is_stacked:
+                for span in spans(rows, width):
+                    for own, found in zip(scores, block.dot(f"{fold}", span).T, strict=True):
+                        np.copyto(own[span], found, where=in_fold[span])
+            else:
+                for k, own in enumerate(scores):
+                    np.copyto(own, block.dot(f"{k}.{fold}"), where=in_fold)
 
-    weights = {
-        f"{k}.{fold}": w for k, by_fold in enumerate(columns) for fold, w in enumerate(by_fold)
-    }
+    by_fold = list(enumerate(zip(*columns, strict=True)))
+    if is_stacked:
+        weights = {f"{fold}": np.column_stack(own).T for fold, own in by_fold}
+    else:
+        weights = {f"{k}.{fold}": w for fold, own in by_fold for k, w in enumerate(own)}
     # Rounds exist to show progress. Each takes blocks from all over, to keep every worker busy.
     rounds = min(math.ceil(len(blocks) / (8 * engine.threads)), _MOST_ROUNDS)
     for k in range(rounds):

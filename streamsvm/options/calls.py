@@ -10,7 +10,7 @@ from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 from typing import Any
 
-from streamsvm.options.declaration import Call, argument, option, settings
+from streamsvm.options.declaration import Call, Settings, argument, option, settings, whole_number
 from streamsvm.options.inputs import Ingesting, Matching, Parsing, Storing
 from streamsvm.options.objective import ClassCosts, Kmers, Label, ObjectiveOptions
 from streamsvm.options.running import (
@@ -124,7 +124,19 @@ class ScoringCall(Call, Matching, Parsing, Job, Cluster):
 
 
 @settings
-class PredictCall(ScoringCall):
+class Ranking(Settings):
+    """This asks for a row's best labels in place of its prediction."""
+
+    top: int | None = option(
+        None,
+        "Write the K best labels of each row.",
+        whole_number(1, 2**31 - 1, "a whole number from 1 up"),
+        metavar="K",
+    )
+
+
+@settings
+class PredictCall(Ranking, ScoringCall):
     """These are the arguments of `predict`."""
 
     scores: bool = option(False, "Write scores instead of labels.")
@@ -151,7 +163,7 @@ class ExportCall(Call, Job):
     """These are the arguments of `export`."""
 
     store: Any = argument("The store or the model to write out.", metavar="PATH")
-    output: PathLike = argument("The text file to write.")
+    output: PathLike = argument("The file to write: text, or for a model also .onnx or .safetensors.")
     _: KW_ONLY
     weight_file: PathLike | None = option(
         None, "Also write the rows' weights, one a line.", metavar="FILE"

@@ -21,7 +21,7 @@ SolverName = Literal[
 ]
 AlmStep = Literal["auto", "gradient", "exact", "newton"]
 DcdOrder = Literal["permuted", "cyclic", "online"]
-Metric = Literal["accuracy", "balanced-error", "auroc", "auprc"]
+Metric = Literal["accuracy", "balanced-error", "auroc", "auprc", "log-loss", "precision-at-1", "micro-f1", "macro-f1"]
 KernelMethod = Literal["auto", "newton", "cg"]
 
 _NOT_NEGATIVE = Check("0 or more", lambda it: it >= 0)
@@ -130,7 +130,7 @@ class Selection(Settings):
     metric: Metric | None = option(
         None,
         "What settings are compared by.",
-        shown_default="auroc for two classes, and accuracy for more",
+        shown_default="auroc for two classes, accuracy for more, and precision-at-1 for label sets",
     )
 
 
