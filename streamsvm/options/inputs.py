@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Iterable
+from dataclasses import fields
 from pathlib import Path
 from typing import Any, Literal
 
@@ -72,6 +73,14 @@ class Parsing(Settings):
     label_type: LabelType | None = option(
         None, "As text, 007 and 7 are two classes.", shown_default="told by the labels"
     )
+    multilabel: bool = option(False, "A row may have several labels, or none.")
+    label_separator: str | None = option(
+        None,
+        "With --multilabel: what stands between a row's labels.",
+        Check("one character", lambda it: isinstance(it, str) and len(it) == 1),
+        metavar="CHARACTER",
+        shown_default="a comma",
+    )
     missing: Missing | None = option(None, "What to do at an empty cell.", shown_default="fail")
     header: bool | None = option(
         None, "CSV: whether it has a header.", Check("True or False", lambda it: it in (0, 1))
@@ -121,7 +130,11 @@ class InputOptions(Matching, Ingesting, Parsing):
     @property
     def given(self) -> list[str]:
         """The names of the options that are not at their defaults."""
-        return [name for name, value in vars(self).items() if value not in (None, (), "fail")]
+        return [
+            it.name
+            for it in fields(self)
+            if getattr(self, it.name) not in (it.default, None, (), "fail")
+        ]
 
 
 @settings
@@ -162,5 +175,7 @@ class Conversion(Storing):
                     raise UsageError(
                         f"Skipped rows would put {flag(name)} out of step. Mend them instead."
                     )
+        if self.input.label_separator and not self.input.multilabel:
+            raise UsageError("--label-separator is an option of --multilabel. Pass that too.")
         if self.weight_file and self.input.weight is not None:
             raise UsageError("--weight and --weight-file each give the weights. Pass one of them.")

@@ -10,11 +10,13 @@
     dna/                 DNA sequences
     saved/               matrices in .npz, .npy and .h5ad files
     matrices.py          data from Python
+    targets.py           its labels
     matrix_rows.py       converting a numpy or scipy matrix to batches
     columns.py           the record of what an input's columns were
     matching.py          matching an input's columns to known ones
     feature_hashing.py   the hashing trick
     labels.py            parsing and encoding class labels
+    label_lists.py       the same for several labels to a row
     decimals.py          exact conversion between decimals and floats
     npy.py               reading a .npy array in slices
     companions.py        files of labels and of row weights
@@ -104,6 +106,7 @@ def require_taken(options: InputOptions, kinds: Sequence[str]) -> None:
     # These always apply, since they also describe the model's side of a match, or a file of labels,
     # row weights or costs.
     always: tuple[str, ...] = "absent", "index_base", "encoding", "label_type"
+    always += "multilabel", "label_separator"
     always += () if set(kinds) == {"store"} else ("format", "on_error")
     for name in options.given:
         if name not in always and not any(name in _KINDS[kind].options for kind in kinds):

@@ -7,6 +7,7 @@ from typing import Literal
 
 import numpy as np
 
+from streamsvm.blocks.label_sets import LabelSets
 from streamsvm.blocks.sequences import words_for
 from streamsvm.blocks.sparse import SparseRows
 from streamsvm.options import ValueType
@@ -44,6 +45,9 @@ class Batch:
     # the length of DNA sequences, whose rows are packed as in `blocks/sequences.py`
     length: int | None = None
     singles: Singles = "either"
+    # With --multilabel, these have the encoder's codes, and `labels` are all 0.
+    label_sets: LabelSets | None = None
+    least_columns: int = 0  # the width that the input declares, whatever indices it uses
 
     @property
     def ambiguous_bases(self) -> int:
@@ -61,6 +65,7 @@ class Batch:
                 rows=SparseRows(edges - edges[0], indices[entries], own),
                 labels=self.labels[span],
                 weights=None if self.weights is None else self.weights[span],
+                label_sets=self.label_sets and self.label_sets.slice(start, start + most),
             )
 
     def select(self, keep: Array) -> "Batch":
@@ -74,7 +79,14 @@ class Batch:
             rows=SparseRows(indptr, self.rows.indices[entries], values),
             labels=self.labels[keep],
             weights=None if self.weights is None else self.weights[keep],
+            label_sets=self.label_sets and self.label_sets.take(keep),
         )
+
+    def labelled(self, labels: Array | LabelSets) -> "Batch":
+        """Return the same rows with a label each, or with a set of labels each."""
+        if isinstance(labels, LabelSets):
+            return replace(self, labels=np.zeros(labels.size(), np.uint16), label_sets=labels)
+        return replace(self, labels=labels, label_sets=None)
 
     def narrowed(self, dtype: ValueType, known_short: bool = False) -> "Batch":
         """Copy the values into the narrowest form that `dtype` allows, or drop them if all are 1.

@@ -28,6 +28,7 @@ class Table:
     dropped: tuple[str, ...] = ()
     missing: Missing = "fail"
     decimal: DecimalMark | None = None  # the decimal mark, if the user named it
+    label_separator: str | None = None  # likewise
 
     @property
     def feature_roles(self) -> str:
@@ -103,6 +104,8 @@ class Columns:
 
     def to_document(self) -> dict[str, Any]:
         table = self.table and vars(self.table) | {"dropped": list(self.table.dropped)}
+        if table and table["label_separator"] is None:
+            del table["label_separator"]
         names = None if self.names is None else list(self.names)
         found = {
             "column_names": names,

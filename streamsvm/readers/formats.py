@@ -27,7 +27,7 @@ def format_of(source: TextSource, options: InputOptions, expects_table: bool) ->
     head = source.head()
     is_named = without_archive_ending(source.path).suffix.lower() in (".csv", ".tsv")
     expects_table |= not _TABLE_FLAGS.isdisjoint(options.given)
-    is_table = _looks_like_table(head, is_named, expects_table)
+    is_table = _looks_like_table(head, is_named and not options.multilabel, expects_table)
     if is_table and (expects_table or options.hash_bits):
         return "csv"
     if looks_like_dna(head, options.label):

@@ -47,8 +47,12 @@ def require_lone_label(token: str) -> str:
     if "," in token or ";" in token:
         raise ValueError(
             f"the label {quote(token)} has a separator in it, as in multi-label or CSV data. "
-            "Give each row one label"
+            "Give each row one label, or pass --multilabel if rows may have several"
         )
+    return require_printable(token)
+
+
+def require_printable(token: str) -> str:
     # Some writing systems need the zero-width joiners.
     if not token.replace("\u200c", "").replace("\u200d", "").isprintable():
         raise ValueError(f"{quote(token)} is not a label. Check the file's format")

@@ -2,10 +2,14 @@
 
 The compiled loop in `libsvm_scanner.py` takes the ordinary lines of a chunk. It leaves any other
 line to `parse_line`, which is slow, but knows the whole grammar and can say what is wrong.
+
+With --multilabel a line starts with any number of labels, as in `3,17 1:0.5`, and the first line
+may be `rows features labels`, as in the sets of the Extreme Classification Repository.
 """
 
 import functools
 import itertools
+import logging
 import math
 import pickle
 import re
@@ -18,6 +22,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamsvm.blocks.label_sets import LabelSets
 from streamsvm.blocks.sparse import SparseRows
 from streamsvm.readers import libsvm_scanner as scanner
 from streamsvm.readers.batch import (
@@ -31,12 +36,17 @@ from streamsvm.readers.batch import (
 from streamsvm.readers.columns import Columns
 from streamsvm.readers.decimals import widened
 from streamsvm.readers.feature_hashing import hashed, unnamed_for_hashing
-from streamsvm.readers.labels import LabelEncoder, require_lone_label
+from streamsvm.readers.label_lists import ListCoder
+from streamsvm.readers.labels import LabelEncoder, require_lone_label, require_printable
 from streamsvm.readers.matching import match, require_base
 from streamsvm.readers.reader import FAULTS_SHOWN, Reading
 from streamsvm.readers.streams import TextSource, without_comment
 from streamsvm.readers.text import Chunk, Fault, ParseTask, TextReader
-from streamsvm.reporting.errors import InputError, quote
+from streamsvm.reporting.errors import InputError, UsageError, quote
+
+logger = logging.getLogger(__name__)
+
+_COUNTS = re.compile(rb"[ \t]*(\d{1,18})[ \t]+(\d{1,18})[ \t]+\d{1,18}[ \t]*(?![^\r\n])")
 
 
 class LibsvmReader(TextReader):
@@ -107,11 +117,36 @@ class LibsvmReader(TextReader):
         values = np.ones(len(keys)) if rows.values is None else rows.values
         values = widened(values) if batch.singles == "decimal" else values
         keyed = rows._replace(indices=keys, values=values)
-        return hashed(keyed, batch.labels, reading.hash_bits, reading.dtype)
+        found = hashed(keyed, batch.labels, reading.hash_bits, reading.dtype)
+        return replace(found, label_sets=batch.label_sets)
+
+    def _read(self, source: TextSource, pool: Executor) -> Iterator[Batch]:
+        """Read a file, and apply and check the counts on its first line, if it has those."""
+        if not (counts := self._counts(source)):
+            yield from super()._read(source, pool)
+            return
+        rows, features = map(int, counts.groups())
+        if self.indexed and features > MAX_INDEX:
+            raise InputError(
+                f"{source.name}, line 1: {features:,} features are above the limit of "
+                f"{MAX_INDEX:,}. Convert and train with --hash-bits 24 to hash them."
+            )
+        for batch in super()._read(source, pool):
+            yield replace(batch, least_columns=features * self.indexed)
+        if not self._place["rows"] <= rows <= self._place["rows"] + self.skipped:
+            logger.warning(
+                "%s has %s rows, but its first line counts %s. Check that the file is whole.",
+                *(source.name, f"{self._place['rows']:,}", f"{rows:,}"),
+            )
+
+    def _counts(self, source: TextSource) -> re.Match[bytes] | None:
+        return _COUNTS.match(source.head()) if self._reading.options.multilabel else None
 
     def _tasks(self, source: TextSource, offset: int) -> Iterator[ParseTask]:
+        has_header = offset == 0 and self._counts(source) is not None
         for text in source.chunks(self._chunking(self._chunk_bytes, self._chunk_bytes), offset):
-            yield ParseTask(functools.partial(self._parser.parse, text), len(text))
+            yield ParseTask(functools.partial(self._parser.parse, text, has_header), len(text))
+            has_header = False
 
 
 class _ChunkParser:
@@ -126,18 +161,28 @@ class _ChunkParser:
             np.zeros(scanner.LABEL_SLOTS, np.uint64),
             np.zeros(scanner.LABEL_SLOTS, np.int32),
         )
+        separator = reading.options.label_separator or ","
+        if reading.has_label_sets and not re.fullmatch(r"(?![:#])[!-~]", separator):
+            raise UsageError(f"LIBSVM text cannot have {separator!r} for its --label-separator.")
+        self._lists = ListCoder(self._code, separator) if reading.has_label_sets else None
         self._rules = scanner.Rules(
-            *no_labels, reading.labels, largest_value(reading.dtype), bool(reading.hash_bits)
+            *no_labels,
+            read_labels=reading.labels,
+            largest_value=largest_value(reading.dtype),
+            is_hashed=bool(reading.hash_bits),
+            separator=ord(separator) if self._lists else -1,
         )
         self._rules_lock, self._spellings = threading.Lock(), 0
         self._of_thread = threading.local()
         self.has_hashed_index_0 = False
 
-    def parse(self, chunk: memoryview) -> Chunk:
+    def parse(self, chunk: memoryview, has_header: bool = False) -> Chunk:
         text, out = np.frombuffer(chunk, np.uint8), self._buffers(len(chunk))
         cursors = np.zeros(1, scanner.CURSOR)
         cursor = cursors[0]
         cursor["lowest_index"], cursor["highest_index"], cursor["all_short"] = MAX_INDEX, -1, True
+        if has_header:
+            cursor["position"], cursor["line"] = scanner.next_line(text, 0), 1
         faults, fault_count = list[Fault](), 0
         while (reason := scanner.scan(text, self._rules, cursors, out)) != scanner.FINISHED:
             if reason == scanner.NEW_LABEL and self._learn_label(chunk, cursor):
@@ -155,6 +200,10 @@ class _ChunkParser:
             cursor["position"] = stop
             cursor["line"] += 1
         batch, lines = self._batch(out, cursor), out.lines[: cursor["rows"]].copy()
+        if self._lists:
+            ends = out.set_ends[: len(lines) + 1]
+            sets = LabelSets.of(np.diff(ends), out.set_codes[: ends[-1]])
+            batch = replace(batch, label_sets=sets)
         return Chunk(batch, lines, int(cursor["line"]), faults, fault_count)
 
     def _batch(self, out: scanner.ScanBuffers, cursor: np.void) -> Batch:
@@ -184,7 +233,7 @@ class _ChunkParser:
         """Teach the scanner the label that it stopped at. Return False if Python must read it."""
         token = str(chunk[cursor["label_start"] : cursor["label_stop"]], "utf-8")
         try:
-            code = self._code(require_lone_label(token))
+            code = self._code(token)
         except InputError:
             raise
         except ValueError:
@@ -199,18 +248,24 @@ class _ChunkParser:
         return True
 
     def _code(self, token: str | None) -> int:
-        return (
-            self._encoder.read(token, self._name) if token else self._encoder.code(None, self._name)
-        )
+        if not token:
+            return self._encoder.code(None, self._name)
+        if not self._reading.options.multilabel:
+            return self._encoder.read(require_lone_label(token), self._name)
+        if token != token.strip("[]'\"") or "," in token or ";" in token:
+            raise ValueError(f"{quote(token)} is not a label. Write a row's labels like 3,17")
+        return self._encoder.read(require_printable(token), self._name)
 
     def _append_line(self, raw: bytes, cursor: np.void, out: scanner.ScanBuffers) -> None:
-        line = parse_line(
-            raw, self._rules.largest_value, self._reading.labels, self._rules.is_hashed
-        )
+        line = parse_line(raw, self._rules.largest_value, self._rules.is_hashed)
         if line is None:
             return
         row = cursor["rows"]
-        out.labels[row] = self._code(line.label) if self._reading.labels else 0
+        if self._lists:
+            codes, first = self._lists.codes(line.label), int(out.set_ends[row])
+            out.set_codes[first : first + len(codes)] = codes
+            out.set_ends[row + 1] = first + len(codes)
+        out.labels[row] = self._code(line.label) if self._reading.labels and not self._lists else 0
         out.lines[row] = cursor["line"]
         indices = sorted(index for index, value in line.pairs.items() if value)
         start = int(out.indptr[row])
@@ -229,9 +284,7 @@ class Line(NamedTuple):
     pairs: dict[int, float]
 
 
-def parse_line(
-    raw: bytes, largest: float, read_label: bool = True, is_hashed: bool = False
-) -> Line | None:
+def parse_line(raw: bytes, largest: float, is_hashed: bool = False) -> Line | None:
     """Return the row on a line, or None if it has none. Raise ValueError for a bad line."""
     # A byte order mark and an end-of-file character remain where files were joined.
     text = without_comment(raw.decode().replace("\ufeff", "").replace("\x1a", ""))
@@ -241,7 +294,7 @@ def parse_line(
     label, pairs, count = None, dict[int, float](), 0
     for count, token in enumerate(tokens, 1):
         if count == 1 and ":" not in token:
-            label = require_lone_label(token) if read_label else None
+            label = token
         elif pairs or not re.fullmatch(r"qid:\s*\d+", token):
             index, value = _parse_pair(token, largest, is_hashed, text)
             if index in pairs:
@@ -256,7 +309,13 @@ def _parse_pair(token: str, largest: float, is_hashed: bool, line: str) -> tuple
     if not colon:
         if re.fullmatch(r"\s*\d+\s+\d+(\s+\d+)?\s*", line):
             raise ValueError(
-                f"{quote(line.strip())} looks like a header of counts, not a row. Remove it"
+                f"{quote(line.strip())} looks like a header of counts, not a row. Remove it, or "
+                "pass --multilabel if it is the first line and counts rows, features and labels"
+            )
+        if re.match(r"\s*[^\s:]+,\s", line):
+            raise ValueError(
+                f"{shown} is not an index:value pair. Put no blank between a row's labels and "
+                "pass --multilabel, or pass --format csv for a table"
             )
         others = ", part the cells of a table with commas or tabs, or pass --format dna for DNA"
         raise ValueError(

@@ -15,6 +15,7 @@ from streamsvm.system.arrays import Array, Vector
 
 FINISHED, NEW_LABEL, UNUSUAL_LINE = range(3)
 LABEL_SLOTS = 2**18
+_MOST_LABELS = 1024  # Python reads a longer list, since the search for repeats here is quadratic.
 
 CURSOR = np.dtype(
     [
@@ -39,6 +40,8 @@ class ScanBuffers(NamedTuple):
     values: Vector
     labels: Array
     lines: Array
+    set_ends: Array  # With --multilabel, row i has `set_codes[set_ends[i] : set_ends[i + 1]]`.
+    set_codes: Array
 
     @classmethod
     def for_text(cls, size: int, is_hashed: bool) -> "ScanBuffers":
@@ -50,6 +53,8 @@ class ScanBuffers(NamedTuple):
             np.zeros(entries),
             np.zeros(rows, np.uint16),
             np.zeros(rows, np.uint32),
+            np.zeros(rows + 1, np.uint32),
+            np.zeros(rows, np.uint16),
         )
 
 
@@ -63,6 +68,7 @@ class Rules(NamedTuple):
     read_labels: bool
     largest_value: float
     is_hashed: bool  # An index is then any number, which is kept modulo 2⁶⁴.
+    separator: int  # the byte between a row's labels, or -1 if it has only one
 
 
 _TAB, _NEWLINE, _RETURN, _SPACE, _HASH, _PLUS, _MINUS, _POINT, _COLON = b"\t\n\r #+-.:"
@@ -84,10 +90,14 @@ def scan(text: Array, rules: Rules, cursors: Array, out: ScanBuffers) -> int:
             return UNUSUAL_LINE  # It may be a spreadsheet's #N/A, and no comment.
         if not _ends_row(at(text, p)):
             stop, spelling = _scan_label(text, p)
-            code = _look_up(rules, spelling) if rules.read_labels else 0
+            code = _look_up(rules, spelling) if rules.read_labels and rules.separator < 0 else 0
             if code < 0:
                 cursor.label_start, cursor.label_stop, cursor.label_hash = p, stop, spelling
                 return NEW_LABEL
+            if rules.separator >= 0:
+                reason = _scan_label_set(text, p, stop, rules, cursor, out)
+                if reason != FINISHED:
+                    return reason
             p = _scan_pairs(text, _skip_query(text, _skip_blanks(text, stop)), rules, cursor, out)
             if p < 0:
                 return UNUSUAL_LINE
@@ -147,9 +157,54 @@ def _scan_label(text: Array, start: int) -> tuple[int, Any]:
     while not (_is_blank(at(text, p)) or _ends_line(at(text, p))):  # C# is a label.
         if at(text, p) == _COLON:
             return start, _NO_LABEL
-        spelling = (spelling ^ np.uint64(at(text, p))) * np.uint64(0x100000001B3)
+        spelling = _extended(spelling, at(text, p))
         p += 1
     return p, spelling
+
+
+@inline
+def _extended(spelling: Any, byte: int) -> Any:
+    return (spelling ^ np.uint64(byte)) * np.uint64(0x100000001B3)
+
+
+@inline
+def _scan_label_set(
+    text: Array, start: int, stop: int, rules: Rules, cursor: Any, out: ScanBuffers
+) -> int:
+    """Read the labels from `start` to `stop`. Return the reason to stop scanning, or FINISHED."""
+    first, count, p = int(np.int64(out.set_ends[cursor.rows])), 0, start
+    while p < stop + (stop > start):  # A separator at the end leaves an empty label to refuse.
+        end, spelling = _scan_item(text, p, stop, rules.separator)
+        if end == p or count == _MOST_LABELS:
+            return UNUSUAL_LINE
+        code = _look_up(rules, spelling)
+        if code < 0:
+            cursor.label_start, cursor.label_stop, cursor.label_hash = p, end, spelling
+            return NEW_LABEL
+        if _has_code(out.set_codes, first, count, code):
+            return UNUSUAL_LINE
+        out.set_codes[first + count] = code
+        count, p = count + 1, end + 1
+    out.set_ends[cursor.rows + 1] = first + count
+    return FINISHED
+
+
+@inline
+def _scan_item(text: Array, p: int, stop: int, separator: int) -> tuple[int, Any]:
+    """Return the end and the hash of one label of a list."""
+    spelling = _NO_LABEL
+    while p < stop and at(text, p) != separator:
+        spelling = _extended(spelling, at(text, p))
+        p += 1
+    return p, spelling
+
+
+@inline
+def _has_code(codes: Array, first: int, count: int, code: int) -> bool:
+    has_code = False
+    for k in range(first, first + count):
+        has_code |= at(codes, k) == code
+    return has_code
 
 
 @inline

@@ -16,12 +16,11 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from streamsvm.options import Label, flag
+from streamsvm.options import flag
 from streamsvm.readers.batch import Batch, largest_value
 from streamsvm.readers.columns import Columns, list_columns
 from streamsvm.readers.companions import WEIGHT_RANGE, are_bad_weights
 from streamsvm.readers.dna.strings import as_strings, packed, require_dna
-from streamsvm.readers.labels import plain_number
 from streamsvm.readers.matrix_rows import (
     ENTRIES_PER_BATCH,
     MatrixConverter,
@@ -33,6 +32,7 @@ from streamsvm.readers.tables import frames
 from streamsvm.readers.tables.cell_parser import CellParser
 from streamsvm.readers.tables.cells import RowBuilder
 from streamsvm.readers.tables.roles import NO_LABEL, assign
+from streamsvm.readers.targets import TargetReader, as_sliceable
 from streamsvm.reporting.errors import InputError, UsageError
 from streamsvm.system.arrays import Array
 
@@ -81,15 +81,11 @@ class MatrixReader(Reader):
         is_whole |= y is None and self._reading.options.label is not None
         count, parts = self._parts(X, is_whole)
         y = y if self._reading.labels else None
-        require_unmasked(y, "y")
-        y = None if y is None else np.asarray(y)
-        if y is not None and y.shape != (count,):
-            raise InputError(f"X has {count} rows, but y has the shape {y.shape}.")
+        labels = TargetReader(y, count, self._rows, self._reading, self.encoder)
         weights = _as_weights(given, count, self._rows)
         for span, is_good, batch in parts:
             if not is_whole:
-                labels = self._codes(None if y is None else y[span][is_good], batch.rows.size())
-                batch = replace(batch, labels=labels)
+                batch = batch.labelled(labels.read(span, is_good))
             if weights is not None:
                 batch = replace(batch, weights=weights[span][is_good].astype(np.float64))
             self._require_one_kind_of_label()
@@ -213,19 +209,6 @@ class MatrixReader(Reader):
             batch = Batch(rows, np.zeros(0, np.uint16), length=length)
             yield slice(start, start + height), np.ones(rows.size(), bool), batch
 
-    def _codes(self, y: Array | None, count: int) -> Array:
-        distinct: list[Label | None]
-        if y is None:
-            distinct, places = [None], np.zeros(count, np.intp)
-        else:
-            try:
-                found, places = np.unique(y, return_inverse=True)
-                distinct = [x if isinstance(x, str) else plain_number(x) for x in found.tolist()]
-            except (TypeError, ValueError, OverflowError):
-                raise InputError("y must hold finite numbers, or else strings.") from None
-        codes = [self.encoder.code(label, self.name) for label in distinct]
-        return np.array(codes, np.uint16)[places]
-
 
 def _describe(row: int, column: int, value: float, largest: float) -> str:
     allowed = f"Values must be finite and within ±{largest:.2g}"
@@ -256,12 +239,12 @@ def _in_memory(item: Sequence[Any], spare_bytes: int) -> Iterator[Sequence[Any]]
     elif _is_lazy_array(X) and X.ndim == 2:
         X, *columns = (_sliceable(array) for array in item)
         for array in columns:
-            if array is not None and array.shape != X.shape[:1]:
+            if array is not None and array.shape[:1] != X.shape[:1]:
                 raise InputError(
                     f"X has {X.shape[0]} rows, but y or the weights have {array.shape}."
                 )
         for span in _spans(X, max(spare_bytes // 4, _LEAST_PART_BYTES)):
-            yield [None if array is None else _computed(array[span]) for array in (X, *columns)]
+            yield [_rows_of(array, span) for array in (X, *columns)]
     else:
         yield item
 
@@ -280,24 +263,28 @@ def _computed(data: Any) -> Any:
     return data.compute() if _is_dask(data) else data
 
 
+def _rows_of(data: Any, span: slice) -> Any:
+    return None if data is None else _computed(frames.rows_of(data, span))
+
+
 def _partitions(item: Sequence[Any]) -> Iterator[Sequence[Any]]:
     """Yield the partitions of a dask data frame, each with its labels and row weights.
 
     Those two are loaded whole, since their partitions need not be those of X.
     """
     X, start = item[0], 0
-    columns = [None if part is None else np.asanyarray(_computed(part)) for part in item[1:]]
+    columns = [_sliceable(_computed(part)) for part in item[1:]]
     for k in range(X.npartitions):
         frame = X.partitions[k].compute()
         # The last part takes all the remaining labels, so that a surplus is noticed.
         stop = start + len(frame) if k + 1 < X.npartitions else None
-        yield [frame, *(None if column is None else column[start:stop] for column in columns)]
+        yield [frame, *(_rows_of(column, slice(start, stop)) for column in columns)]
         start += len(frame)
 
 
 def _sliceable(array: Any) -> Any:
     if array is None or not _is_lazy_array(array):
-        return None if array is None else np.asanyarray(array)
+        return None if array is None else as_sliceable(array)
     return array.copy().compute_chunk_sizes() if math.isnan(array.size) else array
 
 

@@ -42,6 +42,16 @@ class Reading:
     def missing(self) -> Missing:
         return self.options.missing or self.known.missing
 
+    @property
+    def has_label_sets(self) -> bool:
+        return self.labels and self.options.multilabel
+
+    @property
+    def label_separator(self) -> str:
+        """This stands between the labels in a cell of a table."""
+        known = self.known.table and self.known.table.label_separator
+        return self.options.label_separator or known or ","
+
 
 class Footprint(NamedTuple):
     """This is the memory that a reader takes out of the budget."""

@@ -140,7 +140,8 @@ class TextReader(Reader):
         """
         if not self._reading.labels or not len(chunk.row_lines):
             return chunk
-        codes = chunk.batch.labels
+        sets = chunk.batch.label_sets
+        codes = sets.codes if sets else chunk.batch.labels
         counts = np.bincount(codes)
         labels = {code: self.encoder.labels[code] for code in np.flatnonzero(counts).tolist()}
         kinds = {
@@ -154,10 +155,13 @@ class TextReader(Reader):
         strays = [code for code in labels if kinds.get(code, "") != self._place["label_kind"]]
         if not strays:
             return chunk
-        rest = chunk.without(
-            np.isin(codes, strays),
-            lambda row: self._describe_stray(self.encoder.labels[codes[row]]),
-        )
+        is_stray = np.isin(codes, strays)
+        if sets:  # One stray label stands for its row.
+            owners = np.repeat(np.arange(sets.size()), sets.lengths())[is_stray]
+            of_rows = np.full(sets.size(), -1)
+            of_rows[owners] = codes[is_stray]
+            codes, is_stray = of_rows, of_rows >= 0
+        rest = chunk.without(is_stray, lambda row: self._describe_stray(labels[codes[row]]))
         if not self.indexed:
             return rest
         indices = rest.batch.rows.indices  # A skipped row must not set the base or the width.
@@ -171,6 +175,7 @@ class TextReader(Reader):
             return describe_missing(str(label))
         found = "the label is missing" if label is None else f"the label is {label!r}"
         remedy = f", or {AS_TEXT}" * (label is not None and others != _NONE)
+        remedy += ", or pass --multilabel if rows may have none" * (label is None)
         return f"{found}, but other rows have {others}. Label all rows alike{remedy}"
 
 

@@ -4,7 +4,10 @@ import logging
 import re
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
+from itertools import pairwise
 from pathlib import Path
+
+import numpy as np
 
 from streamsvm.blocks.sequences import SequenceLayout
 from streamsvm.files.atomic import require_distinct
@@ -65,7 +68,9 @@ def export(call: ExportCall) -> None:
         exclusive_file(target, kind, overwrite) as file,
         exclusive_file(weights_path, WEIGHTS, overwrite) if weights_path else nullcontext() as side,
         ThreadPoolExecutor(threads) as pool,
-        in_order(source, resources.scratch, pool, threads, spare, listener) as slices,
+        in_order(
+            source, resources.scratch, pool, threads, spare, listener, source.multilabel
+        ) as slices,
     ):
         written = 0
         for text, weights in ordered_map(format_slice, slices, pool, threads + 1):
@@ -95,11 +100,15 @@ def _label_names(store: Store, target: Path) -> list[str]:
 
 def _lines(piece: Piece, store: Store, names: list[str]) -> bytes:
     """Return the text of some rows. `names` has the text of each class."""
+    if sets := piece.label_sets:  # Each row then has a text of its own.
+        labels = [names[code] for code in sets.codes.tolist()]
+        names = [",".join(labels[start:stop]) for start, stop in pairwise(sets.indptr.tolist())]
+        piece = piece._replace(labels=np.arange(len(names)))
     if isinstance(store.layout, SequenceLayout):
         return _sequence_lines(piece, store.layout, names)
     base = 1 if store.manifest.index_base is None else store.manifest.index_base
     text = format_rows(piece.rows, piece.labels, names, base).tobytes()
-    if not store.classes:  # An empty row without a label would be a blank line.
+    if "" in names:  # An empty row without a label would be a blank line.
         text = re.sub(rb"(?m)^\n", b"%d:0\n" % base, text)
     is_first = piece.positions[0] == 0
     return _with_outer_columns(text, store, base) if is_first else text
@@ -120,7 +129,7 @@ def _with_outer_columns(text: bytes, store: Store, base: int) -> bytes:
     tokens, nonzeros = line.split(), store.column("nonzeros")
     first, last = b"0:0", b"%d:0" % (store.features - 1 + base)
     if base == 0 and not nonzeros[0] and first not in tokens:
-        tokens.insert(1 if store.classes else 0, first)
+        tokens.insert(0 if b":" in tokens[0] else 1, first)
     if not nonzeros[-1] and last not in tokens:
         tokens.append(last)
     return b" ".join(tokens) + b"\n" + rest

@@ -27,7 +27,8 @@ def format_rows(rows: SparseRows, labels: Array, names: Sequence[str], index_bas
     size = len(values) + _LONGEST_INDEX * rows.entries() + int((np.diff(edges) + 1)[labels].sum())
     out, spellings = np.empty(size, np.uint8), _bytes(b"".join(encoded))
     indices = rows.indices[start:stop].astype(np.int64) + index_base
-    return out[: _write_lines(rows.lengths(), indices, values, labels, spellings, edges, out)]
+    codes = labels.astype(np.intp)
+    return out[: _write_lines(rows.lengths(), indices, values, codes, spellings, edges, out)]
 
 
 def _bytes(text: bytes) -> Array:

@@ -16,12 +16,13 @@ from streamsvm.reporting.errors import DamagedError, InputError, require_version
 from streamsvm.store.compression import Codec
 
 FORMAT = "streamsvm-store"
-VERSION = 3  # Every store is written in this version, and the earlier ones are still read.
+VERSION = 4  # Every store is written in this version, and the earlier ones are still read.
 
 MANIFEST, ORIGIN = "streamsvm", "streamsvm_origin"  # their names at the root of a store
 
 StoreLayout = Layout | SequenceLayout
 
+LABEL_SETS = "label_indptr", "label_codes"  # the arrays that hold a block's `LabelSets`
 COLUMNS = "columns"
 COLUMN_DTYPES = {"nonzeros": "uint64", "sum_squares": "float64", "max_abs": "float64"}
 
@@ -42,6 +43,10 @@ class BlockInfo:
     rows: int
     entries: int
     checksums: dict[str, str]
+    label_entries: int | None = None  # the labels of all its rows, if they have sets of labels
+
+    def to_document(self) -> dict[str, Any]:
+        return {key: value for key, value in vars(self).items() if value is not None}
 
 
 @dataclass(frozen=True)
@@ -60,6 +65,7 @@ class Manifest:
     columns: Columns = field(default_factory=Columns)
     compression: Codec | None = None
     exact_values: bool = False  # whether float32 values are the input's own numbers
+    multilabel: bool = False  # whether each row has a set of labels
     version: int = field(default=VERSION, compare=False)  # of the document that was read
 
     @property
@@ -121,7 +127,8 @@ class Manifest:
         head = {"format": FORMAT, "version": 2 if self.length else 1, "rows": self.rows}
         layout = asdict(self.layout) | {"layout": self.layout.name}
         content = {name: getattr(self, name) for name in _PLAIN_KEYS}
-        return head | layout | content | {"blocks": [vars(block) for block in self.blocks]}
+        content |= {"multilabel": True} if self.multilabel else {}
+        return head | layout | content | {"blocks": [it.to_document() for it in self.blocks]}
 
     @classmethod
     def from_document(cls, document: dict[str, Any], name: str) -> "Manifest":
@@ -138,6 +145,7 @@ class Manifest:
                 columns=Columns.from_document(document, features),
                 compression=document.get("compression"),
                 exact_values=document.get("exact_values") is True,
+                multilabel=document.get("multilabel") is True,
                 version=document["version"],
                 **{key: document[key] for key in _PLAIN_KEYS},
             )
@@ -154,6 +162,7 @@ class Manifest:
         sizes = [
             layout.features,
             *(size for block in self.blocks for size in (block.rows - 1, block.entries)),
+            *(block.label_entries for block in self.blocks if self.multilabel),
         ]
         if not (self.blocks and all(type(size) is int and 0 <= size < 2**62 for size in sizes)):
             return False
@@ -179,6 +188,7 @@ class Manifest:
             and all(type(count) is int for count in (self.nonzeros, *self.class_counts))
             and all(isinstance(checksums, dict) for _, checksums in self.groups.values())
             and type(self.weighted) is bool
+            and (self.multilabel or all(block.label_entries is None for block in self.blocks))
             and self.index_base in (0, 1, None)
             and self.compression in (None, *get_args(Codec))
             and self.columns.suits(layout.features)
@@ -188,7 +198,12 @@ class Manifest:
 def block_arrays(layout: StoreLayout, block: BlockInfo, weighted: bool) -> dict[str, ArraySpec]:
     """Return the shape and type of each array of a block, by its name."""
     arrays = layout.arrays_for(block.rows, block.entries)
-    arrays |= {"labels": ((block.rows,), "uint16"), "positions": ((block.rows,), "uint64")}
+    if block.label_entries is None:
+        arrays["labels"] = (block.rows,), "uint16"
+    else:
+        shapes = ((block.rows + 1,), "uint64"), ((block.label_entries,), "uint16")
+        arrays |= dict(zip(LABEL_SETS, shapes, strict=True))
+    arrays["positions"] = (block.rows,), "uint64"
     return arrays | ({"weights": ((block.rows,), "float64")} if weighted else {})
 
 

@@ -9,7 +9,7 @@ journal so that `--resume` can continue from it.
 import logging
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -31,13 +31,14 @@ from streamsvm.store.external_sort import BYTES_PER_LOAD, ExternalSort, shuffled
 from streamsvm.store.journal import CannotResume, Journal
 from streamsvm.store.manifest import (
     COLUMNS,
+    LABEL_SETS,
     BlockInfo,
     Manifest,
     StoreLayout,
     block_arrays,
     block_group,
 )
-from streamsvm.store.reading import WORKING_BYTES_PER_ROW
+from streamsvm.store.reading import WORKING_BYTES_PER_LABEL, WORKING_BYTES_PER_ROW
 from streamsvm.store.records import Piece, Unpacking, join
 from streamsvm.store.statistics import ColumnTotals, InputStatistics
 from streamsvm.store.writing import StoreWriter
@@ -131,7 +132,7 @@ class Progress:
             "rows": self.rows.to_document(),
             "survey": self.statistics.to_document(),
             "is_read": self.is_read,
-            "blocks": [asdict(block) for block in self.blocks],
+            "blocks": [block.to_document() for block in self.blocks],
         }
 
 
@@ -157,6 +158,8 @@ class ReadStage:
                 progress.save()
                 self._require_disk_space()
         note_ambiguous(statistics.ambiguous_bases)
+        if count := statistics.rows_without_labels:
+            logger.info("%s of the %s rows have no label.", f"{count:,}", f"{statistics.rows:,}")
 
     def _batches(self, pool: Executor) -> Iterator[Batch]:
         """Return the reader's batches, with any labels and row weights from separate files."""
@@ -280,13 +283,19 @@ class WriteStage:
         block = join(parts)
         parts.clear()  # The caller still holds the list, which would keep the parts in memory.
         arrays = self._layout.from_sparse(block.rows)
-        arrays |= {"labels": self._class_of_code[block.labels], "positions": block.positions}
+        sets = block.label_sets and block.label_sets.recoded(self._class_of_code)
+        if sets:
+            arrays |= zip(LABEL_SETS, sets, strict=True)
+        else:
+            arrays["labels"] = self._class_of_code[block.labels]
+        arrays["positions"] = block.positions
         if self._statistics.weighted:
             arrays["weights"] = block.weights
         count = block.rows.size()
         entries = self._layout.entries_for(count, block.rows.entries())
         checksums = self._writer.write(block_group(index), arrays.items())
-        return BlockInfo(count, entries, checksums), int(block.positions[-1])
+        label_entries = len(sets.codes) if sets else None
+        return BlockInfo(count, entries, checksums, label_entries), int(block.positions[-1])
 
     def _read_back(self, group: str, block: BlockInfo) -> dict[str, Array]:
         """Load a block that an earlier process wrote, or raise CannotResume if it is damaged."""
@@ -319,6 +328,7 @@ class WriteStage:
             blocks=self._progress.blocks,
             columns=reader.columns,
             exact_values=found.singles != "decimal",
+            multilabel=found.multilabel,
         )
 
 
@@ -335,6 +345,8 @@ def _cut_blocks(
         counts = np.arange(piece.rows.size() + 1)
         entries = layout.entries_for(counts, piece.rows.indptr.view(np.int64))
         sizes: Array = layout.bytes_for(counts, entries) + WORKING_BYTES_PER_ROW * counts
+        if piece.label_sets:
+            sizes += WORKING_BYTES_PER_LABEL * piece.label_sets.indptr.view(np.int64)
         start = 0
         while start < piece.rows.size():
             stop = int(np.searchsorted(sizes, sizes[start] + room, "right")) - 1

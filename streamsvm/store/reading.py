@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from streamsvm.blocks.label_sets import LabelSets
 from streamsvm.blocks.rows import Rows
 from streamsvm.files.checksums import checksum
 from streamsvm.options import InputOptions, Label
@@ -27,7 +28,7 @@ from streamsvm.store.extents import (
     read_ahead,
     size_of,
 )
-from streamsvm.store.manifest import COLUMNS, Manifest, block_group, damaged
+from streamsvm.store.manifest import COLUMNS, LABEL_SETS, Manifest, block_group, damaged
 from streamsvm.store.zarr_files import ZarrFiles
 from streamsvm.system.arrays import Array
 from streamsvm.system.paths import HDF5_ENDINGS, STORE_ENDINGS, PathLike
@@ -37,6 +38,7 @@ from streamsvm.system.threads import ordered_map
 # A pass holds about ten numbers for each row of a block. Counting them keeps a block of short
 # rows from taking several times its size in memory.
 WORKING_BYTES_PER_ROW = 80
+WORKING_BYTES_PER_LABEL = 32  # for each label in a row's set, which numpy sorts as a 64-bit key
 
 # As Python objects, a manifest takes this much memory for each block and each column name.
 _BYTES_PER_BLOCK, _BYTES_PER_NAME = 8000, 300
@@ -90,7 +92,7 @@ class Store:
         self._files = files_of(path)
         self.manifest = Manifest.from_document(self._files.read_manifest(), str(path))
         self.layout, self.blocks = self.manifest.layout, self.manifest.blocks
-        self.weighted = self.manifest.weighted
+        self.weighted, self.multilabel = self.manifest.weighted, self.manifest.multilabel
         self._extents = self._files.locate(self.manifest.arrays, self.manifest.compression)
         self._checked: dict[str, Stamp] = {}  # An array is checked again if its file changes.
         self.bytes = sum(extent.size for extent in self._extents.values())
@@ -123,7 +125,12 @@ class Store:
     @property
     def largest_block_bytes(self) -> int:
         """Loading any block takes at most this memory, with labels, positions and row weights."""
-        return max(self.layout.loading_bytes(b.rows, b.entries) + 20 * b.rows for b in self.blocks)
+        return max(
+            self.layout.loading_bytes(block.rows, block.entries)
+            + (20 + 8 * self.multilabel) * block.rows
+            + 2 * (block.label_entries or 0)
+            for block in self.blocks
+        )
 
     @cached_property
     def longest_row(self) -> int:
@@ -177,6 +184,7 @@ class Store:
             "bytes": self.bytes,
             "classes": manifest.classes,
             "class_counts": manifest.class_counts,
+            "multilabel": manifest.multilabel,
             "weighted": manifest.weighted,
             "layout": manifest.layout.name,
             "dtype": manifest.layout.value_dtype,
@@ -238,8 +246,18 @@ class Store:
             read_ahead(self._extents[f"{group}/{name}"])
 
     def block_labels(self, index: int) -> Array:
-        """Return each row's class, as an index into `classes`."""
+        """Return each row's class, as an index into `classes`, or zeros if rows have label sets."""
+        if self.multilabel:
+            return np.zeros(self.blocks[index].rows, np.uint16)
         return self._load(block_group(index), ["labels"])["labels"]
+
+    def block_label_sets(self, index: int) -> LabelSets:
+        """Return each row's labels, as indices into `classes`. A lone label is a set of one."""
+        if self.multilabel:
+            return LabelSets(*self._load(block_group(index), LABEL_SETS).values())
+        labels, has_label = self.block_labels(index), bool(self.classes)
+        indptr = np.arange(len(labels) + 1, dtype=np.uint64) * np.uint64(has_label)
+        return LabelSets(indptr, labels[: indptr[-1]])
 
     def block_weights(self, index: int) -> Array | None:
         """Return the row weights, or None if every row of the store has the weight 1."""
@@ -258,7 +276,7 @@ class Store:
         """Check a group's other arrays, so that damage shows even where this job does not read."""
         for name in self.manifest.groups[group][0]:
             if name not in names and f"{group}/{name}" not in self._checked:
-                self._load(group, [name])
+                self._load(group, LABEL_SETS if name in LABEL_SETS else [name])
 
     def _load(self, group: str, names: Iterable[str]) -> dict[str, Array]:
         """Load arrays of a group, and check those that are new or whose file has changed."""
@@ -283,6 +301,9 @@ class Store:
     def _is_in_range(self, arrays: dict[str, Array]) -> bool:
         limits = {"labels": max(len(self.classes), 1), "positions": self.rows, "weights": np.inf}
         has_rows = arrays.keys() >= self.layout.arrays_for(0, 0).keys()
+        sets = [arrays[name] for name in LABEL_SETS if name in arrays]
+        if sets and not LabelSets(*sets).is_sound(len(self.classes)):
+            return False
         return (not has_rows or self.layout.is_sound(arrays)) and all(
             0 <= arrays[name].min() <= arrays[name].max() < limit
             for name, limit in limits.items()

@@ -3,11 +3,13 @@
 A record is a run of 32-bit words:
 
     0, 1    the row's position in the input
-    2       its label code in the low half, and the widths of its indices and values in the high
+    2       its label code, or the size of its set of labels and a flag that says so; and in the
+            highest bits, the widths of its indices and values
     3       its number of entries
     4, 5    its row weight
     then    its indices, of one or two half-words each
     then    its values, of 0, 1 or 2 words each
+    then    the codes of its set of labels, of a half-word each
 
 The widths differ between batches, because those of the store are known only when the input ends.
 The words of a DNA sequence are packed as if they were indices.
@@ -17,6 +19,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from streamsvm.blocks.label_sets import LabelSets
 from streamsvm.blocks.layout import index_dtype_for
 from streamsvm.blocks.sequences import SequenceLayout
 from streamsvm.blocks.sparse import SparseRows
@@ -27,6 +30,8 @@ from streamsvm.system.arrays import Array, Vector
 
 HEADER_WORDS = 6
 VALUE_DTYPES = (None, "float32", "float64")  # by their width in words
+
+_HAS_SET, _WIDTHS_SHIFT = 2**17, 18  # in word 2
 
 _LINE = 16  # words in a cache line
 _WORDS_AHEAD, _RECORDS_AHEAD, _LONGEST_PREFETCH = 1024, 4, 512
@@ -39,9 +44,12 @@ class Piece(NamedTuple):
     labels: Array
     positions: Array
     weights: Vector
+    label_sets: LabelSets | None = None
 
     def slice(self, start: int, stop: int) -> "Piece":
-        return Piece(self.rows.slice(start, stop), *(column[start:stop] for column in self[1:]))
+        span, sets = slice(start, stop), self.label_sets and self.label_sets.slice(start, stop)
+        per_row = self.labels[span], self.positions[span], self.weights[span]
+        return Piece(self.rows.slice(start, stop), *per_row, sets)
 
 
 def join(parts: list[Piece]) -> Piece:
@@ -52,11 +60,13 @@ def join(parts: list[Piece]) -> Piece:
     values = parts[0].rows.values
     if values is not None:
         values = np.concatenate([rows.values[span] for rows, span in spans])
+    sets = [part.label_sets for part in parts if part.label_sets]
     return Piece(
         SparseRows(indptr.view(np.uint64), indices, values),
         np.concatenate([part.labels for part in parts]),
         np.concatenate([part.positions for part in parts]),
         np.concatenate([part.weights for part in parts]),
+        LabelSets.joined(sets) if sets else None,
     )
 
 
@@ -73,11 +83,15 @@ def pack(piece: Piece, buckets: Array, bucket_count: int) -> tuple[Array, Array]
     rows, width = piece.rows, value_width(piece.rows.values)
     indptr, halves = rows.indptr.view(np.int64), 1 + int(rows.indices.max(initial=0) >= 2**16)
     sizes = HEADER_WORDS + (halves * rows.lengths() + 1) // 2 + width * rows.lengths()
+    labels, codes = piece.labels.astype(np.uint32), np.zeros(0, np.uint16)
+    if sets := piece.label_sets:
+        labels, codes = sets.lengths().astype(np.uint32) | _HAS_SET, sets.codes
+        sizes += (sets.lengths() + 1) // 2
     starts = _group_starts(buckets, sizes, bucket_count)
     words = np.empty(starts[-1], np.uint32)
     values = np.zeros(0, np.uint32) if rows.values is None else rows.values.view(np.uint32)
-    content = indptr, rows.indices.astype(np.uint32, copy=False), values
-    row_arrays = piece.labels, piece.positions, piece.weights.view(np.uint32), buckets
+    content = indptr, rows.indices.astype(np.uint32, copy=False), values, codes
+    row_arrays = labels, piece.positions, piece.weights.view(np.uint32), buckets
     _pack(content, halves, width, row_arrays, starts.copy(), words, words.view(np.uint16))
     return words, starts
 
@@ -130,7 +144,14 @@ def unpack(words: Array, offsets: Array, positions: Array, form: Unpacking) -> P
     )
     rows = SparseRows(indptr, indices, values if form.value_dtype else None)
     weights = np.column_stack([words[offsets + 4], words[offsets + 5]]).view(np.float64).ravel()
-    return Piece(rows, words[offsets + 2].astype(np.uint16), positions, weights)
+    labels = words[offsets + 2]
+    if not (labels[:1] & _HAS_SET).any():
+        return Piece(rows, labels.astype(np.uint16), positions, weights)
+    ends = np.zeros_like(indptr)
+    np.cumsum(labels & (_HAS_SET - 1), out=ends[1:])
+    sets = LabelSets(ends, np.empty(ends[-1], np.uint16))
+    _unpack_label_sets(words, words.view(np.uint16), offsets, sets.codes)
+    return Piece(rows, np.zeros(len(labels), np.uint16), positions, weights, sets)
 
 
 def _group_starts(buckets: Array, sizes: Array, bucket_count: int) -> Array:
@@ -154,14 +175,23 @@ def _prefetch(words: Array, start: int, count: int) -> None:
 @inline
 def _shape(words: Array, offset: int) -> tuple[int, int, int, int]:
     """Return a record's length, half-words per index, words per value, and offset of values."""
-    length, widths = int(np.int64(words[offset + 3])), int(np.int64(words[offset + 2])) >> 16
+    length = int(np.int64(words[offset + 3]))
+    widths = int(np.int64(words[offset + 2])) >> _WIDTHS_SHIFT
     halves, width = widths >> 2, widths & 3
     return length, halves, width, offset + HEADER_WORDS + (halves * length + 1) // 2
 
 
+@inline
+def _label_set(words: Array, offset: int) -> tuple[int, int]:
+    """Return the offset and the size of a record's set of labels, which is its last part."""
+    length, _, width, first_value = _shape(words, offset)
+    label = int(np.int64(words[offset + 2]))
+    return first_value + length * width, (label & (_HAS_SET - 1) if label & _HAS_SET else 0)
+
+
 @jit
 def _pack(
-    content: tuple[Array, Array, Array],
+    content: tuple[Array, Array, Array, Array],
     halves: int,
     width: int,
     row_arrays: tuple[Array, Array, Array, Array],
@@ -169,11 +199,12 @@ def _pack(
     words: Array,
     half_words: Array,
 ) -> None:
-    (indptr, indices, values), (labels, positions, weights, buckets) = content, row_arrays
+    (indptr, indices, values, codes), (labels, positions, weights, buckets) = content, row_arrays
+    packed_codes = 0
     for i in range(len(labels)):
         start, length, to = indptr[i], indptr[i + 1] - indptr[i], cursors[buckets[i]]
         words[to], words[to + 1] = positions[i], positions[i] >> np.uint64(32)
-        words[to + 2], words[to + 3] = labels[i] | (halves << 2 | width) << 16, length
+        words[to + 2], words[to + 3] = labels[i] | (halves << 2 | width) << _WIDTHS_SHIFT, length
         _copy(weights, 2 * i, words, to + 4, 2)
         if halves == 1:
             _copy(indices, start, half_words, 2 * (to + HEADER_WORDS), length)
@@ -181,15 +212,18 @@ def _pack(
             _copy(indices, start, words, to + HEADER_WORDS, length)
         first_value = _shape(words, to)[3]
         _copy(values, start * width, words, first_value, length * width)
-        cursors[buckets[i]] = first_value + length * width
+        first_code, count = _label_set(words, to)
+        _copy(codes, packed_codes, half_words, 2 * first_code, count)
+        packed_codes += count
+        cursors[buckets[i]] = first_code + (count + 1) // 2
 
 
 @jit
 def _locate(words: Array, offsets: Array, positions: Array) -> int:
     count = offset = offsets[0] = 0
     while offset + HEADER_WORDS <= len(words):
-        length, _, width, first_value = _shape(words, offset)
-        stop = first_value + length * width
+        first_code, codes = _label_set(words, offset)
+        stop = first_code + (codes + 1) // 2
         if stop > len(words):
             break
         _prefetch(words, offset + _WORDS_AHEAD, stop - offset)
@@ -235,3 +269,12 @@ def _unpack(
                 single = singles[first_value + k] if width else np.float32(1)
                 values[to + k] = as_written(single) if has_decimals and width else single
         to += length
+
+
+@jit
+def _unpack_label_sets(words: Array, half_words: Array, offsets: Array, codes: Array) -> None:
+    to = 0
+    for offset in offsets:
+        first_code, count = _label_set(words, offset)
+        _copy(half_words, 2 * first_code, codes, to, count)
+        to += count

@@ -14,6 +14,7 @@ from streamsvm.options import Label
 from streamsvm.readers.batch import MAX_INDEX, Batch, Singles
 from streamsvm.readers.decimals import widened
 from streamsvm.readers.labels import MAX_CLASSES
+from streamsvm.reporting.errors import InputError
 from streamsvm.store.manifest import COLUMN_DTYPES, StoreLayout
 from streamsvm.store.records import VALUE_DTYPES, Piece, value_width
 from streamsvm.system.arrays import Array, Vector
@@ -31,14 +32,18 @@ class InputStatistics:
     ambiguous_bases: int = 0
     lowest_index: int = MAX_INDEX
     highest_index: int = -1
+    least_columns: int = 0
     value_width: int = 0
     singles: Singles = "either"
     weighted: bool = False
+    multilabel: bool = False
+    rows_without_labels: int = 0  # among those that have sets of labels
     label_counts: Array = field(default_factory=lambda: np.zeros(MAX_CLASSES, np.int64))
 
     def add(self, batch: Batch) -> Piece:
         """Count a batch, and return its rows with their positions in the input."""
         batch = self._reconciled(batch)
+        self._count_labels(batch)
         positions = np.arange(self.rows, self.rows + batch.rows.size(), dtype=np.uint64)
         self.rows += batch.rows.size()
         self.entries += batch.rows.entries()
@@ -47,11 +52,19 @@ class InputStatistics:
         self.lowest_index = min(self.lowest_index, batch.lowest_index)
         self.highest_index = max(self.highest_index, batch.highest_index)
         self.value_width = max(self.value_width, value_width(batch.rows.values))
-        counts = np.bincount(batch.labels)
-        self.label_counts[: len(counts)] += counts
+        self.least_columns = max(self.least_columns, batch.least_columns)
         weights = np.ones(len(positions)) if batch.weights is None else batch.weights
         self.weighted |= bool((weights != 1).any())
-        return Piece(batch.rows, batch.labels, positions, weights)
+        return Piece(batch.rows, batch.labels, positions, weights, batch.label_sets)
+
+    def _count_labels(self, batch: Batch) -> None:
+        sets = batch.label_sets
+        if self.rows and self.multilabel != bool(sets):
+            raise InputError("Only some parts of the input have labels. Give them to all or none.")
+        self.multilabel = bool(sets)
+        self.rows_without_labels += int((sets.lengths() == 0).sum()) if sets else 0
+        counts = np.bincount(sets.codes if sets else batch.labels)
+        self.label_counts[: len(counts)] += counts
 
     def _reconciled(self, batch: Batch) -> Batch:
         """Widen a batch to float64 if its float32 values do not mean what the earlier ones do.
@@ -78,6 +91,7 @@ class InputStatistics:
         """Estimate the store's size, if the whole input is `growth` times what has been read."""
         layout = self.layout()
         rows = layout.bytes_for(self.rows, layout.entries_for(self.rows, self.entries))
+        rows += 6 * self.rows + 2 * int(self.label_counts.sum()) if self.multilabel else 0
         # A row also has a label, a position and perhaps a weight, and a column has three totals.
         return growth * (rows + (10 + 8 * self.weighted) * self.rows) + 24 * self.columns
 
@@ -88,7 +102,7 @@ class InputStatistics:
 
     @property
     def columns(self) -> int:
-        return 0 if self.length else max(self.highest_index + 1 - self.base, 0)
+        return 0 if self.length else max(self.highest_index + 1 - self.base, self.least_columns)
 
     @property
     def nonzeros(self) -> int:
@@ -132,7 +146,7 @@ class ColumnTotals:
 
     def add_stored(self, layout: StoreLayout, arrays: Mapping[str, Array]) -> None:
         """Add the rows of a block that has already been written."""
-        rows, count = layout.wrap(arrays), len(arrays["labels"])
+        rows, count = layout.wrap(arrays), len(arrays["positions"])
         if isinstance(rows, SparseRows):
             self.add(rows)
             return

@@ -44,14 +44,21 @@ def stores_in(data: Any, options: InputOptions) -> list[Store]:
 
 @contextmanager
 def in_order(
-    store: Store, scratch: Path, pool: Executor, threads: int, spare: int, listener: Listener
+    store: Store,
+    scratch: Path,
+    pool: Executor,
+    threads: int,
+    spare: int,
+    listener: Listener,
+    as_sets: bool,
 ) -> Iterator[Iterator[Piece]]:
     """Sort a store's rows into their input order, and provide them in small slices.
 
-    Columns are numbered from 0. Each thread takes BYTES_PER_LOAD of memory.
+    Columns are numbered from 0. Each thread takes BYTES_PER_LOAD of memory. With `as_sets`, the
+    pieces have sets of labels.
     """
     with ExternalSort(in_input_order(store.rows), scratch) as rows:
-        for piece in _stored_pieces(store, listener):
+        for piece in _stored_pieces(store, listener, as_sets):
             rows.add(piece)
         yield _slices(rows.pieces(Unpacking.for_layout(store.layout, 0), pool, threads, spare))
 
@@ -118,21 +125,26 @@ class _StoreReader(Reader):
     def _batches(self, pool: Executor) -> Iterator[Batch]:
         reading, place = self._reading, self._place
         assert reading.scratch is not None
+        is_multilabel = reading.options.multilabel or any(it.multilabel for it in self._stores)
+        as_sets, spare = is_multilabel and reading.labels, reading.spare_bytes // 2
         for store in self._stores[place["store"] :]:
             labels = (
                 store.classes
-                if store.classes and reading.labels
+                if as_sets or (store.classes and reading.labels)
                 else [None] * max(len(store.classes), 1)
             )
             codes = np.array([self.encoder.code(label, self.name) for label in labels], np.uint16)
             self._require_one_kind_of_label()
-            spare = reading.spare_bytes // 2
-            with in_order(store, reading.scratch, pool, reading.threads, spare, ignore) as pieces:
+            with in_order(
+                store, reading.scratch, pool, reading.threads, spare, ignore, as_sets
+            ) as pieces:
                 for piece in pieces:
                     if (done := place["rows"] - int(piece.positions[0])) < len(piece.labels):
                         rest = join([piece.slice(done, len(piece.labels))])
                         place["rows"] += len(rest.labels)
-                        yield self._batch(store, rest._replace(labels=codes[rest.labels]))
+                        sets = rest.label_sets
+                        coded = sets.recoded(codes) if sets else codes[rest.labels]
+                        yield self._batch(store, rest).labelled(coded)
             place |= {"store": place["store"] + 1, "rows": 0}
 
     def _batch(self, store: Store, piece: Piece) -> Batch:
@@ -153,18 +165,21 @@ class _StoreReader(Reader):
         return replace(batch, rows=rows).narrowed(dtype, known_short=is_rounded)
 
 
-def _stored_pieces(store: Store, listener: Listener) -> Iterator[Piece]:
+def _stored_pieces(store: Store, listener: Listener, as_sets: bool) -> Iterator[Piece]:
     """Yield a store's rows in their stored order, in sparse pieces of a bounded size."""
     layout, blocks = store.manifest.layout, store.manifest.blocks
     for index, block in enumerate(blocks):
         rows, labels = store.block_rows(index), store.block_labels(index)
         positions, weights = store.block_positions(index), store.block_weights(index)
         weights = np.ones(block.rows) if weights is None else weights
-        height = max(block.rows * 8 * ENTRIES_PER_SLICE // (block.entries + 8 * block.rows), 1)
+        sets = store.block_label_sets(index) if as_sets else None
+        size = block.entries + (block.label_entries or 0) + 8 * block.rows
+        height = max(block.rows * 8 * ENTRIES_PER_SLICE // size, 1)
         for start in range(0, block.rows, height):
             span = slice(start, start + height)
             some = layout.to_sparse(rows.slice(span.start, span.stop))
-            yield Piece(some, labels[span], positions[span], weights[span])
+            own = sets and sets.slice(span.start, span.stop)
+            yield Piece(some, labels[span], positions[span], weights[span], own)
         listener(Advanced("reading", store.bytes * (index + 1) // len(blocks), store.bytes))
 
 
@@ -173,6 +188,7 @@ def _slices(pieces: Iterable[Piece]) -> Iterator[Piece]:
     for piece in pieces:
         rows = piece.rows
         sizes = rows.indptr.view(np.int64) + np.arange(rows.size() + 1)
+        sizes += piece.label_sets.indptr.view(np.int64) if piece.label_sets else 0
         cuts = np.searchsorted(sizes, np.arange(0, sizes[-1], ENTRIES_PER_SLICE))
         edges = np.unique(np.append(cuts, rows.size())).tolist()
         for start, stop in pairwise(edges):

@@ -1,0 +1,119 @@
+"""With --multilabel, a row's labels are a list, a cell to split, or a row of an indicator matrix.
+
+An empty cell, like an empty list, is a row without labels.
+"""
+
+import re
+from collections.abc import Callable, Sequence
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from streamsvm.blocks.label_sets import LabelSets
+from streamsvm.options import Label
+from streamsvm.readers.labels import MAX_CLASSES, LabelEncoder
+from streamsvm.reporting.errors import InputError, quote
+from streamsvm.system.arrays import Array
+
+LISTS = list, tuple, set, frozenset, np.ndarray
+
+# Python, numpy and JSON print a list's items like this, as pandas does when it writes them to CSV.
+_ITEM = r"""'[^'\\]*+'|"[^"\\]*+"|[-+]?\d[-+.\deE]*+"""
+_PRINTED_LIST = re.compile(rf"[\[({{]\s*+(?:(?:{_ITEM})\s*+,?\s*+)*+[\])}}]")
+
+
+def split_labels(text: str, separator: str) -> list[str]:
+    """Return the labels that a text lists, or raise ValueError."""
+    if _PRINTED_LIST.fullmatch(text):
+        return [item[1:-1] if item[0] in "'\"" else item for item in re.findall(_ITEM, text)]
+    if text.startswith("[") and (text.endswith("]") or "]" not in text):
+        raise ValueError(
+            f"{quote(text)} is not a list of labels. Join them with {separator!r}, without brackets"
+        )
+    if not text or separator.isspace():
+        return [item.strip() for item in text.split(separator) if item.strip()]
+    if not all(items := [item.strip() for item in text.split(separator)]):
+        raise ValueError(f"{quote(text)} has an empty label. Remove the {separator!r} beside it")
+    return items
+
+
+class ListCoder:
+    """This finds the codes of the labels in a cell. `code_of` finds one, or raises ValueError."""
+
+    def __init__(self, code_of: Callable[[Any], int], separator: str) -> None:
+        self._code_of, self._separator = code_of, separator
+        self._known: dict[Any, int] = {}
+
+    def codes(self, cell: Any) -> list[int]:
+        """Return the distinct codes of a cell's labels, or raise ValueError to say what is wrong."""
+        items = self._items(cell)
+        try:
+            codes = {self._known[item] for item in items}
+        except (KeyError, TypeError):
+            codes = set(map(self._code, items))
+        if len(codes) < len(items) and {str(item) for item in items} <= _BITS:
+            raise ValueError(
+                f"{quote(str(cell))} looks like a 0 or a 1 for each label. "
+                "List only the labels that the row has"
+            )
+        return list(codes)
+
+    def _items(self, cell: Any) -> Sequence[Any]:
+        if isinstance(cell, str):
+            return split_labels(cell.strip(), self._separator)
+        if isinstance(cell, LISTS):
+            return np.atleast_1d(cell).tolist() if isinstance(cell, np.ndarray) else list(cell)
+        return [] if cell is None or cell != cell else [cell]
+
+    def _code(self, item: Any) -> int:
+        if isinstance(item, (*LISTS, dict)):
+            raise ValueError(f"{quote(str(item))} is no label. List numbers or strings")
+        self._known[item] = code = self._code_of(item.item() if hasattr(item, "item") else item)
+        return code
+
+
+_BITS = {"0", "1", "0.0", "1.0", "False", "True"}
+
+
+def sets_of(lists: Sequence[Sequence[int]]) -> LabelSets:
+    lengths = np.fromiter(map(len, lists), np.int64, len(lists))
+    return LabelSets.of(lengths, np.fromiter(chain.from_iterable(lists), np.uint16))
+
+
+def indicated_sets(
+    indicator: Any,
+    encoder: LabelEncoder,
+    source: str,
+    first_row: int,
+    names: Sequence[Label] | None = None,
+) -> LabelSets:
+    """Return the sets of a dense or sparse matrix that has a 1 for each label of a row.
+
+    A label is the number of its column, from 0, unless there are `names`. Messages give the
+    matrix's first row the number `first_row`.
+    """
+    if indicator.dtype.kind not in "biuf":
+        raise InputError(f"{source} is a matrix of {indicator.dtype}. Fill it with 0 and 1.")
+    rows, columns, values = _entries(indicator)
+    if len(bad := np.flatnonzero(values != 1)):
+        raise InputError(
+            f"{source}, row {first_row + rows[bad[0]]}: {values[bad[0]]} is neither 0 nor 1. A "
+            "matrix of labels has a column for each label, with a 1 in the rows that have it."
+        )
+    used, places = np.unique(columns, return_inverse=True)
+    labels = used[: MAX_CLASSES + 1].tolist()
+    codes = [encoder.code(names[label] if names else label, source) for label in labels]
+    lengths = np.bincount(rows, minlength=indicator.shape[0])
+    return LabelSets.of(lengths, np.array(codes, np.uint16)[places])
+
+
+def _entries(matrix: Any) -> tuple[Array, Array, Array]:
+    """Return the rows, the columns and the values of a matrix's non-zeros, row by row."""
+    if isinstance(matrix, np.ndarray):
+        rows, columns = np.nonzero(matrix)
+        return rows, columns, np.asarray(matrix)[rows, columns]
+    entries = matrix.tocsr(copy=True)
+    entries.sum_duplicates()
+    entries.eliminate_zeros()
+    return entries.tocoo().row, entries.indices, entries.data
