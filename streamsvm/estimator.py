@@ -12,9 +12,11 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.metaestimators import available_if
-from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.multiclass import check_classification_targets, is_multilabel
 from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
 
+from streamsvm.features.coefficients import by_feature
+from streamsvm.models.model import Model
 from streamsvm.models.prediction import predict
 from streamsvm.options import Missing
 from streamsvm.options.calls import EstimatorCall
@@ -29,6 +31,7 @@ from streamsvm.system.arrays import Array
 from streamsvm.training.train import train
 
 _MATRIX = {"accept_sparse": "csr", "dtype": [np.float64, np.float32]}
+_NEVER = -1000.0  # a score whose probability rounds to 0
 
 Keywords = ParamSpec("Keywords")
 
@@ -47,7 +50,8 @@ class StreamSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     """A support vector machine, with a proof of how near it is to the optimum.
 
     The parameters are those of `streamsvm.train`. X is an array, a sparse matrix or a data frame;
-    or, with no y, a store or the path of a store or of any file that `convert` reads.
+    or, with no y, a store or the path of a store or of any file that `convert` reads. A y with a
+    column of 0 and 1 for each label trains a multi-label model, which predicts such a matrix too.
 
     Fitting sets `classes_`, `coef_`, `intercept_`, `n_features_in_` and `n_iter_`, as in
     `LinearSVC`, `feature_names_in_` if the columns have names, and `result_`, which is what `train`
@@ -62,7 +66,7 @@ class StreamSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
+        tags.input_tags.sparse = tags.classifier_tags.multi_label = True
         return tags
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
@@ -75,18 +79,21 @@ class StreamSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             given = X
             require_unmasked(y, "y")
             require_unmasked(sample_weight, "sample_weight")
-            X, y = validate_data(self, masked_as_nan(X), y, **_MATRIX)
+            has_sets = y is not None and is_multilabel(y)
+            X, y = validate_data(self, masked_as_nan(X), y, multi_output=has_sets, **_MATRIX)
             check_classification_targets(y)
-            classes, places = np.unique(y, return_inverse=True)
-            trained = dict(zip(classes.tolist(), _as_trained(classes.tolist()), strict=True))
+            classes, trained, y = (_indicated_labels if has_sets else _single_labels)(y)
+            options["multilabel"] = has_sets
             if isinstance(self.class_weight, Mapping):
                 options["class_weight"] = _weights_of(self.class_weight, trained)
             if self.cost_matrix is not None:
                 options["cost_matrix"] = CostMatrix(self.cost_matrix).for_classes(list(trained))
             weights = () if sample_weight is None else (_check_sample_weight(sample_weight, X),)
             # A frame stays one, so that the model gets the names of its columns.
-            X = given if is_frame(given) else X, np.array(list(trained.values()))[places], *weights
+            X = given if is_frame(given) else X, y, *weights
         self.result_ = result = train(X, **options)
+        if options.get("multilabel"):
+            self.result_ = result = replace(result, model=_with_labels(result.model, classes))
         self.classes_ = result.model.classes if classes is None else classes
         self.coef_, self.intercept_ = result.model.coef, result.model.intercept
         self.n_features_in_ = result.model.columns.width or result.model.features
@@ -124,9 +131,10 @@ class StreamSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self, X: Any, *, index_base: int | None = None, absent: Missing | None = None
     ) -> Array:
         scores = self.decision_function(X, index_base=index_base, absent=absent)
-        return self.classes_[self.result_.model.choose(scores)]
+        chosen = self.result_.model.choose(scores)
+        return self.classes_[chosen] if chosen.ndim == 1 else chosen.astype(int)
 
-    @available_if(lambda self: self.loss == "logistic")  # type: ignore[untyped-decorator]
+    @available_if(lambda self: self.loss == "logistic" or self.multiclass == "softmax")  # type: ignore[untyped-decorator]
     def predict_proba(
         self, X: Any, *, index_base: int | None = None, absent: Missing | None = None
     ) -> Array:
@@ -140,6 +148,28 @@ class StreamSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
 def _is_on_disk(X: Any) -> bool:
     return isinstance(X, Store | str | os.PathLike)
+
+
+def _single_labels(y: Array) -> tuple[Array, dict[Any, Any], Array]:
+    """Return the classes, the label under which each is trained, and y in those labels."""
+    classes, places = np.unique(y, return_inverse=True)
+    labels = _as_trained(classes.tolist())
+    return classes, dict(zip(classes.tolist(), labels, strict=True)), np.array(labels)[places]
+
+
+def _indicated_labels(y: Any) -> tuple[Array, dict[Any, Any], Any]:
+    """Do the same for an indicator matrix, whose labels are the numbers of its columns."""
+    return np.arange(y.shape[1]), {label: label for label in range(y.shape[1])}, y
+
+
+def _with_labels(model: Model, labels: Any) -> Model:
+    """Add the labels that no training row had, so that predictions have all the columns of y."""
+    if len(labels) == model.outputs:
+        return model
+    intercept = np.full(len(labels), _NEVER)
+    intercept[model.classes] = model.intercept
+    coef = by_feature(model.coef.T, len(labels), model.classes)  # Here labels are the features.
+    return replace(model, classes=labels, coef=coef, intercept=intercept)
 
 
 def _as_trained(classes: list[Any]) -> list[Any]:

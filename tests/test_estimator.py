@@ -4,9 +4,12 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import sparse
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
+from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC, LinearSVC
@@ -65,6 +68,23 @@ def test_the_names_of_columns_and_classes_reach_the_model():
     frame.iloc[:, ::-1].to_csv("reversed.csv", index=False)
     assert fitted.predict("reversed.csv").tolist() == fitted.predict(frame).tolist()
     assert fitted.result_.model.classes.tolist() == names
+
+
+def test_a_softmax_has_the_probabilities_of_logistic_regression():
+    X, y = many_classes("dense")
+    ours = StreamSVC(multiclass="softmax", intercept="none", tol=1e-10).fit(X, y)
+    theirs = LogisticRegression(fit_intercept=False, tol=1e-10, max_iter=1000).fit(X, y)
+    assert ours.predict_proba(X) == pytest.approx(theirs.predict_proba(X), abs=1e-3)
+
+
+@pytest.mark.parametrize("form", [np.array, sparse.csr_array])
+def test_an_indicator_matrix_ends_as_with_one_classifier_for_each_label(form):
+    X, y = many_classes("dense")
+    Y = np.column_stack([y < 6, np.zeros(len(y)), y % 5 == 3]).astype(int)  # No row has label 1.
+    ours = StreamSVC(tol=1e-10).fit(X, form(Y))
+    theirs = OneVsRestClassifier(PEER).fit(X.toarray(), Y[:, ::2])
+    assert ours.decision_function(X)[:, ::2] == pytest.approx(theirs.decision_function(X), abs=1e-3)
+    assert np.array_equal(ours.predict(X), np.insert(theirs.predict(X), 1, 0, axis=1))
 
 
 def test_a_kernel_scores_as_svc():

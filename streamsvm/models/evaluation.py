@@ -53,7 +53,8 @@ def evaluate(call: EvaluateCall) -> Evaluation:
     curve = Curve() if picture and model.outputs == 1 else None
     positive = None if call.positive is None else _positive_class(model, call.positive)
     resources = resources.beside(
-        measures_of(model).accumulator.report_bytes(len(model.classes)) + PlotFile.BYTES * bool(picture)
+        measures_of(model).accumulator.report_bytes(len(model.classes))
+        + PlotFile.BYTES * bool(picture)
     )
     with open_scorer(model, call, resources, read_labels=True) as scorer:
         found = _compare(model, scorer, resources.scratch, positive, curve)

@@ -62,7 +62,7 @@ class LabelSetEncoder:
     def check(self) -> None:
         if all(label is None for label in self._labels):
             raise missing_labels(self._name, "evaluate")
-        unknown = [label for label in self._labels if label not in self._indices]
+        unknown = [it for it in self._labels if it is not None and it not in self._indices]
         if len(unknown) == len(self._labels):
             raise InputError(
                 f"{self._name} has the labels {list_labels(unknown)}, but the model knows only "
@@ -128,7 +128,7 @@ class LabelSetAccumulator:
 
 
 class LabelSetSample(ScoreSample):
-    """All labels share one sigmoid, so each of a row's labels is sampled as a row of two classes."""
+    """All labels share one sigmoid, so each score is sampled as a row of two classes."""
 
     def __init__(self, outputs: int) -> None:
         super().__init__(1)

@@ -60,10 +60,10 @@ class MetricAccumulator:
             self._sorter.add(scores[kept, 0], np.where(truth, row_weights, -row_weights)[kept])
         if self._ranks:
             is_among = (rule.ranked(scores, _TOP) == truth[:, None]).any(axis=1)
-            self._sums["top5_accuracy"] += row_weights @ is_among
+            self._sums["top5_accuracy"] += float(row_weights @ is_among)
         if self._sigmoids:
             of_truth = rule.probabilities(scores, self._sigmoids)[np.arange(len(truth)), truth]
-            self._sums["log_loss"] += row_weights @ surprises(of_truth)
+            self._sums["log_loss"] += float(row_weights @ surprises(of_truth))
         if self._confusion:
             self._confusion.add(truth, predicted, row_weights)
 

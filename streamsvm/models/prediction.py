@@ -16,6 +16,7 @@ from streamsvm.models.scoring import open_scorer
 from streamsvm.models.sorting import PairSorter
 from streamsvm.models.store_scores import Scored
 from streamsvm.options import PredictCall, takes
+from streamsvm.options.calls import Ranking
 from streamsvm.reporting.errors import UsageError
 from streamsvm.system.arrays import Array
 from streamsvm.system.resources import Resources
@@ -78,15 +79,15 @@ def _form(model: Model, call: PredictCall, takes_lists: bool) -> _Form:
     def values(scores: Array) -> Array:
         return rule.probabilities(scores, sigmoids) if sigmoids else scores.copy()
 
-    if call.top is not None:
-        return _top_form(model, call.top, name, values)
+    if top := call.part(Ranking).top:
+        return _top_form(model, top, name, values)
     if name:
         return _Form(name, lambda scores: scores, values if sigmoids else model.squeezed)
     return _Form(rule.noun, rule.choose, rule.named if takes_lists else rule.tabulated)
 
 
 def _top_form(model: Model, top: int, name: str | None, values: Callable[[Array], Array]) -> _Form:
-    """Return the form of each row's best labels, which come with their values if these are named."""
+    """Return the form of each row's best labels, and of their values if these have a name."""
     classes, rule = model.classes, model.rule
     if name is None:
         return _Form(

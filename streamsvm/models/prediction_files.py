@@ -25,7 +25,7 @@ _GROUP_BYTES, _PARQUET_BYTES = 4 * MB, 100 * MB  # a group of rows, and Arrow wh
 
 
 class Predictions(NamedTuple):
-    """A chunk is a vector or a matrix with an entry for each row, or a vector of lists of labels."""
+    """A chunk is an array with an entry for each row. Only a set of labels is a list."""
 
     chunks: Iterable[Array]
     name: str  # of an entry, such as "label" or "scores"

@@ -53,7 +53,7 @@ class Rule(ABC):
 
     @abstractmethod
     def named(self, chosen: Array) -> Array:
-        """Return a vector of these predictions, in the user's own labels. They may come as floats."""
+        """Return a vector of the user's own labels for these predictions, which may be floats."""
 
     @abstractmethod
     def tabulated(self, chosen: Array) -> Array:
@@ -125,7 +125,7 @@ class LabelSet(Rule):
         return np.fromiter((labels[end - count : end] for end, count in spans), object, len(chosen))
 
     def tabulated(self, chosen: Array) -> Array:
-        return chosen != 0
+        return chosen.astype(bool)
 
     def signs(self, truth: Array) -> Array:
         return truth

@@ -16,7 +16,16 @@ from streamsvm.features.feature_map import Alignment, warn_of_unseen
 from streamsvm.models.label_sets import as_indicators
 from streamsvm.models.model import Model
 from streamsvm.models.sorting import LEAST_SORTING_BYTES
-from streamsvm.models.store_scores import SCORES_AT_ONCE, TILE_BYTES, Scored, has_matrices, multiplies_locally, multiply_locally, scores_of, scoring_needs
+from streamsvm.models.store_scores import (
+    SCORES_AT_ONCE,
+    TILE_BYTES,
+    Scored,
+    has_matrices,
+    multiplies_locally,
+    multiply_locally,
+    scores_of,
+    scoring_needs,
+)
 from streamsvm.options import InputOptions, Label, Placement, ScoringCall
 from streamsvm.readers import Input, identify, require_taken
 from streamsvm.readers.batch import (

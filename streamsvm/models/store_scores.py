@@ -160,7 +160,7 @@ def _write_scores(
     def score(block: Block) -> None:
         rows, scores = len(block.numbers), [block.write(f"score{k}") for k in range(width)]
         for fold in range(folds):
-            in_fold = block.folds == fold if folds > 1 else np.broadcast_to(True, rows)
+            in_fold = np.broadcast_to(folds == 1 or block.folds == fold, rows)
             if is_stacked:
                 for span in spans(rows, width):
                     for own, found in zip(scores, block.dot(f"{fold}", span).T, strict=True):

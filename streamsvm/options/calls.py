@@ -163,7 +163,9 @@ class ExportCall(Call, Job):
     """These are the arguments of `export`."""
 
     store: Any = argument("The store or the model to write out.", metavar="PATH")
-    output: PathLike = argument("The file to write: text, or for a model also .onnx or .safetensors.")
+    output: PathLike = argument(
+        "The file to write: text, or for a model also .onnx or .safetensors."
+    )
     _: KW_ONLY
     weight_file: PathLike | None = option(
         None, "Also write the rows' weights, one a line.", metavar="FILE"

@@ -21,7 +21,16 @@ SolverName = Literal[
 ]
 AlmStep = Literal["auto", "gradient", "exact", "newton"]
 DcdOrder = Literal["permuted", "cyclic", "online"]
-Metric = Literal["accuracy", "balanced-error", "auroc", "auprc", "log-loss", "precision-at-1", "micro-f1", "macro-f1"]
+Metric = Literal[
+    "accuracy",
+    "balanced-error",
+    "auroc",
+    "auprc",
+    "log-loss",
+    "precision-at-1",
+    "micro-f1",
+    "macro-f1",
+]
 KernelMethod = Literal["auto", "newton", "cg"]
 
 _NOT_NEGATIVE = Check("0 or more", lambda it: it >= 0)

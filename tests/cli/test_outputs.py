@@ -168,14 +168,15 @@ def test_what_else_is_in_a_store_or_in_a_checkpoints_folder_is_kept(tmp_path):
 @pytest.mark.parametrize(
     "line",
     [
-        "export m.npz out.onnx",
+        "export m.npz out.pt",
+        "export s.zarr out.onnx",
         "export m.npz out.txt.gz",
         "export s.zarr out.h5",
         "export s.zarr out.csv",
         "export s.zarr out.tar.gz",
         "export s.zarr out --weight-file out.npy",
-        "predict m.npz s.zarr -o out.npy",
-        "predict m.npz s.zarr -o out.PARQUET",
+        "predict m.npz s.zarr -o out.npy.gz",
+        "predict m.npz s.zarr -o out.FEATHER",
         "predict m.npz s.zarr -o out.json.gz",
         "train s.zarr -o out.pkl",
         "train s.zarr -o out.npz.gz",
