@@ -1,6 +1,8 @@
 """A block holds consecutive rows in memory. Every layout of rows offers the same few operations.
 
 rows.py        the operations on rows, and the copying of chosen rows
+label_sets.py  the labels of rows that may have several
+halves.py      float16, which only a store has, to and from float32
 dense.py       dense rows
 sparse.py      compressed sparse rows
 layout.py      the layouts of rows of numbers: their arrays, their sizes and the choice of one

@@ -7,6 +7,7 @@ from typing import TypeVar
 import numpy as np
 
 from streamsvm.blocks.dense import DenseRows, densify
+from streamsvm.blocks.halves import from_halves
 from streamsvm.blocks.rows import Rows
 from streamsvm.blocks.sparse import SparseRows
 from streamsvm.system.arrays import Array
@@ -103,6 +104,11 @@ class Layout:
             and (indptr[1:] >= indptr[:-1]).all()
             and (len(indices) == 0 or int(indices.max()) < self.features)
         )
+
+
+def widened_arrays(arrays: Mapping[str, Array]) -> dict[str, Array]:
+    """Return a stored block's arrays as its layout has them, with float32 for any float16."""
+    return {name: from_halves(array) for name, array in arrays.items()}
 
 
 def index_dtype_for(features: int) -> str:

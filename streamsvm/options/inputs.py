@@ -18,7 +18,7 @@ from streamsvm.options.declaration import (
 from streamsvm.reporting.errors import UsageError
 from streamsvm.system.paths import PathLike
 
-InputFormat = Literal["libsvm", "csv", "parquet", "npz", "h5ad", "dna"]
+InputFormat = Literal["libsvm", "csv", "parquet", "arrow", "npz", "h5ad", "dna"]
 ValueType = Literal["auto", "float32", "float64"]
 OnError = Literal["fail", "skip"]
 Missing = Literal["fail", "zero"]

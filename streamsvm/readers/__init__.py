@@ -3,10 +3,11 @@
     reader.py            what a reader is asked for, and what all readers share
     batch.py             the batch that a reader yields, and the limits on its values
     formats.py           recognising a format by its content
+    folders.py           finding the data files in a folder
     streams.py           decompressing and decoding text, and cutting it into chunks
     text.py              parsing those chunks in parallel
     libsvm.py            LIBSVM text, whose compiled loop is in libsvm_scanner.py
-    tables/              CSV, Parquet and data frames
+    tables/              CSV, Parquet, Arrow and data frames
     dna/                 DNA sequences
     saved/               matrices in .npz, .npy and .h5ad files
     matrices.py          data from Python
@@ -35,6 +36,7 @@ from typing import Any, NamedTuple
 
 from streamsvm.options import InputOptions, flag
 from streamsvm.readers.batch import BYTES_PER_THREAD
+from streamsvm.readers.folders import data_files
 from streamsvm.readers.formats import format_of
 from streamsvm.readers.reader import BinaryReader, Reader, Reading
 from streamsvm.readers.streams import TextSource, first_nonempty
@@ -55,6 +57,7 @@ _KINDS = {
     "dna": _Kind("DNA", "dna.reader:DnaReader", ("label",)),
     "csv": _Kind("CSV", "tables.csv_reader:CsvReader", (*_TABLE, "header", "decimal")),
     "parquet": _Kind("Parquet", "tables.parquet:ParquetReader", _TABLE),
+    "arrow": _Kind("Arrow", "tables.ipc:IpcReader", _TABLE),
     "npz": _Kind("a saved matrix", "saved.npz:NpzReader", _COLUMNS),
     "h5ad": _Kind("AnnData", "saved.anndata:AnnDataReader", _COLUMNS),
     "python": _Kind("data from Python", "matrices:MatrixReader", (*_TABLE, "decimal")),
@@ -85,9 +88,10 @@ class Input:
 
 
 def identify(data: Any, options: InputOptions, expects_table: bool = False) -> Input:
-    """Find the format and the footprint of a path, several paths, or data from Python."""
+    """Find the format and the footprint of files, of folders of them, or of data from Python."""
     if (paths := as_paths(data)) is None:
         return Input("python", data)
+    paths = data_files(paths)
     sources = [TextSource(path, options.encoding) for path in paths]
     kind = options.format or format_of(first_nonempty(sources), options, expects_table)
     reader = _reader_class(kind)

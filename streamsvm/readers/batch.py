@@ -47,6 +47,7 @@ class Batch:
     singles: Singles = "either"
     # With --multilabel, these have the encoder's codes, and `labels` are all 0.
     label_sets: LabelSets | None = None
+    is_half: bool = False  # whether the input had the values as float16
     least_columns: int = 0  # the width that the input declares, whatever indices it uses
 
     @property

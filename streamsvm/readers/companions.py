@@ -6,11 +6,13 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
 from streamsvm.options import MAX_WEIGHT
 from streamsvm.readers.batch import Batch
+from streamsvm.readers.label_lists import ListCoder, sets_of
 from streamsvm.readers.labels import (
     AS_TEXT,
     MAX_CLASSES,
@@ -19,14 +21,18 @@ from streamsvm.readers.labels import (
     spelled,
 )
 from streamsvm.readers.npy import NpyArray, is_npy
+from streamsvm.readers.reader import Reading
 from streamsvm.readers.streams import TextSource, without_comment
 from streamsvm.reporting.errors import InputError, quote
 from streamsvm.system.arrays import Array, Vector
 from streamsvm.system.paths import ARCHIVE_ENDINGS, without_archive_ending
 
+Value = TypeVar("Value")
+Packed = TypeVar("Packed")
+
 WEIGHT_RANGE = f"a number from 0 to {MAX_WEIGHT:g}"
 _CHUNK_BYTES = 2**16
-_LABEL_ENDINGS = ".labels", ".label", ".lab"
+LABEL_ENDINGS = ".labels", ".label", ".lab"
 # This finds a comment after a value. A label may have a # of its own, as C# and `room #2` do.
 _TRAILING_COMMENT = re.compile(r'^("[^"]*"|[-+]?[\d.][-+.\deE]*)\s+#.*|\s#(?:\s[^"]*)?$')
 
@@ -46,7 +52,7 @@ def labels_beside(path: Path) -> Path | None:
     candidates = (
         path.parent / f"{stem}{ending}{archive}"
         for stem in (plain.name, plain.stem)
-        for ending in _LABEL_ENDINGS
+        for ending in LABEL_ENDINGS
         for archive in ("", *ARCHIVE_ENDINGS)
     )
     return next((found for found in candidates if found != path and found.is_file()), None)
@@ -60,7 +66,7 @@ def weighted_batches(
     The batches start after the input's first `done` rows.
     """
     values = _values(path, encoding, _weight, "weight")
-    for batch, weights in _paired(batches, values, path, name, "weight", done):
+    for batch, weights in _paired(batches, values, _as_vector, path, name, "weight", done):
         yield replace(batch, weights=weights)
 
 
@@ -68,7 +74,7 @@ def labelled_batches(
     batches: Iterable[Batch],
     encoder: LabelEncoder,
     path: Path,
-    encoding: str | None,
+    reading: Reading,
     name: str,
     done: int,
 ) -> Iterator[Batch]:
@@ -95,30 +101,73 @@ def labelled_batches(
             )
         return found
 
-    values = _values(path, encoding, code, "label")
-    for batch, codes in _paired(batches, values, path, name, "label", done):
-        yield replace(batch, labels=codes.astype(np.uint16))
+    encoding = reading.options.encoding
+    if not reading.options.multilabel:
+        values = _values(path, encoding, code, "label")
+        for batch, codes in _paired(batches, values, _as_vector, path, name, "label", done):
+            yield batch.labelled(codes.astype(np.uint16))
+        return
+    coder = ListCoder(code, reading.options.label_separator or ",")
+    lists = _indicated(path, reading, encoder) or _values(
+        path, encoding, lambda token: coder.codes(_unquoted(token)), "label", keeps_blanks=True
+    )
+    for batch, sets in _paired(batches, lists, sets_of, path, name, "label set", done):
+        yield batch.labelled(sets)
+
+
+def _as_vector(values: Iterator[float]) -> Vector:
+    return np.fromiter(values, np.float64)
+
+
+def _unquoted(token: str) -> str:
+    return token[1:-1] if re.fullmatch('"[^"]*"', token) else token
+
+
+def _indicated(path: Path, reading: Reading, encoder: LabelEncoder) -> Iterator[list[int]] | None:
+    """Return the codes of each row's labels, if the file is a saved indicator matrix."""
+    from streamsvm.readers.saved import npz  # It imports scipy, which is slow.
+
+    if not npz.holds_matrix(path):
+        return None
+    code = functools.cache(lambda column: encoder.code(column, str(path)))
+    return (list(map(code, columns)) for columns in npz.indicated_rows(path, reading))
 
 
 def _paired(
-    batches: Iterable[Batch], values: Iterator[float], path: Path, name: str, noun: str, rows: int
-) -> Iterator[tuple[Batch, Vector]]:
+    batches: Iterable[Batch],
+    values: Iterator[Value],
+    pack: Callable[[Iterator[Value]], Packed],
+    path: Path,
+    name: str,
+    noun: str,
+    rows: int,
+) -> Iterator[tuple[Batch, Packed]]:
     """Yield each batch with its values. The first `rows` values belong to earlier batches."""
     values = islice(values, rows, None)
-    for batch in batches:
-        some = np.fromiter(islice(values, len(batch.labels)), np.float64)
-        rows += len(some)
-        if len(some) < len(batch.labels):
+
+    def take(count: int) -> Iterator[Value]:
+        nonlocal rows
+        wanted = rows + count
+        for value in islice(values, count):
+            rows += 1
+            yield value
+        if rows < wanted:
             raise InputError(f"{path} ends after {rows:,} {noun}s, but {name} has more rows.")
-        yield batch, some
-    if next(values, None) is not None:
+
+    for batch in batches:
+        yield batch, pack(take(len(batch.labels)))
+    if any(value != [] for value in values):  # Blank lines at the end are no rows.
         raise InputError(f"{path} has more {noun}s than the {rows:,} rows of {name}.")
 
 
 def _values(
-    path: Path, encoding: str | None, read: Callable[[str], float], noun: str
-) -> Iterator[float]:
-    unit, tokens = "line", _line_tokens(path, encoding)
+    path: Path,
+    encoding: str | None,
+    read: Callable[[str], Value],
+    noun: str,
+    keeps_blanks: bool = False,
+) -> Iterator[Value]:
+    unit, tokens = "line", _line_tokens(path, encoding, keeps_blanks)
     if is_npy(path):
         unit, tokens = "row", _array_tokens(path, encoding, noun)
     for number, token in tokens:
@@ -130,12 +179,13 @@ def _values(
             raise InputError(f"{path}, {unit} {number}: {error}.") from None
 
 
-def _line_tokens(path: Path, encoding: str | None) -> Iterator[tuple[int, str]]:
+def _line_tokens(path: Path, encoding: str | None, keeps_blanks: bool) -> Iterator[tuple[int, str]]:
     for number, line in TextSource(path, encoding).lines(_CHUNK_BYTES):
         token = line.strip(" \t\x1a")
+        is_kept = keeps_blanks and not token
         if "#" in token:
             token = without_comment(token) and _TRAILING_COMMENT.sub(r"\1", token).rstrip()
-        if token:
+        if token or is_kept:
             yield number, token
 
 
@@ -143,7 +193,10 @@ def _array_tokens(path: Path, encoding: str | None, noun: str) -> Iterator[tuple
     with path.open("rb") as file:
         array, encoding = NpyArray(file, str(path)), encoding or "UTF-8"
         if not array.is_column:
-            raise InputError(f"{path} has the shape {array.saved_shape}. Save one {noun} a row.")
+            advice = ", or pass --multilabel for a column to each label" * (noun == "label")
+            raise InputError(
+                f"{path} has the shape {array.saved_shape}. Save one {noun} a row{advice}."
+            )
         for start in range(0, len(array), _CHUNK_BYTES):
             items = array[start : start + _CHUNK_BYTES].ravel().tolist()
             for row, item in enumerate(items, start + 1):

@@ -10,7 +10,14 @@ from streamsvm.readers.tables.cell_parser import DELIMITERS
 from streamsvm.reporting.errors import InputError
 from streamsvm.system.paths import without_archive_ending
 
-_MAGIC: dict[bytes, InputFormat] = {b"PAR1": "parquet", b"\x93NUMPY": "npz", b"\x89HDF": "h5ad"}
+ARROW_FILE, _ARROW_STREAM = b"ARROW1", b"\xff\xff\xff\xff"
+_MAGIC: dict[bytes, InputFormat] = {
+    b"PAR1": "parquet",
+    ARROW_FILE: "arrow",
+    _ARROW_STREAM: "arrow",
+    b"\x93NUMPY": "npz",
+    b"\x89HDF": "h5ad",
+}
 _LINES = 200
 _TABLE_FLAGS = {"weight", "drop", "categorical", "missing", "header", "decimal"}
 # `_LIBSVM` matches a whole line of LIBSVM text. `_FAULTY_LIBSVM` also allows either several labels

@@ -1,12 +1,13 @@
-"""With --multilabel, a row's labels are a list, a cell to split, or a row of an indicator matrix.
+"""This finds the labels in cells, each of which has one or, with --multilabel, any number.
 
-An empty cell, like an empty list, is a row without labels.
+Several labels are a list, a text to split, or a row of an indicator matrix. An empty cell, like an
+empty list, is then a row without labels.
 """
 
 import re
-from collections.abc import Callable, Sequence
-from itertools import chain
-from typing import Any
+from array import array
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -60,6 +61,7 @@ class ListCoder:
         return list(codes)
 
     def _items(self, cell: Any) -> Sequence[Any]:
+        cell = cell.decode() if isinstance(cell, bytes) else cell
         if isinstance(cell, str):
             return split_labels(cell.strip(), self._separator)
         if isinstance(cell, LISTS):
@@ -69,6 +71,8 @@ class ListCoder:
     def _code(self, item: Any) -> int:
         if isinstance(item, (*LISTS, dict)):
             raise ValueError(f"{quote(str(item))} is no label. List numbers or strings")
+        if item is None or item != item or item == "":
+            raise ValueError("the list has an empty label. Remove it")
         self._known[item] = code = self._code_of(item.item() if hasattr(item, "item") else item)
         return code
 
@@ -76,9 +80,42 @@ class ListCoder:
 _BITS = {"0", "1", "0.0", "1.0", "False", "True"}
 
 
-def sets_of(lists: Sequence[Sequence[int]]) -> LabelSets:
-    lengths = np.fromiter(map(len, lists), np.int64, len(lists))
-    return LabelSets.of(lengths, np.fromiter(chain.from_iterable(lists), np.uint16))
+def sets_of(lists: Iterable[Sequence[int]]) -> LabelSets:
+    """Pack lists of codes, without holding more than one of them at a time."""
+    lengths, codes = array("q"), array("H")
+    for some in lists:
+        lengths.append(len(some))
+        codes.extend(some)
+    return LabelSets.of(np.array(lengths), np.array(codes))
+
+
+class Coded(NamedTuple):
+    """These are the labels of some rows, of which the bad ones have none."""
+
+    labels: Array | LabelSets
+    is_bad: Array
+    describe: Callable[[int], str]  # what is wrong with a bad row
+
+
+def coded_cells(
+    cells: Sequence[Any], of_rows: Array, code_of: Callable[[Any], int], separator: str | None
+) -> Coded:
+    """Find the labels of rows, where row i has `cells[of_rows[i]]`.
+
+    With a `separator`, each cell lists a set of labels. `code_of` is as for `ListCoder`.
+    """
+    read = ListCoder(code_of, separator).codes if separator else code_of
+    found: list[Any] = [[] if separator else 0] * len(cells)
+    refusals = dict[int, str]()
+    for k in np.flatnonzero(np.bincount(of_rows)).tolist():
+        try:
+            found[k] = read(cells[k])
+        except InputError:
+            raise
+        except ValueError as error:
+            refusals[k] = str(error)
+    labels = sets_of(found).take(of_rows) if separator else np.array(found, np.uint16)[of_rows]
+    return Coded(labels, np.isin(of_rows, list(refusals)), lambda row: refusals[of_rows[row]])
 
 
 def indicated_sets(
@@ -93,6 +130,15 @@ def indicated_sets(
     A label is the number of its column, from 0, unless there are `names`. Messages give the
     matrix's first row the number `first_row`.
     """
+    lengths, columns = indicated_columns(indicator, source, first_row)
+    used, places = np.unique(columns, return_inverse=True)
+    labels = used[: MAX_CLASSES + 1].tolist()
+    codes = [encoder.code(names[label] if names else label, source) for label in labels]
+    return LabelSets.of(lengths, np.array(codes, np.uint16)[places])
+
+
+def indicated_columns(indicator: Any, source: str, first_row: int) -> tuple[Array, Array]:
+    """Return how many ones each row of an indicator matrix has, and their columns."""
     if indicator.dtype.kind not in "biuf":
         raise InputError(f"{source} is a matrix of {indicator.dtype}. Fill it with 0 and 1.")
     rows, columns, values = _entries(indicator)
@@ -101,11 +147,7 @@ def indicated_sets(
             f"{source}, row {first_row + rows[bad[0]]}: {values[bad[0]]} is neither 0 nor 1. A "
             "matrix of labels has a column for each label, with a 1 in the rows that have it."
         )
-    used, places = np.unique(columns, return_inverse=True)
-    labels = used[: MAX_CLASSES + 1].tolist()
-    codes = [encoder.code(names[label] if names else label, source) for label in labels]
-    lengths = np.bincount(rows, minlength=indicator.shape[0])
-    return LabelSets.of(lengths, np.array(codes, np.uint16)[places])
+    return np.bincount(rows, minlength=indicator.shape[0]), columns
 
 
 def _entries(matrix: Any) -> tuple[Array, Array, Array]:

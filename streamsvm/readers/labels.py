@@ -27,6 +27,11 @@ AS_TEXT = "pass --label-type text to take each label as it is written"
 _PRINTED = re.compile(r"[+-]?((0|[1-9]\d*)\.\d{6,}|\d(\.\d*)?[eE]([+-]\d+|0))")
 
 
+def label_names(options: InputOptions) -> tuple[str, ...]:
+    """Return the names of the columns that need no --label."""
+    return (*LABEL_NAMES, "labels", "tags") if options.multilabel else LABEL_NAMES
+
+
 def parse_label(token: str) -> Label:
     """Return the class that a token names, or raise ValueError. `1`, `+1` and `1.0` are one."""
     try:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
+from streamsvm.blocks.halves import from_halves, is_half
 from streamsvm.blocks.layout import rows_from_cells
 from streamsvm.blocks.sparse import SparseRows
 from streamsvm.readers.batch import MAX_INDEX, Batch, largest_value
@@ -79,7 +80,9 @@ class MatrixConverter:
             yield self._part(slice(start, stop), X[start:stop])
 
     def _part(self, span: slice, X: Any) -> Part:
-        X, dtype = self._reordered(masked_as_nan(X)), self._reading.dtype
+        dtype, has_halves = self._reading.dtype, is_half(X.dtype)
+        X = masked_as_nan(X)
+        X = self._reordered(X if sparse.issparse(X) else from_halves(X))
         rows = _entries(X)
         values = rows.values.astype(np.float32 if X.dtype == np.float32 else np.float64, copy=False)
         largest = min(largest_value(dtype), float(np.finfo(values.dtype).max))
@@ -97,7 +100,7 @@ class MatrixConverter:
             return Part(span, hashed(keyed, labels, bits, dtype), is_bad, faults)
         indices = rows.indices.astype(np.uint32, copy=False)
         rows = SparseRows(rows.indptr, indices, values)
-        batch = Batch(rows, labels, 0, max(X.shape[1], self._width) - 1)
+        batch = Batch(rows, labels, 0, max(X.shape[1], self._width) - 1, is_half=has_halves)
         return Part(span, batch.narrowed(dtype), is_bad, faults)
 
     def _faults(self, rows: SparseRows, entries: Array) -> tuple[Array, list[Fault]]:

@@ -61,6 +61,11 @@ class Footprint(NamedTuple):
     thread_bytes: int = BYTES_PER_THREAD  # held by each thread
 
 
+def name_of_files(names: Sequence[str]) -> str:
+    """Return what messages call an input of these files, which may be thousands of shards."""
+    return ", ".join(names) if len(names) <= 3 else f"{names[0]} and {len(names) - 1:,} more files"
+
+
 class Reader(ABC):
     """A reader yields an input's batches, notes its labels and columns, and can be resumed."""
 
@@ -136,7 +141,7 @@ class BinaryReader(Reader):
     """
 
     def __init__(self, paths: Sequence[Path], reading: Reading) -> None:
-        super().__init__(", ".join(map(str, paths)), reading)
+        super().__init__(name_of_files(list(map(str, paths))), reading)
         self._paths, self._sizes = paths, [path.stat().st_size for path in paths]
         self._place, self._share = {"file": 0, "rows": 0}, 0.0
 

@@ -227,7 +227,7 @@ class TextSource:
             raise InputError(
                 f"{self.name} is a binary file, not text: it has zero bytes. Text may be plain, or "
                 "compressed with gzip, bzip2, xz or zstd; unpack any other archive first, and save "
-                "a workbook as CSV. Parquet, .npz and .h5ad must be regular files, not in an "
+                "a workbook as CSV. Parquet, Arrow, .npz and .h5ad must be regular files, not in an "
                 "archive or a pipe. UTF-16 without a byte-order mark needs --encoding utf-16-le."
             )
         return _PushbackStream(head.removeprefix(codecs.BOM_UTF8), stream)

@@ -7,12 +7,13 @@ from scipy import sparse
 
 from streamsvm.blocks.label_sets import LabelSets
 from streamsvm.options import Label
-from streamsvm.readers.label_lists import LISTS, ListCoder, indicated_sets, sets_of
+from streamsvm.readers.label_lists import LISTS, indicated_sets
 from streamsvm.readers.labels import LabelEncoder, plain_number
 from streamsvm.readers.matrix_rows import require_unmasked
 from streamsvm.readers.reader import Reading
 from streamsvm.readers.tables import frames
 from streamsvm.readers.tables.cell_parser import CellParser
+from streamsvm.readers.tables.cells import DictionaryColumn, coded_labels
 from streamsvm.reporting.errors import InputError
 from streamsvm.system.arrays import Array
 
@@ -49,7 +50,7 @@ class TargetReader:
         require_unmasked(y, "y")
         self._y = y = None if y is None else as_sliceable(y)
         self._done, self._encoder, self._names = done, encoder, None
-        self._lists = None
+        self._reading = reading
         if y is None:
             return
         if y.shape[:1] != (count,) or len(y.shape) > 1 + reading.has_label_sets:
@@ -58,31 +59,26 @@ class TargetReader:
             raise InputError(f"X has {count} rows, but y has the shape {y.shape}.{advice}")
         if frames.is_frame(y) and all(isinstance(name, str) for name in frames.names_of(y)):
             self._names = frames.names_of(y)
-        if reading.has_label_sets:
-            self._lists = ListCoder(
-                lambda item: CellParser().label_code(item, encoder, _SOURCE),
-                reading.label_separator,
-            )
 
     def read(self, span: slice, is_good: Array) -> Array | LabelSets:
         """Return the codes, or the sets of codes, of those rows in a range that are good."""
         if self._y is None:
             return np.full(is_good.sum(), self._encoder.code(None, _SOURCE), np.uint16)
         y, first = frames.rows_of(self._y, span), self._done + span.start
-        if self._lists is None:
+        if not self._reading.has_label_sets:
             return self._codes(y[is_good])
         if len(y.shape) == 2:
             indicator = y if sparse.issparse(y) else np.asarray(y)
             return indicated_sets(indicator, self._encoder, "y", first, self._names).take(is_good)
-        lists = []
-        for row, cell in zip((first + np.flatnonzero(is_good)), y[is_good].tolist(), strict=True):
-            try:
-                lists.append(self._lists.codes(cell))
-            except InputError:
-                raise
-            except ValueError as error:
-                raise InputError(f"y, row {row}: {error}.") from None
-        return sets_of(lists)
+        cells = [frames.plain_cell(cell) for cell in y[is_good].tolist()]
+        column = DictionaryColumn(np.arange(len(cells)), cells)
+        sets, is_bad, describe = coded_labels(
+            column, CellParser(), self._encoder, _SOURCE, self._reading
+        )
+        if len(bad := np.flatnonzero(is_bad)):
+            row = first + np.flatnonzero(is_good)[bad[0]]
+            raise InputError(f"y, row {row}: {describe(bad[0])}.")
+        return sets
 
     def _codes(self, y: Array) -> Array:
         if y.dtype.hasobject and any(isinstance(item, LISTS) for item in y):

@@ -12,7 +12,7 @@ import numpy as np
 from streamsvm.options import Label
 from streamsvm.readers.batch import BYTES_PER_THREAD, CHUNK_BYTES, MAX_INDEX, MAX_LINE_BYTES, Batch
 from streamsvm.readers.labels import AS_TEXT, describe_missing
-from streamsvm.readers.reader import FAULTS_SHOWN, Reader, Reading
+from streamsvm.readers.reader import FAULTS_SHOWN, Reader, Reading, name_of_files
 from streamsvm.readers.streams import Chunking, LineError, TextSource
 from streamsvm.system.arrays import Array
 from streamsvm.system.threads import ordered_map
@@ -67,7 +67,7 @@ class TextReader(Reader):
     bytes_per_line_byte = 16
 
     def __init__(self, sources: Sequence[TextSource], reading: Reading) -> None:
-        super().__init__(", ".join(source.name for source in sources), reading)
+        super().__init__(name_of_files([source.name for source in sources]), reading)
         self._sources, self._ahead = sources, reading.threads + 1
         self._place = {**_START, "file": 0, "label_kind": None}
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from streamsvm.files.atomic import publish, require_writable, workspace
+from streamsvm.files.atomic import publish, require_distinct, require_writable, workspace
 from streamsvm.files.locks import exclusive
 from streamsvm.options import Conversion, ConvertCall, InputOptions, takes
 from streamsvm.readers import Input, identify, require_taken
@@ -49,6 +49,7 @@ def convert(call: ConvertCall) -> Store:
     with exclusive(target):
         inputs = _input_paths(call.data, stores, settings)
         _require_replaceable(target, call.overwrite or call.resume, inputs)
+        require_distinct(target, *(path for path in inputs if path.is_dir()))
         source, is_hdf5 = _identify(call.data, stores, settings.input), _is_hdf5(target)
         resources = resources.beside(source.library_bytes + HDF5_BYTES * is_hdf5)
         is_copy = _is_copy(call, stores, settings)

@@ -1,7 +1,7 @@
 """The manifest is what a store records about itself. `formats/store.md` is its specification."""
 
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any, get_args
 
@@ -66,16 +66,21 @@ class Manifest:
     compression: Codec | None = None
     exact_values: bool = False  # whether float32 values are the input's own numbers
     multilabel: bool = False  # whether each row has a set of labels
+    is_half: bool = False  # whether the layout's float32 values are float16 on disk
     version: int = field(default=VERSION, compare=False)  # of the document that was read
 
     @property
     def is_rounded(self) -> bool:
         """This tells whether the values are float32 that stand for their shortest decimals."""
-        return self._has_singles and not self.exact_values
+        return self._has_singles and not (self.exact_values or self.is_half)
 
     @property
     def _has_singles(self) -> bool:
         return isinstance(self.layout, Layout) and self.layout.value_dtype == "float32"
+
+    @property
+    def stored_layout(self) -> StoreLayout:
+        return stored_layout(self.layout, self.is_half)
 
     @property
     def length(self) -> int | None:
@@ -99,7 +104,7 @@ class Manifest:
         }
         groups = {} if self.length else {COLUMNS: (columns, self.column_checksums)}
         for index, block in enumerate(self.blocks):
-            arrays = block_arrays(self.layout, block, self.weighted)
+            arrays = block_arrays(self.stored_layout, block, self.weighted)
             groups[block_group(index)] = arrays, block.checksums
         return groups
 
@@ -125,7 +130,7 @@ class Manifest:
         Checkpoints and models record this document's fingerprint, so it must never change.
         """
         head = {"format": FORMAT, "version": 2 if self.length else 1, "rows": self.rows}
-        layout = asdict(self.layout) | {"layout": self.layout.name}
+        layout = asdict(self.stored_layout) | {"layout": self.layout.name}
         content = {name: getattr(self, name) for name in _PLAIN_KEYS}
         content |= {"multilabel": True} if self.multilabel else {}
         return head | layout | content | {"blocks": [it.to_document() for it in self.blocks]}
@@ -146,6 +151,7 @@ class Manifest:
                 compression=document.get("compression"),
                 exact_values=document.get("exact_values") is True,
                 multilabel=document.get("multilabel") is True,
+                is_half=isinstance(layout, Layout) and document["value_dtype"] == "float16",
                 version=document["version"],
                 **{key: document[key] for key in _PLAIN_KEYS},
             )
@@ -195,6 +201,11 @@ class Manifest:
         )
 
 
+def stored_layout(layout: StoreLayout, is_half: bool) -> StoreLayout:
+    """Return the layout that blocks have on disk, given the one that they have once loaded."""
+    return replace(layout, value_dtype="float16") if is_half else layout  # type: ignore[call-arg]
+
+
 def block_arrays(layout: StoreLayout, block: BlockInfo, weighted: bool) -> dict[str, ArraySpec]:
     """Return the shape and type of each array of a block, by its name."""
     arrays = layout.arrays_for(block.rows, block.entries)
@@ -210,7 +221,8 @@ def block_arrays(layout: StoreLayout, block: BlockInfo, weighted: bool) -> dict[
 def _layout(document: dict[str, Any]) -> StoreLayout:
     if document["layout"] == SequenceLayout.name:
         return SequenceLayout(document["features"])
-    return Layout(document["features"], document["index_dtype"], document["value_dtype"])
+    dtype = "float32" if document["value_dtype"] == "float16" else document["value_dtype"]
+    return Layout(document["features"], document["index_dtype"], dtype)
 
 
 def block_group(index: int) -> str:

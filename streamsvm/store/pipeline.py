@@ -7,6 +7,7 @@ journal so that `--resume` can continue from it.
 """
 
 import logging
+import re
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -16,6 +17,7 @@ from typing import Any
 
 import numpy as np
 
+from streamsvm.blocks.halves import to_halves
 from streamsvm.files.checksums import checksum
 from streamsvm.options import Conversion
 from streamsvm.readers import Input
@@ -23,7 +25,7 @@ from streamsvm.readers.batch import Batch, no_rows, note_ambiguous
 from streamsvm.readers.columns import Columns
 from streamsvm.readers.companions import labelled_batches, weighted_batches
 from streamsvm.readers.reader import Reader, Reading
-from streamsvm.reporting.errors import DamagedError
+from streamsvm.reporting.errors import DamagedError, quote
 from streamsvm.reporting.events import Advanced
 from streamsvm.store.disk_space import DiskNeeds, require_room
 from streamsvm.store.extents import Unreadable, load
@@ -37,6 +39,7 @@ from streamsvm.store.manifest import (
     StoreLayout,
     block_arrays,
     block_group,
+    stored_layout,
 )
 from streamsvm.store.reading import WORKING_BYTES_PER_LABEL, WORKING_BYTES_PER_ROW
 from streamsvm.store.records import Piece, Unpacking, join
@@ -94,7 +97,7 @@ class Pipeline:
             if state:
                 progress.restore(state)
             if not progress.is_read:
-                ReadStage(self, progress).run(threads)
+                ReadStage(self, progress, reading).run()
             release_freed_memory()
             manifest = WriteStage(self, progress).run()
             return manifest, progress.reader.skipped
@@ -139,12 +142,12 @@ class Progress:
 class ReadStage:
     """The first stage reads the input's rows into the files of the external sort."""
 
-    def __init__(self, pipeline: Pipeline, progress: Progress) -> None:
-        self._pipeline, self._progress = pipeline, progress
+    def __init__(self, pipeline: Pipeline, progress: Progress, reading: Reading) -> None:
+        self._pipeline, self._progress, self._reading = pipeline, progress, reading
         self._settings, self._statistics = pipeline.settings, progress.statistics
 
-    def run(self, threads: int) -> None:
-        progress, statistics = self._progress, self._statistics
+    def run(self) -> None:
+        progress, statistics, threads = self._progress, self._statistics, self._reading.threads
         ahead = threads if self._settings.shuffle else 1  # Unshuffled rows must be added in order.
         with ThreadPoolExecutor(threads) as pool:
             batches = self._batches(pool)
@@ -158,8 +161,20 @@ class ReadStage:
                 progress.save()
                 self._require_disk_space()
         note_ambiguous(statistics.ambiguous_bases)
-        if count := statistics.rows_without_labels:
-            logger.info("%s of the %s rows have no label.", f"{count:,}", f"{statistics.rows:,}")
+        if statistics.multilabel:
+            self._note_label_sets()
+
+    def _note_label_sets(self) -> None:
+        found, labels = self._statistics, self._progress.reader.encoder.labels
+        if count := found.rows_without_labels:
+            logger.info("%s of the %s rows have no label.", f"{count:,}", f"{found.rows:,}")
+        if found.label_counts.sum() > found.rows - count:
+            return
+        if joined := [it for it in labels if isinstance(it, str) and re.search(r"[\s,;|]", it)]:
+            logger.warning(
+                "No row has more than one label. If %s is several, pass --label-separator.",
+                quote(joined[0]),
+            )
 
     def _batches(self, pool: Executor) -> Iterator[Batch]:
         """Return the reader's batches, with any labels and row weights from separate files."""
@@ -167,7 +182,7 @@ class ReadStage:
         batches, rows_read = reader.batches(pool), self._statistics.rows
         if path := self._settings.label_file:
             batches = labelled_batches(
-                batches, reader.encoder, path, encoding, reader.name, rows_read
+                batches, reader.encoder, path, self._reading, reader.name, rows_read
             )
         if path := self._settings.weight_file:
             batches = weighted_batches(batches, path, encoding, reader.name, rows_read)
@@ -221,6 +236,8 @@ class WriteStage:
         self._statistics = found = progress.statistics
         self._layout, self._columns = found.layout(), ColumnTotals(found.columns)
         self._has_columns = not found.length  # A store of DNA has no statistics of columns.
+        is_as_read = self._settings.dtype == "auto" and not progress.reader.columns.hash_bits
+        self._is_half = found.is_half and is_as_read and self._layout.value_dtype == "float32"
         self._classes, self._counts, self._class_of_code = found.classes(
             progress.reader.encoder.labels
         )
@@ -283,6 +300,8 @@ class WriteStage:
         block = join(parts)
         parts.clear()  # The caller still holds the list, which would keep the parts in memory.
         arrays = self._layout.from_sparse(block.rows)
+        if self._is_half:
+            arrays["values"] = to_halves(arrays["values"])
         sets = block.label_sets and block.label_sets.recoded(self._class_of_code)
         if sets:
             arrays |= zip(LABEL_SETS, sets, strict=True)
@@ -299,7 +318,7 @@ class WriteStage:
 
     def _read_back(self, group: str, block: BlockInfo) -> dict[str, Array]:
         """Load a block that an earlier process wrote, or raise CannotResume if it is damaged."""
-        specs = block_arrays(self._layout, block, self._statistics.weighted)
+        specs = block_arrays(stored_layout(self._layout, self._is_half), block, self._statistics.weighted)
         by_path = {f"{group}/{name}": spec for name, spec in specs.items()}
         codec = self._writer.codec
         try:
@@ -329,6 +348,7 @@ class WriteStage:
             columns=reader.columns,
             exact_values=found.singles != "decimal",
             multilabel=found.multilabel,
+            is_half=self._is_half,
         )
 
 

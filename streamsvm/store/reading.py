@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from streamsvm.blocks.label_sets import LabelSets
+from streamsvm.blocks.layout import widened_arrays
 from streamsvm.blocks.rows import Rows
 from streamsvm.files.checksums import checksum
 from streamsvm.options import InputOptions, Label
@@ -42,6 +43,7 @@ WORKING_BYTES_PER_LABEL = 32  # for each label in a row's set, which numpy sorts
 
 # As Python objects, a manifest takes this much memory for each block and each column name.
 _BYTES_PER_BLOCK, _BYTES_PER_NAME = 8000, 300
+_OF_STORE = "zarr.json", block_group(0)  # A folder that has either is a store.
 
 
 def open_store(path: PathLike) -> "Store":
@@ -54,7 +56,9 @@ def is_store(data: Any, options: InputOptions) -> bool:
     if isinstance(data, str | os.PathLike):
         path = Path(data)
         is_named = path.suffix in STORE_ENDINGS and not options.format
-        return path.is_dir() or (is_named and not _is_other_file(path))
+        if path.is_dir():  # Any other folder holds shards.
+            return path.suffix in STORE_ENDINGS or any((path / name).exists() for name in _OF_STORE)
+        return is_named and not _is_other_file(path)
     return isinstance(data, Store)
 
 
@@ -127,6 +131,7 @@ class Store:
         """Loading any block takes at most this memory, with labels, positions and row weights."""
         return max(
             self.layout.loading_bytes(block.rows, block.entries)
+            + 2 * block.entries * self.manifest.is_half  # before they are widened
             + (20 + 8 * self.multilabel) * block.rows
             + 2 * (block.label_entries or 0)
             for block in self.blocks
@@ -187,7 +192,7 @@ class Store:
             "multilabel": manifest.multilabel,
             "weighted": manifest.weighted,
             "layout": manifest.layout.name,
-            "dtype": manifest.layout.value_dtype,
+            "dtype": manifest.stored_layout.value_dtype,
             "index_base": manifest.index_base,
             **manifest.columns.summary(),
             "shuffled": manifest.shuffle_seed is not None,
@@ -237,7 +242,7 @@ class Store:
     def block_rows(self, index: int) -> Rows:
         names = self.layout.arrays_for(0, 0)
         self._check_others(block_group(index), names)
-        return self.layout.wrap(self._load(block_group(index), names))
+        return self.layout.wrap(widened_arrays(self._load(block_group(index), names)))
 
     def read_ahead(self, index: int) -> None:
         """Bring a block into the page cache, so that loading it will not wait for the disk."""

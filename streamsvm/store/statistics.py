@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from streamsvm.blocks.layout import Layout
+from streamsvm.blocks.layout import Layout, widened_arrays
 from streamsvm.blocks.sequences import SequenceLayout
 from streamsvm.blocks.sparse import SparseRows
 from streamsvm.compiled import jit, prefetch
@@ -35,6 +35,7 @@ class InputStatistics:
     least_columns: int = 0
     value_width: int = 0
     singles: Singles = "either"
+    is_half: bool = True  # whether all values came as float16
     weighted: bool = False
     multilabel: bool = False
     rows_without_labels: int = 0  # among those that have sets of labels
@@ -48,6 +49,7 @@ class InputStatistics:
         self.rows += batch.rows.size()
         self.entries += batch.rows.entries()
         self.length = batch.length
+        self.is_half &= batch.is_half
         self.ambiguous_bases += batch.ambiguous_bases
         self.lowest_index = min(self.lowest_index, batch.lowest_index)
         self.highest_index = max(self.highest_index, batch.highest_index)
@@ -91,6 +93,7 @@ class InputStatistics:
         """Estimate the store's size, if the whole input is `growth` times what has been read."""
         layout = self.layout()
         rows = layout.bytes_for(self.rows, layout.entries_for(self.rows, self.entries))
+        rows //= 2 if self.is_half else 1
         rows += 6 * self.rows + 2 * int(self.label_counts.sum()) if self.multilabel else 0
         # A row also has a label, a position and perhaps a weight, and a column has three totals.
         return growth * (rows + (10 + 8 * self.weighted) * self.rows) + 24 * self.columns
@@ -146,7 +149,7 @@ class ColumnTotals:
 
     def add_stored(self, layout: StoreLayout, arrays: Mapping[str, Array]) -> None:
         """Add the rows of a block that has already been written."""
-        rows, count = layout.wrap(arrays), len(arrays["positions"])
+        rows, count = layout.wrap(widened_arrays(arrays)), len(arrays["positions"])
         if isinstance(rows, SparseRows):
             self.add(rows)
             return

@@ -1,6 +1,5 @@
 """A store can itself be an input, which gives its rows in the order of the original input."""
 
-import os
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Executor
 from contextlib import contextmanager
@@ -30,13 +29,7 @@ ENTRIES_PER_SLICE = 2**16
 def stores_in(data: Any, options: InputOptions) -> list[Store]:
     """Return the stores that `data` is or names. Any other folder is left to the readers."""
     items = data if isinstance(data, list | tuple) else [data]
-
-    def is_one(item: Any) -> bool:
-        is_path = isinstance(item, str | os.PathLike)
-        is_other = is_path and Path(item).is_dir() and not Path(item, "zarr.json").exists()
-        return is_store(item, options) and not (is_other and Path(item).suffix != ".zarr")
-
-    stores = [as_store(item) for item in items if is_one(item)]
+    stores = [as_store(item) for item in items if is_store(item, options)]
     if 0 < len(stores) < len(items):
         raise UsageError("Stores and other inputs cannot be mixed. Convert the others first.")
     return stores
@@ -149,7 +142,7 @@ class _StoreReader(Reader):
 
     def _batch(self, store: Store, piece: Piece) -> Batch:
         """Return stored rows as a batch, with the indices and the values that the input had."""
-        batch = Batch(piece.rows, piece.labels, weights=piece.weights)
+        batch = Batch(piece.rows, piece.labels, weights=piece.weights, is_half=store.manifest.is_half)
         if store.manifest.length:
             return replace(batch, length=store.manifest.length)
         (indptr, indices, values), base = piece.rows, store.manifest.index_base or 0

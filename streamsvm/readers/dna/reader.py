@@ -17,6 +17,7 @@ from streamsvm.readers.batch import CHUNK_BYTES, Batch
 from streamsvm.readers.companions import labelled_batches, labels_beside
 from streamsvm.readers.dna import scanner
 from streamsvm.readers.dna.dialect import LETTERS, NONE, Dialect, dialect_of
+from streamsvm.readers.label_lists import coded_cells
 from streamsvm.readers.labels import describe_missing, require_lone_label
 from streamsvm.readers.reader import FAULTS_SHOWN, Reading
 from streamsvm.readers.streams import TextSource, without_boms
@@ -61,14 +62,15 @@ class DnaReader(TextReader):
         if (first := next(batches, None)) is None:
             return
         batches = chain([first], batches)
-        is_unlabelled = self._reading.labels and self.encoder.labels[first.labels[0]] is None
+        has_codes = self._reading.labels and not first.label_sets
+        is_unlabelled = has_codes and self.encoder.labels[first.labels[0]] is None
         del first
         if is_unlabelled and (path := labels_beside(source.path)):
             if self._reading.options.on_error == "skip":
                 raise UsageError(f"Skipped rows would put {path} out of step. Mend them instead.")
             logger.info("Reading the labels of %s from %s.", source.name, path)
-            encoding = self._reading.options.encoding
-            batches = labelled_batches(batches, self.encoder, path, encoding, source.name, done)
+            reading, name = self._reading, source.name
+            batches = labelled_batches(batches, self.encoder, path, reading, name, done)
         yield from batches
 
     def _parse(self, chunk: memoryview, dialect: Dialect, length: int) -> Chunk:
@@ -90,27 +92,24 @@ class DnaReader(TextReader):
         _, firsts, spellings = np.unique(
             rows["label_hash"] + has_field, return_index=True, return_inverse=True
         )
-        codes, refusals = np.zeros(len(firsts), np.uint16), dict[int, str]()
-        for spelling, row in enumerate(firsts):
-            token = str(text[rows["label_start"][row] : rows["label_stop"][row]], "utf-8")
-            try:
-                codes[spelling] = self._code(token, has_field[row])
-            except InputError:
-                raise
-            except ValueError as error:
-                refusals[spelling] = str(error)
-        parsed = replace(parsed, batch=replace(parsed.batch, labels=codes[spellings]))
-        if not refusals:
-            return parsed
-        is_bad = np.isin(spellings, list(refusals))
-        return parsed.without(is_bad, lambda row: refusals[spellings[row]])
+        spans = zip(rows["label_start"][firsts], rows["label_stop"][firsts], strict=True)
+        tokens = [
+            str(text[start:stop], "utf-8") or ("" if is_there else None)
+            for (start, stop), is_there in zip(spans, has_field[firsts], strict=True)
+        ]
+        reading = self._reading
+        has_sets = reading.options.multilabel and any(token is not None for token in tokens)
+        separator = reading.label_separator if has_sets else None
+        labels, is_bad, describe = coded_cells(tokens, spellings, self._code, separator)
+        parsed = replace(parsed, batch=parsed.batch.labelled(labels))
+        return parsed.without(is_bad, describe) if is_bad.any() else parsed
 
-    def _code(self, token: str, has_field: bool) -> int:
-        if token:
-            return self.encoder.read(require_lone_label(token), self.name)
-        if has_field:
+    def _code(self, token: str | None) -> int:
+        if token is None:
+            return self.encoder.code(None, self.name)
+        if not token:
             raise ValueError(describe_missing(token))
-        return self.encoder.code(None, self.name)
+        return self.encoder.read(require_lone_label(token), self.name)
 
 
 def _without_header(text: memoryview, header: bytes) -> memoryview:

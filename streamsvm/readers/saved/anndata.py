@@ -68,7 +68,7 @@ def _saved(file: Any, source: str, reading: Reading, known: Columns) -> Saved:
     if label is None and options.label is None and reading.labels:
         heading = Heading(f"`obs` of {source}", names, lambda _: False)
         (label,) = (names[place] for place in label_by_name(heading, reading, Columns(), {}))
-    table = Table("", label, weight, missing=reading.missing)
+    table = Table("", label, weight, (), reading.missing, None, options.label_separator)
     columns = Columns(None, reading.hash_bits, table)
     if "var" in file and matrix.shape[1] <= MAX_COLUMNS:
         columns = replace(columns, names=_feature_names(file["var"], matrix))

@@ -2,16 +2,21 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from itertools import islice
 from pathlib import Path
 from typing import Any
-from zipfile import ZipFile
+from zipfile import ZipFile, is_zipfile
+
+import numpy as np
 
 from streamsvm.options import Column
 from streamsvm.readers.columns import LABEL, NUMBER, WEIGHT, Columns, Table, find_column
+from streamsvm.readers.label_lists import indicated_columns
 from streamsvm.readers.labels import LABEL_NAMES, spelled
 from streamsvm.readers.npy import NpyArray, is_npy, reading_numpy
 from streamsvm.readers.reader import Reading
 from streamsvm.readers.saved.reader import Saved, SavedMatrix, SavedReader, SideColumn
+from streamsvm.readers.tables.cells import DictionaryColumn
 from streamsvm.readers.tables.frames import dictionary_encoded
 from streamsvm.readers.tables.roles import MAX_COLUMNS, NO_LABEL
 from streamsvm.reporting.errors import InputError, UsageError
@@ -27,18 +32,66 @@ class NpzReader(SavedReader):
         reading, known = self._reading, self.columns
         with ExitStack() as stack:
             arrays = _arrays(path, stack)
-            matrix = _sparse(arrays, path) if "format" in arrays else _dense(arrays, path)
+            matrix = _matrix(arrays, path)
             width = matrix.shape[1]
             name = _given_or_known(reading.options.label, LABEL, known, width)
             if name is None and reading.labels:
                 name = _label_by_name(arrays, path)
-            label = None if name == NO_LABEL else _side_column(name, "--label", arrays, matrix)
+            if reading.options.multilabel and name in arrays and _is_matrix(arrays[str(name)]()):
+                label: SideColumn = _indicator_column(arrays[str(name)](), str(name), matrix, reading)
+            else:
+                label = None if name == NO_LABEL else _side_column(name, "--label", arrays, matrix)
             name = _given_or_known(reading.options.weight, WEIGHT, known, width)
             weight = _side_column(name, "--weight", arrays, matrix)
             columns = _columns_of(label, weight, width, reading)
             if not (reading.labels or isinstance(label, int)):
                 label = None
             yield Saved(matrix, label, weight, columns)
+
+
+def holds_matrix(path: Path) -> bool:
+    """Tell whether a file of labels is a matrix, and not text or a column."""
+    if not is_npy(path):
+        return path.is_file() and is_zipfile(path)
+    with ExitStack() as stack:
+        return _is_matrix(_arrays(path, stack)["X"]())
+
+
+def indicated_rows(path: Path, reading: Reading) -> Iterator[tuple[int, ...]]:
+    """Yield the columns in which each row of a saved indicator matrix has a 1."""
+    with ExitStack() as stack:
+        yield from _ones(_matrix(_arrays(path, stack), path), 0, reading)
+
+
+def _ones(indicator: SavedMatrix, done: int, reading: Reading) -> Iterator[tuple[int, ...]]:
+    for rows in indicator.slices(done, reading):
+        lengths, columns = indicated_columns(rows, indicator.source, done + 1)
+        each, done = iter(columns.tolist()), done + len(lengths)
+        yield from (tuple(islice(each, length)) for length in lengths.tolist())
+
+
+def _indicator_column(
+    array: NpyArray, name: str, matrix: SavedMatrix, reading: Reading
+) -> SideColumn:
+    """Return a function that reads the labels of consecutive ranges of rows from an indicator."""
+    if array.saved_shape[0] != matrix.shape[0]:
+        raise _wrong_shape(matrix, name, array, "one row of labels for each")
+    indicator, rows = _as_saved(array, f"{name!r} of {matrix.source}"), None
+
+    def cells(span: slice) -> DictionaryColumn:
+        nonlocal rows
+        rows, count = rows or _ones(indicator, span.start, reading), span.stop - span.start
+        return DictionaryColumn(np.arange(count), list(islice(rows, count)))
+
+    return cells
+
+
+def _is_matrix(array: NpyArray) -> bool:
+    return len(array.saved_shape) == 2 and array.dtype.kind in "biuf"
+
+
+def _matrix(arrays: _Arrays, path: Path) -> SavedMatrix:
+    return _sparse(arrays, path) if "format" in arrays else _dense(arrays, path)
 
 
 def _given_or_known(given: Column | None, role: str, known: Columns, width: int) -> Column | None:
@@ -111,9 +164,13 @@ def _dense(arrays: _Arrays, path: Path) -> SavedMatrix:
             f"{path} holds {len(found) or 'no'} matrices. Save one with `scipy.sparse.save_npz`, "
             "or with `numpy.savez(path, X=X, y=y)`."
         )
-    layout = "dense-by-columns" if found[0].is_by_columns else "dense"
-    rows, width = found[0].saved_shape
-    return SavedMatrix(str(path), layout, (rows, width), {"data": found[0]})
+    return _as_saved(found[0], str(path))
+
+
+def _as_saved(array: NpyArray, source: str) -> SavedMatrix:
+    layout = "dense-by-columns" if array.is_by_columns else "dense"
+    rows, width = array.saved_shape
+    return SavedMatrix(source, layout, (rows, width), {"data": array})
 
 
 def _label_by_name(arrays: _Arrays, path: Path) -> str:
@@ -141,8 +198,14 @@ def _side_column(
         return find_column(given, [""] * width, option, matrix.source)
     array = arrays[str(given)]()
     if not array.is_column or len(array) != rows:
-        raise InputError(
-            f"{matrix.source} has {rows:,} rows, but its array {given!r} has the shape "
-            f"{array.saved_shape}. Save one item a row."
-        )
+        has_columns = option == "--label" and not array.is_column
+        advice = ", or pass --multilabel for a column to each label" * has_columns
+        raise _wrong_shape(matrix, str(given), array, f"one item a row{advice}")
     return lambda span: dictionary_encoded(array[span].ravel())
+
+
+def _wrong_shape(matrix: SavedMatrix, name: str, array: NpyArray, wanted: str) -> InputError:
+    return InputError(
+        f"{matrix.source} has {matrix.shape[0]:,} rows, but its array {name!r} has the shape "
+        f"{array.saved_shape}. Save {wanted}."
+    )

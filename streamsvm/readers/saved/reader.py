@@ -17,6 +17,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from streamsvm.blocks.halves import from_halves, is_half
+from streamsvm.blocks.label_sets import LabelSets
 from streamsvm.readers.batch import BYTES_PER_THREAD, Batch, beyond, largest_value
 from streamsvm.readers.columns import Columns
 from streamsvm.readers.companions import WEIGHT_RANGE, are_bad_weights
@@ -206,6 +208,7 @@ class SavedMatrix:
 
 def _widened(values: Array) -> Array:
     """Return floats in this machine's byte order, which is all that scipy is sure to take."""
+    values = from_halves(values)
     return values.astype(np.float32 if np.can_cast(values.dtype, np.float32) else np.float64)
 
 
@@ -254,6 +257,7 @@ class SavedReader(BinaryReader):
                         _cells(column, X, span, done) for column in (saved.label, saved.weight)
                     )
                     batch = self._with_side_columns(batch, label, weight, is_bad, faults)
+                    batch = replace(batch, is_half=is_half(saved.matrix.arrays["data"].dtype))
                     self._advance(path, is_bad, sorted(dict(faults).items())[:FAULTS_SHOWN], rows)
                     yield batch.select(~is_bad) if faults else batch
                 done += X.shape[0]
@@ -274,12 +278,13 @@ class SavedReader(BinaryReader):
                 (row, describe(row)) for row in np.flatnonzero(mask)[:FAULTS_SHOWN].tolist()
             )
 
-        labels, weights = batch.labels, None
+        labels: Array | LabelSets = batch.labels
+        weights = None
         if label is None and self._reading.labels:
-            labels = labels + self.encoder.code(None, self.name)
+            labels = batch.labels + self.encoder.code(None, self.name)
         if label is not None:
             labels, is_unlabelled, describe = coded_labels(
-                label, CellParser(), self.encoder, self.name
+                label, CellParser(), self.encoder, self.name, self._reading
             )
             note(is_unlabelled, describe)
         self._require_one_kind_of_label()
@@ -291,7 +296,7 @@ class SavedReader(BinaryReader):
                     f"{weight.distinct[weight.codes[row]]!r} is not a weight. Write {WEIGHT_RANGE}"
                 ),
             )
-        return replace(batch, labels=labels, weights=weights)
+        return replace(batch.labelled(labels), weights=weights)
 
     def _describe(self, names: Sequence[str] | None, column: int, value: float) -> str:
         where = f"the value {value} of feature {repr(names[column]) if names else column + 1}"

@@ -1,13 +1,16 @@
-"""This package reads tables: CSV, Parquet and data frames.
+"""This package reads tables: CSV, Parquet, Arrow and data frames.
 
     roles.py         deciding what each column is for
     diagnostics.py   the flags that a table still needs
     partitions.py    columns that are kept in the names of folders
     cell_parser.py   parsing a cell as a number or a label
+    vectors.py       columns whose cells are vectors
     cells.py         turning cells into rows
     arrow.py         the cells of pyarrow's record batches
     frames.py        the cells of data frames
+    typed.py         what the readers of Parquet and Arrow share
     parquet.py       the reader of Parquet
+    ipc.py           the reader of Arrow
     csv_records.py   the delimiter of CSV text, and where its records end
     csv_dialect.py   the header and the decimal mark of a CSV file
     csv_reader.py    the reader of CSV

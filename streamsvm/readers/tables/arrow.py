@@ -3,14 +3,17 @@
 Arrays reach numpy as tensors or through DLPack, since `to_numpy` would import pandas.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from streamsvm.readers.tables.cells import Cells, DictionaryColumn
+from streamsvm.readers.tables.vectors import NULL, Vectors
+from streamsvm.system.arrays import Array
 from streamsvm.system.resources import MB
 
 ARROW_BYTES = 70 * MB  # the memory that pyarrow's libraries take
@@ -27,21 +30,70 @@ def _is_number(kind: Any) -> bool:
     )
 
 
-def cells_of(batch: Any, places: Sequence[int], encoded: Collection[int]) -> Cells:
+def _item_type(kind: Any) -> Any:
+    """Return the type of a list's items, or None for any other type."""
+    kind = getattr(kind, "storage_type", kind)  # A tensor is an extension of a list.
+    return kind.value_type if "list" in str(kind).partition("<")[0] else None
+
+
+def is_vector(kind: Any) -> bool:
+    return (items := _item_type(kind)) is not None and _is_number(items)
+
+
+def lengths(column: Any) -> Array:
+    """Return the length of each list of a column, or NULL."""
+    found = getattr(column, "storage", column).value_lengths()
+    return np.nan_to_num(_matrix_of([found.cast(pa.float64())])[:, 0], nan=NULL).astype(np.int64)
+
+
+def cells_of(
+    batch: Any,
+    places: Sequence[int],
+    encoded: Collection[int],
+    vectors: Mapping[int, range] | None = None,
+) -> Cells:
     """Return the cells of a record batch, whose columns have these `places` in the table.
 
-    The columns in `encoded` are dictionary-encoded even if they hold numbers.
+    The columns in `encoded` are dictionary-encoded even if they hold numbers. `vectors` is as in
+    `Roles`.
     """
-    numbers, dictionaries = {}, {}
+    numbers, dictionaries, of_vectors, halves = {}, {}, {}, set()
     for place, column in zip(places, batch.columns, strict=True):
-        if place not in encoded and (found := _as_numbers(column)) is not None:
+        items = _item_type(column.type)
+        if pa.types.is_float16(column.type if items is None else items):
+            halves.add(place)
+        if vectors and place in vectors:
+            of_vectors[place] = _as_vectors(column, len(vectors[place]))
+        elif items is not None and place in encoded:
+            dictionaries[place] = _as_lists(column)
+        elif place not in encoded and (found := _as_numbers(column)) is not None:
             numbers[place] = found
         else:
             dictionaries[place] = dictionary_encoded(column)
-    if not numbers:
-        return Cells(np.zeros((batch.num_rows, 0)), [], dictionaries)
-    joined = pa.RecordBatch.from_arrays(list(numbers.values()), [""] * len(numbers))
-    return Cells(joined.to_tensor(null_to_nan=True).to_numpy(), list(numbers), dictionaries)
+    matrix = _matrix_of(list(numbers.values())) if numbers else np.zeros((batch.num_rows, 0))
+    return Cells(matrix, list(numbers), dictionaries, of_vectors, halves)
+
+
+def _matrix_of(columns: list[Any]) -> Array:
+    joined = pa.RecordBatch.from_arrays(columns, [""] * len(columns))
+    matrix: Array = joined.to_tensor(null_to_nan=True).to_numpy()
+    return matrix
+
+
+def _as_vectors(column: Any, length: int) -> Vectors:
+    values = getattr(column, "storage", column).flatten()
+    if pa.types.is_floating(values.type) and not values.null_count:
+        return Vectors.of(np.from_dlpack(values), lengths(column), length)
+    return Vectors.of(_matrix_of([_as_numbers(values)])[:, 0], lengths(column), length)
+
+
+def _as_lists(column: Any) -> DictionaryColumn:
+    """Return a column of lists as tuples, converting each distinct item only once."""
+    codes, distinct = dictionary_encoded(getattr(column, "storage", column).flatten())
+    items = [distinct[code] for code in codes.tolist()]
+    edges = np.cumsum([0, *lengths(column).clip(0).tolist()]).tolist()
+    cells = [tuple(items[start:stop]) for start, stop in pairwise(edges)]
+    return DictionaryColumn(np.arange(len(cells)), cells)
 
 
 def dictionary_encoded(column: Any) -> DictionaryColumn:

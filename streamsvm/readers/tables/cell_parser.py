@@ -106,6 +106,8 @@ def _typed_label(cell: Any) -> Label:
                 f"{quote(cell)} has over {LONGEST_LABEL} characters. Give the class a shorter name"
             )
         return cell
+    if isinstance(cell, tuple):
+        raise ValueError("the label is a list. Pass --multilabel if a row may have several labels")
     if not (isinstance(cell, Real | Decimal) and math.isfinite(cell)):
         raise ValueError(f"{cell} is no label. Give the row a finite number or a string")
     if isinstance(cell, int | Decimal) and cell == int(cell):

@@ -3,18 +3,20 @@
 import functools
 import math
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from streamsvm.blocks.label_sets import LabelSets
 from streamsvm.blocks.sparse import SparseRows
 from streamsvm.compiled import jit
 from streamsvm.readers.batch import Batch, beyond, largest_value
 from streamsvm.readers.columns import ABSENT
 from streamsvm.readers.companions import WEIGHT_RANGE, are_bad_weights
 from streamsvm.readers.feature_hashing import hashed, keys_of_columns, keys_of_texts
+from streamsvm.readers.label_lists import Coded, coded_cells
 from streamsvm.readers.labels import LabelEncoder, spelled
 from streamsvm.readers.reader import FAULTS_SHOWN, Reading
 from streamsvm.readers.tables.cell_parser import (
@@ -24,7 +26,8 @@ from streamsvm.readers.tables.cell_parser import (
     text_of,
 )
 from streamsvm.readers.tables.roles import Roles
-from streamsvm.reporting.errors import InputError, quote
+from streamsvm.readers.tables.vectors import NULL, Vectors, describe_length
+from streamsvm.reporting.errors import quote
 from streamsvm.system.arrays import Array
 
 CELLS_PER_PART = 2**18
@@ -54,11 +57,10 @@ class Cells(NamedTuple):
 
     numbers: Array  # a matrix, with NaN for an empty cell
     numeric: list[int]  # the places of the matrix's columns in the table
-    dictionaries: dict[
-        int, DictionaryColumn
-        # These are the other columns, by their places. They always include the label and the
-        # categories.
-    ]
+    # These are the other columns, by their places. They always include the label and the categories.
+    dictionaries: dict[int, DictionaryColumn]
+    vectors: Mapping[int, Vectors] = {}
+    halves: Collection[int] = ()  # the columns of numbers or of vectors that were float16
 
     def cell(self, row: int, place: int) -> Any:
         if place in self.dictionaries:
@@ -73,19 +75,17 @@ class BuiltRows(NamedTuple):
 
 
 def coded_labels(
-    column: DictionaryColumn, cell_parser: CellParser, encoder: LabelEncoder, source: str
-) -> tuple[Array, Array, Callable[[int], str]]:
-    """Return each row's label code, a mask of bad labels, and a function that describes one."""
-    codes, refusals = np.zeros(len(column.distinct), np.uint16), dict[int, str]()
-    for k in np.flatnonzero(np.bincount(column.codes)).tolist():
-        try:
-            codes[k] = cell_parser.label_code(column.distinct[k], encoder, source)
-        except InputError:
-            raise
-        except ValueError as error:
-            refusals[k] = str(error)
-    is_bad = np.isin(column.codes, list(refusals))
-    return codes[column.codes], is_bad, lambda row: refusals[column.codes[row]]
+    column: DictionaryColumn,
+    cell_parser: CellParser,
+    encoder: LabelEncoder,
+    source: str,
+    reading: Reading,
+) -> Coded:
+    code_of = functools.partial(cell_parser.label_code, encoder=encoder, source=source)
+    if not reading.has_label_sets:
+        return coded_cells(column.distinct, column.codes, code_of, None)
+    cells = column.distinct if cell_parser.is_typed else list(map(text_of, column.distinct))
+    return coded_cells(cells, column.codes, code_of, reading.label_separator)
 
 
 class RowBuilder:
@@ -105,7 +105,12 @@ class RowBuilder:
         )
         self._categories = roles.categories
         self.label = roles.label if reading.labels else None
-        numbers = {*roles.features, roles.weight} - {ABSENT}
+        # This has the column of vectors, and the place within them, of each feature that is in one.
+        self._in_vectors = {
+            each: (place, k) for place, span in roles.vectors.items() for k, each in enumerate(span)
+        }
+        self._feature_columns = {*roles.features, *roles.vectors} - {ABSENT, *self._in_vectors}
+        numbers = {*self._feature_columns, roles.weight}
         self._blank = set(roles.heading.blank) - numbers - {roles.label}
         self.encoded = {
             *self._categories,
@@ -118,27 +123,33 @@ class RowBuilder:
 
     @property
     def part_height(self) -> int:
-        return min(max(CELLS_PER_PART // max(len(self.used), 1), LEAST_ROWS), _MOST_ROWS)
+        rows = CELLS_PER_PART // max(len(self.used) + len(self._in_vectors), 1)
+        # Several rows spread the cost that each column has, but a long vector is one column.
+        least = min(LEAST_ROWS, CELLS_PER_PART // (len(self._in_vectors) + 1) + 1)
+        return min(max(rows, least), _MOST_ROWS)
 
     def build(self, cells: Cells) -> BuiltRows:
         """Return the good rows of a part as a batch, with the faults of the others."""
         roles, count = self.roles, len(cells.numbers)
         for place, value in roles.heading.constants.items():
             cells.dictionaries[place] = DictionaryColumn(np.zeros(count, np.intp), [value])
-        rows, bad_features = self._features(cells)
+        is_half = self._feature_columns.issubset(cells.halves)
+        rows, bad_features = self._features(cells, is_half)
         checks: list[tuple[Array, Callable[[int], str]]] = [
+            *(self._check_lengths(place, vectors) for place, vectors in cells.vectors.items()),
             (bad_features != _GOOD, lambda row: self._describe(cells, row, bad_features[row]))
         ]
-        labels, weights = np.zeros(count, np.uint16), None
+        labels: Array | LabelSets = np.zeros(count, np.uint16)
+        weights = None
         if self.label is not None:
             column, source = cells.dictionaries[self.label], roles.heading.source
             labels, is_bad, describe = coded_labels(
-                column, self._cell_parser, self._encoder, source
+                column, self._cell_parser, self._encoder, source, self._reading
             )
             title = roles.heading.title(self.label)
             checks.append((is_bad, lambda row: f"in {title}, {describe(row)}"))
         elif self._reading.labels:
-            labels += self._encoder.code(None, roles.heading.source)
+            labels = np.full(count, self._encoder.code(None, roles.heading.source), np.uint16)
         if roles.weight is not None:
             weights = self._matrix(cells, [roles.weight])[:, 0].astype(np.float64)
             is_bad = are_bad_weights(weights)
@@ -152,23 +163,35 @@ class RowBuilder:
             (row, next(describe(row) for mask, describe in checks if mask[row]))
             for row in np.flatnonzero(is_bad)[:FAULTS_SHOWN].tolist()
         ]
-        batch = Batch(rows, labels, 0, len(roles.features) - 1, weights)
+        batch = Batch(rows, np.zeros(0), 0, len(roles.features) - 1, weights, is_half=is_half)
+        batch = batch.labelled(labels)
         return BuiltRows(self._finished(batch.select(~is_bad) if faults else batch), is_bad, faults)
+
+    def _check_lengths(self, place: int, vectors: Vectors) -> tuple[Array, Callable[[int], str]]:
+        lengths, length = vectors.lengths, vectors.matrix.shape[1]
+        is_bad = (lengths != length) & ((lengths != NULL) | (self._reading.missing != "zero"))
+        title = self.roles.heading.title(place)
+        return is_bad, lambda row: describe_length(title, lengths[row], length)
 
     def _matrix(self, cells: Cells, places: list[int]) -> Array:
         """Return these columns as a matrix of numbers.
 
         A cell that holds no number becomes infinity, and a category becomes its code plus 1.
         """
-        if places == cells.numeric:
-            return cells.numbers
-        is_plain = cells.dictionaries.keys().isdisjoint(places) and cells.numeric
-        matrix = np.zeros(
-            (len(cells.numbers), len(places)), cells.numbers.dtype if is_plain else float
-        )
-        sources = {place: k for k, place in enumerate(cells.numeric)}
-        targets = [j for j, place in enumerate(places) if place in sources]
-        matrix[:, targets] = cells.numbers[:, [sources[places[j]] for j in targets]]
+        parts: list[tuple[Sequence[int], Array]] = [
+            (cells.numeric, cells.numbers),
+            *((self.roles.vectors[place], it.matrix) for place, it in cells.vectors.items()),
+        ]
+        parts = [(own, numbers) for own, numbers in parts if not set(places).isdisjoint(own)]
+        if parts and places == list(parts[0][0]):
+            return parts[0][1]
+        is_plain = cells.dictionaries.keys().isdisjoint(places) and parts
+        dtype = np.result_type(*(numbers for _, numbers in parts)) if is_plain else float
+        matrix = np.zeros((len(cells.numbers), len(places)), dtype)
+        for own, numbers in parts:
+            sources = {place: k for k, place in enumerate(own)}
+            targets = [j for j, place in enumerate(places) if place in sources]
+            matrix[:, _run(targets)] = numbers[:, _run([sources[places[j]] for j in targets])]
         for j, place in enumerate(places):
             if place in self._categories:
                 matrix[:, j] = cells.dictionaries[place].codes + 1
@@ -178,9 +201,10 @@ class RowBuilder:
                 matrix[:, j] = np.array([math.inf if x is None else x for x in numbers])[codes]
         return matrix
 
-    def _features(self, cells: Cells) -> tuple[SparseRows, Array]:
+    def _features(self, cells: Cells, is_half: bool) -> tuple[SparseRows, Array]:
         """Return the rows, and the first bad feature of each, or `_GOOD`."""
-        matrix = np.ascontiguousarray(self._matrix(cells, self.roles.features))
+        matrix = self._matrix(cells, self.roles.features)
+        matrix = np.ascontiguousarray(matrix, np.float32 if is_half else None)
         size, faults = np.count_nonzero(matrix) + 1, np.empty(len(matrix), np.int64)
         indptr = np.zeros(len(matrix) + 1, np.uint64)
         rows = SparseRows(indptr, np.empty(size, np.uint32), np.empty(size, matrix.dtype))
@@ -211,12 +235,18 @@ class RowBuilder:
     def _finished(self, batch: Batch) -> Batch:
         rows, dtype = batch.rows, self._reading.dtype
         if bits := self._reading.hash_bits:
-            return replace(hashed(rows, batch.labels, bits, dtype), weights=batch.weights)
+            found = hashed(rows, batch.labels, bits, dtype)
+            return replace(found, weights=batch.weights, label_sets=batch.label_sets)
         return batch.narrowed(dtype)
 
     def _describe(self, cells: Cells, row: int, feature: int) -> str:
         place = self.roles.features[feature]
-        cell, title = cells.cell(row, place), self.roles.heading.title(place)
+        if place in self._in_vectors:
+            place, k = self._in_vectors[place]
+            cell = cells.vectors[place].matrix[row, k].item()
+            title = f"place {k} of {self.roles.heading.title(place)}"
+        else:
+            cell, title = cells.cell(row, place), self.roles.heading.title(place)
         number, shown = self._cell_parser.number(cell), quote(str(cell))
         if number is not None and math.isnan(number):
             return f"{title} is empty. {MISSING_REMEDY}"
@@ -249,6 +279,12 @@ class RowBuilder:
         cell = cells.cell(row, self.roles.weight)
         title = self.roles.heading.title(self.roles.weight)
         return f"{quote(str(cell))} in {title} is not a weight. Write {WEIGHT_RANGE}"
+
+
+def _run(places: list[int]) -> slice | list[int]:
+    """Return consecutive places as a slice, through which numpy copies many times faster."""
+    span = range(places[0], places[0] + len(places))
+    return slice(span.start, span.stop) if places == list(span) else places
 
 
 @jit

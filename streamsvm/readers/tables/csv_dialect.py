@@ -5,14 +5,15 @@ import logging
 import re
 from collections import Counter
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import accumulate, compress, count, islice
 from typing import Any
 
 from streamsvm.options import DecimalMark, InputOptions
 from streamsvm.readers.batch import no_rows
-from streamsvm.readers.columns import Columns
-from streamsvm.readers.labels import EMPTY, LABEL_NAMES
+from streamsvm.readers.columns import LABEL, Columns
+from streamsvm.readers.labels import EMPTY, label_names
 from streamsvm.readers.streams import TextSource
 from streamsvm.readers.tables.cell_parser import (
     are_plain_numbers,
@@ -24,7 +25,7 @@ from streamsvm.readers.tables.cell_parser import (
 from streamsvm.readers.tables.csv_records import Grammar, Outline, Record, outline, plain_lines
 from streamsvm.readers.tables.diagnostics import SAMPLE_BYTES, sample_height
 from streamsvm.readers.tables.roles import Heading
-from streamsvm.reporting.errors import InputError, quote
+from streamsvm.reporting.errors import InputError, UsageError, quote
 
 logger = logging.getLogger(__name__)
 
@@ -93,6 +94,9 @@ def dialect_of(source: TextSource, options: InputOptions, known: Columns) -> Dia
     named = options.decimal or (known.table.decimal if known.table else None)
     marks = b".,".replace(grammar.delimiter.encode(), b"") + b'"'
     fractional = sample if any(mark in records[k].text for k in body for mark in marks) else []
+    if options.multilabel:  # The comma in the labels 3,17 is no decimal mark.
+        lists = _label_places(heading, options, known)
+        fractional = [() if k in lists else cells for k, cells in enumerate(fractional)]
     decimal = options.decimal or _decimal_mark(
         fractional, grammar.delimiter, heading, named, doubts
     )
@@ -100,6 +104,17 @@ def dialect_of(source: TextSource, options: InputOptions, known: Columns) -> Dia
     return Dialect(
         grammar, heading, lines_above, decimal, decimal == named, sample, written, found.is_wide
     )
+
+
+def _label_places(heading: Heading, options: InputOptions, known: Columns) -> list[int]:
+    """Return the columns that may turn out to hold the labels, before any has its role."""
+    if options.label is not None:
+        with suppress(UsageError):
+            return [heading.find(options.label, "--label")]
+    if known.table and not any(heading.names):
+        return [known.table.roles.find(LABEL)]
+    names = *label_names(options), (known.table and known.table.label or "").lower()
+    return [place for place, name in enumerate(heading.names) if name and name.lower() in names]
 
 
 def _first_records(found: Outline) -> list[Record]:
@@ -121,7 +136,7 @@ def _header(
     if options.header is False:
         return None
     given = options.label, options.weight, known.table.label if known.table else None
-    names = {*LABEL_NAMES, *(column.lower() for column in given if isinstance(column, str))}
+    names = {*label_names(options), *(column.lower() for column in given if isinstance(column, str))}
     top = _HeaderDetector(rows, found.width, names, set(known.names or ()))
 
     def where(k: int) -> str:

@@ -15,6 +15,7 @@ from pyarrow import csv
 from streamsvm.blocks.sparse import SparseRows
 from streamsvm.options import Label
 from streamsvm.readers.batch import Batch
+from streamsvm.readers.label_lists import split_labels
 from streamsvm.readers.labels import BOOLEANS, EMPTY, are_codes
 from streamsvm.readers.reader import FAULTS_SHOWN, Footprint, Reading
 from streamsvm.readers.streams import HEAD_BYTES, LineError, TextSource, first_nonempty
@@ -94,7 +95,10 @@ class CsvReader(TextReader):
         if label is None:
             return CellParser(dialect.decimal, dialect.is_decimal_named)
         is_open = self._has_quoted_labels and not (self.encoder.labels or self.encoder.label_type)
-        if is_open and are_codes(cell for cell in heading.sample([label])[0] if "," not in cell):
+        written = list(heading.sample([label])[0]) if is_open else []
+        if self._reading.has_label_sets:
+            written = _listed(written, self._reading.label_separator)
+        if are_codes(cell for cell in written if "," not in cell):
             self.encoder.label_type = "text"
         cells = [heading.constants[label]] if label in heading.constants else dialect.sample[label]
         are_booleans = all(cell.lower() in BOOLEANS or cell in ("0", "1", *EMPTY) for cell in cells)
@@ -204,6 +208,15 @@ class _ChunkParser:
         cells, builder = self._grammar.cells(record), self._builder
         places = set(builder.used) - builder.roles.categories
         return any("\n" in cells[place] for place in places)
+
+
+def _listed(cells: list[str], separator: str) -> list[str]:
+    """Return the labels in those cells that are proper lists."""
+    labels = []
+    for cell in cells:
+        with suppress(ValueError):
+            labels += split_labels(cell, separator)
+    return labels
 
 
 def _marker_of(header: list[str], dialect: Dialect) -> bytes:

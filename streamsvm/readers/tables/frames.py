@@ -1,14 +1,18 @@
 """This reads pandas and polars data frames and Arrow tables, through what they have in common."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
+from streamsvm.blocks.halves import is_half
+from streamsvm.readers.label_lists import LISTS
 from streamsvm.readers.tables.cells import LEAST_ROWS, Cells, DictionaryColumn, RowBuilder
 from streamsvm.readers.tables.diagnostics import sample_height
 from streamsvm.readers.tables.roles import Heading
+from streamsvm.readers.tables.vectors import NULL, UNREADABLE, Vectors, commonest_length
 from streamsvm.system.arrays import Array
 
 
@@ -28,7 +32,10 @@ def rows_of(data: Any, span: slice) -> Any:
 def is_numeric(frame: Any) -> bool:
     if any(map(_is_too_wide, getattr(frame, "dtypes", ()))):
         return False
-    return bool(np.asarray(rows_of(frame, slice(2))).dtype.kind in "biuf")
+    top, names = rows_of(frame, slice(2)), names_of(frame)
+    if not hasattr(type(frame), "iloc") and _column(top, 0, names[0]).dtype.hasobject:
+        return False  # numpy would take a lone column of vectors for a matrix.
+    return bool(np.asarray(top).dtype.kind in "biuf")
 
 
 def heading_of(frame: Any, source: str) -> Heading:
@@ -45,14 +52,21 @@ def heading_of(frame: Any, source: str) -> Heading:
             for place in places
         ]
 
-    return Heading(source, [str(name).strip() for name in names], is_text, sample=sample)
+    def vector_length(place: int) -> int | None:
+        if not (cells := _column(top, place, names[place])).dtype.hasobject:
+            return None
+        lengths, _ = _lists(cells)
+        return commonest_length([lengths]) or None
+
+    titles = [str(name).strip() for name in names]
+    return Heading(source, titles, is_text, sample=sample, vector_length=vector_length)
 
 
 def parts_of(frame: Any, builder: RowBuilder) -> Iterator[Cells]:
     height = builder.part_height
     for start in range(0, frame.shape[0], height):
         part = rows_of(frame, slice(start, start + height))
-        yield _cells(part, builder.used, builder.encoded)
+        yield _cells(part, builder)
 
 
 def dictionary_encoded(column: Array) -> DictionaryColumn:
@@ -62,13 +76,16 @@ def dictionary_encoded(column: Array) -> DictionaryColumn:
         return DictionaryColumn(codes, (distinct.astype(str) if is_time else distinct).tolist())
     codes_by_cell: dict[Any, int] = {}
     places = (
-        codes_by_cell.setdefault(_plain(cell), len(codes_by_cell)) for cell in column.tolist()
+        codes_by_cell.setdefault(plain_cell(cell), len(codes_by_cell)) for cell in column.tolist()
     )
     return DictionaryColumn(np.fromiter(places, np.intp), list(codes_by_cell))
 
 
-def _plain(cell: Any) -> Any:
-    cell = cell.item() if isinstance(cell, np.generic) else cell
+def plain_cell(cell: Any) -> Any:
+    """Return a cell as None, a number, text, or a tuple of those."""
+    cell = cell.tolist() if isinstance(cell, np.generic | np.ndarray) else cell
+    if isinstance(cell, LISTS):
+        return tuple(map(plain_cell, cell))
     if cell is None or isinstance(cell, str | bytes | int | float):
         return cell
     return None if str(cell) in ("<NA>", "NaT") else str(cell)
@@ -97,16 +114,39 @@ def _column(frame: Any, place: int, name: Any, is_exact: bool = False) -> Array:
     return cells if cells.ndim == 1 else np.fromiter(cells, object, len(cells))
 
 
-def _cells(frame: Any, places: list[int], encoded: Collection[int]) -> Cells:
+def _lists(cells: Array) -> tuple[Array, list[Array]]:
+    """Return the length of each cell, as `Vectors` has them, and the cells that are vectors."""
+    lengths, vectors = np.full(len(cells), UNREADABLE), []
+    for row, cell in enumerate(cells.tolist()):
+        if isinstance(cell, list | tuple):
+            with suppress(ValueError):  # Lists within it may differ in length.
+                cell = np.array([np.nan if x is None else x for x in cell] if None in cell else cell)
+        if isinstance(cell, np.ndarray):
+            if cell.ndim == 1 and cell.dtype.kind in "biuf":
+                lengths[row] = len(cell)
+                vectors.append(cell)
+        elif (plain := plain_cell(cell)) is None or plain != plain:
+            lengths[row] = NULL
+    return lengths, vectors
+
+
+def _cells(frame: Any, builder: RowBuilder) -> Cells:
     numbers, dictionaries, names = {}, {}, names_of(frame)
-    for place in places:
+    vectors, halves, encoded = {}, set(), builder.encoded
+    for place in builder.used:
         column = _column(frame, place, names[place], is_exact=place in encoded)
-        if column.dtype.kind in "biuf" and place not in encoded:
+        if span := builder.roles.vectors.get(place):
+            lengths, found = _lists(column)
+            column = np.concatenate(found or [np.zeros(0, np.float16)])
+            vectors[place] = Vectors.of(column, lengths, len(span))
+        elif column.dtype.kind in "biuf" and place not in encoded:
             numbers[place] = column
         else:
             dictionaries[place] = dictionary_encoded(column)
+        if is_half(column.dtype):
+            halves.add(place)
     dtype = np.result_type(np.float32, *{column.dtype for column in numbers.values()})
     matrix = np.empty((frame.shape[0], len(numbers)), min(dtype, np.dtype(np.float64)))
     for k, column in enumerate(numbers.values()):
         matrix[:, k] = column
-    return Cells(matrix, list(numbers), dictionaries)
+    return Cells(matrix, list(numbers), dictionaries, vectors, halves)

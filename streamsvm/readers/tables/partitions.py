@@ -70,6 +70,7 @@ class Partitions:
             sample=sample,
             is_typed=lambda place: place not in values and heading.is_typed(place),
             constants=values,
+            vector_length=lambda place: None if place in values else heading.vector_length(place),
         )
 
 

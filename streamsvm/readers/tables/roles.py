@@ -20,11 +20,12 @@ from streamsvm.readers.columns import (
     find_column,
     list_columns,
 )
-from streamsvm.readers.labels import LABEL_NAMES
+from streamsvm.readers.labels import LABEL_NAMES, label_names
 from streamsvm.readers.matching import table_places
 from streamsvm.readers.reader import Reading
 from streamsvm.readers.tables import diagnostics
 from streamsvm.readers.tables.cell_parser import is_text
+from streamsvm.readers.tables.vectors import known_length, place_names
 from streamsvm.reporting.errors import InputError, StreamSVMError, UsageError, quote
 
 logger = logging.getLogger(__name__)
@@ -51,6 +52,8 @@ class Heading:
     is_typed: Callable[[int], bool] = lambda _: True  # whether a column tells "7" from 7
     constants: Mapping[int, str] = field(default_factory=dict)  # columns that are not in the file
     doubts: Sequence[str] = ()  # what the format could not settle, each with the flag that does
+    # This finds the length of a column's vectors, which is None if it holds something else.
+    vector_length: Callable[[int], int | None] = lambda _: None
 
     def find(self, given: Column, option: str) -> int:
         """Return the place of a column that an option gives. Positions skip folders' columns."""
@@ -76,13 +79,17 @@ class Heading:
 
 @dataclass(frozen=True)
 class Roles:
-    """These are the places of a table's features, label and row weight."""
+    """These are the places of a table's features, label and row weight.
+
+    The values of a column of vectors have places of their own, beyond the table's last column.
+    """
 
     heading: Heading
     features: list[int]  # the place of each feature in the table, or ABSENT
     label: int | None
     weight: int | None
     columns: Columns
+    vectors: Mapping[int, range]  # the places of the values of each column of vectors
 
     @property
     def categories(self) -> set[int]:
@@ -142,13 +149,31 @@ def _assign_roles(heading: Heading, reading: Reading, known: Columns, doubts: li
     rest = [place for place in range(len(names)) if place not in roles]
     if not rest:
         raise InputError(f"{source} has no column left for features. Check its separators.")
+    asked = _places(heading, options.categorical, "--categorical")
+    vectors = _vectors(heading, [place for place in rest if place not in asked], known)
+    rest = [each for place in rest for each in vectors.get(place, [place])]
 
-    if _is_matched(reading, known):
-        own = _feature_names(heading, rest) if known.names and any(names) else None
-        places = table_places(known, own, len(rest), label is not None, source, reading)
-        features = [ABSENT if place == ABSENT else rest[place] for place in places]
-        return Roles(heading, features, label, weight, known)
-    return Roles(heading, rest, label, weight, _columns_of(heading, reading, roles, rest))
+    if not _is_matched(reading, known):
+        columns = _columns_of(heading, reading, roles, rest, vectors)
+        return Roles(heading, rest, label, weight, columns, vectors)
+    own = _feature_names(heading, rest, vectors) if known.names and any(names) else None
+    places = table_places(known, own, len(rest), label is not None, source, reading)
+    features = [ABSENT if place == ABSENT else rest[place] for place in places]
+    used = {place: span for place, span in vectors.items() if not set(features).isdisjoint(span)}
+    return Roles(heading, features, label, weight, known, used)
+
+
+def _vectors(heading: Heading, places: list[int], known: Columns) -> dict[int, range]:
+    """Find the columns of vectors among these, and give places to their values."""
+    vectors, end = {}, len(heading.names)
+    for place in places:
+        if (found := heading.vector_length(place)) is None:
+            continue
+        # Vectors of another length than the known ones are bad rows, not other columns.
+        length = known_length(heading.key(place), known.names) or max(found, 1)
+        vectors[place], end = range(end, end + length), end + length
+        require_width(end - len(vectors), heading.source)
+    return vectors
 
 
 def _with_flags(roles: dict[int, str], heading: Heading, options: InputOptions) -> dict[int, str]:
@@ -171,7 +196,8 @@ def _with_flags(roles: dict[int, str], heading: Heading, options: InputOptions) 
 
 def _doubts_of_cells(roles: Roles, reading: Reading, known: Columns, is_refused: bool) -> list[str]:
     """Return a message for each flag that the cells of the first rows call for."""
-    heading, options, features = roles.heading, reading.options, set(roles.features) - {ABSENT}
+    heading, options = roles.heading, reading.options
+    features = set(roles.features).intersection(range(len(heading.names)))
     asked = features.intersection(_places(heading, options.categorical, "--categorical"))
     if _is_matched(reading, known):
         texts, doubts = roles.categories, _doubts_of_known_text(roles, asked)
@@ -184,7 +210,7 @@ def _doubts_of_cells(roles: Roles, reading: Reading, known: Columns, is_refused:
         doubts += diagnostics.check_other_types(numbers, heading.source)
         if reading.missing == "fail":
             doubts += diagnostics.check_empty_numbers(numbers, heading.source)
-        label = roles.label if reading.labels and not options.label_type else None
+        label = roles.label if reading.labels and not (options.label_type or options.multilabel) else None
         if label is not None and not heading.is_typed(label):
             doubts += diagnostics.check_labels(heading.sample([label])[0], heading.source)
     return doubts
@@ -287,10 +313,11 @@ def label_by_name(
 ) -> dict[int, str]:
     """Return the role of the one column that is named like a label, such as `target`."""
     names, features = heading.names, set(known.names or ())
+    usual = label_names(reading.options)
     places = [
         place
         for place, name in enumerate(names)
-        if name.lower() in LABEL_NAMES and place not in roles and name not in features
+        if name.lower() in usual and place not in roles and name not in features
     ]
     if len(places) == 1:
         logger.info("The label of %s is %s.", heading.source, heading.title(places[0]))
@@ -302,15 +329,18 @@ def label_by_name(
             f"Any of {list_columns(names[place] for place in places)} of {heading.source} could "
             "be the label. Name it with --label."
         )
-    found = f"no column named {', '.join(LABEL_NAMES[:-1])} or {LABEL_NAMES[-1]}"
+    found = f"no column named {', '.join(usual[:-1])} or {usual[-1]}"
     raise InputError(
         f"{heading.source} has {found if any(names) else 'no header'}. Pass --label with the "
         f"label's name or position (1 is the first, -1 the last), or --label {NO_LABEL}."
     )
 
 
-def _feature_names(heading: Heading, rest: list[int]) -> list[str]:
-    names = [heading.names[place] or f"column {place + 1}" for place in rest]
+def _feature_names(heading: Heading, rest: list[int], vectors: Mapping[int, range]) -> list[str]:
+    of_places = list(heading.names)
+    for place, span in vectors.items():
+        of_places += place_names(heading.key(place), len(span))
+    names = [of_places[place] or f"column {place + 1}" for place in rest]
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise InputError(
             f"{heading.source} has {list_columns(repeated)} more than once, and columns are "
@@ -320,13 +350,15 @@ def _feature_names(heading: Heading, rest: list[int]) -> list[str]:
 
 
 def _columns_of(
-    heading: Heading, reading: Reading, roles: dict[int, str], rest: list[int]
+    heading: Heading, reading: Reading, roles: dict[int, str], rest: list[int], vectors: Mapping[int, range],
 ) -> Columns:
     """Return the record of a new table's columns, of which those in `rest` are features."""
     names, bits = heading.names, reading.hash_bits
     asked = _places(heading, reading.options.categorical, "--categorical")
-    texts = [place for place in rest if bits and (place in asked or heading.is_text(place))]
-    letters = roles | dict.fromkeys(rest, NUMBER) | dict.fromkeys(texts, TEXT)
+    own = [place for place in rest if place < len(names)]
+    texts = [place for place in own if bits and (place in asked or heading.is_text(place))]
+    letters = roles | dict.fromkeys(own, NUMBER) | dict.fromkeys(texts, TEXT)
+    letters |= {place: NUMBER * len(span) for place, span in vectors.items()}
     by_role = {role: names[place] or None for place, role in roles.items()}
     table = Table(
         "".join(letters[place] for place in range(len(names))),
@@ -335,5 +367,7 @@ def _columns_of(
         tuple(names[place] for place in sorted(roles) if roles[place] == IGNORED and names[place]),
         reading.missing,
         reading.options.decimal,
+        reading.options.label_separator,
     )
-    return Columns(tuple(_feature_names(heading, rest)) if any(names) else None, bits, table)
+    features = tuple(_feature_names(heading, rest, vectors)) if any(names) else None
+    return Columns(features, bits, table)
