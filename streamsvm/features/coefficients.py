@@ -55,21 +55,26 @@ def by_feature(
             own[places] = row[columns]
         return matrix
     picked = coef.T.tocsr()
-    picked = picked if _is_everything(columns) else picked[columns]
-    if not isinstance(places, slice):
-        order = np.argsort(places)
-        picked, places = picked[order], places[order]
-    indptr = np.zeros(features + 1, picked.indptr.dtype)
-    indptr[1:][places] = np.diff(picked.indptr)
-    parts = picked.data, picked.indices, np.cumsum(indptr, out=indptr)
+    if not (isinstance(places, slice) and isinstance(columns, slice)):
+        order = np.argsort(places := np.arange(features)[places])
+        places, picked = places[order], picked[np.arange(coef.shape[1])[columns][order]]
+        columns = slice(None)
+    first, last, _ = columns.indices(picked.shape[0])  # A range of rows needs no copy.
+    edges = picked.indptr[first : last + 1]
+    indptr, kept = np.zeros(features + 1, edges.dtype), slice(edges[0], edges[-1])
+    indptr[1:][places] = np.diff(edges)
+    parts = picked.data[kept], picked.indices[kept], np.cumsum(indptr, out=indptr)
     return scipy.sparse.csr_array(parts, (features, coef.shape[0]))
 
 
-def by_feature_bytes(coef: Coefficients, features: int) -> int:
-    """Return the most memory that `by_feature` takes."""
+def by_feature_bytes(coef: Coefficients, features: int, is_in_order: bool = False) -> int:
+    """Return the most memory that `by_feature` takes, which is less if it is given two slices."""
+    outputs, width = coef.shape
     if not is_sparse(coef):
-        return 8 * features * (len(coef) + 1)
-    return int(3 * bytes_of(coef) + 4 * coef.indptr.itemsize * max(features, coef.shape[1]))
+        return int(8 * features * (outputs + (not is_in_order)))
+    # Several features may hash to one column, and each then has a copy of its coefficients.
+    copies, numbers = (1, 3) if is_in_order else (1 + max(features / max(width, 1), 1), 12)
+    return int(copies * bytes_of(coef) + numbers * coef.indptr.itemsize * max(features, width))
 
 
 def product(rows: Any, matrix: Coefficients) -> Array:

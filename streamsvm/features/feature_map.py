@@ -95,6 +95,10 @@ class Alignment(NamedTuple):
         features = self.feature_map.dimension
         return coefficients.by_feature(model.coef, features, self.in_view, self.in_model)
 
+    def matrix_bytes(self, model: Trained) -> int:
+        is_in_order = isinstance(self.in_view, slice) and isinstance(self.in_model, slice)
+        return coefficients.by_feature_bytes(model.coef, self.feature_map.dimension, is_in_order)
+
     def report(self, name: str) -> None:
         """Warn of the columns and values that either side lacks."""
         self.match.report(name)

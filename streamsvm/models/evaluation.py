@@ -92,7 +92,7 @@ def _compare(
     encoder = measures.encoder(model, scorer.labels, scorer.name)
     wanted = ["confusion", "top5_accuracy"] + ["log_loss"] * model.has_probabilities
     with PairSorter(scorer.spare_bytes, scratch) as sorter:
-        accumulator = measures.accumulator(model, sorter, positive, wanted)
+        accumulator = measures.accumulator(model, sorter, positive, wanted=wanted)
         for scores, labels, row_weights, *_ in scorer:
             truth = encoder.encode(labels)
             costs = encoder.costs(labels, truth)

@@ -14,7 +14,6 @@ from streamsvm.blocks.label_sets import LabelSets
 from streamsvm.models.calibration import ScoreSample
 from streamsvm.models.metrics import METRICS, Curve, surprises
 from streamsvm.models.model import Model
-from streamsvm.models.sorting import PairSorter
 from streamsvm.options import Label
 from streamsvm.readers.labels import list_labels, missing_labels
 from streamsvm.reporting.errors import InputError
@@ -78,13 +77,8 @@ class LabelSetEncoder:
 class LabelSetAccumulator:
     """This accumulates the metrics of label sets. A row is accurate if its whole set is right."""
 
-    def __init__(
-        self,
-        model: Model,
-        sorter: PairSorter | None,
-        positive: Label | None = None,
-        wanted: Collection[str] = (),
-    ) -> None:
+    def __init__(self, model: Model, *_: object, wanted: Collection[str] = ()) -> None:
+        """It needs neither a sorter nor a positive class. `wanted` may name `log_loss`."""
         self._rule, self._weight, self.rows = model.rule, 0.0, 0
         self._sigmoids = model.sigmoids() if "log_loss" in wanted else None
         self._accurate = self._surprise = 0.0

@@ -36,6 +36,7 @@ class MetricAccumulator:
         model: Model,
         sorter: PairSorter | None,
         positive: Label | None = None,
+        *,
         wanted: Collection[str] = (),
     ) -> None:
         self._model, self._sorter = model, sorter if model.outputs == 1 else None

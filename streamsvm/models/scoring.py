@@ -159,7 +159,7 @@ class _LocalScorer:
         name: str,
     ) -> None:
         self._model, self._view, self._alignment, self._listener = model, view, alignment, listener
-        fixed = _consumer_bytes(model) + by_feature_bytes(model.coef, view.dimension)
+        fixed = _consumer_bytes(model) + alignment.matrix_bytes(model)
         needs = view.with_own(Needs(fixed, thread_bytes=TILE_BYTES))
         per_thread = bytes_per_thread(view.source, needs)
         fixed = needs.fixed_bytes + per_thread - needs.thread_bytes  # with one more block
@@ -186,7 +186,7 @@ class _StreamScorer:
     ) -> None:
         self._model, self._listener = model, listener
         fixed, per_thread = model.feature_map.scoring_bytes(model.outputs, source.thread_bytes)
-        fixed += by_feature_bytes(model.coef, model.coef.shape[1] + 2)
+        fixed += by_feature_bytes(model.coef, model.coef.shape[1] + 2, is_in_order=True)
         per_thread += TILE_BYTES * (model.outputs > 1)
         fixed += _consumer_bytes(model) + source.library_bytes + source.least_bytes
         self._threads, spare = resources.share(fixed, per_thread, "score this data")

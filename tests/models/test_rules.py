@@ -11,6 +11,7 @@ from scipy import sparse, special
 from sklearn import metrics
 
 import streamsvm
+from streamsvm.features.coefficients import by_feature
 from tests.support.commands import command
 from tests.support.data import synthetic
 
@@ -65,6 +66,18 @@ def test_a_sparse_model_finds_its_columns_by_name(make_model):
     for data in (frame, shuffled(frame, label="none")):
         found = streamsvm.predict("m.npz", data, scores=True, absent="zero")
         np.testing.assert_allclose(found, expected, atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("places", "columns"),
+    [(slice(1, 6), slice(3, 8)), (slice(0, 0), slice(9, 9)), (slice(None), np.arange(9) % 4)],
+)
+def test_sparse_coefficients_move_to_other_columns_as_dense_ones_do(make_model, places, columns):
+    coef, expected = make_model("labels").coef, np.zeros((9, 7))
+    expected[places] = coef.T[columns]
+    assert np.array_equal(by_feature(coef, 9, places, columns), expected)
+    found = by_feature(sparse.csr_array(coef), 9, places, columns)
+    assert np.array_equal(found.toarray(), expected)
 
 
 @pytest.mark.parametrize(
