@@ -82,7 +82,7 @@ class Block(Protocol):
     def add_squares(self, name: str, scales: Array, span: slice | None = None) -> None:
         """Add the diagonal of Xᵀ·diag(scales)·X to a named total."""
 
-    def add_gram(self, name: str, scales: Vector) -> None:
+    def add_gram(self, name: str, scales: Array, span: slice | None = None) -> None:
         """Add Xᵀ·diag(scales)·X to a named total, of which only the upper triangle counts."""
 
     def offer(self, scores: Vector, spares: int = 0) -> None:
@@ -240,6 +240,9 @@ class Needs:
     # Problems that share passes take turns with the memory that a step holds only between passes.
     passing_bytes: int = 0  # the part of `fixed_bytes` that is held only between passes
     lasting_row_bytes: int = 0  # the part of `working_row_bytes` that is held during passes too
+    shared_bytes: int = 0  # the part of `fixed_bytes` that all problems hold only once
+    outputs: int = 1  # how many vectors are in each stack that a pass multiplies the rows by
+    stack_width: int = 1  # how many problems' vectors the view can multiply as one stack
     problems: int = 1  # Vectors and slots are counted for each problem, and bytes for all together.
     at_once: int = 1  # how many of the problems compute at the same time between passes
 
@@ -250,9 +253,10 @@ class Needs:
         at_once = min(problems, threads)
         waiting, row_bytes = problems - at_once, self.working_row_bytes
         shared_row_bytes = waiting * self.lasting_row_bytes + _RANKING_ROW_BYTES * (at_once > 1)
+        spared = waiting * self.passing_bytes + (problems - 1) * self.shared_bytes
         return replace(
             self,
-            fixed_bytes=problems * self.fixed_bytes - waiting * self.passing_bytes,
+            fixed_bytes=problems * self.fixed_bytes - spared,
             thread_bytes=problems * self.thread_bytes,
             working_row_bytes=row_bytes and at_once * row_bytes + shared_row_bytes,
             visit_row_bytes=self.visit_row_bytes

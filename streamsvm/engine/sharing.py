@@ -16,6 +16,7 @@ import numpy as np
 
 from streamsvm.blocks.rows import Rows
 from streamsvm.engine.operations import Block, Gather, Reduce, Scope, Sweep, Totals
+from streamsvm.engine.stacking import LEAST_STACK, StackedProducts, Stacks
 from streamsvm.system.arrays import Array, Vector, best_of
 
 StoredOperation = Reduce | Sweep[Any]  # an operation on stored blocks
@@ -50,27 +51,38 @@ def joint_sweep(sweeps: Mapping[str, Sweep[Any]]) -> Sweep[dict[str, Any]]:
     return Sweep(visit, initial, first.over, first.name)
 
 
-def joint_reduce(reduces: Mapping[str, Reduce], held: Sequence[str], blocks: int) -> Reduce:
+def joint_reduce(
+    reduces: Mapping[str, Reduce], held: Sequence[str], blocks: int, stack_width: int = 1
+) -> Reduce:
     """Join reduces into one that visits every block that any of them does.
 
-    If any of them gathers, the rows bring the row state that `held` names.
+    If any of them gathers, the rows bring the row state that `held` names. With a `stack_width`,
+    their vectors are multiplied as stacks.
     """
     overs = {
         prefix: range(blocks) if isinstance(reduce.over, Scope) else reduce.over
         for prefix, reduce in reduces.items()
     }
     visits = [(prefix, reduces[prefix].visit, frozenset(over)) for prefix, over in overs.items()]
+    by_problem = [
+        {prefix + name: w for name, w in reduce.weights.items()}
+        for prefix, reduce in reduces.items()
+    ]
+    weights, stacks = {name: w for own in by_problem for name, w in own.items()}, None
+    fewest = min(stack_width, len(reduces) // len({over for *_, over in visits}))
+    if fewest >= LEAST_STACK and weights and all(w.ndim == 1 for w in weights.values()):
+        weights, stacks = {}, Stacks(by_problem, stack_width)
 
     def visit(block: Block) -> None:
-        shared = _SharedBlock(block)
+        stacked = stacks and StackedProducts(block, stacks)
+        shared = _SharedBlock(block, stacked)
         for prefix, own, over in visits:
             if block.index in over:
                 own(_PrefixedBlock(shared, prefix))
+        if stacked:
+            stacked.finish()
         shared.pass_on_offers()
 
-    weights = {
-        prefix + name: w for prefix, reduce in reduces.items() for name, w in reduce.weights.items()
-    }
     keeps = [reduce.gather.keep for reduce in reduces.values() if reduce.gather]
     return Reduce(
         visit,
@@ -92,8 +104,8 @@ def totals_of(prefix: str, joint: Totals) -> Totals:
 class _SharedBlock:
     """This loads each part of a block once for all problems, and joins their offers."""
 
-    def __init__(self, block: Block) -> None:
-        self.block = block
+    def __init__(self, block: Block, stacked: StackedProducts | None = None) -> None:
+        self.block, self.products = block, stacked or block
         # This has each row's best score, and whether any problem has asked for the row.
         self._offered: tuple[Vector, Array] | None = None
 
@@ -161,19 +173,19 @@ class _PrefixedBlock:
         return self._block.temporary(self._prefix + name)
 
     def dot(self, name: str, span: slice | None = None) -> Array:
-        return self._block.dot(self._prefix + name, span)
+        return self._shared.products.dot(self._prefix + name, span)
 
     def add(self, name: str, value: Any) -> None:
         self._block.add(self._prefix + name, value)
 
     def add_rows(self, name: str, scales: Array, span: slice | None = None) -> None:
-        self._block.add_rows(self._prefix + name, scales, span)
+        self._shared.products.add_rows(self._prefix + name, scales, span)
 
     def add_squares(self, name: str, scales: Array, span: slice | None = None) -> None:
-        self._block.add_squares(self._prefix + name, scales, span)
+        self._shared.products.add_squares(self._prefix + name, scales, span)
 
-    def add_gram(self, name: str, scales: Vector) -> None:
-        self._block.add_gram(self._prefix + name, scales)
+    def add_gram(self, name: str, scales: Array, span: slice | None = None) -> None:
+        self._block.add_gram(self._prefix + name, scales, span)
 
     def offer(self, scores: Vector, spares: int = 0) -> None:
         self._shared.offer(scores, spares)

@@ -134,10 +134,12 @@ class Visit(ABC):
     def add_squares(self, name: str, scales: Array, span: slice | None = None) -> None:
         self.task.add(name, self._loaded_in(span), scales, is_squared=True)
 
-    def add_gram(self, name: str, scales: Vector) -> None:
-        if name not in self.task.plain:
-            self.task.plain[name] = np.zeros((self.task.operator.dimension + 1,) * 2)
-        self.task.operator.add_gram(self.loaded, scales, self.task.plain[name])
+    def add_gram(self, name: str, scales: Array, span: slice | None = None) -> None:
+        operator, totals, rows = self.task.operator, self.task.plain, self._loaded_in(span)
+        if name not in totals:
+            totals[name] = np.zeros(scales.shape[1:] + (operator.dimension + 1,) * 2)
+        for k in np.ndindex(scales.shape[1:]):  # A vector of scales has one matrix, at k = ().
+            operator.add_gram(rows, np.ascontiguousarray(scales.T[k]), totals[name][k])
 
     def _loaded_in(self, span: slice | None) -> Any:
         return self.loaded if span is None else self.loaded.slice(span.start, span.stop)

@@ -142,19 +142,23 @@ class Objective(ObjectiveOptions):
         self._check_multiclass()
 
     def _check_multiclass(self) -> None:
-        if not self.is_crammer_singer:
-            if self.rescale != Objective.rescale:
-                raise UsageError(
-                    "--rescale is an option of --multiclass crammer-singer. Pass that too."
-                )
-        elif self.loss != "hinge" or self.intercept == "free":
+        if self.rescale != Objective.rescale and not self.is_crammer_singer:
+            raise UsageError(
+                "--rescale is an option of --multiclass crammer-singer. Pass that too."
+            )
+        if self.is_softmax and self.loss != "logistic":
+            raise UsageError(
+                f"--multiclass softmax is the logistic loss for many classes, and cannot take the "
+                f"{self.loss} loss. For that, use --multiclass ovr."
+            )
+        if self.is_crammer_singer and (self.loss != "hinge" or self.intercept == "free"):
             raise UsageError(
                 "--multiclass crammer-singer takes the hinge loss, and a penalized intercept or "
                 "none. For any other, use --multiclass ovr."
             )
-        elif self.is_exact_kernel:
+        if self.is_joint and self.is_exact_kernel:
             raise UsageError(
-                "--multiclass crammer-singer takes a kernel only with --centers. "
+                f"--multiclass {self.multiclass} takes a kernel only with --centers. "
                 "Pass that, or use --multiclass ovr."
             )
 

@@ -19,9 +19,10 @@ import numpy as np
 from streamsvm.engine.operations import Block, Totals
 from streamsvm.problem.binary import BinaryProblem
 from streamsvm.problem.multiclass import MulticlassProblem
+from streamsvm.problem.softmax import SoftmaxProblem
 from streamsvm.system.arrays import Vector
 
-LinearProblem = BinaryProblem | MulticlassProblem
+LinearProblem = BinaryProblem | SoftmaxProblem | MulticlassProblem
 
 
 class Candidate(NamedTuple):

@@ -143,7 +143,7 @@ class Rounding:
 
         def visit(block: Block) -> None:
             errors = np.zeros(len(block.numbers))
-            for own in weights.values():
+            for own in w.reshape(problem.outputs, -1):
                 _raise_to_errors(cast(StoredRows, block.rows), own, unit, errors)
             margins, loss, largest_loss = problem.losses_within(block, errors)
             shares = (errors / np.maximum(np.abs(margins), 1))[problem.targets.of(block)[1] > 0]

@@ -15,11 +15,18 @@ Five things decide which goes first:
   Lagrangian form: on wide or stiff data, and for the hinge at a tight tolerance.
 - Where there are few features and some are huge, the barrier method needs the fewest steps for a
   loss that has a corner. Elsewhere it comes after the other Newton methods, as the surest one.
+
+Many problems on dense rows, and softmax, are a case of their own. A pass serves all their outputs
+with one matrix product, while a Hessian for each would cost as much as hundreds of passes. So they
+go to L-BFGS, with one matrix of the columns' correlations for all.
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple, get_args
 
+from streamsvm.engine.stacking import stack_width
+from streamsvm.engine.view import View
 from streamsvm.options import Intercept, LossName, Method, Multiclass, Objective, SolverName
 from streamsvm.reporting.errors import UsageError
 from streamsvm.solvers import hessian, large_columns
@@ -29,6 +36,7 @@ from streamsvm.solvers.cutting.ocas import CPA, OCAS
 from streamsvm.solvers.dcd.blockwise import BlockwiseDCD
 from streamsvm.solvers.dcd.working_set import WorkingSetDCD
 from streamsvm.solvers.hyperpass import Hyperpass
+from streamsvm.solvers.lbfgs.estimates import Correlated, Exact
 from streamsvm.solvers.lbfgs.solver import LBFGS
 from streamsvm.solvers.newton import PrimalNewton
 from streamsvm.solvers.pegasos import Pegasos
@@ -42,6 +50,10 @@ _MANY_ROWS = 2**18
 _ILL_CONDITIONED = 2e4  # stiffness times the rows for each feature
 _ILL_CONDITIONED_IF_SQUARED = 500.0
 _TIGHT = 1e-4  # a tolerance
+_MOST_CORRELATED = 4096  # features. Their eigenvectors take about ten seconds.
+_EIGENVECTOR_WORK = 100  # The cube of the features may be this many times a pass's products.
+_MANY_PROBLEMS, _MANY_ENTRIES = 8, 2**22
+_FEW_FEATURES = 128  # A Hessian for each class then costs only a few passes.
 
 
 class DataShape(NamedTuple):
@@ -54,6 +66,9 @@ class DataShape(NamedTuple):
     largest_column_share: float  # of all squares
     squares: Vector | None  # of each feature, if they are known
     exceeds_memory: bool = False  # The rows are larger than the whole budget.
+    problems: int = 1
+    outputs: int = 1  # of each problem
+    view: View | None = None  # Without it, no solver spends memory on the columns' correlations.
 
 
 class _Entry(NamedTuple):
@@ -73,6 +88,10 @@ def _alm(method: Method, _: int) -> Solver[Any]:
     return NewtonALM() if method.alm_step == "newton" else AutoALM()
 
 
+def _newton(method: Method, outputs: int) -> Solver[Any]:
+    return PrimalNewton() if outputs == 1 else LBFGS(method.seed, outputs, Exact())
+
+
 def _pegasos(method: Method, _: int = 1) -> Pegasos:
     return Pegasos(method.seed, method.batch_size)
 
@@ -84,6 +103,7 @@ def _hyperpass(method: Method, _: int) -> Solver[Any]:
 _ALL_LOSSES: tuple[LossName, ...] = get_args(LossName)
 _HINGE: tuple[LossName, ...] = ("hinge",)
 _ALSO_CRAMMER_SINGER: tuple[Multiclass, ...] = "ovr", "crammer-singer"
+_ALSO_SOFTMAX: tuple[Multiclass, ...] = "ovr", "softmax"
 _SMOOTH = tuple(loss for loss in _ALL_LOSSES if loss not in ("hinge", "lp"))
 _NOT_FREE: tuple[Intercept, ...] = "penalized", "none"  # These solvers need strong convexity.
 
@@ -91,9 +111,11 @@ _SOLVERS: dict[SolverName, _Entry] = {
     "alm": _Entry(_alm, ("hinge", "squared-hinge", "lp")),
     "dcd": _Entry(_dcd, ("hinge", "squared-hinge")),
     "newton": _Entry(
-        lambda *_: PrimalNewton(), tuple(loss for loss in _ALL_LOSSES if loss != "lp")
+        _newton, tuple(loss for loss in _ALL_LOSSES if loss != "lp"), multiclass=_ALSO_SOFTMAX
     ),
-    "lbfgs": _Entry(lambda method, _: LBFGS(method.seed), _SMOOTH),
+    "lbfgs": _Entry(
+        lambda method, outputs: LBFGS(method.seed, outputs), _SMOOTH, multiclass=_ALSO_SOFTMAX
+    ),
     "barrier": _Entry(lambda *_: Barrier(), _ALL_LOSSES),
     "ocas": _Entry(lambda _, outputs: OCAS(outputs), _HINGE, _NOT_FREE, _ALSO_CRAMMER_SINGER),
     "cpa": _Entry(lambda _, outputs: CPA(outputs), _HINGE, _NOT_FREE, _ALSO_CRAMMER_SINGER),
@@ -102,8 +124,10 @@ _SOLVERS: dict[SolverName, _Entry] = {
 }
 
 
-def build(method: Method, outputs: int = 1) -> Solver[Any]:
+def build(method: Method, outputs: int = 1, data: DataShape | None = None) -> Solver[Any]:
     """Return the solver of a method other than `auto`, for problems with this many outputs."""
+    if method.solver == "lbfgs" and data and data.view and _suits_correlations(data):
+        return LBFGS(method.seed, outputs, Correlated(data.view))
     return _SOLVERS[method.solver].build(method, outputs)
 
 
@@ -141,7 +165,7 @@ def require_takes(solver: SolverName, objective: Objective) -> None:
 
 def columns_to_whiten(method: Method, data: DataShape) -> Array | None:
     """Return the columns that are large enough to spoil a Newton method, if there are any."""
-    is_newton = method.solver in ("newton", "barrier", "alm")
+    is_newton = method.solver in ("newton", "barrier", "alm") and data.outputs == 1
     if data.squares is None or not (is_newton and method.alm_step in ("auto", "newton")):
         return None
     is_last_resort = method.solver == "barrier"
@@ -156,6 +180,13 @@ def rank(objective: Objective, tol: float, data: DataShape) -> tuple[list[Solver
         return ["ocas"], "it is the one for Crammer and Singer's problem"
     features = data.dimension
     stiffness = data.total_cost / data.rows * data.mean_sqnorm
+    stiff = f"some columns are large for this C (C·‖x‖² is about {stiffness:.2g})"
+    if data.outputs > 1:
+        if stiffness > _STIFF and features <= _FEW_FEATURES:
+            return ["newton", "lbfgs"], stiff
+        later: list[SolverName] = ["newton"] if features <= _MOST_CORRELATED else []
+        return ["lbfgs", *later], "it serves all classes of softmax with one product"
+    objective = replace(objective, multiclass="ovr")  # Softmax of two classes is binary.
     height, is_small = data.rows / max(features, 1), hessian.is_explicit(features)
     is_stiff, is_squared = stiffness > _STIFF, objective.loss == "squared-hinge"
     if objective.loss == "hinge":
@@ -167,8 +198,10 @@ def rank(objective: Objective, tol: float, data: DataShape) -> tuple[list[Solver
     is_large = data.rows >= _MANY_ROWS and not is_small
     suits_sample = takes("lbfgs", objective) and is_large and not is_stiff
     is_tall = height > (_FAIRLY_TALL if data.exceeds_memory else _TALL)
-    stiff = f"some columns are large for this C (C·‖x‖² is about {stiffness:.2g})"
-    if columns_to_whiten(Method(solver="newton"), data) is not None:
+    if takes("lbfgs", objective) and _suits_correlations(data) and _entries(data) >= _MANY_ENTRIES:
+        order = ["lbfgs", *order]
+        reason = f"the rows are dense, so it serves all {data.problems:,} problems with one product"
+    elif columns_to_whiten(Method(solver="newton"), data) is not None:
         reason = stiff
         if objective.loss != "hinge":
             order = ["newton", "alm", "barrier", "dcd"]
@@ -189,3 +222,16 @@ def rank(objective: Objective, tol: float, data: DataShape) -> tuple[list[Solver
         order = ["dcd", "lbfgs", *order[:-1]] if suits_sample else ["dcd", *order[:-1]]
         reason = f"it needs the least work on {features:,} features of such scales"
     return [solver for solver in order if takes(solver, objective)], reason
+
+
+def _suits_correlations(data: DataShape) -> bool:
+    """Tell whether one matrix of correlations would serve many outputs, at a bearable cost."""
+    if not data.view or data.dimension > _MOST_CORRELATED:
+        return False
+    is_stacked = data.problems >= _MANY_PROBLEMS and stack_width(data.view) >= _MANY_PROBLEMS
+    products = _entries(data) * (data.outputs if data.outputs > 1 else data.problems * is_stacked)
+    return 0 < data.dimension**3 <= _EIGENVECTOR_WORK * products
+
+
+def _entries(data: DataShape) -> int:
+    return sum(block.entries for block in data.view.source.blocks) if data.view else 0

@@ -19,7 +19,7 @@ from streamsvm.solvers.cutting import bundle, ocas
 from streamsvm.solvers.dcd import blockwise, descent, working_set
 from streamsvm.solvers.kernel import conjugate, smoothing
 from streamsvm.solvers.kernel import newton as kernel_newton
-from streamsvm.solvers.lbfgs import sample
+from streamsvm.solvers.lbfgs import estimates
 from streamsvm.solvers.lbfgs import solver as lbfgs
 from streamsvm.training.state import History, Record, SearchState, Sums
 
@@ -57,7 +57,8 @@ KEYS: dict[type, Keys] = {
     hyperpass.HyperpassState: Keys("first_objective share", "point pegasos"),
     kernel_newton.KernelNewtonState: Keys("point smoothing stride steps"),
     lbfgs.LBFGSState: Keys(
-        "w moments cursor passes length needs_curvature pairs products", "residual point"
+        "w moments cursor passes length needs_curvature pairs products",
+        "residual point scale class_sums",
     ),
     newton.PrimalNewtonState: Keys(
         "w width stride sample_steps value slack", "trial direction gram"
@@ -83,7 +84,7 @@ KEYS: dict[type, Keys] = {
     lbfgs.Point: Keys("w objective gradient"),
     newton.Trial: Keys("origin direction slope value_before"),
     newton_direction.Direction: Keys("gradient vector", "solve"),
-    sample.Moments: Keys("sums squares"),
+    estimates.Moments: Keys("sums squares"),
     smoothing.Point: Keys("w image"),
     smoothing.Smoothing: Keys("give:inverse_mu", "multipliers"),
 }

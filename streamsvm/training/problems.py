@@ -18,6 +18,7 @@ from streamsvm.options import MAX_WEIGHT, Label, Objective
 from streamsvm.problem.binary import BinaryProblem
 from streamsvm.problem.certificate import LinearProblem
 from streamsvm.problem.multiclass import MulticlassProblem
+from streamsvm.problem.softmax import SoftmaxProblem
 from streamsvm.problem.targets import Classes, Costs, Fold, Holdout, OneAgainstRest
 from streamsvm.readers.companions import WEIGHT_RANGE
 from streamsvm.readers.cost_matrix import CostMatrix
@@ -45,6 +46,8 @@ def pose(
     classes = len(objective.model_classes(labels))
     if objective.is_crammer_singer:
         return [MulticlassProblem.of(objective, Classes(label_classes, costs), classes)]
+    if objective.is_softmax and classes > 2:
+        return [SoftmaxProblem.of(objective, Classes(label_classes, costs), classes)]
     positives = range(classes) if classes > 2 else [1]
     return [BinaryProblem.of(objective, OneAgainstRest(label_classes, k, costs)) for k in positives]
 
