@@ -3,7 +3,8 @@
 The rows of a class are dealt to the folds in the store's order, one to each fold in a round. Each
 round starts at a fold that is drawn from the seed, so that no period in unshuffled data lines up
 with the folds. The last, short round of a class starts where the short round of the previous class
-ended. The folds' sizes therefore differ by one at most, both within each class and overall.
+ended. The folds' sizes therefore differ by one at most, both within each class and overall. Rows
+that have sets of labels are dealt as one class.
 """
 
 from dataclasses import dataclass
@@ -26,9 +27,10 @@ class Folds:
     @classmethod
     def of(cls, store: Store, count: int, seed: int) -> "Folds":
         """Count the classes in each block of a store, which takes a read of its labels."""
-        before = np.zeros((len(store.blocks) + 1, len(store.classes)), np.int64)
+        classes = 1 if store.multilabel else len(store.classes)
+        before = np.zeros((len(store.blocks) + 1, classes), np.int64)
         for index in range(len(store.blocks)):
-            counts = np.bincount(store.block_labels(index), minlength=len(store.classes))
+            counts = np.bincount(store.block_labels(index), minlength=classes)
             before[index + 1] = before[index] + counts
         return cls(count, seed, before)
 

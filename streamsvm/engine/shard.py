@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from streamsvm.blocks.label_sets import LabelSets
 from streamsvm.blocks.rows import Rows
 from streamsvm.engine.memory import MemoryPlan
 from streamsvm.engine.operations import Reduce, Result, Sweep
@@ -51,7 +52,8 @@ class Shard:
         self.reads = np.zeros(len(source.blocks), np.int64)  # the reads of each block's features
         self._sizes = np.array(block_bytes(source))
         open_files, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
-        mappable = len(blocks) if open_files < 0 else open_files // 2 // _FILES_PER_BLOCK
+        files = _FILES_PER_BLOCK + view.store.multilabel
+        mappable = len(blocks) if open_files < 0 else open_files // 2 // files
         self._staying = blocks[: min(plan.resident_blocks, mappable)]
         self._resident: dict[tuple[Any, int], Any] = {}
         # Blocks are cut into pieces only where the arithmetic takes far longer than the reading.
@@ -136,6 +138,10 @@ class _StoredVisit(Visit):
     @property
     def labels(self) -> Array:
         return self._shard.load(self._shard.source.block_labels, self.index)
+
+    @property
+    def label_sets(self) -> LabelSets | None:
+        return self._shard.load(self._shard.view.block_label_sets, self.index)
 
     @property
     def row_weights(self) -> Vector | None:

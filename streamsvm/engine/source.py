@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple, Protocol, TypeVar
 
+from streamsvm.blocks.label_sets import LabelSets
 from streamsvm.blocks.rows import Rows
 from streamsvm.system.arrays import Array
 
@@ -127,6 +128,12 @@ class CutSource(SameRows):
         block, start, rows, _ = self.blocks[index]
         piece: Array = self._whole(read, block)[start : start + rows].copy()
         return piece
+
+    def sets_of(self, read: Callable[[int], LabelSets], index: int) -> LabelSets:
+        """Do the same for sets of labels."""
+        block, start, rows, _ = self.blocks[index]
+        sets = self._whole(read, block).slice(start, start + rows)
+        return sets._replace(codes=sets.codes.copy())
 
     def _whole(self, read: Callable[[int], Part], block: int) -> Part:
         kept = vars(self._last).setdefault(read.__name__, {})

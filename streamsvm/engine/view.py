@@ -3,20 +3,46 @@
 A feature map makes the view. The engine runs on any view, and never asks which map made it.
 """
 
+import math
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
+import numpy as np
+
+from streamsvm.blocks.label_sets import LabelSets
 from streamsvm.blocks.operator import Operator
 from streamsvm.engine.folds import Folds
 from streamsvm.engine.operations import Needs
 from streamsvm.engine.source import BlockSource, CutSource
-from streamsvm.store.reading import Store
+from streamsvm.store.reading import WORKING_BYTES_PER_LABEL, Store
 from streamsvm.system.arrays import Array, Vector
 
 _FOLD_BYTES = 2  # for each row
+_OFFSET_BYTES, _CODE_BYTES = 8, 2  # of a row's set of labels, and of each label in it
+_MOST_EXTRA_CODES = 2**20
+
+
+class LabelRoom(NamedTuple):
+    """No choice of rows has more labels than so many for each row, and so many besides."""
+
+    per_row: int
+    extra: int
+
+    @classmethod
+    def of(cls, store: Store) -> "LabelRoom":
+        """Find the least room for each row that leaves few labels over, in a read of the sets."""
+        if (total := sum(block.label_entries or 0 for block in store.blocks)) <= _MOST_EXTRA_CODES:
+            return cls(0, total)
+        counts = np.zeros(len(store.classes) + 2, np.int64)  # of the rows, by their sets' sizes
+        for index in range(len(store.blocks)):
+            counts += np.bincount(store.block_label_sets(index).lengths(), minlength=len(counts))
+        extra = np.cumsum(np.cumsum(counts[:0:-1]))[::-1]
+        per_row = int(np.argmax(extra <= _MOST_EXTRA_CODES))
+        return cls(per_row, int(extra[per_row]))
 
 
 class Opening(NamedTuple):
@@ -79,6 +105,10 @@ class View:
     def folds(self) -> Folds | None:
         return self.spec.folds
 
+    @cached_property
+    def label_room(self) -> LabelRoom:
+        return LabelRoom.of(self.store)
+
     def with_decimals(self) -> "View":
         """Return the same view, but of the numbers as they were written."""
         spec = self.spec._replace(keeps_float32=False)
@@ -95,16 +125,44 @@ class View:
             return None
         return self.cut.piece_of(self._deal, index) if self.cut else self._deal(index)
 
+    def block_label_sets(self, index: int) -> LabelSets | None:
+        """Return the labels of each row of a block, if the store has sets of them."""
+        if not self.store.multilabel:
+            return None
+        read = self.store.block_label_sets
+        return self.cut.sets_of(read, index) if self.cut else read(index)
+
     def with_own(self, needs: Needs) -> Needs:
         """Add the view's own memory to the needs of a job."""
         prepared = needs.problems * needs.weight_vectors * self.prepared_bytes
         row_bytes, of_fold = needs.working_row_bytes, _FOLD_BYTES * bool(self.folds)
-        return replace(
+        needs = replace(
             needs,
             fixed_bytes=needs.fixed_bytes + self.held_bytes + prepared,
             thread_bytes=needs.thread_bytes + self.thread_bytes,
             working_row_bytes=None if row_bytes is None else row_bytes + of_fold,
             kept_row_bytes=of_fold,
+        )
+        return self._with_label_sets(needs) if self.store.multilabel else needs
+
+    def _with_label_sets(self, needs: Needs) -> Needs:
+        sizes = [(block.rows, block.label_entries or 0) for block in self.store.blocks]
+        visited = max(WORKING_BYTES_PER_LABEL * (2 * rows + codes) for rows, codes in sizes)
+        kept = _OFFSET_BYTES + max(math.ceil(_CODE_BYTES * codes / rows) for rows, codes in sizes)
+        needs = replace(
+            needs,
+            thread_bytes=needs.thread_bytes + visited,
+            kept_row_bytes=needs.kept_row_bytes + kept,
+        )
+        if needs.working_row_bytes is None:
+            return needs
+        # A gather holds the sets twice. A visit copies their offsets, and marks each code.
+        offset_bytes = (2 + needs.at_once) * _OFFSET_BYTES
+        code_bytes, (per_row, extra) = 2 * _CODE_BYTES + needs.at_once, self.label_room
+        return replace(
+            needs,
+            fixed_bytes=needs.fixed_bytes + code_bytes * extra,
+            working_row_bytes=needs.working_row_bytes + offset_bytes + code_bytes * per_row,
         )
 
     def _deal(self, index: int) -> Array:

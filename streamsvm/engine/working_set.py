@@ -13,12 +13,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamsvm.blocks.label_sets import LabelSets
 from streamsvm.blocks.rows import Rows, take
+from streamsvm.blocks.sparse import SparseRows
 from streamsvm.engine.memory import MemoryPlan
 from streamsvm.engine.operations import Gather
 from streamsvm.engine.paged import LongVectors
 from streamsvm.engine.source import RowLayout, block_starts
-from streamsvm.engine.view import View
+from streamsvm.engine.view import LabelRoom, View
 from streamsvm.engine.visits import Visit
 from streamsvm.system.arrays import Array, Vector, best_of
 
@@ -56,19 +58,49 @@ class PickedRows(NamedTuple):
     picks: Array  # places in `rows`. The arrays below have an entry for each pick.
     attributes: dict[str, Array]
     vectors: dict[str, Vector]
+    label_sets: LabelSets | None
 
     @classmethod
     def of(cls, block: Visit, picks: Array, vectors: Sequence[str]) -> "PickedRows":
         whole = {name: getattr(block, name) for name in _ATTRIBUTES}
         attributes = {name: array[picks] for name, array in whole.items() if array is not None}
         state = {name: block.read(name)[picks] for name in vectors}
-        return cls(block.task.operator.explicit(block.loaded, picks), picks, attributes, state)
+        rows, sets = block.task.operator.explicit(block.loaded, picks), block.label_sets
+        return cls(rows, picks, attributes, state, sets and sets.take(picks))
 
     def packed(self, layout: RowLayout) -> "PickedRows":
         """Return a copy that has only the picked rows and not the whole block, for sending."""
         rows = layout.allocate(len(self.picks), int(self.rows.lengths()[self.picks].sum()))
         take(self.rows, self.picks, rows, 0)
         return self._replace(rows=rows, picks=np.arange(len(self.picks)))
+
+
+class _HeldSets:
+    """These are the label sets of the working set's rows.
+
+    A slot cannot know how many labels its rows will bring, so they wait until the gather ends.
+    """
+
+    def __init__(self, rows: int, room: LabelRoom) -> None:
+        codes = np.empty(rows * room.per_row + room.extra, np.uint16)
+        self.arena = LabelSets(np.zeros(rows + 1, np.uint64), codes)
+        self.waiting: dict[Slot, LabelSets] = {}
+
+    def keep(self, picks: Array) -> None:
+        """Move the sets at these ascending places to the front."""
+        rows = SparseRows(*self.arena, None)
+        take(rows, picks, rows, 0)
+
+    def put(self, first: int, sets: LabelSets) -> None:
+        indptr, codes = self.arena
+        indptr[first : first + len(sets.indptr)] = indptr[first] + sets.indptr
+        codes[indptr[first] : indptr[first + sets.size()]] = sets.codes
+
+    def admit(self, first: int) -> None:
+        """Put the waiting sets in the order of their slots, from this row on."""
+        for slot in sorted(self.waiting):
+            self.put(first, self.waiting.pop(slot))
+            first += slot.filled
 
 
 class WorkingSet:
@@ -90,8 +122,11 @@ class WorkingSet:
             if is_kept.get(name, True)
         }
         self._numbers = self.attributes["numbers"]
+        has_sets = view.store.multilabel and plan.working_rows
+        self._sets = _HeldSets(plan.working_rows, view.label_room) if has_sets else None
         self._ranks, self._ranked = np.zeros(plan.working_rows), 0
         self.vectors: dict[str, Vector] = {}
+        self._names: dict[str, list[str]] = {}  # of the vectors, by prefix, as far as asked for
         self._as_gathered: dict[str, Vector] = {}
         self._temporaries: dict[str, Vector] = {}
         self._filled: list[Slot] = []
@@ -104,6 +139,9 @@ class WorkingSet:
     def part(self, start: int, stop: int) -> Rows:
         return self._rows.slice(start, stop)
 
+    def label_sets(self, start: int, stop: int) -> LabelSets | None:
+        return self._sets.arena.slice(start, stop) if self._sets else None
+
     def open_slots(self, gather: Gather, blocks: Sequence[int]) -> dict[int, Slot]:
         """Begin a gather: drop the rows that do not stay, and share the room among the blocks."""
         if not gather.keep or set(gather.vectors) != set(self.vectors):
@@ -114,7 +152,9 @@ class WorkingSet:
             others = np.flatnonzero(~visited[self.blocks_of(self.numbers)])
             rows, entries = (int(self._kept_share * room) for room in self._room)
             lengths = self._rows.slice(0, self.size).lengths()[others]
-            self._close_gaps(others[_best(self._ranks[others], lengths, rows, entries)])
+            self._close_gaps(kept := others[_best(self._ranks[others], lengths, rows, entries)])
+            if self._sets:
+                self._sets.keep(kept)
         self._ranked = 0
         row, entry = self.size, self._rows.slice(0, self.size).entries()
         # Each slot is preceded by an unused row, which spans the unfilled entries before the slot.
@@ -136,10 +176,14 @@ class WorkingSet:
         if slot.filled:
             self._rows.begin_at(slot.first_row, slot.first_entry)
             self._copy(picked, slot.filled, slot.first_row)
+            if self._sets and picked.label_sets:
+                self._sets.waiting[slot] = picked.label_sets
 
     def close_slots(self) -> list[Slot]:
         """End a gather: close the gaps between the slots, and return the slots in order."""
         slots, self._filled = sorted(self._filled), []
+        if self._sets:
+            self._sets.admit(self.size)
         spans = [np.arange(slot.first_row, slot.first_row + slot.filled) for slot in slots]
         self._close_gaps(np.concatenate([np.arange(self.size), *spans]))
         return slots
@@ -149,6 +193,7 @@ class WorkingSet:
         self.size = 0
         if set(vectors) != set(self.vectors):
             self.vectors.clear()
+            self._names.clear()
             self.vectors |= {name: np.zeros(self._room[0]) for name in vectors}
         self._as_gathered = {}
 
@@ -158,6 +203,8 @@ class WorkingSet:
         free_entries = self._room[1] - self._rows.slice(0, self.size).entries()
         count = int(np.count_nonzero(np.cumsum(picked.rows.lengths()[picks]) <= free_entries))
         self._copy(picked, count, self.size)
+        if self._sets and picked.label_sets:
+            self._sets.put(self.size, picked.label_sets.slice(0, count))
         self.size += count
 
     def about_to_change(self, name: str) -> None:
@@ -192,6 +239,7 @@ class WorkingSet:
         for name in (names := self.names_in(prefix)):
             del self.vectors[name]
             self._as_gathered.pop(name, None)
+        del self._names[prefix]
         self._temporaries = {
             k: it for k, it in self._temporaries.items() if not k.startswith(prefix)
         }
@@ -200,7 +248,9 @@ class WorkingSet:
 
     def names_in(self, prefix: str) -> list[str]:
         """Return the names of the vectors that belong to the problem with this prefix."""
-        return [name for name in self.vectors if name.startswith(prefix)]
+        if prefix not in self._names:
+            self._names[prefix] = [name for name in self.vectors if name.startswith(prefix)]
+        return self._names[prefix]
 
     def blocks_of(self, numbers: Array) -> Array:
         """Return the index of the block that each of these row numbers is in."""

@@ -1,8 +1,9 @@
 """Targets tell a problem each row's y and its cost.
 
-A store has only a class code for each row. Targets turn these codes into what a loss needs, so one
-class against the rest, or one fold of a cross-validation, is just another problem on the same
-store. Rows are held out by a mask that sets their cost to 0, and are never copied.
+A store has only a class code for each row, or a set of codes. Targets turn these into what a loss
+needs, so one class against the rest, one label of a set, or one fold of a cross-validation, is just
+another problem on the same store. Rows are held out by a mask that sets their cost to 0, and are
+never copied.
 """
 
 from dataclasses import dataclass
@@ -97,6 +98,23 @@ class OneAgainstRest:
         signs = np.empty(len(labels))
         _signs(self.label_classes, self.positive, labels, signs)
         return signs, self.costs.of(block, labels)
+
+
+@dataclass(frozen=True)
+class HasLabel:
+    """y is +1 for the rows whose set has one label, and −1 for all others."""
+
+    label: int
+    costs: Costs  # of the rows that lack the label, and then of those that have it
+
+    def of(self, block: Block) -> tuple[Vector, Vector]:
+        sets = block.label_sets
+        assert sets is not None
+        places = np.flatnonzero(sets.codes == self.label)
+        rows = np.searchsorted(sets.indptr.view(np.int64), places, "right") - 1
+        signs, sides = np.full(sets.size(), -1.0), np.zeros(sets.size(), np.uint16)
+        signs[rows] = sides[rows] = 1
+        return signs, self.costs.of(block, sides)
 
 
 @dataclass(frozen=True)

@@ -7,12 +7,13 @@ the old checkpoint or the new one. The old one then stays, in case the new one i
 import json
 import logging
 import math
+import operator
 import re
 import weakref
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, BinaryIO, Self
+from typing import Any, BinaryIO, NamedTuple, Self
 
 import numpy as np
 import xxhash
@@ -34,15 +35,23 @@ from streamsvm.training.state import History, Sums, relative_gap
 logger = logging.getLogger(__name__)
 
 FORMAT = "streamsvm-checkpoint"
-VERSION = 3
+VERSION = 4
 
 _MANIFEST = "checkpoint.json"
 _NEXT_MANIFEST = "checkpoint.json.next"
 _SPARE_MANIFEST = "checkpoint.json.previous"
-_ARRAY_FILE = re.compile(r"\d{8,}-(core|state|rows|shelf|working|search)\.[\w.]+\.bin")
+_ARRAY_FILE = re.compile(r"\d{8,}-(core|pages|state|rows|shelf|working|search)\.[\w.]+\.bin")
+_ITEM_BYTES = {"float64": 8, "int64": 8, "int32": 4, "uint8": 1}
 
 # Version 1 had one problem, and at first only plain columns. Its manifests may lack these keys.
 _VERSION_1 = {"feature_map": {"kind": "identity"}, "problems": 1, "seats": 1, "seated": [0]}
+
+
+class Bundle(NamedTuple):
+    """A bundle is many small values that are saved as one array of bytes."""
+
+    sources: Sequence[object]  # It is written again only if these are other objects than before.
+    values: Callable[[], Mapping[str, Any]]
 
 
 def is_checkpoint(folder: Path) -> bool:
@@ -83,9 +92,9 @@ class Checkpoint:
         self.header: dict[str, Any] = _VERSION_1 | self.manifest
 
     def verified(self) -> Self:
-        window = np.empty(WINDOW, np.float64)
+        window = np.empty(WINDOW, np.uint8)
         for key, entry in self.header["arrays"].items():
-            size = math.prod(entry["shape"])
+            size = self._locate(entry).stat().st_size
             self.read_into(key, (window[: size - start] for start in range(0, size, WINDOW)))
         return self
 
@@ -100,6 +109,24 @@ class Checkpoint:
             self._locate(entry)
             found[prefix + key] = array = np.empty(entry["shape"], entry["dtype"])
             self.read_into(prefix + key, [array])
+        return found
+
+    def bundle(self, key: str) -> dict[str, Any]:
+        """Return the scalars and arrays of a bundle, by their full names."""
+        found: dict[str, Any] = {}
+
+        def blanks() -> Iterator[Array]:
+            yield (length := np.empty(1, np.int64))
+            yield (text := np.empty(length[0], np.uint8))
+            index = json.loads(text.tobytes())
+            found.update(index["scalars"])
+            for name, dtype, shape in index["arrays"]:
+                if dtype not in _ITEM_BYTES:
+                    raise self._damaged(f"{key} has an array of {dtype}")
+                found[name] = np.empty(shape, dtype)
+                yield found[name]
+
+        self.read_into(key, blanks())
         return found
 
     def history(self) -> list[dict[str, Any]]:
@@ -143,8 +170,8 @@ class Checkpoint:
 
     def _locate(self, entry: Mapping[str, Any]) -> Path:
         path = self.folder / str(entry["file"])
-        size = 8 * math.prod(entry["shape"])
-        is_plain = _ARRAY_FILE.fullmatch(entry["file"]) and entry["dtype"] in ("float64", "int64")
+        size = _ITEM_BYTES.get(entry["dtype"], 0) * math.prod(entry["shape"])
+        is_plain = _ARRAY_FILE.fullmatch(entry["file"]) and entry["dtype"] in _ITEM_BYTES
         if not (is_plain and path.is_file() and path.stat().st_size == size):
             raise self._damaged(f"{entry['file']} is missing or has the wrong size")
         return path
@@ -167,22 +194,18 @@ class CheckpointWriter:
             )
         self.last_manifest: Mapping[str, Any] | None = None  # that this run saved or resumed
         # For each array: what was written, how often it had changed by then, and its entry.
-        self._written: dict[str, tuple[weakref.ref[Any], int, dict[str, Any]]] = {}
+        self._written: dict[str, tuple[list[weakref.ref[Any]], int, dict[str, Any]]] = {}
 
     def save(self, header: Mapping[str, Any], values: Mapping[str, Any]) -> None:
-        """Save scalars, arrays that never change, and long vectors, under their names."""
+        """Save scalars, arrays that never change, long vectors and bundles, under their names."""
         if not self.folder.exists():
             self.folder.mkdir(PRIVATE, parents=True)
             sync(self.folder.absolute().parent)
         generation = 1 + max(
             (int(path.name.split("-")[0]) for path in self._array_files()), default=0
         )
-        scalars, arrays = {}, {}
-        for key, value in values.items():
-            if isinstance(value, np.ndarray | LongVector):
-                arrays[key] = self._entry(key, value, generation)
-            else:
-                scalars[key] = value.item() if isinstance(value, np.generic) else value
+        scalars, large = _separated(values)
+        arrays = {key: self._entry(key, value, generation) for key, value in large.items()}
         document = {"format": FORMAT, "version": VERSION, **header}
         with self._new_file(_NEXT_MANIFEST) as file:
             sealed = seal(document | {"scalars": scalars, "arrays": arrays})
@@ -229,23 +252,48 @@ class CheckpointWriter:
     def _array_files(self) -> list[Path]:
         return [path for path in self.folder.glob("*.bin") if _ARRAY_FILE.fullmatch(path.name)]
 
-    def _entry(self, key: str, value: Array | LongVector, generation: int) -> dict[str, Any]:
+    def _entry(
+        self, key: str, value: Array | LongVector | Bundle, generation: int
+    ) -> dict[str, Any]:
         changes = value.changes if isinstance(value, LongVector) else 0
+        sources = value.sources if isinstance(value, Bundle) else [value]
         if key in self._written:
             written, changes_then, entry = self._written[key]
-            if written() is value and changes_then == changes:
+            is_same = all(map(operator.is_, (ref() for ref in written), sources))
+            if is_same and (len(written), changes_then) == (len(sources), changes):
                 return entry
+        windows: Iterable[Array]
         if isinstance(value, LongVector):
             windows, shape, dtype = value.windows(), [value.length], "float64"
+        elif isinstance(value, Bundle):
+            windows = _packed(value.values())
+            shape, dtype = [sum(window.nbytes for window in windows)], "uint8"
         else:
-            windows = iter([np.ascontiguousarray(value)])
-            shape = list(value.shape)
-            dtype = str(value.dtype)
+            windows, shape, dtype = [value], list(value.shape), str(value.dtype)
         name, digest = f"{generation:08d}-{key}.bin", xxhash.xxh3_64()
         with self._new_file(name) as file:
-            for window in windows:
+            for window in map(np.ascontiguousarray, windows):
                 file.write(bytes_of(window))
                 digest.update(bytes_of(window))
         entry = {"file": name, "dtype": dtype, "shape": shape, "checksum": digest.hexdigest()}
-        self._written[key] = weakref.ref(value), changes, entry
+        self._written[key] = list(map(weakref.ref, sources)), changes, entry
         return entry
+
+
+def _separated(values: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Return the values that go into JSON, and the others."""
+    scalars, large = {}, {}
+    for key, value in values.items():
+        if isinstance(value, np.ndarray | LongVector | Bundle):
+            large[key] = value
+        else:
+            scalars[key] = value.item() if isinstance(value, np.generic) else value
+    return scalars, large
+
+
+def _packed(values: Mapping[str, Any]) -> list[Array]:
+    """Return the parts of a bundle: the length of its index, the index, and its arrays."""
+    scalars, arrays = _separated(values)
+    listed = [(name, str(array.dtype), array.shape) for name, array in arrays.items()]
+    index = np.frombuffer(json.dumps({"scalars": scalars, "arrays": listed}).encode(), np.uint8)
+    return [np.array([len(index)], np.int64), index, *arrays.values()]

@@ -5,6 +5,7 @@ It has two levels. `Loop.run` chooses a group of problems that fit in memory tog
 one is done, when its problems move on to another solver, or when the workers of a cluster change.
 
 The loop knows a solver only as a `Solver`, a problem by its objective, and nothing of the features.
+A step looks at no problem outside its group, so a run's time is linear in its problems.
 
 A store may keep decimal numbers as float32. The loop then lowers each bound by what that rounding
 could change, so that the gap holds for the numbers *as they were written*. If this would take too
@@ -16,8 +17,9 @@ import gc
 import logging
 import math
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, TypeVar
 
 from streamsvm.engine.backend import WorkerFailures
@@ -28,18 +30,25 @@ from streamsvm.problem.certificate import Candidate
 from streamsvm.reporting.errors import ClusterError, Interrupted, WorkersLost
 from streamsvm.reporting.events import Listener, Stepped
 from streamsvm.solvers.solver import Context, Step
+from streamsvm.solvers.stacked import StackedDCD
 from streamsvm.system.allocator import release_freed_memory
-from streamsvm.system.arrays import Vector
 from streamsvm.system.signals import DeferredSignals
 from streamsvm.training.checkpoint import Checkpoint
 from streamsvm.training.plan import Plan
+from streamsvm.training.pruning import PACE
 from streamsvm.training.resuming import Checkpointer, Snapshot, Start, restore_solver_states
-from streamsvm.training.state import ProblemGroup, ProblemState, RunState, named_metrics
+from streamsvm.training.schedule import Schedule
+from streamsvm.training.state import ProblemGroup, ProblemState, Record, RunState, named_metrics
 from streamsvm.training.validation import Validation
+from streamsvm.training.weights import Weights, dense, sparse
 
 logger = logging.getLogger(__name__)
 
 Value = TypeVar("Value")
+
+# Held-out rows are scored by all problems. So they are measured after each step only if the
+# problems are this few, or make this few groups. Otherwise they are measured at the end.
+_FEW_PROBLEMS, _FEW_GROUPS = 32, 4
 
 
 class _WorkersJoined(Exception):
@@ -57,7 +66,7 @@ class Loop:
 
     def run(self, start: Start) -> tuple[RunState, StopReason]:
         """Train until there is a reason to stop. A run that could go on is left in a checkpoint."""
-        self._announce(start.state)
+        self.schedule.announce(start.state)
         with DeferredSignals() as signals:
             try:
                 ending = self._run_groups(start, signals)
@@ -70,15 +79,9 @@ class Loop:
                 raise Interrupted(signals.received, self.checkpointer.describe_last_save())
             return ending
 
-    def verdict(self, problem: ProblemState) -> StopReason | None:
-        """Return the reason why a problem needs no more steps, if there is one."""
-        stages, record = self.plan.stages, problem.record
-        if record.gap <= self.limits.tol:
-            return "converged"
-        if record.is_at_own_limit and self.limits.max_passes is None:
-            return "max_passes"
-        is_last_stage = problem.stage == len(stages) - 1
-        return "stalled" if is_last_stage and stages[-1].has_stalled(record) else None
+    @cached_property
+    def schedule(self) -> Schedule:
+        return Schedule(self.plan, self.limits)
 
     def is_done(self, state: RunState) -> bool:
         return state.count_certified(self.limits.tol) == len(state.problems)
@@ -95,16 +98,20 @@ class Loop:
 
     def _run_groups(self, start: Start, signals: DeferredSignals) -> tuple[RunState, StopReason]:
         failures, is_retry = WorkerFailures(), False
+        changed: Sequence[int] = range(len(start.state.problems))
         while True:
             release_freed_memory()
-            start = self._choose_precision(start)
-            group, last_save = start.group or self._next_group(start.state), self.checkpointer.saved
+            start = self._choose_precision(start, changed)
+            group = start.group or self.schedule.next_group(start.state)
+            changed, last_save = changed if start.group else group.problems, self.checkpointer.saved
             loop = _GroupLoop(self, group, start.state, signals)
             try:
                 if reason := loop.run(start.checkpoint, saves_at_once=is_retry):
                     return loop.state, reason
                 start, is_retry = Start(loop.state), False
-                self._announce_handover(group, loop.state)
+                problems = loop.state.problems
+                own = (problems[k] for k in group.problems)
+                self.schedule.announce_handover(group.stage, own, len(problems))
             except (_WorkersJoined, WorkersLost) as change:
                 has_saved = self.checkpointer.saved is not last_save
                 is_retry = isinstance(change, WorkersLost)
@@ -113,51 +120,21 @@ class Loop:
                         raise
                     failures.survive(change, has_advanced=has_saved)
                 if has_saved:
-                    start = self.checkpointer.last_saved(self.plan, start.state)
+                    start = self.checkpointer.last_saved(self.plan, start.state, group.problems)
                 start = start._replace(state=loop.set_back_to(start.state, is_retry))
             del loop
             if is_retry:
                 gc.collect()  # Cycles through a traceback may hold the old working set.
 
-    def _choose_precision(self, start: Start) -> Start:
+    def _choose_precision(self, start: Start, changed: Sequence[int]) -> Start:
         """Change from float32 rows to their decimals, for good, once any problem needs that."""
         state = start.state
-        if not start.group and self.needs_decimals(state, range(len(state.problems))):
+        if not start.group and self.needs_decimals(state, changed):
             state = replace(state, needs_decimals=True)
         if state.needs_decimals and self.plan.stages[0].rounding.is_coarse:
             logger.info("Reading the values as their decimals, since float32 is too coarse here.")
             self.plan = self.plan.on_decimals()
         return start._replace(state=state)
-
-    def _next_group(self, state: RunState) -> ProblemGroup:
-        """Choose the problems to train next, from those at the earliest stage, in even groups.
-
-        If none is left, this returns a finished one, so that the run still comes to its end.
-        """
-        problems = state.problems
-        waiting = [k for k, problem in enumerate(problems) if not self.verdict(problem)] or [0]
-        stage = min(problems[k].stage for k in waiting)
-        numbers = [k for k in waiting if problems[k].stage == stage]
-        groups = math.ceil(len(numbers) / self.plan.stages[stage].group_size)
-        size = math.ceil(len(numbers) / groups)
-        return ProblemGroup(stage, numbers[:size], size)
-
-    def _announce(self, state: RunState) -> None:
-        first, count = self.plan.stages[0], len(state.problems)
-        if first.reason and not any(problem.stage for problem in state.problems):
-            logger.info("Training with %s, because %s.", first.name, first.reason)
-        if (size := first.group_size) < count:
-            logger.info("Of the %d problems, up to %d share passes at a time.", count, size)
-
-    def _announce_handover(self, group: ProblemGroup, state: RunState) -> None:
-        problems, count = (state.problems[k] for k in group.problems), len(state.problems)
-        if gaps := [it.record.gap for it in problems if it.stage > group.stage]:
-            slow, following = self.plan.stages[group.stage : group.stage + 2]
-            which = f" for {len(gaps)} of {count} problems" * (count > 1)
-            logger.info(
-                "Changing to %s%s, because %s has %s at a gap of %.2e.",
-                *(following.name, which, slow.name, slow.ending, max(gaps)),
-            )
 
 
 class _GroupLoop:
@@ -168,6 +145,7 @@ class _GroupLoop:
     ) -> None:
         self.state, self._loop, self._group, self._signals = state, loop, group, signals
         self._stage, self._tol = loop.plan.stages[group.stage], loop.limits.tol
+        self._pruning, self._schedule = loop.plan.pruning, loop.schedule
         self._engine = self._stage.engine_for(group.size).open()
         self._solver_states: dict[int, Any] = {}  # of the problems that are still in the group
         self._unevaluated: set[int] = set()  # whose solver has moved on since its last candidate
@@ -186,21 +164,22 @@ class _GroupLoop:
                 if reason := self._reason_to_stop():
                     return self._finish(reason)
                 if not (active := self._drop_finished()):
-                    self.state = self._with_spending(self._with_last_weights_evaluated())
+                    self._leave(self._with_last_weights_evaluated(self._group.problems))
                     return None
                 self._step(active)
                 self._save_and_report(saves_at_once)
                 saves_at_once = False
-            self.state = replace(self._with_spending(self.state), needs_decimals=True)
+            self._leave(replace(self.state, needs_decimals=True))
             return None
 
     def set_back_to(self, earlier: RunState, has_lost_work: bool) -> RunState:
         """Return an earlier state, with what was spent and the best weights found since then."""
-        problems = (
-            replace(old, before_setback=new.best if has_lost_work else new.before_setback)
-            for old, new in zip(earlier.problems, self.state.problems, strict=True)
-        )
-        return self._with_spending(replace(earlier, problems=tuple(problems)))
+        changed = {}
+        for k in self._group.problems:
+            new = self.state.problems[k]
+            best = new.best if has_lost_work else new.before_setback
+            changed[k] = replace(earlier.problems[k], before_setback=best)
+        return self._with_spending(earlier.with_problems(changed))
 
     # Starting.
 
@@ -212,6 +191,11 @@ class _GroupLoop:
         self._unevaluated = set(numbers)
 
     def _initialize(self) -> None:
+        if self._pruning:
+            if self.state.weight_bytes > self._pruning.room:
+                self._save(self.state, None)
+                raise self._pruning.refusal(self.state, self._loop.checkpointer.how_to_continue())
+            self.state = self._with_weights(self.state, dense)
         problems = {k: self.state.problems[k] for k in self._group.problems}
         # A pass makes sure that the model is no worse than its start. A comparison can do without.
         starts = {k: it.warm_start for k, it in problems.items() if self._loop.is_final}
@@ -238,7 +222,7 @@ class _GroupLoop:
         active, has_next_stage = [], self._group.stage + 1 < len(self._loop.plan.stages)
         for k in list(self._solver_states):
             problem = self.state.problems[k]
-            verdict = self._loop.verdict(problem)
+            verdict = self._schedule.verdict(problem)
             moves_on = not verdict and has_next_stage and self._stage.should_hand_on(problem.record)
             if moves_on:
                 moved = ProblemState(problem.best.with_fresh_patience(), problem.stage + 1)
@@ -252,39 +236,53 @@ class _GroupLoop:
 
     def _step(self, active: Sequence[int]) -> None:
         """Take one step of each problem, and record the best weights and bounds."""
-        solver, states, records = self._stage.solver, self._solver_states, self.state.records
+        solver, states = self._stage.solver, self._solver_states
+        records = {k: self._record(k) for k in active}
         # Problems that are still on a sample of the blocks go first, so that all share full passes.
         stride = max(records[k].stride for k in active)
         active = [k for k in active if records[k].stride == stride]
-        steps = self._together(active, lambda k: solver.step(self._context(k), states[k]))
+        steps = self._steps(active)
         for k, step in steps.items():
             states[k] = step.state
             self._unevaluated.add(k)
             if step.candidate and (step.candidate.w == solver.weights(step.state)).all():
                 self._unevaluated.remove(k)
-        corrected = self._together(active, lambda k: self._allow_for_rounding(k, steps[k]))
-        after = {k: records[k].after(step) for k, step in corrected.items()}
         has_candidate = any(step.candidate for step in steps.values())
-        steps.clear()  # Validation needs the memory of the candidates that did not win.
-        del records, corrected, step
+        del records, step  # Validation needs the memory of the candidates that did not win.
+        after = self._together(active, lambda k: self._recorded(k, steps.pop(k)))
         self.state = self.state.with_records(after)
         self.state = (
             self._with_entry(self.state) if has_candidate else self._with_spending(self.state)
         )
 
-    def _allow_for_rounding(self, k: int, step: Step[Any]) -> Steps[Step[Any]]:
-        """Return the step with figures that hold for the numbers as they were written."""
-        record, problem = self.state.problems[k].record, self._loop.plan.problems[k]
-        candidate = step.candidate and (yield from self._with_rounding_error(k, step.candidate))
-        bound = self._stage.rounding.true_bound(
-            problem, record.improved(candidate).best, step.lower_bound
+    def _steps(self, active: Sequence[int]) -> dict[int, Step[Any]]:
+        """Have the solver step each problem, or each stack of them."""
+        solver, states = self._stage.solver, self._solver_states
+        if not isinstance(solver, StackedDCD):
+            return self._together(active, lambda k: solver.step(self._context(k), states[k]))
+        stacks = {stack[0]: stack for stack in solver.stacks(active)}
+        steps = self._together(stacks, lambda k: solver.solve(list(map(self._context, stacks[k]))))
+        return {
+            k: it for first in stacks for k, it in zip(stacks[first], steps[first], strict=True)
+        }
+
+    def _recorded(self, k: int, step: Step[Any]) -> Steps[Record]:
+        """Return the record after a step, with figures that hold for the numbers as written."""
+        record, problem, rounding = (
+            self._record(k),
+            self._loop.plan.problems[k],
+            self._stage.rounding,
         )
-        return replace(step, candidate=candidate, lower_bound=bound)
+        candidate = step.candidate and (yield from self._with_rounding_error(k, step.candidate))
+        bound = rounding.true_bound(problem, record.improved(candidate).best, step.lower_bound)
+        record = record.after(replace(step, candidate=candidate, lower_bound=bound))
+        if self._pruning and record.gap <= self._tol:
+            record = yield from self._pruning.pruned(problem, record, rounding, self._tol)
+        return record
 
     def _with_rounding_error(self, k: int, candidate: Candidate) -> Steps[Candidate]:
         """Add a candidate's rounding error, unless it is no better than the best in any case."""
-        record = self.state.problems[k].record
-        if not candidate.objective < record.best.upper_bound:
+        if not candidate.objective < self._record(k).best.upper_bound:
             return candidate
         problem = self._loop.plan.problems[k]
         return (yield from self._stage.rounding.with_error(problem, candidate, self._tol))
@@ -307,8 +305,8 @@ class _GroupLoop:
 
     def _reason_to_stop(self) -> StopReason | None:
         limits, history = self._loop.limits, self.state.history
-        verdicts = set(map(self._loop.verdict, self.state.problems))
-        if verdicts == {"converged"}:
+        statuses = self._schedule.statuses(self.state)
+        if statuses == {"converged"}:
             return "converged"
         if self._engine.passes == self.state.sums.iterations == 0:  # Any limit allows one step.
             return None
@@ -317,14 +315,21 @@ class _GroupLoop:
             return "max_passes"
         if limits.max_time is not None and history.seconds >= limits.max_time:
             return "max_time"
-        if None in verdicts:
+        if any(isinstance(status, int) for status in statuses):
             return None
-        return "max_passes" if "max_passes" in verdicts else "stalled"
+        return "max_passes" if "max_passes" in statuses else "stalled"
+
+    def _leave(self, state: RunState) -> None:
+        """End the group, though not the run."""
+        self.state = self._with_spending(
+            self._with_weights(state, sparse) if self._pruning else state
+        )
 
     def _finish(self, reason: StopReason) -> StopReason:
         """Evaluate the solvers' last weights, and save a run that could go on."""
         has_news = bool(self._to_evaluate())
-        best = self._with_entry(self._with_last_weights_evaluated())
+        evaluated = self._with_last_weights_evaluated(range(len(self.state.problems)))
+        best = self._with_entry(evaluated, is_last=True)
         # The checkpoint has only what an unbroken run would have seen by this step.
         saved = self.state.with_history(passes=best.history.passes, seconds=best.history.seconds)
         if self._loop.is_done(best):
@@ -340,20 +345,34 @@ class _GroupLoop:
 
     def _to_evaluate(self) -> list[int]:
         """Return the problems whose last weights deserve a closing pass."""
-        records, unevaluated = self.state.records, self._unevaluated
-        return [k for k in self._solver_states if k in unevaluated and records[k].gap > self._tol]
+        unevaluated = (k for k in self._solver_states if k in self._unevaluated)
+        return [k for k in unevaluated if self._record(k).gap > self._tol]
 
-    def _with_last_weights_evaluated(self) -> RunState:
+    def _with_last_weights_evaluated(self, ending: Iterable[int]) -> RunState:
+        """Make the closing pass, and give these problems the best that they have ever had."""
         weights_of = self._stage.solver.weights
         last = {k: weights_of(self._solver_states[k]) for k in self._to_evaluate()}
         state = self._with_evaluated(last)
-        return state.with_records({k: it.best for k, it in enumerate(state.problems)})
+        set_back = ((k, it) for k in ending if (it := state.problems[k]).before_setback)
+        return state.with_problems(
+            {k: replace(it, record=it.best, before_setback=None) for k, it in set_back}
+        )
 
     # What all of these share.
 
+    def _record(self, k: int) -> Record:
+        return self.state.problems[k].record
+
+    def _with_weights(self, state: RunState, form: Callable[[Weights], Weights]) -> RunState:
+        """Put the weights of the group's problems in another form."""
+        problems = state.problems
+        return state.with_problems(
+            {k: problems[k].with_weights(form) for k in self._group.problems}
+        )
+
     def _context(self, k: int) -> Context[Any]:
-        problem = self._loop.plan.problems[k]
-        return Context(problem, self._engine.extent, self._tol, self._stage.large_columns())
+        problem, tol = self._loop.plan.problems[k], self._tol * (PACE if self._pruning else 1)
+        return Context(problem, self._engine.extent, tol, self._stage.large_columns())
 
     def _together(
         self, numbers: Iterable[int], steps: Callable[[int], Steps[Value]]
@@ -363,15 +382,15 @@ class _GroupLoop:
         results = self._engine.run_together({prefix: steps(k) for prefix, k in by_prefix.items()})
         return {by_prefix[prefix]: result for prefix, result in results.items()}
 
-    def _with_evaluated(self, weights: dict[int, Vector]) -> RunState:
+    def _with_evaluated(self, weights: Mapping[int, Weights]) -> RunState:
         """Compute the objective of some weights in one pass, and keep those that are better."""
 
         def evaluated(k: int) -> Steps[Candidate]:
-            objective = yield from self._loop.plan.problems[k].objective(weights[k])
-            return (yield from self._with_rounding_error(k, Candidate(weights[k], objective)))
+            objective = yield from self._loop.plan.problems[k].objective(w := dense(weights[k]))
+            return (yield from self._with_rounding_error(k, Candidate(w, objective)))
 
-        found, records = self._together(weights, evaluated), self.state.records
-        return self.state.with_records({k: records[k].improved(found[k]) for k in weights})
+        found = self._together(weights, evaluated)
+        return self.state.with_records({k: self._record(k).improved(found[k]) for k in weights})
 
     def _with_spending(self, state: RunState) -> RunState:
         """Bring the passes and seconds of the whole run up to date."""
@@ -380,9 +399,12 @@ class _GroupLoop:
             seconds=self._spent_before.seconds + time.monotonic() - self._began,
         )
 
-    def _with_entry(self, state: RunState) -> RunState:
+    def _with_entry(self, state: RunState, is_last: bool = False) -> RunState:
         """Add an entry to the history, after measuring new weights on any held-out rows."""
-        if (validation := self._loop.validation) and state.history.metrics is None:
+        is_due = is_last or len(state.problems) <= max(
+            _FEW_PROBLEMS, _FEW_GROUPS * self._group.size
+        )
+        if (validation := self._loop.validation) and is_due and state.history.metrics is None:
             state = state.with_history(metrics=validation.measure(state.weights))
             self._validation_passes += validation.passes
         state = self._with_spending(state)
@@ -390,9 +412,11 @@ class _GroupLoop:
 
     def _save(self, state: RunState, reason: StopReason | None) -> None:
         # Among many problems, the solver's state of a certified one would only take up room.
-        records, is_alone = state.records, len(state.problems) == 1
+        is_alone, problems = len(state.problems) == 1, state.problems
         states = {
-            k: it for k, it in self._solver_states.items() if is_alone or records[k].gap > self._tol
+            k: it
+            for k, it in self._solver_states.items()
+            if is_alone or problems[k].record.gap > self._tol
         }
         snapshot = Snapshot(state, self._loop.plan, self._group, states, self._engine)
         self._loop.checkpointer.save(snapshot, reason)

@@ -7,9 +7,11 @@ from functools import cached_property
 from typing import Any, cast
 
 import numpy as np
+import scipy
 
 from streamsvm.blocks.sparse import SparseRows
-from streamsvm.features.feature_map import Alignment, FeatureMap
+from streamsvm.features.coefficients import Coefficients
+from streamsvm.features.feature_map import Alignment, FeatureMap, InputMap
 from streamsvm.models.header import (
     DataSummary,
     Figures,
@@ -30,18 +32,21 @@ from streamsvm.store.reading import Store
 from streamsvm.system.arrays import Array, Vector
 from streamsvm.training.plan import Plan
 from streamsvm.training.problems import label_sizes
-from streamsvm.training.state import ProblemState, RunState, Sums, named_metrics
+from streamsvm.training.state import RunState, Sums, named_metrics
+from streamsvm.training.weights import SparseWeights, Weights, dense, sparse
 
 logger = logging.getLogger(__name__)
 
 _FIRST_ROWS, _MOST_CELLS = 64, 2**18  # of a slice. Its cells are its entries and its scores.
+
+MOST_DENSE_WEIGHTS = 2**22  # A larger model of label sets is pruned, and sparse.
 
 
 @dataclass(frozen=True)
 class Result:
     """A result has the model, and the keys of `streamsvm train --json`.
 
-    After one-vs-rest training, the figures are sums over the classes.
+    After one-vs-rest training, the figures are sums over the classes or labels.
     """
 
     model: Model = field(repr=False)
@@ -103,24 +108,39 @@ class ModelBuilder:
 
     @property
     def outputs(self) -> int:
-        return len(self.classes) if len(self.classes) > 2 else 1
+        return len(self.classes) if len(self.classes) > 2 or self.objective.multilabel else 1
+
+    @property
+    def is_sparse(self) -> bool:
+        """Whether the model is pruned. Dense rows and kernels leave too few weights near 0."""
+        feature_map, is_dense = self.feature_map, self.store.layout.name == "dense"
+        is_large = self.outputs * feature_map.dimension > MOST_DENSE_WEIGHTS
+        can_prune = isinstance(feature_map.model_map, InputMap) and not is_dense
+        return self.objective.multilabel and is_large and can_prune
 
     def blank(self) -> Model:
         """Return a model of zeros. They take no memory, so this is safe before any is planned."""
-        coef = np.broadcast_to(0.0, (self.outputs, self.feature_map.dimension))
+        shape = self.outputs, self.feature_map.dimension
+        coef = scipy.sparse.csr_array(shape) if self.is_sparse else np.broadcast_to(0.0, shape)
         return self._model(coef, np.zeros(self.outputs))
 
-    def model(self, weights: Sequence[Vector]) -> Model:
+    def model(self, weights: Sequence[Weights]) -> Model:
         """Return the model of these weights, with no result yet."""
-        rows = [row for w in weights for row in w.reshape(-1, self.feature_map.dimension + 1)]
-        penalty = penalty_of(self.objective)
-        hidden = sum(map(penalty.value, rows)) if self.feature_map.hides_penalty else None
-        rows = rows if len(rows) == self.outputs else [rows[1] - rows[0]]
-        slopes = np.stack([w[:-1] for w in rows]) if self.outputs > 1 else rows[0][None, :-1]
-        model = self._model(self.feature_map.coef(slopes), np.array([w[-1] for w in rows]))
-        if hidden is not None:
-            model.meta["penalty"] = hidden
+        model = self._model(*(self._sparse_coef if self.is_sparse else self._dense_coef)(weights))
+        if self.feature_map.hides_penalty:
+            model.meta["penalty"] = sum(map(penalty_of(self.objective).value, self._rows(weights)))
         return model
+
+    def merged(self, folds: Sequence[Sequence[Weights]]) -> Array | SparseWeights:
+        """Return a start for all rows: the folds' mean, or the first fold if they are sparse."""
+        if self.is_sparse:
+            return SparseWeights.joined(list(map(sparse, folds[0])))
+        mean: Array = sum(map(np.array, folds), np.zeros(1)) / len(folds)
+        return mean
+
+    def of_merged(self, merged: Array | SparseWeights) -> Model:
+        is_sparse = isinstance(merged, SparseWeights)
+        return self.model(merged.split(self.outputs) if is_sparse else list(merged))
 
     def final_model(self, state: RunState, reason: StopReason, plan: Plan, tol: float) -> Model:
         """Return the model that a run ends with, with its result and its history."""
@@ -130,9 +150,16 @@ class ModelBuilder:
         model.meta["result"] = self._report(state, reason, plan, feature_map)
         return replace(model, coef=coef, feature_map=feature_map)
 
-    def weights(self, model: Model) -> list[Vector]:
+    def weights(self, model: Model) -> list[Weights]:
         """Return the weights of each problem, from a model that `require_start` accepts."""
-        rows = self.feature_map.weights(model, self._alignment(model))
+        alignment = self._alignment(model)
+        if self.is_sparse:
+            spans = (slice(k, k + 1) for k in range(self.outputs))
+            singles = (
+                replace(model, coef=model.coef[k], intercept=model.intercept[k]) for k in spans
+            )
+            return [sparse(self.feature_map.weights(it, alignment)[0]) for it in singles]
+        rows = self.feature_map.weights(model, alignment)
         if not self.objective.is_joint:
             return list(rows)
         return [(rows if len(rows) > 1 else rows * [[-0.5], [0.5]]).ravel()]
@@ -141,6 +168,13 @@ class ModelBuilder:
         """Refuse a model that this run cannot start from, and warn of columns that it lacks."""
         model.feature_map.input.require_rows(self.feature_map.input.sequence_length, self.data_name)
         self.feature_map.require_start(model.feature_map)
+        if model.objective.multilabel != self.objective.multilabel:
+            kinds = "one class", "a set of labels"
+            theirs, ours = (kinds[it.objective.multilabel] for it in (model, self))
+            raise InputError(
+                f"The model of --warm-start gives each row {theirs}, but a row of "
+                f"{self.data_name} has {ours}. Name a model of such data."
+            )
         if (classes := model.classes.tolist()) != self.classes:
             raise InputError(
                 f"The model of --warm-start has the classes {list_labels(classes)}, but this run "
@@ -157,7 +191,31 @@ class ModelBuilder:
             store = store.under(replace(found.options, absent="zero"), self.data_name)
         return model.feature_map.align(store, self.data_name)
 
-    def _model(self, coef: Array, intercept: Vector) -> Model:
+    def _rows(self, weights: Sequence[Weights]) -> Iterator[Vector]:
+        return (
+            row for w in weights for row in dense(w).reshape(-1, self.feature_map.dimension + 1)
+        )
+
+    def _dense_coef(self, weights: Sequence[Weights]) -> tuple[Coefficients, Vector]:
+        rows = list(self._rows(weights))
+        rows = rows if len(rows) == self.outputs else [rows[1] - rows[0]]
+        slopes = np.stack([w[:-1] for w in rows]) if self.outputs > 1 else rows[0][None, :-1]
+        return self.feature_map.coef(slopes), np.array([w[-1] for w in rows])
+
+    def _sparse_coef(self, weights: Sequence[Weights]) -> tuple[Coefficients, Vector]:
+        """Fill a CSR array row by row, so that nothing else is as large."""
+        parts, dimension = list(map(sparse, weights)), self.feature_map.dimension
+        indptr = np.cumsum([0, *(part.places.searchsorted(dimension) for part in parts)])
+        indptr = indptr.astype(np.int32 if max(indptr[-1], dimension) < 2**31 else np.int64)
+        values, indices = np.empty(indptr[-1]), np.empty(indptr[-1], indptr.dtype)
+        intercept = np.empty(len(parts))
+        for k, (part, w) in enumerate(zip(parts, self._rows(parts), strict=True)):
+            own = slice(indptr[k], indptr[k + 1])
+            indices[own], intercept[k] = part.places[: own.stop - own.start], w[-1]
+            values[own] = self.feature_map.coef(w[None, :-1])[0, indices[own]]
+        return scipy.sparse.csr_array((values, indices, indptr), (len(parts), dimension)), intercept
+
+    def _model(self, coef: Coefficients, intercept: Vector) -> Model:
         model_map, manifest = self.feature_map.model_map, self.store.manifest
         settings = self.objective.to_document() | self.other_settings
         header = new_header(settings, manifest.index_base, model_map.to_header(), self.data)
@@ -170,32 +228,35 @@ class ModelBuilder:
         labels = self.store.classes
         if self.objective.positive:
             return {"training_classes": labels}
-        if len(labels) == 2 and isinstance(labels[0], str):
+        if self.outputs < len(labels) == 2 and isinstance(labels[0], str):
             return {"rarer_class": rarer_of(labels, label_sizes(self.store, Objective())[:, 0])}
         return {}
 
     def _report(
         self, state: RunState, reason: StopReason, plan: Plan, feature_map: FeatureMap
     ) -> Report:
-        def figures(problems: Sequence[ProblemState]) -> dict[str, Any]:
-            sums = Sums.of([problem.record for problem in problems])
+        def figures(sums: Sums, stage: int) -> dict[str, Any]:
             return {
-                "solver": plan.stages[max(problem.stage for problem in problems)].name,
+                "solver": plan.stages[stage].name,
                 "objective": sums.objective,
                 "lower_bound": sums.lower_bound,
                 "gap": sums.gap,
                 "iterations": sums.iterations,
             }
 
-        report, history = figures(state.problems), state.history
+        problems, history = state.problems, state.history
+        report = figures(state.sums, max(problem.stage for problem in problems))
         report |= {"converged": reason == "converged", "stop_reason": reason}
         report["iterations"] = report.pop("iterations")  # It is printed beside the other costs.
         report |= {"passes": history.passes, "seconds": history.seconds}
-        by_class = zip(self.classes, state.problems, strict=True) if state.problems[1:] else ()
+        has_parts = len(problems) > 1 or self.objective.multilabel
+        by_class = zip(self.classes, problems, strict=True) if has_parts else ()
         optional = {
             "validation": named_metrics(history.metrics),
             "dot_products": sum(record.dot_products for record in state.records),
-            "per_class": [{"class": label} | figures([problem]) for label, problem in by_class],
+            "per_class": [
+                {"class": label} | figures(Sums.of([it.record]), it.stage) for label, it in by_class
+            ],
         }
         report |= {key: value for key, value in optional.items() if value}
         return cast(Report, report | feature_map.result_keys(self.objective))

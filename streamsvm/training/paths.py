@@ -4,11 +4,13 @@ import logging
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from streamsvm.features.coefficients import to_arrays
 from streamsvm.files.atomic import atomic_file, require_distinct, require_writable
 from streamsvm.files.locks import exclusive
 from streamsvm.files.outputs import MODEL, require_suitable
@@ -107,9 +109,11 @@ def keep_previous(path: Path, successor: Model) -> None:
 
 
 def _is_same(model: Model, other: Model) -> bool:
-    arrays = ((getattr(model, it), getattr(other, it)) for it in ("classes", "coef", "intercept"))
+    ours, theirs = (
+        [it.classes, it.intercept, *to_arrays(it.coef).values()] for it in (model, other)
+    )
     return (
-        all(np.array_equal(*pair) for pair in arrays)
+        all(np.array_equal(*pair) for pair in zip_longest(ours, theirs))
         and (model.objective, model.columns) == (other.objective, other.columns)
         and model.meta.get("calibration") in (None, other.meta.get("calibration"))
         and other.meta["result"]["converged"]

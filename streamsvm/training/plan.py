@@ -12,6 +12,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, cast
 
+from streamsvm.blocks.operator import StoredOperator
 from streamsvm.blocks.rows import StoredRows
 from streamsvm.engine.backend import Backend, EngineFactory
 from streamsvm.engine.operations import Needs
@@ -27,7 +28,7 @@ from streamsvm.problem.kernel import KernelProblem, Problem
 from streamsvm.problem.kernel_matrix import KernelMatrix
 from streamsvm.problem.rounding import DOUBLE, SINGLE, Allowance, NoRounding, Rounding
 from streamsvm.reporting.errors import BudgetError, UsageError
-from streamsvm.solvers import choice, large_columns
+from streamsvm.solvers import choice, large_columns, stacked
 from streamsvm.solvers.choice import DataShape
 from streamsvm.solvers.kernel.conjugate import KernelCG
 from streamsvm.solvers.kernel.newton import SMALLEST_SAMPLE, KernelNewton
@@ -35,12 +36,19 @@ from streamsvm.solvers.kernel.smoothing import vector_needs
 from streamsvm.solvers.large_columns import LargeColumns
 from streamsvm.solvers.solver import Solver
 from streamsvm.system.resources import MB
+from streamsvm.training.pruning import Pruning
 from streamsvm.training.state import Record
+from streamsvm.training.weights import BYTES_PER_NONZERO
 
 LARGEST_GROUP = 256  # Reading is then a small part of a pass.
 
 _PROBLEM_BYTES = 8000  # of Python objects: a problem's record, and its keys in two checkpoints
 _GROUP_HEADROOM = 1.5  # A group leaves room for half as many again, which the working set gets.
+_STACKED_WORK = (
+    2**32
+)  # problems times entries in a group of stacks, whose one step must not be long
+_LEAST_STACKED_GROUP = 32
+_ENGINE_PARTS = 1.5  # of the spare memory, for one part for each copy of a pruned model
 _MOST_EXACT_ROWS = 100_000  # for `auto`. A step then computes up to 10¹⁰ values of the kernel.
 _FACTORING_BYTES = 16 * MB  # of BLAS's buffers, for each thread
 
@@ -72,6 +80,7 @@ class Plan(NamedTuple):
     problems: Sequence[Problem]
     stages: Sequence[Stage]
     method: Method  # as the user gave it
+    pruning: Pruning | None = None
 
     def on_decimals(self) -> "Plan":
         """Return the same plan on the numbers as they were written."""
@@ -89,10 +98,15 @@ class Planner:
     backend: Backend
     reserved: int
     data_name: str
+    sparse_copies: int = 0  # If the weights are pruned, the run holds them so many times.
 
     def plan(self, problems: Sequence[LinearProblem]) -> Plan:
         """Return the stages that the budget allows, or refuse it if it allows none."""
         feature_map = self.view.spec.feature_map
+        if self.sparse_copies:
+            pruning = self._pruning(problems)
+            planner = replace(self, reserved=self.reserved + self.sparse_copies * pruning.room)
+            return Plan(problems, planner._linear_stages(problems), self.method, pruning)
         if not isinstance(feature_map, ExactExpansion):
             return Plan(problems, self._linear_stages(problems), self.method)
         centers = feature_map.inner.kernel
@@ -102,6 +116,19 @@ class Planner:
             raise advising(refusal, self.objective) from None
         posed = [KernelProblem(cast(BinaryProblem, it), centers) for it in problems]
         return Plan(posed, stages, self.method)
+
+    def _pruning(self, problems: Sequence[LinearProblem]) -> Pruning:
+        """Give the pruned weights their share of what the least budget for this run leaves over."""
+        view, memory, least = self.view, self.backend.resources.memory, 0
+        try:
+            replace(self, reserved=self.reserved + memory)._linear_stages(problems)
+        except BudgetError as refusal:
+            least = refusal.needed - memory
+        share = 1 / (self.sparse_copies + _ENGINE_PARTS)
+        unpruned = BYTES_PER_NONZERO * len(problems) * (view.dimension + 1)
+        room = min(int(share * max(memory - least, 0)), unpruned)
+        mean_squares = None if view.squares is None else view.squares / view.store.rows
+        return Pruning(mean_squares, memory, room, share)
 
     def _linear_stages(self, problems: Sequence[LinearProblem]) -> list[Stage]:
         methods, reason = [self.method], None
@@ -125,7 +152,40 @@ class Planner:
                 refusals.append(refusal)
         if not stages:
             raise min(refusals, key=lambda refusal: refusal.needed)
+        if self.method.solver == "auto" and (first := self._stacked(problems, self.view, rounding)):
+            exact = exact_view and self._stacked(problems, exact_view, rounding.of_doubles())
+            if exact or not exact_view:
+                size = min(it.group_size for it in (first, exact) if it)
+                stages.insert(0, replace(first, group_size=size, on_decimals=exact))
         return stages
+
+    def _stacked(
+        self, problems: Sequence[LinearProblem], view: View, rounding: Allowance
+    ) -> Stage | None:
+        """Return the stage that solves labels in stacks, if that pays and all rows fit."""
+        if not (self.objective.multilabel and isinstance(view.operator, StoredOperator)):
+            return None
+        costs, rows = [problem.targets.costs for problem in problems], view.store.rows
+        stiffness = max(max(it.largest, it.total / rows) for it in costs) * view.source.mean_sqnorm
+        if not stacked.suits(self.objective, len(problems), stiffness):
+            return None
+        solver = stacked.StackedDCD(self.method.seed)
+
+        @functools.cache
+        def engine_for(size: int) -> EngineFactory:
+            needs = self._group_needs(solver.needs(view.dimension), size, problems, view)
+            return self.backend.plan(view, needs, f"train on {self.data_name}", revisits=False)
+
+        size, entries = LARGEST_GROUP, sum(block.entries for block in view.source.blocks)
+        while size >= _LEAST_STACKED_GROUP:
+            with suppress(BudgetError):  # Memory is left over only if the working set has all rows.
+                fitted = min(size, len(problems))
+                if fitted * entries <= _STACKED_WORK and engine_for(fitted).spare_bytes:
+                    why = "the rows fit in memory, and each label needs few epochs at this C"
+                    stage = Stage("stacked-dcd", solver, fitted, engine_for, why, "stopped")
+                    return replace(stage, largest_group=fitted, rounding=rounding)
+            size //= 2
+        return None
 
     def _stage(
         self,
@@ -183,6 +243,8 @@ class Planner:
         # A problem has the weights that it started with, its best, and their copy in the model.
         # A solver's needs cover two of them.
         copies = count + 2 * max(count - size, 0) if count > 1 else 0
+        if self.sparse_copies:  # Only the group's weights are not in the room for sparse ones.
+            copies = 2 + math.ceil(size * self.sparse_copies * BYTES_PER_NONZERO / 8)
         weight_bytes = 8 * problems[0].outputs * (view.dimension + 1)
         beside = self.reserved + copies * weight_bytes + _PROBLEM_BYTES * count
         return replace(needs, fixed_bytes=needs.fixed_bytes + beside)

@@ -1,10 +1,13 @@
 """This module saves a run in its checkpoint, and finds where an earlier run lets it start."""
 
+import functools
 import logging
 import time
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass, replace
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,12 +20,20 @@ from streamsvm.models.header import DataSummary, StopReason
 from streamsvm.options import Method, Objective, Saving, changed_flags
 from streamsvm.reporting.errors import InputError, UsageError
 from streamsvm.reporting.events import Saved
-from streamsvm.training.checkpoint import Checkpoint, CheckpointWriter, is_checkpoint, newest_whole
+from streamsvm.training.checkpoint import (
+    Bundle,
+    Checkpoint,
+    CheckpointWriter,
+    is_checkpoint,
+    newest_whole,
+)
 from streamsvm.training.keys import flatten, unflatten
 from streamsvm.training.plan import Plan
-from streamsvm.training.state import History, ProblemGroup, ProblemState, Record, RunState
+from streamsvm.training.state import PAGE, History, ProblemGroup, ProblemState, Record, RunState
 
 logger = logging.getLogger(__name__)
+
+_LARGEST_BUNDLED = 2**18  # in bytes. Larger weights are worth a file, which is written only once.
 
 
 @dataclass(frozen=True)
@@ -142,15 +153,16 @@ class Checkpointer:
         if found is None:
             return None
         self._is_resumable = True
-        start = self._start_in(found, plan, initial)
+        start = self._start_in(found, plan, initial, range(len(initial.problems)))
         if "core.needs_decimals" in found.header["scalars"] or not is_rounded:
             return start
         logger.info("The checkpoint's figures are of rounded values, so only its weights are kept.")
         return Start(start.state.unproven())
 
-    def last_saved(self, plan: Plan, initial: RunState) -> Start:
+    def last_saved(self, plan: Plan, earlier: RunState, changed: Sequence[int]) -> Start:
+        """Return the start in the last checkpoint, which has `changed` an earlier state."""
         assert self._writer is not None
-        return self._start_in(newest_whole(self._writer.folder), plan, initial)
+        return self._start_in(newest_whole(self._writer.folder), plan, earlier, changed)
 
     def is_due(self) -> bool:
         return time.monotonic() - self._last_chance >= self._every
@@ -187,20 +199,22 @@ class Checkpointer:
         """Say what is left of a run that ends with no chance to save."""
         return self.how_to_continue() if self._is_resumable else "this run has saved no checkpoint"
 
-    def _start_in(self, checkpoint: Checkpoint, plan: Plan, initial: RunState) -> Start:
+    def _start_in(
+        self, checkpoint: Checkpoint, plan: Plan, initial: RunState, wanted: Sequence[int]
+    ) -> Start:
         assert self._writer is not None
         self._writer.last_manifest, header = checkpoint.manifest, checkpoint.header
         solvers = [(stage.name, stage.solver.state_version) for stage in plan.stages]
         solver = header["solver"], header["state_version"]
         if Method.from_document(header["method"]) != plan.method or solver not in solvers:
-            state = _run_state(checkpoint, initial, [])
+            state = _run_state(checkpoint, initial, wanted, [])
             logger.info(
                 "The checkpoint is of another solver or other solver settings, "
                 "so training starts from its saved model, whose gap is %.2e.",
                 state.sums.gap,
             )
             return Start(state)
-        state = _run_state(checkpoint, initial, [name for name, _ in solvers])
+        state = _run_state(checkpoint, initial, wanted, [name for name, _ in solvers])
         finished = ", where the run had already finished" * (header["stop_reason"] == "converged")
         which = "" if self._is_private else f" {checkpoint.folder}"
         logger.info("Resuming%s at iteration %d%s.", which, state.sums.iterations, finished)
@@ -213,32 +227,64 @@ class Checkpointer:
 
 
 def _core_values(state: RunState, plan: Plan, in_group: Collection[int]) -> dict[str, Any]:
-    """Return the part of a checkpoint that any solver can go on from.
+    """Return the parts of a checkpoint that any solver can go on from.
 
     A lone problem's record has the same names as the sums, and so replaces them. Problems may be
-    tens of thousands, so those outside the group leave out the values that are at their defaults.
+    tens of thousands, so those outside the group leave out the values that are at their defaults,
+    and those of a page are bundled.
     """
-    values = flatten(state.history, "core") | flatten(state.sums, "core")
-    values["core.needs_decimals"] = state.needs_decimals
-    for k, problem in enumerate(state.problems):
-        if problem.has_begun:
+
+    def values_of(problems: Mapping[int, ProblemState]) -> dict[str, Any]:
+        values: dict[str, Any] = {}
+        for k, problem in problems.items():
             name = _name("core", state.prefix(k))
             is_brief = k not in in_group and len(state.problems) > 1
             values |= flatten(problem.record, name, omits_defaults=is_brief)
             values[f"{name}.solver"] = plan.stages[problem.stage].name
+        return values
+
+    values = flatten(state.history, "core") | flatten(state.sums, "core")
+    values["core.needs_decimals"] = state.needs_decimals
+    for place, page in enumerate(pages := state.problems.pages):
+        single, bundled = {}, dict[int, ProblemState]()
+        for k, problem in page.numbered():
+            if problem.has_begun:
+                is_small = len(pages) > 1 and problem.record.w.nbytes <= _LARGEST_BUNDLED
+                (bundled if is_small and k not in in_group else single)[k] = problem
+        values |= values_of(single)
+        if bundled:
+            sources = list(bundled.values())
+            values[f"pages.{place}"] = Bundle(sources, functools.partial(values_of, bundled))
     return values
 
 
-def _run_state(checkpoint: Checkpoint, initial: RunState, solvers: Sequence[str]) -> RunState:
-    """Read the core. A problem that was with none of these solvers goes to the first."""
+def _saved_problems(
+    checkpoint: Checkpoint, core: dict[str, Any], wanted: Collection[int]
+) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Yield the number and the values of each wanted problem that has begun."""
+    if checkpoint.header["problems"] == 1:
+        yield from [(0, core)] * any(key.startswith("core.w") for key in core)
+        return
+    pages = sorted({str(k // PAGE) for k in wanted}.intersection(checkpoint.names("pages")))
+    for values in chain([core], (checkpoint.bundle(f"pages.{page}") for page in pages)):
+        by_problem = defaultdict[int, dict[str, Any]](dict)
+        for key, value in values.items():
+            if (number := key.split(".")[1]).isdigit() and int(number) in wanted:
+                by_problem[int(number)][key] = value
+        yield from by_problem.items()
+
+
+def _run_state(
+    checkpoint: Checkpoint, initial: RunState, wanted: Collection[int], solvers: Sequence[str]
+) -> RunState:
+    """Read some problems. One that was with none of these solvers goes to the first."""
     values, begun = checkpoint.values("core"), {}
-    for k in range(len(initial.problems)):
-        if f"{(name := _name('core', initial.prefix(k)))}.w" in values:
-            record = unflatten(Record, values, name)
-            solver = values.get(f"{name}.solver", checkpoint.header["solver"])
-            if solver not in solvers or checkpoint.header["stop_reason"] == "stalled":
-                record = record.with_fresh_patience()
-            begun[k] = ProblemState(record, solvers.index(solver) if solver in solvers else 0)
+    for k, own in _saved_problems(checkpoint, values, wanted):
+        record = unflatten(Record, own, name := _name("core", initial.prefix(k)))
+        solver = own.get(f"{name}.solver", checkpoint.header["solver"])
+        if solver not in solvers or checkpoint.header["stop_reason"] == "stalled":
+            record = record.with_fresh_patience()
+        begun[k] = ProblemState(record, solvers.index(solver) if solver in solvers else 0)
     return replace(
         initial.with_problems(begun),
         history=unflatten(History, values, "core"),

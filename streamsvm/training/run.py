@@ -14,6 +14,7 @@ from streamsvm import features
 from streamsvm.engine.backend import Backend, Threads, deploy
 from streamsvm.engine.folds import Folds
 from streamsvm.engine.view import View, ViewSpec, open_view
+from streamsvm.features.coefficients import bytes_of
 from streamsvm.features.decimals import is_rounded
 from streamsvm.features.feature_map import FeatureMap, Request
 from streamsvm.files.atomic import require_distinct
@@ -44,6 +45,7 @@ from streamsvm.solvers.choice import takes_only_hinge
 from streamsvm.store.conversion import temporary_store
 from streamsvm.store.reading import Store, as_store, is_store
 from streamsvm.system.resources import Resources
+from streamsvm.training.label_problems import require_meaning_for_sets
 from streamsvm.training.modelling import ModelBuilder
 from streamsvm.training.paths import certified_model, claiming, paths_of, run_paths
 from streamsvm.training.plan import Plan, Planner, require_suitable, require_within_reach
@@ -119,9 +121,14 @@ class Run:
     def plan(self, problems: Sequence[LinearProblem], view: View, reserved: int) -> Plan:
         """Plan the solvers of these problems, while others hold `reserved` bytes of the budget."""
         if warm := self.warm_start:  # It stays in memory, and so do its weights for this data.
-            reserved += warm.nbytes + warm.coef.nbytes
+            reserved += warm.nbytes + bytes_of(warm.coef)
         settings = self.method, self.objective, self.limits.tol
-        return Planner(*settings, view, self.backend, reserved, self.data.name).plan(problems)
+        # Scoring makes a model of sparse weights, and then orders it by feature.
+        is_scored = self.held_out or self.objective.validate or view.folds
+        copies = self.builder.is_sparse * (3 if is_scored else 1)
+        return Planner(*settings, view, self.backend, reserved, self.data.name, copies).plan(
+            problems
+        )
 
     def resume(self, plan: Plan, initial: RunState) -> Start | None:
         """Return the start in this run's checkpoint, if there is one to resume."""
@@ -223,6 +230,8 @@ def _objective_of(call: TrainCall, method: Method) -> Objective:
         class_weight=None,
         cost_matrix=None,
     )
+    if objective.multilabel:
+        require_meaning_for_sets(objective)
     if call.cost_matrix is not None and not objective.is_crammer_singer:
         raise UsageError(
             "--cost-matrix is an option of --multiclass crammer-singer. Pass that too."
@@ -256,6 +265,8 @@ class _Inputs:
     ) -> tuple[NamedStore, NamedStore | None]:
         def opened(k: int, like: Store | None = None) -> NamedStore:
             options = for_classes(self._options, like.classes if like else ())
+            if like and like.multilabel:
+                options = replace(options, multilabel=True)
             if isinstance(source := self._sources[k], Input):
                 known = _columns_to_read(source, like)
                 converted = temporary_store(source, options, known, resources, listener)

@@ -1,13 +1,18 @@
 """The state of a run is what it has achieved and spent so far, whichever solvers did the work.
 
-A run has one problem, or one for each class, fold and setting. All of these classes are immutable.
+A run has one problem, or one for each class or label, fold and setting. All of these classes are
+immutable.
 """
 
 import math
 import warnings
-from collections.abc import Mapping, Sequence
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from functools import cached_property
+from itertools import chain
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -17,6 +22,8 @@ from streamsvm.problem.certificate import Candidate
 from streamsvm.problem.kernel import Problem
 from streamsvm.solvers.solver import Step
 from streamsvm.system.arrays import Array, Vector
+from streamsvm.training.label_problems import perfect_intercept
+from streamsvm.training.weights import SparseWeights, Weights, dense, sparse
 
 _PROGRESS = 0.9  # A gap that shrinks by this factor counts as progress.
 _BOUND_TOLERANCE = 1e-7
@@ -26,12 +33,14 @@ _COLUMNS = ("iteration", "passes", "seconds", "objective", "lower_bound", *METRI
 _LONGEST_HISTORY = 2000  # Then every other entry is dropped.
 _HALVING = 8  # evaluations, in which a solver that is not slow halves the gap
 
+PAGE = 128  # problems
+
 
 @dataclass(frozen=True)
 class Record:
     """A record has one problem's best weights and best bound, which may be of different steps."""
 
-    w: Vector
+    w: Weights  # They are dense while a solver has the problem.
     objective: float
     lower_bound: float = 0.0
     iterations: int = 0
@@ -52,7 +61,7 @@ class Record:
 
     @property
     def best(self) -> Candidate:
-        return Candidate(self.w, self.objective, self.rounding_error)
+        return Candidate(cast(Vector, self.w), self.objective, self.rounding_error)
 
     @property
     def gap(self) -> float:
@@ -116,8 +125,15 @@ class Record:
                 stacklevel=2,
             )
             proven = 0.0
-        lower_bound = min(max(proven - best.rounding_error, 0.0), best.objective)
-        return replace(self, **best._asdict(), lower_bound=lower_bound, proven=proven)
+        return self._with_figures(best, proven)
+
+    def with_candidate(self, candidate: Candidate) -> "Record":
+        """Take the candidate, even if it is worse."""
+        return self._with_figures(candidate, max(self.proven, self.lower_bound))
+
+    def with_weights(self, form: Callable[[Weights], Weights]) -> "Record":
+        """Return the record with the same weights in another form."""
+        return replace(self, w=form(self.w))
 
     def with_best_of(self, other: "Record | None") -> "Record":
         if other is None:
@@ -125,9 +141,13 @@ class Record:
         best = self.improved(other.best, max(other.proven, other.lower_bound))
         return replace(best, iterations=max(self.iterations, other.iterations))
 
+    def _with_figures(self, best: Candidate, proven: float) -> "Record":
+        lower_bound = min(max(proven - best.rounding_error, 0.0), best.objective)
+        return replace(self, **best._asdict(), lower_bound=lower_bound, proven=proven)
+
 
 def relative_gap(objective: float, lower_bound: float) -> float:
-    return (objective - lower_bound) / objective
+    return (objective - lower_bound) / objective if objective else 0.0
 
 
 @dataclass(frozen=True)
@@ -137,17 +157,32 @@ class ProblemState:
     record: Record
     stage: int = 0  # the place in the plan of the solver that has it
     has_begun: bool = True
-    warm_start: Vector | None = None  # weights to begin with, whose objective is not known yet
+    warm_start: Weights | None = None  # weights to begin with, whose objective is not known yet
     before_setback: Record | None = None  # what it had reached before workers were lost
+
+    @classmethod
+    def solved(cls, problem: Problem, length: int) -> "ProblemState | None":
+        """Return the end of a problem that a free intercept solves alone, with no loss at all."""
+        if (intercept := perfect_intercept(problem)) is None:
+            return None
+        w = np.zeros(length)
+        w[-1] = intercept
+        return cls(Record(w, 0.0))
 
     @property
     def first_weights(self) -> Vector | None:
         """A solver that has no state of its own yet starts from these."""
-        return self.record.w if self.has_begun else self.warm_start
+        w = self.record.w if self.has_begun else self.warm_start
+        return None if w is None else dense(w)
 
     @property
     def best(self) -> Record:
         return self.record.with_best_of(self.before_setback)
+
+    def with_weights(self, form: Callable[[Weights], Weights]) -> "ProblemState":
+        """Return the state with the same weights in another form."""
+        start = None if self.warm_start is None else form(self.warm_start)
+        return replace(self, record=self.record.with_weights(form), warm_start=start)
 
 
 class ProblemGroup(NamedTuple):
@@ -166,7 +201,7 @@ class Sums(NamedTuple):
     iterations: int
 
     @classmethod
-    def of(cls, records: Sequence[Record]) -> "Sums":
+    def of(cls, records: "Sequence[Record | Sums]") -> "Sums":
         return cls(
             float(sum(record.objective for record in records)),
             float(sum(record.lower_bound for record in records)),
@@ -176,6 +211,65 @@ class Sums(NamedTuple):
     @property
     def gap(self) -> float:
         return relative_gap(self.objective, self.lower_bound)
+
+
+@dataclass(frozen=True, eq=False)
+class Page:
+    """A page has some consecutive problems, and remembers their totals."""
+
+    first: int
+    problems: tuple[ProblemState, ...]
+
+    def numbered(self) -> Iterator[tuple[int, ProblemState]]:
+        return enumerate(self.problems, self.first)
+
+    @cached_property
+    def sums(self) -> Sums:
+        return Sums.of([problem.record for problem in self.problems])
+
+    @cached_property
+    def gaps(self) -> list[float]:
+        return sorted(problem.record.gap for problem in self.problems)
+
+    @cached_property
+    def weight_bytes(self) -> int:
+        return sum(problem.record.w.nbytes for problem in self.problems)
+
+
+@dataclass(frozen=True)
+class ProblemStates:
+    """These are the states of a run's problems, by their numbers.
+
+    There may be tens of thousands, of which a step changes a few. So they are kept in pages, and a
+    changed copy shares all other pages, with their totals.
+    """
+
+    pages: tuple[Page, ...]
+
+    @classmethod
+    def of(cls, problems: Iterable[ProblemState]) -> "ProblemStates":
+        every = tuple(problems)
+        return cls(tuple(Page(k, every[k : k + PAGE]) for k in range(0, len(every), PAGE)))
+
+    def __len__(self) -> int:
+        return self.pages[-1].first + len(self.pages[-1].problems)
+
+    def __iter__(self) -> Iterator[ProblemState]:
+        return chain.from_iterable(page.problems for page in self.pages)
+
+    def __getitem__(self, number: int) -> ProblemState:
+        return self.pages[number // PAGE].problems[number % PAGE]
+
+    def with_changed(self, changed: Mapping[int, ProblemState]) -> "ProblemStates":
+        pages, by_page = list(self.pages), defaultdict[int, dict[int, ProblemState]](dict)
+        for k, problem in changed.items():
+            by_page[k // PAGE][k % PAGE] = problem
+        for place, own in by_page.items():
+            problems = list(pages[place].problems)
+            for k, problem in own.items():
+                problems[k] = problem
+            pages[place] = Page(place * PAGE, tuple(problems))
+        return ProblemStates(tuple(pages))
 
 
 @dataclass(frozen=True)
@@ -235,7 +329,7 @@ class SearchState:
     seconds: float = 0.0
     best: int = 0  # a place in `results`
     calibration: Calibration | None = None  # from the best setting's held-out scores
-    best_weights: Array | None = None  # for each of its problems, the mean over the folds
+    best_weights: Array | SparseWeights | None = None  # as `ModelBuilder.merged` has its folds
     last_weights: Array | None = None  # of the last setting, for the next one to start from
     counts_weights: bool = False  # Earlier releases' scores knew neither weights nor a rarer class.
 
@@ -244,27 +338,34 @@ class SearchState:
 class RunState:
     """This is the state of all problems of a run."""
 
-    problems: tuple[ProblemState, ...]
+    problems: ProblemStates
     history: History = field(default_factory=History)
     needs_decimals: bool = False  # whether float32 rows have turned out to be too coarse
 
     @classmethod
     def initial(
-        cls, problems: Sequence[Problem], dimension: int, warm_start: Sequence[Vector] | None
+        cls,
+        problems: Sequence[Problem],
+        dimension: int,
+        warm_start: Sequence[Weights] | None,
+        is_sparse: bool,
     ) -> "RunState":
-        zeros = np.zeros(problems[0].outputs * (dimension + 1))
-        states = (
-            ProblemState(
-                Record(zeros, problem.objective_at_zero()),
-                has_begun=False,
-                warm_start=None if warm_start is None else problem.penalty.project(warm_start[k]),
-            )
-            for k, problem in enumerate(problems)
+        length = problems[0].outputs * (dimension + 1)
+        zeros, form = (
+            (SparseWeights.zeros(length), sparse) if is_sparse else (np.zeros(length), dense)
         )
-        return cls(tuple(states))
+
+        def first_state(k: int, problem: Problem) -> ProblemState:
+            if solved := ProblemState.solved(problem, length):
+                return solved.with_weights(form)
+            start = form(problem.penalty.project(dense(warm_start[k]))) if warm_start else None
+            record = Record(zeros, problem.objective_at_zero())
+            return ProblemState(record, has_begun=False, warm_start=start)
+
+        return cls(ProblemStates.of(first_state(k, it) for k, it in enumerate(problems)))
 
     @classmethod
-    def of_model(cls, header: Header, weights: Sequence[Vector]) -> "RunState":
+    def of_model(cls, header: Header, weights: Sequence[Weights]) -> "RunState":
         """Return the state in which a model's run ended, given the weights of its problems.
 
         A model does not record its rounding error, so a problem that goes on is evaluated again.
@@ -274,22 +375,26 @@ class RunState:
             Record(w, it["objective"], it["lower_bound"], it["iterations"], rounding_error=math.inf)
             for w, it in zip(weights, result.get("per_class", [result]), strict=True)
         )
-        return cls(tuple(map(ProblemState, records)), History.of_model(header))
+        return cls(ProblemStates.of(map(ProblemState, records)), History.of_model(header))
 
     @property
     def records(self) -> list[Record]:
         return [problem.record for problem in self.problems]
 
     @property
-    def weights(self) -> list[Vector]:
+    def weights(self) -> list[Weights]:
         return [problem.record.w for problem in self.problems]
 
     @property
+    def weight_bytes(self) -> int:
+        return sum(page.weight_bytes for page in self.problems.pages)
+
+    @cached_property
     def sums(self) -> Sums:
-        return Sums.of(self.records)
+        return Sums.of([page.sums for page in self.problems.pages])
 
     def count_certified(self, tol: float) -> int:
-        return sum(record.gap <= tol for record in self.records)
+        return sum(bisect_right(page.gaps, tol) for page in self.problems.pages)
 
     def prefix(self, number: int) -> str:
         """Return what a problem's names begin with, in an engine and in a checkpoint."""
@@ -297,9 +402,8 @@ class RunState:
 
     def with_problems(self, changed: Mapping[int, ProblemState]) -> "RunState":
         """Replace some problems' states. New weights make the held-out metrics out of date."""
-        problems = tuple(changed.get(k, old) for k, old in enumerate(self.problems))
         is_same = all(it.record.w is self.problems[k].record.w for k, it in changed.items())
-        state = replace(self, problems=problems)
+        state = replace(self, problems=self.problems.with_changed(changed))
         return state if is_same else state.with_history(metrics=None)
 
     def with_records(self, changed: Mapping[int, Record]) -> "RunState":

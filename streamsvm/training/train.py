@@ -57,9 +57,8 @@ def fit(run: Run, reserved: int = 0) -> tuple[Result, bool]:
         plan = run.plan(problems, view, reserved)
 
         warm_start = builder.weights(run.warm_start) if run.warm_start else None
-        initial = replace(
-            RunState.initial(plan.problems, view.dimension, warm_start), history=spent
-        )
+        initial = RunState.initial(plan.problems, view.dimension, warm_start, builder.is_sparse)
+        initial = replace(initial, history=spent)
         start, earlier = _earlier_work(run, plan, initial)
         if start and earlier and _is_finished(run, start.state, earlier):
             return _as_it_was(run, earlier, start.state, validation)
@@ -88,7 +87,7 @@ def conclude(run: Run, model: Model, has_converged: bool, is_new: bool) -> None:
         model.save(run.model_path)
     if has_converged and not run.checkpointer.keeps_checkpoint:
         run.checkpointer.remove()
-    if is_new:
+    if is_new and not run.objective.multilabel:
         warn_of_one_class(model, run.data.store, has_converged)
     if run.page:
         run.page.conclude(has_converged)
