@@ -145,10 +145,16 @@ class View:
         )
         return self._with_label_sets(needs) if self.store.multilabel else needs
 
-    def _with_label_sets(self, needs: Needs) -> Needs:
+    @cached_property
+    def _label_set_bytes(self) -> tuple[int, int]:
+        """The most that a block's sets take in a visit, and for each row of a block that stays."""
         sizes = [(block.rows, block.label_entries or 0) for block in self.store.blocks]
         visited = max(WORKING_BYTES_PER_LABEL * (2 * rows + codes) for rows, codes in sizes)
-        kept = _OFFSET_BYTES + max(math.ceil(_CODE_BYTES * codes / rows) for rows, codes in sizes)
+        kept = max(math.ceil(_CODE_BYTES * codes / rows) for rows, codes in sizes)
+        return visited, _OFFSET_BYTES + kept
+
+    def _with_label_sets(self, needs: Needs) -> Needs:
+        visited, kept = self._label_set_bytes
         needs = replace(
             needs,
             thread_bytes=needs.thread_bytes + visited,

@@ -132,7 +132,8 @@ class Checkpoint:
     def history(self) -> list[dict[str, Any]]:
         """Return the history up to the moment of the save."""
         core = self.values("core")
-        return unflatten(History, core, "core").with_entry(unflatten(Sums, core, "core")).entries()
+        history = unflatten(History, core, "core").widened()
+        return history.with_entry(unflatten(Sums, core, "core")).entries()
 
     def names(self, part: str) -> list[str]:
         prefix = f"{part}."

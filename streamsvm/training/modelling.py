@@ -11,7 +11,8 @@ import scipy
 
 from streamsvm.blocks.sparse import SparseRows
 from streamsvm.features.coefficients import Coefficients
-from streamsvm.features.feature_map import Alignment, FeatureMap, InputMap
+from streamsvm.features.columns import StoredColumns
+from streamsvm.features.feature_map import Alignment, FeatureMap
 from streamsvm.models.header import (
     DataSummary,
     Figures,
@@ -112,10 +113,10 @@ class ModelBuilder:
 
     @property
     def is_sparse(self) -> bool:
-        """Whether the model is pruned. Dense rows and kernels leave too few weights near 0."""
-        feature_map, is_dense = self.feature_map, self.store.layout.name == "dense"
-        is_large = self.outputs * feature_map.dimension > MOST_DENSE_WEIGHTS
-        can_prune = isinstance(feature_map.model_map, InputMap) and not is_dense
+        """Whether the model is pruned. Dense rows, DNA and kernels leave few weights near 0."""
+        is_large = self.outputs * self.feature_map.dimension > MOST_DENSE_WEIGHTS
+        has_columns = isinstance(self.feature_map.model_map, StoredColumns)
+        can_prune = has_columns and self.store.layout.name != "dense"
         return self.objective.multilabel and is_large and can_prune
 
     def blank(self) -> Model:

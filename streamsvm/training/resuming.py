@@ -287,7 +287,7 @@ def _run_state(
         begun[k] = ProblemState(record, solvers.index(solver) if solver in solvers else 0)
     return replace(
         initial.with_problems(begun),
-        history=unflatten(History, values, "core"),
+        history=unflatten(History, values, "core").widened(),
         needs_decimals=values.get("core.needs_decimals", False),
     )
 

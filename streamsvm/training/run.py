@@ -123,9 +123,9 @@ class Run:
         if warm := self.warm_start:  # It stays in memory, and so do its weights for this data.
             reserved += warm.nbytes + bytes_of(warm.coef)
         settings = self.method, self.objective, self.limits.tol
-        # Scoring makes a model of sparse weights, and then orders it by feature.
+        # Scoring makes a model of sparse weights, and then orders and picks its features.
         is_scored = self.held_out or self.objective.validate or view.folds
-        copies = self.builder.is_sparse * (3 if is_scored else 1)
+        copies = self.builder.is_sparse * (4 if is_scored else 1)
         return Planner(*settings, view, self.backend, reserved, self.data.name, copies).plan(
             problems
         )

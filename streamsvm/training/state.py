@@ -29,7 +29,9 @@ _PROGRESS = 0.9  # A gap that shrinks by this factor counts as progress.
 _BOUND_TOLERANCE = 1e-7
 _LEAST_USEFUL_BOUND = 1e-3  # of the objective. A smaller bound may creep up for ever.
 
-_COLUMNS = ("iteration", "passes", "seconds", "objective", "lower_bound", *METRICS)
+_OF_SETS = "precision_at_1", "precision_at_3", "precision_at_5", "micro_f1", "macro_f1"
+HELD_OUT_METRICS = *METRICS, *_OF_SETS
+_COLUMNS = ("iteration", "passes", "seconds", "objective", "lower_bound", *HELD_OUT_METRICS)
 _LONGEST_HISTORY = 2000  # Then every other entry is dropped.
 _HALVING = 8  # evaluations, in which a solver that is not slow halves the gap
 
@@ -289,10 +291,17 @@ class History:
             row[:] = [figures.get(name) for name in _COLUMNS]
         return cls(header["result"]["passes"], header["result"]["seconds"], table)
 
+    def widened(self) -> "History":
+        """Add the metrics that an earlier release did not have, as NaN."""
+        added = len(_COLUMNS) - self.table.shape[1]
+        table = np.pad(self.table, [(0, 0), (0, added)], constant_values=np.nan)
+        metrics = None if self.metrics is None else np.append(self.metrics, [np.nan] * added)
+        return replace(self, table=table, metrics=metrics)
+
     def with_entry(self, sums: Sums) -> "History":
         """Add the present figures as the last entry."""
         entry = [sums.iterations, self.passes, self.seconds, sums.objective, sums.lower_bound]
-        entry.extend([math.nan] * len(METRICS) if self.metrics is None else self.metrics)
+        entry.extend([math.nan] * len(HELD_OUT_METRICS) if self.metrics is None else self.metrics)
         table = self.table
         if len(table) and table[-1, :2].tolist() == entry[:2]:
             table = table[:-1]
@@ -303,7 +312,7 @@ class History:
     def entries(self) -> list[dict[str, Any]]:
         """Return the `history` of a model."""
         entries = []
-        for figures, metrics in (np.split(row, [-len(METRICS)]) for row in self.table):
+        for figures, metrics in (np.split(row, [-len(HELD_OUT_METRICS)]) for row in self.table):
             entry = dict(zip(_COLUMNS, figures.tolist(), strict=False))
             entry["iteration"] = int(entry["iteration"])
             entry["gap"] = relative_gap(entry["objective"], entry["lower_bound"])
@@ -316,7 +325,9 @@ def named_metrics(metrics: Vector | None) -> Metrics | None:
     if metrics is None or np.isnan(metrics).all():
         return None
     values = (None if np.isnan(value) else float(value) for value in metrics)
-    return dict(zip(METRICS, values, strict=True))
+    named = dict(zip(HELD_OUT_METRICS, values, strict=True))
+    names = METRICS if named[_OF_SETS[0]] is None else (*_OF_SETS, "accuracy")
+    return {name: named[name] for name in names}
 
 
 @dataclass(frozen=True)

@@ -9,30 +9,33 @@ from typing import NamedTuple
 import numpy as np
 
 from streamsvm.engine.backend import Backend, EngineFactory
-from streamsvm.engine.memory import least_bytes
+from streamsvm.engine.memory import bytes_per_thread, least_bytes
 from streamsvm.engine.operations import Needs
 from streamsvm.engine.view import View
+from streamsvm.features.coefficients import by_feature_bytes, bytes_of, is_sparse
 from streamsvm.features.feature_map import Alignment
-from streamsvm.models.calibration import OPTIMIZER_BYTES, ScoreSample
-from streamsvm.models.classes import ClassEncoder
+from streamsvm.models.calibration import OPTIMIZER_BYTES
 from streamsvm.models.header import Calibration
-from streamsvm.models.metrics import METRICS, MetricAccumulator
+from streamsvm.models.measures import Accumulator, Encoder, measures_of
 from streamsvm.models.model import Model
-from streamsvm.models.scoring import StoreScorer
+from streamsvm.models.scoring import StoreScorer, require_same_labelling
 from streamsvm.models.sorting import LEAST_SORTING_BYTES, PairSorter
-from streamsvm.models.store_scores import Scored, scores_of, scoring_needs
+from streamsvm.models.store_scores import TILE_BYTES, Scored, multiply_locally, scores_of, scoring_needs
 from streamsvm.options import Metric
 from streamsvm.problem.targets import Holdout
 from streamsvm.reporting.errors import InputError
 from streamsvm.reporting.events import Listener, ignore
 from streamsvm.system.arrays import Vector
 from streamsvm.training.modelling import ModelBuilder
+from streamsvm.training.state import HELD_OUT_METRICS
+from streamsvm.training.weights import Weights
 
 RANKING_METRICS = "auroc", "auprc"  # These take two classes.
 
 _BYTES_PER_OUTPUT = 200  # of a model: its counts, and its weights' array
+_METRIC_TILES = 2  # The metrics of label sets take as much memory as so many tiles of scores.
 
-Weights = Sequence[Vector]  # of one model's problems
+OfModel = Sequence[Weights]  # the weights of one model's problems
 
 
 class HeldOut(NamedTuple):
@@ -43,13 +46,26 @@ class HeldOut(NamedTuple):
     backend: Backend
     is_other_data: bool
 
-    def encoder(self, model: Model) -> ClassEncoder:
-        return ClassEncoder(model, self.view.store.classes or [None], self.name)
+    def encoder(self, model: Model) -> Encoder:
+        return measures_of(model).encoder(model, self.view.store.classes or [None], self.name)
 
     def check(self, model: Model) -> None:
         """Refuse wrong labels and report unseen features, before any work is spent."""
-        self.encoder(model).encode(np.arange(max(len(self.view.store.classes), 1)))
+        require_same_labelling(model, self.view.store, self.name)
+        self.encoder(model).check()
         self.alignment.report(self.name)
+
+    def sparse_needs(self, blank: Model, folds: int, beside: int) -> Needs:
+        """Return the needs of `sparse_scores`, apart from the weights, for which a plan has room."""
+        view = self.view
+        beside += folds * by_feature_bytes(blank.coef, view.dimension) + _METRIC_TILES * TILE_BYTES
+        one_more_block = bytes_per_thread(view.source, Needs())
+        return view.with_own(Needs(beside + one_more_block, thread_bytes=TILE_BYTES))
+
+    def sparse_scores(self, by_fold: Iterable[Model], listener: Listener) -> Iterator[Scored]:
+        """Score each row with the sparse model of its fold, which no engine takes."""
+        matrices = [(self.alignment.matrix(model), model.intercept) for model in by_fold]
+        return multiply_locally(self.view, matrices, 1, listener)
 
     def only_held_out(self, blocks: Iterable[Scored]) -> Iterator[Scored]:
         """Keep the scores of the rows that are held out."""
@@ -68,31 +84,38 @@ class Validation:
 
     def __init__(self, held_out: HeldOut, builder: ModelBuilder) -> None:
         self._held_out, self._builder, blank = held_out, builder, builder.blank()
-        self._sample, self._sampled = ScoreSample(blank.outputs), list[weakref.ref[Vector]]()
-        self._needs = StoreScorer.needs(blank, held_out.view)
+        self._measures, self._sampled = measures_of(blank), list[weakref.ref[Weights]]()
+        self._sample = self._measures.sample(blank.outputs)
+        self._needs = (
+            held_out.sparse_needs(blank, 1, 0)
+            if builder.is_sparse
+            else StoreScorer.needs(blank, held_out.view)
+        )
         self.bytes = least_bytes(held_out.view.source, self._needs)
-        self.bytes += 2 * blank.coef.nbytes + self._sample.bytes
+        self.bytes += 2 * bytes_of(blank.coef) + self._sample.bytes
         self.bytes += self._sample.fitting_bytes + OPTIMIZER_BYTES
         self.passes = int(not held_out.is_other_data)  # over the training data, each time
         held_out.check(blank)
 
-    def measure(self, weights: Weights) -> Vector:
-        """Return the METRICS, with NaN for one that the classes leave undefined."""
+    def measure(self, weights: OfModel) -> Vector:
+        """Return the HELD_OUT_METRICS, with NaN for one that the data leaves undefined."""
         model, held_out = self._builder.model(weights), self._held_out
         view, name, alignment, _, backend, _ = held_out
-        self._sample, self._sampled = ScoreSample(model.outputs), list(map(weakref.ref, weights))
+        self._sample = self._measures.sample(model.outputs)
+        self._sampled = list(map(weakref.ref, weights))
         factory = backend.plan_beside(view, self._needs)
         scorer = StoreScorer(model, view, alignment, factory, ignore, name)
+        blocks = held_out.sparse_scores([model], ignore) if is_sparse(model.coef) else scorer
         with PairSorter(scorer.spare_bytes, backend.resources.scratch) as sorter:
-            accumulator, encoder = MetricAccumulator(model, sorter), held_out.encoder(model)
-            for scores, labels, row_weights, *_ in held_out.only_held_out(scorer):
+            accumulator, encoder = self._measures.accumulator(model, sorter), held_out.encoder(model)
+            for scores, labels, row_weights, *_ in held_out.only_held_out(blocks):
                 true = encoder.encode(labels)
                 accumulator.add(scores, true, row_weights)
                 self._sample.add(scores, true, row_weights)
             found = accumulator.metrics()
-        return np.array([found[name] for name in METRICS], np.float64)
+        return np.array([found.get(name) for name in HELD_OUT_METRICS], np.float64)
 
-    def calibration(self, weights: Weights) -> Calibration | None:
+    def calibration(self, weights: OfModel) -> Calibration | None:
         """Fit probabilities to the scores of these weights, which were mostly the last measured."""
         sampled = [ref() for ref in self._sampled]
         if not (sampled and all(map(operator.is_, sampled, weights))):
@@ -113,9 +136,12 @@ class Comparison:
     def __init__(self, held_out: HeldOut, builder: ModelBuilder, metric: Metric) -> None:
         self._held_out, self._builder, self._metric = held_out, builder, metric
         self._blank = builder.blank()
+        self._measures = measures_of(self._blank)
         self.folds = folds.count if (folds := held_out.view.folds) else 1
 
     def allows(self, settings: int, reserved: int) -> bool:
+        if self._builder.is_sparse and settings > 1:
+            return False
         return self._held_out.backend.allows(self._held_out.view, self._needs(settings, reserved))
 
     def plan(self, settings: int, reserved: int) -> EngineFactory:
@@ -123,25 +149,25 @@ class Comparison:
         return held_out.backend.plan(held_out.view, needs, f"score {held_out.name}", revisits=False)
 
     def outcomes(
-        self, settings: Sequence[Sequence[Weights]], factory: EngineFactory, listener: Listener
+        self, settings: Sequence[Sequence[OfModel]], factory: EngineFactory, listener: Listener
     ) -> list[Outcome]:
         """Score each setting, given the weights of each of its folds."""
         held_out, blank = self._held_out, self._blank
-        columns = [it for own in settings for it in zip(*map(self._aligned, own), strict=True)]
-        samples, encoder = [ScoreSample(blank.outputs) for _ in settings], held_out.encoder(blank)
+        samples = [self._measures.sample(blank.outputs) for _ in settings]
+        encoder, kind = held_out.encoder(blank), self._measures.accumulator
         with ExitStack() as stack:
 
-            def accumulator() -> MetricAccumulator:
+            def accumulator() -> Accumulator:
                 if self._metric not in RANKING_METRICS:
-                    return MetricAccumulator(blank, None)
+                    return kind(blank, None, wanted=[self._key])
                 memory = factory.spare_bytes // 2 + LEAST_SORTING_BYTES
                 scratch, sharers = held_out.backend.resources.scratch, len(settings) * self.folds
-                return MetricAccumulator(
+                return kind(
                     blank, stack.enter_context(PairSorter(memory, scratch, sharers))
                 )
 
             accumulators = [[accumulator() for _ in range(self.folds)] for _ in settings]
-            blocks = held_out.only_held_out(scores_of(held_out.view, factory, columns, listener))
+            blocks = held_out.only_held_out(self._scored(settings, factory, listener))
             for scores, labels, row_weights, _, folds in blocks:
                 true = encoder.encode(labels)
                 row_weights = np.ones(len(true)) if row_weights is None else row_weights
@@ -154,19 +180,35 @@ class Comparison:
             pairs = zip(accumulators, samples, strict=True)
             return [Outcome(self._scores(own), sample.fitted) for own, sample in pairs]
 
+    @property
+    def _key(self) -> str:
+        return self._metric.replace("-", "_")
+
     def _needs(self, settings: int, reserved: int) -> Needs:
         blank, models = self._blank, settings * self.folds
-        sample = ScoreSample(blank.outputs)
+        sample = self._measures.sample(blank.outputs)
         beside = reserved + 2 * LEAST_SORTING_BYTES + settings * sample.bytes + sample.fitting_bytes
-        beside += (models + 2) * blank.coef.nbytes + _BYTES_PER_OUTPUT * models * blank.outputs
+        beside += (models + 2) * bytes_of(blank.coef) + _BYTES_PER_OUTPUT * models * blank.outputs
+        if self._builder.is_sparse:
+            return self._held_out.sparse_needs(blank, self.folds, beside)
+        beside += _METRIC_TILES * TILE_BYTES * blank.objective.multilabel
         return scoring_needs(self._held_out.view, settings * blank.outputs, self.folds, beside)
 
-    def _aligned(self, weights: Weights) -> list[Vector]:
+    def _scored(
+        self, settings: Sequence[Sequence[OfModel]], factory: EngineFactory, listener: Listener
+    ) -> Iterator[Scored]:
+        if self._builder.is_sparse:
+            (by_fold,) = settings
+            return self._held_out.sparse_scores(map(self._builder.model, by_fold), listener)
+        columns = [it for own in settings for it in zip(*map(self._aligned, own), strict=True)]
+        return scores_of(self._held_out.view, factory, columns, listener)
+
+    def _aligned(self, weights: OfModel) -> list[Vector]:
         return list(self._held_out.alignment.weights(self._builder.model(weights)))
 
-    def _scores(self, accumulators: Sequence[MetricAccumulator]) -> list[float | None]:
-        name, key = self._held_out.name, self._metric.replace("-", "_")
-        scores = [accumulator.metrics()[key] for accumulator in accumulators]
+    def _scores(self, accumulators: Sequence[Accumulator]) -> list[float | None]:
+        name = self._held_out.name
+        scores = [accumulator.metrics().get(self._key) for accumulator in accumulators]
         if all(score is None for score in scores):
             if self._metric in RANKING_METRICS:
                 raise lacks_a_class(self._metric, f"the held-out rows of {name} lack")
