@@ -21,6 +21,7 @@ import xxhash
 from streamsvm.engine.paged import WINDOW, LongVector
 from streamsvm.files.atomic import PRIVATE, copy_permissions, durable_file, sync
 from streamsvm.files.checksums import is_sealed, seal
+from streamsvm.files.spool import Spooled
 from streamsvm.reporting.errors import (
     DamagedError,
     InputError,
@@ -111,8 +112,8 @@ class Checkpoint:
             self.read_into(prefix + key, [array])
         return found
 
-    def bundle(self, key: str) -> dict[str, Any]:
-        """Return the scalars and arrays of a bundle, by their full names."""
+    def bundle(self, key: str, keep: Callable[[str, Array], Any]) -> dict[str, Any]:
+        """Return the values of a bundle by their full names, and what `keep` makes of each array."""
         found: dict[str, Any] = {}
 
         def blanks() -> Iterator[Array]:
@@ -123,8 +124,8 @@ class Checkpoint:
             for name, dtype, shape in index["arrays"]:
                 if dtype not in _ITEM_BYTES:
                     raise self._damaged(f"{key} has an array of {dtype}")
-                found[name] = np.empty(shape, dtype)
-                yield found[name]
+                yield (array := np.empty(shape, dtype))
+                found[name] = keep(name, array)
 
         self.read_into(key, blanks())
         return found
@@ -254,7 +255,7 @@ class CheckpointWriter:
         return [path for path in self.folder.glob("*.bin") if _ARRAY_FILE.fullmatch(path.name)]
 
     def _entry(
-        self, key: str, value: Array | LongVector | Bundle, generation: int
+        self, key: str, value: Array | Spooled | LongVector | Bundle, generation: int
     ) -> dict[str, Any]:
         changes = value.changes if isinstance(value, LongVector) else 0
         sources = value.sources if isinstance(value, Bundle) else [value]
@@ -263,7 +264,7 @@ class CheckpointWriter:
             is_same = all(map(operator.is_, (ref() for ref in written), sources))
             if is_same and (len(written), changes_then) == (len(sources), changes):
                 return entry
-        windows: Iterable[Array]
+        windows: Iterable[Array | Spooled]
         if isinstance(value, LongVector):
             windows, shape, dtype = value.windows(), [value.length], "float64"
         elif isinstance(value, Bundle):
@@ -285,14 +286,14 @@ def _separated(values: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any
     """Return the values that go into JSON, and the others."""
     scalars, large = {}, {}
     for key, value in values.items():
-        if isinstance(value, np.ndarray | LongVector | Bundle):
+        if isinstance(value, np.ndarray | Spooled | LongVector | Bundle):
             large[key] = value
         else:
             scalars[key] = value.item() if isinstance(value, np.generic) else value
     return scalars, large
 
 
-def _packed(values: Mapping[str, Any]) -> list[Array]:
+def _packed(values: Mapping[str, Any]) -> list[Array | Spooled]:
     """Return the parts of a bundle: the length of its index, the index, and its arrays."""
     scalars, arrays = _separated(values)
     listed = [(name, str(array.dtype), array.shape) for name, array in arrays.items()]

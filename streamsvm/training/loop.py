@@ -40,7 +40,7 @@ from streamsvm.training.resuming import Checkpointer, Snapshot, Start, restore_s
 from streamsvm.training.schedule import Schedule
 from streamsvm.training.state import ProblemGroup, ProblemState, Record, RunState, named_metrics
 from streamsvm.training.validation import Validation
-from streamsvm.training.weights import Weights, dense, sparse
+from streamsvm.training.weights import Weights, dense
 
 logger = logging.getLogger(__name__)
 
@@ -191,11 +191,6 @@ class _GroupLoop:
         self._unevaluated = set(numbers)
 
     def _initialize(self) -> None:
-        if self._pruning:
-            if self.state.weight_bytes > self._pruning.room:
-                self._save(self.state, None)
-                raise self._pruning.refusal(self.state, self._loop.checkpointer.how_to_continue())
-            self.state = self._with_weights(self.state, dense)
         problems = {k: self.state.problems[k] for k in self._group.problems}
         # A pass makes sure that the model is no worse than its start. A comparison can do without.
         starts = {k: it.warm_start for k, it in problems.items() if self._loop.is_final}
@@ -321,9 +316,11 @@ class _GroupLoop:
 
     def _leave(self, state: RunState) -> None:
         """End the group, though not the run."""
-        self.state = self._with_spending(
-            self._with_weights(state, sparse) if self._pruning else state
-        )
+        if self._pruning:
+            problems, form = state.problems, self._pruning.put_away
+            away = {k: problems[k].with_weights(form) for k in self._group.problems}
+            state = state.with_problems(away)
+        self.state = self._with_spending(state)
 
     def _finish(self, reason: StopReason) -> StopReason:
         """Evaluate the solvers' last weights, and save a run that could go on."""
@@ -362,13 +359,6 @@ class _GroupLoop:
 
     def _record(self, k: int) -> Record:
         return self.state.problems[k].record
-
-    def _with_weights(self, state: RunState, form: Callable[[Weights], Weights]) -> RunState:
-        """Put the weights of the group's problems in another form."""
-        problems = state.problems
-        return state.with_problems(
-            {k: problems[k].with_weights(form) for k in self._group.problems}
-        )
 
     def _context(self, k: int) -> Context[Any]:
         problem, tol = self._loop.plan.problems[k], self._tol * (PACE if self._pruning else 1)

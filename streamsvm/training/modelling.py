@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
@@ -13,6 +14,7 @@ from streamsvm.blocks.sparse import SparseRows
 from streamsvm.features.coefficients import Coefficients
 from streamsvm.features.columns import StoredColumns
 from streamsvm.features.feature_map import Alignment, FeatureMap
+from streamsvm.files.spool import Spool
 from streamsvm.models.header import (
     DataSummary,
     Figures,
@@ -30,11 +32,11 @@ from streamsvm.readers.batch import Batch
 from streamsvm.readers.labels import list_labels
 from streamsvm.reporting.errors import InputError
 from streamsvm.store.reading import Store
-from streamsvm.system.arrays import Array, Vector
+from streamsvm.system.arrays import Vector
 from streamsvm.training.plan import Plan
 from streamsvm.training.problems import label_sizes
 from streamsvm.training.state import RunState, Sums, named_metrics
-from streamsvm.training.weights import SparseWeights, Weights, dense, sparse
+from streamsvm.training.weights import SparseWeights, Weights, dense, spooled
 
 logger = logging.getLogger(__name__)
 
@@ -102,6 +104,7 @@ class ModelBuilder:
     objective: Objective
     feature_map: FeatureMap
     other_settings: dict[str, Any]  # that the model records beside its objective
+    scratch: Path
 
     @cached_property
     def classes(self) -> list[Label]:
@@ -132,17 +135,6 @@ class ModelBuilder:
             model.meta["penalty"] = sum(map(penalty_of(self.objective).value, self._rows(weights)))
         return model
 
-    def merged(self, folds: Sequence[Sequence[Weights]]) -> Array | SparseWeights:
-        """Return a start for all rows: the folds' mean, or the first fold if they are sparse."""
-        if self.is_sparse:
-            return SparseWeights.joined(list(map(sparse, folds[0])))
-        mean: Array = sum(map(np.array, folds), np.zeros(1)) / len(folds)
-        return mean
-
-    def of_merged(self, merged: Array | SparseWeights) -> Model:
-        is_sparse = isinstance(merged, SparseWeights)
-        return self.model(merged.split(self.outputs) if is_sparse else list(merged))
-
     def final_model(self, state: RunState, reason: StopReason, plan: Plan, tol: float) -> Model:
         """Return the model that a run ends with, with its result and its history."""
         model = self.model(state.weights)
@@ -159,7 +151,8 @@ class ModelBuilder:
             singles = (
                 replace(model, coef=model.coef[k], intercept=model.intercept[k]) for k in spans
             )
-            return [sparse(self.feature_map.weights(it, alignment)[0]) for it in singles]
+            spool = Spool(self.scratch)
+            return [spooled(self.feature_map.weights(it, alignment)[0], spool) for it in singles]
         rows = self.feature_map.weights(model, alignment)
         if not self.objective.is_joint:
             return list(rows)
@@ -204,17 +197,21 @@ class ModelBuilder:
         return self.feature_map.coef(slopes), np.array([w[-1] for w in rows])
 
     def _sparse_coef(self, weights: Sequence[Weights]) -> tuple[Coefficients, Vector]:
-        """Fill a CSR array row by row, so that nothing else is as large."""
-        parts, dimension = list(map(sparse, weights)), self.feature_map.dimension
-        indptr = np.cumsum([0, *(part.places.searchsorted(dimension) for part in parts)])
-        indptr = indptr.astype(np.int32 if max(indptr[-1], dimension) < 2**31 else np.int64)
-        values, indices = np.empty(indptr[-1]), np.empty(indptr[-1], indptr.dtype)
-        intercept = np.empty(len(parts))
-        for k, (part, w) in enumerate(zip(parts, self._rows(parts), strict=True)):
-            own = slice(indptr[k], indptr[k + 1])
-            indices[own], intercept[k] = part.places[: own.stop - own.start], w[-1]
-            values[own] = self.feature_map.coef(w[None, :-1])[0, indices[own]]
-        return scipy.sparse.csr_array((values, indices, indptr), (len(parts), dimension)), intercept
+        """Write a CSR array to scratch files, row by row, and map them."""
+        values, indices = Spool(self.scratch), Spool(self.scratch)
+        shape, counts, intercept = (len(weights), self.feature_map.dimension), [0], []
+        # scipy would copy the indices if they were narrower than the offsets.
+        most = sum(w.places.shape[0] if isinstance(w, SparseWeights) else len(w) for w in weights)
+        index_type = np.int32 if max(most, *shape) < 2**31 else np.int64
+        for w in self._rows(weights):
+            places = np.flatnonzero(w[:-1] != 0)
+            indices.put(places.astype(index_type))
+            values.put(self.feature_map.coef(w[None, :-1])[0, places])
+            counts.append(len(places))
+            intercept.append(w[-1])
+        indptr = np.cumsum(counts, dtype=index_type)
+        parts = values.mapped(np.float64), indices.mapped(index_type), indptr
+        return scipy.sparse.csr_array(parts, shape), np.array(intercept)
 
     def _model(self, coef: Coefficients, intercept: Vector) -> Model:
         model_map, manifest = self.feature_map.model_map, self.store.manifest

@@ -1,16 +1,16 @@
 """This module names a run's model and checkpoint, and keeps what they replace from being lost."""
 
+import json
 import logging
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from streamsvm.features.coefficients import to_arrays
+from streamsvm.features.coefficients import is_sparse
 from streamsvm.files.atomic import atomic_file, require_distinct, require_writable
 from streamsvm.files.locks import exclusive
 from streamsvm.files.outputs import MODEL, require_suitable
@@ -100,20 +100,37 @@ def certified_model(path: Path | None) -> Model | None:
 
 def keep_previous(path: Path, successor: Model) -> None:
     """Copy a certified model, which may have cost hours, unless its successor is the same."""
-    if (model := certified_model(path)) is None or _is_same(model, successor):
+    if not _would_be_lost(path, successor):
         return
-    del model
     with path.open("rb") as old, atomic_file(_previous_path(path), MODEL, like=path) as copy:
         shutil.copyfileobj(old, copy)
     logger.warning("The certified model that was in %s is kept as %s.", path, _previous_path(path))
 
 
-def _is_same(model: Model, other: Model) -> bool:
-    ours, theirs = (
-        [it.classes, it.intercept, *to_arrays(it.coef).values()] for it in (model, other)
+def _would_be_lost(path: Path, successor: Model) -> bool:
+    if (header := _sparse_header(path)) is None:
+        return (model := certified_model(path)) is not None and not _is_same(model, successor)
+    # Such a model may not fit in memory. The figures of all its labels stand for its weights.
+    theirs, ours = (
+        [*map(it.get, ("settings", "data", "calibration")), it["result"].get("per_class")]
+        for it in (header, successor.meta)
     )
+    return bool(header["result"].get("converged")) and json.dumps(theirs) != json.dumps(ours)
+
+
+def _sparse_header(path: Path) -> Any:
+    """Return the header of a sparse model, without reading its weights, or None for other files."""
+    with suppress(Exception), np.load(path) as arrays:  # A damaged file can fail in a dozen ways.
+        if "coef_shape" in arrays and (header := json.loads(arrays["meta"].item()))["result"]:
+            return header
+    return None
+
+
+def _is_same(model: Model, other: Model) -> bool:
+    arrays = ((getattr(model, it), getattr(other, it)) for it in ("classes", "coef", "intercept"))
     return (
-        all(np.array_equal(*pair) for pair in zip_longest(ours, theirs))
+        not is_sparse(other.coef)
+        and all(np.array_equal(*pair) for pair in arrays)
         and (model.objective, model.columns) == (other.objective, other.columns)
         and model.meta.get("calibration") in (None, other.meta.get("calibration"))
         and other.meta["result"]["converged"]

@@ -21,6 +21,7 @@ from streamsvm.engine.view import View
 from streamsvm.features.kernel.centers import Centers
 from streamsvm.features.kernel.expansions import ExactExpansion
 from streamsvm.features.kernel.values import USE_CENTERS, advising
+from streamsvm.files.spool import SAVING_BYTES, Spool
 from streamsvm.options import Method, Objective, Placement
 from streamsvm.problem.binary import BinaryProblem
 from streamsvm.problem.certificate import LinearProblem
@@ -38,7 +39,7 @@ from streamsvm.solvers.solver import Solver
 from streamsvm.system.resources import MB
 from streamsvm.training.pruning import Pruning
 from streamsvm.training.state import Record
-from streamsvm.training.weights import BYTES_PER_NONZERO
+from streamsvm.training.weights import Weights, dense
 
 LARGEST_GROUP = 256  # Reading is then a small part of a pass.
 
@@ -48,7 +49,7 @@ _STACKED_WORK = (
     2**32
 )  # problems times entries in a group of stacks, whose one step must not be long
 _LEAST_STACKED_GROUP = 32
-_ENGINE_PARTS = 1.5  # of the spare memory, for one part for each copy of a pruned model
+_PRUNING_VECTORS = 5  # while the weights to drop are chosen
 _MOST_EXACT_ROWS = 100_000  # for `auto`. A step then computes up to 10¹⁰ values of the kernel.
 _FACTORING_BYTES = 16 * MB  # of BLAS's buffers, for each thread
 
@@ -82,6 +83,11 @@ class Plan(NamedTuple):
     method: Method  # as the user gave it
     pruning: Pruning | None = None
 
+    @property
+    def waiting_form(self) -> Callable[[Weights], Weights]:
+        """This gives weights the form that they have while no solver works on them."""
+        return self.pruning.put_away if self.pruning else dense
+
     def on_decimals(self) -> "Plan":
         """Return the same plan on the numbers as they were written."""
         return self._replace(stages=[stage.on_decimals or stage for stage in self.stages])
@@ -98,17 +104,13 @@ class Planner:
     backend: Backend
     reserved: int
     data_name: str
-    sparse_copies: int = 0  # If the weights are pruned, the run holds them so many times.
+    prunes: bool = False
 
     def plan(self, problems: Sequence[LinearProblem]) -> Plan:
         """Return the stages that the budget allows, or refuse it if it allows none."""
         feature_map = self.view.spec.feature_map
-        if self.sparse_copies:
-            pruning = self._pruning(problems)
-            planner = replace(self, reserved=self.reserved + self.sparse_copies * pruning.room)
-            return Plan(problems, planner._linear_stages(problems), self.method, pruning)
         if not isinstance(feature_map, ExactExpansion):
-            return Plan(problems, self._linear_stages(problems), self.method)
+            return Plan(problems, self._linear_stages(problems), self.method, self._pruning())
         centers = feature_map.inner.kernel
         try:
             stages = self._exact_kernel_stages(centers, len(problems))
@@ -117,18 +119,12 @@ class Planner:
         posed = [KernelProblem(cast(BinaryProblem, it), centers) for it in problems]
         return Plan(posed, stages, self.method)
 
-    def _pruning(self, problems: Sequence[LinearProblem]) -> Pruning:
-        """Give the pruned weights their share of what the least budget for this run leaves over."""
-        view, memory, least = self.view, self.backend.resources.memory, 0
-        try:
-            replace(self, reserved=self.reserved + memory)._linear_stages(problems)
-        except BudgetError as refusal:
-            least = refusal.needed - memory
-        share = 1 / (self.sparse_copies + _ENGINE_PARTS)
-        unpruned = BYTES_PER_NONZERO * len(problems) * (view.dimension + 1)
-        room = min(int(share * max(memory - least, 0)), unpruned)
-        mean_squares = None if view.squares is None else view.squares / view.store.rows
-        return Pruning(mean_squares, memory, room, share)
+    def _pruning(self) -> Pruning | None:
+        if not self.prunes:
+            return None
+        squares, rows = self.view.squares, self.view.store.rows
+        mean_squares = None if squares is None else squares / rows
+        return Pruning(mean_squares, Spool(self.backend.resources.scratch))
 
     def _linear_stages(self, problems: Sequence[LinearProblem]) -> list[Stage]:
         methods, reason = [self.method], None
@@ -153,7 +149,7 @@ class Planner:
         if not stages:
             raise min(refusals, key=lambda refusal: refusal.needed)
         if self.method.solver == "auto" and (first := self._stacked(problems, self.view, rounding)):
-            exact = exact_view and self._stacked(problems, exact_view, rounding.of_doubles())
+            exact = self._stacked(problems, exact_view, rounding.of_doubles()) if exact_view else None
             if exact or not exact_view:
                 size = min(it.group_size for it in (first, exact) if it)
                 stages.insert(0, replace(first, group_size=size, on_decimals=exact))
@@ -243,10 +239,11 @@ class Planner:
         # A problem has the weights that it started with, its best, and their copy in the model.
         # A solver's needs cover two of them.
         copies = count + 2 * max(count - size, 0) if count > 1 else 0
-        if self.sparse_copies:  # Only the group's weights are not in the room for sparse ones.
-            copies = 2 + math.ceil(size * self.sparse_copies * BYTES_PER_NONZERO / 8)
+        if self.prunes:  # Only the group has weights in memory, and one pruned copy of each.
+            copies = size + 1 + _PRUNING_VECTORS * needs.at_once
         weight_bytes = 8 * problems[0].outputs * (view.dimension + 1)
         beside = self.reserved + copies * weight_bytes + _PROBLEM_BYTES * count
+        beside += SAVING_BYTES * self.prunes
         return replace(needs, fixed_bytes=needs.fixed_bytes + beside)
 
     def _exact_kernel_stages(self, centers: Centers, problems: int) -> list[Stage]:

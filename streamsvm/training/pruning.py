@@ -5,6 +5,8 @@ tiny weights to 0. Near the optimum, dropping the weight wⱼ raises the objecti
 where H is the Hessian. The weights for which that is least go first. A pass then computes the
 objective of the pruned weights, which replace the others only if the gap is still within the
 tolerance. The lower bound is one of the optimum, so it holds for any weights.
+
+Nothing tells beforehand how many weights will stay, so they wait on disk for the end of the run.
 """
 
 import math
@@ -13,22 +15,20 @@ from dataclasses import dataclass
 import numpy as np
 
 from streamsvm.engine.operations import Steps
+from streamsvm.files.spool import Spool
 from streamsvm.problem.certificate import Candidate
 from streamsvm.problem.kernel import Problem
 from streamsvm.problem.rounding import Allowance
-from streamsvm.reporting.errors import BudgetError
 from streamsvm.system.arrays import Vector
-from streamsvm.system.resources import MB, format_size
-from streamsvm.training.state import Record, RunState
-from streamsvm.training.weights import dense, sparse
+from streamsvm.training.state import Record
+from streamsvm.training.weights import Weights, dense, spooled
 
 PACE = 0.5  # Solvers aim at this share of the tolerance, so that some is left.
 
 _CURVATURE = 4.0  # the sum of the rows' curvatures, as a multiple of the objective
-_AIM = 0.7  # A try aims at this share of what is left of the tolerance.
+_AIM = 0.9  # A try aims at this share of what is left of the tolerance.
 _TRIES = 3
 _WORTH_A_PASS = 0.02  # as a share of the weights that are not 0
-_MARGIN = 1.2  # on the size that a model is expected to reach
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,9 +36,10 @@ class Pruning:
     """A plan has this if its problems' weights are pruned and kept sparse."""
 
     mean_squares: Vector | None  # of each feature over the rows, if they are known
-    memory: int  # the whole budget
-    room: int  # for the weights of all problems outside the group
-    share: float  # of a larger budget that would add to the room
+    spool: Spool
+
+    def put_away(self, w: Weights) -> Weights:
+        return spooled(w, self.spool)
 
     def pruned(
         self, problem: Problem, record: Record, rounding: Allowance, tol: float
@@ -52,21 +53,9 @@ class Pruning:
             objective = yield from problem.objective(w)
             candidate = yield from rounding.with_error(problem, Candidate(w, objective), tol)
             if (found := record.with_candidate(candidate)).gap <= tol:
-                return found.with_weights(sparse)
-            allowed *= _AIM * left / max(found.objective - record.objective, left, math.ulp(0))
-        return record.with_weights(sparse)
-
-    def refusal(self, state: RunState, outlook: str) -> BudgetError:
-        """Return the error for weights that have outgrown their room."""
-        begun, count = sum(it.has_begun for it in state.problems), len(state.problems)
-        expected = state.weight_bytes * count / begun
-        needed = math.ceil(self.memory + (_MARGIN * expected - self.room) / self.share)
-        return BudgetError(
-            f"A memory budget of {format_size(self.memory)} is too small for the model: the pruned "
-            f"weights of {begun:,} of {count:,} problems take {format_size(state.weight_bytes)}. "
-            f"Pass --memory {math.ceil(needed / MB)}MB or more; {outlook}.",
-            needed,
-        )
+                return found.with_weights(self.put_away)
+            allowed *= _AIM**2 * left / max(found.objective - record.objective, left, math.ulp(0))
+        return record.with_weights(self.put_away)
 
     def _without_least(self, record: Record, allowed: float) -> Vector | None:
         """Drop the weights that should cost least, up to this much. Return None if they are few."""

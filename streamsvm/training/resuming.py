@@ -20,6 +20,7 @@ from streamsvm.models.header import DataSummary, StopReason
 from streamsvm.options import Method, Objective, Saving, changed_flags
 from streamsvm.reporting.errors import InputError, UsageError
 from streamsvm.reporting.events import Saved
+from streamsvm.system.arrays import Array
 from streamsvm.training.checkpoint import (
     Bundle,
     Checkpoint,
@@ -30,10 +31,11 @@ from streamsvm.training.checkpoint import (
 from streamsvm.training.keys import flatten, unflatten
 from streamsvm.training.plan import Plan
 from streamsvm.training.state import PAGE, History, ProblemGroup, ProblemState, Record, RunState
+from streamsvm.training.weights import SparseWeights, Weights
 
 logger = logging.getLogger(__name__)
 
-_LARGEST_BUNDLED = 2**18  # in bytes. Larger weights are worth a file, which is written only once.
+_LARGEST_BUNDLED = 2**18  # in bytes. A larger vector is worth a file, which is written only once.
 
 
 @dataclass(frozen=True)
@@ -207,14 +209,14 @@ class Checkpointer:
         solvers = [(stage.name, stage.solver.state_version) for stage in plan.stages]
         solver = header["solver"], header["state_version"]
         if Method.from_document(header["method"]) != plan.method or solver not in solvers:
-            state = _run_state(checkpoint, initial, wanted, [])
+            state = _run_state(checkpoint, plan, initial, wanted, [])
             logger.info(
                 "The checkpoint is of another solver or other solver settings, "
                 "so training starts from its saved model, whose gap is %.2e.",
                 state.sums.gap,
             )
             return Start(state)
-        state = _run_state(checkpoint, initial, wanted, [name for name, _ in solvers])
+        state = _run_state(checkpoint, plan, initial, wanted, [name for name, _ in solvers])
         finished = ", where the run had already finished" * (header["stop_reason"] == "converged")
         which = "" if self._is_private else f" {checkpoint.folder}"
         logger.info("Resuming%s at iteration %d%s.", which, state.sums.iterations, finished)
@@ -246,27 +248,37 @@ def _core_values(state: RunState, plan: Plan, in_group: Collection[int]) -> dict
     values = flatten(state.history, "core") | flatten(state.sums, "core")
     values["core.needs_decimals"] = state.needs_decimals
     for place, page in enumerate(pages := state.problems.pages):
-        single, bundled = {}, dict[int, ProblemState]()
-        for k, problem in page.numbered():
-            if problem.has_begun:
-                is_small = len(pages) > 1 and problem.record.w.nbytes <= _LARGEST_BUNDLED
-                (bundled if is_small and k not in in_group else single)[k] = problem
-        values |= values_of(single)
+        begun = {k: problem for k, problem in page.numbered() if problem.has_begun}
+        bundled = {
+            k: problem
+            for k, problem in begun.items()
+            if k not in in_group and _suits_bundle(problem.record.w, len(pages))
+        }
+        values |= values_of({k: it for k, it in begun.items() if k not in bundled})
         if bundled:
             sources = list(bundled.values())
             values[f"pages.{place}"] = Bundle(sources, functools.partial(values_of, bundled))
     return values
 
 
+def _suits_bundle(w: Weights, pages: int) -> bool:
+    return isinstance(w, SparseWeights) or (pages > 1 and w.nbytes <= _LARGEST_BUNDLED)
+
+
 def _saved_problems(
-    checkpoint: Checkpoint, core: dict[str, Any], wanted: Collection[int]
+    checkpoint: Checkpoint, plan: Plan, core: dict[str, Any], wanted: Collection[int]
 ) -> Iterator[tuple[int, dict[str, Any]]]:
     """Yield the number and the values of each wanted problem that has begun."""
-    if checkpoint.header["problems"] == 1:
-        yield from [(0, core)] * any(key.startswith("core.w") for key in core)
-        return
+
+    def keep(key: str, array: Array) -> Any:
+        is_sparse = not key.endswith(".w")
+        return plan.pruning.spool.put(array) if plan.pruning and is_sparse else array
+
     pages = sorted({str(k // PAGE) for k in wanted}.intersection(checkpoint.names("pages")))
-    for values in chain([core], (checkpoint.bundle(f"pages.{page}") for page in pages)):
+    for values in chain([core], (checkpoint.bundle(f"pages.{page}", keep) for page in pages)):
+        if len(plan.problems) == 1:  # Its names have no number.
+            yield from [(0, values)] * any(key.startswith("core.w") for key in values)
+            continue
         by_problem = defaultdict[int, dict[str, Any]](dict)
         for key, value in values.items():
             if (number := key.split(".")[1]).isdigit() and int(number) in wanted:
@@ -275,11 +287,11 @@ def _saved_problems(
 
 
 def _run_state(
-    checkpoint: Checkpoint, initial: RunState, wanted: Collection[int], solvers: Sequence[str]
+    checkpoint: Checkpoint, plan: Plan, initial: RunState, wanted: Collection[int], solvers: Sequence[str]
 ) -> RunState:
     """Read some problems. One that was with none of these solvers goes to the first."""
     values, begun = checkpoint.values("core"), {}
-    for k, own in _saved_problems(checkpoint, values, wanted):
+    for k, own in _saved_problems(checkpoint, plan, values, wanted):
         record = unflatten(Record, own, name := _name("core", initial.prefix(k)))
         solver = own.get(f"{name}.solver", checkpoint.header["solver"])
         if solver not in solvers or checkpoint.header["stop_reason"] == "stalled":

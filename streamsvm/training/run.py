@@ -89,7 +89,12 @@ class Run:
     def builder(self) -> ModelBuilder:
         settings = self.method.to_document() | {"tol": self.limits.tol}
         return ModelBuilder(
-            *self.data, self._data_summary, self.objective, self.feature_map, settings
+            *self.data,
+            self._data_summary,
+            self.objective,
+            self.feature_map,
+            settings,
+            self.backend.resources.scratch,
         )
 
     @property
@@ -123,12 +128,10 @@ class Run:
         if warm := self.warm_start:  # It stays in memory, and so do its weights for this data.
             reserved += warm.nbytes + bytes_of(warm.coef)
         settings = self.method, self.objective, self.limits.tol
-        # Scoring makes a model of sparse weights, and then orders and picks its features.
-        is_scored = self.held_out or self.objective.validate or view.folds
-        copies = self.builder.is_sparse * (4 if is_scored else 1)
-        return Planner(*settings, view, self.backend, reserved, self.data.name, copies).plan(
-            problems
+        planner = Planner(
+            *settings, view, self.backend, reserved, self.data.name, self.builder.is_sparse
         )
+        return planner.plan(problems)
 
     def resume(self, plan: Plan, initial: RunState) -> Start | None:
         """Return the start in this run's checkpoint, if there is one to resume."""
@@ -189,6 +192,11 @@ def open_run(call: TrainCall) -> Iterator[Run]:
             listener = page = stack.enter_context(live_page(dashboard, title, listener))
 
         data, held_out = inputs.as_stores(backend.resources, listener, stack)
+        if objective.multilabel and not data.store.multilabel:
+            raise UsageError(
+                f"{data.name} has one class for each row. Leave out --multilabel, or convert the "
+                "data again with it."
+            )
         objective = with_classes(objective, class_weight, costs, *data)
         require_within_reach(method, objective, data.store.rows, data.name)
         began = time.monotonic()

@@ -20,8 +20,6 @@ Status = StopReason | int  # a problem's verdict, or else the stage that it is w
 class Schedule:
     def __init__(self, plan: Plan, limits: Limits) -> None:
         self._stages, self._limits = plan.stages, limits
-        # A problem that waits has all of its weights, for which a pruned model has no room.
-        self._choose_stage = max if plan.pruning else min
         self._counted = WeakKeyDictionary[Page, Counter[Status]]()
 
     def verdict(self, problem: ProblemState) -> StopReason | None:
@@ -38,13 +36,13 @@ class Schedule:
         return set[Status]().union(*map(self._counts, state.problems.pages))
 
     def next_group(self, state: RunState) -> ProblemGroup:
-        """Choose the problems to train next, from those at one stage, in even groups.
+        """Choose the problems to train next, from those at the earliest stage, in even groups.
 
         If none is left, this returns a finished one, so that the run still comes to its end.
         """
         if not (waiting := [it for it in self.statuses(state) if isinstance(it, int)]):
             return ProblemGroup(state.problems[0].stage, [0], 1)
-        stage = self._choose_stage(waiting)
+        stage = min(waiting)
         pages = [page for page in state.problems.pages if stage in self._counts(page)]
         count = sum(self._counts(page)[stage] for page in pages)
         size = math.ceil(count / math.ceil(count / self._stages[stage].group_size))

@@ -23,7 +23,7 @@ from streamsvm.problem.kernel import Problem
 from streamsvm.solvers.solver import Step
 from streamsvm.system.arrays import Array, Vector
 from streamsvm.training.label_problems import perfect_intercept
-from streamsvm.training.weights import SparseWeights, Weights, dense, sparse
+from streamsvm.training.weights import Weights, dense
 
 _PROGRESS = 0.9  # A gap that shrinks by this factor counts as progress.
 _BOUND_TOLERANCE = 1e-7
@@ -42,7 +42,7 @@ PAGE = 128  # problems
 class Record:
     """A record has one problem's best weights and best bound, which may be of different steps."""
 
-    w: Weights  # They are dense while a solver has the problem.
+    w: Weights
     objective: float
     lower_bound: float = 0.0
     iterations: int = 0
@@ -233,10 +233,6 @@ class Page:
     def gaps(self) -> list[float]:
         return sorted(problem.record.gap for problem in self.problems)
 
-    @cached_property
-    def weight_bytes(self) -> int:
-        return sum(problem.record.w.nbytes for problem in self.problems)
-
 
 @dataclass(frozen=True)
 class ProblemStates:
@@ -340,7 +336,7 @@ class SearchState:
     seconds: float = 0.0
     best: int = 0  # a place in `results`
     calibration: Calibration | None = None  # from the best setting's held-out scores
-    best_weights: Array | SparseWeights | None = None  # as `ModelBuilder.merged` has its folds
+    best_weights: Array | None = None  # the folds' mean for each problem, unless they are pruned
     last_weights: Array | None = None  # of the last setting, for the next one to start from
     counts_weights: bool = False  # Earlier releases' scores knew neither weights nor a rarer class.
 
@@ -359,12 +355,11 @@ class RunState:
         problems: Sequence[Problem],
         dimension: int,
         warm_start: Sequence[Weights] | None,
-        is_sparse: bool,
+        form: Callable[[Weights], Weights],
     ) -> "RunState":
+        """Return the state before any step, with all its weights in one form."""
         length = problems[0].outputs * (dimension + 1)
-        zeros, form = (
-            (SparseWeights.zeros(length), sparse) if is_sparse else (np.zeros(length), dense)
-        )
+        zeros = form(np.zeros(length))
 
         def first_state(k: int, problem: Problem) -> ProblemState:
             if solved := ProblemState.solved(problem, length):
@@ -395,10 +390,6 @@ class RunState:
     @property
     def weights(self) -> list[Weights]:
         return [problem.record.w for problem in self.problems]
-
-    @property
-    def weight_bytes(self) -> int:
-        return sum(page.weight_bytes for page in self.problems.pages)
 
     @cached_property
     def sums(self) -> Sums:

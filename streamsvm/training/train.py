@@ -57,7 +57,7 @@ def fit(run: Run, reserved: int = 0) -> tuple[Result, bool]:
         plan = run.plan(problems, view, reserved)
 
         warm_start = builder.weights(run.warm_start) if run.warm_start else None
-        initial = RunState.initial(plan.problems, view.dimension, warm_start, builder.is_sparse)
+        initial = RunState.initial(plan.problems, view.dimension, warm_start, plan.waiting_form)
         initial = replace(initial, history=spent)
         start, earlier = _earlier_work(run, plan, initial)
         if start and earlier and _is_finished(run, start.state, earlier):

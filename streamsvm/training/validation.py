@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from streamsvm.engine.backend import Backend, EngineFactory
-from streamsvm.engine.memory import bytes_per_thread, least_bytes
+from streamsvm.engine.memory import least_bytes
 from streamsvm.engine.operations import Needs
 from streamsvm.engine.view import View
-from streamsvm.features.coefficients import by_feature_bytes, bytes_of, is_sparse
+from streamsvm.features.coefficients import bytes_of
 from streamsvm.features.feature_map import Alignment
 from streamsvm.models.calibration import OPTIMIZER_BYTES
 from streamsvm.models.header import Calibration
@@ -20,20 +20,26 @@ from streamsvm.models.measures import Accumulator, Encoder, measures_of
 from streamsvm.models.model import Model
 from streamsvm.models.scoring import StoreScorer, require_same_labelling
 from streamsvm.models.sorting import LEAST_SORTING_BYTES, PairSorter
-from streamsvm.models.store_scores import TILE_BYTES, Scored, multiply_locally, scores_of, scoring_needs
+from streamsvm.models.store_scores import (
+    TILE_BYTES,
+    Scored,
+    scores_of,
+    scoring_needs,
+)
 from streamsvm.options import Metric
 from streamsvm.problem.targets import Holdout
 from streamsvm.reporting.errors import InputError
 from streamsvm.reporting.events import Listener, ignore
 from streamsvm.system.arrays import Vector
 from streamsvm.training.modelling import ModelBuilder
+from streamsvm.training.sparse_scores import sparse_needs, sparse_scores
 from streamsvm.training.state import HELD_OUT_METRICS
 from streamsvm.training.weights import Weights
 
 RANKING_METRICS = "auroc", "auprc"  # These take two classes.
 
 _BYTES_PER_OUTPUT = 200  # of a model: its counts, and its weights' array
-_METRIC_TILES = 2  # The metrics of label sets take as much memory as so many tiles of scores.
+_SET_METRICS_BYTES = 2 * TILE_BYTES
 
 OfModel = Sequence[Weights]  # the weights of one model's problems
 
@@ -55,17 +61,10 @@ class HeldOut(NamedTuple):
         self.encoder(model).check()
         self.alignment.report(self.name)
 
-    def sparse_needs(self, blank: Model, folds: int, beside: int) -> Needs:
-        """Return the needs of `sparse_scores`, apart from the weights, for which a plan has room."""
-        view = self.view
-        beside += folds * by_feature_bytes(blank.coef, view.dimension) + _METRIC_TILES * TILE_BYTES
-        one_more_block = bytes_per_thread(view.source, Needs())
-        return view.with_own(Needs(beside + one_more_block, thread_bytes=TILE_BYTES))
-
-    def sparse_scores(self, by_fold: Iterable[Model], listener: Listener) -> Iterator[Scored]:
-        """Score each row with the sparse model of its fold, which no engine takes."""
-        matrices = [(self.alignment.matrix(model), model.intercept) for model in by_fold]
-        return multiply_locally(self.view, matrices, 1, listener)
+    def sparse_scores(self, by_fold: Iterable[Model]) -> Iterator[Scored]:
+        """Score the held-out rows with sparse models, which no engine takes."""
+        scratch = self.backend.resources.scratch
+        return sparse_scores(self.view, self.alignment, by_fold, self.share, scratch)
 
     def only_held_out(self, blocks: Iterable[Scored]) -> Iterator[Scored]:
         """Keep the scores of the rows that are held out."""
@@ -87,7 +86,7 @@ class Validation:
         self._measures, self._sampled = measures_of(blank), list[weakref.ref[Weights]]()
         self._sample = self._measures.sample(blank.outputs)
         self._needs = (
-            held_out.sparse_needs(blank, 1, 0)
+            sparse_needs(held_out.view, blank, _SET_METRICS_BYTES)
             if builder.is_sparse
             else StoreScorer.needs(blank, held_out.view)
         )
@@ -105,10 +104,14 @@ class Validation:
         self._sampled = list(map(weakref.ref, weights))
         factory = backend.plan_beside(view, self._needs)
         scorer = StoreScorer(model, view, alignment, factory, ignore, name)
-        blocks = held_out.sparse_scores([model], ignore) if is_sparse(model.coef) else scorer
+        is_sparse = self._builder.is_sparse
+        blocks = held_out.sparse_scores([model]) if is_sparse else held_out.only_held_out(scorer)
         with PairSorter(scorer.spare_bytes, backend.resources.scratch) as sorter:
-            accumulator, encoder = self._measures.accumulator(model, sorter), held_out.encoder(model)
-            for scores, labels, row_weights, *_ in held_out.only_held_out(blocks):
+            accumulator, encoder = (
+                self._measures.accumulator(model, sorter),
+                held_out.encoder(model),
+            )
+            for scores, labels, row_weights, *_ in blocks:
                 true = encoder.encode(labels)
                 accumulator.add(scores, true, row_weights)
                 self._sample.add(scores, true, row_weights)
@@ -162,12 +165,10 @@ class Comparison:
                     return kind(blank, None, wanted=[self._key])
                 memory = factory.spare_bytes // 2 + LEAST_SORTING_BYTES
                 scratch, sharers = held_out.backend.resources.scratch, len(settings) * self.folds
-                return kind(
-                    blank, stack.enter_context(PairSorter(memory, scratch, sharers))
-                )
+                return kind(blank, stack.enter_context(PairSorter(memory, scratch, sharers)))
 
             accumulators = [[accumulator() for _ in range(self.folds)] for _ in settings]
-            blocks = held_out.only_held_out(self._scored(settings, factory, listener))
+            blocks = self._scored(settings, factory, listener)
             for scores, labels, row_weights, _, folds in blocks:
                 true = encoder.encode(labels)
                 row_weights = np.ones(len(true)) if row_weights is None else row_weights
@@ -189,9 +190,9 @@ class Comparison:
         sample = self._measures.sample(blank.outputs)
         beside = reserved + 2 * LEAST_SORTING_BYTES + settings * sample.bytes + sample.fitting_bytes
         beside += (models + 2) * bytes_of(blank.coef) + _BYTES_PER_OUTPUT * models * blank.outputs
+        beside += _SET_METRICS_BYTES * self._builder.objective.multilabel
         if self._builder.is_sparse:
-            return self._held_out.sparse_needs(blank, self.folds, beside)
-        beside += _METRIC_TILES * TILE_BYTES * blank.objective.multilabel
+            return sparse_needs(self._held_out.view, blank, beside)
         return scoring_needs(self._held_out.view, settings * blank.outputs, self.folds, beside)
 
     def _scored(
@@ -199,9 +200,9 @@ class Comparison:
     ) -> Iterator[Scored]:
         if self._builder.is_sparse:
             (by_fold,) = settings
-            return self._held_out.sparse_scores(map(self._builder.model, by_fold), listener)
+            return self._held_out.sparse_scores(map(self._builder.model, by_fold))
         columns = [it for own in settings for it in zip(*map(self._aligned, own), strict=True)]
-        return scores_of(self._held_out.view, factory, columns, listener)
+        return self._held_out.only_held_out(scores_of(self._held_out.view, factory, columns, listener))
 
     def _aligned(self, weights: OfModel) -> list[Vector]:
         return list(self._held_out.alignment.weights(self._builder.model(weights)))

@@ -1,0 +1,83 @@
+"""A run's work, its checkpoints and its memory must not grow faster than its problems."""
+
+import json
+import signal
+from pathlib import Path
+from unittest import mock
+
+import pytest
+
+import streamsvm
+from streamsvm.training import modelling, plan, state
+from streamsvm.training.schedule import Schedule
+from streamsvm.training.validation import Validation
+from tests.support.commands import forked, signal_at
+from tests.support.label_sets import assert_each_certified, rows_of, tagged
+
+CHECKPOINT = Path("m.checkpoint/checkpoint.json")
+PRUNED = """
+from streamsvm.solvers import stacked
+from streamsvm.training import modelling, plan
+modelling.MOST_DENSE_WEIGHTS, plan.LARGEST_GROUP, stacked._MOST_EPOCHS = 0, 64, 5
+"""
+
+
+def store_of(labels, **options):
+    data = tagged(rows=100, labels=labels)
+    return streamsvm.convert(data, f"{labels}.h5", multilabel=True, **options)
+
+
+def spy(kind, name):
+    return mock.patch.object(kind, name, autospec=True, side_effect=getattr(kind, name))
+
+
+def test_a_step_looks_at_no_problem_outside_its_page(monkeypatch):
+    monkeypatch.setattr(plan, "LARGEST_GROUP", 32)
+    counts = []
+    for labels in (state.PAGE, 3 * state.PAGE):
+        with spy(Schedule, "verdict") as verdict, spy(Validation, "measure") as measure:
+            assert streamsvm.train(store_of(labels), C=0.1, validate=0.2).converged
+        counts.append(verdict.call_count)
+    assert counts[1] <= 3.3 * counts[0]
+    assert measure.call_count == 1
+
+
+@pytest.mark.parametrize("most_dense", [0, 10**6])
+def test_finished_pages_are_written_once_and_resume(most_dense, monkeypatch):
+    monkeypatch.setattr(modelling, "MOST_DENSE_WEIGHTS", most_dense)
+    monkeypatch.setattr(plan, "LARGEST_GROUP", 64)
+    store, first_pages = store_of(5 * 64), []
+
+    def look(event):
+        if getattr(event, "certified", 0) >= 3 * 64:
+            manifest = json.loads(CHECKPOINT.read_text())
+            first_pages.append(manifest["arrays"]["pages.0"]["file"])
+            assert len(manifest["arrays"]) + len(manifest["scalars"]) < 20
+
+    options = {"C": 0.1, "output": "m.npz", "resume": True, "checkpoint_every": 0}
+    whole = streamsvm.train(store, listener=look, **options)
+    assert len(first_pages) > 1 == len(set(first_pages))
+
+    Path("m.npz").unlink()
+    stopped = streamsvm.train(store, max_passes=0.5 * whole.passes, **options)
+    resumed = streamsvm.train(store, **options)
+    assert (stopped.converged, resumed.resumed_from) == (False, stopped.iterations)
+    assert rows_of(resumed.model).tobytes() == rows_of(whole.model).tobytes()
+    assert resumed.per_class == whole.per_class
+
+
+def test_kills_of_a_pruned_run_with_two_solvers():
+    X, Y = tagged(rows=100, labels=140)
+    store_of(140, block_size="4KiB")
+    words = "train", "140.h5", "-C", 0.1, "--resume", "--threads", 2, "--json"
+    expected = forked(*words, "-o", "unbroken.npz", prelude=PRUNED).json
+    assert len({own["solver"] for own in expected["per_class"]}) == 2
+    for kills in range(20):
+        trap = signal_at(2, signal.SIGKILL, names=("replace",))
+        outcome = forked(*words, "-o", "m.npz", "--checkpoint-every", 0, prelude=PRUNED + trap)
+        if outcome.code != -signal.SIGKILL:
+            break
+    assert (outcome.code, kills > 2, outcome.json["per_class"]) == (0, True, expected["per_class"])
+    ours, theirs = (streamsvm.load_model(name) for name in ("m.npz", "unbroken.npz"))
+    assert rows_of(ours).tobytes() == rows_of(theirs).tobytes()
+    assert_each_certified(modelling.Result.of(ours, None), X, Y, 0.1, stride=50)
