@@ -14,7 +14,7 @@ from streamsvm.training import modelling, sparse_scores
 from tests.support import reference
 from tests.support.data import folds_of, many_classes
 from tests.support.engines import cramp
-from tests.support.label_sets import assert_each_certified, rows_of, tagged
+from tests.support.tagged import assert_each_certified, rows_of, tagged
 from tests.support.methods import METHODS, loss_of, reach
 
 X, Y = tagged()

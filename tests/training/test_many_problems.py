@@ -12,7 +12,7 @@ from streamsvm.training import modelling, plan, state
 from streamsvm.training.schedule import Schedule
 from streamsvm.training.validation import Validation
 from tests.support.commands import forked, signal_at
-from tests.support.label_sets import assert_each_certified, rows_of, tagged
+from tests.support.tagged import assert_each_certified, rows_of, tagged
 
 CHECKPOINT = Path("m.checkpoint/checkpoint.json")
 PRUNED = """
