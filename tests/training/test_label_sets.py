@@ -14,10 +14,10 @@ from streamsvm.training import modelling, sparse_scores
 from tests.support import reference
 from tests.support.data import folds_of, many_classes
 from tests.support.engines import cramp
-from tests.support.tagged import assert_each_certified, rows_of, tagged
+from tests.support.many_labels import assert_each_certified, rows_of, many_labels
 from tests.support.methods import METHODS, loss_of, reach
 
-X, Y = tagged()
+X, Y = many_labels()
 FEW = Y[:, ::6]
 
 
@@ -50,7 +50,7 @@ def test_the_room_for_sets_holds_any_rows(monkeypatch):
 
 @pytest.mark.parametrize(("layout", "intercept"), [("csr", "none"), ("dense", "penalized")])
 def test_stacks_with_weights_of_rows_and_labels(layout, intercept):
-    X, Y = tagged(layout)
+    X, Y = many_labels(layout)
     weights = np.random.default_rng(0).integers(4, size=len(Y)) / 2
     result = streamsvm.train(
         store_of(X, Y, weights, block_size="4KiB"),
@@ -94,7 +94,7 @@ def test_labels_that_every_row_or_no_row_has(loss, intercept):
 
 
 def test_a_kernel_and_a_lone_label():
-    X, Y = tagged("dense", rows=80, labels=1)
+    X, Y = many_labels("dense", rows=80, labels=1)
     ours = streamsvm.train((X, Y), multilabel=True, kernel="rbf", tol=1e-6)
     binary = streamsvm.train((X, Y[:, 0].astype(int)), kernel="rbf", tol=1e-6)
     assert ours.objective == pytest.approx(binary.objective, rel=1e-6)
@@ -103,7 +103,7 @@ def test_a_kernel_and_a_lone_label():
 
 @pytest.mark.parametrize("options", [{"C": 0.3}, {"solver": "dcd", "scale": "max-abs"}])
 def test_the_pruned_model_is_the_certified_one(options, monkeypatch):
-    X, Y = tagged(features=400)
+    X, Y = many_labels(features=400)
     options |= {"multilabel": True, "tol": 0.01}
     whole = streamsvm.train((X, Y), **options).model
     monkeypatch.setattr(modelling, "MOST_DENSE_WEIGHTS", 0)

@@ -12,7 +12,7 @@ from streamsvm.training import modelling, plan, state
 from streamsvm.training.schedule import Schedule
 from streamsvm.training.validation import Validation
 from tests.support.commands import forked, signal_at
-from tests.support.tagged import assert_each_certified, rows_of, tagged
+from tests.support.many_labels import assert_each_certified, rows_of, many_labels
 
 CHECKPOINT = Path("m.checkpoint/checkpoint.json")
 PRUNED = """
@@ -23,7 +23,7 @@ modelling.MOST_DENSE_WEIGHTS, plan.LARGEST_GROUP, stacked._MOST_EPOCHS = 0, 64, 
 
 
 def store_of(labels, **options):
-    data = tagged(rows=100, labels=labels)
+    data = many_labels(rows=100, labels=labels)
     return streamsvm.convert(data, f"{labels}.h5", multilabel=True, **options)
 
 
@@ -67,7 +67,7 @@ def test_finished_pages_are_written_once_and_resume(most_dense, monkeypatch):
 
 
 def test_kills_of_a_pruned_run_with_two_solvers():
-    X, Y = tagged(rows=100, labels=140)
+    X, Y = many_labels(rows=100, labels=140)
     store_of(140, block_size="4KiB")
     words = "train", "140.h5", "-C", 0.1, "--resume", "--threads", 2, "--json"
     expected = forked(*words, "-o", "unbroken.npz", prelude=PRUNED).json

@@ -8,7 +8,7 @@ from tests.support import reference
 from tests.support.data import synthetic
 
 
-def tagged(layout="csr", rows=300, features=None, labels=18):
+def many_labels(layout="csr", rows=300, features=None, labels=18):
     """Rows as from `synthetic`, and an indicator matrix whose labels get ever rarer."""
     X, _ = synthetic(layout, rows, features)
     rng = np.random.default_rng(2)
