@@ -4,12 +4,17 @@ import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
+import scipy
 
 from streamsvm.blocks.sparse import SparseRows
+from streamsvm.features.coefficients import Coefficients
+from streamsvm.features.columns import StoredColumns
 from streamsvm.features.feature_map import Alignment, FeatureMap
+from streamsvm.files.spool import Spool
 from streamsvm.models.header import (
     DataSummary,
     Figures,
@@ -27,21 +32,24 @@ from streamsvm.readers.batch import Batch
 from streamsvm.readers.labels import list_labels
 from streamsvm.reporting.errors import InputError
 from streamsvm.store.reading import Store
-from streamsvm.system.arrays import Array, Vector
+from streamsvm.system.arrays import Vector
 from streamsvm.training.plan import Plan
 from streamsvm.training.problems import label_sizes
-from streamsvm.training.state import ProblemState, RunState, Sums, named_metrics
+from streamsvm.training.state import RunState, Sums, named_metrics
+from streamsvm.training.weights import SparseWeights, Weights, dense, spooled
 
 logger = logging.getLogger(__name__)
 
 _FIRST_ROWS, _MOST_CELLS = 64, 2**18  # of a slice. Its cells are its entries and its scores.
+
+MOST_DENSE_WEIGHTS = 2**22  # A larger model of label sets is pruned, and sparse.
 
 
 @dataclass(frozen=True)
 class Result:
     """A result has the model, and the keys of `streamsvm train --json`.
 
-    After one-vs-rest training, the figures are sums over the classes.
+    After one-vs-rest training, the figures are sums over the classes or labels.
     """
 
     model: Model = field(repr=False)
@@ -96,6 +104,7 @@ class ModelBuilder:
     objective: Objective
     feature_map: FeatureMap
     other_settings: dict[str, Any]  # that the model records beside its objective
+    scratch: Path
 
     @cached_property
     def classes(self) -> list[Label]:
@@ -103,23 +112,27 @@ class ModelBuilder:
 
     @property
     def outputs(self) -> int:
-        return len(self.classes) if len(self.classes) > 2 else 1
+        return len(self.classes) if len(self.classes) > 2 or self.objective.multilabel else 1
+
+    @property
+    def is_sparse(self) -> bool:
+        """Whether the model is pruned. Dense rows, DNA and kernels leave few weights near 0."""
+        is_large = self.outputs * self.feature_map.dimension > MOST_DENSE_WEIGHTS
+        has_columns = isinstance(self.feature_map.model_map, StoredColumns)
+        can_prune = has_columns and self.store.layout.name != "dense"
+        return self.objective.multilabel and is_large and can_prune
 
     def blank(self) -> Model:
         """Return a model of zeros. They take no memory, so this is safe before any is planned."""
-        coef = np.broadcast_to(0.0, (self.outputs, self.feature_map.dimension))
+        shape = self.outputs, self.feature_map.dimension
+        coef = scipy.sparse.csr_array(shape) if self.is_sparse else np.broadcast_to(0.0, shape)
         return self._model(coef, np.zeros(self.outputs))
 
-    def model(self, weights: Sequence[Vector]) -> Model:
+    def model(self, weights: Sequence[Weights]) -> Model:
         """Return the model of these weights, with no result yet."""
-        rows = [row for w in weights for row in w.reshape(-1, self.feature_map.dimension + 1)]
-        penalty = penalty_of(self.objective)
-        hidden = sum(map(penalty.value, rows)) if self.feature_map.hides_penalty else None
-        rows = rows if len(rows) == self.outputs else [rows[1] - rows[0]]
-        slopes = np.stack([w[:-1] for w in rows]) if self.outputs > 1 else rows[0][None, :-1]
-        model = self._model(self.feature_map.coef(slopes), np.array([w[-1] for w in rows]))
-        if hidden is not None:
-            model.meta["penalty"] = hidden
+        model = self._model(*(self._sparse_coef if self.is_sparse else self._dense_coef)(weights))
+        if self.feature_map.hides_penalty:
+            model.meta["penalty"] = sum(map(penalty_of(self.objective).value, self._rows(weights)))
         return model
 
     def final_model(self, state: RunState, reason: StopReason, plan: Plan, tol: float) -> Model:
@@ -130,9 +143,17 @@ class ModelBuilder:
         model.meta["result"] = self._report(state, reason, plan, feature_map)
         return replace(model, coef=coef, feature_map=feature_map)
 
-    def weights(self, model: Model) -> list[Vector]:
+    def weights(self, model: Model) -> list[Weights]:
         """Return the weights of each problem, from a model that `require_start` accepts."""
-        rows = self.feature_map.weights(model, self._alignment(model))
+        alignment = self._alignment(model)
+        if self.is_sparse:
+            spans = (slice(k, k + 1) for k in range(self.outputs))
+            singles = (
+                replace(model, coef=model.coef[k], intercept=model.intercept[k]) for k in spans
+            )
+            spool = Spool(self.scratch)
+            return [spooled(self.feature_map.weights(it, alignment)[0], spool) for it in singles]
+        rows = self.feature_map.weights(model, alignment)
         if not self.objective.is_joint:
             return list(rows)
         return [(rows if len(rows) > 1 else rows * [[-0.5], [0.5]]).ravel()]
@@ -141,6 +162,13 @@ class ModelBuilder:
         """Refuse a model that this run cannot start from, and warn of columns that it lacks."""
         model.feature_map.input.require_rows(self.feature_map.input.sequence_length, self.data_name)
         self.feature_map.require_start(model.feature_map)
+        if model.objective.multilabel != self.objective.multilabel:
+            kinds = "one class", "a set of labels"
+            theirs, ours = (kinds[it.objective.multilabel] for it in (model, self))
+            raise InputError(
+                f"The model of --warm-start gives each row {theirs}, but a row of "
+                f"{self.data_name} has {ours}. Name a model of such data."
+            )
         if (classes := model.classes.tolist()) != self.classes:
             raise InputError(
                 f"The model of --warm-start has the classes {list_labels(classes)}, but this run "
@@ -157,7 +185,35 @@ class ModelBuilder:
             store = store.under(replace(found.options, absent="zero"), self.data_name)
         return model.feature_map.align(store, self.data_name)
 
-    def _model(self, coef: Array, intercept: Vector) -> Model:
+    def _rows(self, weights: Sequence[Weights]) -> Iterator[Vector]:
+        return (
+            row for w in weights for row in dense(w).reshape(-1, self.feature_map.dimension + 1)
+        )
+
+    def _dense_coef(self, weights: Sequence[Weights]) -> tuple[Coefficients, Vector]:
+        rows = list(self._rows(weights))
+        rows = rows if len(rows) == self.outputs else [rows[1] - rows[0]]
+        slopes = np.stack([w[:-1] for w in rows]) if self.outputs > 1 else rows[0][None, :-1]
+        return self.feature_map.coef(slopes), np.array([w[-1] for w in rows])
+
+    def _sparse_coef(self, weights: Sequence[Weights]) -> tuple[Coefficients, Vector]:
+        """Write a CSR array to scratch files, row by row, and map them."""
+        values, indices = Spool(self.scratch), Spool(self.scratch)
+        shape, counts, intercept = (len(weights), self.feature_map.dimension), [0], []
+        # scipy would copy the indices if they were narrower than the offsets.
+        most = sum(w.places.shape[0] if isinstance(w, SparseWeights) else len(w) for w in weights)
+        index_type = np.int32 if max(most, *shape) < 2**31 else np.int64
+        for w in self._rows(weights):
+            places = np.flatnonzero(w[:-1] != 0)
+            indices.put(places.astype(index_type))
+            values.put(self.feature_map.coef(w[None, :-1])[0, places])
+            counts.append(len(places))
+            intercept.append(w[-1])
+        indptr = np.cumsum(counts, dtype=index_type)
+        parts = values.mapped(np.float64), indices.mapped(index_type), indptr
+        return scipy.sparse.csr_array(parts, shape), np.array(intercept)
+
+    def _model(self, coef: Coefficients, intercept: Vector) -> Model:
         model_map, manifest = self.feature_map.model_map, self.store.manifest
         settings = self.objective.to_document() | self.other_settings
         header = new_header(settings, manifest.index_base, model_map.to_header(), self.data)
@@ -170,32 +226,35 @@ class ModelBuilder:
         labels = self.store.classes
         if self.objective.positive:
             return {"training_classes": labels}
-        if len(labels) == 2 and isinstance(labels[0], str):
+        if self.outputs < len(labels) == 2 and isinstance(labels[0], str):
             return {"rarer_class": rarer_of(labels, label_sizes(self.store, Objective())[:, 0])}
         return {}
 
     def _report(
         self, state: RunState, reason: StopReason, plan: Plan, feature_map: FeatureMap
     ) -> Report:
-        def figures(problems: Sequence[ProblemState]) -> dict[str, Any]:
-            sums = Sums.of([problem.record for problem in problems])
+        def figures(sums: Sums, stage: int) -> dict[str, Any]:
             return {
-                "solver": plan.stages[max(problem.stage for problem in problems)].name,
+                "solver": plan.stages[stage].name,
                 "objective": sums.objective,
                 "lower_bound": sums.lower_bound,
                 "gap": sums.gap,
                 "iterations": sums.iterations,
             }
 
-        report, history = figures(state.problems), state.history
+        problems, history = state.problems, state.history
+        report = figures(state.sums, max(problem.stage for problem in problems))
         report |= {"converged": reason == "converged", "stop_reason": reason}
         report["iterations"] = report.pop("iterations")  # It is printed beside the other costs.
         report |= {"passes": history.passes, "seconds": history.seconds}
-        by_class = zip(self.classes, state.problems, strict=True) if state.problems[1:] else ()
+        has_parts = len(problems) > 1 or self.objective.multilabel
+        by_class = zip(self.classes, problems, strict=True) if has_parts else ()
         optional = {
             "validation": named_metrics(history.metrics),
             "dot_products": sum(record.dot_products for record in state.records),
-            "per_class": [{"class": label} | figures([problem]) for label, problem in by_class],
+            "per_class": [
+                {"class": label} | figures(Sums.of([it.record]), it.stage) for label, it in by_class
+            ],
         }
         report |= {key: value for key, value in optional.items() if value}
         return cast(Report, report | feature_map.result_keys(self.objective))
