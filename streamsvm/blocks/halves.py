@@ -23,7 +23,7 @@ def from_halves(values: Array) -> Array:
     if not is_half(values.dtype):
         return values
     singles = np.empty(values.shape, np.float32)
-    bits = np.require(values, np.float16, "CAW").ravel().view(np.uint16)
+    bits = np.require(values, np.float16, ["C", "A", "W"]).ravel().view(np.uint16)
     _widen(bits, singles.ravel().view(np.uint32))
     return singles
 

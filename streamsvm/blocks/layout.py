@@ -83,6 +83,8 @@ class Layout:
         """Return this layout's arrays. The rows must start at entry 0 and have its data types."""
         if self.index_dtype:
             return {name: array for name, array in rows._asdict().items() if array is not None}
+        if rows.values is not None and rows.entries() == rows.size() * self.features:
+            return {"values": rows.values.reshape(rows.size(), self.features)}
         cells = np.zeros((rows.size(), self.features), self.value_dtype)
         densify(rows, np.arange(len(cells)), cells)
         return {"values": cells}
@@ -118,7 +120,10 @@ def index_dtype_for(features: int) -> str:
 def rows_from_cells(cells: Array) -> SparseRows:
     """Return the non-zeros of a dense matrix as sparse rows."""
     present = cells != 0
+    columns = np.broadcast_to(np.arange(cells.shape[1], dtype=np.uint32), cells.shape)
+    if present.all():  # Embeddings have no zeros, and this spares them the slow masks.
+        indptr = np.arange(len(cells) + 1, dtype=np.uint64) * np.uint64(cells.shape[1])
+        return SparseRows(indptr, columns.flatten(), np.asarray(cells).flatten())
     indptr = np.zeros(len(cells) + 1, np.uint64)
     np.cumsum(present.sum(axis=1), out=indptr[1:])
-    columns = np.broadcast_to(np.arange(cells.shape[1], dtype=np.uint32), cells.shape)
     return SparseRows(indptr, columns[present], cells[present])

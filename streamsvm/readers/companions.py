@@ -7,6 +7,7 @@ from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import TypeVar
+from zipfile import is_zipfile
 
 import numpy as np
 
@@ -103,6 +104,11 @@ def labelled_batches(
 
     encoding = reading.options.encoding
     if not reading.options.multilabel:
+        if _is_archive(path):
+            raise InputError(
+                f"{path} is a zip archive, such as a .npz. Save one label a row as text or .npy, "
+                "or pass --multilabel if it is a matrix with a column for each label."
+            )
         values = _values(path, encoding, code, "label")
         for batch, codes in _paired(batches, values, _as_vector, path, name, "label", done):
             yield batch.labelled(codes.astype(np.uint16))
@@ -123,12 +129,21 @@ def _unquoted(token: str) -> str:
     return token[1:-1] if re.fullmatch('"[^"]*"', token) else token
 
 
+def _is_archive(path: Path) -> bool:
+    return path.is_file() and is_zipfile(path)
+
+
+def _is_matrix(path: Path) -> bool:
+    with path.open("rb") as file:
+        return NpyArray(file, str(path)).is_matrix
+
+
 def _indicated(path: Path, reading: Reading, encoder: LabelEncoder) -> Iterator[list[int]] | None:
     """Return the codes of each row's labels, if the file is a saved indicator matrix."""
+    if not (_is_archive(path) or (is_npy(path) and _is_matrix(path))):
+        return None
     from streamsvm.readers.saved import npz  # It imports scipy, which is slow.
 
-    if not npz.holds_matrix(path):
-        return None
     code = functools.cache(lambda column: encoder.code(column, str(path)))
     return (list(map(code, columns)) for columns in npz.indicated_rows(path, reading))
 

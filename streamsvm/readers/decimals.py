@@ -7,7 +7,6 @@ settle the rounding, the result is NaN and the caller asks Python.
 """
 
 import math
-from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -25,7 +24,9 @@ def _power_table() -> tuple[Array, Array, Array]:
     highs, lows, scales = [], [], []
     for exponent in range(_LEAST_EXPONENT, _GREATEST_EXPONENT + 1):
         scale = math.floor(exponent * math.log2(10)) - 127
-        bits = math.floor(Fraction(10) ** exponent / Fraction(2) ** scale)
+        bits = (10 ** max(exponent, 0) << max(-scale, 0) >> max(scale, 0)) // 10 ** max(
+            -exponent, 0
+        )
         highs.append(bits >> 64)
         lows.append(bits % 2**64)
         scales.append(scale)

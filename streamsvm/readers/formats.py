@@ -32,6 +32,8 @@ def format_of(source: TextSource, options: InputOptions, expects_table: bool) ->
     if source.size is not None and (found := _binary_format(source.path)):
         return found
     head = source.head()
+    if options.multilabel:  # LIBSVM text that starts with `3, 17` is to be told what is wrong.
+        head = re.sub(rb"(?m)^(?:[^\s:,]++, )++", lambda found: found[0].replace(b" ", b"_"), head)
     is_named = without_archive_ending(source.path).suffix.lower() in (".csv", ".tsv")
     expects_table |= not _TABLE_FLAGS.isdisjoint(options.given)
     is_table = _looks_like_table(head, is_named and not options.multilabel, expects_table)

@@ -47,7 +47,7 @@ class ListCoder:
         self._known: dict[Any, int] = {}
 
     def codes(self, cell: Any) -> list[int]:
-        """Return the distinct codes of a cell's labels, or raise ValueError to say what is wrong."""
+        """Return the distinct codes of a cell's labels, or raise ValueError with its fault."""
         items = self._items(cell)
         try:
             codes = {self._known[item] for item in items}

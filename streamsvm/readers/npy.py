@@ -74,6 +74,7 @@ class NpyArray:
         self.is_by_columns = is_fortran and len(shape) == 2 and min(shape) > 1
         self.saved_shape, self.shape = shape, (self.size,) if self.is_by_columns else shape
         self.is_column = len(shape) > 0 and self.size == shape[0]
+        self.is_matrix = len(shape) == 2 and self.dtype.kind in "biuf"
 
     def __len__(self) -> int:
         return self.shape[0] if self.shape else 1

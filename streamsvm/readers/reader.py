@@ -75,7 +75,7 @@ class Reader(ABC):
         self.name, self._reading = name, reading
         self.encoder = LabelEncoder(reading.options.label_type)
         self.columns = reading.known or Columns(hash_bits=reading.hash_bits)
-        self.skipped = 0
+        self.skipped = self._labels_checked = 0
         self._skipped_at: list[str] = []
         self._place: dict[str, Any] = {}  # where the last batch ended, in values that JSON can hold
 
@@ -119,7 +119,9 @@ class Reader(ABC):
         self.encoder.restore(bookmark["labels"])
 
     def _require_one_kind_of_label(self) -> None:
-        kinds = {(label is None, isinstance(label, str)) for label in self.encoder.labels}
+        new = self.encoder.labels[self._labels_checked :]
+        self._labels_checked += len(new)
+        kinds = {(it is None, isinstance(it, str)) for it in (*self.encoder.labels[:1], *new)}
         if self._reading.labels and len(kinds) > 1:
             raise InputError(
                 f"The labels of {self.name} must be all numbers, all strings or all None."

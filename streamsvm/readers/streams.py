@@ -166,7 +166,8 @@ class TextSource:
         number = 0
         try:
             for chunk in self.chunks(Chunking(longest, longest, longest)):
-                for line in bytes(without_boms(chunk)).splitlines():
+                text = chunk[:-1] if self.is_at_end else chunk  # The last line end was added.
+                for line in bytes(without_boms(text)).splitlines():
                     number += 1
                     yield number, line.decode()
         except LineTooLongError:
@@ -227,8 +228,8 @@ class TextSource:
             raise InputError(
                 f"{self.name} is a binary file, not text: it has zero bytes. Text may be plain, or "
                 "compressed with gzip, bzip2, xz or zstd; unpack any other archive first, and save "
-                "a workbook as CSV. Parquet, Arrow, .npz and .h5ad must be regular files, not in an "
-                "archive or a pipe. UTF-16 without a byte-order mark needs --encoding utf-16-le."
+                "a workbook as CSV. Parquet, Arrow, .npz and .h5ad must be regular files, not in "
+                "an archive or a pipe. UTF-16 without a byte-order mark needs --encoding utf-16-le."
             )
         return _PushbackStream(head.removeprefix(codecs.BOM_UTF8), stream)
 

@@ -203,7 +203,9 @@ class Manifest:
 
 def stored_layout(layout: StoreLayout, is_half: bool) -> StoreLayout:
     """Return the layout that blocks have on disk, given the one that they have once loaded."""
-    return replace(layout, value_dtype="float16") if is_half else layout  # type: ignore[call-arg]
+    if is_half and isinstance(layout, Layout):
+        return replace(layout, value_dtype="float16")
+    return layout
 
 
 def block_arrays(layout: StoreLayout, block: BlockInfo, weighted: bool) -> dict[str, ArraySpec]:

@@ -45,7 +45,7 @@ from streamsvm.store.reading import WORKING_BYTES_PER_LABEL, WORKING_BYTES_PER_R
 from streamsvm.store.records import Piece, Unpacking, join
 from streamsvm.store.statistics import ColumnTotals, InputStatistics
 from streamsvm.store.writing import StoreWriter
-from streamsvm.system.allocator import release_freed_memory
+from streamsvm.system.allocator import keep_freed_arrays, release_freed_memory
 from streamsvm.system.arrays import Array
 from streamsvm.system.paths import ARCHIVE_ENDINGS
 from streamsvm.system.resources import Resources
@@ -57,6 +57,7 @@ logger = logging.getLogger(__name__)
 SAVE_SECONDS = 0.5
 
 _SAMPLE_BYTES = 2**18  # So much input is always enough to estimate the rest from.
+_AMPLE_BYTES = 2**30  # With this much of a default budget to spare, freed arrays are kept.
 
 
 @dataclass(frozen=True)
@@ -149,6 +150,8 @@ class ReadStage:
     def run(self) -> None:
         progress, statistics, threads = self._progress, self._statistics, self._reading.threads
         ahead = threads if self._settings.shuffle else 1  # Unshuffled rows must be added in order.
+        if self._pipeline.resources.is_default_memory and self._reading.spare_bytes > _AMPLE_BYTES:
+            keep_freed_arrays()
         with ThreadPoolExecutor(threads) as pool:
             batches = self._batches(pool)
             while not progress.is_read:
@@ -318,7 +321,9 @@ class WriteStage:
 
     def _read_back(self, group: str, block: BlockInfo) -> dict[str, Array]:
         """Load a block that an earlier process wrote, or raise CannotResume if it is damaged."""
-        specs = block_arrays(stored_layout(self._layout, self._is_half), block, self._statistics.weighted)
+        specs = block_arrays(
+            stored_layout(self._layout, self._is_half), block, self._statistics.weighted
+        )
         by_path = {f"{group}/{name}": spec for name, spec in specs.items()}
         codec = self._writer.codec
         try:

@@ -7,7 +7,7 @@ A record is a run of 32-bit words:
             highest bits, the widths of its indices and values
     3       its number of entries
     4, 5    its row weight
-    then    its indices, of one or two half-words each
+    then    its indices, of one or two half-words each, or of none if they count up from 0
     then    its values, of 0, 1 or 2 words each
     then    the codes of its set of labels, of a half-word each
 
@@ -81,19 +81,29 @@ def pack(piece: Piece, buckets: Array, bucket_count: int) -> tuple[Array, Array]
     Within a group, the records keep the order of their rows.
     """
     rows, width = piece.rows, value_width(piece.rows.values)
-    indptr, halves = rows.indptr.view(np.int64), 1 + int(rows.indices.max(initial=0) >= 2**16)
+    indptr, halves = rows.indptr.view(np.int64), _index_halves(rows)
     sizes = HEADER_WORDS + (halves * rows.lengths() + 1) // 2 + width * rows.lengths()
-    labels, codes = piece.labels.astype(np.uint32), np.zeros(0, np.uint16)
+    labels, codes = piece.labels, np.zeros(0, np.uint16)
     if sets := piece.label_sets:
-        labels, codes = sets.lengths().astype(np.uint32) | _HAS_SET, sets.codes
+        labels, codes = sets.lengths() | _HAS_SET, sets.codes
         sizes += (sets.lengths() + 1) // 2
     starts = _group_starts(buckets, sizes, bucket_count)
     words = np.empty(starts[-1], np.uint32)
     values = np.zeros(0, np.uint32) if rows.values is None else rows.values.view(np.uint32)
     content = indptr, rows.indices.astype(np.uint32, copy=False), values, codes
-    row_arrays = labels, piece.positions, piece.weights.view(np.uint32), buckets
+    row_arrays = labels.astype(np.uint32), piece.positions, piece.weights.view(np.uint32), buckets
     _pack(content, halves, width, row_arrays, starts.copy(), words, words.view(np.uint16))
     return words, starts
+
+
+def _index_halves(rows: SparseRows) -> int:
+    """Return the half-words that an index needs. Dense rows need none."""
+    indices, lengths = rows.indices[rows.indptr[0] : rows.indptr[-1]], rows.lengths()
+    if len(indices) and (lengths == lengths[0]).all():
+        columns = np.arange(lengths[0], dtype=np.uint32)
+        if (indices.reshape(len(lengths), -1) == columns).all():
+            return 0
+    return 1 + int(indices.max(initial=0) >= 2**16)
 
 
 def locate(words: Array) -> tuple[Array, Array]:
@@ -208,7 +218,7 @@ def _pack(
         _copy(weights, 2 * i, words, to + 4, 2)
         if halves == 1:
             _copy(indices, start, half_words, 2 * (to + HEADER_WORDS), length)
-        else:
+        elif halves == 2:
             _copy(indices, start, words, to + HEADER_WORDS, length)
         first_value = _shape(words, to)[3]
         _copy(values, start * width, words, first_value, length * width)
@@ -260,8 +270,11 @@ def _unpack(
         length, halves, width, first_value = _shape(words, offset)
         if halves == 1:
             _copy(half_words, 2 * (offset + HEADER_WORDS), indices, to, length, base)
-        else:
+        elif halves == 2:
             _copy(words, offset + HEADER_WORDS, indices, to, length, base)
+        else:
+            for column in range(np.uint64(length)):
+                indices[np.uint64(to) + column] = column
         if width == target_width:
             _copy(words, first_value, raw, to * width, length * width)
         else:

@@ -142,7 +142,9 @@ class _StoreReader(Reader):
 
     def _batch(self, store: Store, piece: Piece) -> Batch:
         """Return stored rows as a batch, with the indices and the values that the input had."""
-        batch = Batch(piece.rows, piece.labels, weights=piece.weights, is_half=store.manifest.is_half)
+        batch = Batch(
+            piece.rows, piece.labels, weights=piece.weights, is_half=store.manifest.is_half
+        )
         if store.manifest.length:
             return replace(batch, length=store.manifest.length)
         (indptr, indices, values), base = piece.rows, store.manifest.index_base or 0

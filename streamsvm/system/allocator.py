@@ -57,6 +57,14 @@ def _trim_heaps_of_threads() -> None:
     with ThreadPoolExecutor(count) as pool:
         for _ in range(count):
             pool.submit(free_something)
+    keep_freed_arrays()
+
+
+def keep_freed_arrays() -> None:
+    """Set glibc's thresholds to the highest that its own adjustment reaches.
+
+    Up to 64 MB that was freed is then kept for the next arrays, whose pages need no faults.
+    """
     _call("mallopt", _TRIM_THRESHOLD, 2**26)
     _call("mallopt", _MMAP_THRESHOLD, 2**25)
 

@@ -59,15 +59,21 @@ NUMBERS = {
     "libsvm": lambda: (text(tagged_text(X, LISTS)), {}),
     "libsvm with counts": lambda: (text("200 8 201\r\n" + tagged_text(X, LISTS)), {}),
     "libsvm named csv": lambda: (text(tagged_text(X, LISTS), "data.csv"), {}),
-    "libsvm with bars": lambda: (text(libsvm_text(X, joined(LISTS, "|"))), {"label_separator": "|"}),
+    "libsvm with bars": lambda: (
+        text(libsvm_text(X, joined(LISTS, "|"))),
+        {"label_separator": "|"},
+    ),
     "csv": lambda: (csv(joined(LISTS)), {}),
-    "tsv": lambda: (csv(joined(LISTS), sep="\t", index=False, header=False), {"label": -1}),
+    "tsv": lambda: (csv(joined(LISTS), sep="\t", index=False), {"label": -1}),
     "csv with decimal commas": lambda: (csv(joined(LISTS), sep=";", decimal=","), {}),
     "csv with blanks": lambda: (csv(joined(LISTS, " ")), {"label_separator": " "}),
     "csv of lists": lambda: (csv(LISTS), {}),
     "csv of arrays": lambda: (csv(list(map(np.array, LISTS))), {}),
     "parquet": lambda: (written("data.parquet", FRAME.assign(y=LISTS).to_parquet), {}),
-    "arrow": lambda: (written("a", lambda it: feather.write_feather(FRAME.assign(y=LISTS), it)), {}),
+    "arrow": lambda: (
+        written("a", lambda it: feather.write_feather(FRAME.assign(y=LISTS), it)),
+        {},
+    ),
     "npz": lambda: (written("data.npz", lambda it: np.savez(it, X=X, y=INDICATOR)), {}),
     "label file": lambda: beside(text("\n".join(["# tags", *joined(LISTS), "", ""]), "y")),
     "npy labels": lambda: beside(written("y.npy", lambda it: np.save(it, INDICATOR.T.copy().T))),
@@ -92,7 +98,10 @@ NAMES = {
     "csv of lists": lambda: (csv(WORDS), {}),
     "csv of json": lambda: (csv(list(map(json.dumps, WORDS))), {}),
     "parquet": lambda: (written("data.parquet", FRAME.assign(y=WORDS).to_parquet), {}),
-    "parquet of text": lambda: (written("data.parquet", FRAME.assign(y=joined(WORDS)).to_parquet), {}),
+    "parquet of text": lambda: (
+        written("data.parquet", FRAME.assign(y=joined(WORDS)).to_parquet),
+        {},
+    ),
     "h5ad": h5ad,
     "lists": lambda: ((X, WORDS), {}),
     "indicator frame": lambda: ((X, pd.DataFrame(INDICATOR).add_prefix("tag ")), {}),
@@ -125,13 +134,20 @@ def test_hashing_keeps_the_sets(kind):
 
 
 @pytest.mark.parametrize(
-    "content", ["b,a\tACGT\n\tCCGT\nb\tACGA\n", ">1 label=b,a\nACGT\n>2 label=\nCCGT\n>3 label=b\nACGA\n"]
+    "content",
+    ["b,a\tACGT\n\tCCGT\nb\tACGA\n", ">1 label=b,a\nACGT\n>2 label=\nCCGT\n>3 label=b\nACGA\n"],
 )
 def test_sequences_have_sets_and_are_exported_with_them(content):
     store = convert(text(content))
     assert label_lists(store) == [["a", "b"], [], ["b"]]
     streamsvm.export(store, "again.tsv")
     assert label_lists(convert("again.tsv")) == [["a", "b"], [], ["b"]]
+
+
+def test_a_shard_may_have_no_labels_at_all():
+    for name, lists in (("a", [[], []]), ("b", [["x"], None]), ("c", [None, None])):
+        FRAME[:2].assign(y=lists).to_parquet(name)
+    assert label_lists(convert(["a", "b", "c"])) == [[], [], ["x"], [], [], []]
 
 
 def test_odd_lines_are_read_as_scikit_learn_reads_them():
@@ -212,5 +228,7 @@ def test_without_the_flag_the_message_names_it(kind):
 
 
 def test_a_separator_that_was_not_named_is_pointed_out():
-    outcome = command("convert", csv(joined(LISTS, "a|")), "d.zarr", "--multilabel", "--label-type=text")
+    outcome = command(
+        "convert", csv(joined(LISTS, "a|")), "d.zarr", "--multilabel", "--label-type=text"
+    )
     assert "is several, pass --label-separator" in outcome.err

@@ -42,7 +42,11 @@ def saved(name, save, *arrays, **named):
         (lambda X: saved("a.npz", np.savez, X=X, y=Y), {}, "float16"),
         (lambda X: saved("a.npy", np.save, X.astype(">f2", "F")), {"label": "none"}, "float16"),
         (lambda X: pd.DataFrame(X).add_prefix("x").assign(y=Y), {}, "float16"),
-        (lambda X: saved("p", pd.DataFrame(X).add_prefix("x").assign(y=Y).to_parquet), {}, "float16"),
+        (
+            lambda X: saved("p", pd.DataFrame(X).add_prefix("x").assign(y=Y).to_parquet),
+            {},
+            "float16",
+        ),
         (lambda X: streamsvm.convert((X, Y), "first.zarr"), {"seed": 1}, "float16"),
         (lambda X: streamsvm.convert((X, Y), "first.zarr"), {}, "float16"),
         (lambda X: (X, Y), {"dtype": "float32"}, "float32"),

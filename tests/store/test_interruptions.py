@@ -25,6 +25,7 @@ from tests.support import dna
 from tests.support.commands import command, forked, signal_at
 from tests.support.data import flip_byte, libsvm_text, snapshot, synthetic
 from tests.support.disks import full_at
+from tests.support.label_sets import tagged, tagged_text
 from tests.support.stores import KINDS
 
 X, Y = synthetic(rows=600)
@@ -136,6 +137,19 @@ def as_files(kind):
         case "parquet":
             frame.to_parquet("a.parquet", row_group_size=400)
             return ["a.parquet"] * 2, {}
+        case "arrow":
+            vectors = list(X.toarray().astype(np.float16))
+            frame = pd.DataFrame({"v": vectors, "y": tagged(600)[1]})
+            Path("shards").mkdir()
+            for name in ("a", "b"):
+                frame.to_feather(f"shards/{name}", chunksize=250)
+            return "shards", {"multilabel": True}
+        case "multilabel":
+            Path("a").write_text("600 99 201\n" + tagged_text(*tagged(600)))
+            return ["a"] * 2, {"multilabel": True}
+        case "indicator":
+            np.savez("a.npz", X=X.toarray(), y=X.toarray() > 0)
+            return ["a.npz"] * 3, {"multilabel": True}
         case "npz":
             sparse.save_npz("a.npz", X.tocsc())
             np.save("y.npy", np.tile(Y, 3))
@@ -153,7 +167,11 @@ def as_files(kind):
 
 
 @pytest.mark.parametrize(
-    "kind", ["libsvm", "skipping", "csv", "parquet", "npz", "h5ad", "dna", "store"]
+    "kind",
+    [
+        *("libsvm", "skipping", "csv", "parquet", "npz", "h5ad", "dna", "store"),
+        *("arrow", "multilabel", "indicator"),
+    ],
 )
 def test_every_reader_goes_on_where_it_was_interrupted(kind, caplog, monkeypatch):
     monkeypatch.setattr(cells, "CELLS_PER_PART", 1)

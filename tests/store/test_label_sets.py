@@ -1,8 +1,12 @@
 """A store keeps the sets of labels through the shuffle, in any format, and gives them back."""
 
+import json
 from pathlib import Path
 
+import h5py
+import jsonschema
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.datasets import load_svmlight_file
 
@@ -15,6 +19,7 @@ from tests.support.label_sets import features, label_lists, tagged
 from tests.support.stores import KINDS, stretch_of
 
 X, LISTS = tagged()
+SAMPLES = Path(__file__).parents[2] / "formats/samples/v6"
 
 
 def convert(name="data.zarr", data=(X, LISTS), **options):
@@ -79,3 +84,26 @@ def test_export_writes_what_scikit_learn_and_convert_read_back():
 )
 def test_sets_that_would_mislead_a_compiled_loop_are_unsound(indptr, codes, is_sound):
     assert LabelSets(np.array(indptr, "u8"), np.array(codes, "u2")).is_sound(5) is is_sound
+
+
+def test_the_frozen_stores_hold_their_inputs_as_specified():
+    text_X, text_lists = load_svmlight_file(str(SAMPLES / "tags.libsvm"), multilabel=True)
+    table = pd.read_parquet(SAMPLES / "halves.parquet")
+    words = [sorted(filter(None, cell.split("|"))) for cell in table["tags"]]
+    schema = json.loads((SAMPLES.parents[1] / "schemas/store.schema.json").read_text())
+    with h5py.File(SAMPLES / "halves.h5") as file:
+        manifest, block = json.loads(file["streamsvm"][()]), file["blocks/000001"]
+        jsonschema.validate(manifest, schema)
+        labels = np.array(manifest["classes"])[block["label_codes"][...]]
+        lists = np.split(labels, block["label_indptr"][1:-1].astype(int))
+        assert list(map(list, lists)) == [words[row] for row in block["positions"]]
+        assert block["values"].dtype == manifest["value_dtype"] == "float16"
+    for name, rows, lists in (
+        ("tags.zarr", text_X.toarray(), list(map(list, text_lists))),
+        ("halves.h5", np.stack(table["embedding"]), words),
+    ):
+        store = streamsvm.open_store(SAMPLES / name)
+        store.verify()
+        assert (np.array_equal(features(store), rows), label_lists(store)) == (True, lists)
+    again = streamsvm.convert(SAMPLES / "tags.libsvm", "tags.zarr", multilabel=True)
+    assert again.manifest == streamsvm.open_store(SAMPLES / "tags.zarr").manifest

@@ -1,5 +1,7 @@
 """Rows with several labels, and plain ways to write them and to read them back."""
 
+from itertools import pairwise
+
 import numpy as np
 
 from tests.support.data import libsvm_text, stored, synthetic
@@ -27,7 +29,7 @@ def label_lists(store):
     found = []
     for indptr, codes in map(store.block_label_sets, range(len(store.blocks))):
         labels = [store.classes[code] for code in codes]
-        found += [labels[start:stop] for start, stop in zip(indptr, indptr[1:], strict=False)]
+        found += [labels[start:stop] for start, stop in pairwise(indptr)]
     positions = [store.block_positions(k) for k in range(len(store.blocks))]
     return [found[row] for row in np.argsort(np.concatenate(positions))]
 

@@ -42,6 +42,7 @@ class Dialect(NamedTuple):
     columns: int = 1
     sequence_column: int = 0
     label_column: int = NONE
+    label_separator: int = NONE  # the byte between several labels in a FASTA header
 
 
 def is_dna(texts: Iterable[str]) -> bool:

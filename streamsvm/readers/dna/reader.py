@@ -22,7 +22,7 @@ from streamsvm.readers.labels import describe_missing, require_lone_label
 from streamsvm.readers.reader import FAULTS_SHOWN, Reading
 from streamsvm.readers.streams import TextSource, without_boms
 from streamsvm.readers.text import Chunk, Fault, ParseTask, TextReader
-from streamsvm.reporting.errors import InputError, UsageError, quote
+from streamsvm.reporting.errors import UsageError, quote
 from streamsvm.system.arrays import Array
 
 logger = logging.getLogger(__name__)
@@ -46,6 +46,8 @@ class DnaReader(TextReader):
     def _tasks(self, source: TextSource, offset: int) -> Iterator[ParseTask]:
         head, place, reading = source.head(), self._place, self._reading
         dialect = dialect_of(head, source.name, reading.labels, reading.options.label)
+        if reading.has_label_sets and not reading.label_separator.isspace():
+            dialect = dialect._replace(label_separator=ord(reading.label_separator))
         first = place["length"] or _commonest_length(head + b"\n", dialect) or CHUNK_BYTES
         chunking = self._chunking(_FIRST_CHUNK_BYTES, min(_MOST_CHUNK_ROWS * first, CHUNK_BYTES))
         header = head.splitlines()[dialect.header_lines - 1] if dialect.header_lines else b""

@@ -142,7 +142,7 @@ def _is_blank(kind: int) -> bool:
 @inline
 def _next_record(text: Array, position: int, dialect: Dialect, line: int) -> _Record:
     if dialect.is_fasta:
-        return _fasta_record(text, position)
+        return _fasta_record(text, position, dialect.label_separator)
     stop, end = _line(text, position)
     while stop > position and _kind(text, stop - 1) > _QUOTE:
         stop -= 1
@@ -209,7 +209,7 @@ def _trimmed(text: Array, start: int, stop: int) -> tuple[int, int]:
 
 
 @inline
-def _fasta_record(text: Array, position: int) -> _Record:
+def _fasta_record(text: Array, position: int, separator: int) -> _Record:
     stop, start = _line(text, position)
     if text[position] != _HEADER:
         first, last = _trimmed(text, position, stop)
@@ -221,15 +221,15 @@ def _fasta_record(text: Array, position: int) -> _Record:
     end = start
     while end < len(text) and text[end] not in (_HEADER, _HASH) and _kind(text, end) != _SEMICOLON:
         end, lines = _line(text, end)[1], lines + 1
-    label_start, label_stop = _header_label(text, position + 1, stop)
+    label_start, label_stop = _header_label(text, position + 1, stop, separator)
     return _Record(1, start, end, label_start, label_stop, end, lines)
 
 
 @inline
-def _header_label(text: Array, first: int, stop: int) -> tuple[int, int]:
+def _header_label(text: Array, first: int, stop: int, separator: int) -> tuple[int, int]:
     """Return the range of the value in `label=a`, `label="a b"` or `[label=a b]`, or (0, 0).
 
-    The key may be in upper or lower case.
+    The key may be in upper or lower case. The `separator` of several labels ends no value.
     """
     for key in range(first, stop - len(_LABEL_KEY) + 1):
         if key > first and not _separates_words(text, key - 1):
@@ -245,7 +245,8 @@ def _header_label(text: Array, first: int, stop: int) -> tuple[int, int]:
             is_quoted, is_bracketed = _kind(text, start - 1) == _QUOTE, text[key - 1] == _OPEN
             end = start
             while end < stop and text[end] != _CLOSE and _kind(text, end) != _QUOTE:
-                if _separates_words(text, end) and not (is_quoted or is_bracketed):
+                is_inside = is_quoted or is_bracketed or text[end] == separator
+                if _separates_words(text, end) and not is_inside:
                     break
                 # In `label= strand=+` the label is empty, and this word is the next key.
                 if text[end] == _EQUALS and _kind(text, start - 1) == _SPACE:

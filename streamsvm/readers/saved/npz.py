@@ -5,7 +5,7 @@ from contextlib import ExitStack, contextmanager
 from itertools import islice
 from pathlib import Path
 from typing import Any
-from zipfile import ZipFile, is_zipfile
+from zipfile import ZipFile
 
 import numpy as np
 
@@ -37,8 +37,10 @@ class NpzReader(SavedReader):
             name = _given_or_known(reading.options.label, LABEL, known, width)
             if name is None and reading.labels:
                 name = _label_by_name(arrays, path)
-            if reading.options.multilabel and name in arrays and _is_matrix(arrays[str(name)]()):
-                label: SideColumn = _indicator_column(arrays[str(name)](), str(name), matrix, reading)
+            if reading.options.multilabel and name in arrays and arrays[str(name)]().is_matrix:
+                label: SideColumn = _indicator_column(
+                    arrays[str(name)](), str(name), matrix, reading
+                )
             else:
                 label = None if name == NO_LABEL else _side_column(name, "--label", arrays, matrix)
             name = _given_or_known(reading.options.weight, WEIGHT, known, width)
@@ -47,14 +49,6 @@ class NpzReader(SavedReader):
             if not (reading.labels or isinstance(label, int)):
                 label = None
             yield Saved(matrix, label, weight, columns)
-
-
-def holds_matrix(path: Path) -> bool:
-    """Tell whether a file of labels is a matrix, and not text or a column."""
-    if not is_npy(path):
-        return path.is_file() and is_zipfile(path)
-    with ExitStack() as stack:
-        return _is_matrix(_arrays(path, stack)["X"]())
 
 
 def indicated_rows(path: Path, reading: Reading) -> Iterator[tuple[int, ...]]:
@@ -84,10 +78,6 @@ def _indicator_column(
         return DictionaryColumn(np.arange(count), list(islice(rows, count)))
 
     return cells
-
-
-def _is_matrix(array: NpyArray) -> bool:
-    return len(array.saved_shape) == 2 and array.dtype.kind in "biuf"
 
 
 def _matrix(arrays: _Arrays, path: Path) -> SavedMatrix:

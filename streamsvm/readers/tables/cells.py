@@ -36,6 +36,7 @@ MISSING_REMEDY = (
     "Pass --missing zero to read such cells as 0, or convert with --on-error skip to leave their "
     "rows out"
 )
+_MOST_VALUES = 2**18  # of the vectors in a part, however few rows that leaves it
 _GOOD = -1
 
 
@@ -57,7 +58,7 @@ class Cells(NamedTuple):
 
     numbers: Array  # a matrix, with NaN for an empty cell
     numeric: list[int]  # the places of the matrix's columns in the table
-    # These are the other columns, by their places. They always include the label and the categories.
+    # These are the other columns, by their places. The label and the categories are among them.
     dictionaries: dict[int, DictionaryColumn]
     vectors: Mapping[int, Vectors] = {}
     halves: Collection[int] = ()  # the columns of numbers or of vectors that were float16
@@ -125,7 +126,7 @@ class RowBuilder:
     def part_height(self) -> int:
         rows = CELLS_PER_PART // max(len(self.used) + len(self._in_vectors), 1)
         # Several rows spread the cost that each column has, but a long vector is one column.
-        least = min(LEAST_ROWS, CELLS_PER_PART // (len(self._in_vectors) + 1) + 1)
+        least = min(LEAST_ROWS, _MOST_VALUES // max(len(self._in_vectors), 1) + 1)
         return min(max(rows, least), _MOST_ROWS)
 
     def build(self, cells: Cells) -> BuiltRows:
@@ -137,7 +138,7 @@ class RowBuilder:
         rows, bad_features = self._features(cells, is_half)
         checks: list[tuple[Array, Callable[[int], str]]] = [
             *(self._check_lengths(place, vectors) for place, vectors in cells.vectors.items()),
-            (bad_features != _GOOD, lambda row: self._describe(cells, row, bad_features[row]))
+            (bad_features != _GOOD, lambda row: self._describe(cells, row, bad_features[row])),
         ]
         labels: Array | LabelSets = np.zeros(count, np.uint16)
         weights = None
@@ -197,15 +198,15 @@ class RowBuilder:
                 matrix[:, j] = cells.dictionaries[place].codes + 1
             elif place in cells.dictionaries:
                 codes, distinct = cells.dictionaries[place]
-                numbers = map(self._cell_parser.number, distinct)
-                matrix[:, j] = np.array([math.inf if x is None else x for x in numbers])[codes]
+                parsed = map(self._cell_parser.number, distinct)
+                matrix[:, j] = np.array([math.inf if x is None else x for x in parsed])[codes]
         return matrix
 
     def _features(self, cells: Cells, is_half: bool) -> tuple[SparseRows, Array]:
         """Return the rows, and the first bad feature of each, or `_GOOD`."""
         matrix = self._matrix(cells, self.roles.features)
         matrix = np.ascontiguousarray(matrix, np.float32 if is_half else None)
-        size, faults = np.count_nonzero(matrix) + 1, np.empty(len(matrix), np.int64)
+        size, faults = np.count_nonzero(matrix != 0) + 1, np.empty(len(matrix), np.int64)
         indptr = np.zeros(len(matrix) + 1, np.uint64)
         rows = SparseRows(indptr, np.empty(size, np.uint32), np.empty(size, matrix.dtype))
         _compress(matrix, self._largest, self._reading.missing == "zero", rows, faults)

@@ -113,7 +113,7 @@ def _label_places(heading: Heading, options: InputOptions, known: Columns) -> li
             return [heading.find(options.label, "--label")]
     if known.table and not any(heading.names):
         return [known.table.roles.find(LABEL)]
-    names = *label_names(options), (known.table and known.table.label or "").lower()
+    names = *label_names(options), ((known.table and known.table.label) or "").lower()
     return [place for place, name in enumerate(heading.names) if name and name.lower() in names]
 
 
@@ -136,7 +136,10 @@ def _header(
     if options.header is False:
         return None
     given = options.label, options.weight, known.table.label if known.table else None
-    names = {*label_names(options), *(column.lower() for column in given if isinstance(column, str))}
+    names = {
+        *label_names(options),
+        *(column.lower() for column in given if isinstance(column, str)),
+    }
     top = _HeaderDetector(rows, found.width, names, set(known.names or ()))
 
     def where(k: int) -> str:

@@ -53,10 +53,13 @@ def heading_of(frame: Any, source: str) -> Heading:
         ]
 
     def vector_length(place: int) -> int | None:
-        if not (cells := _column(top, place, names[place])).dtype.hasobject:
-            return None
-        lengths, _ = _lists(cells)
-        return commonest_length([lengths]) or None
+        for start in range(0, frame.shape[0], LEAST_ROWS):
+            part = rows_of(frame, slice(start, start + LEAST_ROWS)) if start else top
+            if not (cells := _column(part, place, names[place])).dtype.hasobject:
+                break
+            if ((lengths := _lists(cells)[0]) != NULL).any():
+                return commonest_length([lengths]) or None
+        return None
 
     titles = [str(name).strip() for name in names]
     return Heading(source, titles, is_text, sample=sample, vector_length=vector_length)
@@ -120,7 +123,9 @@ def _lists(cells: Array) -> tuple[Array, list[Array]]:
     for row, cell in enumerate(cells.tolist()):
         if isinstance(cell, list | tuple):
             with suppress(ValueError):  # Lists within it may differ in length.
-                cell = np.array([np.nan if x is None else x for x in cell] if None in cell else cell)
+                cell = np.array(
+                    [np.nan if x is None else x for x in cell] if None in cell else cell
+                )
         if isinstance(cell, np.ndarray):
             if cell.ndim == 1 and cell.dtype.kind in "biuf":
                 lengths[row] = len(cell)

@@ -24,7 +24,8 @@ from streamsvm.readers.tables.typed import (
     reading_as,
 )
 
-_LATER_BATCHES = 1.5  # A later batch may be this much larger than the first.
+# A batch is decompressed from mapped pages that are up to as large, and a later one may be larger.
+_BYTES_PER_BATCH_BYTE = 2.5
 
 
 class IpcReader(TypedReader):
@@ -33,10 +34,9 @@ class IpcReader(TypedReader):
         """Measure the first record batch of the largest file."""
         path = max(nonempty(data), key=lambda path: path.stat().st_size)
         with reading_as("Arrow", path):
-            before, batches = pa.total_allocated_bytes(), _IpcFile(path).batches(None)
-            next(batches, None)
-            held = max(pa.total_allocated_bytes() - before, 0)
-        return Footprint(ARROW_BYTES, int(_LATER_BATCHES * held) + 2 * PART_BYTES)
+            before, batches = pa.total_allocated_bytes(), _IpcFile(path).batches()
+            held = next((max(pa.total_allocated_bytes() - before, 0) for _ in batches), 0)
+        return Footprint(ARROW_BYTES, int(_BYTES_PER_BATCH_BYTE * held) + 2 * PART_BYTES)
 
     @contextmanager
     def _open(self, path: Path) -> Iterator[TypedFile]:
@@ -53,43 +53,45 @@ class _IpcFile:
                 raise OSError("it is empty")
             self._pages = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         self._is_stream = start != ARROW_FILE
-        self.schema = self._reader(self._source(), None).schema
-        self.rows = next((len(batch) for batch in self.batches([0]) if len(batch)), 0)
+        self.schema = self._open()[1].schema
+        self.rows = next(filter(None, map(len, self.batches())), 0)
 
     def parts(self, places: Sequence[int], height: int, done: int = 0) -> Iterator[Any]:
         return joined(self._pieces(places, height, done), height)
 
-    def batches(self, places: Sequence[int] | None) -> Iterator[Any]:
-        """Yield the record batches with some columns, or with all, and keep estimating `rows`."""
-        source, rows = self._source(), 0
-        reader = self._reader(source, places)
+    def batches(self) -> Iterator[Any]:
+        """Yield the record batches, and keep estimating `rows`.
+
+        They have all columns, since pyarrow would copy any selection of them out of the map.
+        """
+        (source, reader), rows, number = self._open(), 0, 0
         count = 0 if self._is_stream else reader.num_record_batches
-        number = 0
         for batch in reader if self._is_stream else map(reader.get_batch, range(count)):
+            self._pages.madvise(mmap.MADV_DONTNEED)
             rows, number = rows + len(batch), number + 1
             self.rows = int(rows * (count / number or source.size() / source.tell()))
             yield batch
             del batch  # It must be freed before the next one is decompressed.
 
     def _pieces(self, places: Sequence[int], height: int, done: int) -> Iterator[Any]:
-        in_order = sorted(places)
-        for batch in self.batches(in_order):
-            if done < len(batch):
-                batch.validate(full=True)  # pyarrow would follow a damaged offset out of the file.
-                columns = [batch.column(in_order.index(place)) for place in places]
-                step = max(min(height, PART_BYTES * len(batch) // (batch.nbytes + 1)), 1)
-                for start in range(done, len(batch), step):
-                    copies = [pa.concat_arrays([column.slice(start, step)]) for column in columns]
-                    self._pages.madvise(mmap.MADV_DONTNEED)
-                    yield pa.RecordBatch.from_arrays(copies, list(map(str, places)))
-                del columns
+        for batch in self.batches():
+            batch = batch.select(places)
+            batch.validate()
+            step = max(min(height, PART_BYTES * len(batch) // (batch.nbytes + 1)), 1)
+            for start in range(done, len(batch), step):
+                copies = list(map(self._copied, batch.slice(start, step).columns))
+                yield pa.RecordBatch.from_arrays(copies, batch.schema.names)
             done = max(done - len(batch), 0)
             del batch
 
-    def _source(self) -> Any:
-        return pa.BufferReader(pa.py_buffer(self._pages))
+    def _copied(self, column: Any) -> Any:
+        copy = pa.concat_arrays([column])
+        self._pages.madvise(mmap.MADV_DONTNEED)
+        copy.validate(full=True)  # pyarrow's functions would follow a damaged offset anywhere.
+        return copy
 
-    def _reader(self, source: Any, places: Sequence[int] | None) -> Any:
-        options = pa.ipc.IpcReadOptions(use_threads=False, included_fields=places and list(places))
+    def _open(self) -> tuple[Any, Any]:
+        """Return the file's bytes as a stream, and a reader of batches from that."""
+        source = pa.BufferReader(pa.py_buffer(self._pages))
         opener = pa.ipc.open_stream if self._is_stream else pa.ipc.open_file
-        return opener(source, options=options)
+        return source, opener(source, options=pa.ipc.IpcReadOptions(use_threads=False))

@@ -210,7 +210,11 @@ def _doubts_of_cells(roles: Roles, reading: Reading, known: Columns, is_refused:
         doubts += diagnostics.check_other_types(numbers, heading.source)
         if reading.missing == "fail":
             doubts += diagnostics.check_empty_numbers(numbers, heading.source)
-        label = roles.label if reading.labels and not (options.label_type or options.multilabel) else None
+        label = (
+            roles.label
+            if reading.labels and not (options.label_type or options.multilabel)
+            else None
+        )
         if label is not None and not heading.is_typed(label):
             doubts += diagnostics.check_labels(heading.sample([label])[0], heading.source)
     return doubts
@@ -350,7 +354,11 @@ def _feature_names(heading: Heading, rest: list[int], vectors: Mapping[int, rang
 
 
 def _columns_of(
-    heading: Heading, reading: Reading, roles: dict[int, str], rest: list[int], vectors: Mapping[int, range],
+    heading: Heading,
+    reading: Reading,
+    roles: dict[int, str],
+    rest: list[int],
+    vectors: Mapping[int, range],
 ) -> Columns:
     """Return the record of a new table's columns, of which those in `rest` are features."""
     names, bits = heading.names, reading.hash_bits

@@ -23,7 +23,7 @@ class Vectors(NamedTuple):
         """Cut the values of consecutive vectors into rows, which should have this `length`."""
         values = from_halves(values)
         is_single = np.can_cast(values.dtype, np.float32)
-        values = np.require(values, np.float32 if is_single else np.float64, "CAW")
+        values = np.require(values, np.float32 if is_single else np.float64, ["C", "A", "W"])
         if (fits := lengths == length).all():
             return cls(values.reshape(len(lengths), length), lengths)
         matrix = np.full((len(lengths), length), np.nan, values.dtype)
