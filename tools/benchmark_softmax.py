@@ -66,7 +66,7 @@ def peer_trace(path: Path, cost: float, goal: float, args: argparse.Namespace) -
             raise StopIteration
 
     def watched(*arguments, **options):
-        return minimize(*arguments, **options, callback=note)
+        return minimize(*arguments, **options | {"callback": note})
 
     with mock.patch.object(optimize, "minimize", watched), threadpool_limits(args.threads):
         began = time.perf_counter()

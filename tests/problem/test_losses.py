@@ -6,7 +6,7 @@ import numba
 import numpy as np
 import pytest
 from scipy.optimize import minimize_scalar
-from scipy.special import log_softmax, softmax
+from scipy.special import entr, log_softmax, softmax
 
 from streamsvm.options import Objective
 from streamsvm.problem.losses import loss_of
@@ -89,7 +89,8 @@ def test_softmax_agrees_with_scipy_and_keeps_the_digits_of_tiny_losses():
         np.arange(50) % 4,
     )
     residuals = scores.copy()
-    losses = to_residuals(residuals, classes)
+    losses, entropies = to_residuals(residuals, classes.astype(np.uint16))
+    assert entropies == pytest.approx(entr(softmax(scores, axis=1)).sum(axis=1))
     assert losses == pytest.approx(-log_softmax(scores, axis=1)[np.arange(50), classes])
     assert residuals == pytest.approx(softmax(scores, axis=1) - np.eye(4)[classes])
     tiny = softmax_losses(np.array([[0.0, 60.0, 0.0]]), np.array([1]))

@@ -8,7 +8,7 @@ from scipy import sparse
 import streamsvm
 from streamsvm.options import Method
 from streamsvm.solvers.choice import build
-from tests.support.data import synthetic
+from tests.support.data import many_classes, synthetic
 from tests.support.engines import cramp
 from tests.support.methods import METHODS, problems_of
 
@@ -42,3 +42,20 @@ def test_no_solver_holds_more_weight_vectors_than_it_states(method, monkeypatch)
         finally:
             tracemalloc.stop()
         assert 2 * VECTOR < peak <= stated + VECTOR * (0.5 + 2 * bool(warm_start))
+
+
+def test_softmax_holds_no_more_than_it_states(monkeypatch):
+    cramp(monkeypatch.setattr)
+    X, y = many_classes(features=1000)
+    wide = sparse.csr_array((X.data, 50 * X.indices, X.indptr), (len(y), FEATURES // 4))
+    store = streamsvm.convert((wide, y), "data.zarr", block_size="8KiB")
+    options = {"multiclass": "softmax", "intercept": "free", "threads": 2, "C": 1e4, "tol": 0.1}
+    streamsvm.train(store, max_passes=3, **options)
+    tracemalloc.start()
+    try:
+        streamsvm.train(store, **options)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    needs = build(Method(solver="lbfgs"), outputs=4).needs(FEATURES // 4)
+    assert 2 * VECTOR < peak <= needs.fixed_bytes + 4 * needs.slot_bytes

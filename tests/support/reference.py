@@ -136,6 +136,33 @@ def joint_optimum(X, truth, C, deltas, rescale="margin", intercept="penalized"):
     return joint_objective(W[:, :-1], W[:, -1] * A[0, -1], X, truth, C, deltas, rescale)
 
 
+def softmax_objective(coef, b, X, truth, C, intercept="penalized"):
+    losses = -special.log_softmax(X @ coef.T + b, axis=1)[np.arange(len(truth)), truth]
+    return 0.5 * ((coef**2).sum() + (intercept == "penalized") * b @ b) + (C * losses).sum()
+
+
+def softmax_optimum(X, truth, C, intercept="penalized"):
+    """Where scipy's L-BFGS ends, in coordinates that whiten the columns."""
+    A = np.column_stack([sparse.csr_array(X).toarray(), np.full(len(truth), intercept != "none")])
+    costs, one_hot = np.broadcast_to(C, len(truth))[:, None], np.eye(truth.max() + 1)[truth]
+    basis = np.linalg.inv(
+        np.linalg.qr(np.vstack([A * np.sqrt(costs / 8), np.eye(A.shape[1])]), "r")
+    )
+
+    def value_and_gradient(v):
+        W = basis @ v.reshape(len(basis), -1)
+        gradient = A.T @ (costs * (special.softmax(A @ W, axis=1) - one_hot)) + W
+        gradient[-1] -= W[-1] * (intercept != "penalized")
+        value = softmax_objective(W[:-1].T, W[-1] * A[0, -1], X, truth, C, intercept)
+        return value, (basis.T @ gradient).ravel()
+
+    start, options = np.zeros(A.shape[1] * one_hot.shape[1]), {"ftol": 1e-15, "gtol": 1e-9}
+    found = optimize.minimize(
+        value_and_gradient, start, jac=True, method="L-BFGS-B", options=options
+    )
+    return found.fun
+
+
 def mix(seed, k):
     """Output k of SplitMix64."""
     z = (seed + (k + 1) * 0x9E3779B97F4A7C15) % 2**64
