@@ -113,7 +113,8 @@ def race(args: argparse.Namespace, folder: Path) -> None:
 
     if not (args.environment / "bin/pip").exists():
         subprocess.run([sys.executable, "-m", "venv", args.environment], check=True)
-        subprocess.run([args.environment / "bin/pip", "install", "-q", *PACKAGES], check=True)
+    pip = args.environment / "bin/pip", "install", "--quiet", "--disable-pip-version-check"
+    subprocess.run([*pip, *PACKAGES], check=True)
     store, task = convert(args.text, folder / "data.zarr", multilabel=True).path, Task(args.text, args.C)
     optimum, rows = train(store, C=args.C, tol=1e-8).objective, []
     for threads in (1, args.threads):  # Each run opens the store and checks its sums anew.
@@ -173,7 +174,7 @@ def main() -> None:
     parser.add_argument("-C", type=float, default=1.0)
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--repeats", type=int, default=5)
-    parser.add_argument("--environment", type=Path, default=Path(".label-peers"))
+    parser.add_argument("--environment", type=Path, default=Path(".venv-peers"))
     parser.add_argument("--optimum", type=float, help=argparse.SUPPRESS)
     parser.add_argument("--labels", type=int, nargs="+", default=[500, 5000])
     parser.add_argument("--rows", type=int, default=10_000)

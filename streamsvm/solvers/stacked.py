@@ -66,7 +66,7 @@ class StackedDCD:
         vector = 8 * (dimension + 1)
         of_stack = (2 * LANES + 2) * vector
         return Needs(
-            4 * vector + of_stack, working_row_bytes=16 * LANES + 48, passing_bytes=of_stack
+            2 * vector + of_stack, working_row_bytes=16 * LANES + 48, passing_bytes=of_stack
         )
 
     def init(self, context: BinaryContext, start: Vector | None) -> Steps[StackedState]:

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple, cast
 
 from streamsvm.blocks.operator import StoredOperator
 from streamsvm.blocks.rows import StoredRows
+from streamsvm.compiled.lanes import LANES
 from streamsvm.engine.backend import Backend, EngineFactory
 from streamsvm.engine.operations import Needs
 from streamsvm.engine.source import block_bytes
@@ -45,10 +46,7 @@ LARGEST_GROUP = 256  # Reading is then a small part of a pass.
 
 _PROBLEM_BYTES = 8000  # of Python objects: a problem's record, and its keys in two checkpoints
 _GROUP_HEADROOM = 1.5  # A group leaves room for half as many again, which the working set gets.
-_STACKED_WORK = (
-    2**32
-)  # problems times entries in a group of stacks, whose one step must not be long
-_LEAST_STACKED_GROUP = 32
+_STACKED_WORK = 2**32  # problems times entries, in a group of stacks. It has only one step.
 _PRUNING_VECTORS = 5  # while the weights to drop are chosen
 _MOST_EXACT_ROWS = 100_000  # for `auto`. A step then computes up to 10¹⁰ values of the kernel.
 _FACTORING_BYTES = 16 * MB  # of BLAS's buffers, for each thread
@@ -173,7 +171,7 @@ class Planner:
             return self.backend.plan(view, needs, f"train on {self.data_name}", revisits=False)
 
         size, entries = LARGEST_GROUP, sum(block.entries for block in view.source.blocks)
-        while size >= _LEAST_STACKED_GROUP:
+        while size >= LANES:
             with suppress(BudgetError):  # Memory is left over only if the working set has all rows.
                 fitted = min(size, len(problems))
                 if fitted * entries <= _STACKED_WORK and engine_for(fitted).spare_bytes:

@@ -1,11 +1,15 @@
 """A run's work, its checkpoints and its memory must not grow faster than its problems."""
 
 import json
+import shutil
 import signal
 from pathlib import Path
 from unittest import mock
 
+import jsonschema
 import pytest
+from sklearn.datasets import load_svmlight_file
+from sklearn.preprocessing import MultiLabelBinarizer
 
 import streamsvm
 from streamsvm.training import modelling, plan, state
@@ -14,6 +18,7 @@ from streamsvm.training.validation import Validation
 from tests.support.commands import forked, signal_at
 from tests.support.many_labels import assert_each_certified, rows_of, many_labels
 
+FORMATS = Path(__file__).parents[2] / "formats"
 CHECKPOINT = Path("m.checkpoint/checkpoint.json")
 PRUNED = """
 from streamsvm.solvers import stacked
@@ -64,6 +69,17 @@ def test_finished_pages_are_written_once_and_resume(most_dense, monkeypatch):
     assert (stopped.converged, resumed.resumed_from) == (False, stopped.iterations)
     assert rows_of(resumed.model).tobytes() == rows_of(whole.model).tobytes()
     assert resumed.per_class == whole.per_class
+
+
+def test_a_frozen_checkpoint_of_pruned_weights_resumes():
+    text = FORMATS / "samples/v6/pruned.libsvm"
+    shutil.copytree(text.with_suffix(".checkpoint"), CHECKPOINT.parent)
+    saved = json.loads(CHECKPOINT.read_text())
+    jsonschema.validate(saved, json.loads((FORMATS / "schemas/checkpoint.schema.json").read_text()))
+    result = streamsvm.train(text, multilabel=True, C=0.1, output="m.npz", resume=True)
+    assert result.resumed_from == saved["scalars"]["core.iterations"] > 0
+    X, sets = load_svmlight_file(str(text), multilabel=True)
+    assert_each_certified(result, X, MultiLabelBinarizer().fit_transform(sets), 0.1, stride=200)
 
 
 def test_kills_of_a_pruned_run_with_two_solvers():

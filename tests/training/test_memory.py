@@ -19,7 +19,7 @@ from tests.support.commands import command, process
 from tests.support.data import synthetic
 from tests.support.methods import METHODS, flags
 from tools import generate_dna
-from tools.generate import generate
+from tools.generate import generate, matrices
 
 pytestmark = pytest.mark.skipif(not Path("/proc/self/status").exists(), reason="needs VmHWM")
 
@@ -114,6 +114,20 @@ def test_many_problems(tmp_path):
     ):
         assert_within_least_budget(tmp_path, line)
     shutil.rmtree("large.zarr")
+
+
+def test_the_peak_does_not_grow_with_a_model_of_labels():
+    """The larger one has 300 MB of weights, of which pruning leaves over 40 MB."""
+    peaks, words = [], ("train", "tags.zarr", "-o", "m.npz", "-C", 0.1, "--memory", "330MB")
+    for labels in (96, 800):
+        streamsvm.convert(matrices("tags", 2000, labels), "tags.zarr", multilabel=True, overwrite=True)
+        if not peaks:
+            command(*words)  # Compiling is not part of the budget.
+        outcome = process(*words, prelude=REPORT_PEAK)
+        assert outcome.code == 0
+        peaks.append(peak(outcome))
+    assert peaks[1] <= min(peaks[0] + 20 * MB, 330 * MB)
+    assert Path("m.npz").stat().st_size > 40 * MB
 
 
 def test_what_threads_have_freed_is_handed_back():
