@@ -11,6 +11,7 @@ their problem and fetching the weights.
 
 import argparse
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -79,7 +80,9 @@ def napkinxc(task: Task, threads: int) -> Ladder:
         with tempfile.TemporaryDirectory() as folder:
             options = {"norm": False, "weights_threshold": 0, "threads": threads}
             options |= {"liblinear_c": task.C, "liblinear_eps": tolerance}
-            model = BR(folder, loss="squaredHinge", liblinear_solver="L2R_L2LOSS_SVC_DUAL", **options)
+            model = BR(
+                folder, loss="squaredHinge", liblinear_solver="L2R_L2LOSS_SVC_DUAL", **options
+            )
             seconds, _ = timed(lambda: model.fit(X, sets))
             found = model.predict_proba(sparse.csr_matrix(probes), top_k=task.signs.shape[1])
         chances = np.array([[chance for _, chance in sorted(row)] for row in found]).T
@@ -115,15 +118,22 @@ def race(args: argparse.Namespace, folder: Path) -> None:
         subprocess.run([sys.executable, "-m", "venv", args.environment], check=True)
     pip = args.environment / "bin/pip", "install", "--quiet", "--disable-pip-version-check"
     subprocess.run([*pip, *PACKAGES], check=True)
-    store, task = convert(args.text, folder / "data.zarr", multilabel=True).path, Task(args.text, args.C)
+    store, task = (
+        convert(args.text, folder / "data.zarr", multilabel=True).path,
+        Task(args.text, args.C),
+    )
     optimum, rows = train(store, C=args.C, tol=1e-8).objective, []
     for threads in (1, args.threads):  # Each run opens the store and checks its sums anew.
         options = {"C": args.C, "threads": threads}
         runs = [timed(lambda it=options: train(store, **it)) for _ in range(args.repeats)]
         result = runs[0][1]
-        excess = task.objective(result.model.weights.reshape(result.model.outputs, -1)) / optimum - 1
+        excess = (
+            task.objective(result.model.weights.reshape(result.model.outputs, -1)) / optimum - 1
+        )
         rows.append(["streamsvm", f"--threads {threads}", median(it[0] for it in runs), excess])
-    print(f"optimum {optimum:.5f}, objective {result.objective:.5f}, bound {result.lower_bound:.5f}")
+    print(
+        f"optimum {optimum:.5f}, objective {result.objective:.5f}, bound {result.lower_bound:.5f}"
+    )
     if args.test:
         print(f"test precision at 1: {evaluate(result.model, args.test).precision_at['1']:.4f}")
 
@@ -150,18 +160,19 @@ def scale(args: argparse.Namespace, folder: Path) -> None:
             store, model = folder / f"{labels}.zarr", folder / f"{labels}.npz"
             convert(matrices("tags", args.rows, labels), store, multilabel=True)
             words = "--memory", args.memory, "--threads", args.threads, "--tol", args.tol
+            before = sum(os.times()[2:4])
             run = streamsvm("train", store, "-o", model, "-C", args.C, *words)
             yield [
                 f"{labels:,}",
                 f"{run.wall_seconds:.1f}",
-                f"{1000 * run.result['seconds'] / labels:.1f} ms",
+                f"{sum(os.times()[2:4]) - before:.1f}",
                 f"{max(own['gap'] for own in run.result['per_class']):.2e}",
                 f"{run.peak_mb:.0f} MB",
                 f"{model.stat().st_size / 1e6:.0f} MB",
             ]
             model.unlink()
 
-    print_table(["Labels", "Seconds", "Loop, for each label", "Largest gap", "Peak", "Model"], rows())
+    print_table(["Labels", "Seconds", "Processor seconds", "Largest gap", "Peak", "Model"], rows())
 
 
 def main() -> None:

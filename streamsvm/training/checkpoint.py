@@ -113,7 +113,7 @@ class Checkpoint:
         return found
 
     def bundle(self, key: str, keep: Callable[[str, Array], Any]) -> dict[str, Any]:
-        """Return the values of a bundle by their full names, and what `keep` makes of each array."""
+        """Return a bundle's values by their full names. Each array goes through `keep`."""
         found: dict[str, Any] = {}
 
         def blanks() -> Iterator[Array]:

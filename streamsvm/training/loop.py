@@ -199,7 +199,9 @@ class _GroupLoop:
         self.state = self._with_evaluated(unknown)
         init = self._stage.solver.init
         self._solver_states = self._together(
-            problems, lambda k: init(self._context(k), problems[k].first_weights)
+            problems,
+            lambda k: init(self._context(k), problems[k].first_weights),
+            isinstance(self._stage.solver, StackedDCD),
         )
         self.state = self.state.with_problems(
             {k: replace(self.state.problems[k], has_begun=True, warm_start=None) for k in problems}
@@ -244,7 +246,7 @@ class _GroupLoop:
                 self._unevaluated.remove(k)
         has_candidate = any(step.candidate for step in steps.values())
         del records, step  # Validation needs the memory of the candidates that did not win.
-        after = self._together(active, lambda k: self._recorded(k, steps.pop(k)))
+        after = self._together(active, lambda k: self._recorded(k, steps.pop(k)), not self._pruning)
         self.state = self.state.with_records(after)
         self.state = (
             self._with_entry(self.state) if has_candidate else self._with_spending(self.state)
@@ -365,11 +367,13 @@ class _GroupLoop:
         return Context(problem, self._engine.extent, tol, self._stage.large_columns())
 
     def _together(
-        self, numbers: Iterable[int], steps: Callable[[int], Steps[Value]]
+        self, numbers: Iterable[int], steps: Callable[[int], Steps[Value]], is_light: bool = False
     ) -> dict[int, Value]:
         """Run a generator of operations for each of these problems, in shared passes."""
         by_prefix = {self.state.prefix(k): k for k in numbers}
-        results = self._engine.run_together({prefix: steps(k) for prefix, k in by_prefix.items()})
+        results = self._engine.run_together(
+            {prefix: steps(k) for prefix, k in by_prefix.items()}, is_light
+        )
         return {by_prefix[prefix]: result for prefix, result in results.items()}
 
     def _with_evaluated(self, weights: Mapping[int, Weights]) -> RunState:

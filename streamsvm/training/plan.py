@@ -147,7 +147,9 @@ class Planner:
         if not stages:
             raise min(refusals, key=lambda refusal: refusal.needed)
         if self.method.solver == "auto" and (first := self._stacked(problems, self.view, rounding)):
-            exact = self._stacked(problems, exact_view, rounding.of_doubles()) if exact_view else None
+            exact = (
+                self._stacked(problems, exact_view, rounding.of_doubles()) if exact_view else None
+            )
             if exact or not exact_view:
                 size = min(it.group_size for it in (first, exact) if it)
                 stages.insert(0, replace(first, group_size=size, on_decimals=exact))
@@ -194,6 +196,7 @@ class Planner:
         if places is not None:
             of_one = large_columns.add_needs(of_one, len(places), view.dimension)
 
+        @functools.cache
         def needs_of(size: int) -> Needs:
             return self._group_needs(of_one, size, problems, view)
 
@@ -220,6 +223,8 @@ class Planner:
         def is_too_large(size: int) -> bool:
             return not self.backend.allows(view, needs_of(math.ceil(_GROUP_HEADROOM * size)))
 
+        if not is_too_large(most):
+            return most
         return 1 + bisect_left(range(2, most + 1), True, key=is_too_large)
 
     def _cheapest_group(self, view: View, needs_of: Callable[[int], Needs], largest: int) -> int:

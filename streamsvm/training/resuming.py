@@ -287,7 +287,11 @@ def _saved_problems(
 
 
 def _run_state(
-    checkpoint: Checkpoint, plan: Plan, initial: RunState, wanted: Collection[int], solvers: Sequence[str]
+    checkpoint: Checkpoint,
+    plan: Plan,
+    initial: RunState,
+    wanted: Collection[int],
+    solvers: Sequence[str],
 ) -> RunState:
     """Read some problems. One that was with none of these solvers goes to the first."""
     values, begun = checkpoint.values("core"), {}

@@ -202,7 +202,9 @@ class Comparison:
             (by_fold,) = settings
             return self._held_out.sparse_scores(map(self._builder.model, by_fold))
         columns = [it for own in settings for it in zip(*map(self._aligned, own), strict=True)]
-        return self._held_out.only_held_out(scores_of(self._held_out.view, factory, columns, listener))
+        return self._held_out.only_held_out(
+            scores_of(self._held_out.view, factory, columns, listener)
+        )
 
     def _aligned(self, weights: OfModel) -> list[Vector]:
         return list(self._held_out.alignment.weights(self._builder.model(weights)))

@@ -14,7 +14,7 @@ from streamsvm.training import modelling, sparse_scores
 from tests.support import reference
 from tests.support.data import folds_of, many_classes
 from tests.support.engines import cramp
-from tests.support.many_labels import assert_each_certified, rows_of, many_labels
+from tests.support.many_labels import assert_each_certified, many_labels, rows_of
 from tests.support.methods import METHODS, loss_of, reach
 
 X, Y = many_labels()
@@ -143,7 +143,9 @@ def test_held_out_rows(is_pruned, request):
     result = streamsvm.train(store, C=0.3, validate=(X[200:], Y[200:]))
     scores, found = result.model.decision_function(X[200:]), result.validation
     assert found["precision_at_1"] == pytest.approx(precision_at_1(scores, Y[200:]))
-    assert found["micro_f1"] == pytest.approx(metrics.f1_score(Y[200:], scores > 0, average="micro"))
+    assert found["micro_f1"] == pytest.approx(
+        metrics.f1_score(Y[200:], scores > 0, average="micro")
+    )
     assert result.model.predict_proba(X).shape == Y.shape
 
     result = streamsvm.train(store, C=0.3, validate=0.3)

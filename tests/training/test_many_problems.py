@@ -16,7 +16,7 @@ from streamsvm.training import modelling, plan, state
 from streamsvm.training.schedule import Schedule
 from streamsvm.training.validation import Validation
 from tests.support.commands import forked, signal_at
-from tests.support.many_labels import assert_each_certified, rows_of, many_labels
+from tests.support.many_labels import assert_each_certified, many_labels, rows_of
 
 FORMATS = Path(__file__).parents[2] / "formats"
 CHECKPOINT = Path("m.checkpoint/checkpoint.json")
@@ -88,12 +88,12 @@ def test_kills_of_a_pruned_run_with_two_solvers():
     words = "train", "140.h5", "-C", 0.1, "--resume", "--threads", 2, "--json"
     expected = forked(*words, "-o", "unbroken.npz", prelude=PRUNED).json
     assert len({own["solver"] for own in expected["per_class"]}) == 2
-    for kills in range(20):
-        trap = signal_at(2, signal.SIGKILL, names=("replace",))
+    trap, codes = signal_at(2, signal.SIGKILL, names=("replace",)), []
+    while len(codes) < 20 and set(codes) <= {-signal.SIGKILL}:
         outcome = forked(*words, "-o", "m.npz", "--checkpoint-every", 0, prelude=PRUNED + trap)
-        if outcome.code != -signal.SIGKILL:
-            break
-    assert (outcome.code, kills > 2, outcome.json["per_class"]) == (0, True, expected["per_class"])
+        codes.append(outcome.code)
+    assert (codes[-1], len(codes) > 3) == (0, True)
+    assert outcome.json["per_class"] == expected["per_class"]
     ours, theirs = (streamsvm.load_model(name) for name in ("m.npz", "unbroken.npz"))
     assert rows_of(ours).tobytes() == rows_of(theirs).tobytes()
     assert_each_certified(modelling.Result.of(ours, None), X, Y, 0.1, stride=50)

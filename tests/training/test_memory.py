@@ -120,7 +120,9 @@ def test_the_peak_does_not_grow_with_a_model_of_labels():
     """The larger one has 300 MB of weights, of which pruning leaves over 40 MB."""
     peaks, words = [], ("train", "tags.zarr", "-o", "m.npz", "-C", 0.1, "--memory", "330MB")
     for labels in (96, 800):
-        streamsvm.convert(matrices("tags", 2000, labels), "tags.zarr", multilabel=True, overwrite=True)
+        streamsvm.convert(
+            matrices("tags", 2000, labels), "tags.zarr", multilabel=True, overwrite=True
+        )
         if not peaks:
             command(*words)  # Compiling is not part of the budget.
         outcome = process(*words, prelude=REPORT_PEAK)
