@@ -176,7 +176,7 @@ def test_a_search_scores_each_fold_as_its_own_run_would(is_pruned, request):
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
-        ({"multiclass": "softmax"}, "softmax gives each row one class"),
+        ({"multiclass": "softmax", "loss": "logistic"}, "softmax gives each row one class"),
         ({"multiclass": "crammer-singer"}, "crammer-singer gives each row one class"),
         ({"positive": 1}, "--positive merges classes"),
         ({"class_weight": {99: 2}}, "names 99"),
