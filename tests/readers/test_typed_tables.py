@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import streamsvm
-from streamsvm.readers.tables import parquet
+from streamsvm.readers.tables import parquet, typed
 from tests.support.data import contents, synthetic
 
 X, Y = synthetic("dense", rows=700)
@@ -165,9 +165,9 @@ def test_the_names_of_partitions_are_columns(write):
     ids=["dictionary", "plain", "delta"],
 )
 def test_long_cells_are_read_a_few_at_a_time(options, monkeypatch):
-    sizes, cells_of = [], parquet.cells_of
+    sizes, cells_of = [], typed.cells_of
     monkeypatch.setattr(
-        parquet, "cells_of", lambda part, *it: sizes.append(part.nbytes) or cells_of(part, *it)
+        typed, "cells_of", lambda part, *it: sizes.append(part.nbytes) or cells_of(part, *it)
     )
     notes = ["a", "b"] * 3000 + ["c" * 5000, "d" * 5000] * 3000
     data = saved({"note": notes, "y": [0, 1] * 6000}, compression="zstd", **options)

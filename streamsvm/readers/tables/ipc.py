@@ -14,33 +14,26 @@ import pyarrow as pa
 
 from streamsvm.readers.formats import ARROW_FILE
 from streamsvm.readers.reader import Footprint
+from streamsvm.readers.tables import typed
 from streamsvm.readers.tables.arrow import ARROW_BYTES
-from streamsvm.readers.tables.typed import (
-    PART_BYTES,
-    TypedFile,
-    TypedReader,
-    joined,
-    nonempty,
-    reading_as,
-)
 
 # A batch is decompressed from mapped pages that are up to as large, and a later one may be larger.
 _BYTES_PER_BATCH_BYTE = 2.5
 
 
-class IpcReader(TypedReader):
+class IpcReader(typed.TypedReader):
     @classmethod
     def footprint(cls, data: Sequence[Path]) -> Footprint:
         """Measure the first record batch of the largest file."""
-        path = max(nonempty(data), key=lambda path: path.stat().st_size)
-        with reading_as("Arrow", path):
+        path = max(typed.nonempty(data), key=lambda path: path.stat().st_size)
+        with typed.reading_as("Arrow", path):
             before, batches = pa.total_allocated_bytes(), _IpcFile(path).batches()
             held = next((max(pa.total_allocated_bytes() - before, 0) for _ in batches), 0)
-        return Footprint(ARROW_BYTES, int(_BYTES_PER_BATCH_BYTE * held) + 2 * PART_BYTES)
+        return Footprint(ARROW_BYTES, int(_BYTES_PER_BATCH_BYTE * held) + 2 * typed.PART_BYTES)
 
     @contextmanager
-    def _open(self, path: Path) -> Iterator[TypedFile]:
-        with reading_as("Arrow", path):
+    def _open(self, path: Path) -> Iterator[typed.TypedFile]:
+        with typed.reading_as("Arrow", path):
             yield _IpcFile(path)
 
 
@@ -57,7 +50,7 @@ class _IpcFile:
         self.rows = next(filter(None, map(len, self.batches())), 0)
 
     def parts(self, places: Sequence[int], height: int, done: int = 0) -> Iterator[Any]:
-        return joined(self._pieces(places, height, done), height)
+        return typed.joined(self._pieces(places, height, done), height)
 
     def batches(self) -> Iterator[Any]:
         """Yield the record batches, and keep estimating `rows`.
@@ -77,7 +70,7 @@ class _IpcFile:
         for batch in self.batches():
             batch = batch.select(places)
             batch.validate()
-            step = max(min(height, PART_BYTES * len(batch) // (batch.nbytes + 1)), 1)
+            step = max(min(height, typed.PART_BYTES * len(batch) // (batch.nbytes + 1)), 1)
             for start in range(done, len(batch), step):
                 copies = list(map(self._copied, batch.slice(start, step).columns))
                 yield pa.RecordBatch.from_arrays(copies, batch.schema.names)
