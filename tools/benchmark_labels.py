@@ -5,8 +5,8 @@ race    the time to within 1e-3 of the optimum, beside one-vs-rest LIBLINEAR and
 scale   time, peak memory and the model's size, as synthetic labels grow in number
 
 The peers are installed into an environment of their own, where this file runs them. Each gets its
-loosest setting that arrives. Times leave out reading the text, and for the peers also setting up
-their problem and fetching the weights.
+loosest setting that arrives. Times leave out reading the text, and for LIBLINEAR also setting up
+its problem and fetching the weights.
 """
 
 import argparse
@@ -43,7 +43,7 @@ class Task:
 
 
 def liblinear(task: Task, solver: int, threads: int) -> Ladder:
-    """Each thread takes a share of the labels, as LibMultiLabel has it."""
+    """Each thread takes a share of the labels."""
     from liblinear import liblinearutil
 
     shares = np.array_split(task.signs.T, threads)

@@ -104,6 +104,14 @@ class Run:
             rows=store.rows, features=store.features, fingerprint=store.manifest.fingerprint
         )
 
+    @property
+    def _earlier_bytes(self) -> int:
+        """The memory of a pruned model that --resume would load, which no plan allows for."""
+        path = self.model_path
+        if not (self.resumes_model and self.builder.is_sparse and path and path.is_file()):
+            return 0
+        return path.stat().st_size * 9 // 8  # Its check takes a byte for each weight.
+
     def open_view(self, folds: Folds | None = None) -> AbstractContextManager[View]:
         """Open the training data as the solvers see it."""
         spec = ViewSpec(self.feature_map, folds, keeps_float32=True)
@@ -127,6 +135,7 @@ class Run:
         """Plan the solvers of these problems, while others hold `reserved` bytes of the budget."""
         if warm := self.warm_start:  # It stays in memory, and so do its weights for this data.
             reserved += warm.nbytes + bytes_of(warm.coef)
+        reserved += self._earlier_bytes
         settings = self.method, self.objective, self.limits.tol
         planner = Planner(
             *settings, view, self.backend, reserved, self.data.name, self.builder.is_sparse
@@ -143,6 +152,7 @@ class Run:
         """Return the certified model that --resume finds in place of a checkpoint, if any."""
         if not self.resumes_model:
             return None
+        self.backend.resources.share(self._earlier_bytes, 0, f"load {self.model_path}")
         if (model := certified_model(self.model_path)) is None:
             logger.info("There is no checkpoint to resume, so training starts afresh.")
         return model

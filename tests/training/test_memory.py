@@ -130,6 +130,7 @@ def test_the_peak_does_not_grow_with_a_model_of_labels():
         peaks.append(peak(outcome))
     assert peaks[1] <= min(peaks[0] + 20 * MB, 330 * MB)
     assert Path("m.npz").stat().st_size > 40 * MB
+    assert "too small" in command(*words[:-1], "290MB", "--resume").err
 
 
 def test_what_threads_have_freed_is_handed_back():
