@@ -5,12 +5,13 @@ race    the time to within 1e-3 of the optimum, beside one-vs-rest LIBLINEAR and
 scale   time, peak memory and the model's size, as synthetic labels grow in number
 
 The peers are installed into an environment of their own, where this file runs them. Each gets its
-loosest setting that arrives. Times leave out reading the text, and for the peers also setting up
-their problem and fetching the weights.
+loosest setting that arrives. Times leave out reading the text, and for LIBLINEAR also setting up
+its problem and fetching the weights.
 """
 
 import argparse
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -42,7 +43,7 @@ class Task:
 
 
 def liblinear(task: Task, solver: int, threads: int) -> Ladder:
-    """Each thread takes a share of the labels, as LibMultiLabel has it."""
+    """Each thread takes a share of the labels."""
     from liblinear import liblinearutil
 
     shares = np.array_split(task.signs.T, threads)
@@ -79,7 +80,9 @@ def napkinxc(task: Task, threads: int) -> Ladder:
         with tempfile.TemporaryDirectory() as folder:
             options = {"norm": False, "weights_threshold": 0, "threads": threads}
             options |= {"liblinear_c": task.C, "liblinear_eps": tolerance}
-            model = BR(folder, loss="squaredHinge", liblinear_solver="L2R_L2LOSS_SVC_DUAL", **options)
+            model = BR(
+                folder, loss="squaredHinge", liblinear_solver="L2R_L2LOSS_SVC_DUAL", **options
+            )
             seconds, _ = timed(lambda: model.fit(X, sets))
             found = model.predict_proba(sparse.csr_matrix(probes), top_k=task.signs.shape[1])
         chances = np.array([[chance for _, chance in sorted(row)] for row in found]).T
@@ -113,16 +116,24 @@ def race(args: argparse.Namespace, folder: Path) -> None:
 
     if not (args.environment / "bin/pip").exists():
         subprocess.run([sys.executable, "-m", "venv", args.environment], check=True)
-        subprocess.run([args.environment / "bin/pip", "install", "-q", *PACKAGES], check=True)
-    store, task = convert(args.text, folder / "data.zarr", multilabel=True).path, Task(args.text, args.C)
+    pip = args.environment / "bin/pip", "install", "--quiet", "--disable-pip-version-check"
+    subprocess.run([*pip, *PACKAGES], check=True)
+    store, task = (
+        convert(args.text, folder / "data.zarr", multilabel=True).path,
+        Task(args.text, args.C),
+    )
     optimum, rows = train(store, C=args.C, tol=1e-8).objective, []
     for threads in (1, args.threads):  # Each run opens the store and checks its sums anew.
         options = {"C": args.C, "threads": threads}
         runs = [timed(lambda it=options: train(store, **it)) for _ in range(args.repeats)]
         result = runs[0][1]
-        excess = task.objective(result.model.weights.reshape(result.model.outputs, -1)) / optimum - 1
+        excess = (
+            task.objective(result.model.weights.reshape(result.model.outputs, -1)) / optimum - 1
+        )
         rows.append(["streamsvm", f"--threads {threads}", median(it[0] for it in runs), excess])
-    print(f"optimum {optimum:.5f}, objective {result.objective:.5f}, bound {result.lower_bound:.5f}")
+    print(
+        f"optimum {optimum:.5f}, objective {result.objective:.5f}, bound {result.lower_bound:.5f}"
+    )
     if args.test:
         print(f"test precision at 1: {evaluate(result.model, args.test).precision_at['1']:.4f}")
 
@@ -149,18 +160,19 @@ def scale(args: argparse.Namespace, folder: Path) -> None:
             store, model = folder / f"{labels}.zarr", folder / f"{labels}.npz"
             convert(matrices("tags", args.rows, labels), store, multilabel=True)
             words = "--memory", args.memory, "--threads", args.threads, "--tol", args.tol
+            before = sum(os.times()[2:4])
             run = streamsvm("train", store, "-o", model, "-C", args.C, *words)
             yield [
                 f"{labels:,}",
                 f"{run.wall_seconds:.1f}",
-                f"{1000 * run.result['seconds'] / labels:.1f} ms",
+                f"{sum(os.times()[2:4]) - before:.1f}",
                 f"{max(own['gap'] for own in run.result['per_class']):.2e}",
                 f"{run.peak_mb:.0f} MB",
                 f"{model.stat().st_size / 1e6:.0f} MB",
             ]
             model.unlink()
 
-    print_table(["Labels", "Seconds", "Loop, for each label", "Largest gap", "Peak", "Model"], rows())
+    print_table(["Labels", "Seconds", "Processor seconds", "Largest gap", "Peak", "Model"], rows())
 
 
 def main() -> None:
@@ -173,7 +185,7 @@ def main() -> None:
     parser.add_argument("-C", type=float, default=1.0)
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--repeats", type=int, default=5)
-    parser.add_argument("--environment", type=Path, default=Path(".label-peers"))
+    parser.add_argument("--environment", type=Path, default=Path(".venv-peers"))
     parser.add_argument("--optimum", type=float, help=argparse.SUPPRESS)
     parser.add_argument("--labels", type=int, nargs="+", default=[500, 5000])
     parser.add_argument("--rows", type=int, default=10_000)

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple, cast
 
 from streamsvm.blocks.operator import StoredOperator
 from streamsvm.blocks.rows import StoredRows
+from streamsvm.compiled.lanes import LANES
 from streamsvm.engine.backend import Backend, EngineFactory
 from streamsvm.engine.operations import Needs
 from streamsvm.engine.source import block_bytes
@@ -45,10 +46,7 @@ LARGEST_GROUP = 256  # Reading is then a small part of a pass.
 
 _PROBLEM_BYTES = 8000  # of Python objects: a problem's record, and its keys in two checkpoints
 _GROUP_HEADROOM = 1.5  # A group leaves room for half as many again, which the working set gets.
-_STACKED_WORK = (
-    2**32
-)  # problems times entries in a group of stacks, whose one step must not be long
-_LEAST_STACKED_GROUP = 32
+_STACKED_WORK = 2**32  # problems times entries, in a group of stacks. It has only one step.
 _PRUNING_VECTORS = 5  # while the weights to drop are chosen
 _MOST_EXACT_ROWS = 100_000  # for `auto`. A step then computes up to 10¹⁰ values of the kernel.
 _FACTORING_BYTES = 16 * MB  # of BLAS's buffers, for each thread
@@ -149,7 +147,9 @@ class Planner:
         if not stages:
             raise min(refusals, key=lambda refusal: refusal.needed)
         if self.method.solver == "auto" and (first := self._stacked(problems, self.view, rounding)):
-            exact = self._stacked(problems, exact_view, rounding.of_doubles()) if exact_view else None
+            exact = (
+                self._stacked(problems, exact_view, rounding.of_doubles()) if exact_view else None
+            )
             if exact or not exact_view:
                 size = min(it.group_size for it in (first, exact) if it)
                 stages.insert(0, replace(first, group_size=size, on_decimals=exact))
@@ -173,7 +173,7 @@ class Planner:
             return self.backend.plan(view, needs, f"train on {self.data_name}", revisits=False)
 
         size, entries = LARGEST_GROUP, sum(block.entries for block in view.source.blocks)
-        while size >= _LEAST_STACKED_GROUP:
+        while size >= LANES:
             with suppress(BudgetError):  # Memory is left over only if the working set has all rows.
                 fitted = min(size, len(problems))
                 if fitted * entries <= _STACKED_WORK and engine_for(fitted).spare_bytes:
@@ -196,6 +196,7 @@ class Planner:
         if places is not None:
             of_one = large_columns.add_needs(of_one, len(places), view.dimension)
 
+        @functools.cache
         def needs_of(size: int) -> Needs:
             return self._group_needs(of_one, size, problems, view)
 
@@ -222,6 +223,8 @@ class Planner:
         def is_too_large(size: int) -> bool:
             return not self.backend.allows(view, needs_of(math.ceil(_GROUP_HEADROOM * size)))
 
+        if not is_too_large(most):
+            return most
         return 1 + bisect_left(range(2, most + 1), True, key=is_too_large)
 
     def _cheapest_group(self, view: View, needs_of: Callable[[int], Needs], largest: int) -> int:

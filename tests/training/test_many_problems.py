@@ -1,19 +1,24 @@
 """A run's work, its checkpoints and its memory must not grow faster than its problems."""
 
 import json
+import shutil
 import signal
 from pathlib import Path
 from unittest import mock
 
+import jsonschema
 import pytest
+from sklearn.datasets import load_svmlight_file
+from sklearn.preprocessing import MultiLabelBinarizer
 
 import streamsvm
 from streamsvm.training import modelling, plan, state
 from streamsvm.training.schedule import Schedule
 from streamsvm.training.validation import Validation
 from tests.support.commands import forked, signal_at
-from tests.support.many_labels import assert_each_certified, rows_of, many_labels
+from tests.support.many_labels import assert_each_certified, many_labels, rows_of
 
+FORMATS = Path(__file__).parents[2] / "formats"
 CHECKPOINT = Path("m.checkpoint/checkpoint.json")
 PRUNED = """
 from streamsvm.solvers import stacked
@@ -66,18 +71,29 @@ def test_finished_pages_are_written_once_and_resume(most_dense, monkeypatch):
     assert resumed.per_class == whole.per_class
 
 
+def test_a_frozen_checkpoint_of_pruned_weights_resumes():
+    text = FORMATS / "samples/v6/pruned.libsvm"
+    shutil.copytree(text.with_suffix(".checkpoint"), CHECKPOINT.parent)
+    saved = json.loads(CHECKPOINT.read_text())
+    jsonschema.validate(saved, json.loads((FORMATS / "schemas/checkpoint.schema.json").read_text()))
+    result = streamsvm.train(text, multilabel=True, C=0.1, output="m.npz", resume=True)
+    assert result.resumed_from == saved["scalars"]["core.iterations"] > 0
+    X, sets = load_svmlight_file(str(text), multilabel=True)
+    assert_each_certified(result, X, MultiLabelBinarizer().fit_transform(sets), 0.1, stride=200)
+
+
 def test_kills_of_a_pruned_run_with_two_solvers():
     X, Y = many_labels(rows=100, labels=140)
     store_of(140, block_size="4KiB")
     words = "train", "140.h5", "-C", 0.1, "--resume", "--threads", 2, "--json"
     expected = forked(*words, "-o", "unbroken.npz", prelude=PRUNED).json
     assert len({own["solver"] for own in expected["per_class"]}) == 2
-    for kills in range(20):
-        trap = signal_at(2, signal.SIGKILL, names=("replace",))
+    trap, codes = signal_at(2, signal.SIGKILL, names=("replace",)), []
+    while len(codes) < 20 and set(codes) <= {-signal.SIGKILL}:
         outcome = forked(*words, "-o", "m.npz", "--checkpoint-every", 0, prelude=PRUNED + trap)
-        if outcome.code != -signal.SIGKILL:
-            break
-    assert (outcome.code, kills > 2, outcome.json["per_class"]) == (0, True, expected["per_class"])
+        codes.append(outcome.code)
+    assert (codes[-1], len(codes) > 3) == (0, True)
+    assert outcome.json["per_class"] == expected["per_class"]
     ours, theirs = (streamsvm.load_model(name) for name in ("m.npz", "unbroken.npz"))
     assert rows_of(ours).tobytes() == rows_of(theirs).tobytes()
     assert_each_certified(modelling.Result.of(ours, None), X, Y, 0.1, stride=50)
