@@ -147,3 +147,14 @@ def test_the_most_frequent_confusions_are_those_of_the_matrix(monkeypatch):
         assert taken == [[label, pytest.approx(row[label])] for label in most]
     outcome = command("evaluate", "m.npz", "data.h5", "--plot", "confusions.png")
     assert (outcome.code, f" as {matrix[0].argmax()}," in outcome.out) == (0, True)
+
+
+def test_tune_prefers_the_least_log_loss_and_needs_probabilities_for_it():
+    options = {"C": [1e-4, 1], "metric": "log-loss", "validate": (X, Y), "tol": 1e-8}
+    tuning = streamsvm.tune((X, Y), loss="logistic", **options)
+    expected = metrics.log_loss(Y, tuning.model.predict_proba(X))
+    assert (tuning.best, tuning.score) == ({"C": 1}, pytest.approx(expected, rel=1e-3))
+    with pytest.raises(streamsvm.UsageError, match="log-loss needs probabilities"):
+        streamsvm.tune((X, Y), **options)
+    with pytest.raises(streamsvm.UsageError, match="for several labels to a row, but"):
+        streamsvm.tune((X, Y), metric="micro-f1")
