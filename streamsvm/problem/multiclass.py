@@ -6,7 +6,7 @@ Here sᵢy is row i's score for class y, and δ(yᵢ, y) is the cost of mistakin
 1 by default, and 0 for its own class. Rescaling the margin has ρ = 1, and rescaling the slack has ρ
 = δ. These are equations 15 and 16 of Franc and Sonnenburg.
 
-A weight vector has each class's weights and intercept in turn. Scores have a row for each class.
+A weight vector has each class's weights and intercept in turn. Scores have a column for each class.
 """
 
 from dataclasses import dataclass
@@ -16,8 +16,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from streamsvm.blocks.stacks import spans
 from streamsvm.compiled import jit, methods
-from streamsvm.engine.operations import Block, Reduce, Steps
+from streamsvm.engine.operations import Block, Reduce, Steps, Totals
 from streamsvm.options import Intercept, Objective
 from streamsvm.problem.penalty import Penalty, penalty_of
 from streamsvm.problem.targets import Classes
@@ -52,12 +53,12 @@ class CrammerSinger(NamedTuple):
 
     def term_slope(self, changes: Array, i: int, own: int, rival: int) -> float:
         """Return how much that term changes when the scores change by `changes`."""
-        slope: float = self.rhos[own, rival] * (changes[rival, i] - changes[own, i])
+        slope: float = self.rhos[own, rival] * (changes[i, rival] - changes[i, own])
         return slope
 
     def worst(self, scores: Array, classes: Array) -> tuple[Vector, Array]:
         """Return each row's loss and the rival that causes it, or its own class if it has none."""
-        losses, rivals = np.zeros(len(classes)), classes.astype(np.intp)
+        losses, rivals = np.empty(len(classes)), np.empty(len(classes), np.intp)
         _worst(self, scores, classes, losses, rivals)
         return losses, rivals
 
@@ -86,6 +87,11 @@ class MulticlassProblem:
     def total_cost(self) -> float:
         return self.targets.costs.total
 
+    @property
+    def bias(self) -> float:
+        """The value of the constant feature whose weights are the intercepts: 1, or else 0."""
+        return float(self.intercept != "none")
+
     def objective_at_zero(self) -> float:
         worst, costs = self.loss.deltas.max(axis=1)[self.targets.label_classes], self.targets.costs
         return float(worst * costs.by_label @ costs.sizes)
@@ -98,34 +104,52 @@ class MulticlassProblem:
     def _largest_rho(self) -> float:
         return float(self.loss.rhos.max())
 
-    def by_class(self, w: Vector) -> dict[str, Vector]:
-        """Return each class's part of w, as the named weights of a reduce that calls `scores`."""
-        return {str(k): own for k, own in enumerate(w.reshape(self.outputs, -1))}
+    def by_class(self, w: Vector) -> dict[str, Array]:
+        """Return w as the named stack of a reduce that calls `worst` or `losses_within`."""
+        return {"w": w.reshape(self.outputs, -1)}
 
-    def scores(self, block: Block) -> Array:
-        scores = np.empty((self.outputs, len(block.numbers)))
-        for k, own in enumerate(scores):
-            own[:] = block.dot(str(k))
-        return scores
+    def worst(self, block: Block, classes: Array, name: str = "w") -> tuple[Vector, Array]:
+        """Return each row's loss and its worst rival, for the reduce's stack of that name."""
+        losses, rivals = np.empty(len(classes)), np.empty(len(classes), np.intp)
+        for span in spans(len(classes), self.outputs):
+            _worst(self.loss, block.dot(name, span), classes[span], losses[span], rivals[span])
+        return losses, rivals
 
-    def total_loss(self, block: Block, scores: Array) -> float:
-        classes, costs = self.targets.of(block)
-        return float(costs @ self.loss.worst(scores, classes)[0])
+    def add_dual(self, block: Block, classes: Array, rivals: Array, alpha: Vector) -> None:
+        """Add to a reduce the sums of a dual point that has α for one rival of each row.
+
+        A row counts for only two classes, so a product with a whole stack would be mostly zeros.
+        """
+        scales = alpha * self.loss.rhos[classes, rivals]
+        for k in range(self.outputs):
+            block.add_rows(f"image {k}", scales * (classes == k) - scales * (rivals == k))
+        block.add("dual term", float(alpha @ self.loss.deltas[classes, rivals]))
+
+    def dual_sums(self, totals: Totals) -> tuple[Vector, float]:
+        """Return the image and the dual term that `add_dual` added up."""
+        image = np.concatenate([totals.pop(f"image {k}") for k in range(self.outputs)])
+        return self.penalty.project(image), float(totals["dual term"])
 
     def losses_within(self, block: Block, errors: Vector) -> tuple[Vector, float, float]:
         """Return the margins, their loss, and the largest loss if scores are off by `errors`."""
-        scores, (classes, _) = self.scores(block), self.targets.of(block)
-        own, loss = (classes, np.arange(len(classes))), self.total_loss(block, scores)
-        scores[own] -= 2 * errors
-        largest_loss, own_scores = self.total_loss(block, scores), scores[own]
-        scores[own] = -np.inf
-        return own_scores - scores.max(axis=0), loss, largest_loss
+        classes, costs = self.targets.of(block)
+        margins, losses = np.empty(len(costs)), np.empty((2, len(costs)))
+        for span in spans(len(costs), self.outputs):
+            scores, truth = block.dot("w", span), classes[span]
+            losses[0, span], _ = self.loss.worst(scores, truth)
+            scores[own := (np.arange(len(truth)), truth)] -= 2 * errors[span]
+            losses[1, span], _ = self.loss.worst(scores, truth)
+            own_scores, scores[own] = scores[own], -np.inf
+            margins[span] = own_scores - scores.max(axis=1)
+        loss, largest_loss = (losses @ costs).tolist()
+        return margins, loss, largest_loss
 
     def objective(self, w: Vector) -> Steps[float]:
         """Compute P(w) in a pass of its own."""
 
         def visit(block: Block) -> None:
-            block.add("loss", self.total_loss(block, self.scores(block)))
+            classes, costs = self.targets.of(block)
+            block.add("loss", costs @ self.worst(block, classes)[0])
 
         totals = yield from Reduce(visit, self.by_class(w), name="objective")
         return self.penalty.value(w) + float(totals["loss"])
@@ -135,8 +159,10 @@ class MulticlassProblem:
 def _worst(
     loss: CrammerSinger, scores: Array, classes: Array, losses: Vector, rivals: Array
 ) -> None:
-    for rival in range(len(scores)):
-        for i in range(len(classes)):
-            value = loss.term(scores, i, classes[i], rival)
-            if value > losses[i]:
-                losses[i], rivals[i] = value, rival
+    for i, own in enumerate(classes):
+        largest, worst = 0.0, np.int64(own)
+        for rival in range(scores.shape[1]):
+            value = loss.term(scores, i, own, rival)
+            if value > largest:
+                largest, worst = value, rival
+        losses[i], rivals[i] = largest, worst

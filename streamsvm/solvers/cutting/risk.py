@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from streamsvm.blocks.stacks import spans
 from streamsvm.compiled import jit
 from streamsvm.engine.operations import Block, Reduce, Steps, Totals
 from streamsvm.problem.binary import BinaryProblem
@@ -134,15 +135,20 @@ class JointRisk:
 
     def cut(self, w: Vector) -> Steps[tuple[float, DualSums]]:
         def visit(block: Block) -> None:
-            block.add("loss", self._add_plane(block, self.problem.scores(block)))
+            classes, costs = self.problem.targets.of(block)
+            losses, rivals = self.problem.worst(block, classes)
+            block.add("loss", costs @ losses)
+            self.problem.add_dual(block, classes, rivals, costs)
 
         totals = yield from Reduce(visit, self.problem.by_class(w), name="cutting plane")
-        return float(totals["loss"]), self._plane_of(totals)
+        return float(totals["loss"]), DualSums(*self.problem.dual_sums(totals))
 
     def cache(self, w: Vector) -> Steps[float]:
         def visit(block: Block) -> None:
             self._keep_products(block, _SCORE)
-            block.add("loss", self.problem.total_loss(block, self._kept(block, _SCORE)))
+            classes, costs = self.problem.targets.of(block)
+            losses, _ = self.problem.loss.worst(self._kept(block, _SCORE), classes)
+            block.add("loss", costs @ losses)
 
         totals = yield from Reduce(visit, self.problem.by_class(w), name="margins")
         return self.problem.penalty.value(w) + float(totals["loss"])
@@ -163,41 +169,32 @@ class JointRisk:
 
     def move_and_cut(self, length: float, beyond: float, base: DualSums | None) -> Steps[Cut]:
         def visit(block: Block) -> None:
+            loss, (classes, costs) = self.problem.loss, self.problem.targets.of(block)
             scores, changes = self._kept(block, _SCORE), self._kept(block, _CHANGE)
-            for k, own in enumerate(scores):
-                own += length * changes[k]
+            for k, own in enumerate(scores.T):
+                own += length * changes[:, k]
                 block.write(f"{_SCORE}{k}")[:] = own
-            block.add("loss", self.problem.total_loss(block, scores))
+            block.add("loss", costs @ loss.worst(scores, classes)[0])
             changes *= beyond
             scores += changes
-            self._add_plane(block, scores)
+            self.problem.add_dual(block, classes, loss.worst(scores, classes)[1], costs)
 
         totals = yield from Reduce(visit, name="cutting plane")
-        return Cut(float(totals["loss"]), self._plane_of(totals))
+        return Cut(float(totals["loss"]), DualSums(*self.problem.dual_sums(totals)))
 
     def _keep_products(self, block: Block, name: str) -> None:
-        for k in range(self.problem.outputs):
-            block.write(f"{name}{k}")[:] = block.dot(str(k))
+        kept = [block.write(f"{name}{k}") for k in range(self.problem.outputs)]
+        products = np.empty((len(kept), len(kept[0])))
+        for span in spans(*products.T.shape):
+            products[:, span] = block.dot("w", span).T
+        for vector, own in zip(kept, products, strict=True):
+            vector[:] = own
 
     def _kept(self, block: Block, name: str) -> Array:
         kept = np.empty((self.problem.outputs, len(block.numbers)))
         for k, own in enumerate(kept):
             own[:] = block.read(f"{name}{k}")
-        return kept
-
-    def _add_plane(self, block: Block, scores: Array) -> float:
-        """Add the plane at these scores to the reduce, and return the loss there."""
-        loss, (classes, costs) = self.problem.loss, self.problem.targets.of(block)
-        losses, rivals = loss.worst(scores, classes)
-        alpha = costs * loss.rhos[classes, rivals]
-        for k in range(self.problem.outputs):
-            block.add_rows(f"plane {k}", alpha * (classes == k) - alpha * (rivals == k))
-        block.add("plane dual term", float(costs @ loss.deltas[classes, rivals]))
-        return float(costs @ losses)
-
-    def _plane_of(self, totals: Totals) -> DualSums:
-        image = np.concatenate([totals.pop(f"plane {k}") for k in range(self.problem.outputs)])
-        return DualSums(self.problem.penalty.project(image), float(totals["plane dual term"]))
+        return kept.T
 
 
 @jit
@@ -215,7 +212,7 @@ def _follow_envelopes(
         if costs[i] == 0:
             continue
         own, value, slope = classes[i], 0.0, 0.0
-        for rival in range(len(scores)):
+        for rival in range(scores.shape[1]):
             other = loss.term(scores, i, own, rival)
             if other > value:
                 value, slope = other, loss.term_slope(changes, i, own, rival)
@@ -224,7 +221,7 @@ def _follow_envelopes(
         while length <= bracket.end:
             # The next piece is the steeper line that crosses this one first.
             crossing, next_value, next_slope = math.inf, value, slope
-            for rival in range(len(scores)):
+            for rival in range(scores.shape[1]):
                 steeper = loss.term_slope(changes, i, own, rival)
                 if steeper > slope:
                     other = loss.term(scores, i, own, rival)
