@@ -18,7 +18,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from streamsvm.blocks.stacks import spans
 from streamsvm.compiled import jit, methods
-from streamsvm.engine.operations import Block, Reduce, Steps, Totals
+from streamsvm.engine.operations import Block, Reduce, Steps
 from streamsvm.options import Intercept, Objective
 from streamsvm.problem.penalty import Penalty, penalty_of
 from streamsvm.problem.targets import Classes
@@ -114,21 +114,6 @@ class MulticlassProblem:
         for span in spans(len(classes), self.outputs):
             _worst(self.loss, block.dot(name, span), classes[span], losses[span], rivals[span])
         return losses, rivals
-
-    def add_dual(self, block: Block, classes: Array, rivals: Array, alpha: Vector) -> None:
-        """Add to a reduce the sums of a dual point that has α for one rival of each row.
-
-        A row counts for only two classes, so a product with a whole stack would be mostly zeros.
-        """
-        scales = alpha * self.loss.rhos[classes, rivals]
-        for k in range(self.outputs):
-            block.add_rows(f"image {k}", scales * (classes == k) - scales * (rivals == k))
-        block.add("dual term", float(alpha @ self.loss.deltas[classes, rivals]))
-
-    def dual_sums(self, totals: Totals) -> tuple[Vector, float]:
-        """Return the image and the dual term that `add_dual` added up."""
-        image = np.concatenate([totals.pop(f"image {k}") for k in range(self.outputs)])
-        return self.penalty.project(image), float(totals["dual term"])
 
     def losses_within(self, block: Block, errors: Vector) -> tuple[Vector, float, float]:
         """Return the margins, their loss, and the largest loss if scores are off by `errors`."""

@@ -14,6 +14,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from streamsvm.blocks.stacks import span_bytes
 from streamsvm.compiled import jit
 from streamsvm.engine.operations import CombinePlanes, Needs, PlaneProducts, Steps, StorePlane
 from streamsvm.problem.certificate import DualSums, lower_bound
@@ -34,7 +35,7 @@ def needs(dimension: int, outputs: int, row_vectors: int) -> Needs:
     passing = 2 * gram + 2 * min(vector, 2**22)  # with two windows onto the slots
     return Needs(
         8 * vector + gram + passing,
-        vector + HISTOGRAM_BYTES,
+        vector + HISTOGRAM_BYTES + 3 * span_bytes(outputs) * (outputs > 1),
         row_vectors,
         plane_slots=_MOST_PLANES,
         slot_bytes=vector,

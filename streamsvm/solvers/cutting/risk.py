@@ -138,10 +138,10 @@ class JointRisk:
             classes, costs = self.problem.targets.of(block)
             losses, rivals = self.problem.worst(block, classes)
             block.add("loss", costs @ losses)
-            self.problem.add_dual(block, classes, rivals, costs)
+            self._add_plane(block, classes, costs, rivals)
 
         totals = yield from Reduce(visit, self.problem.by_class(w), name="cutting plane")
-        return float(totals["loss"]), DualSums(*self.problem.dual_sums(totals))
+        return float(totals["loss"]), self._plane_of(totals)
 
     def cache(self, w: Vector) -> Steps[float]:
         def visit(block: Block) -> None:
@@ -177,10 +177,10 @@ class JointRisk:
             block.add("loss", costs @ loss.worst(scores, classes)[0])
             changes *= beyond
             scores += changes
-            self.problem.add_dual(block, classes, loss.worst(scores, classes)[1], costs)
+            self._add_plane(block, classes, costs, loss.worst(scores, classes)[1])
 
         totals = yield from Reduce(visit, name="cutting plane")
-        return Cut(float(totals["loss"]), DualSums(*self.problem.dual_sums(totals)))
+        return Cut(float(totals["loss"]), self._plane_of(totals))
 
     def _keep_products(self, block: Block, name: str) -> None:
         kept = [block.write(f"{name}{k}") for k in range(self.problem.outputs)]
@@ -195,6 +195,21 @@ class JointRisk:
         for k, own in enumerate(kept):
             own[:] = block.read(f"{name}{k}")
         return kept.T
+
+    def _add_plane(self, block: Block, classes: Array, costs: Vector, rivals: Array) -> None:
+        """Add the plane of these rivals to the reduce.
+
+        A row counts for only two classes, so a product with a whole stack would be mostly zeros.
+        """
+        loss = self.problem.loss
+        alpha = costs * loss.rhos[classes, rivals]
+        for k in range(self.problem.outputs):
+            block.add_rows(f"plane {k}", alpha * (classes == k) - alpha * (rivals == k))
+        block.add("plane dual term", float(costs @ loss.deltas[classes, rivals]))
+
+    def _plane_of(self, totals: Totals) -> DualSums:
+        image = np.concatenate([totals.pop(f"plane {k}") for k in range(self.problem.outputs)])
+        return DualSums(self.problem.penalty.project(image), float(totals["plane dual term"]))
 
 
 @jit

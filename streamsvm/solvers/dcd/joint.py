@@ -17,11 +17,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from streamsvm.blocks.stacks import span_bytes, spans
-from streamsvm.engine.operations import Block, Gather, Needs, Reduce, Steps
-from streamsvm.problem.certificate import DualSums
+from streamsvm.engine.operations import Block, Needs, Steps
 from streamsvm.problem.multiclass import MulticlassProblem
 from streamsvm.solvers.dcd import damping, rivals
-from streamsvm.solvers.dcd.descent import MOST_EXCESS, Iterate
+from streamsvm.solvers.dcd.descent import Iterate
 from streamsvm.solvers.dcd.working_set import WorkingSetDCD, WorkingSetState
 from streamsvm.solvers.solver import Context
 from streamsvm.system.arrays import Vector
@@ -53,7 +52,7 @@ class JointDCD(WorkingSetDCD):
         damped = damping.held_bytes(dimension + 1, self.classes)
         return Needs(
             11 * vector + damped,
-            vector + 3 * span_bytes(self.classes),
+            3 * span_bytes(self.classes),
             self.slots,
             rivals.bytes_per_row(self.slots) + 2 * slots,  # with the row state and its old copy
             weight_vectors=2 * self.classes,
@@ -65,13 +64,13 @@ class JointDCD(WorkingSetDCD):
     def init(
         self, context: Context[MulticlassProblem], start: Vector | None
     ) -> Steps[WorkingSetState]:
-        if start is None:
-            return WorkingSetState(Iterate(zeros := context.zeros()), zeros)
-        image, dual_term = yield from self._dual_at(context.problem, start, 1.0)
-        if (size := float(image @ image)) > MOST_EXCESS * dual_term:  # as in `start_from`
-            del image
-            image, dual_term = yield from self._dual_at(context.problem, start, dual_term / size)
-        return WorkingSetState(rivals.iterate_of(image, dual_term), start)
+        """Start from α = 0. Saved weights only screen the first rows and centre the damping.
+
+        They do not tell how a row's α is split among rivals, and a guess costs what it saves.
+        """
+        yield from ()
+        zeros = context.zeros()
+        return WorkingSetState(Iterate(zeros), zeros if start is None else start)
 
     def descent(
         self, problem: MulticlassProblem, block: Block, state: WorkingSetState
@@ -92,22 +91,3 @@ class JointDCD(WorkingSetDCD):
             )
             total += loss
         return total, priorities
-
-    def _dual_at(self, problem: MulticlassProblem, w: Vector, scale: float) -> Steps[DualSums]:
-        """Give each row's worst rival at w this share of its cost, and return the sums of that α.
-
-        The rows nearest to having another worst rival become the working set.
-        """
-
-        def visit(block: Block) -> None:
-            classes, costs = problem.targets.of(block)
-            worst = problem.worst(block, classes)[1]
-            offsets = (worst - classes) % self.classes
-            slots = np.where((offsets > 0) & (costs > 0), rivals.to_slot(scale * costs, offsets), 0)
-            block.write(self.row_state[0]).view(np.uint64)[:] = slots
-            problem.add_dual(block, classes, worst, rivals.alpha_in(slots))
-            block.offer(self.appraise(problem, block, "w")[1], spares=len(costs) // 3 + 1)
-
-        gather = Gather(self.row_state)
-        totals = yield from Reduce(visit, problem.by_class(w), gather=gather, name="warm start")
-        return DualSums(*problem.dual_sums(totals))

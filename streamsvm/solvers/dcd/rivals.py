@@ -66,29 +66,6 @@ def bytes_per_row(slots: int) -> int:
     return _ROW.itemsize + 8 * slots + 48
 
 
-@inline
-def to_slot(alpha: Any, offset: Any) -> Any:
-    """Return the bits of a slot. These three functions take scalars or arrays."""
-    return (np.float64(alpha).view(np.uint64) & ~_OFFSET_BITS) | np.uint64(offset)
-
-
-@inline
-def alpha_in(slot: Any) -> Any:
-    return np.uint64(slot & ~_OFFSET_BITS).view(np.float64)
-
-
-@inline
-def rival_in(slot: Any, own: Any, classes: int) -> Any:
-    """Return the class that a slot names. An empty slot names the row's own."""
-    rival = np.int64(own) + np.int64(slot & _OFFSET_BITS)
-    return rival - classes * (rival >= classes)
-
-
-def iterate_of(image: Vector, dual_term: float, threshold: float = Iterate.threshold) -> Iterate:
-    """Return the iterate of some α. Its weights are α's image, and so are its intercepts."""
-    return Iterate(image, dual_term, float(image[-1]), threshold)
-
-
 class _EpochSettings(NamedTuple):
     is_wide: bool
     bias: float  # the intercept's share of a step, or 0 without an intercept
@@ -159,25 +136,20 @@ class JointDescent:
 
         The image is added up anew from the stored α, so that no bound depends on the damping.
         """
-        start, problem, penalty = self._start, self._problem, self._problem.penalty
-        self.w[:], dual_term = start.w, start.dual_term
+        start, block, problem = self._start, self._block, self._problem
+        self.w[:], dual_term, threshold = start.w, start.dual_term, start.threshold
         for name, slots in zip(self._names, self._slots.T, strict=True):
-            new = np.where(alpha_in(slots) > 0, slots, np.uint64(0))
-            if (new != self._block.read(name).view(np.uint64)).any():
-                stored = self._block.write(name).view(np.uint64)
+            new = np.where(_alpha_in(slots) > 0, slots, np.uint64(0))
+            if (new != block.read(name).view(np.uint64)).any():
+                stored = block.write(name).view(np.uint64)
                 dual_term += _store(
-                    self._block.rows,
-                    problem.loss,
-                    self._table,
-                    new,
-                    stored,
-                    self._stack,
-                    problem.bias,
+                    block.rows, problem.loss, self._table, new, stored, self._stack, problem.bias
                 )
-        if not self._damping:
-            return iterate_of(self.w, dual_term, start.threshold)
-        has_risen = dual_term - penalty.value(self.w) > start.dual_term - penalty.value(start.w)
-        return iterate_of(self.w, dual_term, self._damping.threshold * (1 if has_risen else EASING))
+        if self._damping:
+            has_risen = dual_term - start.dual_term > 0.5 * (self.w @ self.w - start.w @ start.w)
+            threshold = self._damping.threshold * (1 if has_risen else EASING)
+        # The intercepts are part of the image, so an iterate's imbalance is only the last of them.
+        return Iterate(self.w, dual_term, float(self.w[-1]), threshold)
 
     def _widen(self) -> None:
         self._is_wide, self._active = True, self._all
@@ -201,6 +173,23 @@ def priorities(
     """
     out = np.empty(len(costs))
     return _priorities(loss, scores, classes, costs, first_slots, out), out
+
+
+@inline
+def _to_slot(alpha: float, offset: Any) -> Any:
+    return (np.float64(alpha).view(np.uint64) & ~_OFFSET_BITS) | offset
+
+
+@inline
+def _alpha_in(slot: Any) -> Any:
+    return np.uint64(slot & ~_OFFSET_BITS).view(np.float64)
+
+
+@inline
+def _rival_in(slot: Any, own: Any, classes: int) -> Any:
+    """Return the class that a slot names. An empty slot names the row's own."""
+    rival = np.int64(own) + np.int64(slot & _OFFSET_BITS)
+    return rival - classes * (rival >= classes)
 
 
 @jit
@@ -252,12 +241,12 @@ def _unpack(loss: CrammerSinger, row: Any, slots: Array, is_wide: bool, classes:
         if slot == 0:
             break
         one = classes[np.int64(slot & _OFFSET_BITS) if is_wide else count]
-        one.offset, one.alpha = slot & _OFFSET_BITS, alpha_in(slot)
+        one.offset, one.alpha = slot & _OFFSET_BITS, _alpha_in(slot)
         count, left = count + (not is_wide), left - one.alpha
     classes[0].alpha = left if left > _CRUMBS * row.cost else 0.0
     for k in range(count):
         one = classes[k]
-        one.number, one.old_alpha = rival_in(one.offset, row.own, len(classes)), one.alpha
+        one.number, one.old_alpha = _rival_in(one.offset, row.own, len(classes)), one.alpha
         one.delta, one.rho = loss.deltas[row.own, one.number], loss.rhos[row.own, one.number]
     classes[0].rho = 0.0
     return count
@@ -342,8 +331,8 @@ def _pack(classes: Array, shrink_at: float, slots: Array) -> tuple[int, bool]:
     count, level = 0, 0.0 if classes[0].alpha > 0 else math.inf  # the lowest term that has an α
     for k in range(1, len(classes)):
         if classes[k].alpha > 0:
-            slots[count] = to_slot(classes[k].alpha, classes[k].offset)
-            classes[k].alpha, level = alpha_in(slots[count]), min(level, classes[k].term)
+            slots[count] = _to_slot(classes[k].alpha, classes[k].offset)
+            classes[k].alpha, level = _alpha_in(slots[count]), min(level, classes[k].term)
             count += 1
     for _ in range(min(_SPARE_RIVALS, len(slots) - count)):
         highest, nearest = level - shrink_at, 0
@@ -375,8 +364,8 @@ def _store(
         if slots[i] == stored[i]:
             continue
         own = table[i].own
-        old, new = rival_in(stored[i], own, len(image)), rival_in(slots[i], own, len(image))
-        gone, come = alpha_in(stored[i]), alpha_in(slots[i])
+        old, new = _rival_in(stored[i], own, len(image)), _rival_in(slots[i], own, len(image))
+        gone, come = _alpha_in(stored[i]), _alpha_in(slots[i])
         if old == new:
             gone, come = 0.0, come - gone
         increase += come * loss.deltas[own, new] - gone * loss.deltas[own, old]
@@ -400,7 +389,7 @@ def _priorities(
 ) -> float:
     total = 0.0
     for i, own in enumerate(classes):
-        holder, alpha = rival_in(first_slots[i], own, scores.shape[1]), alpha_in(first_slots[i])
+        holder, alpha = _rival_in(first_slots[i], own, scores.shape[1]), _alpha_in(first_slots[i])
         held, highest = loss.term(scores, i, own, holder), -math.inf
         for other in range(scores.shape[1]):
             if other != holder:
