@@ -4,6 +4,7 @@ Both add one cutting plane in each iteration, and solve the reduced problem agai
 where they cut. The package's docstring has the problem and the planes.
 """
 
+import math
 from dataclasses import dataclass, replace
 
 from streamsvm.engine.operations import Needs, Steps
@@ -16,6 +17,7 @@ from streamsvm.solvers.solver import LinearContext, Patience, Step
 from streamsvm.system.arrays import Vector
 
 _MU = 0.1  # μ of equation 9
+_GAP_LEVELS = 0.9  # The method's own gap makes progress whenever it passes a power of this.
 _WIDEST_BASE = 2**20  # the most features for which the plane at the best point is kept
 
 
@@ -126,8 +128,16 @@ class OCAS:
         if needs_fresh_margins(problem, objective, state.first_objective):
             objective, base = (yield from risk.cache(best)), None
         reduced = yield from state.reduced.bundle.cut(context, plane, objective)
+        # After another solver, the run's bound may be far ahead of the planes', and hide their rise.
+        before, after = (_level(objective, it, context.tol) for it in (state.reduced, reduced))
         state = replace(state, best=best, reduced=reduced, base=base)
-        return Step(state, Candidate(best, objective), reduced.lower_bound)
+        candidate = Candidate(best, objective)
+        return Step(state, candidate, reduced.lower_bound, starts_subproblem=after > before)
 
     def _keeps_base(self, dimension: int) -> bool:
         return self.outputs == 1 and dimension <= _WIDEST_BASE
+
+
+def _level(objective: float, reduced: ReducedSolution, tol: float) -> int:
+    """Count the levels that the gap to the planes' bound has passed, on its way to `tol`."""
+    return int(math.log(max(tol, 1 - reduced.lower_bound / objective), _GAP_LEVELS))
