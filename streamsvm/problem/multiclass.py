@@ -58,6 +58,7 @@ class CrammerSinger(NamedTuple):
 
     def worst(self, scores: Array, classes: Array) -> tuple[Vector, Array]:
         """Return each row's loss and the rival that causes it, or its own class if it has none."""
+        assert scores.shape == (len(classes), len(self.deltas))
         losses, rivals = np.empty(len(classes)), np.empty(len(classes), np.intp)
         _worst(self, scores, classes, losses, rivals)
         return losses, rivals
@@ -108,11 +109,11 @@ class MulticlassProblem:
         """Return w as the named stack of a reduce that calls `worst` or `losses_within`."""
         return {"w": w.reshape(self.outputs, -1)}
 
-    def worst(self, block: Block, classes: Array, name: str = "w") -> tuple[Vector, Array]:
-        """Return each row's loss and its worst rival, for the reduce's stack of that name."""
+    def worst(self, block: Block, classes: Array) -> tuple[Vector, Array]:
+        """Return each row's loss and its worst rival, at the weights of the reduce."""
         losses, rivals = np.empty(len(classes)), np.empty(len(classes), np.intp)
         for span in spans(len(classes), self.outputs):
-            _worst(self.loss, block.dot(name, span), classes[span], losses[span], rivals[span])
+            _worst(self.loss, block.dot("w", span), classes[span], losses[span], rivals[span])
         return losses, rivals
 
     def losses_within(self, block: Block, errors: Vector) -> tuple[Vector, float, float]:
@@ -145,7 +146,7 @@ def _worst(
     loss: CrammerSinger, scores: Array, classes: Array, losses: Vector, rivals: Array
 ) -> None:
     for i, own in enumerate(classes):
-        largest, worst = 0.0, np.int64(own)
+        largest, worst = 0.0, int(own)
         for rival in range(scores.shape[1]):
             value = loss.term(scores, i, own, rival)
             if value > largest:

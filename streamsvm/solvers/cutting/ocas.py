@@ -128,7 +128,7 @@ class OCAS:
         if needs_fresh_margins(problem, objective, state.first_objective):
             objective, base = (yield from risk.cache(best)), None
         reduced = yield from state.reduced.bundle.cut(context, plane, objective)
-        # After another solver, the run's bound may be far ahead of the planes', and hide their rise.
+        # After another solver, the run's bound may be far above the planes', and hide their rise.
         before, after = (_level(objective, it, context.tol) for it in (state.reduced, reduced))
         state = replace(state, best=best, reduced=reduced, base=base)
         candidate = Candidate(best, objective)

@@ -256,7 +256,8 @@ def _unpack(loss: CrammerSinger, row: Any, slots: Array, is_wide: bool, classes:
 def _solve_row(classes: Array, sqnorm: float, room: int) -> tuple[float, float]:
     """Move α from the lowest term that has some to the highest, several times over.
 
-    At most `room` rivals may have an α. Return the gap and the violation that the row had before.
+    `sqnorm` is already divided by the relaxation, and at most `room` rivals may have an α. Return
+    the gap and the violation that the row had before.
     """
     own, is_closed = classes[0], False
     rising, falling = _extremes(classes, is_closed)
@@ -269,9 +270,9 @@ def _solve_row(classes: Array, sqnorm: float, room: int) -> tuple[float, float]:
             break
         amount = min(falling.alpha, _best_amount(rising, falling, sqnorm))
         if room == 0 and rising.offset and rising.alpha == 0:
-            # A new rival must take the whole α of an old one. That pays up to twice the best move.
+            # A new rival must take the whole α of an old one. Up to twice the best move gains.
             falling = _smallest(classes)
-            is_closed = falling.alpha >= 2 * _best_amount(rising, falling, sqnorm)
+            is_closed = falling.alpha >= 2 * _best_amount(rising, falling, _RELAXATION * sqnorm)
             amount = 0.0 if is_closed else falling.alpha
         room += _takes_slot(rising) + _takes_slot(falling)
         rising.alpha, falling.alpha = rising.alpha + amount, falling.alpha - amount
