@@ -93,7 +93,10 @@ class JointDescent:
         self._all = np.flatnonzero(costs).astype(np.uint32)
         self._classes = np.zeros(problem.outputs, _CLASS)
         self.w = start.w.copy()
-        self._stack = stack = self.w.reshape(problem.outputs, -1)
+        stack = self.w.reshape(problem.outputs, -1)
+        if block.rows.entries() != len(costs) * (stack.shape[1] - 1):
+            stack = np.asfortranarray(stack)  # Sparse rows then find a feature's weights together.
+        self._stack = stack
         self._damping = Damping.of(block.rows, costs, start.threshold, stack, problem.bias)
         self._rows: Any = DampedRows(block.rows, np.ones(stack.shape[1], np.float32))
         if self._damping:
@@ -116,7 +119,7 @@ class JointDescent:
             self._classes,
             self._listed,
         )
-        observe(self.w)
+        observe(self._updated_w())
         self._shrink_at, lag, has_eased = _SHRINK_AT * violation, 0.0, False
         if self._damping:
             lag = self._damping.follow(self._stack)
@@ -137,7 +140,8 @@ class JointDescent:
         The image is added up anew from the stored α, so that no bound depends on the damping.
         """
         start, block, problem = self._start, self._block, self._problem
-        self.w[:], dual_term, threshold = start.w, start.dual_term, start.threshold
+        self._stack[:] = start.w.reshape(self._stack.shape)
+        dual_term, threshold = start.dual_term, start.threshold
         for name, slots in zip(self._names, self._slots.T, strict=True):
             new = np.where(_alpha_in(slots) > 0, slots, np.uint64(0))
             if (new != block.read(name).view(np.uint64)).any():
@@ -145,11 +149,17 @@ class JointDescent:
                 dual_term += _store(
                     block.rows, problem.loss, self._table, new, stored, self._stack, problem.bias
                 )
+        w = self._updated_w()
         if self._damping:
-            has_risen = dual_term - start.dual_term > 0.5 * (self.w @ self.w - start.w @ start.w)
+            has_risen = dual_term - start.dual_term > 0.5 * (w @ w - start.w @ start.w)
             threshold = self._damping.threshold * (1 if has_risen else EASING)
         # The intercepts are part of the image, so an iterate's imbalance is only the last of them.
-        return Iterate(self.w, dual_term, float(self.w[-1]), threshold)
+        return Iterate(w, dual_term, float(w[-1]), threshold)
+
+    def _updated_w(self) -> Vector:
+        """Bring w up to date with the stack. This costs nothing if they share their memory."""
+        self.w.reshape(self._stack.shape)[:] = self._stack
+        return self.w
 
     def _widen(self) -> None:
         self._is_wide, self._active = True, self._all
