@@ -53,7 +53,8 @@ def evaluate(call: EvaluateCall) -> Evaluation:
     curve = Curve() if picture and model.outputs == 1 else None
     positive = None if call.positive is None else _positive_class(model, call.positive)
     resources = resources.beside(
-        measures_of(model).accumulator.report_bytes(len(model.classes)) + PlotFile.BYTES * bool(picture)
+        measures_of(model).accumulator.report_bytes(len(model.classes))
+        + PlotFile.BYTES * bool(picture)
     )
     with open_scorer(model, call, resources, read_labels=True) as scorer:
         found = _compare(model, scorer, resources.scratch, positive, curve)
@@ -91,7 +92,7 @@ def _compare(
     encoder = measures.encoder(model, scorer.labels, scorer.name)
     wanted = ["confusion", "top5_accuracy"] + ["log_loss"] * model.has_probabilities
     with PairSorter(scorer.spare_bytes, scratch) as sorter:
-        accumulator = measures.accumulator(model, sorter, positive, wanted)
+        accumulator = measures.accumulator(model, sorter, positive, wanted=wanted)
         for scores, labels, row_weights, *_ in scorer:
             truth = encoder.encode(labels)
             costs = encoder.costs(labels, truth)

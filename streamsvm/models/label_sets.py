@@ -14,7 +14,6 @@ from streamsvm.blocks.label_sets import LabelSets
 from streamsvm.models.calibration import ScoreSample
 from streamsvm.models.metrics import METRICS, Curve, surprises
 from streamsvm.models.model import Model
-from streamsvm.models.sorting import PairSorter
 from streamsvm.options import Label
 from streamsvm.readers.labels import list_labels, missing_labels
 from streamsvm.reporting.errors import InputError
@@ -62,7 +61,7 @@ class LabelSetEncoder:
     def check(self) -> None:
         if all(label is None for label in self._labels):
             raise missing_labels(self._name, "evaluate")
-        unknown = [label for label in self._labels if label not in self._indices]
+        unknown = [it for it in self._labels if it is not None and it not in self._indices]
         if len(unknown) == len(self._labels):
             raise InputError(
                 f"{self._name} has the labels {list_labels(unknown)}, but the model knows only "
@@ -78,13 +77,8 @@ class LabelSetEncoder:
 class LabelSetAccumulator:
     """This accumulates the metrics of label sets. A row is accurate if its whole set is right."""
 
-    def __init__(
-        self,
-        model: Model,
-        sorter: PairSorter | None,
-        positive: Label | None = None,
-        wanted: Collection[str] = (),
-    ) -> None:
+    def __init__(self, model: Model, *_: object, wanted: Collection[str] = ()) -> None:
+        """It needs neither a sorter nor a positive class. `wanted` may name `log_loss`."""
         self._rule, self._weight, self.rows = model.rule, 0.0, 0
         self._sigmoids = model.sigmoids() if "log_loss" in wanted else None
         self._accurate = self._surprise = 0.0
@@ -128,7 +122,7 @@ class LabelSetAccumulator:
 
 
 class LabelSetSample(ScoreSample):
-    """All labels share one sigmoid, so each of a row's labels is sampled as a row of two classes."""
+    """All labels share one sigmoid, so each score is sampled as a row of two classes."""
 
     def __init__(self, outputs: int) -> None:
         super().__init__(1)

@@ -10,7 +10,14 @@ from streamsvm.readers.tables.cell_parser import DELIMITERS
 from streamsvm.reporting.errors import InputError
 from streamsvm.system.paths import without_archive_ending
 
-_MAGIC: dict[bytes, InputFormat] = {b"PAR1": "parquet", b"\x93NUMPY": "npz", b"\x89HDF": "h5ad"}
+ARROW_FILE, _ARROW_STREAM = b"ARROW1", b"\xff\xff\xff\xff"
+_MAGIC: dict[bytes, InputFormat] = {
+    b"PAR1": "parquet",
+    ARROW_FILE: "arrow",
+    _ARROW_STREAM: "arrow",
+    b"\x93NUMPY": "npz",
+    b"\x89HDF": "h5ad",
+}
 _LINES = 200
 _TABLE_FLAGS = {"weight", "drop", "categorical", "missing", "header", "decimal"}
 # `_LIBSVM` matches a whole line of LIBSVM text. `_FAULTY_LIBSVM` also allows either several labels
@@ -25,6 +32,8 @@ def format_of(source: TextSource, options: InputOptions, expects_table: bool) ->
     if source.size is not None and (found := _binary_format(source.path)):
         return found
     head = source.head()
+    if options.multilabel:  # LIBSVM text that starts with `3, 17` is to be told what is wrong.
+        head = re.sub(rb"(?m)^(?:[^\s:,]++, )++", lambda found: found[0].replace(b" ", b"_"), head)
     is_named = without_archive_ending(source.path).suffix.lower() in (".csv", ".tsv")
     expects_table |= not _TABLE_FLAGS.isdisjoint(options.given)
     is_table = _looks_like_table(head, is_named and not options.multilabel, expects_table)

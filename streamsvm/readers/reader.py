@@ -61,6 +61,11 @@ class Footprint(NamedTuple):
     thread_bytes: int = BYTES_PER_THREAD  # held by each thread
 
 
+def name_of_files(names: Sequence[str]) -> str:
+    """Return what messages call an input of these files, which may be thousands of shards."""
+    return ", ".join(names) if len(names) <= 3 else f"{names[0]} and {len(names) - 1:,} more files"
+
+
 class Reader(ABC):
     """A reader yields an input's batches, notes its labels and columns, and can be resumed."""
 
@@ -70,7 +75,7 @@ class Reader(ABC):
         self.name, self._reading = name, reading
         self.encoder = LabelEncoder(reading.options.label_type)
         self.columns = reading.known or Columns(hash_bits=reading.hash_bits)
-        self.skipped = 0
+        self.skipped = self._labels_checked = 0
         self._skipped_at: list[str] = []
         self._place: dict[str, Any] = {}  # where the last batch ended, in values that JSON can hold
 
@@ -114,7 +119,9 @@ class Reader(ABC):
         self.encoder.restore(bookmark["labels"])
 
     def _require_one_kind_of_label(self) -> None:
-        kinds = {(label is None, isinstance(label, str)) for label in self.encoder.labels}
+        new = self.encoder.labels[self._labels_checked :]
+        self._labels_checked += len(new)
+        kinds = {(it is None, isinstance(it, str)) for it in (*self.encoder.labels[:1], *new)}
         if self._reading.labels and len(kinds) > 1:
             raise InputError(
                 f"The labels of {self.name} must be all numbers, all strings or all None."
@@ -136,7 +143,7 @@ class BinaryReader(Reader):
     """
 
     def __init__(self, paths: Sequence[Path], reading: Reading) -> None:
-        super().__init__(", ".join(map(str, paths)), reading)
+        super().__init__(name_of_files(list(map(str, paths))), reading)
         self._paths, self._sizes = paths, [path.stat().st_size for path in paths]
         self._place, self._share = {"file": 0, "rows": 0}, 0.0
 
