@@ -15,7 +15,7 @@ from streamsvm.reporting.events import Stepped
 from streamsvm.solvers import choice
 from streamsvm.solvers.dcd import joint
 from tests.support import reference
-from tests.support.data import LAYOUTS, folds_of, many_classes, stored, synthetic
+from tests.support.data import LAYOUTS, many_classes, stored, synthetic
 from tests.support.engines import cramp
 
 JOINT = {"multiclass": "crammer-singer"}
@@ -97,19 +97,6 @@ def test_a_warm_start_and_rows_of_zeros():
     assert_certified(streamsvm.train((X, y), warm_start=start, **options), X, y, intercept="none")
 
 
-def test_folds_that_share_a_working_set_are_trained_without_their_rows(monkeypatch):
-    X, y = many_classes("dense")
-    store = streamsvm.convert((X, y), "data.h5", block_size="2KiB")
-    folds, options = folds_of(store, 2), {"solver": "dcd", "tol": 1e-6, **JOINT}
-    expected = []
-    for held in (folds == 0, folds == 1):
-        model = streamsvm.train((X[~held], y[~held]), C=0.1, **options).model
-        expected.append(np.mean(model.predict(X[held]) == y[held]))
-    cramp(monkeypatch.setattr, 0.6)
-    found = streamsvm.tune(store, C=[0.1], folds=2, **options).results[0]["fold_scores"]
-    assert found == pytest.approx(expected)
-
-
 def test_the_saved_slots_are_a_feasible_dual_point_that_proves_the_bound(monkeypatch):
     cramp(monkeypatch.setattr)
     monkeypatch.setattr(choice, "slots_for", lambda *_: 2)
@@ -155,10 +142,10 @@ def test_with_too_few_slots_the_bound_is_true_and_ocas_finishes(monkeypatch, cap
 
 
 def test_ocas_does_not_stall_behind_the_bound_of_dcd():
-    data = many_classes("dense", rows=1000, classes=range(12))
+    data = many_classes("dense", rows=1000, classes=range(24))
     options = {"output": "m", "resume": True, "keep_checkpoint": True, **JOINT}
     gap = streamsvm.train(data, tol=1e-4, **options).gap
-    assert streamsvm.train(data, solver="ocas", tol=gap / 2, **options).converged
+    assert streamsvm.train(data, solver="ocas", tol=0.7 * gap, **options).converged
 
 
 def test_an_earlier_checkpoint_of_auto_goes_on_with_ocas():

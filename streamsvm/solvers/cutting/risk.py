@@ -54,6 +54,7 @@ class Risk(Protocol):
 def risk_of(problem: LinearProblem, keeps_base: bool = False) -> Risk:
     if isinstance(problem, BinaryProblem):
         return _HingeRisk(problem, keeps_base)
+    assert isinstance(problem, MulticlassProblem)
     return JointRisk(problem)
 
 

@@ -2,7 +2,7 @@
 
 Its steps are those of `working_set.py`: solve the working set, and then screen a segment of blocks.
 Only the dual differs, which `rivals.py` has. A row is decided while its whole cost is with the
-class of its highest term.
+class of its highest term. A solve runs on one thread, and a cluster's workers only screen.
 
 A row needs a slot for each rival that has an α at the optimum. Such rivals tie, and the K·(d + 1)
 weights can keep only as many ties, so the rows need on average at most 1 + K·(d + 1)/n slots. They
@@ -12,7 +12,8 @@ still, the gap stays true but stops falling, and `auto` hands the problem on.
 A round takes one pass. The memory is a row vector for each slot, and what `needs` lists.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -21,7 +22,7 @@ from streamsvm.engine.operations import Block, Needs, Steps
 from streamsvm.problem.multiclass import MulticlassProblem
 from streamsvm.solvers.dcd import damping, rivals
 from streamsvm.solvers.dcd.descent import Iterate
-from streamsvm.solvers.dcd.working_set import WorkingSetDCD, WorkingSetState
+from streamsvm.solvers.dcd.working_set import Appraisal, WorkingSetDCD, WorkingSetState
 from streamsvm.solvers.solver import Context
 from streamsvm.system.arrays import Vector
 
@@ -72,14 +73,7 @@ class JointDCD(WorkingSetDCD):
         zeros = context.zeros()
         return WorkingSetState(Iterate(zeros), zeros if start is None else start)
 
-    def descent(
-        self, problem: MulticlassProblem, block: Block, state: WorkingSetState
-    ) -> rivals.JointDescent:
-        return rivals.JointDescent(problem, block, self.row_state, state.iterate, state.average)
-
-    def appraise(
-        self, problem: MulticlassProblem, block: Block, name: str | None
-    ) -> tuple[float, Vector]:
+    def appraise(self, problem: MulticlassProblem, block: Block, name: str | None) -> Appraisal:
         classes, costs = problem.targets.of(block)
         first_slots = block.read(self.row_state[0]).view(np.uint64)
         total, priorities = 0.0, np.empty(len(costs))
@@ -90,4 +84,13 @@ class JointDCD(WorkingSetDCD):
                 problem.loss, scores, classes[span], costs[span], first_slots[span]
             )
             total += loss
-        return total, priorities
+        return Appraisal(total, priorities)
+
+    def _solve(
+        self, context: Context[MulticlassProblem], depth: Any, block: Block, state: WorkingSetState
+    ) -> WorkingSetState:
+        descent = rivals.JointDescent(
+            context.problem, block, self.row_state, state.iterate, state.average
+        )
+        average = self._run_epochs(context, depth, descent, state)
+        return replace(state, iterate=descent.finish(), average=average)

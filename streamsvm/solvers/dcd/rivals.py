@@ -27,7 +27,7 @@ Epochs make no pass, and take `bytes_per_row` for each row in memory.
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -36,7 +36,7 @@ from streamsvm.compiled import inline, jit
 from streamsvm.engine.operations import Block
 from streamsvm.options import DcdOrder
 from streamsvm.problem.multiclass import CrammerSinger, MulticlassProblem
-from streamsvm.solvers.dcd.damping import EASING, DampedRows, Damping
+from streamsvm.solvers.dcd.damping import EASING, Damping
 from streamsvm.solvers.dcd.descent import Iterate, in_order
 from streamsvm.system.arrays import Array, Vector
 
@@ -97,11 +97,12 @@ class JointDescent:
         if block.rows.entries() != len(costs) * (stack.shape[1] - 1):
             stack = np.asfortranarray(stack)  # Sparse rows then find a feature's weights together.
         self._stack = stack
-        self._damping = Damping.of(block.rows, costs, start.threshold, stack, problem.bias)
-        self._rows: Any = DampedRows(block.rows, np.ones(stack.shape[1], np.float32))
-        if self._damping:
-            self._rows = self._damping.rows
-            self._damping.center(stack, estimate.reshape(stack.shape))
+        damping = Damping.of(
+            block.rows, costs, 1, start.threshold, stack, is_needed=True, bias=problem.bias
+        )
+        assert damping
+        self._damping, self._rows = damping, cast(Any, damping.rows)
+        damping.center(stack, estimate.reshape(stack.shape), threads=1)
         self._shrink_at = math.inf
         self._widen()
 
@@ -120,11 +121,9 @@ class JointDescent:
             self._listed,
         )
         observe(self._updated_w())
-        self._shrink_at, lag, has_eased = _SHRINK_AT * violation, 0.0, False
-        if self._damping:
-            lag = self._damping.follow(self._stack)
-            has_eased = self._damping.eases(lag, gap)  # Then the rows must be measured again.
-            self._damping.center(self._stack, self._stack)
+        self._shrink_at, lag = _SHRINK_AT * violation, self._damping.follow(self._stack)
+        has_eased = self._damping.eases(lag, gap)  # Then the rows must be measured again.
+        self._damping.center(self._stack, self._stack, threads=1)
         if self._is_wide:
             self._narrow_target = _NARROW_REDUCTION * gap
             self._narrow_work = _NARROW_WORK * self.active
@@ -141,7 +140,7 @@ class JointDescent:
         """
         start, block, problem = self._start, self._block, self._problem
         self._stack[:] = start.w.reshape(self._stack.shape)
-        dual_term, threshold = start.dual_term, start.threshold
+        dual_term = start.dual_term
         for name, slots in zip(self._names, self._slots.T, strict=True):
             new = np.where(_alpha_in(slots) > 0, slots, np.uint64(0))
             if (new != block.read(name).view(np.uint64)).any():
@@ -150,9 +149,8 @@ class JointDescent:
                     block.rows, problem.loss, self._table, new, stored, self._stack, problem.bias
                 )
         w = self._updated_w()
-        if self._damping:
-            has_risen = dual_term - start.dual_term > 0.5 * (w @ w - start.w @ start.w)
-            threshold = self._damping.threshold * (1 if has_risen else EASING)
+        has_risen = dual_term - start.dual_term > 0.5 * (w @ w - start.w @ start.w)
+        threshold = self._damping.threshold * (1 if has_risen else EASING)
         # The intercepts are part of the image, so an iterate's imbalance is only the last of them.
         return Iterate(w, dual_term, float(w[-1]), threshold)
 
