@@ -18,7 +18,8 @@ Five things decide which goes first:
 
 Many problems on dense rows, and softmax, are a case of their own. A pass serves all their outputs
 with one matrix product, while a Hessian for each would cost as much as hundreds of passes. So they
-go to L-BFGS, with one matrix of the columns' correlations for all.
+go to L-BFGS, with one matrix of the columns' correlations for all. So does one problem whose dense
+rows are too wide for an explicit Hessian, which there costs more time than it saves.
 """
 
 from collections.abc import Callable
@@ -197,16 +198,19 @@ def rank(objective: Objective, tol: float, data: DataShape) -> tuple[list[Solver
     order += ["barrier", "dcd"]
     is_large = data.rows >= _MANY_ROWS and not is_small
     suits_sample = takes("lbfgs", objective) and is_large and not is_stiff
+    suits_correlations = takes("lbfgs", objective) and _suits_correlations(data)
+    is_many = data.problems >= _MANY_PROBLEMS
+    suits_correlations &= _entries(data) >= _MANY_ENTRIES
     is_tall = height > (_FAIRLY_TALL if data.exceeds_memory else _TALL)
-    if takes("lbfgs", objective) and _suits_correlations(data) and _entries(data) >= _MANY_ENTRIES:
-        order = ["lbfgs", *order]
-        reason = f"the rows are dense, so it serves all {data.problems:,} problems with one product"
-    elif columns_to_whiten(Method(solver="newton"), data) is not None:
+    if columns_to_whiten(Method(solver="newton"), data) is not None:
         reason = stiff
         if objective.loss != "hinge":
             order = ["newton", "alm", "barrier", "dcd"]
         if is_small and objective.loss in ("hinge", "lp"):
             order = ["barrier", "alm", "newton", "dcd"]
+    elif suits_correlations and (is_many or data.exceeds_memory or not takes("dcd", objective)):
+        order = ["lbfgs", *order]
+        reason = "the rows are dense, and one matrix of their correlations stands in for Hessians"
     elif suits_sample and (is_tall or not takes("dcd", objective)):
         order = ["lbfgs", "dcd", *order[:-1]]
         reason = "the loss is smooth, and the rows are so many that a sample shows its curvature"
@@ -225,11 +229,13 @@ def rank(objective: Objective, tol: float, data: DataShape) -> tuple[list[Solver
 
 
 def _suits_correlations(data: DataShape) -> bool:
-    """Tell whether one matrix of correlations would serve many outputs, at a bearable cost."""
+    """Tell whether a matrix of correlations would pay, for many outputs or wide, dense rows."""
     if not data.view or data.dimension > _MOST_CORRELATED:
         return False
-    is_stacked = data.problems >= _MANY_PROBLEMS and stack_width(data.view) >= _MANY_PROBLEMS
-    products = _entries(data) * (data.outputs if data.outputs > 1 else data.problems * is_stacked)
+    is_narrow_and_few = data.problems < _MANY_PROBLEMS and hessian.is_explicit(data.dimension)
+    if data.outputs == 1 and (is_narrow_and_few or stack_width(data.view) < _MANY_PROBLEMS):
+        return False
+    products = _entries(data) * (data.outputs if data.outputs > 1 else data.problems)
     return 0 < data.dimension**3 <= _EIGENVECTOR_WORK * products
 
 

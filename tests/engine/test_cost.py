@@ -13,7 +13,7 @@ from streamsvm.system.resources import Resources
 GB = 10**9
 
 
-def cheapest_group(solver, features, row_bytes, gigabytes, memory):
+def cheapest_group(solver, features, row_bytes, gigabytes, memory, outputs=1):
     """Of ten problems, on a store that is only described."""
     rows = 2**24 // row_bytes
     source = SimpleNamespace(
@@ -21,7 +21,10 @@ def cheapest_group(solver, features, row_bytes, gigabytes, memory):
         layout=SimpleNamespace(bytes_for=lambda rows, entries: entries),
         weighted=False,
     )
-    alone, resources = build(Method(solver=solver)).needs(features), Resources(memory, 2, Path())
+    alone, resources = (
+        build(Method(solver=solver), outputs).needs(features),
+        Resources(memory, 2, Path()),
+    )
     costs = {
         size: cost.predicted_cost(source, alone.together(size, 2), alone, resources)
         for size in range(1, 11)
@@ -37,6 +40,8 @@ def cheapest_group(solver, features, row_bytes, gigabytes, memory):
         (("dcd", 50_000, 500, 60, 4 * GB), 2),  # Reads from the disk are worth some crowding.
         (("lbfgs", 50_000, 500, 2, GB), 10),  # One sample serves all.
         (("newton", 28, 120, 2, GB), 2),  # A third problem's margins would go to disk.
+        (("lbfgs", 384, 1536, 2, 4 * GB, 100), 1),  # Softmax gains more from warm starts.
+        (("lbfgs", 384, 1536, 60, 4 * GB, 3), 10),  # With few classes it waits for the disk.
     ],
 )
 def test_the_cheapest_group(case, size, monkeypatch):

@@ -58,3 +58,13 @@ def test_one_vs_rest_shares_its_correlations(store, loss, intercept, monkeypatch
         w, b = result.model.coef[k], result.model.intercept[k]
         assert own["objective"] == pytest.approx(reference.objective(w, b, X, signs, **problem))
         assert own["lower_bound"] <= reference.optimum(X, signs, **problem)
+
+
+def test_a_run_on_stacks_resumes_bit_for_bit(store):
+    options = {"loss": "logistic", "solver": "lbfgs", "C": 0.1, "output": "m", "resume": True}
+    for passes in (0.5, 5):
+        assert not streamsvm.train(store, max_passes=passes, **options).converged
+    resumed = streamsvm.train(store, **options)
+    unbroken = streamsvm.train(store, **options | {"output": "other"})
+    assert resumed.resumed_from > 0
+    assert np.array_equal(resumed.model.weights, unbroken.model.weights)

@@ -1,9 +1,9 @@
 """This is L-BFGS on exact gradients, whose initial matrix is an estimate of the Hessian.
 
-For one binary problem, a sample supplies that matrix. For softmax, and for many problems on dense
-rows, products with a sample would cost more than the passes that they save. There the matrix is
-one of `estimates`, scaled to the curvature along the last step (Nocedal and Wright, equation 7.20),
-and the sample only tightens the last bound.
+For a binary problem, a sample supplies that matrix. For softmax, and on dense rows that are wide or
+serve many problems, products with a sample would cost more than the passes that they save. There
+the matrix is one of `estimates`, scaled to the curvature along the last step, and the sample only
+tightens the last bound.
 
 **The first pass learns as it reads.** It takes the blocks in *segments* that grow geometrically,
 and makes a Newton step after each, on the objective of the rows so far. The earlier segments are
