@@ -4,8 +4,8 @@ A stack has a row for each vector, and so has the sum Xᵀ·R that comes back. S
 row for each row of data, and a column for each vector.
 
 Stored columns take a whole stack in one visit of each row. They keep a feature's weights side by
-side, so a stack in Fortran order needs no copy. Dense rows are widened to the stack's type a tile at
-a time, so products with doubles lose no digits. Other features take one vector after another.
+side, so a stack in Fortran order needs no copy. Dense rows are widened to the stack's type a tile
+at a time, so products with doubles lose no digits. Other features take one vector after another.
 """
 
 from collections.abc import Iterator

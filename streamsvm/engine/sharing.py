@@ -74,7 +74,7 @@ def joint_reduce(
         weights, stacks = {}, Stacks(by_problem, stack_width)
 
     def visit(block: Block) -> None:
-        stacked = stacks and StackedProducts(block, stacks)
+        stacked = StackedProducts(block, stacks) if stacks else None
         shared = _SharedBlock(block, stacked)
         for prefix, own, over in visits:
             if block.index in over:

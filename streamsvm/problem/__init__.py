@@ -8,6 +8,7 @@ Each of its three parts can vary without the others:
 
 The other files put them together, and prove how near some weights are to the optimum:
 
+    linear.py        what the next three have in common
     binary.py        a problem that has one score for each row
     softmax.py       a problem whose classes share one probability
     multiclass.py    the problem of Crammer and Singer, which also has a score for each class

@@ -11,7 +11,8 @@ import numpy as np
 
 from streamsvm.compiled import jit
 from streamsvm.engine.operations import Block, Reduce, Steps
-from streamsvm.options import Intercept, Objective
+from streamsvm.options import Objective
+from streamsvm.problem.linear import Linear
 from streamsvm.problem.losses import Loss, PowerHinge, ProximalLoss, loss_of
 from streamsvm.problem.penalty import Penalty, penalty_of
 from streamsvm.problem.targets import Targets
@@ -19,7 +20,7 @@ from streamsvm.system.arrays import Vector
 
 
 @dataclass(frozen=True)
-class BinaryProblem:
+class BinaryProblem(Linear):
     """A binary problem joins targets of ±1, a loss of the margin and a penalty."""
 
     targets: Targets
@@ -31,14 +32,6 @@ class BinaryProblem:
     @classmethod
     def of(cls, objective: Objective, targets: Targets) -> "BinaryProblem":
         return cls(targets, loss_of(objective), penalty_of(objective))
-
-    @property
-    def intercept(self) -> Intercept:
-        return self.penalty.intercept
-
-    @property
-    def total_cost(self) -> float:
-        return self.targets.costs.total
 
     @property
     def proximal_loss(self) -> ProximalLoss:

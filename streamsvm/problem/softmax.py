@@ -23,7 +23,8 @@ import numpy as np
 from streamsvm.blocks.stacks import spans
 from streamsvm.compiled import jit
 from streamsvm.engine.operations import Block, Reduce, Steps
-from streamsvm.options import Intercept, Objective
+from streamsvm.options import Objective
+from streamsvm.problem.linear import Linear
 from streamsvm.problem.penalty import Penalty, penalty_of
 from streamsvm.problem.targets import Classes
 from streamsvm.system.arrays import Array, Vector
@@ -52,7 +53,7 @@ def make_feasible(residuals: Array, classes: Array) -> Vector:
 
 
 @dataclass(frozen=True)
-class SoftmaxProblem:
+class SoftmaxProblem(Linear):
     """A softmax problem trains the weights of all classes together."""
 
     targets: Classes
@@ -62,14 +63,6 @@ class SoftmaxProblem:
     @classmethod
     def of(cls, objective: Objective, targets: Classes, classes: int) -> "SoftmaxProblem":
         return cls(targets, penalty_of(objective, classes), classes)
-
-    @property
-    def intercept(self) -> Intercept:
-        return self.penalty.intercept
-
-    @property
-    def total_cost(self) -> float:
-        return self.targets.costs.total
 
     def objective_at_zero(self) -> float:
         return self.total_cost * math.log(self.outputs)
@@ -89,12 +82,12 @@ class SoftmaxProblem:
         for span in spans(len(costs), self.outputs):
             scores = block.dot("w", span)
             own = np.arange(len(scores)), classes[span]
-            loss += costs[span] @ softmax_losses(scores, classes[span])
+            loss += float(costs[span] @ softmax_losses(scores, classes[span]))
             scores[own] -= 2 * errors[span]
-            largest_loss += costs[span] @ softmax_losses(scores, classes[span])
+            largest_loss += float(costs[span] @ softmax_losses(scores, classes[span]))
             margins[span], scores[own] = scores[own], -np.inf
             margins[span] -= scores.max(axis=1)
-        return margins, float(loss), float(largest_loss)
+        return margins, loss, largest_loss
 
     def objective(self, w: Vector) -> Steps[float]:
         """Compute P(w) in a pass of its own."""
@@ -127,7 +120,7 @@ class SoftmaxProblem:
         assert class_sums is not None
         stack, sizes = image.reshape(self.outputs, -1), class_sums[:, -1]
         excess = stack[:, -1]  # each class's cost, less the cost that is predicted to have it
-        # Each q becomes (1 − share)·q + mixed, with the least share for which `mixed` is not below 0.
+        # Each q becomes (1 − share)·q + mixed, for the least share that leaves `mixed` ≥ 0.
         share = float((np.maximum(-excess, 0) / np.maximum(sizes - excess, sizes)).max())
         mixed = (share * sizes + (1 - share) * excess) / sizes.sum()
         stack = (1 - share) * stack + share * class_sums - np.outer(mixed, class_sums.sum(axis=0))

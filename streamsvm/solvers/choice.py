@@ -26,8 +26,6 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple, get_args
 
-from streamsvm.engine.stacking import stack_width
-from streamsvm.engine.view import View
 from streamsvm.options import Intercept, LossName, Method, Multiclass, Objective, SolverName
 from streamsvm.reporting.errors import UsageError
 from streamsvm.solvers import hessian, large_columns
@@ -69,7 +67,10 @@ class DataShape(NamedTuple):
     exceeds_memory: bool = False  # The rows are larger than the whole budget.
     problems: int = 1
     outputs: int = 1  # of each problem
-    view: View | None = None  # Without it, no solver spends memory on the columns' correlations.
+    entries: int = 0  # of all rows
+    stack_width: int = 1  # how many problems can share one matrix product
+    # This gives XᵀX for so many first rows. Without it, no solver spends memory on correlations.
+    first_gram: Callable[[int], Array] | None = None
 
 
 class _Entry(NamedTuple):
@@ -127,8 +128,8 @@ _SOLVERS: dict[SolverName, _Entry] = {
 
 def build(method: Method, outputs: int = 1, data: DataShape | None = None) -> Solver[Any]:
     """Return the solver of a method other than `auto`, for problems with this many outputs."""
-    if method.solver == "lbfgs" and data and data.view and _suits_correlations(data):
-        return LBFGS(method.seed, outputs, Correlated(data.view))
+    if method.solver == "lbfgs" and data and data.first_gram and _suits_correlations(data):
+        return LBFGS(method.seed, outputs, Correlated(data.first_gram))
     return _SOLVERS[method.solver].build(method, outputs)
 
 
@@ -200,7 +201,7 @@ def rank(objective: Objective, tol: float, data: DataShape) -> tuple[list[Solver
     suits_sample = takes("lbfgs", objective) and is_large and not is_stiff
     suits_correlations = takes("lbfgs", objective) and _suits_correlations(data)
     is_many = data.problems >= _MANY_PROBLEMS
-    suits_correlations &= _entries(data) >= _MANY_ENTRIES
+    suits_correlations &= data.entries >= _MANY_ENTRIES
     is_tall = height > (_FAIRLY_TALL if data.exceeds_memory else _TALL)
     if columns_to_whiten(Method(solver="newton"), data) is not None:
         reason = stiff
@@ -230,14 +231,10 @@ def rank(objective: Objective, tol: float, data: DataShape) -> tuple[list[Solver
 
 def _suits_correlations(data: DataShape) -> bool:
     """Tell whether a matrix of correlations would pay, for many outputs or wide, dense rows."""
-    if not data.view or data.dimension > _MOST_CORRELATED:
+    if data.dimension > _MOST_CORRELATED:
         return False
     is_narrow_and_few = data.problems < _MANY_PROBLEMS and hessian.is_explicit(data.dimension)
-    if data.outputs == 1 and (is_narrow_and_few or stack_width(data.view) < _MANY_PROBLEMS):
+    if data.outputs == 1 and (is_narrow_and_few or data.stack_width < _MANY_PROBLEMS):
         return False
-    products = _entries(data) * (data.outputs if data.outputs > 1 else data.problems)
+    products = data.entries * (data.outputs if data.outputs > 1 else data.problems)
     return 0 < data.dimension**3 <= _EIGENVECTOR_WORK * products
-
-
-def _entries(data: DataShape) -> int:
-    return sum(block.entries for block in data.view.source.blocks) if data.view else 0

@@ -15,12 +15,11 @@ diagonal D of what centring leaves. The estimates differ in what they put around
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 
 from streamsvm.engine.operations import Block, Needs, Totals
-from streamsvm.engine.view import View
 from streamsvm.options import Intercept
 from streamsvm.solvers import cholesky
 from streamsvm.system.arrays import Array, Vector
@@ -127,7 +126,7 @@ class Diagonal:
 class Correlated:
     """This estimate takes the columns' correlations from the first blocks, on its first use."""
 
-    view: View
+    first_gram: Callable[[int], Array]  # It gives XᵀX for so many first rows.
     _eigen: tuple[Vector, Array] | None = None
     _lock: threading.Lock = field(default_factory=threading.Lock)
 
@@ -135,7 +134,9 @@ class Correlated:
 
     def inverse(self, moments: Moments, intercept: Intercept) -> Inverse:
         with self._lock:
-            self._eigen = values, vectors = self._eigen or self._decomposed()
+            self._eigen = values, vectors = self._eigen or self._decomposed(
+                moments.sums.shape[-1] - 1
+            )
         spread, total = moments.spread()[..., :-1], moments.total
         if spread.ndim > 1:
             spread = spread + _POOLED * total / total.sum() * spread.sum(axis=0)
@@ -153,14 +154,9 @@ class Correlated:
         shared = _EIGENVECTOR_MATRICES * 8 * (dimension + 1) ** 2
         return Needs(shared, shared_bytes=shared)
 
-    def _decomposed(self) -> tuple[Vector, Array]:
+    def _decomposed(self, dimension: int) -> tuple[Vector, Array]:
         """Return the eigenvalues and eigenvectors of R. A store's first rows are a fair sample."""
-        source, operator = self.view.source, self.view.operator
-        gram: Any = np.zeros((operator.dimension + 1,) * 2)
-        for index, block in enumerate(source.blocks):
-            wanted = max(_ROWS_PER_COLUMN * operator.dimension, _LEAST_ROWS) - int(gram[-1, -1])
-            if (count := min(wanted, block.rows)) > 0:
-                operator.add_gram(source.block_rows(index).slice(0, count), np.ones(count), gram)
+        gram = self.first_gram(max(_ROWS_PER_COLUMN * dimension, _LEAST_ROWS))
         sums, squares = gram[:-1, -1], gram.diagonal()[:-1]
         matrix = gram[:-1, :-1] - np.outer(sums, sums / gram[-1, -1])
         variances = np.where(matrix.diagonal() > _CONSTANT * squares, matrix.diagonal(), np.inf)

@@ -184,7 +184,7 @@ class LBFGS:
     def _follow_segment(
         self, context: SmoothContext, state: LBFGSState, order: list[int]
     ) -> Steps[LBFGSState]:
-        """Read the next segment of the first pass, and take a damped step as if it were all rows."""
+        """Read the next segment of the first pass, and take a damped step on its gradient."""
         terms, penalty = _terms(context, state), context.problem.penalty
         blocks = _segment(order, state.cursor, _SLOW_GROWTH, self._least_segment(context.extent))
         totals = yield from self._differentiate(context, state, blocks, 0.0)

@@ -40,7 +40,7 @@ class Terms(Protocol):
         """Return weights as a reduce takes them, which is as a stack if there are many outputs."""
 
     def centred(self, shaped: Array) -> Vector:
-        """Return a direction as a vector, less any part that changes no loss. This overwrites it."""
+        """Return a direction as a vector, less any part that no loss sees. This overwrites it."""
 
     def add_gradient(self, block: Block, add_moments: AddMoments | None, least: float) -> Array:
         """Add the loss and the dual sums, and return whether each row has curvature.
@@ -49,7 +49,7 @@ class Terms(Protocol):
         """
 
     def dual(self, totals: Totals) -> list[DualSums]:
-        """Take the dual sums out of the totals. Their images add up to minus the loss's gradient."""
+        """Take the dual sums out of the totals. Their images sum to minus the loss's gradient."""
 
     def lower_bound(self, parts: Sequence[DualSums]) -> float: ...
 

@@ -1,0 +1,20 @@
+"""Every linear problem has targets and a penalty, whatever its loss."""
+
+from streamsvm.options import Intercept
+from streamsvm.problem.penalty import Penalty
+from streamsvm.problem.targets import Targets
+
+
+class Linear:
+    """This is the base of the problems that have a row of weights for each output."""
+
+    targets: Targets
+    penalty: Penalty
+
+    @property
+    def intercept(self) -> Intercept:
+        return self.penalty.intercept
+
+    @property
+    def total_cost(self) -> float:
+        return self.targets.costs.total
