@@ -17,7 +17,7 @@ from tests.support.data import LAYOUTS, contents, many_classes, stored, syntheti
 from tests.support.stores import read_by_the_book
 
 FORMATS = Path(__file__).parents[1] / "formats"
-V1, V2, V3, V4, V5 = sorted((FORMATS / "samples").iterdir())  # A new folder needs new tests.
+V1, V2, V3, V4, V5, V6 = sorted((FORMATS / "samples").iterdir())  # A new folder needs new tests.
 V2_FEATURES = {"wd_order": 2, "wd_weights": 5, "spectrum": [(1, 9), (12, 20)], "spectrum_order": 2}
 
 
@@ -34,10 +34,10 @@ def test_a_frozen_store_holds_its_text(layout):
 @pytest.mark.parametrize(
     "path", [*sorted(V1.glob("*.zarr")), V2 / "dna.zarr"], ids=lambda path: path.stem
 )
-def test_a_copy_of_an_older_store_has_version_3_and_the_same_fingerprint(path):
+def test_a_copy_of_an_older_store_has_version_4_and_the_same_fingerprint(path):
     frozen = json.loads((path / "zarr.json").read_text())["attributes"]["streamsvm"]
     older, copy = streamsvm.open_store(path).info(), streamsvm.convert(path, "copy.zarr").info()
-    assert (older["format_version"], copy["format_version"]) == (frozen["version"], 3)
+    assert (older["format_version"], copy["format_version"]) == (frozen["version"], 4)
     assert older["fingerprint"] == copy["fingerprint"] == frozen["fingerprint"]
 
 
@@ -214,7 +214,7 @@ def test_new_files_follow_their_schemas(data, options, features):
     for name, document in documents.items():
         assert_follows_schema(name, document)
     versions = {name: document["version"] for name, document in documents.items()}
-    assert versions == {"store": 3, "model": 6, "checkpoint": 3}
+    assert versions == {"store": 4, "model": 6, "checkpoint": 4}
 
 
 def fingerprint_of(document):

@@ -8,6 +8,7 @@ import numpy as np
 
 from streamsvm.blocks.rows import STORED_ROW_METHODS, Rows
 from streamsvm.compiled import jit, methods, move, prefetch
+from streamsvm.compiled.lanes import add_scaled, load_lanes, store_lanes
 from streamsvm.system.arrays import Array, Vector
 
 _READ_AHEAD = 4096  # how many cells ahead a sequential pass prefetches
@@ -43,6 +44,15 @@ class DenseRows(NamedTuple):
         for j in range(self.values.shape[1]):
             total += abs(self.values[i, j] * w[j])
         return total
+
+    def row_dot_lanes(self, i: Any, weights: Array, total: Any) -> Any:
+        for j in range(self.values.shape[1]):
+            total = add_scaled(total, self.values[i, j], load_lanes(weights, j))
+        return total
+
+    def row_add_lanes(self, i: Any, scales: Any, weights: Array) -> None:
+        for j in range(self.values.shape[1]):
+            store_lanes(weights, j, add_scaled(load_lanes(weights, j), self.values[i, j], scales))
 
     def row_add_squares(self, i: Any, scale: float, w: Vector) -> None:
         for j in range(self.values.shape[1]):

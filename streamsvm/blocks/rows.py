@@ -80,6 +80,12 @@ class StoredRows(Rows, Protocol):
     def row_dot_magnitudes(self, i: Any, w: Vector) -> float:
         """Return Σⱼ |xᵢⱼ·wⱼ|."""
 
+    def row_dot_lanes(self, i: Any, weights: Array, total: Any) -> Any:
+        """Return the lanes total + xᵢ·weights. The weights have a row of lanes for each feature."""
+
+    def row_add_lanes(self, i: Any, scales: Any, weights: Array) -> None:
+        """Add xᵢⱼ times the lanes `scales` to each row j of such weights."""
+
     def add_gram(self, scales: Vector, out: Array) -> None:
         """Add Σ scaleᵢ·xᵢxᵢᵀ to at least the upper triangle of `out`, each row extended by a 1."""
 

@@ -7,6 +7,7 @@ from numba import types
 
 from streamsvm.blocks.rows import STORED_ROW_METHODS
 from streamsvm.compiled import inline, jit, methods, move, prefetch, specialised
+from streamsvm.compiled.lanes import add_scaled, load_lanes, store_lanes
 from streamsvm.system.arrays import Array, Vector
 
 _ONE, _TWO, _FOUR = map(np.uint64, (1, 2, 4))  # A plain 1 would make an index signed.
@@ -49,6 +50,16 @@ class SparseRows(NamedTuple):
         for k in range(self.indptr[i], self.indptr[i + _ONE]):
             total += abs(_term(self, k, w))
         return total
+
+    def row_dot_lanes(self, i: Any, weights: Array, total: Any) -> Any:
+        for k in range(self.indptr[i], self.indptr[i + _ONE]):
+            total = add_scaled(total, _value(self.values, k), load_lanes(weights, self.indices[k]))
+        return total
+
+    def row_add_lanes(self, i: Any, scales: Any, weights: Array) -> None:
+        for k in range(self.indptr[i], self.indptr[i + _ONE]):
+            j, value = self.indices[k], _value(self.values, k)
+            store_lanes(weights, j, add_scaled(load_lanes(weights, j), value, scales))
 
     def row_add_squares(self, i: Any, scale: float, w: Vector) -> None:
         for k in range(self.indptr[i], self.indptr[i + _ONE]):

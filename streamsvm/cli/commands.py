@@ -154,7 +154,7 @@ def info(call: InfoCall, console: Console) -> None:
             raise InputError(f"{call.path}: no such file. Check the path.")
         if is_checkpoint(call.path):
             found = newest_whole(call.path).info()
-        elif is_store(call.path, InputOptions()):
+        elif call.path.is_dir() or is_store(call.path, InputOptions()):
             found = streamsvm.open_store(call.path).info()
         else:
             found = streamsvm.load_model(call.path).info()

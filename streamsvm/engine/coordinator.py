@@ -16,6 +16,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from streamsvm.blocks.label_sets import LabelSets
 from streamsvm.blocks.rows import Rows
 from streamsvm.engine import sharing
 from streamsvm.engine.memory import MemoryPlan
@@ -112,16 +113,19 @@ class Engine(ABC):
         """Serve each operation that `steps` yields, and return the generator's result."""
         return self.run_together({"": steps})[""]
 
-    def run_together(self, steps: Mapping[str, Steps[Result]]) -> dict[str, Result]:
+    def run_together(
+        self, steps: Mapping[str, Steps[Result]], is_light: bool = False
+    ) -> dict[str, Result]:
         """Run the generators of several problems in shared passes, and return their results.
 
         The keys are the problems' prefixes, and none may be the start of another. Each generator
-        runs until it asks for stored blocks, and then one read serves all that are waiting.
+        runs until it asks for stored blocks, and then one read serves all that are waiting. If
+        the work between reads `is_light`, threads would only slow it down.
         """
         problems = {prefix: _RunningProblem(prefix, own) for prefix, own in steps.items()}
         ready, waiting = list(problems.values()), dict[str, StoredOperation]()
         while True:
-            self._advance_all(ready)
+            self._advance_all(ready, 1 if is_light else self._problems_at_once)
             waiting |= {problem.prefix: problem.asked for problem in ready if problem.asked}
             if not waiting:
                 return {prefix: problem.value for prefix, problem in problems.items()}
@@ -169,9 +173,9 @@ class Engine(ABC):
     def _blocks(self, over: Over) -> Sequence[int]:
         return range(self.extent.blocks) if isinstance(over, Scope) else over
 
-    def _advance_all(self, problems: Sequence["_RunningProblem"]) -> None:
+    def _advance_all(self, problems: Sequence["_RunningProblem"], most: int) -> None:
         """Advance several problems in parallel, since a solver mostly uses only one thread."""
-        at_once = max(min(self._problems_at_once, len(problems)), 1)
+        at_once = max(min(most, len(problems)), 1)
         advance = functools.partial(self._advance, threads=max(self._pool.threads // at_once, 1))
         list((self._problem_threads.map if at_once > 1 else map)(advance, problems))
 
@@ -290,6 +294,10 @@ class _WorkingSetVisit(Visit):
     @property
     def labels(self) -> Array:
         return self._working_set.attributes["labels"][self._span]
+
+    @property
+    def label_sets(self) -> LabelSets | None:
+        return self._working_set.label_sets(self._span.start, self._span.stop)
 
     @property
     def row_weights(self) -> Vector | None:

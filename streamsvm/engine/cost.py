@@ -11,6 +11,7 @@ The unit is the arithmetic of one problem's pass. The constants are rough, and c
 under "Shared passes" in `docs/benchmarks.md`.
 """
 
+import functools
 import math
 
 from streamsvm.engine.memory import make_plan
@@ -24,11 +25,16 @@ _STACKED = 0.15  # what one more vector of a stack costs
 _COLD_STARTS = 0.1  # what a group of softmax problems loses each time that its size doubles
 
 
+@functools.cache  # A plan asks dozens of times, and the answer takes a millisecond.
+def _machine_memory() -> int:
+    return usable_memory()
+
+
 def predicted_cost(source: BlockSource, group: Needs, alone: Needs, resources: Resources) -> float:
     """Return the cost for each problem of a group, given also the needs of one that runs alone."""
     plan, size = make_plan(source, group, resources, ""), sum(block_bytes(source))
     rows = sum(block.rows for block in source.blocks)
-    read = _READ_FROM_DISK if size > usable_memory() else _READ_FROM_CACHE
+    read = _READ_FROM_DISK if size > _machine_memory() else _READ_FROM_CACHE
     spilled = group.row_vectors - plan.row_vectors_in_memory / group.problems
     arithmetic = _STACKED + (1 - _STACKED) / group.stack_width
     if group.outputs > 1:

@@ -14,6 +14,7 @@ from typing import Any, Generic, Protocol, TypeVar
 
 import numpy as np
 
+from streamsvm.blocks.label_sets import LabelSets
 from streamsvm.blocks.rows import Rows
 from streamsvm.system.arrays import Array, Vector
 
@@ -42,6 +43,10 @@ class Block(Protocol):
     @property
     def labels(self) -> Array:
         """Each row's class code."""
+
+    @property
+    def label_sets(self) -> LabelSets | None:
+        """Each row's labels, or None if the store has no sets of them."""
 
     @property
     def row_weights(self) -> Vector | None:

@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from streamsvm.blocks.label_sets import LabelSets
 from streamsvm.blocks.rows import Rows
 from streamsvm.engine.operations import Block, Gather, Reduce, Scope, Sweep, Totals
 from streamsvm.engine.stacking import LEAST_STACK, StackedProducts, Stacks
@@ -114,6 +115,10 @@ class _SharedBlock:
         return self.block.labels
 
     @cached_property
+    def label_sets(self) -> LabelSets | None:
+        return self.block.label_sets
+
+    @cached_property
     def row_weights(self) -> Vector | None:
         return self.block.row_weights
 
@@ -146,6 +151,10 @@ class _PrefixedBlock:
     @property
     def labels(self) -> Array:
         return self._shared.labels
+
+    @property
+    def label_sets(self) -> LabelSets | None:
+        return self._shared.label_sets
 
     @property
     def row_weights(self) -> Vector | None:

@@ -16,6 +16,7 @@ from typing import Any, Self, TypeVar
 import dask.threaded
 import numpy as np
 
+from streamsvm.blocks.label_sets import LabelSets
 from streamsvm.blocks.operator import Operator
 from streamsvm.blocks.rows import Rows
 from streamsvm.blocks.stacks import stacks_of
@@ -95,6 +96,10 @@ class Visit(ABC):
     @property
     @abstractmethod
     def labels(self) -> Array: ...
+
+    @property
+    @abstractmethod
+    def label_sets(self) -> LabelSets | None: ...
 
     @property
     @abstractmethod

@@ -85,7 +85,8 @@ class StoredColumns(InputMap):
             StoredOperator(store.features),
             held_bytes=squares.nbytes,
             # The engine counts the block that it is given, but not the one that it is made from.
-            thread_bytes=store.largest_block_bytes * (source is not store),
+            thread_bytes=store.largest_block_bytes
+            * (source is not store or store.manifest.is_half),
             loading_bytes=loading_bytes,
             squares=squares,
             is_rounded=keeps_float32 and store.manifest.is_rounded,

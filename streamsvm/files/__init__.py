@@ -6,4 +6,5 @@ Each file has one job:
     locks.py        one run at a time on each output
     outputs.py      the kinds of output, and which existing files each may replace
     checksums.py    the checksums of arrays, and the fingerprints of JSON documents
+    spool.py        arrays in scratch files, which together may be larger than memory
 """

@@ -12,6 +12,7 @@ from streamsvm.features import coefficients
 from streamsvm.features.feature_map import BatchScorer, FeatureMap, warn_of_unseen
 from streamsvm.files.atomic import atomic_file
 from streamsvm.files.outputs import MODEL
+from streamsvm.files.spool import save_arrays
 from streamsvm.models.calibration import Sigmoids
 from streamsvm.models.header import VERSION, Header
 from streamsvm.models.rules import Rule, rule_of
@@ -167,7 +168,7 @@ class Model:
             **self.feature_map.arrays(),
         }
         with atomic_file(Path(path), MODEL) as file:
-            np.savez(file, **arrays)
+            save_arrays(file, arrays)
 
     def info(self) -> dict[str, Any]:
         """Return what `streamsvm info` prints."""

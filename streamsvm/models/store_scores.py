@@ -87,7 +87,7 @@ def multiply_locally(
     def tiles() -> Iterator[tuple[Any, list[Any]]]:
         loaded = ordered_map(view.source.block_rows, range(len(blocks)), pool, threads)
         for index, block in enumerate(blocks):
-            rows, attributes = next(loaded), _row_attributes(view, index)
+            rows, attributes = next(loaded), row_attributes(view, index)
             by_entries = _ENTRIES_AT_ONCE * block.rows // max(block.entries, 1)
             step = max(min(SCORES_AT_ONCE // columns, by_entries), 1)
             for start in range(0, block.rows, step):
@@ -120,7 +120,7 @@ def _from_engine(
     """
     source, done, failures = view.source, 0, WorkerFailures()
     is_stacked = len(columns) > 1 and has_matrices(view)
-    attributes = functools.lru_cache(1)(functools.partial(_row_attributes, view))
+    attributes = functools.lru_cache(1)(functools.partial(row_attributes, view))
     while done < view.store.rows:
         first = done
         try:
@@ -135,7 +135,7 @@ def _from_engine(
             failures.survive(loss, has_advanced=done > first)
 
 
-def _row_attributes(view: View, index: int) -> Callable[[slice], list[Any]]:
+def row_attributes(view: View, index: int) -> Callable[[slice | Array], list[Any]]:
     """Load a block's labels, row weights, positions and folds. Return a function to slice them."""
     labels, row_weights = _labels(view, index), view.source.block_weights(index)
     whole = labels, row_weights, view.block_positions(index), view.block_folds(index)

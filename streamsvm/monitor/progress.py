@@ -53,7 +53,8 @@ class ProgressFormatter:
             f"{event.bytes_per_second / MB:.0f} MB/s"
         )
         if event.validation:
-            text += f"  held-out accuracy {event.validation['accuracy']:.4f}"
+            name, value = next(iter(event.validation.items()))
+            text += f"  held-out {name.replace('_', ' ')} {value:.4f}"
         if event.problems > 1:
             text += f"  {event.certified} of {event.problems} certified"
         if event.gap <= event.tol:

@@ -47,7 +47,8 @@ class ConvertCall(Call, Job, Ingesting, Parsing, Storing):
     """These are the arguments of `convert`."""
 
     data: Any = argument(
-        "LIBSVM text, CSV, Parquet, .npz, .h5ad, DNA or stores; - is standard input.",
+        "LIBSVM text, CSV, Parquet, Arrow, .npz, .h5ad, DNA, folders of them, or stores; - is "
+        "standard input.",
         metavar="INPUT...",
         repeats=True,
     )

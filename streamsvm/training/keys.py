@@ -14,7 +14,16 @@ import numpy as np
 
 from streamsvm.problem.certificate import DualSums
 from streamsvm.reporting.errors import DamagedError
-from streamsvm.solvers import alm, barrier, hessian, hyperpass, newton, newton_direction, pegasos
+from streamsvm.solvers import (
+    alm,
+    barrier,
+    hessian,
+    hyperpass,
+    newton,
+    newton_direction,
+    pegasos,
+    stacked,
+)
 from streamsvm.solvers.cutting import bundle, ocas
 from streamsvm.solvers.dcd import blockwise, descent, working_set
 from streamsvm.solvers.kernel import conjugate, smoothing
@@ -22,6 +31,7 @@ from streamsvm.solvers.kernel import newton as kernel_newton
 from streamsvm.solvers.lbfgs import estimates
 from streamsvm.solvers.lbfgs import solver as lbfgs
 from streamsvm.training.state import History, Record, SearchState, Sums
+from streamsvm.training.weights import SparseWeights
 
 Value = TypeVar("Value")
 
@@ -41,6 +51,7 @@ KEYS: dict[type, Keys] = {
         "stride evaluations last_progress gap_at_last_progress last_rise bound_at_last_progress "
         "recent_gaps rounding_error proven",
     ),
+    SparseWeights: Keys("places values length"),
     Sums: Keys("objective lower_bound iterations"),
     History: Keys("passes seconds history:table", "metrics"),
     SearchState: Keys(
@@ -66,6 +77,7 @@ KEYS: dict[type, Keys] = {
     ocas.CPAState: Keys("reduced best_objective"),
     ocas.OCASState: Keys("best reduced first_objective", "base"),
     pegasos.PegasosState: Keys("total mass gain:dual_term epoch cursor prior_mass", "prior"),
+    stacked.StackedState: Keys("w"),
     working_set.WorkingSetState: Keys(
         "iterate average rounds cursor judged_loss:evaluated_loss wanted_share",
         "judged:evaluated blend segments",
@@ -94,18 +106,19 @@ class _Entry(NamedTuple):
     key: str
     field: str
     is_required: bool
-    nested: type | None  # the saved class that the field holds, if it holds one
+    nested: type | None  # the saved class that the field may hold
 
 
 def flatten(value: Any, prefix: str, omits_defaults: bool = False) -> dict[str, Any]:
     """Return the scalars and arrays of a saved class by their keys. None is left out."""
     flat: dict[str, Any] = {}
-    for key, field, is_required, nested in _ENTRIES[type(value)]:
+    for key, field, is_required, _ in _ENTRIES[type(value)]:
         item = getattr(value, field)
         is_default = np.isscalar(item) and item == getattr(type(value), field, None)
         if item is None or (omits_defaults and is_default and not is_required):
             continue
-        flat |= flatten(item, f"{prefix}.{key}") if nested else {f"{prefix}.{key}": item}
+        name = f"{prefix}.{key}"
+        flat |= flatten(item, name) if type(item) in KEYS else {name: item}
     return flat
 
 

@@ -154,7 +154,7 @@ class ModelBuilder:
             spool = Spool(self.scratch)
             return [spooled(self.feature_map.weights(it, alignment)[0], spool) for it in singles]
         rows = self.feature_map.weights(model, alignment)
-        if not self.objective.is_joint:
+        if not self.objective.is_joint or (self.objective.is_softmax and len(rows) == 1):
             return list(rows)
         return [(rows if len(rows) > 1 else rows * [[-0.5], [0.5]]).ravel()]
 

@@ -19,13 +19,14 @@ from streamsvm.problem.binary import BinaryProblem
 from streamsvm.problem.certificate import LinearProblem
 from streamsvm.problem.multiclass import MulticlassProblem
 from streamsvm.problem.softmax import SoftmaxProblem
-from streamsvm.problem.targets import Classes, Costs, Fold, Holdout, OneAgainstRest
+from streamsvm.problem.targets import Classes, Costs, Fold, Holdout, OneAgainstRest, RowMask
 from streamsvm.readers.companions import WEIGHT_RANGE
 from streamsvm.readers.cost_matrix import CostMatrix
 from streamsvm.readers.labels import list_labels, missing_labels
 from streamsvm.reporting.errors import InputError, UsageError
 from streamsvm.store.reading import Store
 from streamsvm.system.arrays import Array, Vector
+from streamsvm.training.label_problems import pose_labels, set_sizes, training_weights, with_labels
 
 ClassWeight = str | list[tuple[Label, float]] | None
 
@@ -37,11 +38,12 @@ def pose(
 ) -> list[LinearProblem]:
     """Return the objective's problems, given the `label_sizes` and the fold to hold out, if any."""
     by_label = np.array(objective.costs(labels))
-    if fold is None:
-        holdout = Holdout(*objective.validate) if objective.validate else None
-        costs = Costs(by_label, sizes.sum(axis=1), holdout)
-    else:
-        costs = Costs(by_label, np.delete(sizes, fold, axis=1).sum(axis=1), Fold(fold))
+    mask: RowMask | None = Holdout(*objective.validate) if objective.validate else None
+    if fold is not None:
+        sizes, mask = np.delete(sizes, fold, axis=-1), Fold(fold)
+    if objective.multilabel:
+        return pose_labels(objective, by_label, sizes.sum(axis=-1), mask)
+    costs = Costs(by_label, sizes.sum(axis=-1), mask)
     label_classes = np.array(objective.label_classes(labels), np.uint16)
     classes = len(objective.model_classes(labels))
     if objective.is_crammer_singer:
@@ -55,24 +57,18 @@ def pose(
 def label_sizes(store: Store, objective: Objective, folds: Folds | None = None) -> Array:
     """Return the summed weights of the rows by label and fold, without any that are held out.
 
-    This reads no features.
+    This reads no features. Label sets have the `set_sizes` instead.
     """
+    if store.multilabel:
+        return set_sizes(store, objective, folds)
     if not (store.weighted or objective.validate or folds):
         return np.array(store.manifest.class_counts, np.float64)[:, None]
-    sizes, first, held_rows = np.zeros((len(store.classes), folds.count if folds else 1)), 0, 0
-    for index, block in enumerate(store.blocks):
-        labels, stored = store.block_labels(index), store.block_weights(index)
-        row_weights = np.ones(block.rows) if stored is None else stored
-        if objective.validate:
-            held = Holdout(*objective.validate).holds(np.arange(first, first + block.rows))
-            row_weights, held_rows = row_weights * ~held, held_rows + int(held.sum())
-        cells = labels
+    sizes = np.zeros((len(store.classes), folds.count if folds else 1))
+    for index, row_weights in enumerate(training_weights(store, objective)):
+        cells = labels = store.block_labels(index)
         if folds:
             cells = labels.astype(np.intp) * folds.count + folds.of_block(index, labels)
         sizes += np.bincount(cells, row_weights, sizes.size).reshape(sizes.shape)
-        first += block.rows
-    if objective.validate and not held_rows:
-        raise UsageError(f"--validate holds out none of the {store.rows:,} rows. Raise it.")
     return sizes
 
 
@@ -119,32 +115,41 @@ def with_classes(
 ) -> Objective:
     """Return the objective with the data's spelling of its labels, and its classes' costs."""
     classes = store.classes
+    if store.multilabel:
+        if class_weight == "balanced":
+            return with_labels(objective, "balanced", store, name)
+        return with_labels(objective, _named_weights(class_weight, classes, name), store, name)
     objective = _with_positive(objective, classes, name)
     sizes, label_classes = (
         label_sizes(store, objective)[:, 0],
         np.array(objective.label_classes(classes), np.intp),
     )
-    weights: dict[Label, float] = {}
     if class_weight == "balanced":
         require_two_classes(objective, sizes, classes, name)
         class_sizes = np.bincount(label_classes, sizes)
         shares = np.count_nonzero(class_sizes) * class_sizes
         balancing = np.divide(sizes.sum(), shares, out=np.ones(len(shares)), where=shares > 0)
         weights = dict(zip(classes, balancing[label_classes].tolist(), strict=True))
-    elif class_weight:
-        if isinstance(class_weight, str):
-            items = _items(class_weight, classes, lambda item: item.rpartition("=")[0])
-            class_weight = _checked_weights(list(items), class_weight)
-        weights = {
-            find_class(label, classes, name, "--class-weight"): w for label, w in class_weight
-        }
-        if len(weights) < len(class_weight):
-            raise UsageError("--class-weight names a class twice. Give each one weight.")
+    else:
+        weights = _named_weights(class_weight, classes, name)
     named = tuple((label, weights[label]) for label in classes if weights.get(label, 1) != 1)
     matrix = costs.for_classes(objective.model_classes(classes)) if costs else None
     objective = replace(objective, class_weight=named or None, cost_matrix=matrix)
     require_two_classes(objective, sizes, classes, name)
     return objective
+
+
+def _named_weights(given: ClassWeight, classes: list[Label], name: str) -> dict[Label, float]:
+    """Find the classes that --class-weight names."""
+    if not (given and classes):
+        return {}
+    if isinstance(given, str):
+        items = _items(given, classes, lambda item: item.rpartition("=")[0])
+        given = _checked_weights(list(items), given)
+    weights = {find_class(label, classes, name, "--class-weight"): w for label, w in given}
+    if len(weights) < len(given):
+        raise UsageError("--class-weight names a class twice. Give each one weight.")
+    return weights
 
 
 def require_two_classes(

@@ -21,6 +21,7 @@ from streamsvm.engine.folds import Folds
 from streamsvm.engine.view import View
 from streamsvm.models.calibration import OPTIMIZER_BYTES, attach
 from streamsvm.models.header import StopReason
+from streamsvm.models.measures import LOWER_IS_BETTER
 from streamsvm.options import GAMMA_RULES, Kmers, Metric, Objective, Saving, TuneCall, flag
 from streamsvm.options.calls import DEFAULT_COSTS
 from streamsvm.reporting.errors import BudgetError, UsageError
@@ -130,16 +131,18 @@ class Search:
         After a limit this takes no step, and leaves the checkpoint of the search as it is.
         """
         weights, calibration = self.state.best_weights, self.state.calibration
-        assert weights is not None
         run = self._run_of(self._grid.settings[self.state.best])
         run = replace(run, objective=replace(run.objective, validate=None), held_out=None)
-        run = replace(run, warm_start=run.builder.model(list(weights)), resumes_model=False)
+        start = None if weights is None else run.builder.model(list(weights))
+        run = replace(run, warm_start=start, resumes_model=False)
         if self.limit:
             run = replace(run, checkpointer=Checkpointer(None, Saving()))
             run.checkpointer.bind(run.identity)
         self._keep(replace(self.state, batch=0, last_weights=None))
         with run.checkpointer.with_some_folder(run.backend):
-            result, _ = fit(run, reserved=weights.nbytes + OPTIMIZER_BYTES)
+            result, _ = fit(
+                run, reserved=OPTIMIZER_BYTES + (0 if weights is None else weights.nbytes)
+            )
         if run.objective.needs_calibration:
             attach(calibration, result.model.meta)
         return result
@@ -162,12 +165,17 @@ class Search:
             outcomes = comparison.outcomes(by_fold, factory, run.listener)
 
         state, gaps = self.state, _parts([record.gap for record in trained.records], each)
+        keeps = not run.builder.is_sparse  # Pruned weights may not fit in memory.
         for k, (scores, calibration) in enumerate(outcomes):
             entry = _entry(alike[k], scores, max(gaps[k]), run.limits.tol)
             is_best = not state.results or self._prefers(entry, state.results[state.best])
             state = replace(state, results=[*state.results, entry])
             if is_best:
-                mean = sum(map(np.array, by_fold[k]), np.zeros(1)) / comparison.folds
+                mean = (
+                    sum(map(np.array, by_fold[k]), np.zeros(1)) / comparison.folds
+                    if keeps
+                    else None
+                )
                 state = replace(state, best=len(state.results) - 1, best_weights=mean)
                 state = replace(state, calibration=calibration())
         release_freed_memory()
@@ -176,7 +184,7 @@ class Search:
             batch=0,
             passes=state.passes + trained.history.passes + (not held_out.is_other_data),
             seconds=state.seconds + trained.history.seconds + time.monotonic() - began,
-            last_weights=np.array(by_setting[-1]) if count < len(alike) else None,
+            last_weights=np.array(by_setting[-1]) if keeps and count < len(alike) else None,
         )
 
     def _train(self, run: Run, settings: Sequence[Setting], view: View) -> RunState:
@@ -186,7 +194,10 @@ class Search:
             warm = run.builder.weights(model)
         count = len(plan.problems)
         initial = RunState.initial(
-            plan.problems, view.dimension, warm and warm * (count // len(warm))
+            plan.problems,
+            view.dimension,
+            warm and warm * (count // len(warm)),
+            plan.waiting_form,
         )
         first, total = len(self.state.results), len(self._grid.settings)
         logger.info("Comparing settings %d to %d of %d.", first + 1, first + len(settings), total)
@@ -232,7 +243,8 @@ class Search:
         """Return the memory of the search itself, which its runs must leave alone."""
         kept = self.state.best_weights, self.state.last_weights
         reserved = OPTIMIZER_BYTES + sum(it.nbytes for it in kept if it is not None)
-        reserved += 8 * len(self._run.builder.classes) * (view.dimension + 1)  # the next best
+        if not self._run.builder.is_sparse:
+            reserved += 8 * len(self._run.builder.classes) * (view.dimension + 1)  # the next best
         # The first setting's feature map stays in memory beside that of any other.
         return reserved + self._run.feature_map.nbytes * (len(self._grid.by_features()) > 1)
 
@@ -257,7 +269,7 @@ class Search:
 
     def _prefers(self, entry: dict[str, Any], other: dict[str, Any]) -> bool:
         lead = entry["score"] - other["score"]
-        return bool((-lead if self._metric == "balanced-error" else lead) > _TIE)
+        return bool((-lead if self._metric in LOWER_IS_BETTER else lead) > _TIE)
 
     def _keep(self, state: SearchState) -> None:
         self.state, self._run.checkpointer.also_saved = state, flatten(state, "search")
@@ -283,12 +295,9 @@ class Search:
     def _require_classes(self, is_default_metric: bool) -> None:
         """Refuse a metric or folds that the classes do not allow."""
         (store, name), objective = self._run.data, self._run.objective
+        if objective.multilabel:
+            return  # A label may have any number of rows in a fold.
         metric, sizes, ranks = self._metric, self._sizes, self._metric in RANKING_METRICS
-        if ranks and (count := len(self._run.builder.classes)) > 2:
-            raise UsageError(
-                f"--metric {metric} is for two classes, but {name} has {count:,}. "
-                "Choose accuracy or balanced-error, or pass --positive."
-            )
         folds, lacking = sizes.shape[1], 0  # folds that lack a class
         for held in sizes.T if self._folds else ():
             require_two_classes(objective, sizes.sum(axis=1) - held, store.classes, name)
@@ -309,7 +318,8 @@ class Search:
 
 def _deal(run: Run, folds: int) -> Folds:
     store, name = run.data
-    if folds > (most := min(store.rows, _MOST_CLASSES_TIMES_FOLDS // len(store.classes))):
+    classes = 1 if store.multilabel else len(store.classes)
+    if folds > (most := min(store.rows, _MOST_CLASSES_TIMES_FOLDS // classes)):
         raise UsageError(f"{name} allows at most {most:,} folds. Lower --folds.")
     return Folds.of(store, folds, run.method.seed)
 

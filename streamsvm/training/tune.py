@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from streamsvm.models.header import SearchReport, StopReason
+from streamsvm.models.measures import choose_metric
 from streamsvm.models.model import Model
 from streamsvm.monitor.plots import PlotFile
 from streamsvm.options import Label, LossName, Metric, Selection, TrainCall, TuneCall, flag, takes
@@ -60,8 +61,9 @@ def tune(call: TuneCall) -> Tuning:
 
     The other arguments are those of `train`. `C`, `p`, `gamma`, `wd_order`, `wd_weights` and
     `spectrum_order` may be lists, and every combination is tried. The rows are held out in 5
-    stratified folds, unless `folds` or `validate` is given. The `metric` is auROC for two classes
-    and accuracy for more, unless it is given. `plot` names a picture of the scores.
+    stratified folds, unless `folds` or `validate` is given. The `metric` is auROC for two classes,
+    accuracy for more and the precision at 1 for label sets, unless it is given. `plot` names a
+    picture of the scores.
     """
     if call.folds is not None and call.validate is not None:
         raise UsageError("--folds and --validate each choose the held-out rows. Pass one of them.")
@@ -76,8 +78,7 @@ def tune(call: TuneCall) -> Tuning:
             grid.applied(run, alike[0])
         if picture:  # It is drawn once the runs have freed their memory.
             run.backend.resources.share(PlotFile.BYTES, 0, f"draw {call.plot}")
-        # Accuracy can hardly tell apart the models of a rare class.
-        metric = selection.metric or ("auroc" if len(run.builder.classes) == 2 else "accuracy")
+        metric = choose_metric(run.builder.blank(), selection.metric, run.data.name)
         identity = _identity(run, grid, folds, metric)
         run.checkpointer.bind(identity)
 

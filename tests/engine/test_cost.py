@@ -45,5 +45,5 @@ def cheapest_group(solver, features, row_bytes, gigabytes, memory, outputs=1):
     ],
 )
 def test_the_cheapest_group(case, size, monkeypatch):
-    monkeypatch.setattr(cost, "usable_memory", lambda: 24 * GB)
+    monkeypatch.setattr(cost, "_machine_memory", lambda: 24 * GB)
     assert cheapest_group(*case) == size

@@ -130,6 +130,7 @@ def _worker_needs(view: View, needs: Needs) -> Needs:
         of_thread,
         needs.row_vectors,
         visit_row_bytes=needs.visit_row_bytes,
+        kept_row_bytes=needs.kept_row_bytes,
         problems=needs.problems,
     )
 

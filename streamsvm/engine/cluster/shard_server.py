@@ -137,7 +137,8 @@ class ShardServer:
 
     def _size(self, picked: PickedRows) -> int:
         count, row_bytes = len(picked.picks), picked_row_bytes(len(picked.vectors))
-        return self._layout.bytes_for(count, picked.rows.entries()) + count * row_bytes
+        of_sets = sum(array.nbytes for array in picked.label_sets or ())
+        return self._layout.bytes_for(count, picked.rows.entries()) + count * row_bytes + of_sets
 
 
 def picked_row_bytes(vectors: int) -> int:

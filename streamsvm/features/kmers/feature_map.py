@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from streamsvm.engine.view import Opening, View
+from streamsvm.features.coefficients import rows_of
 from streamsvm.features.feature_map import (
     Alignment,
     BatchScorer,
@@ -98,7 +99,8 @@ class KmerMap(InputMap):
         return Alignment(self)
 
     def batch_scorer(self, model: Trained, shift: int) -> BatchScorer:
-        operator, outputs = KmerOperator(self.index), zip(model.coef, model.intercept, strict=True)
+        operator = KmerOperator(self.index)
+        outputs = zip(rows_of(model.coef), model.intercept, strict=True)
         prepared = [operator.prepare(np.append(coef, intercept)) for coef, intercept in outputs]
 
         def score(batch: Batch) -> tuple[Array, int]:

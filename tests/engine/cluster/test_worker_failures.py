@@ -12,10 +12,12 @@ import pytest
 import streamsvm
 from streamsvm.engine.backend import WorkerFailures
 from streamsvm.reporting.errors import WorkersLost
+from streamsvm.training import modelling, plan
 from tests.support import reference
 from tests.support.clusters import PLAIN, kill_during
 from tests.support.commands import command, finish, start
 from tests.support.data import synthetic
+from tests.support.many_labels import assert_each_certified, many_labels
 from tests.support.methods import METHODS, reach
 from tools.loopback import Loopback, wait_for
 
@@ -80,6 +82,17 @@ def test_a_loss_at_a_limit_keeps_the_best_model(cluster, store, caplog):
     assert f"Lost the worker {victim}." in caplog.text
     assert result.lower_bound == unbroken.lower_bound
     assert result.objective <= unbroken.history[-2]["objective"]
+
+
+def test_pruned_labels_outlive_a_worker(cluster, caplog, monkeypatch):
+    monkeypatch.setattr(modelling, "MOST_DENSE_WEIGHTS", 0)
+    monkeypatch.setattr(plan, "LARGEST_GROUP", 2)
+    X, Y = many_labels(rows=600, labels=4)
+    store = streamsvm.convert((X, Y), "labels.zarr", multilabel=True, block_size="10KiB")
+    victim = kill_during(with_a_spare(cluster), "visits.Visit", "dot", 7)
+    result = streamsvm.train(store, C=0.3, solver="dcd", checkpoint_every=0, client=cluster.client)
+    assert f"Lost the worker {victim}." in caplog.text
+    assert_each_certified(result, X, Y, 0.3)
 
 
 def test_scoring_outlives_a_worker(cluster, store, caplog):
