@@ -21,7 +21,7 @@ from measure import Run, describe_machine, killed, print_table, streamsvm
 from streamsvm import open_store
 from streamsvm.features.kmers.folded import KmerOperator
 from streamsvm.features.kmers.index import KmerIndex
-from streamsvm.features.kmers.rows import KmerRows
+from streamsvm.features.kmers.spectra import measured
 from streamsvm.options import Kmers
 from streamsvm.solvers.few_rows import FewRows
 
@@ -34,7 +34,7 @@ ROUNDS, FOLDED_PASSES = 5, 3  # A short pass is timed more often, since it varie
 def time_output_passes(sample: Path) -> tuple[float, float]:
     """Seconds for each row on one thread: folded, with the folding, and row by row."""
     store, kmers = open_store(sample), KmerIndex(LENGTH, Kmers(spectrum=SPECTRUM))
-    blocks = [KmerRows.measured(kmers, store.block_rows(k)) for k in range(len(store.blocks))]
+    blocks = [measured(kmers, store.block_rows(k)) for k in range(len(store.blocks))]
     features, w = KmerOperator(kmers), np.random.default_rng(0).normal(size=kmers.dimension + 1)
 
     def folded() -> np.ndarray:

@@ -9,7 +9,7 @@ from streamsvm.blocks.operator import column_squares
 from streamsvm.features.kmers import folded
 from streamsvm.features.kmers.folded import KmerOperator
 from streamsvm.features.kmers.index import KmerIndex
-from streamsvm.features.kmers.rows import KmerRows
+from streamsvm.features.kmers.spectra import measured
 from streamsvm.options import Kmers
 from streamsvm.readers.dna.strings import packed
 from streamsvm.solvers.dcd.damping import DampedRows
@@ -42,7 +42,7 @@ def case(length, settings):
     ]
     np.random.default_rng(0).shuffle(X)
     kmers = KmerIndex(length, Kmers(**settings))
-    rows = KmerRows.measured(kmers, packed(X[:3] + X, length, 0)).slice(3, 3 + len(X))
+    rows = measured(kmers, packed(X[:3] + X, length, 0)).slice(3, 3 + len(X))
     matrix = sparse.hstack([kmer_matrix(X, **settings), np.ones((len(X), 1))], format="csr")
     return KmerOperator(kmers), rows, matrix
 

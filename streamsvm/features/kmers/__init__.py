@@ -7,5 +7,6 @@ them.
     source.py        a store's blocks as rows of k-mers
     index.py         which features there are, their values and their places in w
     rows.py          the walk over one row's k-mers, and the row operations that sweeps use
+    spectra.py       the length of each row's spectra
     folded.py        the products of whole passes, on tables in which a k-mer includes its prefixes
 """

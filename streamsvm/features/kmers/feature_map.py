@@ -19,7 +19,7 @@ from streamsvm.features.feature_map import (
 )
 from streamsvm.features.kmers.folded import KmerOperator
 from streamsvm.features.kmers.index import KmerIndex
-from streamsvm.features.kmers.rows import KmerRows
+from streamsvm.features.kmers.spectra import measured
 from streamsvm.features.kmers.source import KmerSource
 from streamsvm.options import Kmers, changed_flags, flag, format_ranges
 from streamsvm.readers.batch import Batch
@@ -102,7 +102,7 @@ class KmerMap(InputMap):
         prepared = [operator.prepare(np.append(coef, intercept)) for coef, intercept in outputs]
 
         def score(batch: Batch) -> tuple[Array, int]:
-            rows = KmerRows.measured(self.index, batch.rows)
+            rows = measured(self.index, batch.rows)
             return np.array([operator.dot(rows, w) for w in prepared]).T, 0
 
         return score

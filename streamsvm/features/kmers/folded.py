@@ -24,7 +24,7 @@ import numpy as np
 from streamsvm.blocks.dense import add_expanded_gram
 from streamsvm.blocks.sequences import WINDOW_SPAN, window_at
 from streamsvm.compiled import inline, jit, methods, touch
-from streamsvm.features.kmers.index import KmerIndex, kmers_below
+from streamsvm.features.kmers.index import KmerIndex, kmers_below, slot_size
 from streamsvm.features.kmers.rows import (
     ALL,
     LONGEST,
@@ -33,7 +33,6 @@ from streamsvm.features.kmers.rows import (
     KmerRows,
     Read,
     Squares,
-    new_counts,
     scale_of,
     walk,
 )
@@ -107,7 +106,8 @@ class KmerOperator:
         positional = len(rows.parts) - self.kmers.ranges
         _add_to_longest(rows, positional, scales, total)
         for number in range(positional, len(rows.parts)):
-            _add_squared_counts(rows, number, new_counts(rows), scales, total)
+            counts = np.zeros(slot_size(self.kmers.settings.spectrum_order), np.int64)
+            _add_squared_counts(rows, number, counts, scales, total)
 
     def finish(self, total: Array) -> Vector:
         for number, values in enumerate(self.kmers.values):

@@ -11,7 +11,7 @@ import numpy as np
 from streamsvm.blocks.rows import ROW_METHODS
 from streamsvm.blocks.sequences import window_at, words_for
 from streamsvm.blocks.sparse import SparseRows
-from streamsvm.compiled import inline, jit, local_zeros, methods, prefetch
+from streamsvm.compiled import inline, local_zeros, methods, prefetch
 from streamsvm.features.kmers.index import KmerIndex, kmers_below, slot_size
 from streamsvm.options import Kmers
 from streamsvm.system.arrays import Array, Vector
@@ -48,17 +48,6 @@ class KmerRows(NamedTuple):
     @classmethod
     def of(cls, kmers: KmerIndex, sequences: SparseRows, scales: Array) -> "KmerRows":
         return cls(sequences, scales, np.uint64(words_for(kmers.length)), kmers.parts, kmers.values)
-
-    @classmethod
-    def measured(cls, kmers: KmerIndex, sequences: SparseRows) -> "KmerRows":
-        """Return the rows of these sequences, with newly computed scales."""
-        rows = cls.of(kmers, sequences, np.empty((sequences.size(), kmers.ranges)))
-        rows.measure()
-        return rows
-
-    def measure(self) -> None:
-        """Compute the scales that give each row's spectra a norm of 1."""
-        _measure(self, self.values**2, new_counts(self))
 
     def row_dot(self, i: Any, w: Vector) -> float:
         total = 0.0
@@ -298,20 +287,3 @@ class _DampedPart(NamedTuple):
 
     def visit(self, place: Any, value: float) -> Any:
         return 1.0 - self.shares[place]
-
-
-def new_counts(rows: KmerRows) -> Array:
-    return np.zeros(slot_size(int(rows.parts[-1]["order"])), np.int64)
-
-
-@jit
-def _measure(rows: KmerRows, squares: Array, counts: Array) -> None:
-    floor = 0
-    for i in range(np.uint64(len(rows.scales))):
-        for number in range(len(rows.parts)):
-            part = rows.parts[number]
-            if part.range >= 0:
-                count = Count(counts, part.offset, floor)
-                total = walk(rows, i, part, squares[number], count, ALL)
-                rows.scales[i, part.range] = 1 / np.sqrt(total) if total else 0.0
-                floor += int(np.int64(part.stop))

@@ -13,6 +13,7 @@ from streamsvm.engine.paged import PagedVector, ScratchFile
 from streamsvm.features.kmers.folded import BYTES_PER_ROW
 from streamsvm.features.kmers.index import KmerIndex, slot_size
 from streamsvm.features.kmers.rows import KmerRows
+from streamsvm.features.kmers.spectra import measured
 from streamsvm.store.reading import Store
 
 
@@ -34,7 +35,7 @@ class _KmerLayout:
 class KmerSource:
     """This source loads a block's sequences together with the scales of their spectra.
 
-    Computing the scales takes as long as several passes, so a scratch file keeps them.
+    Computing the scales takes nearly as long as a pass, so a scratch file keeps them.
     """
 
     largest_column_share = 0.0  # Each part has a norm of 1, which is spread over its k-mers.
@@ -70,11 +71,10 @@ class KmerSource:
         with self._lock:  # The vector is made only now, when the job has been granted its memory.
             self._scales = self._scales or PagedVector(self._starts[-1], self._file)
         scales = self._scales.view(*self._starts[index : index + 2]).reshape(shape)
-        rows = KmerRows.of(self._kmers, sequences, scales)
         if index not in self._measured:
-            rows.measure()
+            scales[:] = measured(self._kmers, sequences).scales
             self._measured.add(index)
-        return rows
+        return KmerRows.of(self._kmers, sequences, scales)
 
     def close(self) -> None:
         self._file.close()
