@@ -1,11 +1,13 @@
 """This package compiles hot loops with numba. Other code imports all that it needs from here.
 
-decorators.py   `jit`, `inline`, `methods` and `specialised`, which hold numba's options
+decorators.py   `jit`, `inline`, `methods` and their kin, which hold numba's options
 primitives.py   machine operations that Python cannot express, such as a prefetch
+elementary.py   exp and log, in forms that SIMD can compute
 cache.py        the cache of machine code on disk
 """
 
-from streamsvm.compiled.decorators import inline, jit, methods, specialised
+from streamsvm.compiled.decorators import inline, jit, methods, specialised, summing
+from streamsvm.compiled.elementary import exp_negative, log, log1p
 from streamsvm.compiled.primitives import (
     at,
     bytes_between,
@@ -23,16 +25,20 @@ from streamsvm.compiled.primitives import (
 __all__ = [
     "at",
     "bytes_between",
+    "exp_negative",
     "inline",
     "jit",
     "leading_zeros",
     "local_zeros",
+    "log",
+    "log1p",
     "methods",
     "mix",
     "move",
     "multiply_wide",
     "prefetch",
     "specialised",
+    "summing",
     "touch",
     "trailing_zeros",
     "word_at",

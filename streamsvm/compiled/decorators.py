@@ -16,16 +16,22 @@ Class = TypeVar("Class", bound=type)
 # operations for each array in each call of a row operation.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False}
 _INLINE_OPTIONS = _OPTIONS | {"forceinline": True}
+_REORDERING = {"fastmath": {"reassoc", "contract", "nsz"}}
 
 
-def jit(function: Function) -> Function:
+def jit(function: Function, **options: Any) -> Function:
     """Compile a loop that Python calls.
 
     The loop releases the GIL. It cannot allocate, so it writes into arrays that it is given.
     """
-    dispatcher = numba.njit(**_OPTIONS)(function)
+    dispatcher = numba.njit(**_OPTIONS, **options)(function)
     cache.attach(dispatcher)
     return cast(Function, dispatcher)
+
+
+def summing(function: Function) -> Function:
+    """Compile a loop as `jit` does, but let the compiler reorder its sums to use SIMD."""
+    return jit(function, **_REORDERING)
 
 
 def inline(function: Function) -> Function:
@@ -45,7 +51,7 @@ def methods(*names: str) -> Callable[[Class], Class]:
     methods. numba can cache such a loop, but not one that takes functions as arguments. The
     compiler may reorder sums in these methods, which lets it use SIMD.
     """
-    options = _INLINE_OPTIONS | {"fastmath": {"reassoc", "contract", "nsz"}}
+    options = _INLINE_OPTIONS | _REORDERING
 
     def register(owner: Class) -> Class:
         for name in names:

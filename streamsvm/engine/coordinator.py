@@ -74,6 +74,7 @@ class Engine(ABC):
             share,
             plan.kept_share,
             plan.plane_slots,
+            max(plan.threads // plan.problems_at_once, 1),
         )
         self._slot_length = plan.slot_length or operator.dimension + 1
         self.planes = PagedVectors(self._slot_length, plan.plane_slots_in_memory, scratch)

@@ -60,6 +60,12 @@ class Block(Protocol):
     def write(self, name: str) -> Vector:
         """Return the same part as `read`, for the caller to change in place."""
 
+    def carried(self, name: str, initial: Any) -> Any:
+        """Return a value that this thread carries from block to block, within one reduce.
+
+        It starts as a copy of `initial`, and the caller changes it in place.
+        """
+
     def temporary(self, name: str) -> Vector:
         """Return these rows' part of a named vector that only the working set has.
 
@@ -217,6 +223,8 @@ class Extent:
     working_share: float  # the share of the data that the working set can hold
     kept_share: float  # the share of the working set in which rows may stay through a gather
     plane_slots: int  # how many planes each problem may store
+    solving_threads: int = 1  # how many threads one problem may use on the working set
+    remote_threads: int = 0  # the threads of a cluster's workers, if all have `remote_thread_bytes`
 
 
 @dataclass(frozen=True)
@@ -233,6 +241,7 @@ class Needs:
     weight_vectors: int = 2  # the most vectors that one pass multiplies the rows by
     visit_row_bytes: int = 0  # for each row of a block, beyond a few vectors and the row state
     kept_row_bytes: int = 0  # for each row of a block that stays in memory, beside its label
+    remote_thread_bytes: int = 0  # A worker's thread gets this too, if all workers have the room.
     # Problems that share passes take turns with the memory that a step holds only between passes.
     passing_bytes: int = 0  # the part of `fixed_bytes` that is held only between passes
     lasting_row_bytes: int = 0  # the part of `working_row_bytes` that is held during passes too
@@ -250,6 +259,7 @@ class Needs:
             self,
             fixed_bytes=problems * self.fixed_bytes - waiting * self.passing_bytes,
             thread_bytes=problems * self.thread_bytes,
+            remote_thread_bytes=problems * self.remote_thread_bytes,
             working_row_bytes=row_bytes and at_once * row_bytes + shared_row_bytes,
             visit_row_bytes=self.visit_row_bytes
             + _JOINT_ROW_BYTES

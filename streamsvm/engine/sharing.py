@@ -157,6 +157,9 @@ class _PrefixedBlock:
     def write(self, name: str) -> Vector:
         return self._block.write(self._prefix + name)
 
+    def carried(self, name: str, initial: Any) -> Any:
+        return self._block.carried(self._prefix + name, initial)
+
     def temporary(self, name: str) -> Vector:
         return self._block.temporary(self._prefix + name)
 

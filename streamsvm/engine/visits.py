@@ -4,6 +4,7 @@ A `Reduction` divides the blocks among `Task`s, one for each thread of a `Pool`.
 block that a solver's function sees, and it adds to the accumulators of its task.
 """
 
+import copy
 import functools
 import threading
 from abc import ABC, abstractmethod
@@ -33,6 +34,7 @@ class Task:
 
     def __init__(self, operator: Operator[Any], prepared: Mapping[str, Array]) -> None:
         self.operator, self.prepared = operator, prepared
+        self.carried: dict[str, Any] = {}
         self.plain: dict[str, Any] = {}  # totals that need no finishing
         self.unfinished: dict[str, Array] = {}  # the operator's accumulators
         self.squares: set[str] = set()  # the names of the accumulators that are sums of squares
@@ -109,6 +111,11 @@ class Visit(ABC):
 
     @abstractmethod
     def offer(self, scores: Vector, spares: int = 0) -> None: ...
+
+    def carried(self, name: str, initial: Any) -> Any:
+        if name not in self.task.carried:
+            self.task.carried[name] = copy.deepcopy(initial)
+        return self.task.carried[name]
 
     def temporary(self, name: str) -> Vector:
         raise TypeError("Only the working set has temporary vectors.")

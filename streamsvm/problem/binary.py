@@ -9,10 +9,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from streamsvm.compiled import jit
+from streamsvm.compiled import jit, summing
 from streamsvm.engine.operations import Block, Reduce, Steps
 from streamsvm.options import Intercept, Objective
-from streamsvm.problem.losses import Loss, PowerHinge, ProximalLoss, loss_of
+from streamsvm.problem.losses import Logistic, Loss, PowerHinge, ProximalLoss, loss_of
 from streamsvm.problem.penalty import Penalty, penalty_of
 from streamsvm.problem.targets import Targets
 from streamsvm.system.arrays import Vector
@@ -42,7 +42,7 @@ class BinaryProblem:
 
     @property
     def proximal_loss(self) -> ProximalLoss:
-        assert isinstance(self.loss, PowerHinge)
+        assert isinstance(self.loss, PowerHinge | Logistic)
         return self.loss
 
     @property
@@ -91,7 +91,7 @@ class BinaryProblem:
         return self.penalty.value(w) + float(totals["loss"])
 
 
-@jit
+@summing
 def total_loss(loss: Loss, margins: Vector, costs: Vector) -> float:
     """Return Σ cost·loss(margin)."""
     total = 0.0
@@ -100,7 +100,7 @@ def total_loss(loss: Loss, margins: Vector, costs: Vector) -> float:
     return total
 
 
-@jit
+@summing
 def _total_dual_term(loss: Loss, alpha: Vector, costs: Vector) -> float:
     total = 0.0
     for i in range(len(alpha)):

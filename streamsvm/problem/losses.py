@@ -13,10 +13,13 @@ import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
-from streamsvm.compiled import inline, methods
+from streamsvm.compiled import exp_negative, inline, log, log1p, methods
 from streamsvm.options import Objective
 
 _TINY = sys.float_info.min  # A row without cost has α = 0, and dividing by this needs no branch.
+_NEARLY_ONE = 1 - sys.float_info.epsilon / 2
+# Newton's method for the logistic step ends at this change of margin, and errs by about its square.
+_SMALL_STEP, _MOST_ITERATIONS = 0.01, 800
 
 
 class Derivatives(Protocol):
@@ -162,28 +165,53 @@ class Huber(NamedTuple):
         return alpha * (1.0 + self.width * (1.0 - alpha / cost)) if alpha else 0.0
 
 
-@methods(*_METHODS)
+@methods(*_PROXIMAL_METHODS)
 class Logistic(NamedTuple):
     """This is log(1 + e⁻ᵐ)."""
 
     unused: float = 0.0  # numba cannot pass a tuple without fields.
 
     def value(self, margin: float) -> float:
-        return max(-margin, 0.0) + math.log1p(math.exp(-abs(margin)))
+        return max(-margin, 0.0) + log1p(exp_negative(-abs(margin)))
 
     def negative_slope(self, margin: float) -> float:
-        small = math.exp(-abs(margin))
+        small = exp_negative(-abs(margin))
         return (small if margin > 0 else 1.0) / (1.0 + small)
 
     def curvature(self, margin: float) -> float:
-        small = math.exp(-abs(margin))
+        small = exp_negative(-abs(margin))
         return small / (1.0 + small) ** 2
 
     def dual_term(self, alpha: float, cost: float) -> float:
-        share = alpha / cost if alpha else 0.0
-        if not 0 < share < 1:
-            return 0.0
-        return -cost * (share * math.log(share) + (1.0 - share) * math.log1p(-share))
+        share = alpha / max(cost, _TINY)
+        entropy = -(share * log(share) + (1.0 - share) * log1p(-min(share, _NEARLY_ONE)))
+        return cost * entropy if (share > 0) & (share < 1) else 0.0
+
+    def dual_slope(self, alpha: float, cost: float) -> float:
+        return log(cost - alpha) - log(alpha)
+
+    def max_alpha(self, cost: float) -> float:
+        return cost
+
+    def prox(
+        self, margin: float, alpha: float, cost: float, inverse_step: float
+    ) -> tuple[float, float]:
+        """Solve z = margin + inverse_step·(a − α) for the margin z that goes with a.
+
+        Yu, Huang and Lin (2011) solve for a itself. In z, the equation is convex on one side of 0
+        and concave on the other, so Newton's method converges from between 0 and the root.
+        """
+        at_zero = margin + inverse_step * (0.5 * cost - alpha)  # It has the root's sign.
+        least = margin - inverse_step * alpha
+        z = max(least, 0.0) if at_zero > 0 else min(least + inverse_step * cost, 0.0)
+        a = h = 0.0
+        for _ in range(_MOST_ITERATIONS):
+            a, h = cost * self.negative_slope(z), cost * self.curvature(z)
+            step = (least + inverse_step * a - z) / (1.0 + inverse_step * h)
+            z, a = z + step, a - h * step
+            if abs(step) < _SMALL_STEP:
+                break
+        return min(max(a, 0.0), cost), h / (1.0 + inverse_step * h)
 
 
 HINGE = PowerHinge(1.0)

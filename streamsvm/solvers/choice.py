@@ -89,7 +89,7 @@ _NOT_FREE: tuple[Intercept, ...] = "penalized", "none"  # These solvers need str
 
 _SOLVERS: dict[SolverName, _Entry] = {
     "alm": _Entry(_alm, ("hinge", "squared-hinge", "lp")),
-    "dcd": _Entry(_dcd, ("hinge", "squared-hinge")),
+    "dcd": _Entry(_dcd, ("hinge", "squared-hinge", "logistic")),
     "newton": _Entry(
         lambda *_: PrimalNewton(), tuple(loss for loss in _ALL_LOSSES if loss != "lp")
     ),
@@ -167,6 +167,8 @@ def rank(objective: Objective, tol: float, data: DataShape) -> tuple[list[Solver
     is_large = data.rows >= _MANY_ROWS and not is_small
     suits_sample = takes("lbfgs", objective) and is_large and not is_stiff
     is_tall = height > (_FAIRLY_TALL if data.exceeds_memory else _TALL)
+    if is_logistic := objective.loss == "logistic":  # No row is ever decided.
+        is_tall = data.exceeds_memory or height > _FAIRLY_TALL
     stiff = f"some columns are large for this C (C·‖x‖² is about {stiffness:.2g})"
     if columns_to_whiten(Method(solver="newton"), data) is not None:
         reason = stiff
@@ -179,6 +181,8 @@ def rank(objective: Objective, tol: float, data: DataShape) -> tuple[list[Solver
         reason = "the loss is smooth, and the rows are so many that a sample shows its curvature"
     elif not takes("dcd", objective):
         reason = f"it is the one for the {objective.loss} loss"
+    elif is_logistic and (is_small or is_stiff):
+        reason = stiff if is_stiff else f"{features:,} features make a small Hessian"
     elif is_stiff and (is_small or data.largest_column_share > _DOMINANT):
         reason = stiff
     elif is_small and stiffness * height > _ILL_CONDITIONED:

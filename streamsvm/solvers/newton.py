@@ -23,6 +23,8 @@ Departures from the paper:
 - The paper takes full steps unchecked, which need not lower the objective. Here the next pass
   checks the full step. If it fell short, a line search between the cached margins of both ends
   corrects it.
+- Far from the optimum, full steps are too short, each by much the same factor. So a step there has
+  the length that the slopes at both ends of the last one call for.
 
 A step takes one pass, or two with a correction. The memory is two row vectors. `newton_direction`
 adds the passes and the memory of the linear system.
@@ -34,7 +36,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from streamsvm.compiled import jit
-from streamsvm.engine.operations import Block, Needs, Reduce, Steps
+from streamsvm.engine.operations import Block, Needs, Reduce, Steps, Totals
 from streamsvm.problem.binary import total_loss
 from streamsvm.problem.certificate import add_dual, combined, dual_parts, lower_bound
 from streamsvm.problem.losses import HINGE, Huber, Logistic, Loss
@@ -56,6 +58,8 @@ _ARMIJO = 0.2
 # multiple of the tolerance, and a constant.
 _NEAR, _NEAR_ENOUGH = 10, 0.01
 
+_LONGEST = 1.8  # a step, in Newton directions
+
 _SAMPLE_RATIO = 8
 # A sample's optimum is only near the real one, so a tighter tolerance would be wasted on it.
 _SAMPLE_TOL = 1e-3
@@ -64,12 +68,13 @@ _MOST_SAMPLE_STEPS = 20
 
 @dataclass(frozen=True)
 class Trial:
-    """A trial is the full step that led to w, which the next pass has yet to check."""
+    """A trial is the step that led to w, which the next pass has yet to check."""
 
     origin: Vector
     direction: Vector
-    slope: float
+    slope: float  # along the Newton direction
     value_before: float
+    length: float = 1.0  # of the step, in Newton directions
 
     def is_within(self, share: float) -> bool:
         """Tell whether the step promised a decrease below this share of the objective."""
@@ -126,15 +131,12 @@ class PrimalNewton:
     def _step(
         self, context: BinaryContext, state: PrimalNewtonState
     ) -> Steps[Step[PrimalNewtonState]]:
-        problem, step = context.problem, Step(state)
+        problem, step, trial = context.problem, Step(state), state.trial
         if state.direction is not None:
             direction = yield from state.direction.refined(context, _sample(context, state))
         else:
             totals = yield from _differentiate(context, state)
-            if _keeps_gram(context):
-                if state.gram is not None:
-                    totals["hessian"] += state.gram
-                state = replace(state, gram=totals["hessian"])
+            state = _with_gram(context, state, totals)
             certifying = newton_direction.certificate(
                 context, state.w, totals, _sample(context, state)
             )
@@ -143,8 +145,9 @@ class PrimalNewton:
                 bound = max(bound, lower_bound(problem, combined(parts), parts))
             # A sample's α is feasible for all rows, so its bound counts. Its objective does not.
             step = Step(state, candidate if state.stride == 1 else None, bound)
-            value = problem.penalty.value(state.w) + float(totals["smooth loss"])
-            trial = state.trial
+            value = problem.penalty.value(state.w) + float(
+                totals.get("smooth loss", totals["loss"])
+            )
             if trial and not value <= trial.value_before + _ARMIJO * trial.slope:
                 corrected = yield from _corrected(context, state, trial)
                 return replace(step, state=corrected, iterations=0)
@@ -155,7 +158,7 @@ class PrimalNewton:
             direction = yield from Direction.find(context, gradient, totals, value * is_all_of_gap)
         if direction.solve is not None:
             return replace(step, state=replace(state, direction=direction), iterations=0)
-        moved = _moved(context, state, direction)
+        moved = _moved(context, state, direction, trial)
         return replace(step, state=moved, starts_subproblem=moved.width < state.width)
 
 
@@ -167,17 +170,37 @@ def _smooth_loss(context: BinaryContext, state: PrimalNewtonState) -> Loss:
     return Huber(state.width) if context.problem.loss is HINGE else context.problem.loss
 
 
-def _keeps_gram(context: BinaryContext) -> bool:
-    """Tell whether passes update the last Hessian, and do not build it anew."""
-    loss = context.problem.loss
-    is_fixed_spline = not (loss is HINGE or isinstance(loss, Logistic))
-    return is_fixed_spline and not context.large and hessian.is_explicit(context.extent.dimension)
+def _reuses_gram(context: BinaryContext, state: PrimalNewtonState) -> bool:
+    """Tell whether the next pass keeps the last Hessian of a loss whose curvature always changes.
+
+    It does after a step so small that the pass is likely to be the last.
+    """
+    is_last = state.trial is not None and state.trial.is_within(context.tol)
+    return is_last and state.gram is not None and isinstance(context.problem.loss, Logistic)
+
+
+def _updates_gram(context: BinaryContext, state: PrimalNewtonState) -> bool:
+    """Tell whether the next pass adds only the changes of curvature to the last Hessian."""
+    return state.gram is not None and not isinstance(context.problem.loss, Logistic)
+
+
+def _with_gram(
+    context: BinaryContext, state: PrimalNewtonState, totals: Totals
+) -> PrimalNewtonState:
+    """Complete the Hessian in the totals of a pass, and keep it if the next pass can use it."""
+    is_explicit = hessian.is_explicit(context.extent.dimension)
+    if context.problem.loss is HINGE or context.large or not is_explicit:
+        return state
+    is_reused = _reuses_gram(context, state)
+    if is_reused or _updates_gram(context, state):
+        totals["hessian"] += state.gram
+    return replace(state, gram=None if is_reused else totals["hessian"])
 
 
 def _differentiate(context: BinaryContext, state: PrimalNewtonState) -> Reduce:
     """Return the pass that adds up the objective, the bound, the gradient and the Hessian."""
     loss, is_trial = _smooth_loss(context, state), state.trial is not None
-    is_update = state.gram is not None
+    is_update, is_reuse = _updates_gram(context, state), _reuses_gram(context, state)
     is_near = state.trial is not None and state.trial.is_within(
         max(_NEAR * context.tol, _NEAR_ENOUGH)
     )
@@ -187,6 +210,8 @@ def _differentiate(context: BinaryContext, state: PrimalNewtonState) -> Reduce:
         alpha, h = derivatives(loss, margins.values, margins.costs)
         if is_update:
             h -= derivatives(loss, cached, margins.costs)[1]
+        if is_reuse:
+            h[:] = 0
         if is_trial:
             block.write(_AT_ORIGIN)[:] = cached
         if is_near:
@@ -194,7 +219,8 @@ def _differentiate(context: BinaryContext, state: PrimalNewtonState) -> Reduce:
             _predict(loss, cached, margins.values, margins.costs, predicted)
             add_dual(context.problem, block, predicted, margins.signs, margins.costs, "predicted")
         cached[:] = margins.values
-        block.add("smooth loss", total_loss(loss, margins.values, margins.costs))
+        if loss is not context.problem.loss:
+            block.add("smooth loss", total_loss(loss, margins.values, margins.costs))
         newton_direction.add_derivatives(context, block, margins, alpha, h)
 
     gather = newton_direction.gather(context)
@@ -202,9 +228,9 @@ def _differentiate(context: BinaryContext, state: PrimalNewtonState) -> Reduce:
 
 
 def _moved(
-    context: BinaryContext, state: PrimalNewtonState, direction: Direction
+    context: BinaryContext, state: PrimalNewtonState, direction: Direction, last: Trial | None
 ) -> PrimalNewtonState:
-    """Try the full step or, if it promises little, go on to a narrower width or to more rows."""
+    """Try a step or, if it promises little, go on to a narrower width or to more rows."""
     decrease, is_sample = -0.5 * direction.slope, state.stride > 1
     # On a sample, aim below the tolerance, so that the width need not change once steps are dear.
     allowed = (max(context.tol, _SAMPLE_TOL) / 2 if is_sample else context.tol) * state.value
@@ -218,8 +244,23 @@ def _moved(
             return replace(unmoved, width=_NARROWING * state.width)
     elif is_sample and decrease <= _SMALL_SLACK * allowed:
         return PrimalNewtonState(state.w, state.width, state.stride // _SAMPLE_RATIO)
-    trial = Trial(state.w, direction.vector, direction.slope, state.value)
-    return replace(unmoved, w=state.w + direction.vector, trial=trial)
+    length = _length(context, state, direction, last)
+    trial = Trial(state.w, length * direction.vector, direction.slope, state.value, length)
+    return replace(unmoved, w=state.w + trial.direction, trial=trial)
+
+
+def _length(
+    context: BinaryContext, state: PrimalNewtonState, direction: Direction, last: Trial | None
+) -> float:
+    """Return the length that would have been best for the last step, unless the end is near."""
+    loss, promised = context.problem.loss, -0.5 * direction.slope
+    if loss is HINGE or promised <= _NEAR_ENOUGH * state.value:
+        return 1.0
+    if last is None:  # The logistic loss has its highest curvature at 0, so it falls short there.
+        is_cold = isinstance(loss, Logistic) and not state.w.any()
+        return min(1 + is_cold * promised / state.value, _LONGEST)
+    rise = float(direction.gradient @ last.direction) / last.length - last.slope
+    return min(max(-last.length * last.slope / rise, 1.0), _LONGEST) if rise > 0 else 1.0
 
 
 def _corrected(
@@ -233,7 +274,7 @@ def _corrected(
         return _line_derivatives(loss, block.read(_AT_ORIGIN), block.read(MARGIN), costs, length)
 
     line = line_search.Line(context.problem, trial.origin, trial.direction, _sample(context, state))
-    length = yield from line.minimise(along, trial.slope)
+    length = yield from line.minimise(along, trial.length * trial.slope)
     return replace(state, w=trial.origin + length * trial.direction, trial=None)
 
 

@@ -81,7 +81,7 @@ KEYS: dict[type, Keys] = {
     hyperpass.BoundParts: Keys("cut aggregate tangent"),
     hyperpass.Point: Keys("w objective parts"),
     lbfgs.Point: Keys("w objective gradient"),
-    newton.Trial: Keys("origin direction slope value_before"),
+    newton.Trial: Keys("origin direction slope value_before", "length"),
     newton_direction.Direction: Keys("gradient vector", "solve"),
     sample.Moments: Keys("sums squares"),
     smoothing.Point: Keys("w image"),

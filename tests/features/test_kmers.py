@@ -25,6 +25,10 @@ CASES = {
     "one whole word": (16, {"wd_order": 8, "wd_weights": 8}),
     "one past two words": (33, {"wd_order": 5, "spectrum": [(16, 33), (1, 33), (17, 17)]}),
     "spectrum alone": (300, {"wd_order": 0, "spectrum": [(3, 299)], "spectrum_order": 6}),
+    "a range too long for pairs": (
+        520,
+        {"wd_order": 0, "spectrum": [(2, 515)], "spectrum_order": 4},
+    ),
     "order 1": (47, {"wd_order": 1, "spectrum": [(10, 47)], "spectrum_order": 1}),
 }
 
@@ -70,6 +74,16 @@ def test_products_and_norms_equal_those_of_the_matrix(length, settings, monkeypa
     assert_close(row_by_row.dot(w), X @ w)
     assert_close(row_by_row.added_to(w, scales), w + X.T @ scales)
     assert_close(sqnorms(rows) + 1, (X * X).sum(axis=1))
+
+
+def test_spectra_have_length_one_in_every_tile():
+    X = sequences(600, 40, ambiguous=0.02)[0]
+    settings = {"wd_order": 0, "spectrum": [(3, 38)]}
+    rows = measured(kmers := KmerIndex(40, Kmers(**settings)), packed(X, 40, 0))
+    features, w = KmerOperator(kmers), np.random.default_rng(0).normal(size=kmers.dimension + 1)
+    assert_close(
+        features.dot(rows, features.prepare(w)), kmer_matrix(X, **settings) @ w[:-1] + w[-1]
+    )
 
 
 def test_the_gram_matrix_equals_that_of_the_matrix():

@@ -5,7 +5,8 @@ from types import SimpleNamespace
 import numba
 import numpy as np
 import pytest
-from scipy.optimize import minimize_scalar
+from scipy.optimize import brentq, minimize_scalar
+from scipy.special import expit
 
 from streamsvm.options import Objective
 from streamsvm.problem.losses import loss_of
@@ -78,6 +79,27 @@ def test_prox_is_the_multiplier_update_and_its_derivative(settings):
             alpha + (least(lagrangian).x - margin) / inverse_step, abs=1e-5
         )
         assert curvature == pytest.approx((updated - nudged) / 1e-7, abs=1e-4)
+
+
+def test_the_logistic_step_finds_its_root_at_any_scale():
+    loss, rng = loss_of(Objective(loss="logistic")), np.random.default_rng(0)
+    for _ in range(300):
+        cost, inverse_step, size = 10 ** rng.uniform([-3, -3, -1], [5, 3, 2])
+        margin, alpha = size * rng.normal(), cost * rng.choice([0, rng.random(), 1])
+        least, span = margin - inverse_step * alpha, inverse_step * cost
+        z = brentq(lambda z, a=least, b=span: a + b * expit(-z) - z, least - 1, least + span + 1)
+        found = prox(loss, margin, alpha, cost, inverse_step)[0]
+        assert found == pytest.approx(cost * expit(-z), rel=1e-4, abs=1e-290)
+
+
+def test_the_logistic_loss_is_right_to_the_last_digits():
+    loss = loss_of(Objective(loss="logistic"))
+    for margin in np.geomspace(1e-9, 700, 200) * np.resize([1, -1], 200):
+        share, rest = expit(-abs(margin)), expit(abs(margin))
+        entropy = -share * np.log(share) - rest * np.log1p(-share)
+        expected = np.logaddexp(0, -margin), -expit(-margin), share * rest, entropy
+        error = 1e-15 * (2 + abs(margin))
+        assert compiled(loss, margin, share, 1.0) == pytest.approx(expected, rel=error, abs=0)
 
 
 def test_an_unknown_loss_is_an_error_and_not_the_squared_hinge():

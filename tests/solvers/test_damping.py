@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import streamsvm
-from streamsvm.solvers.dcd import damping
+from streamsvm.solvers.dcd import damping, team
 from streamsvm.solvers.dcd.descent import Descent
 from streamsvm.solvers.order import in_runs
 from tests.support import reference
@@ -44,6 +44,29 @@ def test_it_is_eased_on_separable_rows_at_a_large_cost(intercept):
     assert result.converged
     assert result.objective == pytest.approx(reference.objective_of(result.model, X, y, **problem))
     assert result.lower_bound <= reference.optimum(X, y, **problem)
+
+
+@pytest.mark.parametrize(
+    ("loss", "intercept", "threads"),
+    [("hinge", "free", 2), ("squared-hinge", "penalized", 4), ("logistic", "none", 3)],
+)
+def test_a_team_needs_few_more_steps_and_resumes_exactly(monkeypatch, loss, intercept, threads):
+    X, y = synthetic(rows=3000)
+    store, problem = (
+        streamsvm.convert((X, y), "s.zarr", block_size="16KiB"),
+        {"loss": loss, "intercept": intercept},
+    )
+    options, merges, merge = problem | {"threads": threads, "tol": 1e-5}, [], team._merge
+    alone = steps_of(monkeypatch, store, **options)[1]
+    monkeypatch.setattr(team, "_LEG_VISITS", 200)
+    monkeypatch.setattr(team, "_merge", lambda *it: merges.append(len(it[1])) or merge(*it))
+    whole, steps = steps_of(monkeypatch, store, **options)
+    reference.assert_certified(whole, X, y, reference.optimum(X, y, **problem), 1e-5, **problem)
+    assert set(merges) == {threads}
+    assert steps < 2 * alone
+    options |= {"solver": "dcd", "output": "m", "resume": True}
+    assert not streamsvm.train(store, max_passes=2, **options).converged
+    assert (streamsvm.train(store, **options).model.weights == whole.model.weights).all()
 
 
 @pytest.mark.parametrize(("count", "length"), [(0, 1), (50, 1), (50, 16), (64, 16)])

@@ -26,7 +26,7 @@ METHODS = {name: {"loss": "hinge"} | options for name, options in _WAYS.items()}
 LOSSES = {
     "auto": ("hinge", "squared-hinge", "lp", "huber", "logistic"),
     "barrier": ("hinge", "squared-hinge", "lp", "huber", "logistic"),
-    "dcd": ("hinge", "squared-hinge"),
+    "dcd": ("hinge", "squared-hinge", "logistic"),
     "alm": ("hinge", "squared-hinge", "lp"),
     "newton": ("hinge", "squared-hinge", "huber", "logistic"),
     "lbfgs": ("squared-hinge", "huber", "logistic"),

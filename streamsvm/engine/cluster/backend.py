@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import accumulate
 
@@ -25,7 +26,9 @@ _REPLY_BYTES = 16 * MB  # the most rows or row state in a reply, unless one bloc
 
 _SPEC_COPIES = 3  # A worker holds a view's spec as it is sent, as it is unpacked, and in use.
 
-_Planner = Callable[[RemoteWorker, slice], MemoryPlan]
+_Planner = Callable[
+    [RemoteWorker, slice, int], MemoryPlan
+]  # The number is more bytes for a thread.
 
 
 class Cluster:
@@ -50,9 +53,12 @@ class Cluster:
         """
         worker_needs = _worker_needs(view, needs)
 
-        def plan_worker(worker: RemoteWorker, share: slice = slice(None)) -> MemoryPlan:
+        def plan_worker(
+            worker: RemoteWorker, share: slice = slice(None), more: int = 0
+        ) -> MemoryPlan:
+            own = replace(worker_needs, thread_bytes=worker_needs.thread_bytes + more)
             try:
-                return make_plan(view.source, worker_needs, worker.resources, job, revisits, share)
+                return make_plan(view.source, own, worker.resources, job, revisits, share)
             except BudgetError as refusal:
                 if not worker.limit:
                     raise
@@ -103,12 +109,21 @@ class Cluster:
         """Divide the blocks among the present workers, and make an engine on them."""
         group, assignments = self._group(view), {}
         workers, reply_bytes = group.refresh(), _reply_bytes(view, needs)
-        speeds = [planner(worker, slice(None)).threads for worker in workers]
+
+        def threads_with(more: int) -> list[int]:
+            return [planner(worker, slice(None), more).threads for worker in workers]
+
+        speeds, more = threads_with(0), 0
+        with suppress(BudgetError):
+            if threads_with(needs.remote_thread_bytes) == speeds:
+                more = needs.remote_thread_bytes
         for worker, blocks in zip(workers, divide(len(view.source.blocks), speeds), strict=True):
             if blocks:
-                own = planner(worker, slice(blocks.start, blocks.stop))
+                own = planner(worker, slice(blocks.start, blocks.stop), more)
                 assignments[worker] = Assignment(blocks, own, reply_bytes)
-        return ClusterEngine(group, assignments, plan, self.resources.scratch, reply_bytes)
+        return ClusterEngine(
+            group, assignments, plan, self.resources.scratch, reply_bytes, more > 0
+        )
 
 
 def _coordinator_needs(view: View, needs: Needs) -> Needs:

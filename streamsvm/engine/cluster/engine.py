@@ -35,12 +35,14 @@ class ClusterEngine(Engine):
         plan: MemoryPlan,
         scratch: Path,
         reply_bytes: int,
+        has_remote_room: bool,
     ) -> None:
         super().__init__(group.view, plan, scratch)
         self._group, self._known_workers = group, set(group.workers)
         self._shards = RemoteShards(group.connection, assignments)
         self.workers = len(assignments)
         self.threads = sum(each.plan.threads for each in assignments.values())
+        self.extent = replace(self.extent, remote_threads=self.threads * has_remote_room)
         self.row_state = RemoteVectors(self._shards, block_starts(group.view.source), reply_bytes)
 
     @property

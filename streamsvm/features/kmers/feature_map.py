@@ -19,8 +19,8 @@ from streamsvm.features.feature_map import (
 )
 from streamsvm.features.kmers.folded import KmerOperator
 from streamsvm.features.kmers.index import KmerIndex
-from streamsvm.features.kmers.spectra import measured
 from streamsvm.features.kmers.source import KmerSource
+from streamsvm.features.kmers.spectra import measured
 from streamsvm.options import Kmers, changed_flags, flag, format_ranges
 from streamsvm.readers.batch import Batch
 from streamsvm.readers.columns import Columns

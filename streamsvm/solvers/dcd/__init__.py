@@ -1,6 +1,6 @@
 """This is dual coordinate descent, of Hsieh, Chang, Lin, Keerthi and Sundararajan (ICML 2008).
 
-It maximises the dual of the hinge or the squared hinge,
+It maximises the dual of the hinge, the squared hinge or the logistic loss,
 
     D(α) = Σ g(αᵢ) − ½‖w‖²,    w = Σ αᵢyᵢxᵢ,    0 ≤ αᵢ ≤ U,
 
@@ -9,6 +9,8 @@ up to date (equations 11 to 13), so the lower bound is always at hand.
 
     descent.py       the paper's algorithm on rows in memory, with permutation and shrinking
     damping.py       longer steps for that algorithm, where many rows share some columns
+    team.py          an epoch on several threads
+    remote.py        steps on a cluster's workers, for rows that the coordinator has no room for
     working_set.py   the default solver, which chooses the rows to have in memory
     blockwise.py     the solver without shrinking, which visits every row, block by block
 """

@@ -67,35 +67,47 @@ class Damping:
     def __init__(self, rows: Rows, common: "_Columns", threshold: float, image: Vector) -> None:
         self.rows = DampedRows(rows, np.ones(len(image), np.float32))
         self._common, self._image = common, image[common.places]
-        self.threshold, self._lag = threshold, math.inf
+        self.threshold, self._lag, self.places = threshold, math.inf, common.places
         self._shares = self.rows.shares[common.places] = _shares(common.squares, threshold)
 
     @classmethod
-    def of(cls, rows: Rows, costs: Vector, threshold: float, image: Vector) -> "Damping | None":
-        """Choose the columns to damp from a sample of the rows, or return None if none pay."""
+    def of(
+        cls,
+        rows: Rows,
+        costs: Vector,
+        repeats: int,
+        threshold: float,
+        image: Vector,
+        is_needed: bool,
+    ) -> "Damping | None":
+        """Choose the columns to damp from a sample of the rows. Return None if none would pay."""
         sample = np.zeros(len(costs))
-        sample[::_SAMPLE_STRIDE] = _SAMPLE_STRIDE * costs[::_SAMPLE_STRIDE]
+        sample[::_SAMPLE_STRIDE] = repeats * _SAMPLE_STRIDE * costs[::_SAMPLE_STRIDE]
         squares = column_squares(rows, sample, len(image))
         places = np.flatnonzero(squares > threshold)
         places = places[best_of(squares[places], _MOST_COLUMNS)]
-        common = _Columns(places, squares[places], float(costs.sum()))
+        common = _Columns(places, squares[places], repeats * float(costs.sum()))
         saved = common.squares @ (1 - _shares(common.squares, threshold))
-        return cls(rows, common, threshold, image) if saved > _WORTHWHILE * squares.sum() else None
+        pays = saved > _WORTHWHILE * squares.sum()
+        return cls(rows, common, threshold, image) if pays or is_needed else None
 
     @property
     def intercept_share(self) -> float:
         """The share that the intercept would have, if it were a column of ones."""
         return float(_shares(np.array(self._common.of_intercept), self.threshold))
 
-    def center(self, w: Vector, z: Vector) -> None:
-        """Make w the one that goes with α, in the problem that is centred on z."""
-        center = z[self._common.places]
-        self._before = w[self._common.places] = center + self._shares * (self._image - center)
+    def center(self, w: Vector, z: Vector, threads: int) -> None:
+        """Make w the one that goes with α, in the problem that is centred on z.
+
+        The next epoch averages the changes of so many threads, which divides the shares.
+        """
+        center, self._averaged = z[self.places], self._shares / np.float64(threads)
+        self._before = w[self.places] = center + self._averaged * (self._image - center)
 
     def follow(self, w: Vector) -> float:
         """Update the image from an epoch's changes to w, and return the lag's part of the gap."""
-        after = w[self._common.places]
-        self._image += (after - self._before) / self._shares
+        after = w[self.places]
+        self._image += (after - self._before) / self._averaged
         return 0.5 * float(np.square(self._image - after).sum())
 
     def eases(self, lag: float, gap: float) -> bool:
@@ -105,7 +117,7 @@ class Damping:
             return False
         self.threshold, self._lag = EASING * self.threshold, math.inf
         self._shares = _shares(self._common.squares, self.threshold)
-        self.rows.shares[self._common.places] = self._shares
+        self.rows.shares[self.places] = self._shares
         return True
 
 

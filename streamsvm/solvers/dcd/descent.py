@@ -18,6 +18,8 @@ Departures from the paper:
 - Instead of testing the projected gradients (equation 17), an epoch adds up its rows' parts of the
   duality gap, since the gap is what stops the run.
 
+The logistic loss takes the same steps, as in Yu, Huang and Lin (2011). Its α never reach a bound.
+
 Epochs make no pass, and take `BYTES_PER_ROW` for each row in memory.
 """
 
@@ -37,6 +39,7 @@ from streamsvm.problem.binary import BinaryProblem
 from streamsvm.problem.certificate import DualSums, add_dual, combined, dual_parts
 from streamsvm.problem.losses import ProximalLoss
 from streamsvm.solvers.dcd.damping import EASING, FIRST_THRESHOLD, Damping
+from streamsvm.solvers.dcd.team import Team
 from streamsvm.solvers.order import in_runs
 from streamsvm.solvers.solver import BinaryContext
 from streamsvm.system.arrays import Array, Vector
@@ -58,9 +61,10 @@ _LEAST_RHO = 10
 _MOSTLY_INTERCEPT = 10  # No row is shrunk while b's gap is this many times the rows' gap.
 # This limits ‖w‖² over the dual term in a warm start. At the optimum, that ratio is at most 1.
 _MOST_EXCESS = 1000
+_MOST_SLOPE = 2.0  # This limits α over its cost in a warm start, whose margins may be far off.
 _LONGEST_RUN, _LEAST_RUNS = 16, 2**14  # Fewer rows stay in the cache, in any order.
 _AHEAD = 8  # A row's record is prefetched this many steps before its turn.
-_CACHED_WEIGHTS = 2**18  # Up to this many weights, prefetching costs more than it saves.
+CACHED_WEIGHTS = 2**18  # Up to this many weights, prefetching costs more than it saves.
 
 
 @dataclass(frozen=True)
@@ -102,7 +106,8 @@ def start_from(
     def visit(scale: float, block: Block) -> None:
         signs, costs = problem.targets.of(block)
         margins = signs * block.dot("w")
-        block.write(ALPHA)[:] = alpha = scale * problem.alpha_for(np.maximum(margins, 0), costs)
+        alpha = scale * np.minimum(problem.alpha_for(margins, costs), _MOST_SLOPE * costs)
+        block.write(ALPHA)[:] = alpha
         add_dual(problem, block, alpha, signs, costs)
         if gather:
             block.offer(-np.abs(margins - 1), spares=len(margins) // 3 + 1)
@@ -125,16 +130,32 @@ class Descent:
     """This runs epochs over one block or the working set. `finish` then stores the new α."""
 
     def __init__(
-        self, problem: BinaryProblem, block: Block, start: Iterate, estimate: Vector | None = None
+        self,
+        problem: BinaryProblem,
+        block: Block,
+        start: Iterate,
+        estimate: Vector | None = None,
+        team: Team | None = None,
+        multiple: int = 1,
+        repeats: int = 1,
     ) -> None:
+        """An `estimate` of the best weights allows damping, as for `repeats` blocks like this one.
+
+        With a `multiple`, each row stands for so many, and w moves as if all of them stepped.
+        """
         self._problem, self._block, self._start = problem, block, start
+        self._team, self._multiple, self._gap = team or Team(), multiple, math.inf
         signs, costs = problem.targets.of(block)
-        self._damping = None
+        costs *= multiple
+        self._damping, self._threads = None, self._team.threads_for(len(costs))
         if estimate is not None:
-            self._damping = Damping.of(block.rows, costs, start.threshold, start.w)
+            is_shared = self._threads > 1 or repeats > 1
+            self._damping = Damping.of(
+                block.rows, costs, repeats, start.threshold, start.w, is_shared
+            )
         self._rows: Any = self._damping.rows if self._damping else block.rows
         self._table = np.empty(len(signs), _ROW)
-        _fill(self._table, block.read(ALPHA), signs, costs)
+        _fill(self._table, block.read(ALPHA), multiple, signs, costs)
         self._active = np.arange(len(self._table), dtype=np.uint32)
         self._stays = np.ones(len(self._table), bool)
         self._shrinking_thresholds = _NO_SHRINKING
@@ -142,7 +163,7 @@ class Descent:
         self._update_rho()
         self.w, self._imbalance = start.w.copy(), start.imbalance
         if self._damping and estimate is not None:
-            self._damping.center(self.w, estimate)
+            self._damping.center(self.w, estimate, self._threads)
 
     @property
     def active(self) -> int:
@@ -162,15 +183,7 @@ class Descent:
             visits = in_runs(visits, min(len(visits) // _LEAST_RUNS + 1, _LONGEST_RUN), seed)
         elif order == "online":
             visits = np.random.default_rng(seed).integers(self.active, size=self.active, dtype="u4")
-        loss = self._problem.proximal_loss
-        settings = _EpochSettings(
-            self._rho,
-            _DAMPED_RELAXATION if self._damping else _RELAXATION,
-            *self._shrinking_thresholds,
-        )
-        highest, lowest, gap, imbalance = _run_epoch(
-            self._rows, loss, visits, self._table, self.w, settings, self._stays
-        )
+        highest, lowest, gap, imbalance = self._step_on(visits)
         if observe:
             observe(self.w)
         self._imbalance += imbalance
@@ -180,27 +193,49 @@ class Descent:
         elif order != "online":
             self._active = self._active[: _compact(self._active, self._stays)]
             self._shrinking_thresholds = _SHRINK_AT * highest, _SHRINK_AT * lowest
+        if gap > self._gap or self._team.threads_for(self.active) == 1:
+            self._threads = 1
+        self._gap = gap
         return gap + intercept_gap + self._move_center(gap)
 
     def finish(self) -> Iterate:
         """Write α back to the row state, and ease the damping if the dual has not risen."""
         start, stored = self._start, self._block.write(ALPHA)
+        stored *= self._multiple
         if self._damping:  # The image is added up anew, so that no bound depends on the damping.
             self.w[:-1] = start.w[:-1]
-            _add_changes(self._block.rows, self._table, stored, self.w)
+            changed = np.flatnonzero(self._table["alpha"] != stored).astype(np.uint32)
+            add = functools.partial(_add_changes, self._block.rows, self._table, stored)
+            self._team.add(add, changed, self.w)
         increase = _store(self._problem.proximal_loss, self._table, stored)
+        stored /= self._multiple
         end = Iterate(self.w, start.dual_term + increase, self._imbalance, start.threshold)
         if not self._damping:
             return end
         has_risen = end.value(float(self.w[-1])) > start.value(float(self.w[-1]))
         return replace(end, threshold=self._damping.threshold * (1 if has_risen else EASING))
 
+    def _step_on(self, visits: Array) -> tuple[float, float, float, float]:
+        """Step on these rows, and return what `_run_epoch` does for all of them."""
+        relaxation = _DAMPED_RELAXATION if self._damping else _RELAXATION
+        settings = _EpochSettings(self._rho, relaxation, *self._shrinking_thresholds)
+        loss = self._problem.proximal_loss
+
+        def steps(picks: Array, w: Vector) -> tuple[float, float, float, float]:
+            return _run_epoch(self._rows, loss, picks, self._table, w, settings, self._stays)
+
+        if self._damping and self._threads > 1:
+            common = np.append(self._damping.places, len(self.w) - 1)
+            results = self._team.descend(steps, visits, self.w, common)
+        else:
+            results = [steps(visits, self.w)]
+        highest, lowest, gaps, imbalances = zip(*results, strict=True)
+        return max(highest) or math.inf, min(lowest) or -math.inf, sum(gaps), sum(imbalances)
+
     def _update_rho(self) -> None:
         """Measure the active rows' squared lengths, and choose ρ from their mean."""
-        rho = (
-            _RHO * _store_sqnorms(self._rows, self._active, self._table) / max(self.active, 1)
-            or 1.0
-        )
+        measure = functools.partial(_store_sqnorms, self._rows, self._table)
+        rho = _RHO * sum(self._team.map(measure, self._active)) / max(self.active, 1) or 1.0
         if self._damping:
             rho = min(rho, self._damping.intercept_share)
         rho, intercept = max(rho, self._least_rho), self._problem.intercept
@@ -208,14 +243,14 @@ class Descent:
 
     def _move_intercept(self) -> float:
         """Update b as a multiplier, and return its part of the gap."""
-        w = self.w
+        w, rho = self.w, self._rho / self._threads
         if self._problem.intercept == "free":
-            w[-1] += self._rho * self._imbalance
+            w[-1] += rho * self._imbalance
             # Restoring Σαy = 0 costs the bound about one margin for each unit of α.
             return abs(self._imbalance) * (1 + abs(float(w[-1])))
         if self._problem.intercept == "penalized":
             residual = self._imbalance - float(w[-1])
-            w[-1] += self._rho * residual
+            w[-1] += rho * residual
             return 0.5 * residual**2
         return 0.0
 
@@ -226,7 +261,7 @@ class Descent:
         lag = self._damping.follow(self.w)
         if self._damping.eases(lag, gap):
             self._update_rho()
-        self._damping.center(self.w, self.w)
+        self._damping.center(self.w, self.w, self._threads)
         return lag
 
 
@@ -238,6 +273,13 @@ def priorities(loss: ProximalLoss, margins: Vector, alpha: Vector, costs: Vector
     """
     out = np.empty(len(margins))
     _priorities(loss, margins, alpha, costs, out)
+    return out
+
+
+def distances(loss: ProximalLoss, margins: Vector, alpha: Vector, costs: Vector) -> Vector:
+    """Return how far each margin is from the one at which its α would be free and at rest."""
+    out = np.empty(len(margins))
+    _distances(loss, margins, alpha, costs, out)
     return out
 
 
@@ -261,7 +303,7 @@ def _run_epoch(
     for position in range(len(order)):
         prefetch(table, order[min(position + _AHEAD, last)])
         i = picked(rows, order, position)
-        if len(w) > _CACHED_WEIGHTS:
+        if len(w) > CACHED_WEIGHTS:
             rows.row_prefetch_weights(np.uint64(order[min(position + 1, last)]), w)
         row = table[i]
         margin = row.sign * (rows.row_dot(i, w) + w[-1])
@@ -282,7 +324,7 @@ def _run_epoch(
         rows.row_add(i, change, w)  # equation 13
         w[-1] += rho * change
         imbalance += change
-    return highest or math.inf, lowest or -math.inf, gap, imbalance
+    return highest, lowest, gap, imbalance
 
 
 @jit
@@ -296,14 +338,14 @@ def _compact(active: Array, stays: Array) -> int:
 
 
 @jit
-def _fill(table: Array, alpha: Vector, signs: Vector, costs: Vector) -> None:
+def _fill(table: Array, alpha: Vector, multiple: int, signs: Vector, costs: Vector) -> None:
     for i in range(len(table)):
         row = table[i]
-        row.alpha, row.sign, row.cost = alpha[i], signs[i], costs[i]
+        row.alpha, row.sign, row.cost = multiple * alpha[i], signs[i], costs[i]
 
 
 @jit
-def _store_sqnorms(rows: Rows, picks: Array, table: Array) -> float:
+def _store_sqnorms(rows: Rows, table: Array, picks: Array) -> float:
     """Store the picked rows' squared lengths in the table, and return their sum."""
     total = 0.0
     for i in picks:
@@ -313,12 +355,10 @@ def _store_sqnorms(rows: Rows, picks: Array, table: Array) -> float:
 
 
 @jit
-def _add_changes(rows: Rows, table: Array, stored: Vector, image: Vector) -> None:
-    """Add the image of the change from the stored α to `image`."""
-    for i in range(np.uint64(len(table))):
-        row = table[i]
-        if row.alpha != stored[i]:
-            rows.row_add(i, row.sign * (row.alpha - stored[i]), image)
+def _add_changes(rows: Rows, table: Array, stored: Vector, picks: Array, image: Vector) -> None:
+    """Add the image of the picked rows' change from the stored α to `image`."""
+    for i in picks:
+        rows.row_add(np.uint64(i), table[i].sign * (table[i].alpha - stored[i]), image)
 
 
 @jit
@@ -344,3 +384,11 @@ def _priorities(
             out[i] = -gradient
         else:
             out[i] = gradient if alpha[i] == loss.max_alpha(costs[i]) else 1.0 + abs(gradient)
+
+
+@jit
+def _distances(
+    loss: ProximalLoss, margins: Vector, alpha: Vector, costs: Vector, out: Vector
+) -> None:
+    for i in range(len(out)):
+        out[i] = abs(margins[i] - loss.dual_slope(alpha[i], costs[i])) if costs[i] else math.inf

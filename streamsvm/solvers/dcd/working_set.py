@@ -18,6 +18,8 @@ The iterate's objective jumps about, so the model is the iterate averaged over a
 Where rounds stay long, the set is too small to absorb the pulls, so a *blend* of the last round's
 averages is evaluated instead.
 
+`team` shares a solve among threads. On a cluster, `remote` keeps most rows on their workers.
+
 A round takes one pass, which includes the certificate. The memory is one row vector, the working
 set, and what `needs` lists.
 """
@@ -33,6 +35,7 @@ from streamsvm.compiled import jit
 from streamsvm.engine.operations import (
     Block,
     Gather,
+    Largest,
     Needs,
     ReadAhead,
     Reduce,
@@ -43,15 +46,19 @@ from streamsvm.engine.operations import (
 )
 from streamsvm.options import DcdOrder
 from streamsvm.problem.certificate import Candidate, add_dual, dual_parts, lower_bound
-from streamsvm.solvers.dcd import damping
+from streamsvm.solvers.dcd import damping, remote
 from streamsvm.solvers.dcd.descent import (
     ALPHA,
     BYTES_PER_ROW,
+    CACHED_WEIGHTS,
     Descent,
     Iterate,
+    distances,
     priorities,
     start_from,
 )
+from streamsvm.solvers.dcd.remote import RemoteSteps
+from streamsvm.solvers.dcd.team import Team
 from streamsvm.solvers.order import block_order, row_seed
 from streamsvm.solvers.solver import BinaryContext, Patience, Step
 from streamsvm.system.arrays import Vector
@@ -67,6 +74,7 @@ _NEARLY = 10  # A solve whose target is within this factor of good enough goes a
 # signal waiting. Each visit to a row counts as many times as the row's sweep cost.
 _MOST_EPOCHS, _LEAST_EPOCHS = 30, 3
 _FEW_VISITS, _MANY_VISITS = 10**6, 3 * 10**7
+_TYPICAL_ROW = 64  # entries
 _EPOCH_OVERHEAD = 200  # in visits, apart from the work on w
 
 
@@ -131,6 +139,7 @@ class WorkingSetDCD:
             BYTES_PER_ROW + 19,
             passing_bytes=3 * vector + damped,
             lasting_row_bytes=8,
+            remote_thread_bytes=remote.VECTORS * vector + damped,
         )
 
     def init(self, context: BinaryContext, start: Vector | None) -> Steps[WorkingSetState]:
@@ -141,7 +150,7 @@ class WorkingSetDCD:
         return state.average
 
     def step(self, context: BinaryContext, state: WorkingSetState) -> Steps[Step[WorkingSetState]]:
-        problem, blocks = context.problem, self._segment(context, state)
+        problem, (blocks, is_remote) = context.problem, self._segment(context, state)
         is_whole_store = len(blocks) == context.extent.blocks
         depth = _DEEP if is_whole_store and context.extent.sweep_cost == 1 else _SHALLOW
         solve = functools.partial(self._solve, context, depth)
@@ -159,7 +168,11 @@ class WorkingSetDCD:
 
         totals = yield from Reduce(rank_rows, {"w": state.average}, Scope.WORKING_SET)
         bound = lower_bound(problem, state.iterate.dual(), dual_parts(totals))
-        state = yield from _screen(context, state, blocks, keep=not is_whole_store)
+        steps = None
+        if is_remote:
+            seed = row_seed(self.seed, state.rounds)
+            steps = RemoteSteps.of(problem, context.extent, state.iterate, state.average, seed)
+        state = yield from _screen(context, state, blocks, steps)
         if state.cursor < context.extent.blocks:
             return Step(state, lower_bound=bound)
         assert state.evaluated is not None
@@ -174,8 +187,25 @@ class WorkingSetDCD:
     def _solve(
         self, context: BinaryContext, depth: _Depth, block: Block, state: WorkingSetState
     ) -> WorkingSetState:
-        """Run epochs on the working set until its gap has fallen enough, and average them."""
-        descent = Descent(context.problem, block, state.iterate, state.average)
+        """Descend on the working set, and average the weights on the way."""
+        with self._team(context, block) as team:
+            descent = Descent(context.problem, block, state.iterate, state.average, team)
+            average = self._run_epochs(context, depth, descent, state)
+            return replace(state, iterate=descent.finish(), average=average)
+
+    def _team(self, context: BinaryContext, block: Block) -> Team:
+        """Return the threads for a solve, which are several only where that is faster."""
+        extent, rows = context.extent, block.rows
+        # Copies of a w that barely fits in the cache would push each other out of it.
+        has_room = extent.dimension < CACHED_WEIGHTS or extent.sweep_cost > 1
+        threads = extent.solving_threads if has_room and self.order == "permuted" else 1
+        row_cost = extent.sweep_cost * max(rows.entries() / rows.size() / _TYPICAL_ROW, 1)
+        return Team(threads, extent.dimension + 1, row_cost)
+
+    def _run_epochs(
+        self, context: BinaryContext, depth: _Depth, descent: Descent, state: WorkingSetState
+    ) -> Vector:
+        """Run epochs until the gap has fallen enough, and return the average of their weights."""
         seeds = np.random.default_rng(row_seed(self.seed, state.rounds, state.cursor))
         dual = state.iterate.dual_term - context.problem.penalty.value(state.iterate.w)
         cost = context.extent.sweep_cost
@@ -187,21 +217,28 @@ class WorkingSetDCD:
             share = (depth.power + 1) / (len(gaps) + 1 + depth.power)
             observe = functools.partial(_update_average, average, share)
             gaps.append(descent.epoch(self.order, int(seeds.integers(2**63)), observe))
-        return replace(state, iterate=descent.finish(), average=average)
+        return average
 
-    def _segment(self, context: BinaryContext, state: WorkingSetState) -> list[int]:
-        """Return the blocks to screen next. What is left of the round is split evenly."""
-        blocks = context.extent.blocks
+    def _segment(self, context: BinaryContext, state: WorkingSetState) -> tuple[list[int], bool]:
+        """Return the blocks to screen next, and whether a cluster's workers should step on them.
+
+        What is left of the round is split evenly.
+        """
+        extent, blocks = context.extent, context.extent.blocks
         gathered_share = min((1 + _SPARES) * state.wanted_share + _LEAST_SPARES, 1.0)
-        fitting = context.extent.working_share * blocks / gathered_share
-        if fitting < blocks:
-            fitting *= 1 - context.extent.kept_share
+        fitting = extent.working_share * blocks / gathered_share
+        may_delegate = extent.remote_threads and extent.sweep_cost == 1 and self.order == "permuted"
+        has_model = state.cursor or state.average.any()  # Damping needs one to centre on.
+        if is_remote := bool(may_delegate and has_model and fitting < blocks):
+            fitting = max(math.ceil(blocks / remote.SEGMENTS), extent.remote_threads)
+        elif fitting < blocks:
+            fitting *= 1 - extent.kept_share
         if not state.round_weights.any():
-            fitting = min(fitting, max(blocks / context.extent.sweep_cost**2, _RAMP * state.cursor))
+            fitting = min(fitting, max(blocks / extent.sweep_cost**2, _RAMP * state.cursor))
         left = blocks - state.cursor
         count = math.ceil(left / math.ceil(left / max(int(fitting), 1)))
         order = block_order(blocks, None if self.order == "cyclic" else self.seed, state.rounds)
-        return order[state.cursor : state.cursor + count]
+        return order[state.cursor : state.cursor + count], is_remote
 
 
 def _is_solved(gaps: list[float], depth: _Depth, enough: float) -> bool:
@@ -218,33 +255,42 @@ def _is_solved(gaps: list[float], depth: _Depth, enough: float) -> bool:
 
 
 def _screen(
-    context: BinaryContext, state: WorkingSetState, blocks: list[int], keep: bool
+    context: BinaryContext, state: WorkingSetState, blocks: list[int], steps: RemoteSteps | None
 ) -> Steps[WorkingSetState]:
     """Refill the working set from these blocks, and add up their loss for the round's weights."""
-    problem, least_spares = context.problem, _LEAST_SPARES / context.extent.sweep_cost
-    evaluated = state.round_weights
+    problem, extent, evaluated = context.problem, context.extent, state.round_weights
     weights = {"w": state.average} | (
         {} if evaluated is state.average else {"evaluated": evaluated}
     )
     if not state.average.any():
         del weights["w"]
+    names = set(weights)
 
     def visit(block: Block) -> None:
         signs, costs = problem.targets.of(block)
-        margins = signs * block.dot("w") if "w" in weights else np.zeros(len(signs))
-        evaluated_margins = signs * block.dot("evaluated") if "evaluated" in weights else margins
+        margins = signs * block.dot("w") if "w" in names else np.zeros(len(signs))
+        evaluated_margins = signs * block.dot("evaluated") if "evaluated" in names else margins
         block.add("loss", problem.total_loss(evaluated_margins, costs))
+        if steps:
+            steps.take(block)
         scores = priorities(problem.proximal_loss, margins, block.read(ALPHA), costs)
-        spares = _SPARES * np.count_nonzero(scores > 0) + least_spares * len(scores)
+        wanted = int(np.count_nonzero(scores > 0))
+        spares = _SPARES * wanted + _LEAST_SPARES / extent.sweep_cost * len(scores)
+        if steps:
+            block.add("wanted share", Largest(wanted / len(scores)))
+            scores = -distances(problem.proximal_loss, margins, block.read(ALPHA), costs)
+            spares = remote.GATHERED * extent.working_share * len(scores)
         block.offer(scores, math.ceil(spares))
 
-    totals = yield from Reduce(visit, weights, blocks, Gather((ALPHA,), keep), "screen")
+    gather = Gather((ALPHA,), keep=len(blocks) < extent.blocks)
+    totals = yield from Reduce(visit, weights, blocks, gather, "screen")
     return replace(
         state.blended(),
+        iterate=steps.merged(totals) if steps else state.iterate,
         cursor=state.cursor + len(blocks),
         evaluated=evaluated,
         evaluated_loss=state.evaluated_loss + float(totals["loss"]),
-        wanted_share=totals.wanted_share,
+        wanted_share=totals["wanted share"].value if steps else totals.wanted_share,
     )
 
 

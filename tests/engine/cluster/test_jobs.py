@@ -17,6 +17,8 @@ from scipy import sparse
 import streamsvm
 from streamsvm.engine.cluster import backend, connection, engine
 from streamsvm.engine.operations import Totals
+from streamsvm.engine.working_set import WorkingSet
+from streamsvm.solvers.dcd import remote
 from tests.support import kernels, reference
 from tests.support.clusters import PLAIN, actors_on
 from tests.support.commands import command, finish, start
@@ -99,7 +101,8 @@ def test_other_rows_pass_through_a_working_set_that_is_too_small(cluster, kind, 
     rows, y = sequences() if kind == "dna" else synthetic(kind)
     weights = np.random.default_rng(0).uniform(0.5, 2, len(y))
     store = streamsvm.convert((rows, y, weights), "other.zarr", block_size="6KiB")
-    options = {"solver": "dcd", "C": 0.05, "tol": 0.01} | (SMALL if kind == "dna" else {})
+    options = {"solver": "dcd", "C": 0.05, "tol": 0.01}
+    options |= SMALL if kind == "dna" else {"dcd_order": "cyclic"}  # Workers then take no steps.
     cramp(monkeypatch.setattr, 0.6)
     cramp(monkeypatch.setattr, 0.6, backend)
     monkeypatch.setattr(backend, "_REPLY_BYTES", 0)  # Then a reply has about one block.
@@ -107,6 +110,24 @@ def test_other_rows_pass_through_a_working_set_that_is_too_small(cluster, kind, 
     assert there.converged
     assert (there.iterations, there.passes) == (here.iterations, here.passes)
     assert there.model.weights == pytest.approx(here.model.weights)
+
+
+def test_workers_step_on_the_rows_that_the_coordinator_has_no_room_for(cluster, monkeypatch):
+    monkeypatch.setattr(remote, "SEGMENTS", 3)  # Each costs several round trips.
+    problem = {"loss": "hinge", "intercept": "free"}
+    rows, y = synthetic(rows=12_000)
+    store, sent = streamsvm.convert((rows, y), "long.zarr", block_size="24KiB"), []
+    cramp(monkeypatch.setattr, 0.2, backend)
+    fill = WorkingSet.fill
+    monkeypatch.setattr(WorkingSet, "fill", lambda *it: sent.append(it[1].filled) or fill(*it))
+    options = problem | {"solver": "dcd", "C": 0.05, "tol": 0.01, "client": cluster.client}
+    whole = streamsvm.train(store, **options)
+    optimum = reference.optimum(rows, y, C=0.05, **problem)
+    reference.assert_certified(whole, rows, y, optimum, 0.01, C=0.05, **problem)
+    assert sum(sent) / whole.passes < 0.2 * len(y)
+    assert not streamsvm.train(store, max_passes=1.5, output="m", **options).converged
+    resumed = streamsvm.train(store, output="m", resume=True, **options)
+    assert (resumed.model.weights == whole.model.weights).all()
 
 
 def test_many_problems_share_the_workers_passes(cluster):
