@@ -142,19 +142,19 @@ def traffic(folder: Path, rows: int) -> None:
     def sent() -> int:
         return psutil.net_io_counters(pernic=True)["lo"].bytes_sent
 
-    def line(client: object, solver: str, store: Store) -> list[object]:
-        steps, before = [], sent()
-        options = {"solver": solver, "memory": "500MB", "client": client, "listener": steps.append}
+    def line(client: object, method: tuple[str, str], store: Store) -> list[object]:
+        (solver, loss), steps, before = method, [], sent()
+        options = {"solver": solver, "loss": loss, "memory": "500MB", "client": client, "listener": steps.append}
         result = streamsvm.train(store, **options)
         working = max(getattr(step, "working_rows", 0) for step in steps) / store.rows * store.bytes
         sizes = (sent() - before) / result.passes, working
         passes = f"{result.passes:.1f}"
-        return [solver, f"{store.rows:,}", passes, *(f"{size / 1e6:,.0f} MB" for size in sizes)]
+        return [f"{solver}, {loss}", f"{store.rows:,}", passes, *(f"{size / 1e6:,.0f} MB" for size in sizes)]
 
     with Loopback(folder / "traffic") as cluster:
         cluster.add_workers(2, "--memory-limit", "1GB")
         stores = map(streamsvm.open_store, (tenth, folder / "text.zarr"))
-        cases = itertools.product(("lbfgs", "dcd"), stores)
+        cases = itertools.product([("lbfgs", "squared-hinge"), ("dcd", "hinge")], stores)
         head = "Solver", "Rows", "Passes", "Bytes a pass", "The largest working set"
         print_table(head, (line(cluster.client, *case) for case in cases))
 

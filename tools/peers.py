@@ -60,9 +60,10 @@ def liblinear(task: Task, solver: int, loosest: float) -> Ladder:
     from liblinear import liblinearutil
 
     problem = liblinearutil.problem(task.y, task.X, 1)
+    threads = "" if solver == 7 else f"-m {task.threads}"  # That solver has no threads.
 
     def fit(flags: str) -> tuple[float, np.ndarray]:
-        settings = liblinearutil.parameter(f"{flags} -B 1 -m {task.threads} -q")
+        settings = liblinearutil.parameter(f"{flags} -B 1 {threads} -q")
         seconds, model = timed(lambda: liblinearutil.train(problem, settings))
         return seconds, np.append(*model.get_decfun(model.get_labels().index(1)))
 
@@ -169,7 +170,10 @@ PEERS: dict[str, dict[str, Callable[[Task], Ladder]]] = {
         "Snap ML": snapml,
         "SGDClassifier": sgd,
     },
-    "logistic": {"LIBLINEAR, primal": functools.partial(liblinear, solver=0, loosest=0.2)},
+    "logistic": {
+        "LIBLINEAR": functools.partial(liblinear, solver=7, loosest=5),
+        "LIBLINEAR, primal": functools.partial(liblinear, solver=0, loosest=0.2),
+    },
 }
 
 
