@@ -5,8 +5,8 @@ from types import SimpleNamespace
 import numba
 import numpy as np
 import pytest
-from scipy.optimize import minimize_scalar
-from scipy.special import entr, log_softmax, softmax
+from scipy.optimize import brentq, minimize_scalar
+from scipy.special import entr, expit, log_softmax, softmax
 
 from streamsvm.options import Objective
 from streamsvm.problem.losses import loss_of
@@ -95,6 +95,27 @@ def test_softmax_agrees_with_scipy_and_keeps_the_digits_of_tiny_losses():
     assert residuals == pytest.approx(softmax(scores, axis=1) - np.eye(4)[classes])
     tiny = softmax_losses(np.array([[0.0, 60.0, 0.0]]), np.array([1]))
     assert tiny == pytest.approx(2 * np.exp(-60), abs=0)
+
+
+def test_the_logistic_step_finds_its_root_at_any_scale():
+    loss, rng = loss_of(Objective(loss="logistic")), np.random.default_rng(0)
+    for _ in range(300):
+        cost, inverse_step, size = 10 ** rng.uniform([-3, -3, -1], [5, 3, 2])
+        margin, alpha = size * rng.normal(), cost * rng.choice([0, rng.random(), 1])
+        least, span = margin - inverse_step * alpha, inverse_step * cost
+        z = brentq(lambda z, a=least, b=span: a + b * expit(-z) - z, least - 1, least + span + 1)
+        found = prox(loss, margin, alpha, cost, inverse_step)[0]
+        assert found == pytest.approx(cost * expit(-z), rel=1e-4, abs=1e-290)
+
+
+def test_the_logistic_loss_is_right_to_the_last_digits():
+    loss = loss_of(Objective(loss="logistic"))
+    for margin in np.geomspace(1e-9, 700, 200) * np.resize([1, -1], 200):
+        share, rest = expit(-abs(margin)), expit(abs(margin))
+        entropy = -share * np.log(share) - rest * np.log1p(-share)
+        expected = np.logaddexp(0, -margin), -expit(-margin), share * rest, entropy
+        error = 1e-15 * (2 + abs(margin))
+        assert compiled(loss, margin, share, 1.0) == pytest.approx(expected, rel=error, abs=0)
 
 
 def test_an_unknown_loss_is_an_error_and_not_the_squared_hinge():
