@@ -127,7 +127,7 @@ def _loss_function(model: Model) -> Callable[[Array, Array, Array], float]:
 
     def crammer_singer(scores: Array, truth: Array, costs: Array) -> float:
         # With two classes, each gets half of the one score, with opposite signs.
-        by_class = scores.T * [[-0.5], [0.5]] if rule.is_binary else scores.T
+        by_class = scores * [-0.5, 0.5] if rule.is_binary else scores
         return float(costs[:, 0] @ joint_loss.worst(np.ascontiguousarray(by_class), truth)[0])
 
     def softmax(scores: Array, truth: Array, costs: Array) -> float:

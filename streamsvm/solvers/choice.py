@@ -33,6 +33,7 @@ from streamsvm.solvers.alm import AlternatingALM, AutoALM, NewtonALM
 from streamsvm.solvers.barrier import Barrier
 from streamsvm.solvers.cutting.ocas import CPA, OCAS
 from streamsvm.solvers.dcd.blockwise import BlockwiseDCD
+from streamsvm.solvers.dcd.joint import JointDCD, slots_for
 from streamsvm.solvers.dcd.working_set import WorkingSetDCD
 from streamsvm.solvers.hyperpass import Hyperpass
 from streamsvm.solvers.lbfgs.estimates import Correlated, Exact
@@ -111,7 +112,7 @@ _NOT_FREE: tuple[Intercept, ...] = "penalized", "none"  # These solvers need str
 
 _SOLVERS: dict[SolverName, _Entry] = {
     "alm": _Entry(_alm, ("hinge", "squared-hinge", "lp")),
-    "dcd": _Entry(_dcd, ("hinge", "squared-hinge", "logistic")),
+    "dcd": _Entry(_dcd, ("hinge", "squared-hinge", "logistic"), multiclass=_ALSO_CRAMMER_SINGER),
     "newton": _Entry(
         _newton, tuple(loss for loss in _ALL_LOSSES if loss != "lp"), multiclass=_ALSO_SOFTMAX
     ),
@@ -128,6 +129,10 @@ _SOLVERS: dict[SolverName, _Entry] = {
 
 def build(method: Method, outputs: int = 1, data: DataShape | None = None) -> Solver[Any]:
     """Return the solver of a method other than `auto`, for problems with this many outputs."""
+    if method.solver == "dcd" and outputs > 1:
+        assert data, "The slots of a row depend on the shape of the data."
+        slots = slots_for(outputs, data.dimension, data.rows)
+        return JointDCD(method.seed, method.dcd_order, outputs, slots)
     if method.solver == "lbfgs" and data and data.first_gram and _suits_correlations(data):
         return LBFGS(method.seed, outputs, Correlated(data.first_gram))
     return _SOLVERS[method.solver].build(method, outputs)
@@ -179,7 +184,7 @@ def columns_to_whiten(method: Method, data: DataShape) -> Array | None:
 def rank(objective: Objective, tol: float, data: DataShape) -> tuple[list[SolverName], str]:
     """Return the solvers from the most promising on, and the reason for the first."""
     if objective.is_crammer_singer:
-        return ["ocas"], "it is the one for Crammer and Singer's problem"
+        return ["dcd", "ocas"], "it needs the fewest passes for Crammer and Singer's problem"
     features = data.dimension
     stiffness = data.total_cost / data.rows * data.mean_sqnorm
     stiff = f"some columns are large for this C (C·‖x‖² is about {stiffness:.2g})"

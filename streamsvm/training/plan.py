@@ -191,7 +191,8 @@ class Planner:
         rounding: Allowance,
         reason: str | None,
     ) -> Stage:
-        solver, shape = choice.build(method, problems[0].outputs), _shape(view, problems)
+        shape = _shape(view, problems)
+        solver = choice.build(method, problems[0].outputs, shape)
         of_one, places = solver.needs(view.dimension), choice.columns_to_whiten(method, shape)
         if places is not None:
             of_one = large_columns.add_needs(of_one, len(places), view.dimension)
@@ -302,6 +303,11 @@ def require_suitable(method: Method, objective: Objective, placement: Placement)
         if method.kernel_method != "auto":
             raise UsageError("--kernel-method needs --kernel rbf or poly, without --centers.")
         choice.require_takes(method.solver, objective)
+        if objective.is_crammer_singer and not method.shrinking:
+            raise UsageError(
+                "--multiclass crammer-singer does not take --no-shrinking. Leave that out, "
+                "or use --solver ocas, which has no working set."
+            )
     elif method.solver not in ("auto", "newton"):
         raise UsageError(
             f"The solver {method.solver} takes a kernel only with --centers. "

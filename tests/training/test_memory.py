@@ -108,7 +108,8 @@ def test_many_problems(tmp_path):
         labels = (X @ rng.normal(size=(16, 50))).argmax(axis=1)
         streamsvm.convert((X, labels), f"{name}.zarr", block_size="1MiB")
     for line in (
-        "train {}.zarr -o m --restart --max-passes 3 --multiclass crammer-singer --validate 0.1",
+        "train {}.zarr -o m --restart --max-passes 3 --multiclass crammer-singer --solver ocas",
+        "train {}.zarr -o m --restart --max-passes 2 --multiclass crammer-singer --validate 0.1",
         "predict m {}.zarr -o /dev/null --probabilities",
         "tune {}.zarr -o m --restart --max-passes 3 --positive 1 --metric auroc --scale max-abs",
     ):

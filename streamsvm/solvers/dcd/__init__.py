@@ -13,4 +13,6 @@ up to date (equations 11 to 13), so the lower bound is always at hand.
     remote.py        steps on a cluster's workers, for rows that the coordinator has no room for
     working_set.py   the default solver, which chooses the rows to have in memory
     blockwise.py     the solver without shrinking, which visits every row, block by block
+    rivals.py        the epochs of Keerthi et al. for Crammer and Singer's problem
+    joint.py         the default solver for that problem
 """

@@ -28,7 +28,7 @@ from streamsvm.system.arrays import Array, Vector, best_of
 # Easing multiplies the threshold.
 FIRST_THRESHOLD, EASING = 30.0, 4.0
 _POWER, _LEAST_SHARE = 0.7, 1e-3
-_MOST_COLUMNS = 2**16
+_MOST_WEIGHTS, _FEW_COLUMNS = 2**16, 2**12  # A stack may damp this many columns in any case.
 _SAMPLE_STRIDE = 8  # rows
 _WORTHWHILE = 0.3  # Damping must save this share of ‖x‖², since a damped step costs a little more.
 _FAST_DECAY = 0.7  # An epoch should leave at most this share of the lag.
@@ -62,11 +62,14 @@ class DampedRows(NamedTuple):
 
 
 class Damping:
-    """This holds the damped columns of one solve, and their part of α's image."""
+    """This holds the damped columns of one solve, and their part of α's image.
+
+    The weights and the image may be stacks, with a row for each class.
+    """
 
     def __init__(self, rows: Rows, common: "_Columns", threshold: float, image: Vector) -> None:
-        self.rows = DampedRows(rows, np.ones(len(image), np.float32))
-        self._common, self._image = common, image[common.places]
+        self.rows = DampedRows(rows, np.ones(image.shape[-1], np.float32))
+        self._common, self._image = common, image[..., common.places]
         self.threshold, self._lag, self.places = threshold, math.inf, common.places
         self._shares = self.rows.shares[common.places] = _shares(common.squares, threshold)
 
@@ -79,13 +82,18 @@ class Damping:
         threshold: float,
         image: Vector,
         is_needed: bool,
+        bias: float = 0.0,
     ) -> "Damping | None":
-        """Choose the columns to damp from a sample of the rows. Return None if none would pay."""
+        """Choose the columns to damp from a sample of the rows. Return None if none would pay.
+
+        With a `bias` of 1, the intercept is one of the columns.
+        """
         sample = np.zeros(len(costs))
         sample[::_SAMPLE_STRIDE] = repeats * _SAMPLE_STRIDE * costs[::_SAMPLE_STRIDE]
-        squares = column_squares(rows, sample, len(image))
+        squares = column_squares(rows, sample, image.shape[-1])
+        squares[-1] = bias * repeats * costs.sum()
         places = np.flatnonzero(squares > threshold)
-        places = places[best_of(squares[places], _MOST_COLUMNS)]
+        places = places[best_of(squares[places], _most_columns(image.size // len(squares)))]
         common = _Columns(places, squares[places], repeats * float(costs.sum()))
         saved = common.squares @ (1 - _shares(common.squares, threshold))
         pays = saved > _WORTHWHILE * squares.sum()
@@ -101,12 +109,12 @@ class Damping:
 
         The next epoch averages the changes of so many threads, which divides the shares.
         """
-        center, self._averaged = z[self.places], self._shares / np.float64(threads)
-        self._before = w[self.places] = center + self._averaged * (self._image - center)
+        center, self._averaged = z[..., self.places], self._shares / np.float64(threads)
+        self._before = w[..., self.places] = center + self._averaged * (self._image - center)
 
     def follow(self, w: Vector) -> float:
         """Update the image from an epoch's changes to w, and return the lag's part of the gap."""
-        after = w[self.places]
+        after = w[..., self.places]
         self._image += (after - self._before) / self._averaged
         return 0.5 * float(np.square(self._image - after).sum())
 
@@ -132,6 +140,10 @@ def _shares(squares: Vector, threshold: float) -> Array:
     return np.clip((threshold / squares) ** _POWER, least, 1.0).astype(np.float32)
 
 
-def held_bytes(dimension: int) -> int:
+def _most_columns(outputs: int) -> int:
+    return max(_MOST_WEIGHTS // outputs, _FEW_COLUMNS)
+
+
+def held_bytes(dimension: int, outputs: int = 1) -> int:
     """Return the damping's memory, apart from the shares, which take half a weight vector."""
-    return 7 * 8 * min(dimension, _MOST_COLUMNS)
+    return 7 * 8 * outputs * min(dimension, _most_columns(outputs))

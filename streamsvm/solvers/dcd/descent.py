@@ -178,11 +178,7 @@ class Descent:
         `observe` is shown the w that the steps arrive at. That is a better model than the w that
         the epoch leaves, since moving the intercept and the damping's centre shifts every margin.
         """
-        visits = self._active
-        if order == "permuted":
-            visits = in_runs(visits, min(len(visits) // _LEAST_RUNS + 1, _LONGEST_RUN), seed)
-        elif order == "online":
-            visits = np.random.default_rng(seed).integers(self.active, size=self.active, dtype="u4")
+        visits = in_order(self._active, order, seed)
         highest, lowest, gap, imbalance = self._step_on(visits)
         if observe:
             observe(self.w)
@@ -263,6 +259,16 @@ class Descent:
             self._update_rho()
         self._damping.center(self.w, self.w, self._threads)
         return lag
+
+
+def in_order(active: Array, order: DcdOrder, seed: int) -> Array:
+    """Return the rows that an epoch visits, one after another."""
+    count = len(active)
+    if order == "permuted":
+        return in_runs(active, min(count // _LEAST_RUNS + 1, _LONGEST_RUN), seed)
+    if order == "online":
+        return active[np.random.default_rng(seed).integers(count, size=count, dtype="u4")]
+    return active
 
 
 def priorities(loss: ProximalLoss, margins: Vector, alpha: Vector, costs: Vector) -> Vector:

@@ -27,7 +27,7 @@ set, and what `needs` lists.
 import functools
 import math
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -60,7 +60,7 @@ from streamsvm.solvers.dcd.descent import (
 from streamsvm.solvers.dcd.remote import RemoteSteps
 from streamsvm.solvers.dcd.team import Team
 from streamsvm.solvers.order import block_order, row_seed
-from streamsvm.solvers.solver import BinaryContext, Patience, Step
+from streamsvm.solvers.solver import BinaryContext, Context, Patience, Step
 from streamsvm.system.arrays import Vector
 
 _SPARES = 0.5  # rows gathered in case they move, for each one that would move now
@@ -87,6 +87,14 @@ class _Depth(NamedTuple):
 
 # A solve goes deep where the set has all undecided rows, and an epoch costs no more than a pass.
 _SHALLOW, _DEEP = _Depth(0.1, 1), _Depth(0.01, 3)
+
+
+class Appraisal(NamedTuple):
+    """This is what some weights mean for a block's rows."""
+
+    loss: float  # summed
+    priorities: Vector  # for a place in the working set
+    margins: Any = None  # Only remote steps need them.
 
 
 @dataclass(frozen=True)
@@ -121,7 +129,7 @@ class WorkingSetState:
 
 @dataclass(frozen=True)
 class WorkingSetDCD:
-    """This is the solver `dcd`."""
+    """This is the solver `dcd`. `joint.py` gives it another dual."""
 
     seed: int
     order: DcdOrder
@@ -129,6 +137,10 @@ class WorkingSetDCD:
     state_type = WorkingSetState
     state_version = 1
     patience = Patience(is_steady=True)
+
+    @property
+    def row_state(self) -> tuple[str, ...]:
+        return (ALPHA,)
 
     def needs(self, dimension: int) -> Needs:
         vector, damped = 8 * (dimension + 1), damping.held_bytes(dimension)
@@ -142,9 +154,16 @@ class WorkingSetDCD:
             remote_thread_bytes=remote.VECTORS * vector + damped,
         )
 
-    def init(self, context: BinaryContext, start: Vector | None) -> Steps[WorkingSetState]:
+    def init(self, context: Context[Any], start: Vector | None) -> Steps[WorkingSetState]:
         iterate = yield from start_from(context, start, Gather((ALPHA,)))
         return WorkingSetState(iterate, iterate.w if start is None else start)
+
+    def appraise(self, problem: Any, block: Block, name: str | None) -> Appraisal:
+        """Appraise a block's rows at the weights of this name, or else at 0."""
+        signs, costs = problem.targets.of(block)
+        margins = signs * block.dot(name) if name else np.zeros(len(signs))
+        scores = priorities(problem.proximal_loss, margins, block.read(ALPHA), costs)
+        return Appraisal(problem.total_loss(margins, costs), scores, margins)
 
     def weights(self, state: WorkingSetState) -> Vector:
         return state.average
@@ -159,20 +178,18 @@ class WorkingSetDCD:
         yield from Scatter()
 
         def rank_rows(block: Block) -> None:
-            signs, costs = problem.targets.of(block)
             if problem.intercept == "free":
-                add_dual(problem, block, block.read(ALPHA), signs, costs)
+                add_dual(problem, block, block.read(ALPHA), *problem.targets.of(block))
             if not is_whole_store:
-                margins = signs * block.dot("w")
-                block.offer(priorities(problem.proximal_loss, margins, block.read(ALPHA), costs))
+                block.offer(self.appraise(problem, block, "w").priorities)
 
-        totals = yield from Reduce(rank_rows, {"w": state.average}, Scope.WORKING_SET)
+        totals = yield from Reduce(rank_rows, problem.by_class(state.average), Scope.WORKING_SET)
         bound = lower_bound(problem, state.iterate.dual(), dual_parts(totals))
         steps = None
         if is_remote:
             seed = row_seed(self.seed, state.rounds)
             steps = RemoteSteps.of(problem, context.extent, state.iterate, state.average, seed)
-        state = yield from _screen(context, state, blocks, steps)
+        state = yield from _screen(self, context, state, blocks, steps)
         if state.cursor < context.extent.blocks:
             return Step(state, lower_bound=bound)
         assert state.evaluated is not None
@@ -185,7 +202,7 @@ class WorkingSetDCD:
         return Step(state, candidate, bound)
 
     def _solve(
-        self, context: BinaryContext, depth: _Depth, block: Block, state: WorkingSetState
+        self, context: Context[Any], depth: _Depth, block: Block, state: WorkingSetState
     ) -> WorkingSetState:
         """Descend on the working set, and average the weights on the way."""
         with self._team(context, block) as team:
@@ -203,7 +220,7 @@ class WorkingSetDCD:
         return Team(threads, extent.dimension + 1, row_cost)
 
     def _run_epochs(
-        self, context: BinaryContext, depth: _Depth, descent: Descent, state: WorkingSetState
+        self, context: Context[Any], depth: _Depth, descent: Any, state: WorkingSetState
     ) -> Vector:
         """Run epochs until the gap has fallen enough, and return the average of their weights."""
         seeds = np.random.default_rng(row_seed(self.seed, state.rounds, state.cursor))
@@ -211,7 +228,7 @@ class WorkingSetDCD:
         cost = context.extent.sweep_cost
         visits_left = min(_MOST_EPOCHS * cost * descent.active, _MANY_VISITS)
         visits_left = max(visits_left, _LEAST_EPOCHS * cost * descent.active, _FEW_VISITS)
-        average, gaps = descent.w.copy(), list[float]()
+        average, gaps = np.array(descent.w, np.float64), list[float]()
         while visits_left > 0 and not _is_solved(gaps, depth, _GOOD_ENOUGH * context.tol * dual):
             visits_left -= cost * descent.active + _EPOCH_OVERHEAD + len(average) // 50
             share = (depth.power + 1) / (len(gaps) + 1 + depth.power)
@@ -255,34 +272,38 @@ def _is_solved(gaps: list[float], depth: _Depth, enough: float) -> bool:
 
 
 def _screen(
-    context: BinaryContext, state: WorkingSetState, blocks: list[int], steps: RemoteSteps | None
+    solver: WorkingSetDCD,
+    context: BinaryContext,
+    state: WorkingSetState,
+    blocks: list[int],
+    steps: RemoteSteps | None,
 ) -> Steps[WorkingSetState]:
     """Refill the working set from these blocks, and add up their loss for the round's weights."""
     problem, extent, evaluated = context.problem, context.extent, state.round_weights
-    weights = {"w": state.average} | (
-        {} if evaluated is state.average else {"evaluated": evaluated}
+    weights = problem.by_class(state.average) | (
+        {} if evaluated is state.average else {"evaluated": problem.by_class(evaluated)["w"]}
     )
     if not state.average.any():
         del weights["w"]
     names = set(weights)
 
     def visit(block: Block) -> None:
-        signs, costs = problem.targets.of(block)
-        margins = signs * block.dot("w") if "w" in names else np.zeros(len(signs))
-        evaluated_margins = signs * block.dot("evaluated") if "evaluated" in names else margins
-        block.add("loss", problem.total_loss(evaluated_margins, costs))
         if steps:
             steps.take(block)
-        scores = priorities(problem.proximal_loss, margins, block.read(ALPHA), costs)
+        loss, scores, margins = solver.appraise(problem, block, "w" if "w" in names else None)
+        if "evaluated" in names:
+            loss = solver.appraise(problem, block, "evaluated").loss
+        block.add("loss", loss)
         wanted = int(np.count_nonzero(scores > 0))
         spares = _SPARES * wanted + _LEAST_SPARES / extent.sweep_cost * len(scores)
         if steps:
             block.add("wanted share", Largest(wanted / len(scores)))
+            _, costs = problem.targets.of(block)
             scores = -distances(problem.proximal_loss, margins, block.read(ALPHA), costs)
             spares = remote.GATHERED * extent.working_share * len(scores)
         block.offer(scores, math.ceil(spares))
 
-    gather = Gather((ALPHA,), keep=len(blocks) < extent.blocks)
+    gather = Gather(solver.row_state, keep=len(blocks) < extent.blocks)
     totals = yield from Reduce(visit, weights, blocks, gather, "screen")
     return replace(
         state.blended(),

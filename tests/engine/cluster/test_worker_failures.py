@@ -11,12 +11,14 @@ import pytest
 
 import streamsvm
 from streamsvm.engine.backend import WorkerFailures
+from streamsvm.engine.cluster import backend
 from streamsvm.reporting.errors import WorkersLost
 from streamsvm.training import modelling, plan
 from tests.support import reference
 from tests.support.clusters import PLAIN, kill_during
 from tests.support.commands import command, finish, start
-from tests.support.data import synthetic
+from tests.support.data import many_classes, synthetic
+from tests.support.engines import cramp
 from tests.support.many_labels import assert_each_certified, many_labels
 from tests.support.methods import METHODS, reach
 from tools.loopback import Loopback, wait_for
@@ -71,6 +73,18 @@ def test_a_run_outlives_a_worker(cluster, store, method, options, where, caplog)
         )
     assert "asyncio" not in caplog.text
     assert {path.name for path in Path().iterdir()} <= {"data.zarr", "m"}
+
+
+def test_crammer_singer_outlives_a_worker_that_holds_its_slots(cluster, caplog, monkeypatch):
+    store = streamsvm.convert(many_classes(rows=1500), "many.zarr", block_size="10KiB")
+    options = {"multiclass": "crammer-singer", "solver": "dcd", "C": 0.1, "checkpoint_every": 0}
+    cramp(monkeypatch.setattr, 0.4)
+    cramp(monkeypatch.setattr, 0.4, backend)
+    victim = kill_during(with_a_spare(cluster), "visits.Visit", "dot", 3)
+    there, here = (streamsvm.train(store, client=at, **options) for at in (cluster.client, None))
+    assert f"Lost the worker {victim}." in caplog.text
+    assert (there.converged, there.iterations) == (True, here.iterations)
+    assert there.model.weights == pytest.approx(here.model.weights)
 
 
 def test_a_loss_at_a_limit_keeps_the_best_model(cluster, store, caplog):
