@@ -68,7 +68,7 @@ class StoredColumns(InputMap):
         return None
 
     @property
-    def beyond_liblinear(self) -> str | None:
+    def why_not_exportable(self) -> str | None:
         return "its features are hashed" if self.columns.hash_bits else None
 
     def view(self, opening: Opening) -> View:

@@ -232,7 +232,7 @@ class FeatureMap(ABC):
         return float(sum(w @ w for w in np.atleast_2d(coefficients.values_of(coef))))
 
     @property
-    def beyond_liblinear(self) -> str | None:
+    def why_not_exportable(self) -> str | None:
         """Why LIBLINEAR's format cannot express a model on this map, if it cannot."""
         return "its features are not plain columns"
 

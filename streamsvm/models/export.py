@@ -79,7 +79,7 @@ def _contents(model: Model) -> liblinear.Contents:
 
 def _inexpressible(model: Model) -> str | None:
     """Return the reason why LIBLINEAR's format cannot express the model, if there is one."""
-    if reason := model.feature_map.beyond_liblinear:
+    if reason := model.feature_map.why_not_exportable:
         return f"{reason}. Use it with streamsvm predict"
     if model.objective.multilabel:
         return "it gives a row several labels. Export it as .onnx or .safetensors"

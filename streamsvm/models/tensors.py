@@ -43,7 +43,7 @@ class TensorFormat(NamedTuple):
             file.write(self.serialize(model, *tensors, _metadata(model)))
 
     def _inexpressible(self, model: Model, size: int) -> str | None:
-        if reason := model.feature_map.beyond_liblinear:
+        if reason := model.feature_map.why_not_exportable:
             return reason
         if size > self.most_bytes:
             most = format_size(self.most_bytes)

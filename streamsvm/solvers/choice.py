@@ -216,7 +216,7 @@ def rank(objective: Objective, tol: float, data: DataShape) -> tuple[list[Solver
             order = ["newton", "alm", "barrier", "dcd"]
         if is_small and objective.loss in ("hinge", "lp"):
             order = ["barrier", "alm", "newton", "dcd"]
-    elif suits_correlations and (is_many or data.exceeds_memory or not takes("dcd", objective)):
+    elif suits_correlations and (is_many or data.exceeds_memory or not is_squared):
         order = ["lbfgs", *order]
         reason = "the rows are dense, and one matrix of their correlations stands in for Hessians"
     elif suits_sample and (is_tall or not takes("dcd", objective)):

@@ -146,7 +146,7 @@ class KernelMap(FeatureMap):
         return "--kernel " + ("rbf" if self.kernel.function.degree is None else "poly")
 
     @property
-    def beyond_liblinear(self) -> str:
+    def why_not_exportable(self) -> str:
         return "it has a kernel"
 
     def result_keys(self, objective: Objective) -> dict[str, Any]:

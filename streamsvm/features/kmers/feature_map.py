@@ -83,7 +83,7 @@ class KmerMap(InputMap):
         return self.index.length
 
     @property
-    def beyond_liblinear(self) -> str:
+    def why_not_exportable(self) -> str:
         return "its features are k-mers of DNA"
 
     def view(self, opening: Opening) -> View:
