@@ -77,7 +77,8 @@ def peer_trace(path: Path, cost: float, goal: float, args: argparse.Namespace) -
 def arrival(trace: list[tuple], goal: float, ours: float) -> str:
     seconds = next((seconds for seconds, objective in trace if objective <= goal), math.inf)
     if seconds == math.inf:
-        return f"Not after {trace[-1][0]:.3g} s ({trace[-1][0] / ours:.1f}×)"
+        seconds, objective = trace[-1]
+        return f"{objective / goal - 1:.1e} above after {seconds:.3g} s ({seconds / ours:.1f}×)"
     return f"{seconds:.3g} s ({seconds / ours:.1f}×)"
 
 

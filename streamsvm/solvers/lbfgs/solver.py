@@ -230,9 +230,7 @@ class LBFGS:
                 point, length = before, state.length / 2
         wants_bound = point is not before and objective - bound > allowed_gap
         if wants_bound and inverse:
-            share = min(share, context.extent.working_share)
-            wants_bound = objective - bound > allowed_gap * 10 ** (1 + _DECADES_OF_SAMPLE * share)
-            wants_bound = wants_bound and _decrease(state, inverse, point) < share * allowed_gap
+            wants_bound = _sample_pays(context, state, inverse, point, objective - bound)
         if wants_bound or not inverse:
             sample = yield from Sample.at(terms, self.estimate, point.w)
         if wants_bound:
@@ -295,9 +293,18 @@ def _sample_share(context: SmoothContext, share: float) -> float:
     return max(share, _LEAST_SAMPLE / context.extent.rows)
 
 
-def _decrease(state: LBFGSState, inverse: Inverse, point: Point) -> float:
-    """Estimate how far a point's objective is above the optimum."""
-    return state.scale * float(point.gradient @ inverse(point.gradient)) / 2
+def _sample_pays(
+    context: SmoothContext, state: LBFGSState, inverse: Inverse, point: Point, plain_gap: float
+) -> bool:
+    """Tell whether the sample's bound could be tight enough, and would save more than it costs."""
+    extent, allowed_gap = context.extent, context.tol * point.objective
+    share = min(_sample_share(context, _SAMPLE_SHARE), extent.working_share)
+    # With fewer rows than weights, a sample absorbs little and slowly, so it is a last resort.
+    work = share if share * extent.rows > len(point.w) else 1.0
+    if plain_gap < allowed_gap * 10 ** (1 + _DECADES_OF_SAMPLE * work):
+        return False
+    excess = state.scale * float(point.gradient @ inverse(point.gradient)) / 2
+    return excess < share * allowed_gap
 
 
 def _with_pair(
