@@ -144,12 +144,23 @@ def traffic(folder: Path, rows: int) -> None:
 
     def line(client: object, method: tuple[str, str], store: Store) -> list[object]:
         (solver, loss), steps, before = method, [], sent()
-        options = {"solver": solver, "loss": loss, "memory": "500MB", "client": client, "listener": steps.append}
+        options = {
+            "solver": solver,
+            "loss": loss,
+            "memory": "500MB",
+            "client": client,
+            "listener": steps.append,
+        }
         result = streamsvm.train(store, **options)
         working = max(getattr(step, "working_rows", 0) for step in steps) / store.rows * store.bytes
         sizes = (sent() - before) / result.passes, working
         passes = f"{result.passes:.1f}"
-        return [f"{solver}, {loss}", f"{store.rows:,}", passes, *(f"{size / 1e6:,.0f} MB" for size in sizes)]
+        return [
+            f"{solver}, {loss}",
+            f"{store.rows:,}",
+            passes,
+            *(f"{size / 1e6:,.0f} MB" for size in sizes),
+        ]
 
     with Loopback(folder / "traffic") as cluster:
         cluster.add_workers(2, "--memory-limit", "1GB")

@@ -3,6 +3,7 @@
 decorators.py   `jit`, `inline`, `methods` and their kin, which hold numba's options
 primitives.py   machine operations that Python cannot express, such as a prefetch
 elementary.py   exp and log, in forms that SIMD can compute
+lanes.py        16 doubles that a loop treats as one value
 cache.py        the cache of machine code on disk
 """
 

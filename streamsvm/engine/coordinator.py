@@ -40,6 +40,7 @@ from streamsvm.engine.paged import LongVectors, PagedVectors
 from streamsvm.engine.shard import Gathering, Shard
 from streamsvm.engine.sharing import StoredOperation
 from streamsvm.engine.source import block_bytes
+from streamsvm.engine.stacking import stack_width
 from streamsvm.engine.view import View
 from streamsvm.engine.visits import Pool, Reduction, Runner, Task, Visit, shares_of
 from streamsvm.engine.working_set import PickedRows, Slot, WorkingSet
@@ -80,6 +81,7 @@ class Engine(ABC):
         self._slot_length = plan.slot_length or operator.dimension + 1
         self.planes = PagedVectors(self._slot_length, plan.plane_slots_in_memory, scratch)
         self._problems_at_once = plan.problems_at_once
+        self._stack_width = stack_width(view)
         self.working_set = WorkingSet(view, plan)
         self.store_bytes = sum(block_bytes(source))
         self._tile_rows = max(block.rows for block in source.blocks)
@@ -229,7 +231,7 @@ class Engine(ABC):
         for prefix, reduce in operations.items():
             if reduce.gather:
                 held |= dict.fromkeys(prefix + name for name in reduce.gather.vectors)
-        joint = sharing.joint_reduce(operations, list(held), self.extent.blocks)
+        joint = sharing.joint_reduce(operations, list(held), self.extent.blocks, self._stack_width)
         totals = self._reduce_and_gather(joint)
         return {prefix: sharing.totals_of(prefix, totals) for prefix in operations}
 

@@ -109,6 +109,16 @@ class View:
     def label_room(self) -> LabelRoom:
         return LabelRoom.of(self.store)
 
+    def first_gram(self, rows: int) -> Array:
+        """Return the upper triangle of XᵀX for so many first rows, each extended by a 1."""
+        gram = np.zeros((self.dimension + 1,) * 2)
+        for index, block in enumerate(self.source.blocks):
+            if (count := min(rows, block.rows)) > 0:
+                first = self.source.block_rows(index).slice(0, count)
+                self.operator.add_gram(first, np.ones(count), gram)
+            rows -= block.rows
+        return gram
+
     def with_decimals(self) -> "View":
         """Return the same view, but of the numbers as they were written."""
         spec = self.spec._replace(keeps_float32=False)

@@ -233,7 +233,7 @@ class FeatureMap(ABC):
 
     @property
     def why_not_exportable(self) -> str | None:
-        """Why LIBLINEAR's format cannot express a model on this map, if it cannot."""
+        """Why other tools' formats cannot express a model on this map, if they cannot."""
         return "its features are not plain columns"
 
 

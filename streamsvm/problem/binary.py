@@ -38,11 +38,6 @@ class BinaryProblem(Linear):
         assert isinstance(self.loss, PowerHinge | Logistic)
         return self.loss
 
-    @property
-    def bias(self) -> float:
-        """The value of the constant feature whose weight is the intercept: 1, or else 0."""
-        return float(self.intercept != "none")
-
     def objective_at_zero(self) -> float:
         return self.total_loss(np.zeros(1), np.array([self.total_cost]))
 

@@ -18,3 +18,8 @@ class Linear:
     @property
     def total_cost(self) -> float:
         return self.targets.costs.total
+
+    @property
+    def bias(self) -> float:
+        """The value of the constant feature whose weight is the intercept: 1, or else 0."""
+        return float(self.intercept != "none")

@@ -19,7 +19,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 from streamsvm.blocks.stacks import spans
 from streamsvm.compiled import jit, methods
 from streamsvm.engine.operations import Block, Reduce, Steps
-from streamsvm.options import Intercept, Objective
+from streamsvm.options import Objective
+from streamsvm.problem.linear import Linear
 from streamsvm.problem.penalty import Penalty, penalty_of
 from streamsvm.problem.targets import Classes
 from streamsvm.system.arrays import Array, Vector
@@ -65,7 +66,7 @@ class CrammerSinger(NamedTuple):
 
 
 @dataclass(frozen=True)
-class MulticlassProblem:
+class MulticlassProblem(Linear):
     """A multiclass problem trains the weights of all classes together."""
 
     targets: Classes
@@ -79,19 +80,6 @@ class MulticlassProblem:
     @property
     def outputs(self) -> int:
         return len(self.loss.deltas)
-
-    @property
-    def intercept(self) -> Intercept:
-        return self.penalty.intercept
-
-    @property
-    def total_cost(self) -> float:
-        return self.targets.costs.total
-
-    @property
-    def bias(self) -> float:
-        """The value of the constant feature whose weights are the intercepts: 1, or else 0."""
-        return float(self.intercept != "none")
 
     def objective_at_zero(self) -> float:
         worst, costs = self.loss.deltas.max(axis=1)[self.targets.label_classes], self.targets.costs

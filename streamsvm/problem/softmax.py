@@ -21,7 +21,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from streamsvm.blocks.stacks import spans
-from streamsvm.compiled import jit
+from streamsvm.compiled import exp_negative, jit, summing
 from streamsvm.engine.operations import Block, Reduce, Steps
 from streamsvm.options import Objective
 from streamsvm.problem.linear import Linear
@@ -130,7 +130,7 @@ class SoftmaxProblem(Linear):
 # These loops sum a row's rivals apart from its own class, so that tiny losses keep their digits.
 
 
-@jit
+@summing
 def _to_residuals(scores: Array, classes: Array, losses: Vector, entropies: Vector) -> None:
     for i in range(len(scores)):
         row, own = scores[i], classes[i]
@@ -140,10 +140,12 @@ def _to_residuals(scores: Array, classes: Array, losses: Vector, entropies: Vect
         shortfall = top - row[own]
         for c in range(len(row)):
             exponent = row[c] - top
-            row[c] = 0.0 if exponent < _LEAST_EXPONENT else math.exp(exponent)
-            rivals += row[c] if c != own else 0.0
+            row[c] = exp_negative(exponent) * (exponent >= _LEAST_EXPONENT)
             mean += row[c] * exponent
-        total = rivals + row[own]
+        total, row[own] = row[own], 0.0
+        for c in range(len(row)):
+            rivals += row[c]
+        total += rivals
         log_total = math.log(total) if shortfall else math.log1p(rivals)
         losses[i], entropies[i] = log_total + shortfall, log_total - mean / total
         row[own], inverse = -rivals, 1 / total
@@ -151,7 +153,7 @@ def _to_residuals(scores: Array, classes: Array, losses: Vector, entropies: Vect
             row[c] *= inverse
 
 
-@jit
+@summing
 def to_residual_changes(changes: Array, residuals: Array, classes: Array) -> None:
     """Overwrite small changes of the scores with those that they cause in the residuals."""
     for i in range(len(changes)):

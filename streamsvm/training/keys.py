@@ -56,7 +56,7 @@ KEYS: dict[type, Keys] = {
     History: Keys("passes seconds history:table", "metrics"),
     SearchState: Keys(
         "results batch passes seconds best",
-        "calibration best_weights neighbours:last_weights counts_weights",
+        "calibration best_weights neighbours:last_weights trend counts_weights",
     ),
     # The part `state` of each solver.
     alm.AlternatingALMState: Keys("w image", "system solve"),

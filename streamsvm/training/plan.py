@@ -18,6 +18,7 @@ from streamsvm.compiled.lanes import LANES
 from streamsvm.engine.backend import Backend, EngineFactory
 from streamsvm.engine.operations import Needs
 from streamsvm.engine.source import block_bytes
+from streamsvm.engine.stacking import stack_width, with_stacks
 from streamsvm.engine.view import View
 from streamsvm.features.kernel.centers import Centers
 from streamsvm.features.kernel.expansions import ExactExpansion
@@ -193,6 +194,9 @@ class Planner:
     ) -> Stage:
         shape = _shape(view, problems)
         solver = choice.build(method, problems[0].outputs, shape)
+        alone = self._group_needs(solver.needs(view.dimension), 1, problems, view)
+        if not self.backend.allows(view, alone):  # Without correlations, a solver needs less.
+            solver = choice.build(method, problems[0].outputs, shape._replace(first_gram=None))
         of_one, places = solver.needs(view.dimension), choice.columns_to_whiten(method, shape)
         if places is not None:
             of_one = large_columns.add_needs(of_one, len(places), view.dimension)
@@ -239,7 +243,8 @@ class Planner:
         self, of_one: Needs, size: int, problems: Sequence[LinearProblem], view: View
     ) -> Needs:
         """Return the memory of a group of so many problems, while the others wait."""
-        needs, count = view.with_own(of_one.together(size, self.threads)), len(problems)
+        group = with_stacks(of_one.together(size, self.threads), view)
+        needs, count = view.with_own(group), len(problems)
         # A problem has the weights that it started with, its best, and their copy in the model.
         # A solver's needs cover two of them.
         copies = count + 2 * max(count - size, 0) if count > 1 else 0
@@ -336,7 +341,14 @@ def _kernel_method(method: Method) -> str:
 def _shape(view: View, problems: Sequence[LinearProblem]) -> DataShape:
     source, cost = view.source, max(problem.total_cost for problem in problems)
     sizes = view.store.rows, view.dimension, cost
-    return DataShape(*sizes, source.mean_sqnorm, source.largest_column_share, view.squares)
+    shape = DataShape(*sizes, source.mean_sqnorm, source.largest_column_share, view.squares)
+    return shape._replace(
+        problems=len(problems),
+        outputs=problems[0].outputs,
+        entries=sum(block.entries for block in source.blocks),
+        stack_width=stack_width(view),
+        first_gram=view.first_gram,
+    )
 
 
 def _rounding(view: View) -> Allowance:

@@ -239,6 +239,7 @@ def _objective_of(call: TrainCall, method: Method) -> Objective:
     if loss is None:  # Other options may call for one.
         is_hinge = call.multiclass == "crammer-singer" or takes_only_hinge(method.solver)
         loss = "lp" if call.p is not None else "hinge" if is_hinge else Objective.loss
+        loss = "logistic" if call.multiclass == "softmax" else loss
     objective = call.part(
         Objective,
         loss=loss,

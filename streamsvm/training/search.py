@@ -2,7 +2,8 @@
 
 Settings go in batches. A batch is one run of the loop, with a problem for each setting, fold and
 class, and has as many settings as memory lets share passes. Its problems start from those of the
-setting before it, and the winner starts from the mean of its folds.
+setting before it, and the winner starts from the mean of its folds. Softmax mostly has batches of
+one setting, whose start also continues the *trend* of the weights along log C.
 """
 
 import itertools
@@ -27,6 +28,7 @@ from streamsvm.options.calls import DEFAULT_COSTS
 from streamsvm.reporting.errors import BudgetError, UsageError
 from streamsvm.reporting.events import Event, Stepped
 from streamsvm.system.allocator import release_freed_memory
+from streamsvm.system.arrays import Array
 from streamsvm.training.keys import flatten, unflatten
 from streamsvm.training.loop import Loop
 from streamsvm.training.modelling import Result
@@ -51,6 +53,7 @@ AXES = *_OF_FEATURES, "p", "C"
 _ENDS = {"p": (1, 2), "spectrum_order": (1, Kmers.MOST_ORDER)}
 
 _MOST_CLASSES_TIMES_FOLDS = 2**16
+_LONGEST_TREND = 1.5  # in steps of log C that are as long as the last
 _TIE = 1e-12  # Scores that differ by less have only been rounded differently.
 
 
@@ -138,7 +141,7 @@ class Search:
         if self.limit:
             run = replace(run, checkpointer=Checkpointer(None, Saving()))
             run.checkpointer.bind(run.identity)
-        self._keep(replace(self.state, batch=0, last_weights=None))
+        self._keep(replace(self.state, batch=0, last_weights=None, trend=None))
         with run.checkpointer.with_some_folder(run.backend):
             result, _ = fit(
                 run, reserved=OPTIMIZER_BYTES + (0 if weights is None else weights.nbytes)
@@ -177,7 +180,11 @@ class Search:
                     else None
                 )
                 state = replace(state, best=len(state.results) - 1, best_weights=mean)
-                state = replace(state, calibration=calibration())
+                state = replace(
+                    state, calibration=calibration() if run.objective.needs_calibration else None
+                )
+        has_trend = run.objective.is_softmax and 1 == count < len(alike)
+        state = replace(state, trend=self._trend(by_setting[-1], alike) if has_trend else None)
         release_freed_memory()
         self.state = replace(
             state,
@@ -187,9 +194,20 @@ class Search:
             last_weights=np.array(by_setting[-1]) if keeps and count < len(alike) else None,
         )
 
+    def _trend(self, weights: Sequence[Array], alike: Sequence[Setting]) -> Array | None:
+        """Predict how the first setting's weights will change for the next, from the last step."""
+        if self.state.last_weights is None:
+            return None
+        costs = self.state.results[-1]["C"], alike[0]["C"], alike[1]["C"]
+        before, after = np.diff(np.log(costs))
+        trend: Array = min(after / before, _LONGEST_TREND) * (weights - self.state.last_weights)
+        return trend
+
     def _train(self, run: Run, settings: Sequence[Setting], view: View) -> RunState:
         plan, model = self._plan(run, settings, view), run.warm_start
         warm = None if self.state.last_weights is None else list(self.state.last_weights)
+        if warm and self.state.trend is not None:
+            warm = list(warm + self.state.trend)
         if warm is None and model and not run.feature_map.input.changes(model.meta["feature_map"]):
             warm = run.builder.weights(model)
         count = len(plan.problems)
@@ -241,7 +259,7 @@ class Search:
 
     def _reserved(self, view: View) -> int:
         """Return the memory of the search itself, which its runs must leave alone."""
-        kept = self.state.best_weights, self.state.last_weights
+        kept = self.state.best_weights, self.state.last_weights, self.state.trend
         reserved = OPTIMIZER_BYTES + sum(it.nbytes for it in kept if it is not None)
         if not self._run.builder.is_sparse:
             reserved += 8 * len(self._run.builder.classes) * (view.dimension + 1)  # the next best

@@ -338,6 +338,7 @@ class SearchState:
     calibration: Calibration | None = None  # from the best setting's held-out scores
     best_weights: Array | None = None  # the folds' mean for each problem, unless they are pruned
     last_weights: Array | None = None  # of the last setting, for the next one to start from
+    trend: Array | None = None  # how they changed from the setting before, if that is followed
     counts_weights: bool = False  # Earlier releases' scores knew neither weights nor a rarer class.
 
 

@@ -70,6 +70,8 @@ IN_GROUPS = "from streamsvm.training import plan; plan.LARGEST_GROUP = 3\n"
         ("train --solver ocas --tol 0.05", IN_GROUPS),
         ("train --multiclass crammer-singer --solver dcd --tol 0.01", ""),
         ("train --multiclass crammer-singer --solver ocas --tol 0.05", ""),
+        ("train --multiclass softmax --intercept free --tol 1e-5", ""),
+        ("train --multiclass softmax --kernel rbf --centers 20 -C 1e3 --solver lbfgs", ""),
         ("tune -C 0.1,1 --folds 2 --positive 3", IN_GROUPS),
         ("train --kernel rbf --positive 3 --loss hinge", ""),
         ("train --kernel poly --positive 3 --kernel-method cg --tol 0.05", ""),

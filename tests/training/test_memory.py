@@ -111,6 +111,7 @@ def test_many_problems(tmp_path):
         "train {}.zarr -o m --restart --max-passes 3 --multiclass crammer-singer --solver ocas",
         "train {}.zarr -o m --restart --max-passes 2 --multiclass crammer-singer --validate 0.1",
         "predict m {}.zarr -o /dev/null --probabilities",
+        "train {}.zarr -o m --restart --max-passes 3 --multiclass softmax",
         "tune {}.zarr -o m --restart --max-passes 3 --positive 1 --metric auroc --scale max-abs",
     ):
         assert_within_least_budget(tmp_path, line)

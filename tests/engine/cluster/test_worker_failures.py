@@ -87,6 +87,16 @@ def test_crammer_singer_outlives_a_worker_that_holds_its_slots(cluster, caplog, 
     assert there.model.weights == pytest.approx(here.model.weights)
 
 
+def test_softmax_outlives_a_worker(cluster, caplog):
+    store = streamsvm.convert(many_classes(rows=1500), "many.zarr", block_size="10KiB")
+    victim = kill_during(with_a_spare(cluster), "visits.Visit", "dot", 5)
+    options = {"multiclass": "softmax", "checkpoint_every": 0}
+    result = streamsvm.train(store, client=cluster.client, **options)
+    assert f"Lost the worker {victim}." in caplog.text
+    assert result.converged
+    assert result.model.weights == pytest.approx(streamsvm.train(store, **options).model.weights)
+
+
 def test_a_loss_at_a_limit_keeps_the_best_model(cluster, store, caplog):
     # The first read of row state is for the run's only checkpoint.
     victim = kill_during(with_a_spare(cluster), "paged.PagedVector", "read", 1)
