@@ -10,6 +10,7 @@ Each method has a file or a package, whose docstring ties it to its paper:
     dcd/                  dual coordinate descent (Hsieh et al.)
     newton.py             Newton's method in the primal (Chapelle)
     lbfgs/                L-BFGS, from an estimate of the Hessian, also for softmax
+    stacked.py            dual coordinate descent on 16 labels at once
     alm.py                the augmented Lagrangian method (Nie et al.)
     barrier.py            Newton's method on a smoothing that gives every row curvature
     cutting/              the cutting-plane methods CPA and OCAS (Franc and Sonnenburg)

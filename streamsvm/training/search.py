@@ -194,13 +194,15 @@ class Search:
             last_weights=np.array(by_setting[-1]) if keeps and count < len(alike) else None,
         )
 
-    def _trend(self, weights: Sequence[Array], alike: Sequence[Setting]) -> Array | None:
+    def _trend(self, weights: Sequence[Weights], alike: Sequence[Setting]) -> Array | None:
         """Predict how the first setting's weights will change for the next, from the last step."""
         if self.state.last_weights is None:
             return None
         costs = self.state.results[-1]["C"], alike[0]["C"], alike[1]["C"]
         before, after = np.diff(np.log(costs))
-        trend: Array = min(after / before, _LONGEST_TREND) * (weights - self.state.last_weights)
+        trend: Array = min(after / before, _LONGEST_TREND) * (
+            np.array(weights) - self.state.last_weights
+        )
         return trend
 
     def _train(self, run: Run, settings: Sequence[Setting], view: View) -> RunState:
