@@ -6,6 +6,8 @@ Start with `operations.py`, which is all that a solver sees. The other files are
     memory.py        divides the memory budget
     coordinator.py   the engine, which serves operations in the solvers' own process
     sharing.py       joins the operations of several problems into one pass
+    stacking.py      multiplies dense rows by the vectors of those problems in one product
+    cost.py          predicts what sharing passes costs
     working_set.py   the rows that stay in memory between passes
     shard.py         consecutive blocks and their row state, in the process that visits them
     visits.py        visits blocks on a pool of threads, and adds up their totals

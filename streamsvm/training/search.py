@@ -39,6 +39,7 @@ from streamsvm.training.run import Run
 from streamsvm.training.state import History, RunState, SearchState
 from streamsvm.training.train import fit
 from streamsvm.training.validation import RANKING_METRICS, Comparison, lacks_a_class
+from streamsvm.training.weights import Weights
 
 logger = logging.getLogger(__name__)
 
