@@ -94,7 +94,7 @@ def test_softmax_agrees_with_scipy_and_keeps_the_digits_of_tiny_losses():
     assert losses == pytest.approx(-log_softmax(scores, axis=1)[np.arange(50), classes])
     assert residuals == pytest.approx(softmax(scores, axis=1) - np.eye(4)[classes])
     tiny = softmax_losses(np.array([[0.0, 60.0, 0.0]]), np.array([1]))
-    assert tiny == pytest.approx(2 * np.exp(-60), abs=0)
+    assert tiny == pytest.approx(2 * np.exp(-60), rel=1e-13, abs=0)
 
 
 def test_the_logistic_step_finds_its_root_at_any_scale():

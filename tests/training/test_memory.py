@@ -109,7 +109,7 @@ def test_many_problems(tmp_path):
         streamsvm.convert((X, labels), f"{name}.zarr", block_size="1MiB")
     for line in (
         "train {}.zarr -o m --restart --max-passes 3 --multiclass crammer-singer --solver ocas",
-        "train {}.zarr -o m --restart --max-passes 2 --multiclass crammer-singer --validate 0.1",
+        "train {}.zarr -o m --restart --tol 0.9 --multiclass crammer-singer --validate 0.1",
         "predict m {}.zarr -o /dev/null --probabilities",
         "train {}.zarr -o m --restart --max-passes 3 --multiclass softmax",
         "tune {}.zarr -o m --restart --max-passes 3 --positive 1 --metric auroc --scale max-abs",

@@ -43,7 +43,8 @@ def with_a_huge_column():
         (with_a_huge_column, {}, "alm, because some columns are large"),
         (lambda: synthetic(rows=8000), {"loss": "squared-hinge"}, "newton, because the squared"),
         (lambda: synthetic(features=1100), {"loss": "squared-hinge", "C": 5}, "dcd, because"),
-        (synthetic, {"loss": "logistic"}, "newton, because it is the one for the logistic loss"),
+        (synthetic, {"loss": "logistic"}, "newton, because 60 features make a small Hessian"),
+        (synthetic, {"loss": "huber"}, "newton, because it is the one for the huber loss"),
         (with_a_huge_column, {"loss": "squared-hinge"}, "newton, because some columns are large"),
         (lambda: rescaled(8, (0, 40)), {}, "barrier, because some columns are large"),
         (synthetic, {"loss": "lp"}, "alm, because it is the one for the lp loss"),
@@ -59,7 +60,7 @@ def test_it_says_what_it_chose_and_why(data, options, note, caplog):
     ("loss", "rows", "C", "exceeds_memory", "first"),
     [
         ("logistic", 10**6, 1, False, "lbfgs"),
-        ("logistic", 10**4, 1, False, "newton"),
+        ("logistic", 10**4, 1, False, "dcd"),
         ("logistic", 10**6, 1000, True, "newton"),
         ("squared-hinge", 10**7, 1, False, "lbfgs"),
         ("squared-hinge", 10**6, 1, False, "dcd"),
