@@ -168,19 +168,22 @@ class Planner:
             return None
         solver = stacked.StackedDCD(self.method.seed)
 
-        @functools.cache
-        def engine_for(size: int) -> EngineFactory:
+        def stage_for(size: int) -> Stage | None:
             needs = self._group_needs(solver.needs(view.dimension), size, problems, view)
-            return self.backend.plan(view, needs, f"train on {self.data_name}", revisits=False)
+            factory = self.backend.plan(view, needs, f"train on {self.data_name}", revisits=False)
+            if not factory.spare_bytes:  # Memory is left over only if the working set has all rows.
+                return None
+            # A smaller group takes this plan too. Its own might spend the rows' room on threads.
+            why = "the rows fit in memory, and each label needs few epochs at this C"
+            stage = Stage("stacked-dcd", solver, size, lambda _: factory, why, "stopped")
+            return replace(stage, largest_group=size, rounding=rounding)
 
         size, entries = LARGEST_GROUP, sum(block.entries for block in view.source.blocks)
         while size >= LANES:
-            with suppress(BudgetError):  # Memory is left over only if the working set has all rows.
+            with suppress(BudgetError):
                 fitted = min(size, len(problems))
-                if fitted * entries <= _STACKED_WORK and engine_for(fitted).spare_bytes:
-                    why = "the rows fit in memory, and each label needs few epochs at this C"
-                    stage = Stage("stacked-dcd", solver, fitted, engine_for, why, "stopped")
-                    return replace(stage, largest_group=fitted, rounding=rounding)
+                if fitted * entries <= _STACKED_WORK and (stage := stage_for(fitted)):
+                    return stage
             size //= 2
         return None
 

@@ -3,6 +3,7 @@
 import json
 import shutil
 import signal
+from dataclasses import replace
 from pathlib import Path
 from unittest import mock
 
@@ -12,6 +13,7 @@ from sklearn.datasets import load_svmlight_file
 from sklearn.preprocessing import MultiLabelBinarizer
 
 import streamsvm
+from streamsvm.engine import backend, memory
 from streamsvm.training import modelling, plan, state
 from streamsvm.training.schedule import Schedule
 from streamsvm.training.validation import Validation
@@ -69,6 +71,19 @@ def test_finished_pages_are_written_once_and_resume(most_dense, monkeypatch):
     assert (stopped.converged, resumed.resumed_from) == (False, stopped.iterations)
     assert rows_of(resumed.model).tobytes() == rows_of(whole.model).tobytes()
     assert resumed.per_class == whole.per_class
+
+
+def test_a_smaller_group_of_stacks_still_has_every_row(monkeypatch):
+    def make_plan(source, needs, *arguments):
+        """Fewer problems can leave room for a thread, which then takes that of some rows."""
+        roomy = memory.make_plan(source, needs, *arguments)
+        return replace(roomy, working_rows=50) if needs.problems < 16 else roomy
+
+    monkeypatch.setattr(backend, "make_plan", make_plan)
+    monkeypatch.setattr(plan, "LARGEST_GROUP", 16)
+    result = streamsvm.train(store_of(18), C=0.1)
+    assert result.solver == "stacked-dcd"
+    assert_each_certified(result, *many_labels(rows=100), 0.1, stride=9)
 
 
 def test_a_frozen_checkpoint_of_pruned_weights_resumes():
