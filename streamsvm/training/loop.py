@@ -134,6 +134,7 @@ class Loop:
         if state.needs_decimals and self.plan.stages[0].rounding.is_coarse:
             logger.info("Reading the values as their decimals, since float32 is too coarse here.")
             self.plan = self.plan.on_decimals()
+            self.schedule = Schedule(self.plan, self.limits)  # Its groups may have to be smaller.
         return start._replace(state=state)
 
 

@@ -221,8 +221,10 @@ class Checkpointer:
         which = "" if self._is_private else f" {checkpoint.folder}"
         logger.info("Resuming%s at iteration %d%s.", which, state.sums.iterations, finished)
         # With less memory than before, some problems must start again from their weights.
-        stage = solvers.index(solver)
-        size = min(header["seats"], plan.stages[stage].largest_group)
+        stage, stages = solvers.index(solver), plan.stages
+        if state.needs_decimals:
+            stages = plan.on_decimals().stages
+        size = min(header["seats"], stages[stage].largest_group)
         if not (numbers := header["seated"][:size]):
             return Start(state)
         return Start(state, ProblemGroup(stage, numbers, size), checkpoint)

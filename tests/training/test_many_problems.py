@@ -8,12 +8,16 @@ from pathlib import Path
 from unittest import mock
 
 import jsonschema
+import numpy as np
 import pytest
+from scipy import sparse
 from sklearn.datasets import load_svmlight_file
 from sklearn.preprocessing import MultiLabelBinarizer
 
 import streamsvm
 from streamsvm.engine import backend, memory
+from streamsvm.features import decimals
+from streamsvm.reporting.errors import BudgetError
 from streamsvm.training import modelling, plan, state
 from streamsvm.training.schedule import Schedule
 from streamsvm.training.validation import Validation
@@ -71,6 +75,31 @@ def test_finished_pages_are_written_once_and_resume(most_dense, monkeypatch):
     assert (stopped.converged, resumed.resumed_from) == (False, stopped.iterations)
     assert rows_of(resumed.model).tobytes() == rows_of(whole.model).tobytes()
     assert resumed.per_class == whole.per_class
+
+
+def least_budget(store, **options):
+    with pytest.raises(BudgetError) as refusal:
+        streamsvm.train(store, memory="201MB", **options)
+    return refusal.value.needed
+
+
+def test_groups_shrink_to_make_room_for_decimals(monkeypatch, caplog):
+    monkeypatch.setattr(decimals, "_FEW_ENTRIES", 0)
+    caplog.set_level("INFO", "streamsvm")
+    rng = np.random.default_rng(0)
+    X = sparse.random_array((3000, 5000), density=0.02, format="csr", rng=rng)
+    X.data = rng.integers(1, 1000, X.nnz) / 1000
+    store = streamsvm.convert((X, rng.integers(8, size=3000)), "data.h5")
+    options = {"solver": "dcd", "C": 0.01, "tol": 1e-9, "threads": 1}
+    least = least_budget(store, **options)
+    assert streamsvm.train(store, memory=least, **options).converged
+    assert "share passes" in caplog.text
+    assert "as their decimals" in caplog.text
+
+    options |= {"checkpoint": "m.checkpoint", "resume": True}
+    assert not streamsvm.train(store, max_passes=3, **options).converged
+    assert json.loads(CHECKPOINT.read_text())["scalars"]["core.needs_decimals"]
+    assert streamsvm.train(store, memory=least, **options).converged
 
 
 def test_a_smaller_group_of_stacks_still_has_every_row(monkeypatch):
