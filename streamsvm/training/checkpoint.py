@@ -47,6 +47,8 @@ _ITEM_BYTES = {"float64": 8, "int64": 8, "int32": 4, "uint8": 1}
 # Version 1 had one problem, and at first only plain columns. Its manifests may lack these keys.
 _VERSION_1 = {"feature_map": {"kind": "identity"}, "problems": 1, "seats": 1, "seated": [0]}
 
+Keep = Callable[[str, Array], Any]  # It gives the form in which a named array is held.
+
 
 class Bundle(NamedTuple):
     """A bundle is many small values that are saved as one array of bytes."""
@@ -99,8 +101,8 @@ class Checkpoint:
             self.read_into(key, (window[: size - start] for start in range(0, size, WINDOW)))
         return self
 
-    def values(self, part: str) -> dict[str, Any]:
-        """Return the scalars and arrays of one part, by their full names."""
+    def values(self, part: str, keep: Keep = lambda _, array: array) -> dict[str, Any]:
+        """Return the values of one part by their full names. Each array goes through `keep`."""
         prefix = f"{part}."
         found = {
             key: value for key, value in self.header["scalars"].items() if key.startswith(prefix)
@@ -108,11 +110,11 @@ class Checkpoint:
         for key in self.names(part):
             entry = self.header["arrays"][prefix + key]
             self._locate(entry)
-            found[prefix + key] = array = np.empty(entry["shape"], entry["dtype"])
-            self.read_into(prefix + key, [array])
+            self.read_into(prefix + key, [array := np.empty(entry["shape"], entry["dtype"])])
+            found[prefix + key] = keep(prefix + key, array)
         return found
 
-    def bundle(self, key: str, keep: Callable[[str, Array], Any]) -> dict[str, Any]:
+    def bundle(self, key: str, keep: Keep) -> dict[str, Any]:
         """Return a bundle's values by their full names. Each array goes through `keep`."""
         found: dict[str, Any] = {}
 

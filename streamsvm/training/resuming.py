@@ -267,15 +267,18 @@ def _suits_bundle(w: Weights, pages: int) -> bool:
     return isinstance(w, SparseWeights) or (pages > 1 and w.nbytes <= _LARGEST_BUNDLED)
 
 
+def _kept(plan: Plan, key: str, array: Array) -> Any:
+    """Put a pruned run's weights on disk as they are read. They may be of a larger budget."""
+    if plan.pruning and key.endswith(".w"):
+        return plan.pruning.put_away(array)
+    return plan.pruning.spool.put(array) if plan.pruning and ".w." in key else array
+
+
 def _saved_problems(
     checkpoint: Checkpoint, plan: Plan, core: dict[str, Any], wanted: Collection[int]
 ) -> Iterator[tuple[int, dict[str, Any]]]:
     """Yield the number and the values of each wanted problem that has begun."""
-
-    def keep(key: str, array: Array) -> Any:
-        is_sparse = not key.endswith(".w")
-        return plan.pruning.spool.put(array) if plan.pruning and is_sparse else array
-
+    keep = functools.partial(_kept, plan)
     pages = sorted({str(k // PAGE) for k in wanted}.intersection(checkpoint.names("pages")))
     for values in chain([core], (checkpoint.bundle(f"pages.{page}", keep) for page in pages)):
         if len(plan.problems) == 1:  # Its names have no number.
@@ -296,7 +299,7 @@ def _run_state(
     solvers: Sequence[str],
 ) -> RunState:
     """Read some problems. One that was with none of these solvers goes to the first."""
-    values, begun = checkpoint.values("core"), {}
+    values, begun = checkpoint.values("core", functools.partial(_kept, plan)), {}
     for k, own in _saved_problems(checkpoint, plan, values, wanted):
         record = unflatten(Record, own, name := _name("core", initial.prefix(k)))
         solver = own.get(f"{name}.solver", checkpoint.header["solver"])

@@ -17,8 +17,10 @@ from sklearn.preprocessing import MultiLabelBinarizer
 import streamsvm
 from streamsvm.engine import backend, memory
 from streamsvm.features import decimals
+from streamsvm.files.spool import Spooled
 from streamsvm.reporting.errors import BudgetError
 from streamsvm.training import modelling, plan, state
+from streamsvm.training.loop import Loop
 from streamsvm.training.schedule import Schedule
 from streamsvm.training.validation import Validation
 from tests.support.commands import forked, signal_at
@@ -100,6 +102,18 @@ def test_groups_shrink_to_make_room_for_decimals(monkeypatch, caplog):
     assert not streamsvm.train(store, max_passes=3, **options).converged
     assert json.loads(CHECKPOINT.read_text())["scalars"]["core.needs_decimals"]
     assert streamsvm.train(store, memory=least, **options).converged
+
+
+def test_a_pruned_run_resumes_without_its_group_in_memory(monkeypatch):
+    monkeypatch.setattr(modelling, "MOST_DENSE_WEIGHTS", 0)
+    options = {"solver": "dcd", "tol": 1e-9, "checkpoint": "m.checkpoint", "resume": True}
+    store = store_of(3)
+    streamsvm.train(store, max_passes=3, **options)
+    assert "core.0.w" in json.loads(CHECKPOINT.read_text())["arrays"]
+    with spy(Loop, "run") as run:
+        assert streamsvm.train(store, **options).converged
+    _, start = run.call_args.args
+    assert all(isinstance(w.values, Spooled) for w in start.state.weights)
 
 
 def test_a_smaller_group_of_stacks_still_has_every_row(monkeypatch):
