@@ -15,8 +15,6 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets, is_multilabel
 from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
 
-from streamsvm.features.coefficients import by_feature
-from streamsvm.models.model import Model
 from streamsvm.models.prediction import predict
 from streamsvm.options import Missing
 from streamsvm.options.calls import EstimatorCall
@@ -31,7 +29,6 @@ from streamsvm.system.arrays import Array
 from streamsvm.training.train import train
 
 _MATRIX = {"accept_sparse": "csr", "dtype": [np.float64, np.float32]}
-_NEVER = -1000.0  # a score whose probability rounds to 0
 
 Keywords = ParamSpec("Keywords")
 
@@ -92,8 +89,6 @@ class StreamSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             # A frame stays one, so that the model gets the names of its columns.
             X = given if is_frame(given) else X, y, *weights
         self.result_ = result = train(X, **options)
-        if options.get("multilabel"):
-            self.result_ = result = replace(result, model=_with_labels(result.model, classes))
         self.classes_ = result.model.classes if classes is None else classes
         self.coef_, self.intercept_ = result.model.coef, result.model.intercept
         self.n_features_in_ = result.model.columns.width or result.model.features
@@ -160,16 +155,6 @@ def _single_labels(y: Array) -> tuple[Array, dict[Any, Any], Array]:
 def _indicated_labels(y: Any) -> tuple[Array, dict[Any, Any], Any]:
     """Do the same for an indicator matrix, whose labels are the numbers of its columns."""
     return np.arange(y.shape[1]), {label: label for label in range(y.shape[1])}, y
-
-
-def _with_labels(model: Model, labels: Any) -> Model:
-    """Add the labels that no training row had, so that predictions have all the columns of y."""
-    if len(labels) == model.outputs:
-        return model
-    intercept = np.full(len(labels), _NEVER)
-    intercept[model.classes] = model.intercept
-    coef = by_feature(model.coef.T, len(labels), model.classes)  # Here labels are the features.
-    return replace(model, classes=labels, coef=coef, intercept=intercept)
 
 
 def _as_trained(classes: list[Any]) -> list[Any]:

@@ -81,7 +81,7 @@ def test_a_softmax_has_the_probabilities_of_logistic_regression():
 def test_an_indicator_matrix_ends_as_with_one_classifier_for_each_label(form):
     X, y = many_classes("dense")
     Y = np.column_stack([y < 6, np.zeros(len(y)), y % 5 == 3]).astype(int)  # No row has label 1.
-    ours = StreamSVC(tol=1e-10).fit(X, form(Y))
+    ours = StreamSVC(tol=1e-10, class_weight={1: 2}).fit(X, form(Y))
     theirs = OneVsRestClassifier(PEER).fit(X.toarray(), Y[:, ::2])
     assert ours.decision_function(X)[:, ::2] == pytest.approx(theirs.decision_function(X), abs=1e-3)
     assert np.array_equal(ours.predict(X), np.insert(theirs.predict(X), 1, 0, axis=1))

@@ -144,8 +144,7 @@ def _indicated(path: Path, reading: Reading, encoder: LabelEncoder) -> Iterator[
         return None
     from streamsvm.readers.saved import npz  # It imports scipy, which is slow.
 
-    code = functools.cache(lambda column: encoder.code(column, str(path)))
-    return (list(map(code, columns)) for columns in npz.indicated_rows(path, reading))
+    return npz.indicated_rows(path, reading, encoder)
 
 
 def _paired(

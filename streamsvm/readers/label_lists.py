@@ -12,8 +12,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamsvm.blocks.label_sets import LabelSets
-from streamsvm.options import Label
-from streamsvm.readers.labels import MAX_CLASSES, LabelEncoder
 from streamsvm.reporting.errors import InputError, quote
 from streamsvm.system.arrays import Array
 
@@ -116,25 +114,6 @@ def coded_cells(
             refusals[k] = str(error)
     labels = sets_of(found).take(of_rows) if separator else np.array(found, np.uint16)[of_rows]
     return Coded(labels, np.isin(of_rows, list(refusals)), lambda row: refusals[of_rows[row]])
-
-
-def indicated_sets(
-    indicator: Any,
-    encoder: LabelEncoder,
-    source: str,
-    first_row: int,
-    names: Sequence[Label] | None = None,
-) -> LabelSets:
-    """Return the sets of a dense or sparse matrix that has a 1 for each label of a row.
-
-    A label is the number of its column, from 0, unless there are `names`. Messages give the
-    matrix's first row the number `first_row`.
-    """
-    lengths, columns = indicated_columns(indicator, source, first_row)
-    used, places = np.unique(columns, return_inverse=True)
-    labels = used[: MAX_CLASSES + 1].tolist()
-    codes = [encoder.code(names[label] if names else label, source) for label in labels]
-    return LabelSets.of(lengths, np.array(codes, np.uint16)[places])
 
 
 def indicated_columns(indicator: Any, source: str, first_row: int) -> tuple[Array, Array]:

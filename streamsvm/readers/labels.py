@@ -3,7 +3,7 @@
 import math
 import re
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from decimal import Decimal
@@ -143,6 +143,7 @@ class LabelEncoder:
     def __init__(self, label_type: LabelType | None = None) -> None:
         self.label_type = label_type
         self.labels: list[Label | None] = []
+        self.declared = set[int]()  # the codes of labels that count even if no row has them
         self._codes: dict[Label | None, int] = {}
         self._spellings: dict[Label, str] = {}  # the first spelling seen of each number
         self._lock = threading.Lock()
@@ -185,13 +186,27 @@ class LabelEncoder:
                 self.labels.append(label)
             return self._codes[label]
 
+    def declare(self, labels: Sequence[Label], source: str) -> list[int]:
+        """Return the codes of labels that an input lists itself, as an indicator matrix does."""
+        if len(labels) > MAX_CLASSES:
+            raise InputError(
+                f"{source} has columns for {len(labels):,} labels, above the limit of "
+                f"{MAX_CLASSES:,}. Leave out the rarest."
+            )
+        self.declared.update(codes := [self.code(label, source) for label in labels])
+        return codes
+
     def to_document(self) -> dict[str, Any]:
-        spellings = list(self._spellings.copy().items())
-        return {"type": self.label_type, "labels": list(self.labels), "spellings": spellings}
+        return {
+            "type": self.label_type,
+            "labels": list(self.labels),
+            "declared": list(self.declared),
+            "spellings": list(self._spellings.copy().items()),
+        }
 
     def restore(self, document: dict[str, Any]) -> None:
         self.label_type, self._spellings = document["type"], dict(document["spellings"])
-        self.labels[:] = document["labels"]
+        self.labels[:], self.declared = document["labels"], set(document["declared"])
         self._codes = {label: code for code, label in enumerate(self.labels)}
 
 

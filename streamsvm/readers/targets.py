@@ -1,5 +1,8 @@
 """This reads the `y` of data from Python: a label for each row, or with --multilabel any number."""
 
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -7,8 +10,8 @@ from scipy import sparse
 
 from streamsvm.blocks.label_sets import LabelSets
 from streamsvm.options import Label
-from streamsvm.readers.label_lists import LISTS, indicated_sets
-from streamsvm.readers.labels import LabelEncoder, plain_number
+from streamsvm.readers.label_lists import LISTS, indicated_columns
+from streamsvm.readers.labels import LabelEncoder, list_labels, plain_number
 from streamsvm.readers.matrix_rows import require_unmasked
 from streamsvm.readers.reader import Reading
 from streamsvm.readers.tables import frames
@@ -41,6 +44,31 @@ def _is_indicator(lists: Any) -> bool:
     return are_bits and any(len(set(row)) < max(widths) for row in lists)
 
 
+def _column_labels(indicator: Any) -> Sequence[Label]:
+    """Return the names of a frame's columns, or else the numbers of the columns from 0."""
+    if not frames.is_frame(indicator):
+        return range(indicator.shape[1])
+    try:
+        labels = list(map(_as_label, frames.names_of(indicator)))
+    except (TypeError, ValueError, OverflowError):
+        raise InputError("The columns of y must be named by numbers, or else by strings.") from None
+    if repeated := [label for label, count in Counter(labels).items() if count > 1]:
+        raise InputError(f"y has several columns for {list_labels(repeated)}. Keep one for each.")
+    return labels
+
+
+def _as_matrix(indicator: Any) -> Any:
+    """A frame of nullable columns, or of booleans beside integers, comes to numpy as objects."""
+    matrix = indicator if sparse.issparse(indicator) else np.asarray(indicator)
+    with suppress(TypeError, ValueError):
+        return matrix.astype(np.float64) if matrix.dtype.hasobject else matrix
+    return matrix
+
+
+def _as_label(item: Any) -> Label:
+    return item if isinstance(item, str) else plain_number(item)
+
+
 class TargetReader:
     """This gives the labels of ranges of the `count` rows of X. `done` rows came before X."""
 
@@ -49,16 +77,15 @@ class TargetReader:
     ) -> None:
         require_unmasked(y, "y")
         self._y = y = None if y is None else as_sliceable(y)
-        self._done, self._encoder, self._names = done, encoder, None
-        self._reading = reading
+        self._done, self._encoder, self._reading = done, encoder, reading
         if y is None:
             return
         if y.shape[:1] != (count,) or len(y.shape) > 1 + reading.has_label_sets:
             is_matrix = len(y.shape) == 2 and y.shape[0] == count and y.shape[1] > 1
             advice = " If it has a column for each label, pass --multilabel." * is_matrix
             raise InputError(f"X has {count} rows, but y has the shape {y.shape}.{advice}")
-        if frames.is_frame(y) and all(isinstance(name, str) for name in frames.names_of(y)):
-            self._names = frames.names_of(y)
+        if len(y.shape) == 2:
+            self._of_columns = np.array(encoder.declare(_column_labels(y), "y"), np.uint16)
 
     def read(self, span: slice, is_good: Array) -> Array | LabelSets:
         """Return the codes, or the sets of codes, of those rows in a range that are good."""
@@ -68,8 +95,8 @@ class TargetReader:
         if not self._reading.has_label_sets:
             return self._codes(y[is_good])
         if len(y.shape) == 2:
-            indicator = y if sparse.issparse(y) else np.asarray(y)
-            return indicated_sets(indicator, self._encoder, "y", first, self._names).take(is_good)
+            lengths, columns = indicated_columns(_as_matrix(y), "y", first)
+            return LabelSets.of(lengths, self._of_columns[columns]).take(is_good)
         cells = [frames.plain_cell(cell) for cell in y[is_good].tolist()]
         column = DictionaryColumn(np.arange(len(cells)), cells)
         sets, is_bad, describe = coded_labels(
@@ -85,9 +112,7 @@ class TargetReader:
             raise InputError("y holds lists. Pass --multilabel if a row may have several labels.")
         try:
             found, places = np.unique(y, return_inverse=True)
-            distinct: list[Label] = [
-                label if isinstance(label, str) else plain_number(label) for label in found.tolist()
-            ]
+            distinct = list(map(_as_label, found.tolist()))
         except (TypeError, ValueError, OverflowError):
             raise InputError("y must hold finite numbers, or else strings.") from None
         codes = [self._encoder.code(label, _SOURCE) for label in distinct]

@@ -241,9 +241,7 @@ class WriteStage:
         self._has_columns = not found.length  # A store of DNA has no statistics of columns.
         is_as_read = self._settings.dtype == "auto" and not progress.reader.columns.hash_bits
         self._is_half = found.is_half and is_as_read and self._layout.value_dtype == "float32"
-        self._classes, self._counts, self._class_of_code = found.classes(
-            progress.reader.encoder.labels
-        )
+        self._classes, self._counts, self._class_of_code = found.classes(progress.reader.encoder)
 
     def run(self) -> Manifest:
         found, layout = self._statistics, self._layout

@@ -13,7 +13,7 @@ from streamsvm.compiled import jit, prefetch
 from streamsvm.options import Label
 from streamsvm.readers.batch import MAX_INDEX, Batch, Singles
 from streamsvm.readers.decimals import widened
-from streamsvm.readers.labels import MAX_CLASSES
+from streamsvm.readers.labels import MAX_CLASSES, LabelEncoder
 from streamsvm.reporting.errors import InputError
 from streamsvm.store.manifest import COLUMN_DTYPES, StoreLayout
 from streamsvm.store.records import VALUE_DTYPES, Piece, value_width
@@ -118,12 +118,13 @@ class InputStatistics:
             self.rows, self.columns, self.entries, VALUE_DTYPES[self.value_width]
         )
 
-    def classes(self, labels: list[Label | None]) -> tuple[list[Label], list[int], Array]:
+    def classes(self, encoder: LabelEncoder) -> tuple[list[Label], list[int], Array]:
         """Return the sorted classes, their counts, and the index of each label code's class."""
+        labels, declared = encoder.labels, encoder.declared if self.label_counts.any() else ()
         found = sorted(
             (label, code)
             for code, label in enumerate(labels)
-            if label is not None and self.label_counts[code]
+            if label is not None and (self.label_counts[code] or code in declared)
         )
         codes = [code for _, code in found]
         places = np.zeros(len(labels), np.uint16)

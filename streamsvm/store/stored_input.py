@@ -127,6 +127,8 @@ class _StoreReader(Reader):
                 else [None] * max(len(store.classes), 1)
             )
             codes = np.array([self.encoder.code(label, self.name) for label in labels], np.uint16)
+            if as_sets:
+                self.encoder.declare(store.classes, self.name)
             self._require_one_kind_of_label()
             with in_order(
                 store, reading.scratch, pool, reading.threads, spare, ignore, as_sets

@@ -122,10 +122,27 @@ def test_every_input_gives_its_sets(make, lists):
     assert label_lists(store) == lists
     assert np.array_equal(features(store), X)
     counts = Counter(label for labels in lists for label in labels)
-    assert list(zip(store.classes, store.info()["class_counts"], strict=True)) == sorted(
-        counts.items()
-    )
+    found = dict(zip(store.classes, store.info()["class_counts"], strict=True))
+    assert found == {label: counts[label] for label in found} | counts
+    assert store.classes == sorted(found)
+    assert len(found) in (len(counts), INDICATOR.shape[1])
     assert (store.multilabel, store.block_labels(1).any()) == (True, False)
+
+
+@pytest.mark.parametrize("kind", ["indicator", "npz", "npy labels", "npz labels"])
+def test_a_column_that_no_row_has_is_a_label_too(kind):
+    assert not INDICATOR.any(axis=0).all()
+    data, options = NUMBERS[kind]()
+    store = convert(data, **options)
+    for found in (store, streamsvm.convert(store, "again.zarr", seed=1)):
+        assert found.classes == list(range(INDICATOR.shape[1]))
+        assert found.info()["class_counts"] == INDICATOR.sum(axis=0).tolist()
+
+
+def test_a_frame_names_its_labels_by_numbers_too():
+    y = pd.DataFrame({17: [True, False], 3: [1, 1], 40: [0, 0]}).convert_dtypes()
+    store = convert((X[:2], y))
+    assert (store.classes, label_lists(store)) == ([3, 17, 40], [[3, 17], [3]])
 
 
 @pytest.mark.parametrize("kind", ["libsvm", "csv", "lists"])
@@ -195,6 +212,8 @@ def test_a_bad_list_is_refused_with_its_line_or_skipped(cell, fault):
         (lambda: ((X[:2], [[1], [[2]]]), {}), "y, row 1: .* is no label"),
         (lambda: ((X[:2], [[1], ["a"]]), {}), "all numbers, all strings"),
         (lambda: ((X[:2], np.array([[0, 1], [3, 17]])), {}), "y, row 1: 3 is neither 0 nor 1"),
+        (lambda: ((X[:1], pd.DataFrame([[0, 1]], columns=[*"aa"])), {}), "several columns for 'a'"),
+        (lambda: ((X[:1], sparse.eye_array(1, 70_000)), {}), "70,000 labels, above the limit"),
         (lambda: ([(X[:1], [[]]), (X[:1], None)], {}), "Only some parts of the input have labels"),
         (lambda: (text("1, 2 1:1\n"), {}), "line 1: .*no blank between"),
         (lambda: (text("1;2 1:1\n"), {}), "line 1: '1;2' is not a label"),

@@ -12,7 +12,7 @@ import numpy as np
 from streamsvm.options import Column
 from streamsvm.readers.columns import LABEL, NUMBER, WEIGHT, Columns, Table, find_column
 from streamsvm.readers.label_lists import indicated_columns
-from streamsvm.readers.labels import LABEL_NAMES, spelled
+from streamsvm.readers.labels import LABEL_NAMES, LabelEncoder, spelled
 from streamsvm.readers.npy import NpyArray, is_npy, reading_numpy
 from streamsvm.readers.reader import Reading
 from streamsvm.readers.saved.reader import Saved, SavedMatrix, SavedReader, SideColumn
@@ -38,9 +38,9 @@ class NpzReader(SavedReader):
             if name is None and reading.labels:
                 name = _label_by_name(arrays, path)
             if reading.options.multilabel and name in arrays and arrays[str(name)]().is_matrix:
-                label: SideColumn = _indicator_column(
-                    arrays[str(name)](), str(name), matrix, reading
-                )
+                indicator = arrays[str(name)]()
+                label: SideColumn = _indicator_column(indicator, str(name), matrix, reading)
+                self.encoder.declare(range(indicator.saved_shape[1]), str(path))
             else:
                 label = None if name == NO_LABEL else _side_column(name, "--label", arrays, matrix)
             name = _given_or_known(reading.options.weight, WEIGHT, known, width)
@@ -51,10 +51,12 @@ class NpzReader(SavedReader):
             yield Saved(matrix, label, weight, columns)
 
 
-def indicated_rows(path: Path, reading: Reading) -> Iterator[tuple[int, ...]]:
-    """Yield the columns in which each row of a saved indicator matrix has a 1."""
+def indicated_rows(path: Path, reading: Reading, encoder: LabelEncoder) -> Iterator[list[int]]:
+    """Yield the codes of each row's labels, from a saved indicator matrix."""
     with ExitStack() as stack:
-        yield from _ones(_matrix(_arrays(path, stack), path), 0, reading)
+        indicator = _matrix(_arrays(path, stack), path)
+        codes = encoder.declare(range(indicator.shape[1]), str(path))
+        yield from ([codes[k] for k in columns] for columns in _ones(indicator, 0, reading))
 
 
 def _ones(indicator: SavedMatrix, done: int, reading: Reading) -> Iterator[tuple[int, ...]]:
