@@ -4,6 +4,7 @@ Several labels are a list, a text to split, or a row of an indicator matrix. An 
 empty list, is then a row without labels.
 """
 
+import csv
 import re
 from array import array
 from collections.abc import Callable, Iterable, Sequence
@@ -20,19 +21,29 @@ LISTS = list, tuple, set, frozenset, np.ndarray
 # Python, numpy and JSON print a list's items like this, as pandas does when it writes them to CSV.
 _ITEM = r"""'[^'\\]*+'|"[^"\\]*+"|[-+]?\d[-+.\deE]*+"""
 _PRINTED_LIST = re.compile(rf"[\[({{]\s*+(?:(?:{_ITEM})\s*+,?\s*+)*+[\])}}]")
+# Splitting any other list in brackets, such as PostgreSQL's {a,b}, would leave them on its labels.
+_BRACKETED = re.compile(r"\[(?:.*\]|[^\]]*)|\{.*\}|\([^(),]*,[^()]*\)", re.DOTALL)
 
 
 def split_labels(text: str, separator: str) -> list[str]:
     """Return the labels that a text lists, or raise ValueError."""
-    if _PRINTED_LIST.fullmatch(text):
+    if _PRINTED_LIST.fullmatch(text) or text == "set()":
         return [item[1:-1] if item[0] in "'\"" else item for item in re.findall(_ITEM, text)]
-    if text.startswith("[") and (text.endswith("]") or "]" not in text):
+    if _BRACKETED.fullmatch(text):
         raise ValueError(
             f"{quote(text)} is not a list of labels. Join them with {separator!r}, without brackets"
         )
+    items = [item.strip() for item in text.split(separator)]
+    if '"' in text and any(item.startswith('"') for item in items):  # `predict` quotes commas so.
+        try:
+            items = next(
+                csv.reader([text], delimiter=separator, skipinitialspace=True, strict=True)
+            )
+        except csv.Error:
+            raise ValueError(f"{quote(text)} has a stray quote. Quote whole labels") from None
     if not text or separator.isspace():
-        return [item.strip() for item in text.split(separator) if item.strip()]
-    if not all(items := [item.strip() for item in text.split(separator)]):
+        return list(filter(None, items))
+    if not all(items):
         raise ValueError(f"{quote(text)} has an empty label. Remove the {separator!r} beside it")
     return items
 

@@ -254,6 +254,8 @@ class _ChunkParser:
             return self._encoder.read(require_lone_label(token), self._name)
         if token != token.strip("[]'\"") or "," in token or ";" in token:
             raise ValueError(f"{quote(token)} is not a label. Write a row's labels like 3,17")
+        if "|" in token and not self._reading.options.label_separator:
+            raise ValueError(f"{quote(token)} may be several labels. Pass --label-separator")
         return self._encoder.read(require_printable(token), self._name)
 
     def _append_line(self, raw: bytes, cursor: np.void, out: scanner.ScanBuffers) -> None:

@@ -25,7 +25,7 @@ from streamsvm.readers.batch import Batch, no_rows, note_ambiguous
 from streamsvm.readers.columns import Columns
 from streamsvm.readers.companions import labelled_batches, weighted_batches
 from streamsvm.readers.reader import Reader, Reading
-from streamsvm.reporting.errors import DamagedError, quote
+from streamsvm.reporting.errors import DamagedError, InputError, quote
 from streamsvm.reporting.events import Advanced
 from streamsvm.store.disk_space import DiskNeeds, require_room
 from streamsvm.store.extents import Unreadable, load
@@ -165,10 +165,17 @@ class ReadStage:
                 self._require_disk_space()
         note_ambiguous(statistics.ambiguous_bases)
         if statistics.multilabel:
-            self._note_label_sets()
+            self._check_label_sets()
 
-    def _note_label_sets(self) -> None:
-        found, labels = self._statistics, self._progress.reader.encoder.labels
+    def _check_label_sets(self) -> None:
+        found, reader = self._statistics, self._progress.reader
+        labels = reader.encoder.labels
+        is_full = found.rows > 1 and found.label_counts.sum() == 2 * found.rows
+        if is_full and set(map(str, labels)) == {"0", "1"} and not reader.encoder.declared:
+            raise InputError(
+                f"Every row of {reader.name} has the labels 0 and 1, which looks like a 0 or a 1 "
+                "for each of two labels. List only the labels that a row has."
+            )
         if count := found.rows_without_labels:
             logger.info("%s of the %s rows have no label.", f"{count:,}", f"{found.rows:,}")
         if found.label_counts.sum() > found.rows - count:

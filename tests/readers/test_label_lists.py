@@ -96,6 +96,8 @@ NUMBERS = {
 NAMES = {
     "csv": lambda: (csv(joined(WORDS, ", ")), {}),
     "csv of lists": lambda: (csv(WORDS), {}),
+    "csv of sets": lambda: (csv(list(map(set, WORDS))), {}),
+    "csv of quotes": lambda: (csv([json.dumps(labels)[1:-1] for labels in WORDS]), {}),
     "csv of json": lambda: (csv(list(map(json.dumps, WORDS))), {}),
     "parquet": lambda: (written("data.parquet", FRAME.assign(y=WORDS).to_parquet), {}),
     "parquet of text": lambda: (
@@ -193,6 +195,9 @@ def test_the_first_line_gives_the_width_and_counts_the_rows(caplog):
         ("1,inf", "the label 'inf' is not a finite number"),
         ("0,1,0,0", "'0,1,0,0' looks like a 0 or a 1 for each label"),
         ("[a,b]", r"'\[a,b\]' is not a list of labels"),
+        ("{a,b}", "'{a,b}' is not a list of labels"),
+        ("(a,b)", r"'\(a,b\)' is not a list of labels"),
+        ('"a,b', "has a stray quote"),
         ("[1,2", r"'\[1,2' is not a list of labels"),
     ],
 )
@@ -217,6 +222,8 @@ def test_a_bad_list_is_refused_with_its_line_or_skipped(cell, fault):
         (lambda: ([(X[:1], [[]]), (X[:1], None)], {}), "Only some parts of the input have labels"),
         (lambda: (text("1, 2 1:1\n"), {}), "line 1: .*no blank between"),
         (lambda: (text("1;2 1:1\n"), {}), "line 1: '1;2' is not a label"),
+        (lambda: (text("a 1:1\na|b 1:1\n"), {}), "line 2: .*Pass --label-separator"),
+        (lambda: ((X[:2], [[0, 1], [1, 0]]), {}), "a 0 or a 1 for each of two labels"),
         (lambda: (text("1 1:1\n"), {"label_separator": ":"}), "cannot have ':'"),
         (lambda: beside(text("1\n1,,2\n", "y")), "y, line 2: '1,,2' has an empty label"),
         (lambda: beside(text("1\n\n", "y")), "y ends after 2 label sets"),
