@@ -23,7 +23,7 @@ def data_files(paths: Sequence[Path]) -> list[Path]:
 
 
 def _shards(folder: Path) -> list[Path]:
-    if not (files := list(_files_below(folder))):
+    if not (files := list(_files_below(folder, {}))):
         raise InputError(f"{folder} is a folder with no data files in it. Check the path.")
     names = [str(file.relative_to(folder)) for file in files]
     shown = names[0] if len(files) == 1 else f"{len(files):,} files, {names[0]} to {names[-1]}"
@@ -38,7 +38,12 @@ def _shards(folder: Path) -> list[Path]:
     return files
 
 
-def _files_below(folder: Path) -> Iterator[Path]:
+def _files_below(folder: Path, seen: dict[Path, Path]) -> Iterator[Path]:
+    if (first := seen.setdefault(folder.resolve(), folder)) != folder:
+        raise InputError(
+            f"{first} and {folder} are one folder, so its rows would count twice. Remove the link, "
+            "or name the folders to read."
+        )
     for path in sorted(folder.iterdir(), key=_natural_order):
         if path.name in _TRANSACTION_LOGS:
             raise InputError(
@@ -52,7 +57,7 @@ def _files_below(folder: Path) -> Iterator[Path]:
         elif path.suffix in STORE_ENDINGS:
             raise InputError(f"{folder} has the store {path.name} in it. Name the data files.")
         elif not folder.resolve().is_relative_to(path.resolve()):  # A link may lead back up.
-            yield from _files_below(path)
+            yield from _files_below(path, seen)
 
 
 def _is_marker(path: Path) -> bool:

@@ -182,6 +182,10 @@ def test_folders_that_would_be_misread_are_refused(caplog):
         streamsvm.convert("shards", "shards/data.zarr")
     convert("shards")
     assert "both training and test data" in caplog.text
+    as_parquet(table(), "shards/v1/part-0.parquet")
+    Path("shards/latest").symlink_to("v1")
+    with pytest.raises(streamsvm.InputError, match="latest and shards/v1 are one folder"):
+        convert("shards")
     Path("shards/_delta_log").mkdir()
     with pytest.raises(streamsvm.InputError, match="rows that were deleted"):
         convert("shards")
