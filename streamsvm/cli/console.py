@@ -21,6 +21,7 @@ from streamsvm.system.resources import format_size
 
 REFUSED, STOPPED = 2, 3
 _LONGEST_LIST = 30
+_WORST = 5  # With more classes than a list may have, only so many get a line.
 
 
 @contextmanager
@@ -72,7 +73,12 @@ def report(result: Mapping[str, Any], as_json: bool) -> None:
         for key, value in result.items()
         if key != "per_class"
     ]
-    for own in result.get("per_class", ()):
+    per_class = result.get("per_class", ())
+    if len(per_class) > _LONGEST_LIST:
+        text = f"the {_WORST} largest gaps of {len(per_class):,} follow, and --json has all"
+        lines.append(("per class", text))
+        per_class = sorted(per_class, key=lambda own: -own["gap"])[:_WORST]
+    for own in per_class:
         lines.append(
             (f"class {own['class']}", _plain({it: own[it] for it in ("objective", "gap")}))
         )

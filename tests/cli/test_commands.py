@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import streamsvm
+from streamsvm.cli.console import report
 from streamsvm.training.state import Record
 from tests.support.commands import command, finish, process, start
 from tests.support.data import flip_byte, libsvm_text, snapshot, synthetic
@@ -216,3 +217,11 @@ def test_a_terminal_gets_a_live_bar():
     os.close(ours)
     assert child.returncode == 0
     assert re.search(r"━.*pass [\d.]+  objective", shown.decode())
+
+
+def test_of_many_classes_only_the_largest_gaps_are_printed(capsys):
+    per_class = [{"class": k, "objective": 1.0, "gap": k / 1e6} for k in range(1000)]
+    report({"gap": 0.1, "per_class": per_class}, as_json=False)
+    _, note, *lines = capsys.readouterr().out.splitlines()
+    assert "5 largest gaps of 1,000" in note
+    assert [line.split()[1] for line in lines] == ["999", "998", "997", "996", "995"]
