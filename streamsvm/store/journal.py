@@ -21,7 +21,8 @@ import xxhash
 import streamsvm
 from streamsvm.files.atomic import PRIVATE, remove_abandoned
 from streamsvm.files.checksums import is_sealed, seal
-from streamsvm.options import Conversion
+from streamsvm.options import Conversion, InputOptions
+from streamsvm.options.declaration import Settings
 from streamsvm.reporting.errors import BudgetError, Interrupted, StreamSVMError
 
 logger = logging.getLogger(__name__)
@@ -41,7 +42,8 @@ def origin_of(files: Sequence[Path], settings: Conversion, is_copy: bool) -> str
     """
     companions = settings.weight_file, settings.label_file
     paths = [*files, *filter(None, companions)]
-    flags = replace(settings, weight_file=None, label_file=None), *map(bool, companions), is_copy
+    own = replace(settings, weight_file=None, label_file=None, input=InputOptions())
+    flags = _changed(own), _changed(settings.input), *map(bool, companions), is_copy
     if not (files and all(path.is_file() for path in paths)):
         return None
     stamps = [
@@ -49,6 +51,12 @@ def origin_of(files: Sequence[Path], settings: Conversion, is_copy: bool) -> str
         for path, status in zip(paths, map(Path.stat, paths), strict=True)
     ]
     return xxhash.xxh3_128_hexdigest(ascii([stamps, flags]).encode())
+
+
+def _changed(settings: Settings) -> list[tuple[str, Any]]:
+    """Leave out defaults, so that a release with more options still knows a finished store."""
+    defaults = vars(type(settings)())
+    return sorted((name, it) for name, it in vars(settings).items() if it != defaults[name])
 
 
 class Journal:

@@ -16,10 +16,13 @@ from anndata import AnnData
 from scipy import sparse
 
 import streamsvm
+from streamsvm.options import Conversion, InputOptions
+from streamsvm.options.declaration import option, settings
 from streamsvm.readers.libsvm import LibsvmReader
 from streamsvm.readers.tables import cells
 from streamsvm.readers.tables.csv_reader import CsvReader
 from streamsvm.store import journal, pipeline
+from streamsvm.store.journal import origin_of
 from streamsvm.system.resources import Resources
 from tests.support import dna
 from tests.support.commands import command, forked, signal_at
@@ -227,6 +230,23 @@ def test_a_finished_conversion_is_kept_only_while_it_is_that_of_its_source(name)
     Path("data.libsvm").write_text("1 1:1\n")
     assert "Pass --overwrite" in command(*words).err
     assert command(*words, "--overwrite", "--json").json["rows"] == 1
+
+
+def test_a_new_option_changes_the_origin_only_if_it_is_given():
+    @settings
+    class Later(InputOptions):
+        novel: int = option(0, "An option of a later release.")
+
+    today, unused, used = (
+        origin_of([Path("data.libsvm")], Conversion(input=options), False)
+        for options in (
+            InputOptions(header=False),
+            Later(header=False),
+            Later(header=False, novel=1),
+        )
+    )
+    assert today == unused != used
+    assert today != origin_of([Path("data.libsvm")], Conversion(), False)
 
 
 def test_a_folder_that_was_moved_keeps_no_litter():
