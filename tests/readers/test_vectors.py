@@ -11,6 +11,7 @@ from pyarrow import feather, parquet
 
 import streamsvm
 from streamsvm.readers.tables import cells
+from streamsvm.readers.tables.ipc import IpcReader
 from tests.support.data import contents, flip_byte
 
 RNG = np.random.default_rng(0)
@@ -199,3 +200,19 @@ def test_a_damaged_arrow_file_is_refused():
         path.write_bytes(content)
         with pytest.raises(streamsvm.InputError, match=r"data\.feather cannot be read as Arrow"):
             convert(path, format="arrow")
+
+
+@pytest.mark.parametrize("writer", [pa.ipc.new_file, pa.ipc.new_stream])
+@pytest.mark.parametrize("compression", ["zstd", None])
+def test_memory_is_judged_by_the_largest_compressed_batch_of_any_file(writer, compression):
+    words = pa.DictionaryArray.from_arrays(np.zeros(2**18, np.int32), ["a" * 2**20])
+    large = pa.record_batch({"x": np.zeros(2**18), "label": words})
+    options = pa.ipc.IpcWriteOptions(compression=compression)
+    with writer("late.arrow", large.schema, options=options) as file:
+        for batch in (large[:1], large, large[:1]):
+            file.write_batch(batch)
+    plain = Path(as_feather(table(), "uncompressed"))
+    least, found = (
+        IpcReader.footprint(paths).fixed_bytes for paths in ([plain], [plain, Path("late.arrow")])
+    )
+    assert found - least == pytest.approx(2.5 * large.nbytes * bool(compression), rel=0.01)

@@ -11,6 +11,7 @@
     typed.py         what the readers of Parquet and Arrow share
     parquet.py       the reader of Parquet
     ipc.py           the reader of Arrow
+    ipc_sizes.py     the memory that its compressed batches take
     csv_records.py   the delimiter of CSV text, and where its records end
     csv_dialect.py   the header and the decimal mark of a CSV file
     csv_reader.py    the reader of CSV

@@ -16,25 +16,27 @@ from streamsvm.readers.formats import ARROW_FILE
 from streamsvm.readers.reader import Footprint
 from streamsvm.readers.tables import typed
 from streamsvm.readers.tables.arrow import ARROW_BYTES
+from streamsvm.readers.tables.ipc_sizes import decompressed_sizes
 
-# A batch is decompressed from mapped pages that are up to as large, and a later one may be larger.
+# A batch is decompressed from mapped pages that are up to as large, and the allocator adds some.
 _BYTES_PER_BATCH_BYTE = 2.5
 
 
 class IpcReader(typed.TypedReader):
     @classmethod
     def footprint(cls, data: Sequence[Path]) -> Footprint:
-        """Measure the first record batch of the largest file."""
-        path = max(typed.nonempty(data), key=lambda path: path.stat().st_size)
-        with typed.reading_as("Arrow", path):
-            before, batches = pa.total_allocated_bytes(), _IpcFile(path).batches()
-            held = next((max(pa.total_allocated_bytes() - before, 0) for _ in batches), 0)
+        held = 0
+        for path in typed.nonempty(data):
+            with typed.reading_as("Arrow", path):
+                held = max(held, _IpcFile(path).largest_batch_bytes())
         return Footprint(ARROW_BYTES, int(_BYTES_PER_BATCH_BYTE * held) + 2 * typed.PART_BYTES)
 
     @contextmanager
     def _open(self, path: Path) -> Iterator[typed.TypedFile]:
         with typed.reading_as("Arrow", path):
-            yield _IpcFile(path)
+            file = _IpcFile(path)
+            file.rows = next(filter(None, map(len, file.batches())), 0)
+            yield file
 
 
 class _IpcFile:
@@ -47,7 +49,15 @@ class _IpcFile:
             self._pages = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         self._is_stream = start != ARROW_FILE
         self.schema = self._open()[1].schema
-        self.rows = next(filter(None, map(len, self.batches())), 0)
+        self.rows = 0
+
+    def largest_batch_bytes(self) -> int:
+        """Return the most that has to be decompressed at once."""
+        most = 0
+        for size in decompressed_sizes(pa.py_buffer(self._pages), self._is_stream):
+            self._pages.madvise(mmap.MADV_DONTNEED)
+            most = max(most, size)
+        return most
 
     def parts(self, places: Sequence[int], height: int, done: int = 0) -> Iterator[Any]:
         return typed.joined(self._pieces(places, height, done), height)
