@@ -252,7 +252,8 @@ class _ChunkParser:
             return self._encoder.code(None, self._name)
         if not self._reading.options.multilabel:
             return self._encoder.read(require_lone_label(token), self._name)
-        if token != token.strip("[]'\"") or "," in token or ";" in token:
+        is_open = token.startswith("(") and ")" not in token
+        if is_open or token != token.strip("[]{}'\"") or "," in token or ";" in token:
             raise ValueError(f"{quote(token)} is not a label. Write a row's labels like 3,17")
         if "|" in token and not self._reading.options.label_separator:
             raise ValueError(f"{quote(token)} may be several labels. Pass --label-separator")
