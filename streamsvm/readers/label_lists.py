@@ -4,6 +4,7 @@ Several labels are a list, a text to split, or a row of an indicator matrix. An 
 empty list, is then a row without labels.
 """
 
+import csv
 import re
 from array import array
 from collections.abc import Callable, Iterable, Sequence
@@ -12,8 +13,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamsvm.blocks.label_sets import LabelSets
-from streamsvm.options import Label
-from streamsvm.readers.labels import MAX_CLASSES, LabelEncoder
 from streamsvm.reporting.errors import InputError, quote
 from streamsvm.system.arrays import Array
 
@@ -22,19 +21,29 @@ LISTS = list, tuple, set, frozenset, np.ndarray
 # Python, numpy and JSON print a list's items like this, as pandas does when it writes them to CSV.
 _ITEM = r"""'[^'\\]*+'|"[^"\\]*+"|[-+]?\d[-+.\deE]*+"""
 _PRINTED_LIST = re.compile(rf"[\[({{]\s*+(?:(?:{_ITEM})\s*+,?\s*+)*+[\])}}]")
+# Splitting any other list in brackets, such as PostgreSQL's {a,b}, would leave them on its labels.
+_BRACKETED = re.compile(r"\[(?:.*\]|[^\]]*)|\{.*\}|\([^(),]*,[^()]*\)", re.DOTALL)
 
 
 def split_labels(text: str, separator: str) -> list[str]:
     """Return the labels that a text lists, or raise ValueError."""
-    if _PRINTED_LIST.fullmatch(text):
+    if _PRINTED_LIST.fullmatch(text) or text == "set()":
         return [item[1:-1] if item[0] in "'\"" else item for item in re.findall(_ITEM, text)]
-    if text.startswith("[") and (text.endswith("]") or "]" not in text):
+    if _BRACKETED.fullmatch(text):
         raise ValueError(
             f"{quote(text)} is not a list of labels. Join them with {separator!r}, without brackets"
         )
+    items = [item.strip() for item in text.split(separator)]
+    if '"' in text and any(item.startswith('"') for item in items):  # `predict` quotes commas so.
+        try:
+            items = next(
+                csv.reader([text], delimiter=separator, skipinitialspace=True, strict=True)
+            )
+        except csv.Error:
+            raise ValueError(f"{quote(text)} has a stray quote. Quote whole labels") from None
     if not text or separator.isspace():
-        return [item.strip() for item in text.split(separator) if item.strip()]
-    if not all(items := [item.strip() for item in text.split(separator)]):
+        return list(filter(None, items))
+    if not all(items):
         raise ValueError(f"{quote(text)} has an empty label. Remove the {separator!r} beside it")
     return items
 
@@ -116,25 +125,6 @@ def coded_cells(
             refusals[k] = str(error)
     labels = sets_of(found).take(of_rows) if separator else np.array(found, np.uint16)[of_rows]
     return Coded(labels, np.isin(of_rows, list(refusals)), lambda row: refusals[of_rows[row]])
-
-
-def indicated_sets(
-    indicator: Any,
-    encoder: LabelEncoder,
-    source: str,
-    first_row: int,
-    names: Sequence[Label] | None = None,
-) -> LabelSets:
-    """Return the sets of a dense or sparse matrix that has a 1 for each label of a row.
-
-    A label is the number of its column, from 0, unless there are `names`. Messages give the
-    matrix's first row the number `first_row`.
-    """
-    lengths, columns = indicated_columns(indicator, source, first_row)
-    used, places = np.unique(columns, return_inverse=True)
-    labels = used[: MAX_CLASSES + 1].tolist()
-    codes = [encoder.code(names[label] if names else label, source) for label in labels]
-    return LabelSets.of(lengths, np.array(codes, np.uint16)[places])
 
 
 def indicated_columns(indicator: Any, source: str, first_row: int) -> tuple[Array, Array]:

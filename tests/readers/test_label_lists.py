@@ -96,6 +96,8 @@ NUMBERS = {
 NAMES = {
     "csv": lambda: (csv(joined(WORDS, ", ")), {}),
     "csv of lists": lambda: (csv(WORDS), {}),
+    "csv of sets": lambda: (csv(list(map(set, WORDS))), {}),
+    "csv of quotes": lambda: (csv([json.dumps(labels)[1:-1] for labels in WORDS]), {}),
     "csv of json": lambda: (csv(list(map(json.dumps, WORDS))), {}),
     "parquet": lambda: (written("data.parquet", FRAME.assign(y=WORDS).to_parquet), {}),
     "parquet of text": lambda: (
@@ -122,10 +124,27 @@ def test_every_input_gives_its_sets(make, lists):
     assert label_lists(store) == lists
     assert np.array_equal(features(store), X)
     counts = Counter(label for labels in lists for label in labels)
-    assert list(zip(store.classes, store.info()["class_counts"], strict=True)) == sorted(
-        counts.items()
-    )
+    found = dict(zip(store.classes, store.info()["class_counts"], strict=True))
+    assert found == {label: counts[label] for label in found} | counts
+    assert store.classes == sorted(found)
+    assert len(found) in (len(counts), INDICATOR.shape[1])
     assert (store.multilabel, store.block_labels(1).any()) == (True, False)
+
+
+@pytest.mark.parametrize("kind", ["indicator", "npz", "npy labels", "npz labels"])
+def test_a_column_that_no_row_has_is_a_label_too(kind):
+    assert not INDICATOR.any(axis=0).all()
+    data, options = NUMBERS[kind]()
+    store = convert(data, **options)
+    for found in (store, streamsvm.convert(store, "again.zarr", seed=1)):
+        assert found.classes == list(range(INDICATOR.shape[1]))
+        assert found.info()["class_counts"] == INDICATOR.sum(axis=0).tolist()
+
+
+def test_a_frame_names_its_labels_by_numbers_too():
+    y = pd.DataFrame({17: [True, False], 3: [1, 1], 40: [0, 0]}).convert_dtypes()
+    store = convert((X[:2], y))
+    assert (store.classes, label_lists(store)) == ([3, 17, 40], [[3, 17], [3]])
 
 
 @pytest.mark.parametrize("kind", ["libsvm", "csv", "lists"])
@@ -176,6 +195,9 @@ def test_the_first_line_gives_the_width_and_counts_the_rows(caplog):
         ("1,inf", "the label 'inf' is not a finite number"),
         ("0,1,0,0", "'0,1,0,0' looks like a 0 or a 1 for each label"),
         ("[a,b]", r"'\[a,b\]' is not a list of labels"),
+        ("{a,b}", "'{a,b}' is not a list of labels"),
+        ("(a,b)", r"'\(a,b\)' is not a list of labels"),
+        ('"a,b', "has a stray quote"),
         ("[1,2", r"'\[1,2' is not a list of labels"),
     ],
 )
@@ -195,9 +217,13 @@ def test_a_bad_list_is_refused_with_its_line_or_skipped(cell, fault):
         (lambda: ((X[:2], [[1], [[2]]]), {}), "y, row 1: .* is no label"),
         (lambda: ((X[:2], [[1], ["a"]]), {}), "all numbers, all strings"),
         (lambda: ((X[:2], np.array([[0, 1], [3, 17]])), {}), "y, row 1: 3 is neither 0 nor 1"),
+        (lambda: ((X[:1], pd.DataFrame([[0, 1]], columns=[*"aa"])), {}), "several columns for 'a'"),
+        (lambda: ((X[:1], sparse.eye_array(1, 70_000)), {}), "70,000 labels, above the limit"),
         (lambda: ([(X[:1], [[]]), (X[:1], None)], {}), "Only some parts of the input have labels"),
         (lambda: (text("1, 2 1:1\n"), {}), "line 1: .*no blank between"),
         (lambda: (text("1;2 1:1\n"), {}), "line 1: '1;2' is not a label"),
+        (lambda: (text("a 1:1\na|b 1:1\n"), {}), "line 2: .*Pass --label-separator"),
+        (lambda: ((X[:2], [[0, 1], [1, 0]]), {}), "a 0 or a 1 for each of two labels"),
         (lambda: (text("1 1:1\n"), {"label_separator": ":"}), "cannot have ':'"),
         (lambda: beside(text("1\n1,,2\n", "y")), "y, line 2: '1,,2' has an empty label"),
         (lambda: beside(text("1\n\n", "y")), "y ends after 2 label sets"),
