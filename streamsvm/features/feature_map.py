@@ -8,9 +8,10 @@ Every kind has `fit` and `view`. Its size and its saved form default to those of
 wraps. Then there are two ways to go on:
 
 - A linear change of the features, like `Scaled`, names the inner map as its `model_map`, and
-  converts with `coef` and `weights`. It is never saved or asked to score.
+  converts with `coef`, `intercept` and `weights`. It is never saved or asked to score.
 - Any other kind, like `KernelMap`, is its own `model_map`. It needs `restore`, `align` and
-  `batch_scorer`.
+  `batch_scorer`. If its features are columns, like those of `Normalized`, it also needs
+  `in_own_columns`, so that other maps can wrap it.
 
 An `InputMap` wraps no other, and knows what the raw rows must look like.
 """
@@ -22,10 +23,11 @@ from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 
+from streamsvm.blocks.sparse import SparseRows
 from streamsvm.engine.view import Opening, View
 from streamsvm.features import coefficients
 from streamsvm.features.coefficients import Coefficients
-from streamsvm.options import Kmers, Objective
+from streamsvm.options import Kmers, Objective, changed_flags
 from streamsvm.readers.batch import Batch
 from streamsvm.readers.columns import Columns
 from streamsvm.readers.matching import Match
@@ -157,6 +159,21 @@ class FeatureMap(ABC):
     def nbytes(self) -> int:
         return self.inner.nbytes
 
+    @property
+    def has_columns(self) -> bool:
+        """Whether a row's features are the entries of a dense or sparse row, as in a table."""
+        return self.inner.has_columns
+
+    @property
+    def normalization(self) -> str:
+        """The value of --normalize."""
+        return self.inner.normalization
+
+    @property
+    def variances(self) -> Vector | None:
+        """The variance in training of each feature of `model_map`, if fitting has found it."""
+        return None
+
     @abstractmethod
     def view(self, opening: Opening) -> View:
         """Return a store's rows as these features. This also runs on each worker of a cluster."""
@@ -179,6 +196,10 @@ class FeatureMap(ABC):
         """
         return weights
 
+    def intercept(self, coef: Array, intercept: Vector) -> Vector:
+        """Return the model's intercepts, given what `coef` returned and the solver's intercepts."""
+        return intercept
+
     def finish(self, coef: Array, allowed_error: float) -> tuple["FeatureMap", Array]:
         """Return the map and the coefficients that a run's final model keeps."""
         return self.model_map, coef
@@ -189,7 +210,9 @@ class FeatureMap(ABC):
 
     def require_start(self, other: "FeatureMap") -> None:
         """Refuse a warm start from a model whose map has other features."""
-        if changes := self.input.changes(other.to_document()):
+        changes = self.input.changes(other.to_document())
+        changes += changed_flags(*({"normalize": it.normalization} for it in (other, self)))
+        if changes:
             raise InputError(
                 f"The model of --warm-start has other features ({'; '.join(changes)}). "
                 "Name a model of the same ones."
@@ -218,6 +241,17 @@ class FeatureMap(ABC):
     def batch_scorer(self, model: Trained, shift: int) -> BatchScorer:
         """Return a scorer of matched batches, whose column j is the input's column j + `shift`."""
         raise NotImplementedError
+
+    def in_own_columns(self, batch: Batch, shift: int) -> tuple[SparseRows, int]:
+        """Return such a batch as rows of these features, if they are columns.
+
+        Values of unseen features go to one more column, and their count is returned too.
+        """
+        raise NotImplementedError
+
+    def as_matrix(self, X: Any) -> Any:
+        """Return X as a matrix of these features, or None if a reader has to make batches of it."""
+        return None
 
     def scoring_bytes(self, outputs: int, reader_bytes: int) -> tuple[int, int]:
         """Return that scorer's own memory, and that of a thread whose reader takes so much."""
@@ -260,6 +294,14 @@ class InputMap(FeatureMap):
     @property
     def fitting_passes(self) -> float:
         return 0.0
+
+    @property
+    def has_columns(self) -> bool:
+        return bool(self.columns)
+
+    @property
+    def normalization(self) -> str:
+        return "none"
 
     def to_header(self) -> dict[str, Any]:
         return self.to_document()

@@ -18,9 +18,11 @@ from tests.support.data import synthetic
 OPTIONS = {
     "columns": {},
     "scaled": {"scale": "max-abs"},
+    "standardized": {"scale": "standard"},
+    "normalized": {"normalize": "l2", "scale": "standard"},
     "kmers": dna.SMALL,
     "exact": {"kernel": "rbf", "scale": "max-abs"},
-    "reduced": {"kernel": "poly", "centers": 12},
+    "reduced": {"kernel": "poly", "centers": 12, "scale": "standard", "normalize": "l2"},
 }
 
 
@@ -58,10 +60,11 @@ def test_weights_on_a_map_score_as_their_coefficients_do_on_its_model_map(kind):
     feature_map = pickle.loads(pickle.dumps(fitted(kind, store)))
     w = np.random.default_rng(0).normal(size=feature_map.dimension)
 
-    def scores(of_map, weights):
+    def scores(of_map, weights, intercept):
         with open_view(store, ViewSpec(of_map), Path()) as view:
-            prepared = view.operator.prepare(np.append(weights, 0.5))
+            prepared = view.operator.prepare(np.append(weights, intercept))
             return view.operator.dot(view.source.block_rows(0), prepared)
 
-    coef = feature_map.coef(w[None].copy())[0]
-    assert scores(feature_map, w) == pytest.approx(scores(feature_map.model_map, coef))
+    coef = feature_map.coef(w[None].copy())
+    expected = scores(feature_map.model_map, coef[0], feature_map.intercept(coef, np.array([0.5])))
+    assert scores(feature_map, w, 0.5) == pytest.approx(expected)
