@@ -7,7 +7,7 @@ import h5py
 import numpy as np
 import pandas as pd
 import pytest
-from anndata import AnnData
+from anndata import AnnData, read_h5ad
 from scipy import sparse
 
 import streamsvm
@@ -164,3 +164,54 @@ def test_damaged_and_foreign_files_are_refused():
     ):
         with pytest.raises(streamsvm.InputError, match=fault):
             streamsvm.convert(name, "data.zarr", label="none")
+
+
+def layered(form=sparse.csr_matrix):
+    """X has other values than the layer, and `raw` has one more gene, and the others reversed."""
+    data = AnnData(form(X.toarray() * 2), OBS.copy(), VAR, layers={"counts": form(X.toarray())})
+    names = pd.DataFrame(index=["extra", *VAR.index[::-1]])
+    data.raw = AnnData(form(np.column_stack([Y, X.toarray()[:, ::-1]])), var=names)
+    return data
+
+
+@pytest.mark.parametrize("form", [np.array, sparse.csr_matrix, sparse.csc_matrix])
+def test_an_object_is_read_as_its_file_is(form):
+    (data := layered(form)).write_h5ad("data.h5ad")
+    backed = read_h5ad("data.h5ad", backed="r")
+    for layer, first in ((None, 2 * X[:, [0]]), ("counts", X[:, [0]]), ("raw", Y[:, None])):
+        options = {"layer": layer, "label": "kind", "weight": "w", "overwrite": True}
+        stores = [streamsvm.convert(it, "a.zarr", **options) for it in ("data.h5ad", backed, data)]
+        assert len({(it.manifest.fingerprint, it.manifest.columns) for it in stores}) == 1
+        found, labels = contents(stores[-1])
+        assert np.array_equal(found[:, :1], sparse.csr_array(first).toarray())
+        assert labels == list(OBS.kind)
+    with pytest.raises(streamsvm.InputError, match="view of a backed one"):
+        streamsvm.convert(backed[:10], "b.zarr")
+    backed.file.close()
+    assert streamsvm.convert(data[data.obs.y > 0], "b.zarr").rows == (Y > 0).sum()
+
+
+def test_a_model_remembers_its_layer():
+    (data := layered()).write_h5ad("data.h5ad")
+    streamsvm.train(data, label="kind", layer="counts", output="m.npz")
+    model = streamsvm.load_model("m.npz")
+    expected = pytest.approx(model.decision_function(X))
+    assert model.decision_function(data) == expected
+    for given in (data, "data.h5ad"):
+        for layer in (None, "raw"):
+            assert streamsvm.predict(model, given, scores=True, layer=layer) == expected
+        assert streamsvm.evaluate(model, given).accuracy == np.mean(model.predict(X) == OBS.kind)
+    plain = AnnData(X, var=VAR)
+    with pytest.raises(streamsvm.InputError, match=r"layer 'counts', but .* has only 'X'\."):
+        model.predict(plain)
+    assert streamsvm.predict(model, plain, scores=True, layer="X") == expected
+    with pytest.raises(streamsvm.InputError, match="only 'X', 'counts', 'raw'"):
+        streamsvm.convert("data.h5ad", "a.zarr", layer="count")
+
+
+def test_a_cell_of_an_object_may_lack_its_label():
+    data = layered()
+    data.obs["kind"] = data.obs.kind.astype("category").mask(data.obs.w == 3)
+    with pytest.raises(streamsvm.InputError, match="the AnnData object, row 4: "):
+        streamsvm.convert(data, "a.zarr", label="kind")
+    assert streamsvm.convert(data, "a.zarr", label="kind", on_error="skip").skipped == 1

@@ -1,4 +1,4 @@
-"""This reads AnnData's .h5ad: the matrix `X`, labels and row weights in `obs`, names in `var`."""
+"""This reads AnnData's .h5ad: `X` or a layer, labels and row weights in `obs`, names in `var`."""
 
 import logging
 from collections import Counter
@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import h5py
 import numpy as np
@@ -19,7 +19,7 @@ from streamsvm.readers.saved.reader import Saved, SavedMatrix, SavedReader
 from streamsvm.readers.tables.cells import DictionaryColumn
 from streamsvm.readers.tables.frames import dictionary_encoded
 from streamsvm.readers.tables.roles import MAX_COLUMNS, NO_LABEL, Heading, label_by_name
-from streamsvm.reporting.errors import InputError, StreamSVMError
+from streamsvm.reporting.errors import InputError, StreamSVMError, quote
 from streamsvm.system.resources import HDF5_BYTES
 
 logger = logging.getLogger(__name__)
@@ -28,6 +28,8 @@ logger = logging.getLogger(__name__)
 # declare the first number of bytes, plus the second for each byte that it stores.
 _FREE_BYTES, _BYTES_PER_STORED = 2**26, 10**4
 _MOST_ITEM_BYTES = 2**10
+
+_MAIN, RAW = "X", "raw"  # --layer takes these too, unless a layer has the same name.
 
 
 class AnnDataReader(SavedReader):
@@ -38,45 +40,98 @@ class AnnDataReader(SavedReader):
     @contextmanager
     def _open(self, path: Path) -> Iterator[Saved]:
         try:
-            with h5py.File(path, "r", locking=False) as file:
-                if not (isinstance(file.get("obs"), h5py.Group) and "X" in file):
+            # HDF5's default driver refuses a file that a backed AnnData has open with a lock.
+            with h5py.File(path, "r", driver="stdio", locking=False) as file:
+                if not (isinstance(file.get("obs"), h5py.Group) and {"X", "layers"} & {*file}):
                     raise InputError(
                         f"{path} is HDF5, but has no `X` and `obs` as in AnnData 0.7 and later. "
                         "If it is a store, end its name in .h5."
                     )
-                yield _saved(file, str(path), self._reading, self.columns)
+                contents = _contents(file, str(path), self._reading, self.columns)
+                yield saved_from(contents, self._reading, self.columns)
         except (OSError, KeyError, IndexError, RuntimeError, TypeError, ValueError) as error:
             if isinstance(error, StreamSVMError) or getattr(error, "errno", None):
                 raise
             raise InputError(f"{path} is truncated or damaged ({error}). Save it again.") from error
 
 
-def _saved(file: Any, source: str, reading: Reading, known: Columns) -> Saved:
-    matrix, obs, options = _matrix(file["X"], source), file["obs"], reading.options
-    names = [spelled(name) for name in obs.attrs.get("column-order", [])]
-    earlier = known.table or Table("")
+class Contents(NamedTuple):
+    """This is what is needed of an AnnData, from a file or from Python."""
+
+    matrix: SavedMatrix
+    layer: str | None  # which matrix that is, unless it is X
+    obs_names: list[str]
+    obs_column: Callable[[str], Callable[[slice], DictionaryColumn]]
+    var_names: Callable[[], list[Any]] | None
+
+
+def chosen_layer(
+    reading: Reading, known: Columns, layers: Sequence[str], has_raw: bool, source: str
+) -> str | None:
+    """Return the layer that --layer names, or else the one of the known columns. None is X."""
+    layer = reading.options.layer or (known.table and known.table.layer)
+    if layer in layers or (layer == RAW and has_raw):
+        return layer
+    if layer in (None, _MAIN):
+        return None
+    choices = ", ".join(map(quote, [_MAIN, *layers, *[RAW] * has_raw]))
+    who = "--layer names" if reading.options.layer else "The earlier data came from"
+    raise InputError(
+        f"{who} the layer {quote(layer)}, but {source} has only {choices}. "
+        "Name the one that has the same kind of values with --layer."
+    )
+
+
+def saved_from(contents: Contents, reading: Reading, known: Columns) -> Saved:
+    """Find the labels, the row weights and the names of the features."""
+    matrix, layer, names, obs_column, var_names = contents
+    obs, options, earlier = f"`obs` of {matrix.source}", reading.options, known.table or Table("")
 
     def find(given: Column | None, before: str | None, option: str) -> str | None:
         if given is None:
             return before if before in names else None
         if given == NO_LABEL and given not in names:
             return None
-        return names[find_column(given, names, option, f"`obs` of {source}")]
+        return names[find_column(given, names, option, obs)]
 
     label = find(options.label, earlier.label, "--label")
     weight = find(options.weight, earlier.weight, "--weight")
     if label is None and options.label is None and reading.labels:
-        heading = Heading(f"`obs` of {source}", names, lambda _: False)
+        heading = Heading(obs, names, lambda _: False)
         (label,) = (names[place] for place in label_by_name(heading, reading, Columns(), {}))
     table = Table("", label, weight, (), reading.missing, None, options.label_separator)
-    columns = Columns(None, reading.hash_bits, table)
-    if "var" in file and matrix.shape[1] <= MAX_COLUMNS:
-        columns = replace(columns, names=_feature_names(file["var"], matrix))
-    labels = _column(obs, label, matrix.shape[0]) if label and reading.labels else None
-    return Saved(matrix, labels, _column(obs, weight, matrix.shape[0]) if weight else None, columns)
+    columns = Columns(None, reading.hash_bits, replace(table, layer=layer))
+    if var_names and matrix.shape[1] <= MAX_COLUMNS:
+        columns = replace(columns, names=_feature_names(var_names(), matrix.source))
+    labels = obs_column(label) if label and reading.labels else None
+    return Saved(matrix, labels, obs_column(weight) if weight else None, columns)
 
 
-def _matrix(X: Any, source: str) -> SavedMatrix:
+def _contents(file: Any, source: str, reading: Reading, known: Columns) -> Contents:
+    layers, obs = list(file.get("layers", ())), file["obs"]
+    has_raw = isinstance(file.get(RAW), h5py.Group)
+    layer = chosen_layer(reading, known, layers, has_raw, source)
+    owner = file[RAW] if layer == RAW and layer not in layers else file
+    if layer not in layers and "X" not in owner:
+        raise InputError(f"{source} has no `X`. Name its matrix with --layer.")
+    matrix = matrix_in(file["layers"][layer] if layer in layers else owner["X"], source)
+
+    def var_names() -> list[Any]:
+        index = spelled(owner["var"].attrs["_index"])
+        codes, distinct = _column(owner["var"], index, matrix.shape[1])(slice(None))
+        return [distinct[code] for code in codes.tolist()]
+
+    return Contents(
+        matrix,
+        layer,
+        [spelled(name) for name in obs.attrs.get("column-order", [])],
+        lambda name: _column(obs, name, matrix.shape[0]),
+        var_names if "var" in owner else None,
+    )
+
+
+def matrix_in(X: Any, source: str) -> SavedMatrix:
+    """Return the matrix in a dataset or a group of a .h5ad file."""
     if isinstance(X, h5py.Dataset):
         rows, width = X.shape
         return SavedMatrix(source, "dense", (rows, width), {"data": _checked(X)})
@@ -131,13 +186,12 @@ def _column(frame: Any, name: str, rows: int) -> Callable[[slice], DictionaryCol
     return cells
 
 
-def _feature_names(var: Any, matrix: SavedMatrix) -> tuple[str, ...] | None:
+def _feature_names(index: list[Any], source: str) -> tuple[str, ...] | None:
     """Return the names of the features, or None if AnnData has merely numbered them."""
-    codes, distinct = _column(var, spelled(var.attrs["_index"]), matrix.shape[1])(slice(None))
-    names = [spelled(distinct[code]).strip() for code in codes.tolist()]
+    names = [spelled(name).strip() for name in index]
     if names == [str(place) for place in range(len(names))]:
         return None
-    return _made_unique(names, matrix.source)
+    return _made_unique(names, source)
 
 
 def _made_unique(names: list[str], source: str) -> tuple[str, ...]:
