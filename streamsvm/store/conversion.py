@@ -16,6 +16,7 @@ from streamsvm.readers.columns import Columns
 from streamsvm.readers.matching import require_meaning
 from streamsvm.reporting.errors import DamagedError, InputError, UsageError
 from streamsvm.reporting.events import Listener
+from streamsvm.store.appending import Appending, options_for
 from streamsvm.store.disk_space import DiskNeeds, require_room
 from streamsvm.store.journal import Journal, origin_of
 from streamsvm.store.pipeline import Pipeline
@@ -36,22 +37,27 @@ def convert(call: ConvertCall) -> Store:
     """Convert data into a store, which appears whole or not at all.
 
     `data` is a path or a list of paths (`-` is standard input), a store, (X, y), (X, y, weights),
-    a data frame, or an iterator of the last three. X is a matrix, a data frame or a list of DNA
-    strings. The other arguments are the flags of `streamsvm convert`.
+    a data frame, an iterator of the last three, or an AnnData object. X is a matrix, a data frame
+    or a list of DNA strings. The other arguments are the flags of `streamsvm convert`.
     """
     target, settings = Path(call.store), _settings(call)
     resources = call.resources(target)
     _require_format(target, settings)
+    _require_one_mode(call)
     destination = target.resolve() if target.is_symlink() else target
     require_writable(destination)
     stores = stores_in(call.data, settings.input)
 
     with exclusive(target):
         inputs = _input_paths(call.data, stores, settings)
-        _require_replaceable(target, call.overwrite or call.resume, inputs)
+        _require_replaceable(target, call.overwrite or call.resume or call.append, inputs)
         require_distinct(target, *(path for path in inputs if path.is_dir()))
+        if call.append and target.exists():
+            return _append(call, stores, settings, destination, resources)
+        if call.append:
+            logger.info("There is no store %s yet, so these rows are its first.", target)
         source, is_hdf5 = _identify(call.data, stores, settings.input), _is_hdf5(target)
-        resources = resources.beside(source.library_bytes + HDF5_BYTES * is_hdf5)
+        resources = resources.beside(source.library_bytes + _library_bytes(target))
         is_copy = _is_copy(call, stores, settings)
         origin = origin_of(source.files, settings, is_copy)
         journal = Journal(destination, resources.scratch, origin)
@@ -92,6 +98,38 @@ def temporary_store(
         yield Store(*pipeline.run())
 
 
+def _append(
+    call: ConvertCall,
+    stores: list[Store],
+    settings: Conversion,
+    destination: Path,
+    resources: Resources,
+) -> Store:
+    """Add the call's rows to its store, which is replaced at one stroke."""
+    old = Store(target := Path(call.store))
+    has_table = old.manifest.columns.table is not None
+    source = _identify(call.data, stores, options_for(old, settings.input), has_table)
+    resources = resources.beside(source.library_bytes + 2 * old.held_bytes - _library_bytes(target))
+    appending = Appending(old, source, call, settings, resources)
+    journal = Journal(destination, resources.scratch, appending.origin)
+    if appending.has_finished():
+        journal.remove()
+        return old
+    with journal.kept(call.resume):
+        written, skipped = appending.run(journal)
+        if written:
+            _require_replaceable(target, True, [])  # A file may have appeared meanwhile.
+            publish(written, destination)
+    return Store(target, skipped)
+
+
+def _require_one_mode(call: ConvertCall) -> None:
+    if call.append and call.overwrite:
+        raise UsageError("--append keeps the store's rows, and --overwrite drops them. Pass one.")
+    if call.allow_repeat and not call.append:
+        raise UsageError("--allow-repeat is an option of --append. Pass that too.")
+
+
 def _settings(call: ConvertCall) -> Conversion:
     """Fill in the defaults of everything that decides the store's content."""
     options = call.part(InputOptions)
@@ -104,9 +142,11 @@ def _input_paths(data: Any, stores: list[Store], settings: Conversion) -> list[P
     return [*(store.path for store in stores), *(as_paths(data) or []), *companions]
 
 
-def _identify(data: Any, stores: list[Store], options: InputOptions) -> Input:
+def _identify(
+    data: Any, stores: list[Store], options: InputOptions, expects_table: bool = False
+) -> Input:
     """Find out which kind of input the data is, and refuse options that do not apply to it."""
-    source = StoredInput.of(stores) if stores else identify(data, options)
+    source = StoredInput.of(stores) if stores else identify(data, options, expects_table)
     require_taken(options, [source.kind])
     sides: list[str | Columns] = [store.manifest.columns for store in stores]
     require_meaning(options, *(sides or [source.kind]))
@@ -131,6 +171,10 @@ def _copy(
 
 def _is_hdf5(target: Path) -> bool:
     return target.suffix in HDF5_ENDINGS
+
+
+def _library_bytes(target: Path) -> int:
+    return HDF5_BYTES * _is_hdf5(target)
 
 
 def _require_format(target: Path, settings: Conversion) -> None:

@@ -4,15 +4,18 @@ In a folder, several threads can write blocks at once, and finished blocks survi
 allows neither.
 """
 
+import shutil
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import accumulate
 from pathlib import Path
 
+from streamsvm.blocks.layout import ArraySpec
 from streamsvm.reporting.events import Advanced, Listener
 from streamsvm.store.compression import Codec
+from streamsvm.store.extents import Extent
 from streamsvm.store.manifest import Manifest
 from streamsvm.store.reading import Store
 from streamsvm.store.zarr_files import ZarrFiles
@@ -31,6 +34,8 @@ class StoreWriter:
     compress: bool
     origin: str | None
     listener: Listener
+    is_part: bool = False  # A part that is to be joined to a store stays a folder, in any format.
+    _kept: dict[str, Extent] = field(default_factory=dict)  # to be packed from another store
 
     @property
     def codec(self) -> Codec | None:
@@ -40,9 +45,20 @@ class StoreWriter:
     def files(self) -> ZarrFiles:
         return ZarrFiles(self.folder / "store")
 
+    def start_afresh(self) -> None:
+        shutil.rmtree(self.folder, ignore_errors=True)
+        self.folder.mkdir()
+
     def write(self, group: str, arrays: Iterable[tuple[str, Array]]) -> dict[str, str]:
         """Write a group of arrays, and return their checksums."""
         return self.files.write_group(group, arrays, self.codec)
+
+    def keep(self, path: str, extent: Extent, spec: ArraySpec) -> None:
+        """Add an array to a written group, as it lies in a store of this format and codec."""
+        if self.is_hdf5:
+            self._kept[path] = extent
+        else:
+            self.files.link_array(path, extent, spec, self.codec)
 
     @contextmanager
     def syncing(self) -> Iterator[Callable[[str], None]]:
@@ -51,7 +67,7 @@ class StoreWriter:
         with ThreadPoolExecutor(_SYNC_THREADS) as waiters:
 
             def sync(group: str) -> None:
-                if not self.is_hdf5:  # Only the packed file has to last.
+                if not (self.is_hdf5 or self.is_part):  # Only the final store has to last.
                     syncs.append(waiters.submit(self.files.sync_group, group))
 
             yield sync
@@ -61,13 +77,15 @@ class StoreWriter:
     def finish(self, manifest: Manifest) -> Path:
         """Add the manifest, pack any HDF5 file, and return the path of the whole store on disk."""
         manifest = replace(manifest, compression=self.codec)
-        if not self.is_hdf5:
+        if self.is_part or not self.is_hdf5:
             self.files.write_manifest(manifest.to_document(), self.origin)
             return self.files.root
         from streamsvm.store.hdf5_files import Hdf5Files
 
         path, arrays = self.folder / "store.h5", manifest.arrays
-        extents = self.files.locate(arrays, self.codec)
+        written = {name: spec for name, spec in arrays.items() if name not in self._kept}
+        found = self.files.locate(written, self.codec) | self._kept
+        extents = {name: found[name] for name in arrays}
         done, total = 0, sum(extent.size for extent in extents.values())
         for size in Hdf5Files(path).write(
             manifest.to_document(), self.origin, arrays, extents, self.codec

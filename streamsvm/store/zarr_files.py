@@ -59,6 +59,17 @@ class ZarrFiles:
             self._write_metadata(folder / name, _array_metadata(spec, codec))
         return checksums
 
+    def link_array(self, path: str, extent: Extent, spec: ArraySpec, codec: Codec | None) -> None:
+        """Give a written group an array of another Zarr store, if possible without copying it."""
+        chunk = self.root / _chunk(path, len(spec[0]))
+        chunk.parent.mkdir(parents=True)
+        if extent.size:
+            try:
+                chunk.hardlink_to(extent.file)
+            except OSError:  # Some file systems have no links, or none to another user's file.
+                shutil.copyfile(extent.file, chunk)
+        self._write_metadata(self.root / path, _array_metadata(spec, codec))
+
     def sync_group(self, group: str) -> None:
         """Wait until a group is on disk. The manifest may be written only after that."""
         for folder, _, names in os.walk(self.root / group, topdown=False):
