@@ -11,9 +11,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamsvm.blocks.sparse import SparseRows
 from streamsvm.compiled import inline, jit, methods
 from streamsvm.system.arrays import Array, Vector
+
+Unshifted = Any  # `SparseRows` with values. Solvers import this module, and must know no layout.
 
 _ONE = np.uint64(1)
 _OF_BOTH = "row_dot", "row_add", "row_sqnorm", "row_locate", "row_prefetch", "row_prefetch_weights"
@@ -23,11 +24,11 @@ _OF_BOTH = "row_dot", "row_add", "row_sqnorm", "row_locate", "row_prefetch", "ro
 class ShiftedRows(NamedTuple):
     """`StoredRows` describes the methods. `row_dot` and `row_add` visit every feature."""
 
-    sparse: SparseRows  # with values
+    sparse: Unshifted  # u
     shifts: Vector  # m
     sqnorm: float  # ‖m‖²
 
-    def row_dot(self, i: Any, w: Vector) -> float:
+    def row_dot(self, i: Any, w: Vector) -> Any:
         total = self.sparse.row_dot(i, w)
         for j in range(len(self.shifts)):
             total -= self.shifts[j] * w[j]
@@ -45,7 +46,7 @@ class ShiftedRows(NamedTuple):
     def row_entry(self, i: Any, j: Any) -> float:
         return float(self.sparse.row_entry(i, j) - self.shifts[j])
 
-    def row_dot_magnitudes(self, i: Any, w: Vector) -> float:
+    def row_dot_magnitudes(self, i: Any, w: Vector) -> Any:
         """Leave out the shifts, whose rounding a view declares among its `offsets`."""
         return self.sparse.row_dot_magnitudes(i, w)
 
@@ -58,17 +59,17 @@ class ShiftedRows(NamedTuple):
     def row_prefetch_weights(self, i: Any, w: Array) -> None:
         self.sparse.row_prefetch_weights(i, w)
 
-    def row_copy(self, i: Any, target: SparseRows, j: Any) -> None:
+    def row_copy(self, i: Any, target: Unshifted, j: Any) -> None:
         """Copy only u. The operator shifts the copy again when it is used."""
         self.sparse.row_copy(i, target, j)
 
-    def size(self) -> int:
+    def size(self) -> Any:
         return self.sparse.size()
 
-    def entries(self) -> int:
+    def entries(self) -> Any:
         return self.sparse.entries()
 
-    def lengths(self) -> Array:
+    def lengths(self) -> Any:
         return self.sparse.lengths()
 
     def slice(self, start: int, stop: int) -> "ShiftedRows":
@@ -90,7 +91,7 @@ class _DeferredRows(NamedTuple):
     product t with the shifts is kept up to date, so a step costs only the row's non-zeros.
     """
 
-    sparse: SparseRows
+    sparse: Unshifted
     shifts: Vector
     moves: Vector  # the shifts, times the shares if steps have any
     sqnorm: float  # shifts·moves
@@ -166,7 +167,7 @@ def _sqnorm(rows: _DeferredRows, i: Any, unshifted: float) -> float:
 
 
 @jit
-def add_excess_squares(rows: SparseRows, shifts: Vector, scales: Array, out: Array) -> None:
+def add_excess_squares(rows: Unshifted, shifts: Vector, scales: Array, out: Array) -> None:
     """Add Σ scale·((u − m)² − m²) to each feature's row of `out`, for each column of scales."""
     indptr, indices, values = rows
     for i in range(np.uint64(len(scales))):

@@ -11,8 +11,7 @@ from typing import Any
 import numpy as np
 
 from streamsvm.blocks.operator import StoredOperator
-from streamsvm.blocks.shifted import ShiftedRows, add_excess_squares
-from streamsvm.blocks.sparse import SparseRows
+from streamsvm.blocks.shifted import ShiftedRows, Unshifted, add_excess_squares
 from streamsvm.compiled import jit
 from streamsvm.system.arrays import Array, Vector
 
@@ -37,22 +36,22 @@ class ShiftedOperator:
     def _sqnorm(self) -> float:
         return float(np.square(self.shifts).sum())
 
-    def explicit(self, rows: SparseRows, picks: Array | None = None) -> Any:
+    def explicit(self, rows: Unshifted, picks: Array | None = None) -> Any:
         return ShiftedRows(rows, self.shifts, self._sqnorm)
 
     def prepare(self, w: Vector) -> Array:
         return np.append(w[:-1], w[-1] - self.shifts @ w[:-1])
 
-    def dot(self, rows: SparseRows, prepared: Array) -> Vector:
+    def dot(self, rows: Unshifted, prepared: Array) -> Vector:
         return self._plain.dot(rows, prepared)
 
     def new_sum(self) -> Array:
         return self._plain.new_sum()
 
-    def add_rows(self, rows: SparseRows, scales: Vector, total: Array) -> None:
+    def add_rows(self, rows: Unshifted, scales: Vector, total: Array) -> None:
         self._plain.add_rows(rows, scales, total)
 
-    def add_squares(self, rows: SparseRows, scales: Vector, total: Array) -> None:
+    def add_squares(self, rows: Unshifted, scales: Vector, total: Array) -> None:
         add_excess_squares(rows, self.shifts, scales[:, None], total[:, None])
         total[-1] += scales.sum()
 
@@ -64,7 +63,7 @@ class ShiftedOperator:
         total[:-1] += total[-1] * self.shifts**2
         return total
 
-    def add_gram(self, rows: SparseRows, scales: Vector, total: Array) -> None:
+    def add_gram(self, rows: Unshifted, scales: Vector, total: Array) -> None:
         rows.add_gram(scales, total)
         self.add_rows(rows, scales, sums := self.new_sum())
         _shift_gram(self.shifts, sums, total)
@@ -81,16 +80,17 @@ class ShiftedStacks:
         prepared[-1] -= self.operator.shifts @ prepared[:-1]
         return prepared
 
-    def dot(self, rows: SparseRows, prepared: Array) -> Array:
-        return rows.dot_stack(prepared)
+    def dot(self, rows: Unshifted, prepared: Array) -> Array:
+        scores: Array = rows.dot_stack(prepared)
+        return scores
 
     def new_sum(self, vectors: int) -> Array:
         return np.zeros((self.operator.dimension + 1, vectors))
 
-    def add_rows(self, rows: SparseRows, scales: Array, total: Array) -> None:
+    def add_rows(self, rows: Unshifted, scales: Array, total: Array) -> None:
         rows.add_stack(scales, False, total)
 
-    def add_squares(self, rows: SparseRows, scales: Array, total: Array) -> None:
+    def add_squares(self, rows: Unshifted, scales: Array, total: Array) -> None:
         scales = np.ascontiguousarray(scales, np.float64)
         add_excess_squares(rows, self.operator.shifts, scales, total)
         total[-1] += scales.sum(axis=0)

@@ -14,7 +14,7 @@ import numpy as np
 
 from streamsvm.blocks.dense import DenseRows
 from streamsvm.blocks.sparse import SparseRows
-from streamsvm.compiled import jit, summing
+from streamsvm.compiled import jit
 from streamsvm.compiled.elementary import log1p
 from streamsvm.engine.view import Opening, View
 from streamsvm.features.changed_values import with_changed_values
@@ -114,7 +114,8 @@ class Normalized(FeatureMap):
 
     def _normalized(self, columns: Columns, is_counted: Array | None, rows: Any) -> Any:
         """Return the rows in doubles and normalised. `columns` name a value that is refused."""
-        values = np.ones(len(rows.indices)) if rows.values is None else rows.values.astype(float)
+        given = rows.values
+        values: Array = np.ones(len(rows.indices)) if given is None else given.astype(float)
         if is_dense := isinstance(rows, DenseRows):
             indptr = np.arange(len(values) + 1, dtype=np.uint64) * np.uint64(values.shape[1])
             if is_counted is not None:
@@ -163,19 +164,13 @@ def _keep_counted(indices: Array, is_counted: Array, values: Vector) -> None:
         values[k] *= is_counted[indices[k]]
 
 
-@summing
-def _sum(values: Vector) -> float:
-    total = 0.0
-    for k in range(len(values)):
-        total += values[k]
-    return total
-
-
 @jit
 def _to_log_counts(indptr: Array, values: Vector) -> None:
     for i in range(len(indptr) - 1):
-        row = values[indptr[i] : indptr[i + 1]]
-        if total := _sum(row):
+        row, total = values[indptr[i] : indptr[i + 1]], 0.0
+        for k in range(len(row)):
+            total += row[k]
+        if total > 0:
             for k in range(len(row)):
                 row[k] = log1p(row[k] / total * _TOTAL_COUNT)
 

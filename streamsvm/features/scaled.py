@@ -149,7 +149,8 @@ class Standardized(Scaled):
         )
 
     def intercept(self, coef: Array, intercept: Vector) -> Vector:
-        return intercept - np.einsum("ij,j", coef, self.means)
+        of_means: Vector = np.einsum("ij,j", coef, self.means)
+        return intercept - of_means
 
     def weights(self, model: Trained, alignment: Alignment) -> Array:
         weights = self.inner.weights(model, alignment)

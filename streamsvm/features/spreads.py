@@ -33,8 +33,8 @@ class Spreads(NamedTuple):
 
     @classmethod
     def of(cls, indices: Array, variances: Vector) -> Self:
-        varies = variances > 0
-        return cls(indices[varies].astype(np.uint32), np.sqrt(variances[varies]))
+        values = variances[varies := variances > 0]
+        return cls(indices.astype(np.uint32)[varies], np.sqrt(values, out=values))
 
     @property
     def nbytes(self) -> int:
@@ -56,7 +56,7 @@ class Spreads(NamedTuple):
             return None
         values, indices = (arrays[name] for name in ARRAYS)
         if not (
-            (values.dtype, indices.dtype) == (np.float64, np.uint32)
+            (values.dtype.name, indices.dtype.name) == ("float64", "uint32")
             and values.shape == indices.shape == (values.size,)
             and ((values > 0) & (values < np.inf)).all()
             and (indices[1:] > indices[:-1]).all()
@@ -76,13 +76,13 @@ def spreads_of(feature_map: FeatureMap, store: Store, scratch: Path) -> Spreads 
     if not is_stored(columns):
         seen, totals, rows = _sampled(columns, store, scratch)
         return Spreads.of(seen, totals.statistics(rows).variances)
-    used = np.flatnonzero(counts := store.column("nonzeros"))
-    shares = counts[used] / store.rows
-    factors = 1 - shares
+    used = np.flatnonzero(store.column("nonzeros"))
+    factors = 1 - store.column("nonzeros")[used] / store.rows
     if store.layout.value_dtype:
         seen, totals, _ = _sampled(columns, store, scratch)
         (means, variances), places = totals.of_nonzeros(), np.searchsorted(used, seen)
-        factors[places] += shares[places] * variances / np.maximum(variances + means**2, 1e-300)
+        shares = store.column("nonzeros")[seen] / store.rows
+        factors[places] += shares * variances / np.maximum(variances + means**2, 1e-300)
     factors *= store.column("sum_squares")[used]
     return Spreads.of(used, np.divide(factors, store.rows, out=factors))
 

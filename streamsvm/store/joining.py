@@ -234,7 +234,7 @@ class _Side:
 
     def _changed(self, index: int) -> dict[str, Array]:
         """Return those arrays of a block, other than its features, that must change or be added."""
-        store, arrays = self.store, {}
+        store, arrays = self.store, dict[str, Array]()
         if self.first_row:
             arrays["positions"] = store.block_positions(index) + np.uint64(self.first_row)
         if self.joined.weighted and not store.weighted:

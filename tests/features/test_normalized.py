@@ -1,16 +1,20 @@
 """`--normalize` gives scikit-learn's unit rows or scanpy's log counts, in every front end."""
 
+import json
 from pathlib import Path
 
+import jsonschema
 import numpy as np
 import pandas as pd
 import pytest
+from anndata import read_h5ad
 from scipy import sparse
 from sklearn.preprocessing import MaxAbsScaler, StandardScaler, normalize
 
 import streamsvm
 from tests.support import dna, kernels, reference
 from tests.support.data import libsvm_text
+from tests.support.stores import read_by_the_book
 
 
 def counts(rate=0.15, rows=150, genes=40):
@@ -110,3 +114,34 @@ def test_what_cannot_apply_the_map_says_so():
     hashed = streamsvm.train((X, y), normalize="l2", hash_bits=4).model
     with pytest.raises(streamsvm.InputError, match="with --hash-bits 4"):
         streamsvm.predict(hashed, streamsvm.convert((X, y), "a.zarr"))
+
+
+@pytest.mark.parametrize("name", ["cells", "cells-poly"])
+def test_the_frozen_samples_mean_what_the_specification_says(name):
+    formats = Path(__file__).parents[2] / "formats"
+    folder = formats / "samples/v6"
+    (manifest, X, y), arrays = (
+        read_by_the_book(folder / "appended.h5"),
+        np.load(folder / f"{name}.npz"),
+    )
+    meta = json.loads(arrays["meta"].item())
+    for kind, document in (("store", manifest), ("model", meta)):
+        jsonschema.validate(
+            document, json.loads((formats / f"schemas/{kind}.schema.json").read_text())
+        )
+    parts = [read_h5ad(folder / f"cells{k}.h5ad") for k in (0, 1)]
+    assert [part["rows"] for part in manifest["parts"]] == [len(part) for part in parts]
+    assert (sparse.vstack([part.layers["counts"] for part in parts]) != X).nnz == 0
+    assert y.tolist() == [label for part in parts for label in part.obs.cell_type]
+
+    Z = log_counts(X.toarray().astype(float))
+    if name == "cells":
+        assert arrays["spreads"] == pytest.approx(Z.std(axis=0)[arrays["spread_indices"]])
+    else:
+        Z, C = ((it - arrays["kernel_means"]) / arrays["divisors"] for it in (Z, arrays["centers"]))
+        Z = (meta["settings"]["gamma"] * Z @ C.T + 1) ** 2
+    scores, model = Z @ arrays["coef"].T + arrays["intercept"], folder / f"{name}.npz"
+    assert streamsvm.predict(model, folder / "appended.h5", scores=True) == pytest.approx(scores)
+    assert streamsvm.predict(model, folder / "cells1.h5ad", scores=True) == pytest.approx(
+        scores[20:]
+    )

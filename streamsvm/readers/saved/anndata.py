@@ -69,10 +69,10 @@ def chosen_layer(
     reading: Reading, known: Columns, layers: Sequence[str], has_raw: bool, source: str
 ) -> str | None:
     """Return the layer that --layer names, or else the one of the known columns. None is X."""
-    layer = reading.options.layer or (known.table and known.table.layer)
+    layer = reading.options.layer or (known.table.layer if known.table else None)
     if layer in layers or (layer == RAW and has_raw):
         return layer
-    if layer in (None, _MAIN):
+    if layer is None or layer == _MAIN:
         return None
     choices = ", ".join(map(quote, [_MAIN, *layers, *[RAW] * has_raw]))
     who = "--layer names" if reading.options.layer else "The earlier data came from"
