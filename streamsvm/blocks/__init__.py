@@ -5,6 +5,7 @@ label_sets.py  the labels of rows that may have several
 halves.py      float16, which only a store has, to and from float32
 dense.py       dense rows
 sparse.py      compressed sparse rows
+shifted.py     sparse rows less their columns' means, whose passes are in shifted_products.py
 layout.py      the layouts of rows of numbers: their arrays, their sizes and the choice of one
 sequences.py   the layout of DNA, at 2 bits a base
 operator.py    the products of a whole block, such as X·w, which a pass computes

@@ -14,6 +14,7 @@ from typing import Protocol, TypeVar
 import numpy as np
 
 from streamsvm.blocks.rows import Rows, StoredRows, picked
+from streamsvm.blocks.shifted import ShiftedRows
 from streamsvm.compiled import jit
 from streamsvm.system.arrays import Array, Vector
 
@@ -100,8 +101,10 @@ class StoredOperator:
         rows.add_gram(scales, total)
 
 
-def column_squares(rows: Rows, scales: Vector, length: int) -> Vector:
+def column_squares(rows: Rows | ShiftedRows, scales: Vector, length: int) -> Vector:
     """Return the diagonal of Xᵀ·diag(scales)·X, leaving out the intercept's entry."""
+    if isinstance(rows, ShiftedRows):
+        return rows.column_squares(scales, length)
     total = np.zeros(length)
     _add_squares(rows, _nonzero_rows(scales), scales, total)
     return total

@@ -16,6 +16,7 @@ import numpy as np
 
 from streamsvm.blocks.operator import Operator, StoredOperator
 from streamsvm.blocks.rows import StoredRows
+from streamsvm.blocks.shifted_products import ShiftedOperator, ShiftedStacks
 from streamsvm.system.arrays import Array
 
 _SPAN_CELLS = 2**17  # of scores, which then stay in the CPU's cache
@@ -89,7 +90,9 @@ class OneByOne:
         return np.stack([self.operator.finish_squares(own) for own in total])
 
 
-def stacks_of(operator: Operator[Any]) -> StoredStacks | OneByOne:
+def stacks_of(operator: Operator[Any]) -> StoredStacks | ShiftedStacks | OneByOne:
     """Return the fastest way to multiply an operator's rows by stacks."""
+    if isinstance(operator, ShiftedOperator):
+        return ShiftedStacks(operator)
     is_stored = isinstance(operator, StoredOperator)
     return StoredStacks(operator.dimension) if is_stored else OneByOne(operator)

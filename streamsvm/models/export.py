@@ -72,7 +72,10 @@ def _contents(model: Model) -> liblinear.Contents:
         order = order[::-1]
         rows = rows if order[0] == 1 else -rows
         rows = np.vstack([rows, -rows]) / 2 if solver_type == liblinear.JOINT else rows
-    intercept = None if model.objective.intercept == "none" else rows[:, -1]
+    has_none = (
+        model.objective.intercept == "none" and not model.intercept.any()
+    )  # Centring adds one.
+    intercept = None if has_none else rows[:, -1]
     labels = [int(label) for label in model.classes[order]]
     return liblinear.Contents(solver_type, labels, rows[:, :-1], intercept)
 

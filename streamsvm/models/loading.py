@@ -8,7 +8,7 @@ import numpy as np
 from numpy.lib import format as npy
 
 from streamsvm import features
-from streamsvm.features import coefficients
+from streamsvm.features import coefficients, spreads
 from streamsvm.features.columns import StoredColumns
 from streamsvm.features.feature_map import Saved
 from streamsvm.models import liblinear
@@ -23,7 +23,7 @@ from streamsvm.system.paths import PathLike
 
 _TEXTS = "meta", "classes"
 _OF_MAPS = [name for kind in features.KINDS for name in kind.ARRAYS]
-_ARRAYS = *_TEXTS, *coefficients.ARRAYS, "intercept", *_OF_MAPS
+_ARRAYS = *_TEXTS, *coefficients.ARRAYS, "intercept", *_OF_MAPS, *spreads.ARRAYS
 # A model is saved without compression. If someone has compressed it since, its strings may unpack
 # to a fixed allowance, plus an allowance for each byte of the file.
 _FREE_TEXT_BYTES, _TEXT_BYTES_PER_BYTE = 2**24, 32
@@ -58,7 +58,8 @@ def load_model(path: PathLike) -> Model:
             Objective.from_document(meta["settings"]),
         )
         feature_map = features.restore(Saved(meta, objective, arrays, coef.shape[1]))
-        model = Model(arrays["classes"], coef, arrays["intercept"], meta, feature_map)
+        found = spreads.Spreads.from_arrays(arrays, coef.shape[1])
+        model = Model(arrays["classes"], coef, arrays["intercept"], meta, feature_map, found)
         if _is_sound(model):
             return model
     except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError):

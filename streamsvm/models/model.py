@@ -10,6 +10,7 @@ import numpy as np
 
 from streamsvm.features import coefficients
 from streamsvm.features.feature_map import BatchScorer, FeatureMap, warn_of_unseen
+from streamsvm.features.spreads import Spreads
 from streamsvm.files.atomic import atomic_file
 from streamsvm.files.outputs import MODEL
 from streamsvm.files.spool import save_arrays
@@ -18,6 +19,7 @@ from streamsvm.models.header import VERSION, Header
 from streamsvm.models.rules import Rule, rule_of
 from streamsvm.options import InputOptions, Label, Missing, Objective
 from streamsvm.options.calls import Ranking
+from streamsvm.readers import identify, is_anndata
 from streamsvm.readers.columns import Columns
 from streamsvm.reporting.errors import InputError, UsageError
 from streamsvm.system.arrays import Array, Vector
@@ -36,6 +38,8 @@ class Model:
     intercept: Array  # (outputs,)
     meta: Header = field(repr=False)
     feature_map: FeatureMap = field(repr=False)
+    # The features' standard deviations in training. Kernels, DNA and older models have none.
+    spreads: Spreads | None = field(default=None, repr=False)
 
     @property
     def features(self) -> int:
@@ -49,7 +53,8 @@ class Model:
 
     @property
     def nbytes(self) -> int:
-        return coefficients.bytes_of(self.coef) + self.feature_map.nbytes
+        beside = self.feature_map.nbytes + (self.spreads.nbytes if self.spreads else 0)
+        return coefficients.bytes_of(self.coef) + beside
 
     @property
     def outputs(self) -> int:
@@ -103,7 +108,7 @@ class Model:
     def decision_function(
         self, X: Any, *, index_base: int | None = None, absent: Missing | None = None
     ) -> Array:
-        """Return the scores of each row of a matrix or a data frame, or of each DNA string.
+        """Return the scores of each row of a matrix, a data frame or an AnnData, or of DNA strings.
 
         Two classes give a vector, and more give a column for each class. Columns are matched as
         by `streamsvm.predict`, which explains `index_base` and `absent`.
@@ -166,6 +171,7 @@ class Model:
             "intercept": self.intercept,
             "meta": np.array(json.dumps(self.meta | {"version": VERSION})),
             **self.feature_map.arrays(),
+            **(self.spreads.to_arrays() if self.spreads else {}),
         }
         with atomic_file(Path(path), MODEL) as file:
             save_arrays(file, arrays)
@@ -189,8 +195,9 @@ class Model:
     def _scores(self, X: Any, index_base: int | None, absent: Missing | None) -> Array:
         options = InputOptions(index_base=index_base, absent=absent)
         self.feature_map.input.require_python_rows(X)
+        is_read = options.given or is_anndata(X)
         with np.errstate(all="ignore"):
-            scores = None if options.given else self.feature_map.products(X, self.coef)
+            scores = None if is_read else self.feature_map.products(X, self.coef)
         if scores is None:
             return self._scores_as_read(X, options)
         scores = scores + self.intercept
@@ -201,13 +208,13 @@ class Model:
     def _scores_as_read(self, X: Any, options: InputOptions) -> Array:
         """Have a reader match the columns, hash them and fill them in, as in training."""
         from streamsvm.readers.matching import require_meaning
-        from streamsvm.readers.matrices import MatrixReader  # It imports scipy.sparse, slowly.
         from streamsvm.readers.reader import Reading
 
         require_meaning(options, self.columns)
         known = self.columns.under(options)
         reading = Reading(1, 0, "float64", options, False, known=known, features=self.features)
-        reader, parts, unseen = MatrixReader((X, None), reading), [np.zeros((0, self.outputs))], 0
+        reader = identify(X if is_anndata(X) else (X, None), options).reader(reading)
+        parts, unseen = [np.zeros((0, self.outputs))], 0
         for scores, count in map(self.batch_scorer(known.shift_for(False)), reader.batches(None)):
             parts.append(scores)
             unseen += count

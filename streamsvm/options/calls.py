@@ -55,6 +55,8 @@ class ConvertCall(Call, Job, Ingesting, Parsing, Storing):
     store: PathLike = argument("The store to write: .zarr, .h5 or .hdf5.")
     _: KW_ONLY
     overwrite: bool = option(False, "Replace an existing store.")
+    append: bool = option(False, "Add the rows to the store, if it exists.")
+    allow_repeat: bool = option(False, "With --append: add rows even if they were added before.")
     resume: bool = option(False, "Continue an earlier conversion, if there is one.")
     disk_check: bool = option(True, "Start even if the disk seems too small.")
 

@@ -70,6 +70,13 @@ class Parsing(Settings):
         metavar="COLUMN[,COLUMN]",
         repeats=True,
     )
+    layer: str | None = option(
+        None,
+        "AnnData: the matrix to read.",
+        Check("the name of a layer, raw or X", lambda it: isinstance(it, str) and bool(it)),
+        metavar="NAME|raw",
+        shown_default="X, or the model's",
+    )
     label_type: LabelType | None = option(
         None, "As text, 007 and 7 are two classes.", shown_default="told by the labels"
     )

@@ -22,7 +22,8 @@ LossName = Literal["hinge", "squared-hinge", "lp", "huber", "logistic"]
 Intercept = Literal["penalized", "free", "none"]
 Multiclass = Literal["ovr", "softmax", "crammer-singer"]
 Rescale = Literal["margin", "slack"]
-Scale = Literal["none", "max-abs"]
+Scale = Literal["none", "max-abs", "standard"]
+Normalize = Literal["none", "l2", "log-counts"]
 KernelName = Literal["linear", "rbf", "poly"]
 
 MAX_WEIGHT = 1e30  # of a row or a class
@@ -72,7 +73,12 @@ class ObjectiveOptions(Settings):
     intercept: Intercept = option("penalized", "How the intercept is treated.")
     multiclass: Multiclass = option("ovr", "Train each class against the rest, or all together.")
     rescale: Rescale = option("margin", "crammer-singer: what the costs of mistakes multiply.")
-    scale: Scale = option("none", "Train on columns divided by their largest magnitude.")
+    scale: Scale = option(
+        "none", "Divide columns by their largest magnitude, or give them mean 0 and variance 1."
+    )
+    normalize: Normalize = option(
+        "none", "Give rows unit length, or a sum of 10,000 and then take log(1 + x)."
+    )
     kernel: KernelName = option("linear", "The kernel.")
     gamma: float | str | None = _dependent(
         "gamma", "Kernels: γ, as in scikit-learn.", _GAMMA, metavar="NUMBER|scale|auto"

@@ -10,8 +10,9 @@ most the *rounding error*
 
     ε(w) = Δ(w)·√(c·Σ costᵢ·slopeᵢ²),
 
-where c is the largest cost. Both come from the store's column totals, without a pass. A run lowers
-its bound by these amounts, so that its gap is true of the written numbers.
+where c is the largest cost. A centred column was rounded before its mean was taken off, so each
+margin may also move by u·Σⱼ |wⱼ·meanⱼ|. Both come from the store's column totals, without a
+pass. A run lowers its bound by these amounts, so that its gap is true of the written numbers.
 """
 
 import math
@@ -77,6 +78,8 @@ class Rounding:
     squares: Vector  # ‖Xⱼ‖²
     longest_row: int
     heaviest_row: float  # the largest row weight
+    offsets: Vector | None = None  # |meanⱼ| of centred columns, which are always doubles
+    rows: int = 0
 
     @property
     def is_coarse(self) -> bool:
@@ -139,12 +142,13 @@ class Rounding:
         Also return the largest error of a margin, relative to that margin or to 1 if that is
         larger.
         """
-        weights, unit = problem.by_class(w), self.unit
+        weights, unit, offset_error = problem.by_class(w), self.unit, self._offset_error(w)
 
         def visit(block: Block) -> None:
             errors = np.zeros(len(block.numbers))
             for own in w.reshape(problem.outputs, -1):
                 _raise_to_errors(cast(StoredRows, block.rows), own, unit, errors)
+            errors += offset_error
             margins, loss, largest_loss = problem.losses_within(block, errors)
             shares = (errors / np.maximum(np.abs(margins), 1))[problem.targets.of(block)[1] > 0]
             block.add("losses", np.array([loss, largest_loss]))
@@ -163,7 +167,15 @@ class Rounding:
     def _margin_error(self, w: Vector) -> float:
         """Return Δ(w)."""
         squared, plain = _column_sums(w.reshape(-1, len(self.squares) + 1), self.squares)
-        return self.unit * min(math.sqrt(self.longest_row * squared), plain)
+        of_offsets = math.sqrt(self.rows * len(w) / (len(self.squares) + 1)) * self._offset_error(w)
+        return self.unit * min(math.sqrt(self.longest_row * squared), plain) + of_offsets
+
+    def _offset_error(self, w: Vector) -> float:
+        """Return the most by which the rounding of the columns' means can move any score."""
+        if (offsets := self.offsets) is None:
+            return 0.0
+        by_output = w.reshape(-1, len(offsets) + 1)
+        return self.unit * max(float(np.abs(own[:-1]) @ offsets) for own in by_output)
 
     def _sensitivity(self, problem: LinearProblem, objective: float) -> float:
         """Return ε(w)/Δ(w), assuming that rounding does not double the loss."""

@@ -9,7 +9,7 @@
     libsvm.py            LIBSVM text, whose compiled loop is in libsvm_scanner.py
     tables/              CSV, Parquet, Arrow and data frames
     dna/                 DNA sequences
-    saved/               matrices in .npz, .npy and .h5ad files
+    saved/               matrices in .npz, .npy and .h5ad files, and AnnData objects
     matrices.py          data from Python
     targets.py           its labels
     matrix_rows.py       converting a numpy or scipy matrix to batches
@@ -29,6 +29,7 @@ imported only when its format is met, so a run waits for no library that it does
 """
 
 import pkgutil
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -59,7 +60,8 @@ _KINDS = {
     "parquet": _Kind("Parquet", "tables.parquet:ParquetReader", _TABLE),
     "arrow": _Kind("Arrow", "tables.ipc:IpcReader", _TABLE),
     "npz": _Kind("a saved matrix", "saved.npz:NpzReader", _COLUMNS),
-    "h5ad": _Kind("AnnData", "saved.anndata:AnnDataReader", _COLUMNS),
+    "h5ad": _Kind("AnnData", "saved.anndata:AnnDataReader", (*_COLUMNS, "layer")),
+    "anndata": _Kind("AnnData", "saved.anndata_objects:AnnDataObjectReader", (*_COLUMNS, "layer")),
     "python": _Kind("data from Python", "matrices:MatrixReader", (*_TABLE, "decimal")),
     "store": _Kind("a store", "", ()),  # The store package brings its own reader.
 }
@@ -89,6 +91,8 @@ class Input:
 
 def identify(data: Any, options: InputOptions, expects_table: bool = False) -> Input:
     """Find the format and the footprint of files, of folders of them, or of data from Python."""
+    if is_anndata(data):
+        return Input("anndata", data, [], *_reader_class("anndata").footprint(data))
     if (paths := as_paths(data)) is None:
         return Input("python", data)
     paths = data_files(paths)
@@ -103,6 +107,11 @@ def identify(data: Any, options: InputOptions, expects_table: bool = False) -> I
     data = paths if is_binary else sources
     files = [*paths, *reader.companion_files(paths)] if are_regular else []
     return Input(kind, data, files, *reader.footprint(data))
+
+
+def is_anndata(data: Any) -> bool:
+    """Tell whether this is an AnnData object, without importing that library."""
+    return isinstance(data, getattr(sys.modules.get("anndata"), "AnnData", ()))
 
 
 def require_taken(options: InputOptions, kinds: Sequence[str]) -> None:

@@ -29,6 +29,7 @@ class Table:
     missing: Missing = "fail"
     decimal: DecimalMark | None = None  # the decimal mark, if the user named it
     label_separator: str | None = None  # likewise
+    layer: str | None = None  # of an AnnData, unless its X was read
 
     @property
     def feature_roles(self) -> str:
@@ -51,6 +52,8 @@ class Columns:
     stated_base: int | None = None  # what --index-base said of the indices
     # The options are not saved.
     options: InputOptions = field(default=InputOptions(), compare=False)
+    # Nor is this, which marks the columns of a store while --append reads rows into them.
+    takes_rows: bool = field(default=False, compare=False)
 
     def __bool__(self) -> bool:
         return self != Columns()
@@ -106,6 +109,8 @@ class Columns:
         table = self.table and vars(self.table) | {"dropped": list(self.table.dropped)}
         if table and table["label_separator"] is None:
             del table["label_separator"]
+        if table and table["layer"] is None:
+            del table["layer"]
         names = None if self.names is None else list(self.names)
         found = {
             "column_names": names,
@@ -121,6 +126,7 @@ class Columns:
         """Return the keys that `info` shows."""
         found = self.to_document()
         table = found.pop("table", {})
+        found |= {"layer": table["layer"]} if "layer" in table else {}
         return found | {
             f"{role}_column": table[role] for role in ("label", "weight") if table.get(role)
         }

@@ -79,7 +79,7 @@ def table_places(
 ) -> Sequence[int]:
     """Find each known column among a table's `count` columns of features, which may have names."""
     found = Columns(tuple(names) if names else None, count=count, options=reading.options)
-    matched = match(known, found, source, not reading.known, _NAME_THE_OTHERS)
+    matched = match(known, found, source, reading.is_part, _NAME_THE_OTHERS)
     # A table may be wider than the LIBSVM text of a model, but the surplus may also be a label.
     may_hold_label = matched.places is None and not has_label and reading.options.label is None
     if may_hold_label and known.width and count > (wanted := known.width - matched.shift):

@@ -68,7 +68,7 @@ class MatrixConverter:
         if known.has_categories:
             raise InputError(f"The model hashes columns of text, so give {source} as a table.")
         own = Columns(found.names, count=found.width, options=reading.options)
-        matched = match(known, own, source, is_part=not reading.known)
+        matched = match(known, own, source, is_part=reading.is_part)
         matched.report(source)
         is_moved = matched.places is not None and found.names != known.names
         self._places = np.array(matched.places) if is_moved else None

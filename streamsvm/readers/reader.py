@@ -35,6 +35,11 @@ class Reading:
     features: int | None = None
 
     @property
+    def is_part(self) -> bool:
+        """Whether the rows join earlier ones in a store, and so must have the same columns."""
+        return self.known.takes_rows or not self.known
+
+    @property
     def hash_bits(self) -> int | None:
         return self.options.hash_bits or self.known.hash_bits
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamsvm.blocks.rows import Rows
+from streamsvm.blocks.shifted import deferring
 from streamsvm.compiled import jit
 from streamsvm.system.arrays import Array, Vector
 
@@ -20,20 +21,23 @@ class FewRows(NamedTuple):
     def dot(self, w: Vector) -> Vector:
         """Return each row's product with w."""
         out = np.empty(len(self.picks))
-        _dot(self.rows, self.picks, w, out)
+        with deferring(self.rows, w) as rows:
+            _dot(rows, self.picks, w, out)
         return self.scales * (out + self.bias * float(w[-1]))
 
     def added_to(self, w: Vector, amounts: Vector) -> Vector:
         """Return w + Σ amountₖ·rowₖ."""
         total, scaled = w.copy(), self.scales * amounts
-        _add(self.rows, self.picks, scaled, total)
+        with deferring(self.rows, total) as rows:
+            _add(rows, self.picks, scaled, total)
         total[-1] += self.bias * scaled.sum()
         return total
 
     def upper_gram(self, dimension: int) -> Array:
         """Return the upper triangle of the rows' products with one another."""
         out = np.zeros((len(self.picks),) * 2)
-        _gram(self.rows, self.picks, self.scales, self.bias**2, np.zeros(dimension + 1), out)
+        with deferring(self.rows, zeros := np.zeros(dimension + 1)) as rows:
+            _gram(rows, self.picks, self.scales, self.bias**2, zeros, out)
         return out
 
 

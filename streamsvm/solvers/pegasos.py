@@ -23,6 +23,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from streamsvm.blocks.rows import Rows
+from streamsvm.blocks.shifted import deferring
 from streamsvm.compiled import jit
 from streamsvm.engine.operations import Block, Needs, Steps, Sweep
 from streamsvm.problem.certificate import Candidate, DualSums, lower_bound
@@ -104,7 +105,8 @@ class Pegasos:
             permute(order, row_seed(self.seed, epoch, block.index))
             steps = epoch * signs * costs
             rates = state.mass, mass_of_row, problem.bias
-            added = _descend(block.rows, order, self.batch_size, steps, state.total, rates)
+            with deferring(block.rows, state.total) as rows:
+                added = _descend(rows, order, self.batch_size, steps, state.total, rates)
             mass = state.mass + mass_of_row * len(order)
             return replace(state, mass=mass, dual_term=state.dual_term + added)
 

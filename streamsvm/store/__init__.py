@@ -12,6 +12,8 @@ To read one, start with `reading.py`:
 To write one, start with `conversion.py`:
 
     conversion.py     `convert`, which checks its target and publishes the finished store
+    appending.py      `--append`, which reads more rows as the store's were read, and only once
+    joining.py        the store that has the blocks of both
     pipeline.py       the two stages: reading the input, and writing the blocks
     statistics.py     what those stages count, about the whole input and about each column
     external_sort.py  the shuffle on disk, for which `records.py` packs the rows

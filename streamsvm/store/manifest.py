@@ -50,6 +50,15 @@ class BlockInfo:
 
 
 @dataclass(frozen=True)
+class Part:
+    """A part is the rows that one call has put into a store that has been appended to."""
+
+    rows: int
+    origins: list[str]  # digests of its files and flags
+    digest: str | None = None  # of its content
+
+
+@dataclass(frozen=True)
 class Manifest:
     """A manifest describes a store's layout, classes, columns and blocks, with their checksums."""
 
@@ -67,6 +76,7 @@ class Manifest:
     exact_values: bool = False  # whether float32 values are the input's own numbers
     multilabel: bool = False  # whether each row has a set of labels
     is_half: bool = False  # whether the layout's float32 values are float16 on disk
+    parts: tuple[Part, ...] = ()
     version: int = field(default=VERSION, compare=False)  # of the document that was read
 
     @property
@@ -122,6 +132,8 @@ class Manifest:
         }
         if self._has_singles and self.exact_values:
             added["exact_values"] = True
+        if self.parts:
+            added["parts"] = list(map(asdict, self.parts))
         return seal(self._rows_document() | added | self.columns.to_document())
 
     def _rows_document(self) -> dict[str, Any]:
@@ -152,6 +164,7 @@ class Manifest:
                 exact_values=document.get("exact_values") is True,
                 multilabel=document.get("multilabel") is True,
                 is_half=isinstance(layout, Layout) and document["value_dtype"] == "float16",
+                parts=tuple(Part(**part) for part in document.get("parts", ())),
                 version=document["version"],
                 **{key: document[key] for key in _PLAIN_KEYS},
             )
@@ -193,6 +206,7 @@ class Manifest:
             and len(self.class_counts) == len(classes) <= MAX_CLASSES
             and all(type(count) is int for count in (self.nonzeros, *self.class_counts))
             and all(isinstance(checksums, dict) for _, checksums in self.groups.values())
+            and all(type(origin) is str for part in self.parts for origin in part.origins)
             and type(self.weighted) is bool
             and (self.multilabel or all(block.label_entries is None for block in self.blocks))
             and self.index_base in (0, 1, None)

@@ -12,8 +12,8 @@ import scipy
 
 from streamsvm.blocks.sparse import SparseRows
 from streamsvm.features.coefficients import Coefficients
-from streamsvm.features.columns import StoredColumns
 from streamsvm.features.feature_map import Alignment, FeatureMap
+from streamsvm.features.spreads import spreads_of
 from streamsvm.files.spool import Spool
 from streamsvm.models.header import (
     DataSummary,
@@ -33,6 +33,7 @@ from streamsvm.readers.labels import list_labels
 from streamsvm.reporting.errors import InputError
 from streamsvm.store.reading import Store
 from streamsvm.system.arrays import Vector
+from streamsvm.training.new_classes import with_all_classes
 from streamsvm.training.plan import Plan
 from streamsvm.training.problems import label_sizes
 from streamsvm.training.state import RunState, Sums, named_metrics
@@ -118,8 +119,7 @@ class ModelBuilder:
     def is_sparse(self) -> bool:
         """Whether the model is pruned. Dense rows, DNA and kernels leave few weights near 0."""
         is_large = self.outputs * self.feature_map.dimension > MOST_DENSE_WEIGHTS
-        has_columns = isinstance(self.feature_map.model_map, StoredColumns)
-        can_prune = has_columns and self.store.layout.name != "dense"
+        can_prune = self.feature_map.has_columns and self.store.layout.name != "dense"
         return self.objective.multilabel and is_large and can_prune
 
     def blank(self) -> Model:
@@ -141,10 +141,12 @@ class ModelBuilder:
         feature_map, coef = self.feature_map.finish(model.coef, tol * state.sums.objective)
         model.meta["history"], model.meta["as_written"] = state.history.entries(), True
         model.meta["result"] = self._report(state, reason, plan, feature_map)
-        return replace(model, coef=coef, feature_map=feature_map)
+        spreads = spreads_of(self.feature_map, self.store, self.scratch)
+        return replace(model, coef=coef, feature_map=feature_map, spreads=spreads)
 
     def weights(self, model: Model) -> list[Weights]:
         """Return the weights of each problem, from a model that `require_start` accepts."""
+        model = with_all_classes(model, self.classes, self.objective.is_joint)
         alignment = self._alignment(model)
         if self.is_sparse:
             spans = (slice(k, k + 1) for k in range(self.outputs))
@@ -169,10 +171,10 @@ class ModelBuilder:
                 f"The model of --warm-start gives each row {theirs}, but a row of "
                 f"{self.data_name} has {ours}. Name a model of such data."
             )
-        if (classes := model.classes.tolist()) != self.classes:
+        if not set(classes := model.classes.tolist()) <= set(self.classes):
             raise InputError(
                 f"The model of --warm-start has the classes {list_labels(classes)}, but this run "
-                f"has {list_labels(self.classes)}. Name a model of the same classes."
+                f"has {list_labels(self.classes)}. Name a model of these or fewer classes."
             )
         self._alignment(model).match.report(self.data_name)
 
@@ -194,7 +196,8 @@ class ModelBuilder:
         rows = list(self._rows(weights))
         rows = rows if len(rows) == self.outputs else [rows[1] - rows[0]]
         slopes = np.stack([w[:-1] for w in rows]) if self.outputs > 1 else rows[0][None, :-1]
-        return self.feature_map.coef(slopes), np.array([w[-1] for w in rows])
+        coef = self.feature_map.coef(slopes)
+        return coef, self.feature_map.intercept(coef, np.array([w[-1] for w in rows]))
 
     def _sparse_coef(self, weights: Sequence[Weights]) -> tuple[Coefficients, Vector]:
         """Write a CSR array to scratch files, row by row, and map them."""
@@ -206,9 +209,9 @@ class ModelBuilder:
         for w in self._rows(weights):
             places = np.flatnonzero(w[:-1] != 0)
             indices.put(places.astype(index_type))
-            values.put(self.feature_map.coef(w[None, :-1])[0, places])
+            values.put((coef := self.feature_map.coef(w[None, :-1]))[0, places])
             counts.append(len(places))
-            intercept.append(w[-1])
+            intercept.append(self.feature_map.intercept(coef, w[-1:])[0])
         indptr = np.cumsum(counts, dtype=index_type)
         parts = values.mapped(np.float64), indices.mapped(index_type), indptr
         return scipy.sparse.csr_array(parts, shape), np.array(intercept)

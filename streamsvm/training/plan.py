@@ -218,7 +218,8 @@ class Planner:
             if places is None or view.squares is None:
                 return None
             squares = view.squares * (shape.total_cost / shape.rows)
-            sample, intercept = cast(StoredRows, view.source.block_rows(0)), problems[0].intercept
+            first = view.operator.explicit(view.source.block_rows(0))
+            sample, intercept = cast(StoredRows, first), problems[0].intercept
             return LargeColumns.of(places, squares, sample, shape.total_cost, intercept)
 
         engine_for(1)  # This refuses a budget that is too small.
@@ -361,4 +362,6 @@ def _rounding(view: View) -> Allowance:
         return NoRounding()
     if view.is_rounded:
         return Rounding(SINGLE, view.squares, store.longest_row, store.heaviest_row)
-    return Rounding(DOUBLE, view.squares, store.features, store.heaviest_row)
+    return Rounding(
+        DOUBLE, view.squares, view.dimension, store.heaviest_row, view.offsets, store.rows
+    )

@@ -86,6 +86,8 @@ def test_training(folder, method):
     "line",
     [
         "convert {}.libsvm out.zarr --overwrite",
+        "convert {}.libsvm out.h5 --append --allow-repeat",
+        "train {}.zarr -o m --restart --max-passes 4 --scale standard --normalize l2 --solver dcd",
         "train {}.zarr -o m --restart --max-passes 5 --validate 0.5 --warm-start MODEL",
         "train {}.zarr -o m --restart --max-passes 2 --solver dcd --workers 1",
         "train {}.zarr -o m --restart --max-passes 2 --solver dcd --dashboard 0",

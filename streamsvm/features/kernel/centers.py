@@ -60,17 +60,30 @@ def renumbered(matrix: Matrix, columns: Array, width: int) -> Matrix:
 class Centers:
     """These are the centres of an RBF or a polynomial kernel. An RBF kernel has no `degree`.
 
-    The kernel sees each column divided by its divisor. The division happens here, so the centres
-    and all other rows are passed in as they are stored.
+    The kernel sees each column less its mean, if there are any, and divided by its divisor. That
+    happens here, so the centres and all other rows are passed in as they are stored.
     """
 
-    def __init__(self, function: Kernel, rows: Matrix, divisors: Vector | None = None) -> None:
+    def __init__(
+        self,
+        function: Kernel,
+        rows: Matrix,
+        divisors: Vector | None = None,
+        means: Vector | None = None,
+    ) -> None:
         self.function, self.divisors, self.features = function, divisors, int(rows.shape[1])
         self._metric = np.ones(self.features) if divisors is None else divisors**-2.0
         self._origin = np.zeros(self.features)
+        self.means = self._taken = means
+        self._left: Vector | None = None  # of the means, for the dot products to account for
+        if means is not None and scipy.sparse.issparse(rows):
+            # Only a column that is mostly filled can have a mean beyond its deviation.
+            self._taken = means * (np.abs(means) > divisors)
+            self._left = means - self._taken if function.degree else None  # Distances ignore it.
         self._set_rows(rows)
+        rows = self._moved
         if self._by_column is not None:
-            self._sqnorms = rows.power(2) @ self._metric
+            self._sqnorms = rows.power(2) @ self._metric + 2 * self._left_terms(rows)
             return
         if function.degree is None:  # Far from the origin, distances would lose digits.
             self._origin = rows.mean(axis=0)
@@ -80,17 +93,35 @@ class Centers:
 
     def _set_rows(self, rows: Matrix) -> None:
         self.rows, self.count = rows, int(rows.shape[0])
+        self._moved = rows = self._less_means(rows)
         self._by_column = rows.tocsc() if scipy.sparse.issparse(rows) else None
+        self._center_terms = self._left_terms(rows)
         if self._by_column is None:
             height = min(_TILE_CELLS // _TILE_WIDTH, max(4 * _TILE_CELLS // self.features, 16))
             self._tile, self.tile_step = (height, _TILE_WIDTH), _TILE_WIDTH
         else:
             self._tile, self.tile_step = (max(_TILE_CELLS // self.count, 1), self.count), 1
 
+    def _less_means(self, X: Matrix) -> Matrix:
+        """Return the rows less the means that are taken off them. Sparse rows stay sparse."""
+        if self._taken is None:
+            return X
+        if not scipy.sparse.issparse(X):
+            return X - self._taken
+        ones = scipy.sparse.csr_array(np.ones((X.shape[0], 1)))
+        return X - ones @ scipy.sparse.csr_array(self._taken[None])
+
+    def _left_terms(self, X: Matrix) -> Any:
+        """Return m·m/2 − x·m for the means m that are left. Two of these turn x·z into the rest."""
+        if self._left is None:
+            return 0.0
+        scaled = self._left * self._metric
+        return self._left @ scaled / 2 - X @ scaled
+
     @property
     def nbytes(self) -> int:
-        cells = self.rows.nbytes if self._by_column is None else 24 * self.rows.nnz
-        return int(cells) + 16 * self.count + 32 * self.features
+        cells = self.rows.nbytes if self._by_column is None else 24 * self._moved.nnz
+        return (int(cells) + 16 * self.count + 32 * self.features) * (1 + (self.means is not None))
 
     @property
     def working_bytes(self) -> int:
@@ -153,25 +184,27 @@ class Centers:
                     )
                     np.exp(tile, out=tile)
                 else:
+                    if self._left is not None:
+                        tile += row_terms[:, None] + self._center_terms
                     _powers(tile, gamma, float(coef0 or 0), degree, np.empty(tile.shape[1]))
                 yield rows, columns, tile[:, : columns.stop - columns.start]
 
     def _prepared(self, X: Matrix) -> tuple[Matrix, Vector]:
-        """Return the matrix to multiply the centres by, and each row's term in its distances."""
+        """Return the matrix to multiply the centres by, and each row's own term in the result."""
         if self._by_column is not None:
-            X = scipy.sparse.csr_array(X, dtype=np.float64)
+            X = self._less_means(scipy.sparse.csr_array(X, dtype=np.float64))
             scaled = scipy.sparse.csr_array(
                 (X.data * self._metric[X.indices], X.indices, X.indptr), X.shape
             )
-            return scaled, X.power(2) @ self._metric
-        X = (X.toarray() if scipy.sparse.issparse(X) else X) - self._origin
+            return scaled, X.power(2) @ self._metric if self._left is None else self._left_terms(X)
+        X = self._less_means(X.toarray() if scipy.sparse.issparse(X) else X) - self._origin
         scaled = X * self._metric
         return scaled, np.einsum("ij,ij->i", scaled, X + 2 * self._origin)
 
     def _dots(self, scaled: Matrix, columns: slice, buffer: Vector) -> Array:
         height = scaled.shape[0]
         if (other := self._by_column) is None:
-            centers = self.rows[columns.start : columns.start + _TILE_WIDTH]
+            centers = self._moved[columns.start : columns.start + _TILE_WIDTH]
             tile = buffer[: height * len(centers)].reshape(height, -1)
             np.matmul(scaled, centers.T, out=tile)
         else:

@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from importlib import import_module
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy
@@ -15,10 +15,8 @@ from streamsvm.blocks.layout import Layout
 from streamsvm.blocks.operator import Operator, StoredOperator
 from streamsvm.compiled import jit, mix
 from streamsvm.engine.source import BlockSource, CutSource, Piece, block_starts
-from streamsvm.engine.view import Opening, View
+from streamsvm.engine.view import Opening, View, ViewSpec, open_view
 from streamsvm.features.coefficients import Coefficients, dense
-from streamsvm.features.columns import StoredColumns
-from streamsvm.features.decimals import as_written_rows
 from streamsvm.features.feature_map import (
     Alignment,
     BatchScorer,
@@ -35,7 +33,8 @@ from streamsvm.features.kernel.whitened import (
     KernelValues,
     WhitenedOperator,
 )
-from streamsvm.features.scaled import Scaled
+from streamsvm.features.scaled import Scaled, Standardized
+from streamsvm.features.statistics import is_stored, statistics_of
 from streamsvm.options import Objective
 from streamsvm.readers.batch import Batch
 from streamsvm.reporting.errors import BudgetError, InputError
@@ -54,11 +53,11 @@ _LARGEST_REACH = 1e9  # A value of rbf then keeps six digits.
 
 @dataclass(frozen=True, eq=False)
 class KernelMap(FeatureMap):
-    """The centres apply any scaling themselves, so `inner` is always the raw columns."""
+    """The centres apply any scaling themselves, so `inner` is always the unscaled columns."""
 
-    ARRAYS = "centers", "centers_indices", "centers_indptr", "divisors"
+    ARRAYS = "centers", "centers_indices", "centers_indptr", "divisors", "kernel_means"
 
-    inner: StoredColumns
+    inner: FeatureMap
     kernel: Centers
     passes: float = 0.0  # that fitting took
     store_columns: Array | None = None  # for each column of a store that differs: ours, or −1
@@ -73,7 +72,9 @@ class KernelMap(FeatureMap):
                 f"{request.name} has no features for a kernel to compare. Check the file."
             )
         divisors = inner.divisors if isinstance(inner, Scaled) else None
-        objective = _with_gamma(given, store, divisors)
+        means, columns = inner.means if isinstance(inner, Standardized) else None, inner.model_map
+        cells = _cells_of(columns, request, divisors, means)
+        objective = _with_gamma(given, columns.dimension, cells.variance)
         function, previous = objective.kernel_function, request.previous
         assert function
         if previous and isinstance(earlier := previous.model_map, cls):
@@ -81,20 +82,20 @@ class KernelMap(FeatureMap):
                 return earlier
             rows = earlier.kernel.rows
         else:
-            rows = _read_centers(request)
+            rows = _read_centers(request, columns, cells.nonzeros)
         import_module("scipy.linalg")  # A limit on threads holds only for a BLAS that is loaded.
-        _require_finite(objective, store.column("max_abs") / (1 if divisors is None else divisors))
+        _require_finite(objective, cells.largest)
         with np.errstate(all="ignore"):
-            centers = Centers(function, rows, divisors)
+            centers = Centers(function, rows, divisors, means)
             _require_precise(centers)
-        return cls(StoredColumns.of_store(store), centers, 1.0 + (given.gamma == "scale"))
+        return cls(columns, centers, inner.fitting_passes + 1.0 + cells.passes)
 
     @classmethod
     def restore(cls, inner: FeatureMap, saved: Saved) -> FeatureMap:
         function, arrays = saved.objective.kernel_function, saved.arrays
         if not (function or "centers" in arrays):
             return inner
-        rows, shape = arrays["centers"], (saved.dimension, saved.header["data"]["features"])
+        rows, shape = arrays["centers"], (saved.dimension, inner.dimension)
         if not (function and rows.dtype == np.float64 and np.isfinite(rows).all()):
             raise ValueError("the centres are not those of a kernel")
         if rows.ndim == 1:
@@ -107,8 +108,10 @@ class KernelMap(FeatureMap):
             divisors.shape == shape[1:] and divisors.min() > 0 and divisors.max() < np.inf
         ):
             raise ValueError("the divisors do not suit the centres")
-        columns = StoredColumns.of_model(saved.header, shape[1])
-        return cls(columns, Centers(function, in_best_form(rows), divisors))
+        means = arrays["kernel_means"] if saved.objective.scale == "standard" else None
+        if means is not None and not (means.shape == shape[1:] and np.isfinite(means).all()):
+            raise ValueError("the means do not suit the centres")
+        return cls(inner, Centers(function, in_best_form(rows), divisors, means))
 
     def arrays(self) -> dict[str, Array]:
         rows, arrays = self.centers, dict[str, Array]()
@@ -117,6 +120,8 @@ class KernelMap(FeatureMap):
             rows = rows.data
         if self.kernel.divisors is not None:
             arrays["divisors"] = self.kernel.divisors
+        if self.kernel.means is not None:
+            arrays["kernel_means"] = self.kernel.means
         return arrays | {"centers": rows}
 
     def settled(self, objective: Objective) -> Objective:
@@ -140,6 +145,10 @@ class KernelMap(FeatureMap):
     @property
     def nbytes(self) -> int:
         return self.kernel.nbytes
+
+    @property
+    def has_columns(self) -> bool:
+        return False
 
     @property
     def flags(self) -> str:
@@ -176,9 +185,10 @@ class KernelMap(FeatureMap):
 
     def align(self, store: Store, name: str) -> Alignment:
         raw, own = self.inner.align(store, name), np.arange(self.inner.dimension)
-        columns = np.full(store.features, -1)
+        columns = np.full(raw.feature_map.dimension, -1)
         columns[raw.in_view] = own[raw.in_model]
-        aligned = replace(self, store_columns=None if np.array_equal(columns, own) else columns)
+        moved = None if np.array_equal(columns, own) else columns
+        aligned = replace(self, inner=raw.feature_map, store_columns=moved)
         return Alignment(aligned, match=raw.match, count_unseen=raw.count_unseen)
 
     def batch_scorer(self, model: Trained, shift: int) -> BatchScorer:
@@ -246,42 +256,67 @@ def advising(refusal: BudgetError, objective: Objective) -> BudgetError:
     return BudgetError(f"{refusal} {advice}", refusal.needed)
 
 
-def _read_centers(request: Request) -> Matrix:
+class _Cells(NamedTuple):
+    """This describes the cells of the training data, as the kernel sees them."""
+
+    nonzeros: float  # before any centring
+    largest: Vector  # No magnitude in a column is above this.
+    variance: float | None  # of all cells, if γ needs it
+    passes: float
+
+
+def _cells_of(
+    columns: FeatureMap, request: Request, divisors: Vector | None, means: Vector | None
+) -> _Cells:
+    store, needs_variance = request.store, request.objective.gamma == "scale"
+    divisors = np.ones(columns.dimension) if divisors is None else divisors
+    if is_stored(columns) and means is None:
+        variance = _variance(store, divisors) if needs_variance else None
+        largest = store.column("max_abs") / divisors
+        return _Cells(float(store.column("nonzeros").sum()), largest, variance, needs_variance)
+    found = statistics_of(columns, request)
+    centred = (found.means - (0 if means is None else means)) / divisors
+    variances = found.variances / divisors**2
+    reach = (found.largest + (0 if means is None else np.abs(means))) / divisors
+    largest = np.minimum(reach, np.abs(centred) + np.sqrt(store.rows * variances))
+    variance = float(variances.mean() + centred.var()) if needs_variance else None
+    return _Cells(float(found.nonzeros.sum()), largest, variance, found.passes)
+
+
+def _read_centers(request: Request, columns: FeatureMap, all_nonzeros: float) -> Matrix:
     """Read all rows, or a seeded sample of `centers` rows, in one pass."""
     store, objective = request.store, request.objective
     count = min(objective.centers or store.rows, store.rows)
     if objective.centers:
         logger.info("The gap is that of the reduced problem, on %s centres.", f"{count:,}")
-    nonzeros = float(store.column("nonzeros").sum()) * count / store.rows
-    needed = 2 * forms.bytes_for(count, store.features, nonzeros)
+    nonzeros, copies = all_nonzeros * count / store.rows, 2 + (objective.scale == "standard")
+    needed = copies * forms.bytes_for(count, columns.dimension, nonzeros)
     needed += 0 if objective.is_exact_kernel else MATRICES_TO_WHITEN * 8 * count**2
     try:
         job = f"hold {count:,} centres of {request.name}"
-        request.resources.share(needed, 6 * store.largest_block_bytes, job)
+        blocks = 6 if is_stored(columns) else 9
+        request.resources.share(needed, blocks * store.largest_block_bytes, job)
     except BudgetError as refusal:
         raise advising(refusal, objective) from None
     numbers = np.empty(count, np.int64)
     _draw(store.rows, objective.centers_seed or 0, numbers)
-    parts = _rows_of(store, numbers)
-    if forms.is_dense(count, store.features, nonzeros):
+    parts = _rows_of(request, columns, numbers)
+    if forms.is_dense(count, columns.dimension, nonzeros):
         dense = [it.toarray() if scipy.sparse.issparse(it) else it for it in parts]
         return np.vstack(dense, dtype=float)
     return scipy.sparse.vstack(list(map(scipy.sparse.csr_array, parts)), "csr", float)
 
 
-def _with_gamma(objective: Objective, store: Store, divisors: Vector | None) -> Objective:
+def _with_gamma(objective: Objective, features: int, variance: float | None) -> Objective:
     """Turn a rule for γ into a number, as scikit-learn does.
 
     `auto` is 1/d for d features. `scale` also divides by the variance of all cells, in a pass.
     """
     if not isinstance(objective.gamma, str):
         return objective
-    variance = 1.0
-    if objective.gamma == "scale":
-        divisors = np.ones(store.features) if divisors is None else divisors
-        variance = _variance(store, divisors) or 1 / store.features
+    variance = 1.0 if variance is None else variance or 1 / features
     # The last digits vary from machine to machine, and a checkpoint must suit them all.
-    return replace(objective, gamma=min(float(f"{1 / (store.features * variance):.10g}"), 1e300))
+    return replace(objective, gamma=min(float(f"{1 / (features * variance):.10g}"), 1e300))
 
 
 def _variance(store: Store, divisors: Vector) -> float:
@@ -318,11 +353,12 @@ def _matrix(source: BlockSource, index: int, features: int) -> Matrix:
     return rows.matrix(features)
 
 
-def _rows_of(store: Store, numbers: Array) -> Iterator[Matrix]:
-    starts, (source, _) = block_starts(store), as_written_rows(store)
-    for index, picks in enumerate(np.split(numbers, np.searchsorted(numbers, starts[1:-1]))):
-        if len(picks):
-            yield _matrix(source, index, store.features)[picks - starts[index]]
+def _rows_of(request: Request, columns: FeatureMap, numbers: Array) -> Iterator[Matrix]:
+    starts = block_starts(request.store)
+    with open_view(request.store, ViewSpec(columns), request.resources.scratch) as view:
+        for index, picks in enumerate(np.split(numbers, np.searchsorted(numbers, starts[1:-1]))):
+            if len(picks):
+                yield _matrix(view.source, index, view.dimension)[picks - starts[index]]
 
 
 @jit

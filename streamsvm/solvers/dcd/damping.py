@@ -15,12 +15,15 @@ So at worst the method becomes the plain one.
 """
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from streamsvm.blocks.operator import column_squares
 from streamsvm.blocks.rows import Rows
+from streamsvm.blocks.shifted import deferring
 from streamsvm.compiled import methods
 from streamsvm.system.arrays import Array, Vector, best_of
 
@@ -59,6 +62,14 @@ class DampedRows(NamedTuple):
     def row_prefetch_weights(self, i: Any, w: Array) -> None:
         self.rows.row_prefetch_weights(i, w)
         self.rows.row_prefetch_weights(i, self.shares)
+
+
+@contextmanager
+def stepping(rows: Any, w: Array) -> Iterator[Any]:
+    """Do as `deferring` does, for rows that may be damped."""
+    is_damped = isinstance(rows, DampedRows)
+    with deferring(rows.rows, w, rows.shares) if is_damped else deferring(rows, w) as own:
+        yield rows._replace(rows=own) if is_damped else own
 
 
 class Damping:

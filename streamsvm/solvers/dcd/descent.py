@@ -38,7 +38,7 @@ from streamsvm.options import DcdOrder
 from streamsvm.problem.binary import BinaryProblem
 from streamsvm.problem.certificate import DualSums, add_dual, combined, dual_parts
 from streamsvm.problem.losses import ProximalLoss
-from streamsvm.solvers.dcd.damping import EASING, FIRST_THRESHOLD, Damping
+from streamsvm.solvers.dcd.damping import EASING, FIRST_THRESHOLD, Damping, stepping
 from streamsvm.solvers.dcd.team import Team
 from streamsvm.solvers.order import in_runs
 from streamsvm.solvers.solver import BinaryContext
@@ -201,7 +201,11 @@ class Descent:
         if self._damping:  # The image is added up anew, so that no bound depends on the damping.
             self.w[:-1] = start.w[:-1]
             changed = np.flatnonzero(self._table["alpha"] != stored).astype(np.uint32)
-            add = functools.partial(_add_changes, self._block.rows, self._table, stored)
+
+            def add(picks: Array, image: Vector) -> None:
+                with stepping(self._block.rows, image) as rows:
+                    _add_changes(rows, self._table, stored, picks, image)
+
             self._team.add(add, changed, self.w)
         increase = _store(self._problem.proximal_loss, self._table, stored)
         stored /= self._multiple
@@ -218,7 +222,8 @@ class Descent:
         loss = self._problem.proximal_loss
 
         def steps(picks: Array, w: Vector) -> tuple[float, float, float, float]:
-            return _run_epoch(self._rows, loss, picks, self._table, w, settings, self._stays)
+            with stepping(self._rows, w) as rows:
+                return _run_epoch(rows, loss, picks, self._table, w, settings, self._stays)
 
         if self._damping and self._threads > 1:
             common = np.append(self._damping.places, len(self.w) - 1)
@@ -230,8 +235,9 @@ class Descent:
 
     def _update_rho(self) -> None:
         """Measure the active rows' squared lengths, and choose ρ from their mean."""
-        measure = functools.partial(_store_sqnorms, self._rows, self._table)
-        rho = _RHO * sum(self._team.map(measure, self._active)) / max(self.active, 1) or 1.0
+        with stepping(self._rows, self._start.w) as rows:
+            measure = functools.partial(_store_sqnorms, rows, self._table)
+            rho = _RHO * sum(self._team.map(measure, self._active)) / max(self.active, 1) or 1.0
         if self._damping:
             rho = min(rho, self._damping.intercept_share)
         rho, intercept = max(rho, self._least_rho), self._problem.intercept

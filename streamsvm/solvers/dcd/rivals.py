@@ -36,7 +36,7 @@ from streamsvm.compiled import inline, jit
 from streamsvm.engine.operations import Block
 from streamsvm.options import DcdOrder
 from streamsvm.problem.multiclass import CrammerSinger, MulticlassProblem
-from streamsvm.solvers.dcd.damping import EASING, Damping
+from streamsvm.solvers.dcd.damping import EASING, Damping, stepping
 from streamsvm.solvers.dcd.descent import Iterate, in_order
 from streamsvm.system.arrays import Array, Vector
 
@@ -109,17 +109,18 @@ class JointDescent:
     def epoch(self, order: DcdOrder, seed: int, observe: Callable[[Vector], None]) -> float:
         """Step on the active rows, and estimate their gap, as `Descent.epoch` does."""
         bias = self._problem.bias * float(self._rows.shares[-1])
-        gap, violation = _run_epoch(
-            self._rows,
-            self._problem.loss,
-            in_order(self._active, order, seed),
-            self._table,
-            self._slots,
-            self._stack,
-            _EpochSettings(self._is_wide, bias, self._shrink_at),
-            self._classes,
-            self._listed,
-        )
+        with stepping(self._rows, self._stack) as rows:
+            gap, violation = _run_epoch(
+                rows,
+                self._problem.loss,
+                in_order(self._active, order, seed),
+                self._table,
+                self._slots,
+                self._stack,
+                _EpochSettings(self._is_wide, bias, self._shrink_at),
+                self._classes,
+                self._listed,
+            )
         observe(self._updated_w())
         self._shrink_at, lag = _SHRINK_AT * violation, self._damping.follow(self._stack)
         has_eased = self._damping.eases(lag, gap)  # Then the rows must be measured again.
@@ -145,9 +146,10 @@ class JointDescent:
             new = np.where(_alpha_in(slots) > 0, slots, np.uint64(0))
             if (new != block.read(name).view(np.uint64)).any():
                 stored = block.write(name).view(np.uint64)
-                dual_term += _store(
-                    block.rows, problem.loss, self._table, new, stored, self._stack, problem.bias
-                )
+                with stepping(block.rows, self._stack) as rows:
+                    dual_term += _store(
+                        rows, problem.loss, self._table, new, stored, self._stack, problem.bias
+                    )
         w = self._updated_w()
         has_risen = dual_term - start.dual_term > 0.5 * (w @ w - start.w @ start.w)
         threshold = self._damping.threshold * (1 if has_risen else EASING)

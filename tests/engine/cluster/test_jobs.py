@@ -133,7 +133,8 @@ def test_workers_step_on_the_rows_that_the_coordinator_has_no_room_for(cluster, 
 def test_many_problems_share_the_workers_passes(cluster):
     store = streamsvm.convert(many_classes(), "many.zarr", block_size="4KiB")
     places = cluster.client, None
-    options = {"solver": "dcd", "C": [0.01, 0.1], "folds": 2, "scale": "max-abs", "tol": 0.01}
+    options = {"solver": "dcd", "C": [0.01, 0.1], "folds": 2, "scale": "standard", "tol": 0.01}
+    options["normalize"] = "l2"
     there, here = (streamsvm.tune(store, client=at, **options) for at in places)
     assert [it["fold_scores"] for it in there.results] == [it["fold_scores"] for it in here.results]
     assert there.model.weights == pytest.approx(here.model.weights)
