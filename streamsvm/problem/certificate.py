@@ -1,14 +1,14 @@
 """This module computes the lower bound that certifies a model.
 
-Any α between 0 and the loss's `max_alpha` gives a bound, by weak duality:
+Any α within the loss's limits gives a bound, by weak duality:
 
     D(α) = Σ g(αᵢ) − ½‖v‖² ≤ min P,    where v = Σ αᵢyᵢxᵢ is the *image* of α,
 
-and g is the loss's *dual term*, which `losses` defines.
+and g is the loss's *dual term*, which `losses` defines, plus αᵢ times the row's offset.
 
-A free intercept also demands Σ αᵢyᵢ = 0, which is the image's last entry. Scaling down rows of the
-heavier class restores that. Since g is concave and g(0) = 0, g(θα) ≥ θ·g(α). So scaling the sums,
-without another look at the rows, can only understate the bound.
+A free intercept also demands Σ αᵢyᵢ = 0, which is the image's last entry. Scaling down the rows
+whose αᵢyᵢ has the sign of that sum restores it. Since g is concave and g(0) = 0, g(θα) ≥ θ·g(α). So
+scaling the sums, without another look at the rows, can only understate the bound.
 """
 
 from collections.abc import Sequence
@@ -57,14 +57,15 @@ def add_dual(
 ) -> None:
     """Add a block's dual sums to the totals of a reduce, or their change since α was `before`.
 
-    With a free intercept each class has sums of its own, so that either can be scaled down later.
+    With a free intercept each sign of αy has sums of its own, so that either can be scaled down.
     """
-    for k, is_own in enumerate([signs > 0, signs < 0] if problem.intercept == "free" else [None]):
-        part = alpha if is_own is None else alpha * is_own
-        dual_term = problem.total_dual_term(part, costs)
+    offsets = problem.targets.offsets(block)
+    for k, side in enumerate([signs, -signs] if problem.intercept == "free" else [None]):
+        part = alpha if side is None else alpha * (side * alpha > 0)
+        dual_term = problem.total_dual_term(part, costs, offsets)
         if before is not None:
-            old = before if is_own is None else before * is_own
-            part, dual_term = part - old, dual_term - problem.total_dual_term(old, costs)
+            old = before if side is None else before * (side * before > 0)
+            part, dual_term = part - old, dual_term - problem.total_dual_term(old, costs, offsets)
         block.add_rows(f"{name} image {k}", part * signs)
         block.add(f"{name} dual term {k}", dual_term)
 

@@ -97,7 +97,7 @@ class KernelObjective:
 
     def lower_bound(self, alpha: Vector, image: Vector) -> float:
         """Return the bound that a feasible α proves, given the image of `weights_of(alpha)`."""
-        dual_term = self.binary.total_dual_term(alpha, self.costs)
+        dual_term = self.binary.total_dual_term(alpha, self.costs, None)
         return quadratic_bound(dual_term, self._penalty(self.weights_of(alpha), image))
 
     def rounding_error(self, w: Vector) -> float:

@@ -1,11 +1,14 @@
 """Each loss is written once here, as methods that compiled loops call for one row.
 
 A row with the margin m and the cost c = C·s adds c·value(m) to the objective. Its dual variable
-α ≥ 0 adds the *dual term*
+α adds the *dual term*
 
     g(α) = min over m of  c·value(m) + α·m
 
 to the dual objective. That is minus the convex conjugate of c·value, at −α.
+
+A classifier's loss falls as the margin grows, so its α is never negative. In regression the margin
+is the score minus the target. That loss grows on both sides, so its α may have either sign.
 """
 
 import math
@@ -26,7 +29,10 @@ class Derivatives(Protocol):
     """A Newton step needs only the first two derivatives of a loss."""
 
     def negative_slope(self, margin: float) -> float:
-        """Return minus the first derivative. At the optimum, α is the cost times this."""
+        """Return minus the first derivative. At the optimum, α is the cost times this.
+
+        Its values at the two infinities are therefore the limits of α over the cost.
+        """
 
     def curvature(self, margin: float) -> float:
         """Return the second derivative."""
@@ -46,6 +52,12 @@ class ProximalLoss(Loss, Protocol):
 
     def dual_slope(self, alpha: float, cost: float) -> float:
         """Return g′(α), which is the margin at which α would not move."""
+
+    def dual_gradient(self, margin: float, alpha: float, cost: float) -> tuple[float, int]:
+        """Return G = margin − g′(α), and the sign of G that would hold α where it is.
+
+        That sign is 0 unless α is at a limit, or at a corner of g.
+        """
 
     def max_alpha(self, cost: float) -> float:
         """Return the largest feasible α, which Hsieh et al. call U."""
@@ -102,6 +114,9 @@ class PowerHinge(NamedTuple):
             return 1.0
         return 1.0 - math.pow(alpha / (cost * self.p), 1 / (self.p - 1))
 
+    def dual_gradient(self, margin: float, alpha: float, cost: float) -> tuple[float, int]:
+        return _from_zero_up(self, margin, alpha, cost)
+
     def max_alpha(self, cost: float) -> float:
         return cost if self.p == 1 or cost == 0 else math.inf
 
@@ -121,6 +136,15 @@ class PowerHinge(NamedTuple):
             curvature = 1 / (inverse_step + 0.5 / cost)
             return rhs * curvature, curvature
         return _power_prox(self.p, rhs, cost, inverse_step)
+
+
+@inline
+def _from_zero_up(
+    loss: ProximalLoss, margin: float, alpha: float, cost: float
+) -> tuple[float, int]:
+    """Return the `dual_gradient` of a loss whose α lies between 0 and `max_alpha`."""
+    holding = 1 if alpha == 0 else -1 if alpha == loss.max_alpha(cost) else 0
+    return margin - loss.dual_slope(alpha, cost), holding
 
 
 @inline
@@ -190,6 +214,9 @@ class Logistic(NamedTuple):
     def dual_slope(self, alpha: float, cost: float) -> float:
         return log(cost - alpha) - log(alpha)
 
+    def dual_gradient(self, margin: float, alpha: float, cost: float) -> tuple[float, int]:
+        return _from_zero_up(self, margin, alpha, cost)
+
     def max_alpha(self, cost: float) -> float:
         return cost
 
@@ -214,7 +241,101 @@ class Logistic(NamedTuple):
         return min(max(a, 0.0), cost), h / (1.0 + inverse_step * h)
 
 
+@methods(*_PROXIMAL_METHODS)
+class Insensitive(NamedTuple):
+    """This is max(0, |m| − ε)ᵖ, for p of 1 or 2. The margins within ε of 0 are the *tube*."""
+
+    p: float
+    epsilon: float
+
+    def value(self, margin: float) -> float:
+        excess = max(abs(margin) - self.epsilon, 0.0)
+        return excess * excess if self.p == 2 else excess
+
+    def negative_slope(self, margin: float) -> float:
+        excess = max(abs(margin) - self.epsilon, 0.0)
+        return math.copysign(2 * excess if self.p == 2 else 1.0 * (excess > 0), -margin)
+
+    def curvature(self, margin: float) -> float:
+        return 2.0 * ((self.p == 2) & (abs(margin) >= self.epsilon))
+
+    def dual_term(self, alpha: float, cost: float) -> float:
+        quadratic = 0.25 * alpha * (alpha / max(cost, _TINY)) if self.p == 2 else 0.0
+        return -self.epsilon * abs(alpha) - quadratic
+
+    def dual_slope(self, alpha: float, cost: float) -> float:
+        edge = -math.copysign(self.epsilon, alpha) if alpha else 0.0
+        return edge - 0.5 * alpha / max(cost, _TINY) if self.p == 2 else edge
+
+    def dual_gradient(self, margin: float, alpha: float, cost: float) -> tuple[float, int]:
+        if alpha == 0:  # g has a corner here, and the tube's nearer edge counts.
+            return (margin + self.epsilon, 1) if margin < 0 else (margin - self.epsilon, -1)
+        limit = self.max_alpha(cost)
+        return margin - self.dual_slope(alpha, cost), int(alpha == -limit) - int(alpha == limit)
+
+    def max_alpha(self, cost: float) -> float:
+        return cost if self.p == 1 or cost == 0 else math.inf
+
+    def prox(
+        self, margin: float, alpha: float, cost: float, inverse_step: float
+    ) -> tuple[float, float]:
+        pull = inverse_step * alpha - margin
+        excess = abs(pull) - self.epsilon
+        if excess < 0 or cost == 0:
+            return 0.0, 0.0
+        if self.p == 1 and excess >= inverse_step * cost:
+            return math.copysign(cost, pull) if excess else 0.0, 0.0
+        curvature = 1 / (inverse_step + (0.5 / cost if self.p == 2 else 0.0))
+        return math.copysign(excess * curvature, pull), curvature
+
+
+@methods(*_METHODS)
+class RoundedTube(NamedTuple):
+    """This is max(0, |m| − ε), with a parabola within `width` of each corner, as `Huber` has.
+
+    The parabolas of a narrow tube end at 0, where they would otherwise overlap.
+    """
+
+    epsilon: float
+    width: float
+
+    def value(self, margin: float) -> float:
+        beyond = max(abs(margin) - self.epsilon - self.width, 0.0)
+        return beyond + 0.5 * _parabola_span(self) * self.negative_slope(margin) ** 2
+
+    def negative_slope(self, margin: float) -> float:
+        inside = abs(margin) - max(self.epsilon - self.width, 0.0)
+        return math.copysign(min(max(inside / _parabola_span(self), 0.0), 1.0), -margin)
+
+    def curvature(self, margin: float) -> float:
+        is_near = abs(abs(margin) - self.epsilon) <= self.width
+        return 1 / _parabola_span(self) if is_near else 0.0
+
+    def dual_term(self, alpha: float, cost: float) -> float:
+        share = abs(alpha) / max(cost, _TINY)
+        start = max(self.epsilon - self.width, 0.0)
+        return -abs(alpha) * (start + 0.5 * _parabola_span(self) * share)
+
+
+@inline
+def _parabola_span(loss: RoundedTube) -> float:
+    return loss.width + min(loss.epsilon, loss.width)
+
+
 HINGE = PowerHinge(1.0)
+
+
+def has_corner(loss: Loss) -> bool:
+    """Tell whether a loss is piecewise linear, so that it has no curvature to go by."""
+    return isinstance(loss, PowerHinge | Insensitive) and loss.p == 1
+
+
+def rounded(loss: Loss, width: float) -> Loss:
+    """Return a loss with a parabola within `width` of each corner that it has."""
+    if not has_corner(loss):
+        return loss
+    return RoundedTube(loss.epsilon, width) if isinstance(loss, Insensitive) else Huber(width)
+
 
 # This table builds the loss for each name of `--loss` from the objective's settings.
 _LOSSES: dict[str, Callable[[Any], Loss]] = {
@@ -223,6 +344,8 @@ _LOSSES: dict[str, Callable[[Any], Loss]] = {
     "lp": lambda objective: PowerHinge(objective.p),
     "huber": lambda objective: Huber(objective.huber_width),
     "logistic": lambda _: Logistic(),
+    "epsilon-insensitive": lambda objective: Insensitive(1.0, objective.epsilon),
+    "squared-epsilon-insensitive": lambda objective: Insensitive(2.0, objective.epsilon),
 }
 
 

@@ -1,9 +1,9 @@
 """Targets tell a problem each row's y and its cost.
 
-A store has only a class code for each row, or a set of codes. Targets turn these into what a loss
-needs, so one class against the rest, one label of a set, or one fold of a cross-validation, is just
-another problem on the same store. Rows are held out by a mask that sets their cost to 0, and are
-never copied.
+A store has only a class code, a set of codes or a number for each row. Targets turn these into what
+a loss needs, so one class against the rest, one label of a set, or one fold of a cross-validation,
+is just another problem on the same store. Rows are held out by a mask that sets their cost to 0,
+and are never copied.
 """
 
 from dataclasses import dataclass
@@ -67,7 +67,11 @@ class Costs:
         return float(self.by_label.max())
 
     def of(self, block: Block, labels: Array) -> Vector:
-        costs = _looked_up(self.by_label, labels)
+        """Return the cost of each row. A single cost serves all labels, whatever they are."""
+        is_single = len(self.by_label) == 1
+        costs = (
+            np.full(len(labels), self.largest) if is_single else _looked_up(self.by_label, labels)
+        )
         if (row_weights := block.row_weights) is not None:
             costs *= row_weights
         if self.mask:
@@ -85,8 +89,22 @@ class Targets(Protocol):
         """Return y and the cost of each row of the block."""
 
 
+class Signs:
+    """This is the base of targets for one score, which give a row the margin y·score − offset."""
+
+    costs: Costs
+
+    def of(self, block: Block) -> tuple[Vector, Vector]:
+        """Return y, which is +1 or −1, and the cost of each row of the block."""
+        raise NotImplementedError
+
+    def offsets(self, block: Block) -> Vector | None:
+        """Return the offset of each row of the block, or None if all are 0."""
+        return None
+
+
 @dataclass(frozen=True)
-class OneAgainstRest:
+class OneAgainstRest(Signs):
     """y is +1 for the rows of one class, and −1 for all others."""
 
     label_classes: Array  # the class of each label. All problems of a run share this array.
@@ -101,7 +119,7 @@ class OneAgainstRest:
 
 
 @dataclass(frozen=True)
-class HasLabel:
+class HasLabel(Signs):
     """y is +1 for the rows whose set has one label, and −1 for all others."""
 
     label: int
@@ -115,6 +133,31 @@ class HasLabel:
         signs, sides = np.full(sets.size(), -1.0), np.zeros(sets.size(), np.uint16)
         signs[rows] = sides[rows] = 1
         return signs, self.costs.of(block, sides)
+
+
+class Summary(NamedTuple):
+    """This describes the numbers that a regression is to predict, in the rows that it trains on."""
+
+    mean: float  # weighted, as the deviation is
+    deviation: float  # the root of the mean squared distance from the mean
+    length: float  # the root of the unweighted sum of squares
+    mean_loss: float  # of a score of 0
+
+
+@dataclass(frozen=True)
+class Numbers(Signs):
+    """y is +1, and the offset is the row's label. So the margin is the error of the score."""
+
+    by_label: Vector | None  # the number of each label, unless the store has the numbers themselves
+    costs: Costs
+    summary: Summary
+
+    def of(self, block: Block) -> tuple[Vector, Vector]:
+        labels = block.labels
+        return np.ones(len(labels)), self.costs.of(block, labels)
+
+    def offsets(self, block: Block) -> Vector:
+        return block.labels if self.by_label is None else _looked_up(self.by_label, block.labels)
 
 
 @dataclass(frozen=True)

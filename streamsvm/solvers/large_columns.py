@@ -236,7 +236,7 @@ def corrected_bound(
         (signs, costs), z = problem.targets.of(block), large.whitened(block, dimension)
         alpha = block.read(_ALPHA) * (1 - signs * (z @ first.t)) / (1 + first.tau)
         _add_correction_sums(block, z, alpha, signs)
-        block.add("dual term", problem.total_dual_term(alpha, costs))
+        block.add("dual term", problem.total_dual_term(alpha, costs, problem.targets.offsets(block)))
         block.add_rows("image", alpha * signs)
         block.add_squares("squares", alpha)
 

@@ -37,7 +37,7 @@ class Margins(NamedTuple):
     @classmethod
     def of(cls, problem: BinaryProblem, block: Block, weights: str = "w") -> "Margins":
         signs, costs = problem.targets.of(block)
-        return cls(problem, signs * block.dot(weights), signs, costs)
+        return cls(problem, problem.margins(block, signs, weights), signs, costs)
 
     def add_loss(self, block: Block) -> None:
         block.add("loss", self.problem.total_loss(self.values, self.costs))
@@ -74,7 +74,7 @@ class Certificate(NamedTuple):
     candidate: Candidate
     dual: DualSums
     lower_bound: float
-    # The slack is Σ cost·loss(m) − g(α) + α·m: the gap that would remain if w were α's image.
+    # The slack is Σ cost·loss(m) − g(α) + α·y·score: the gap if w were α's image.
     slack: float
 
     @classmethod
