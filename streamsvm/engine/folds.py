@@ -4,7 +4,7 @@ The rows of a class are dealt to the folds in the store's order, one to each fol
 round starts at a fold that is drawn from the seed, so that no period in unshuffled data lines up
 with the folds. The last, short round of a class starts where the short round of the previous class
 ended. The folds' sizes therefore differ by one at most, both within each class and overall. Rows
-that have sets of labels are dealt as one class.
+that have sets of labels, and those of a regression, are dealt as one class.
 """
 
 from dataclasses import dataclass
@@ -25,9 +25,11 @@ class Folds:
     before: Array  # Row b counts each class in the blocks before b. The last row has the totals.
 
     @classmethod
-    def of(cls, store: Store, count: int, seed: int) -> "Folds":
+    def of(cls, store: Store, count: int, seed: int, by_class: bool = True) -> "Folds":
         """Count the classes in each block of a store, which takes a read of its labels."""
-        classes = 1 if store.multilabel else len(store.classes)
+        if store.multilabel or not by_class:
+            return cls(count, seed, np.cumsum([0, *(it.rows for it in store.blocks)])[:, None])
+        classes = len(store.classes)
         before = np.zeros((len(store.blocks) + 1, classes), np.int64)
         for index in range(len(store.blocks)):
             counts = np.bincount(store.block_labels(index), minlength=classes)
@@ -37,6 +39,7 @@ class Folds:
     def of_block(self, index: int, labels: Array) -> Array:
         """Return the fold of each row of a block."""
         folds, sizes = np.empty(len(labels), np.uint16), self.before[-1]
+        labels = labels if len(sizes) > 1 else np.zeros(len(labels), np.uint16)
         short_starts = np.cumsum(sizes) - sizes
         _deal(labels, self.before[index].copy(), sizes, short_starts, self.count, self.seed, folds)
         return folds

@@ -42,7 +42,7 @@ class Block(Protocol):
 
     @property
     def labels(self) -> Array:
-        """Each row's class code."""
+        """Each row's class code, or its number if the store has measurements."""
 
     @property
     def label_sets(self) -> LabelSets | None:

@@ -22,6 +22,7 @@ from streamsvm.store.reading import WORKING_BYTES_PER_LABEL, Store
 from streamsvm.system.arrays import Array, Vector
 
 _FOLD_BYTES = 2  # for each row
+_MEASUREMENT_BYTES = 6  # for each row, beyond those of a class code
 _OFFSET_BYTES, _CODE_BYTES = 8, 2  # of a row's set of labels, and of each label in it
 _MOST_EXTRA_CODES = 2**20
 
@@ -145,13 +146,15 @@ class View:
     def with_own(self, needs: Needs) -> Needs:
         """Add the view's own memory to the needs of a job."""
         prepared = needs.problems * needs.weight_vectors * self.prepared_bytes
-        row_bytes, of_fold = needs.working_row_bytes, _FOLD_BYTES * bool(self.folds)
+        of_label, row_bytes = _MEASUREMENT_BYTES * self.store.measurements, needs.working_row_bytes
+        of_row = of_label + _FOLD_BYTES * bool(self.folds)
         needs = replace(
             needs,
             fixed_bytes=needs.fixed_bytes + self.held_bytes + prepared,
             thread_bytes=needs.thread_bytes + self.thread_bytes,
-            working_row_bytes=None if row_bytes is None else row_bytes + of_fold,
-            kept_row_bytes=of_fold,
+            working_row_bytes=None if row_bytes is None else row_bytes + of_row,
+            visit_row_bytes=needs.visit_row_bytes + of_label,
+            kept_row_bytes=of_row,
         )
         return self._with_label_sets(needs) if self.store.multilabel else needs
 

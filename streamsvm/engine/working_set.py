@@ -118,7 +118,7 @@ class WorkingSet:
         is_kept = {"row_weights": source.weighted, "folds": view.folds is not None}
         self.attributes = {
             name: np.zeros(plan.working_rows, dtype)
-            for name, dtype in _ATTRIBUTES.items()
+            for name, dtype in (_ATTRIBUTES | {"labels": view.store.manifest.label_dtype}).items()
             if is_kept.get(name, True)
         }
         self._numbers = self.attributes["numbers"]

@@ -1,7 +1,7 @@
 """This package holds trained models, their files, and all that is done with a model.
 
 model.py              the model, and its methods for data in memory
-rules.py              how scores become one class or a set of labels, and probabilities
+rules.py              how scores become one class, a set of labels or a number, and probabilities
 header.py             the types of its JSON header
 loading.py            reading a model's file
 liblinear.py          LIBLINEAR's model format
@@ -13,10 +13,11 @@ prediction_files.py   the formats that it writes
 evaluation.py         `evaluate`
 scoring.py            the scores of a store or a file, which both of those start from
 store_scores.py       the pass that scores a store under many weight vectors
-measures.py           which of the next three compare a model with the truth
+measures.py           which of the next four compare a model with the truth
 classes.py            matching labels to a model's classes
 metrics.py            accuracy, the log loss, the curves and their areas, and the confusion matrix
 label_sets.py         the matching and the metrics of label sets
+regression.py         the matching and the metrics of numbers
 calibration.py        fitting probabilities to held-out scores
 sorting.py            the external sort that puts scores in order
 """

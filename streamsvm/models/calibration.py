@@ -48,7 +48,7 @@ class ScoreSample:
 
     def __init__(self, outputs: int) -> None:
         quota = min(max(_SAMPLED_SCORES // outputs, _LEAST_ROWS), _SAMPLED_ROWS)
-        self._strata = [_StridedSample(quota, outputs) for _ in range(1 if outputs > 1 else 2)]
+        self._strata = [StridedSample(quota, outputs) for _ in range(1 if outputs > 1 else 2)]
         self._sigmoids = outputs
         self._is_seen = np.zeros(max(outputs, 2), bool)
         self.bytes = len(self._strata) * 2 * quota * 8 * (outputs + 2)
@@ -87,10 +87,10 @@ def attach(calibration: Calibration | None, meta: Header) -> None:
         logger.warning("The held-out rows lack a class, so the model gets no probabilities.")
 
 
-class _StridedSample:
+class StridedSample:
     """This keeps every n-th row of a stream, and doubles n whenever it holds too many.
 
-    A row consists of its scores, its class and its weight.
+    A row consists of its scores, its truth and its weight.
     """
 
     def __init__(self, quota: int, outputs: int) -> None:

@@ -8,9 +8,11 @@ import numpy as np
 
 from streamsvm.models.classes import find_class, spelled_as
 from streamsvm.models.loading import as_model
-from streamsvm.models.measures import measures_of
+from streamsvm.models.measures import Accumulator, measures_of
 from streamsvm.models.metrics import Curve
 from streamsvm.models.model import Model
+from streamsvm.models.regression import ErrorAccumulator
+from streamsvm.models.rules import only_for_classes
 from streamsvm.models.scoring import Scorer, open_scorer
 from streamsvm.models.sorting import PairSorter
 from streamsvm.monitor.plots import PlotFile
@@ -39,7 +41,7 @@ def evaluate(call: EvaluateCall) -> Evaluation:
 
     `positive` names the one of two classes that auPRC is computed for, if not the model's own.
     `plot` names a picture to write. It shows the ROC and precision-recall curves of two classes,
-    or the confusion matrix of more.
+    the confusion matrix of more, or the errors of a regression.
     """
     inputs = call.model, getattr(call.data, "path", call.data)
     resources = call.resources(*inputs)
@@ -50,18 +52,23 @@ def evaluate(call: EvaluateCall) -> Evaluation:
             f"{'--plot' if picture else '--positive'} is for one class to a row, but the model "
             "gives sets of labels. Leave it out."
         )
-    curve = Curve() if picture and model.outputs == 1 else None
+    if model.objective.is_regression and call.positive is not None:
+        raise only_for_classes("--positive")
+    curve = Curve() if picture and model.rule.is_binary else None
     positive = None if call.positive is None else _positive_class(model, call.positive)
     resources = resources.beside(
         measures_of(model).accumulator.report_bytes(len(model.classes))
         + PlotFile.BYTES * bool(picture)
     )
     with open_scorer(model, call, resources, read_labels=True) as scorer:
-        found = _compare(model, scorer, resources.scratch, positive, curve)
+        found, accumulator = _compare(model, scorer, resources.scratch, positive, curve)
     if picture:
         release_freed_memory()
         if curve:
             picture.draw_curves(curve.rates(), found, scorer.name)
+        elif isinstance(accumulator, ErrorAccumulator) and accumulator.pairs:
+            predicted, true, _ = accumulator.pairs.kept.T
+            picture.draw_errors(predicted, true, found, scorer.name)
         else:
             picture.draw_confusion(found, scorer.name)
     return found
@@ -83,14 +90,14 @@ def _positive_class(model: Model, given: Label) -> Label:
 
 def _compare(
     model: Model, scorer: Scorer, scratch: Path, positive: Label | None, curve: Curve | None
-) -> Evaluation:
+) -> tuple[Evaluation, Accumulator]:
     """Compare the scores with the labels.
 
     Row weights count in every metric and in the objective. Class weights count only in the latter.
     """
     objective, summed_loss, measures = _penalty(model), _loss_function(model), measures_of(model)
     encoder = measures.encoder(model, scorer.labels, scorer.name)
-    wanted = ["confusion", "top5_accuracy"] + ["log_loss"] * model.has_probabilities
+    wanted = ["confusion", "top5_accuracy", "pairs"] + ["log_loss"] * model.has_probabilities
     with PairSorter(scorer.spare_bytes, scratch) as sorter:
         accumulator = measures.accumulator(model, sorter, positive, wanted=wanted)
         for scores, labels, row_weights, *_ in scorer:
@@ -101,14 +108,16 @@ def _compare(
             accumulator.add(scores, truth, row_weights)
         encoder.check()
         report = accumulator.report(curve)
-    if report["accuracy"] is None:
+    if report.get("accuracy", report.get("rmse")) is None:
         raise InputError(f"Every row of {scorer.name} weighs 0, so there is nothing to measure.")
-    return Evaluation(
+    found = Evaluation(
         rows=accumulator.rows,
         **report,
         objective=None if model.imported_type else objective,  # LIBLINEAR's file does not give C.
-        classes=model.classes.tolist(),
     )
+    if len(model.classes):
+        found["classes"] = model.classes.tolist()
+    return found, accumulator
 
 
 def _penalty(model: Model) -> float:
@@ -134,7 +143,7 @@ def _loss_function(model: Model) -> Callable[[Array, Array, Array], float]:
         return float(costs[:, 0] @ softmax_losses(scores, truth))
 
     def each_output(scores: Array, truth: Array, costs: Array) -> float:
-        margins = np.where(rule.signs(truth), scores, -scores).ravel()
+        margins = rule.margins(scores, truth).ravel()
         return total_loss(loss_of(settings), margins, (costs * np.ones(model.outputs)).ravel())
 
     if settings.is_crammer_singer:

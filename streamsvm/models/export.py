@@ -68,7 +68,7 @@ def _contents(model: Model) -> liblinear.Contents:
     rows = np.column_stack([dense(model.coef), model.intercept])
     if len(order) > 2:
         rows = rows[order]
-    else:  # LIBLINEAR gives a score of 0 to its second label.
+    elif order:  # LIBLINEAR gives a score of 0 to its second label.
         order = order[::-1]
         rows = rows if order[0] == 1 else -rows
         rows = np.vstack([rows, -rows]) / 2 if solver_type == liblinear.JOINT else rows

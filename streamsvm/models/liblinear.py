@@ -3,7 +3,8 @@
 A file has a header of keys, and then a line of weights for each feature. The labels stand in the
 order in which training met them. With two classes, a score above 0 means the first label, and only
 the first column counts, though Crammer-Singer writes two. With a `bias` of 0 or more, one more line
-holds the weights of a constant feature of that value.
+holds the weights of a constant feature of that value. A regression has one column and no labels,
+though its header counts two classes.
 """
 
 import math
@@ -16,11 +17,12 @@ import numpy as np
 
 from streamsvm.files.outputs import LIBLINEAR_MODEL
 from streamsvm.options import LossName
+from streamsvm.options.objective import REGRESSION_LOSSES
 from streamsvm.reporting.errors import DamagedError, InputError, quote
 from streamsvm.system.arrays import Array
 
 JOINT = "MCSVM_CS"  # the solver type of Crammer-Singer
-# This has the loss of each of LIBLINEAR's classifiers. `export` writes the first type of a loss.
+# This has the loss of each of LIBLINEAR's solvers. `export` writes the first type of a loss.
 LOSSES: dict[str, LossName] = {
     "L2R_L1LOSS_SVC_DUAL": "hinge",
     "L2R_L2LOSS_SVC": "squared-hinge",
@@ -30,6 +32,9 @@ LOSSES: dict[str, LossName] = {
     "L1R_L2LOSS_SVC": "squared-hinge",
     "L2R_LR_DUAL": "logistic",
     "L1R_LR": "logistic",
+    "L2R_L2LOSS_SVR": "squared-epsilon-insensitive",
+    "L2R_L2LOSS_SVR_DUAL": "squared-epsilon-insensitive",
+    "L2R_L1LOSS_SVR_DUAL": "epsilon-insensitive",
 }
 
 _KEYS = "solver_type", "nr_class", "label", "nr_feature", "bias"
@@ -41,7 +46,7 @@ class Contents(NamedTuple):
     """This is what a file holds, with the labels in the file's order."""
 
     solver_type: str
-    labels: list[int]
+    labels: list[int]  # none for a regression
     coef: Array  # a row for each of the file's columns
     intercept: Array | None
 
@@ -52,9 +57,9 @@ def is_model(path: Path) -> bool:
 
 def write(contents: Contents, file: BinaryIO) -> None:
     solver_type, labels, coef, intercept = contents
-    values = solver_type, len(labels), " ".join(map(str, labels)), coef.shape[1]
+    values = solver_type, len(labels) or 2, " ".join(map(str, labels)), coef.shape[1]
     header = zip(_KEYS, (*values, -1 if intercept is None else 1), strict=True)
-    file.write("".join(f"{key} {value}\n" for key, value in header).encode() + b"w\n")
+    file.write("".join(f"{key} {it}\n" for key, it in header if it != "").encode() + b"w\n")
     step, form = max(_LINES_AT_ONCE // len(coef), 1), b"%r " * len(coef) + b"\n"
     for lines in (coef.T,) if intercept is None else (coef.T, intercept[None]):
         for start in range(0, len(lines), step):
@@ -67,7 +72,7 @@ def read(path: Path) -> Contents:
             header = _read_header(file, path)
             labels, features, bias = _parse_header(header)
             solver_type = header["solver_type"][0]
-            columns = 1 if len(labels) == 2 and solver_type != JOINT else len(labels)
+            columns = 1 if len(labels) <= 2 and solver_type != JOINT else len(labels)
             count = (features + (bias >= 0)) * columns
             lines = _read_weights(file, count, path).reshape(-1, columns)
         except _FormatError as fault:
@@ -87,7 +92,8 @@ def _read_header(file: BinaryIO, path: Path) -> dict[str, list[str]]:
     for line in iter(lambda: file.readline(4 * _CHUNK_BYTES), b""):
         key, *values = line.removeprefix(BOM_UTF8).decode(errors="replace").split() or [""]
         if key == "w" and not values:
-            if missing := [key for key in _KEYS if key not in header]:
+            keys = (key for key in _KEYS if key != "label" or not _is_regression(header))
+            if missing := [key for key in keys if key not in header]:
                 raise _FormatError(f"its header has no {missing[0]}")
             return header
         if not key:
@@ -96,11 +102,15 @@ def _read_header(file: BinaryIO, path: Path) -> dict[str, list[str]]:
             raise _FormatError(f"its header has the line {quote(' '.join([key, *values]))}")
         if key == "solver_type" and values[0] not in LOSSES:
             raise InputError(
-                f"{path} is a LIBLINEAR model of the type {quote(values[0])}, which is no "
-                "classifier that streamsvm knows. Train it with -s 0 to -s 7."
+                f"{path} is a LIBLINEAR model of the type {quote(values[0])}, which streamsvm "
+                "does not know. Train it with -s 0 to -s 7, or -s 11 to -s 13."
             )
         header[key] = values
     raise _FormatError("it ends before its weights")
+
+
+def _is_regression(header: dict[str, list[str]]) -> bool:
+    return any(LOSSES[name] in REGRESSION_LOSSES for name in header.get("solver_type", ()))
 
 
 def _parse_header(header: dict[str, list[str]]) -> tuple[list[int], int, float]:
@@ -115,8 +125,11 @@ def _parse_header(header: dict[str, list[str]]) -> tuple[list[int], int, float]:
             pass
         raise _FormatError(f"its {key} is {quote(' '.join(header[key]))}")
 
-    (classes,), labels = numbers("nr_class", int, 2), numbers("label", int)
-    if not len(set(labels)) == len(labels) == classes:
+    (classes,), labels = numbers("nr_class", int, 2), list[int]()
+    if _is_regression(header):
+        if classes != 2 or "label" in header:
+            raise _FormatError("it has classes, though it is a regression")
+    elif not len(set(labels := numbers("label", int))) == len(labels) == classes:
         raise _FormatError(f"it does not have {classes} different labels")
     return labels, *numbers("nr_feature", int, 0), *numbers("bias", float)
 

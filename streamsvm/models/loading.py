@@ -34,7 +34,7 @@ def as_model(model: Model | PathLike) -> Model:
 
 
 def load_model(path: PathLike) -> Model:
-    """Read a model that `train` or `save` wrote, or a classifier of LIBLINEAR's."""
+    """Read a model that `train` or `save` wrote, or one of LIBLINEAR's."""
     if not Path(path).exists():
         raise InputError(f"{path}: no such model. Check the path.")
     if liblinear.is_model(Path(path)):
@@ -58,7 +58,9 @@ def load_model(path: PathLike) -> Model:
             Objective.from_document(meta["settings"]),
         )
         feature_map = features.restore(Saved(meta, objective, arrays, coef.shape[1]))
-        model = Model(arrays["classes"], coef, arrays["intercept"], meta, feature_map)
+        model = Model(
+            arrays.get("classes", np.zeros(0)), coef, arrays["intercept"], meta, feature_map
+        )
         if _is_sound(model):
             return model
     except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError):
@@ -78,7 +80,7 @@ def _read_arrays(archive: zipfile.ZipFile, file_bytes: int) -> dict[str, Array]:
     if sum(head.nbytes for head in texts) > _FREE_TEXT_BYTES + _TEXT_BYTES_PER_BYTE * file_bytes:
         raise ValueError("its strings are too large for the file")
     rows = heads["coef_indptr"].size - 1 if "coef_indptr" in heads else heads["coef"].saved_shape[0]
-    if not heads["intercept"].size == rows <= heads["classes"].size:
+    if not heads["intercept"].size == rows <= (heads["classes"].size if "classes" in heads else 1):
         raise ValueError("its arrays do not fit together")
     return {name: npy.read_array(archive.open(member)) for name, member in members.items()}
 
@@ -93,6 +95,11 @@ def _from_liblinear(contents: liblinear.Contents) -> Model:
         "multiclass": "crammer-singer" if is_joint else "ovr",
     }
     intercept = np.zeros(len(coef)) if intercept is None else intercept
+    columns = StoredColumns.of_model({"index_base": 1}, coef.shape[1])
+    meta = new_header(settings, 1, columns.to_header(), None)
+    meta["liblinear_type"] = solver_type
+    if not labels:
+        return Model(np.zeros(0), coef, intercept, meta, columns)
     sorting = np.argsort(labels)
     order = np.argsort(sorting).tolist()
     if len(labels) > 2:
@@ -100,9 +107,7 @@ def _from_liblinear(contents: liblinear.Contents) -> Model:
     else:  # In LIBLINEAR a positive score means the first label, and a score of 0 the second.
         scale = (1 if order[0] else -1) * (2 if is_joint else 1)
         coef, intercept, order = scale * coef[:1], scale * intercept[:1], order[::-1]
-    columns = StoredColumns.of_model({"index_base": 1}, coef.shape[1])
-    meta = new_header(settings, 1, columns.to_header(), None)
-    meta["liblinear_type"], meta["tie_order"] = solver_type, order
+    meta["tie_order"] = order
     return Model(np.sort(labels), coef, intercept, meta, columns)
 
 
@@ -114,8 +119,9 @@ def _is_sound(model: Model) -> bool:
     sigmoids = np.array(
         Sigmoids(**model.meta.get("calibration", Sigmoids.exact(outputs)._asdict()))
     )
+    least = 1 if model.objective.multilabel else 2
     return bool(
-        classes >= (1 if model.objective.multilabel else 2)
+        (classes == 0 if model.objective.is_regression else classes >= least)
         and shapes == ((classes,), (outputs,), (outputs,))
         and sorted(model.tie_order) == list(range(classes))
         and sigmoids.shape == (2, outputs)

@@ -11,13 +11,14 @@ from streamsvm.models.classes import ClassEncoder
 from streamsvm.models.label_sets import LabelSetAccumulator, LabelSetEncoder, LabelSetSample
 from streamsvm.models.metrics import MetricAccumulator
 from streamsvm.models.model import Model
+from streamsvm.models.regression import ErrorAccumulator, NoSample, NumberEncoder
 from streamsvm.options import Label, Metric, flag
 from streamsvm.reporting.errors import UsageError
 from streamsvm.system.arrays import Array
 
-Accumulator = MetricAccumulator | LabelSetAccumulator
+Accumulator = MetricAccumulator | LabelSetAccumulator | ErrorAccumulator
 
-LOWER_IS_BETTER: tuple[Metric, ...] = "balanced-error", "log-loss"
+LOWER_IS_BETTER: tuple[Metric, ...] = "balanced-error", "log-loss", "rmse", "mae"
 
 
 class Encoder(Protocol):
@@ -54,9 +55,14 @@ _SETS = Measures(
     ("precision-at-1", "micro-f1", "macro-f1", "accuracy", "log-loss"),
     "several labels to a row",
 )
+_NUMBERS = Measures(
+    NumberEncoder, ErrorAccumulator, NoSample, ("rmse", "mae", "r2"), "numbers to predict"
+)
 
 
 def measures_of(model: Model) -> Measures:
+    if model.objective.is_regression:
+        return _NUMBERS
     if model.objective.multilabel:
         return _SETS
     return _TWO if model.rule.is_binary else _MANY
@@ -66,7 +72,7 @@ def choose_metric(model: Model, given: Metric | None, name: str) -> Metric:
     """Return the metric that `tune` compares such models by, or refuse the one that was given."""
     measures = measures_of(model)
     if given and given not in measures.metrics:
-        suited = next(it for it in (_TWO, _SETS) if given in it.metrics)
+        suited = next(it for it in (_TWO, _SETS, _NUMBERS) if given in it.metrics)
         raise UsageError(
             f"{flag('metric')} {given} is for {suited.subject}, but {name} has {measures.subject}. "
             f"Choose {' or '.join(measures.metrics)}"

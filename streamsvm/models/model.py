@@ -15,7 +15,7 @@ from streamsvm.files.outputs import MODEL
 from streamsvm.files.spool import save_arrays
 from streamsvm.models.calibration import Sigmoids
 from streamsvm.models.header import VERSION, Header
-from streamsvm.models.rules import Rule, rule_of
+from streamsvm.models.rules import Rule, only_for_classes, rule_of
 from streamsvm.options import InputOptions, Label, Missing, Objective
 from streamsvm.options.calls import Ranking
 from streamsvm.readers.columns import Columns
@@ -28,7 +28,8 @@ from streamsvm.system.paths import PathLike
 class Model:
     """Two classes have one score, which is above 0 for `classes[1]`. More have a score each.
 
-    So do the labels of a multi-label model, which `classes` lists, however few they are.
+    So do the labels of a multi-label model, which `classes` lists, however few they are. A
+    regression has one score, which is its prediction, and no classes.
     """
 
     classes: Array
@@ -118,7 +119,7 @@ class Model:
         index_base: int | None = None,
         absent: Missing | None = None,
     ) -> Array:
-        """Return each row's class or its list of labels, or a matrix of its `top` best labels."""
+        """Return each row's class, labels or number, or a matrix of its `top` best labels."""
         top, scores = Ranking(top=top).top, self._scores(X, index_base, absent)
         if top is None:
             return self.rule.named(self.rule.choose(scores))
@@ -133,10 +134,12 @@ class Model:
 
     @property
     def has_probabilities(self) -> bool:
-        return not self.objective.needs_calibration or "calibration" in self.meta
+        return self.objective.loss == "logistic" or "calibration" in self.meta
 
     def sigmoids(self) -> Sigmoids:
         """Return the sigmoids that turn scores into probabilities, or refuse if there are none."""
+        if self.objective.is_regression:
+            raise only_for_classes("--probabilities")
         if not self.objective.needs_calibration:
             return Sigmoids.exact(self.outputs)
         if not self.has_probabilities:
@@ -148,7 +151,7 @@ class Model:
 
     def squeezed(self, scores: Array) -> Array:
         """Reshape scores that have a column for each output as `decision_function` gives them."""
-        return scores[:, 0] if self.rule.is_binary else scores
+        return scores[:, 0] if self.rule.has_lone_score else scores
 
     def choose(self, scores: Array) -> Array:
         """Return the index of each row's predicted class, or a row of booleans for its labels."""
@@ -161,7 +164,7 @@ class Model:
     def save(self, path: PathLike) -> None:
         """Write the model, replacing any older file atomically."""
         arrays: dict[str, Any] = {
-            "classes": self.classes,
+            **({} if self.objective.is_regression else {"classes": self.classes}),
             **coefficients.to_arrays(self.coef),
             "intercept": self.intercept,
             "meta": np.array(json.dumps(self.meta | {"version": VERSION})),
@@ -172,12 +175,12 @@ class Model:
 
     def info(self) -> dict[str, Any]:
         """Return what `streamsvm info` prints."""
+        of_classes = {"classes": self.classes.tolist(), "positive": self.positive}
         return {
             "kind": "model",
             "format_version": self.meta["version"],
             "features": self.features,
-            "classes": self.classes.tolist(),
-            "positive": self.positive,
+            **({} if self.objective.is_regression else of_classes),
             "index_base": self.meta["index_base"],
             "feature_map": self.meta["feature_map"],
             **self.columns.summary(),

@@ -1,7 +1,8 @@
 """This module expresses a linear model as an ONNX graph, with the standard operators alone.
 
 The graph takes rows of float32, and gives `scores`, `label`, and `probabilities` if the model has
-them. They have the shapes and the meanings of the model's own methods.
+them. They have the shapes and the meanings of the model's own methods. A regression's `label` is
+its prediction.
 """
 
 import logging
@@ -14,7 +15,7 @@ from onnx import helper, numpy_helper
 import streamsvm
 from streamsvm.models.calibration import Sigmoids
 from streamsvm.models.model import Model
-from streamsvm.models.rules import LEAD, LabelSet, Softmax
+from streamsvm.models.rules import LEAD, LabelSet, Number, Softmax
 from streamsvm.system.arrays import Array
 
 logger = logging.getLogger(__name__)
@@ -70,6 +71,9 @@ def serialized(model: Model, weight: Array, bias: Array, metadata: dict[str, str
     scores = graph("Gemm", rows, weight, bias, transB=1)
     if isinstance(model.rule, LabelSet):
         _add_label_sets(graph, model, scores)
+    elif isinstance(model.rule, Number):
+        for name in ("scores", "label"):
+            graph.output(name, graph("Squeeze", scores, np.array([1])), np.float32)
     elif model.rule.is_binary:
         _add_two_classes(graph, model, scores)
     else:

@@ -36,10 +36,10 @@ class _Form(NamedTuple):
 def predict(call: PredictCall) -> Array:
     """Return the label of each row of a store, or of anything that `convert` reads.
 
-    A multi-label model gives a list of labels for each row. `scores` and `probabilities` are as
-    from the model's `decision_function` and `predict_proba`. `top` gives a matrix of each row's
-    best labels. With one of the other two, it has the fields `labels` and `scores` or
-    `probabilities`. The array that is returned comes on top of `memory`.
+    A multi-label model gives a list of labels for each row, and a regression a number. `scores` and
+    `probabilities` are as from the model's `decision_function` and `predict_proba`. `top` gives a
+    matrix of each row's best labels. With one of the other two, it has the fields `labels` and
+    `scores` or `probabilities`. The array that is returned comes on top of `memory`.
     """
     return np.concatenate(list(_predictions(call).chunks))
 
@@ -89,6 +89,7 @@ def _form(model: Model, call: PredictCall, takes_lists: bool) -> _Form:
 def _top_form(model: Model, top: int, name: str | None, values: Callable[[Array], Array]) -> _Form:
     """Return the form of each row's best labels, and of their values if these have a name."""
     classes, rule = model.classes, model.rule
+    rule.ranked(np.zeros((0, model.outputs)), top)  # A rule that cannot rank refuses here.
     if name is None:
         return _Form(
             "labels", lambda it: rule.ranked(it, top), lambda it: classes[it.astype(np.intp)]

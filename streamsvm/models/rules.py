@@ -1,7 +1,7 @@
 """A decision rule turns the scores of a row into its labels and their probabilities.
 
-This is the seam between a row that has one class and a row that has a set of labels. Scores come
-with a column for each output.
+This is the seam between rows that have one class, a set of labels and a number. Scores come with a
+column for each output.
 """
 
 from abc import ABC, abstractmethod
@@ -13,6 +13,7 @@ import scipy
 
 from streamsvm.models.calibration import Sigmoids, by_class, log_probabilities
 from streamsvm.options import Objective
+from streamsvm.reporting.errors import UsageError
 from streamsvm.system.arrays import Array
 
 # A prediction leads what it is levelled with by this share, which survives float32.
@@ -32,8 +33,17 @@ class Rule(ABC):
         return False
 
     @property
+    def has_lone_score(self) -> bool:
+        """Whether users get a row's score as a number, and not as a row of a matrix."""
+        return self.is_binary
+
+    @property
     def outputs(self) -> int:
-        return 1 if self.is_binary else len(self.classes)
+        return 1 if self.has_lone_score else len(self.classes)
+
+    @abstractmethod
+    def margins(self, scores: Array, truth: Array) -> Array:
+        """Return the margin that the loss of each row and output is a function of."""
 
     def ranked(self, scores: Array, count: int) -> Array:
         """Return the indices of each row's `count` best classes, or of all, from the best on."""
@@ -60,10 +70,6 @@ class Rule(ABC):
         """Do the same, but without lists, for a format whose rows all have one size."""
 
     @abstractmethod
-    def signs(self, truth: Array) -> Array:
-        """Tell for each row and output whether the score should be above 0."""
-
-    @abstractmethod
     def probabilities(self, scores: Array, sigmoids: Sigmoids) -> Array:
         """Return a column for each class. The probabilities agree with the predictions."""
 
@@ -87,9 +93,9 @@ class OneClass(Rule):
 
     tabulated = named
 
-    def signs(self, truth: Array) -> Array:
-        is_own: Array = truth[:, None] == (1 if self.is_binary else np.arange(self.outputs))
-        return is_own
+    def margins(self, scores: Array, truth: Array) -> Array:
+        is_own = truth[:, None] == (1 if self.is_binary else np.arange(self.outputs))
+        return np.where(is_own, scores, -scores)
 
     def probabilities(self, scores: Array, sigmoids: Sigmoids) -> Array:
         probabilities: Array = np.exp(self._log_probabilities(sigmoids.log_odds(scores)))
@@ -127,8 +133,8 @@ class LabelSet(Rule):
     def tabulated(self, chosen: Array) -> Array:
         return chosen.astype(bool)
 
-    def signs(self, truth: Array) -> Array:
-        return truth
+    def margins(self, scores: Array, truth: Array) -> Array:
+        return np.where(truth, scores, -scores)
 
     def probabilities(self, scores: Array, sigmoids: Sigmoids) -> Array:
         probabilities: Array = scipy.special.expit(sigmoids.log_odds(scores))
@@ -139,8 +145,42 @@ class LabelSet(Rule):
         return probabilities
 
 
+class Number(Rule):
+    """A row's prediction is its score. There are no classes."""
+
+    noun = "prediction"
+
+    @property
+    def has_lone_score(self) -> bool:
+        return True
+
+    def choose(self, scores: Array) -> Array:
+        return scores[:, 0]
+
+    def named(self, chosen: Array) -> Array:
+        return chosen.ravel()
+
+    tabulated = named
+
+    def margins(self, scores: Array, truth: Array) -> Array:
+        errors: Array = scores - truth[:, None]
+        return errors
+
+    def ranked(self, scores: Array, count: int) -> Array:
+        raise only_for_classes("--top")
+
+    def probabilities(self, scores: Array, sigmoids: Sigmoids) -> Array:
+        raise only_for_classes("--probabilities")
+
+
+def only_for_classes(option: str) -> UsageError:
+    return UsageError(f"{option} is for classes, but the model predicts a number. Leave it out.")
+
+
 def rule_of(objective: Objective, classes: Array, tie_order: Array) -> Rule:
     """Return the rule of a model. A softmax of two classes is plain logistic regression."""
+    if objective.is_regression:
+        return Number(classes, tie_order)
     if objective.multilabel:
         return LabelSet(classes, tie_order)
     return (Softmax if objective.is_softmax and len(classes) > 2 else OneClass)(classes, tie_order)

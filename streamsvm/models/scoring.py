@@ -71,6 +71,8 @@ def open_scorer(
         if options.multilabel and read_labels and not model.objective.multilabel:
             raise UsageError("--multilabel needs a model that was trained with it. Leave it out.")
         options = replace(options, multilabel=options.multilabel or model.objective.multilabel)
+        if options.label_type == "measurement" and not model.objective.is_regression:
+            raise UsageError("--label-type measurement needs a model of regression. Leave it out.")
         source = identify(call.data, options, expects_table=model.columns.table is not None)
         require_taken(options, [source.kind])
         require_meaning(options, model.columns, source.kind)
@@ -99,13 +101,23 @@ def open_scorer(
         yield scorer
 
 
+def labels_of(store: Store) -> Sequence[Label | None]:
+    """Return the label that each code of a store stands for. Measurements have no codes."""
+    return store.classes or [None] * (not store.measurements)
+
+
 def require_same_labelling(model: Model, store: Store, name: str) -> None:
-    """Refuse to compare one class with a set of labels."""
+    """Refuse to compare one class, a set of labels and a number with one another."""
+    if store.measurements and not model.objective.is_regression:
+        raise InputError(
+            f"The labels of {name} are measurements, but the model gives each row "
+            f"{model.objective.prediction}. Label the test data as the training data was."
+        )
     if store.classes and store.multilabel != model.objective.multilabel:
         kinds = "one class", "a set of labels"
         raise InputError(
             f"{name} has {kinds[store.multilabel]} for each row, but the model gives "
-            f"{kinds[not store.multilabel]}. Convert it "
+            f"{model.objective.prediction}. Convert it "
             f"{'without' if store.multilabel else 'with'} --multilabel."
         )
 
@@ -134,7 +146,7 @@ class StoreScorer:
     ) -> None:
         self._model, self._view, self._alignment = model, view, alignment
         self._factory, self._listener, self.name = factory, listener, name
-        self.labels: Sequence[Label | None] = view.store.classes or [None]
+        self.labels = labels_of(view.store)
         self.spare_bytes = factory.spare_bytes + LEAST_SORTING_BYTES
 
     @staticmethod
@@ -165,7 +177,7 @@ class _LocalScorer:
         fixed = needs.fixed_bytes + per_thread - needs.thread_bytes  # with one more block
         self._threads, spare = resources.share(fixed, per_thread, f"score {name}")
         self.name, self.spare_bytes = name, spare + LEAST_SORTING_BYTES
-        self.labels: Sequence[Label | None] = view.store.classes or [None]
+        self.labels = labels_of(view.store)
 
     def __iter__(self) -> Iterator[Scored]:
         weights = self._alignment.matrix(self._model), self._model.intercept
@@ -191,6 +203,8 @@ class _StreamScorer:
         fixed += _consumer_bytes(model) + source.library_bytes + source.least_bytes
         self._threads, spare = resources.share(fixed, per_thread, "score this data")
         options = for_classes(options, model.training_classes)
+        if model.objective.is_regression:
+            options = replace(options, label_type="measurement")
         reading = Reading(
             self._threads, spare // 2, "float64", options, read_labels, resources.scratch
         )

@@ -35,7 +35,7 @@ class Scored(NamedTuple):
     """This holds the scores of some rows, and what else is known of each row."""
 
     scores: Array  # (rows, columns of scores)
-    labels: Any  # indices into the scorer's `labels`, or sets of them from `as_indicators`
+    labels: Any  # indices into the scorer's `labels`, sets from `as_indicators`, or measurements
     row_weights: Vector | None = None
     positions: Array | None = None  # the rows' numbers in the input, or None if they come in order
     folds: Array | None = None

@@ -2,8 +2,8 @@
 
 Each of its three parts can vary without the others:
 
-    targets.py       each row's y and its cost, and the masks that hold rows out
-    losses.py        the losses of a margin
+    targets.py       each row's y, offset and cost, and the masks that hold rows out
+    losses.py        the losses of a margin, for classes and for numbers
     penalty.py       the penalty on the weights
 
 The other files put them together, and prove how near some weights are to the optimum:

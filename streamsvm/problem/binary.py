@@ -8,6 +8,7 @@ predict. Solvers see only margins, so they serve both. An offset adds αᵢoᵢ 
 A weight vector has the intercept b as its last entry.
 """
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,7 +17,15 @@ from streamsvm.compiled import jit, summing
 from streamsvm.engine.operations import Block, Reduce, Steps
 from streamsvm.options import Objective
 from streamsvm.problem.linear import Linear
-from streamsvm.problem.losses import Insensitive, Logistic, Loss, PowerHinge, ProximalLoss, loss_of
+from streamsvm.problem.losses import (
+    Insensitive,
+    Logistic,
+    Loss,
+    PowerHinge,
+    ProximalLoss,
+    has_corner,
+    loss_of,
+)
 from streamsvm.problem.penalty import Penalty, penalty_of
 from streamsvm.problem.targets import Numbers, Signs
 from streamsvm.system.arrays import Vector
@@ -43,10 +52,38 @@ class BinaryProblem(Linear):
 
     @property
     def margin_unit(self) -> float:
-        """A large change of a margin: 1 for classes, and for numbers how much they vary."""
+        """A large change of a margin: 1 for classes, and for numbers a typical error at first."""
         if not isinstance(self.targets, Numbers):
             return 1.0
-        return self.targets.summary.deviation or abs(self.targets.summary.mean) or 1.0
+        mean, deviation = self.targets.summary[:2]
+        return math.hypot(deviation, mean - self.first_intercept) or abs(mean) or 1.0
+
+    @property
+    def sharpness(self) -> float:
+        return 1 / self.margin_unit if has_corner(self.loss) else 1.0
+
+    @property
+    def first_intercept(self) -> float:
+        """For numbers this is their mean, or as much of it as the penalty leaves worthwhile."""
+        if not isinstance(self.targets, Numbers) or self.intercept == "none":
+            return 0.0
+        mean, cost = self.targets.summary.mean, self.total_cost
+        if self.intercept == "free":
+            return mean
+        return min(max(mean, -cost), cost) if has_corner(self.loss) else mean / (1 + 0.5 / cost)
+
+    @property
+    def lossless_intercept(self) -> float | None:
+        """The free intercept whose tube holds all numbers, if one does. The optimum is then 0."""
+        if not isinstance(self.targets, Numbers) or self.intercept != "free":
+            return None
+        ends = np.array(self.targets.summary.ends)
+        middle = float(ends.mean())
+        return None if self.total_loss(middle - ends, np.ones(2)) else middle
+
+    @property
+    def offsets_length(self) -> float:
+        return self.targets.summary.length if isinstance(self.targets, Numbers) else 0.0
 
     @property
     def slope_limits(self) -> tuple[float, float]:

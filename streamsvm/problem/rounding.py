@@ -12,6 +12,9 @@ most the *rounding error*
 
 where c is the largest cost. Both come from the store's column totals, without a pass. A run lowers
 its bound by these amounts, so that its gap is true of the written numbers.
+
+The numbers of a regression are always doubles. But a margin is their small difference from a score,
+and the bound is a long sum in which they cancel. So Δ also has a share of their length.
 """
 
 import math
@@ -24,10 +27,13 @@ from streamsvm.blocks.rows import StoredRows
 from streamsvm.compiled import jit
 from streamsvm.engine.operations import Block, Largest, Reduce, Steps
 from streamsvm.problem.certificate import Candidate, LinearProblem
+from streamsvm.problem.targets import Numbers
 from streamsvm.system.arrays import Array, Vector
 
 # These are the values of u. The one for doubles leaves room for the rounding of products.
 SINGLE, DOUBLE = 2.0**-24, 2.0**-52
+
+_OF_OFFSETS = 2.0**-46  # This is u for the offsets, with room for the rounding of long sums.
 
 _AFFORDABLE = 0.3  # the share of the tolerance that the rounding of float32 may use up
 _NEGLIGIBLE = 1e-5  # a rounding error that is not worth a pass, as a share of the objective
@@ -136,8 +142,8 @@ class Rounding:
     def _measured(self, problem: LinearProblem, w: Vector) -> Steps[tuple[Candidate, float]]:
         """Measure the rounding error of w row by row, in a pass.
 
-        Also return the largest error of a margin, relative to that margin or to 1 if that is
-        larger.
+        Also return the largest error of a margin, relative to that margin or to their unit if that
+        is larger.
         """
         weights, unit = problem.by_class(w), self.unit
 
@@ -145,8 +151,11 @@ class Rounding:
             errors = np.zeros(len(block.numbers))
             for own in w.reshape(problem.outputs, -1):
                 _raise_to_errors(cast(StoredRows, block.rows), own, unit, errors)
+            if isinstance(problem.targets, Numbers):
+                errors += _OF_OFFSETS * np.abs(problem.targets.offsets(block))
             margins, loss, largest_loss = problem.losses_within(block, errors)
-            shares = (errors / np.maximum(np.abs(margins), 1))[problem.targets.of(block)[1] > 0]
+            shares = errors / np.maximum(np.abs(margins), problem.margin_unit)
+            shares = shares[problem.targets.of(block)[1] > 0]
             block.add("losses", np.array([loss, largest_loss]))
             block.add("relative error", Largest(shares.max(initial=0)))
 
@@ -172,7 +181,8 @@ class Rounding:
 
     def _loss_error(self, problem: LinearProblem, w: Vector, objective: float) -> float:
         """Return ε(w)."""
-        return self._margin_error(w) * self._sensitivity(problem, objective)
+        margin_error = self._margin_error(w) + _OF_OFFSETS * problem.offsets_length
+        return margin_error * self._sensitivity(problem, objective)
 
     def _optimum_shift(self, problem: LinearProblem, best: Candidate, gap: float) -> float:
         """Return the most by which rounding can raise the optimum.

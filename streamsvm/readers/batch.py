@@ -38,7 +38,7 @@ class Batch:
     """A batch holds consecutive rows, with their indices as written and no stored zeros."""
 
     rows: SparseRows
-    labels: Array  # codes from the reader's `LabelEncoder`
+    labels: Array  # codes from the reader's `LabelEncoder`, or measurements as float64
     lowest_index: int = 0  # This and `highest_index` include the indices of explicit zeros.
     highest_index: int = -1
     weights: Vector | None = None
@@ -49,6 +49,10 @@ class Batch:
     label_sets: LabelSets | None = None
     is_half: bool = False  # whether the input had the values as float16
     least_columns: int = 0  # the width that the input declares, whatever indices it uses
+
+    @property
+    def has_measurements(self) -> bool:
+        return self.labels.dtype.kind == "f"
 
     @property
     def ambiguous_bases(self) -> int:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 from zipfile import is_zipfile
 
 import numpy as np
@@ -18,6 +18,7 @@ from streamsvm.readers.labels import (
     AS_TEXT,
     MAX_CLASSES,
     LabelEncoder,
+    measurement,
     require_lone_label,
     spelled,
 )
@@ -82,7 +83,9 @@ def labelled_batches(
     """Attach the labels in the file `path`, as `weighted_batches` attaches row weights."""
 
     @functools.lru_cache(MAX_CLASSES)
-    def code(written: str) -> int:
+    def code(written: str) -> Any:
+        if encoder.has_measurements:
+            return measurement(written.strip('"'))
         if not (token := written.strip('"')):
             raise ValueError("the label is empty. Give the row a class")
         if encoder.is_missing(written):
@@ -91,6 +94,8 @@ def labelled_batches(
                 f"Give the row a class, or {AS_TEXT}"
             )
         found = encoder.read(require_lone_label(token), str(path))
+        if encoder.has_measurements:
+            return found
         label, first = (
             encoder.labels[found],
             next(seen for seen in encoder.labels if seen is not None),
@@ -110,8 +115,8 @@ def labelled_batches(
                 "or pass --multilabel if it is a matrix with a column for each label."
             )
         values = _values(path, encoding, code, "label")
-        for batch, codes in _paired(batches, values, _as_vector, path, name, "label", done):
-            yield batch.labelled(codes.astype(np.uint16))
+        for batch, codes in _paired(batches, values, list, path, name, "label", done):
+            yield batch.labelled(encoder.packed(codes, str(path)))
         return
     coder = ListCoder(code, reading.options.label_separator or ",")
     lists = _indicated(path, reading, encoder) or _values(

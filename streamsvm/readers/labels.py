@@ -1,4 +1,7 @@
-"""This decides which class a label names, which labels are missing, and what their codes are."""
+"""This decides which class a label names, which labels are missing, and what their codes are.
+
+Labels may also be *measurements*, the numbers that a regression predicts. Those have no codes.
+"""
 
 import math
 import re
@@ -9,12 +12,17 @@ from dataclasses import replace
 from decimal import Decimal
 from typing import Any
 
+import numpy as np
+
 from streamsvm.options import InputOptions, Label
 from streamsvm.options.inputs import LabelType
+from streamsvm.options.objective import MAX_TARGET
 from streamsvm.reporting.errors import InputError, quote
 from streamsvm.reporting.plain_text import has_controls
+from streamsvm.system.arrays import Array, Vector
 
 MAX_CLASSES = 2**16
+MANY_FRACTIONS = 50  # More distinct numbers than this, some not whole, are measurements.
 LONGEST_LABEL = 256
 # A column with one of these names, in upper or lower case, needs no --label.
 LABEL_NAMES = "label", "target", "class", "y"
@@ -22,6 +30,7 @@ LABEL_NAMES = "label", "target", "class", "y"
 EMPTY = "", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None", "\\N", "?"
 BOOLEANS = {"true": 1, "false": 0}
 AS_TEXT = "pass --label-type text to take each label as it is written"
+AS_NUMBERS = "pass --loss squared-epsilon-insensitive or epsilon-insensitive"
 
 # This matches what printf's %f and %e write. Their zeros are padding, and no part of a code.
 _PRINTED = re.compile(r"[+-]?((0|[1-9]\d*)\.\d{6,}|\d(\.\d*)?[eE]([+-]\d+|0))")
@@ -45,6 +54,42 @@ def parse_label(token: str) -> Label:
     if not math.isfinite(number):
         raise ValueError(f"the label {token!r} is not a finite number")
     return plain_number(Decimal(token) if abs(number) >= 2**53 else number)
+
+
+def measurement(label: Any) -> float:
+    """Return the number that a label is or spells, or raise ValueError."""
+    if label is None:
+        raise ValueError("the label is missing. Give the row a number")
+    text, number = spelled(label), math.nan
+    with suppress(ValueError):
+        number = float(text if text.isascii() and "_" not in text else "")
+    if abs(number) <= MAX_TARGET:
+        return number
+    if math.isfinite(number):
+        raise ValueError(f"the label {number:g} is beyond ±{MAX_TARGET:g}. Scale the labels")
+    fault = "stands for a missing value" if text in EMPTY else "is not a finite number"
+    raise ValueError(f"the label {quote(text)} {fault}. Give the row a number")
+
+
+def plain_measurements(cells: Sequence[Any] | Array) -> Vector | None:
+    """Do as `measurement` for all cells at once, or return None if any needs a closer look."""
+    with suppress(OverflowError, TypeError, ValueError):
+        given = np.asarray(cells[:1]).dtype.kind
+        if given in "biuf" or (given == "S" and b"_" not in b"".join(cells)):
+            numbers = np.array(cells) if given != "S" else np.fromiter(map(float, cells), float)
+            if numbers.ndim == 1 and numbers.dtype.kind in "biuf":
+                numbers = numbers.astype(np.float64)
+                return numbers if (np.abs(numbers) <= MAX_TARGET).all() else None
+    return None
+
+
+def as_measurements(classes: Sequence[Label | None], name: str) -> Vector:
+    """Return the number of each class, or refuse classes that are not numbers."""
+    try:
+        return np.array(list(map(measurement, classes)), np.float64)
+    except ValueError as error:
+        fault = str(error).rsplit(". ", 1)[0]
+        raise InputError(f"In {name}, {fault}. Regression needs a number for each row.") from None
 
 
 def require_lone_label(token: str) -> str:
@@ -76,7 +121,7 @@ def cell_label(token: str, is_text: bool = False) -> Label:
 
 def describe_missing(token: str) -> str:
     if not token:
-        return "the label is empty. Give the row a class, or pass --on-error skip"
+        return "the label is empty. Give the row one, or pass --on-error skip"
     return (
         f"the label is {token!r}, which stands for a missing value. Give the row a class, leave "
         f"it out with --on-error skip, or {AS_TEXT}"
@@ -138,6 +183,10 @@ class LabelEncoder:
 
     Codes follow the order in which labels are first seen, which varies with the timing of the
     threads. A row without a label has the label None.
+
+    While `has_measurements` is true, a label's code is its number, as a float. If the encoder
+    `finds_measurements`, that begins once the labels are plainly no classes. A reader must then
+    give each batch only codes or only numbers.
     """
 
     def __init__(self, label_type: LabelType | None = None) -> None:
@@ -147,9 +196,14 @@ class LabelEncoder:
         self._codes: dict[Label | None, int] = {}
         self._spellings: dict[Label, str] = {}  # the first spelling seen of each number
         self._lock = threading.Lock()
+        self.has_measurements, self.finds_measurements = label_type == "measurement", False
+        self._clash: str | None = None  # a refusal that holds only if the labels are classes
+        self._numbers, self._has_fraction = 0, False  # of the labels
 
-    def read(self, token: str, source: str) -> int:
+    def read(self, token: str, source: str) -> Any:
         """Return the code of a label that is written in text, or raise ValueError if it is bad."""
+        if self.has_measurements:
+            return measurement(token)
         label = cell_label(token, is_text=self.label_type == "text")
         if isinstance(label, str):
             if self.label_type == "number":
@@ -157,19 +211,28 @@ class LabelEncoder:
         elif self.label_type is None:
             first = self._spellings.setdefault(label, token)
             if _digits(first, label) != _digits(token, label):
-                raise InputError(
+                self._clash = self._clash or (
                     f"{source} has the labels {' and '.join(map(quote, sorted([first, token])))}, "
                     f"which are one number. Pass --label-type number if they are one class, or "
                     f"{AS_TEXT}."
                 )
+                if not self.finds_measurements:
+                    self.require_one_spelling()
         return self.code(label, source)
+
+    def require_one_spelling(self) -> None:
+        """Refuse a class that was written in two ways. A measurement may be, as 1.5 and 1.50."""
+        if self._clash and not self.has_measurements:
+            raise InputError(self._clash)
 
     def is_missing(self, label: Label | None) -> bool:
         """Tell whether a label that is written in text stands for a missing value."""
         return label in EMPTY and self.label_type != "text"
 
-    def code(self, label: Label | None, source: str) -> int:
+    def code(self, label: Label | None, source: str) -> Any:
         """Return the code of a label, giving it the next one if it is new."""
+        if self.has_measurements and label is not None:
+            return measurement(label)
         if self.label_type == "text" and label is not None:
             label = spelled(label)
         elif self.label_type == "number" and isinstance(label, str):
@@ -177,14 +240,35 @@ class LabelEncoder:
                 label = parse_label(label)
         with self._lock:
             if label not in self._codes:
+                if self._turns_to_measurements(label):
+                    return measurement(label)
                 if len(self.labels) == MAX_CLASSES:
                     raise InputError(
                         f"{source} has more than {MAX_CLASSES:,} distinct labels, so it looks like "
-                        "regression data. streamsvm classifies: give each row a class."
+                        f"regression data. If they are numbers to predict, {AS_NUMBERS}."
                     )
                 self._codes[label] = len(self.labels)
                 self.labels.append(label)
             return self._codes[label]
+
+    def packed(self, codes: Sequence[Any], source: str) -> Array:
+        """Return codes as an array, of numbers if any of them is a number."""
+        if not any(isinstance(code, float) for code in codes):
+            return np.array(codes, np.uint16)
+        labels = [code if isinstance(code, float) else self.labels[code] for code in codes]
+        numbers = plain_measurements(labels)
+        return as_measurements(labels, source) if numbers is None else numbers
+
+    def _turns_to_measurements(self, label: Label | None) -> bool:
+        """Count a new label, and tell whether the labels are no longer taken for classes."""
+        if not isinstance(label, int | float):
+            return False
+        self._numbers += 1
+        self._has_fraction |= isinstance(label, float)
+        is_plain = self._has_fraction and self._numbers > MANY_FRACTIONS
+        if self.finds_measurements and (is_plain or len(self.labels) == MAX_CLASSES):
+            self.has_measurements = True
+        return self.has_measurements
 
     def declare(self, labels: Sequence[Label], source: str) -> list[int]:
         """Return the codes of labels that an input lists itself, as an indicator matrix does."""
@@ -202,12 +286,20 @@ class LabelEncoder:
             "labels": list(self.labels),
             "declared": list(self.declared),
             "spellings": list(self._spellings.copy().items()),
+            "measurements": self.has_measurements,
+            "clash": self._clash,
         }
 
     def restore(self, document: dict[str, Any]) -> None:
         self.label_type, self._spellings = document["type"], dict(document["spellings"])
         self.labels[:], self.declared = document["labels"], set(document["declared"])
         self._codes = {label: code for code, label in enumerate(self.labels)}
+        self.has_measurements, self._clash = (
+            bool(document.get("measurements")),
+            document.get("clash"),
+        )
+        self._numbers = sum(isinstance(label, int | float) for label in self.labels)
+        self._has_fraction = any(isinstance(label, float) for label in self.labels)
 
 
 def _digits(token: str, number: Label) -> str:

@@ -18,7 +18,7 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor
 from dataclasses import replace
 from tempfile import SpooledTemporaryFile
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -37,7 +37,12 @@ from streamsvm.readers.columns import Columns
 from streamsvm.readers.decimals import widened
 from streamsvm.readers.feature_hashing import hashed, unnamed_for_hashing
 from streamsvm.readers.label_lists import ListCoder
-from streamsvm.readers.labels import LabelEncoder, require_lone_label, require_printable
+from streamsvm.readers.labels import (
+    LabelEncoder,
+    measurement,
+    require_lone_label,
+    require_printable,
+)
 from streamsvm.readers.matching import match, require_base
 from streamsvm.readers.reader import FAULTS_SHOWN, Reading
 from streamsvm.readers.streams import TextSource, without_comment
@@ -178,13 +183,16 @@ class _ChunkParser:
 
     def parse(self, chunk: memoryview, has_header: bool = False) -> Chunk:
         text, out = np.frombuffer(chunk, np.uint8), self._buffers(len(chunk))
+        rules = self._rules._replace(has_measurements=self._has_measurements)
         cursors = np.zeros(1, scanner.CURSOR)
         cursor = cursors[0]
         cursor["lowest_index"], cursor["highest_index"], cursor["all_short"] = MAX_INDEX, -1, True
         if has_header:
             cursor["position"], cursor["line"] = scanner.next_line(text, 0), 1
         faults, fault_count = list[Fault](), 0
-        while (reason := scanner.scan(text, self._rules, cursors, out)) != scanner.FINISHED:
+        while (reason := scanner.scan(text, rules, cursors, out)) != scanner.FINISHED:
+            if rules.has_measurements != self._has_measurements:
+                break
             if reason == scanner.NEW_LABEL and self._learn_label(chunk, cursor):
                 continue
             stop = scanner.next_line(text, cursor["position"])
@@ -199,12 +207,20 @@ class _ChunkParser:
                     break
             cursor["position"] = stop
             cursor["line"] += 1
+        if rules.has_measurements != self._has_measurements:  # The codes so far are of no use.
+            return self.parse(chunk, has_header)
         batch, lines = self._batch(out, cursor), out.lines[: cursor["rows"]].copy()
+        if rules.has_measurements:
+            batch = batch.labelled(out.measurements[: len(lines)].copy())
         if self._lists:
             ends = out.set_ends[: len(lines) + 1]
             sets = LabelSets.of(np.diff(ends), out.set_codes[: ends[-1]])
             batch = replace(batch, label_sets=sets)
         return Chunk(batch, lines, int(cursor["line"]), faults, fault_count)
+
+    @property
+    def _has_measurements(self) -> bool:
+        return self._reading.labels and self._encoder.has_measurements
 
     def _batch(self, out: scanner.ScanBuffers, cursor: np.void) -> Batch:
         count, dtype = cursor["rows"], self._reading.dtype
@@ -239,7 +255,8 @@ class _ChunkParser:
         except ValueError:
             return False
         with self._rules_lock:
-            if 2 * self._spellings >= scanner.LABEL_SLOTS:  # Python reads any further ones.
+            # Python reads any further ones.
+            if 2 * self._spellings >= scanner.LABEL_SLOTS or isinstance(code, float):
                 return False
             self._spellings += 1
             scanner.learn(
@@ -247,7 +264,9 @@ class _ChunkParser:
             )
         return True
 
-    def _code(self, token: str | None) -> int:
+    def _code(self, token: str | None) -> Any:
+        if self._encoder.has_measurements:
+            return measurement(token or None)
         if not token:
             return self._encoder.code(None, self._name)
         if not self._reading.options.multilabel:
@@ -268,7 +287,8 @@ class _ChunkParser:
             codes, first = self._lists.codes(line.label), int(out.set_ends[row])
             out.set_codes[first : first + len(codes)] = codes
             out.set_ends[row + 1] = first + len(codes)
-        out.labels[row] = self._code(line.label) if self._reading.labels and not self._lists else 0
+        code = self._code(line.label) if self._reading.labels and not self._lists else 0
+        (out.measurements if isinstance(code, float) else out.labels)[row] = code
         out.lines[row] = cursor["line"]
         indices = sorted(index for index, value in line.pairs.items() if value)
         start = int(out.indptr[row])

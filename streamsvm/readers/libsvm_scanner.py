@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamsvm.compiled import at, bytes_between, inline, jit, trailing_zeros, word_at
+from streamsvm.options.objective import MAX_TARGET
 from streamsvm.readers.batch import MAX_INDEX, MOST_HASHED_DIGITS
 from streamsvm.readers.decimals import is_short, to_float
 from streamsvm.system.arrays import Array, Vector
@@ -42,6 +43,7 @@ class ScanBuffers(NamedTuple):
     lines: Array
     set_ends: Array  # With --multilabel, row i has `set_codes[set_ends[i] : set_ends[i + 1]]`.
     set_codes: Array
+    measurements: Vector
 
     @classmethod
     def for_text(cls, size: int, is_hashed: bool) -> "ScanBuffers":
@@ -55,6 +57,7 @@ class ScanBuffers(NamedTuple):
             np.zeros(rows, np.uint32),
             np.zeros(rows + 1, np.uint32),
             np.zeros(rows, np.uint16),
+            np.zeros(rows),
         )
 
 
@@ -69,6 +72,7 @@ class Rules(NamedTuple):
     largest_value: float
     is_hashed: bool  # An index is then any number, which is kept modulo 2⁶⁴.
     separator: int  # the byte between a row's labels, or -1 if it has only one
+    has_measurements: bool = False  # A label is then parsed as a number, and has no code.
 
 
 _TAB, _NEWLINE, _RETURN, _SPACE, _HASH, _PLUS, _MINUS, _POINT, _COLON = b"\t\n\r #+-.:"
@@ -90,7 +94,14 @@ def scan(text: Array, rules: Rules, cursors: Array, out: ScanBuffers) -> int:
             return UNUSUAL_LINE  # It may be a spreadsheet's #N/A, and no comment.
         if not _ends_row(at(text, p)):
             stop, spelling = _scan_label(text, p)
-            code = _look_up(rules, spelling) if rules.read_labels and rules.separator < 0 else 0
+            code = 0
+            if rules.has_measurements:
+                end, number, _ = _scan_number(text, p)
+                if end != stop or not abs(number) <= MAX_TARGET:
+                    return UNUSUAL_LINE
+                out.measurements[cursor.rows] = number
+            elif rules.read_labels and rules.separator < 0:
+                code = _look_up(rules, spelling)
             if code < 0:
                 cursor.label_start, cursor.label_stop, cursor.label_hash = p, stop, spelling
                 return NEW_LABEL

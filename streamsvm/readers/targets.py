@@ -11,7 +11,13 @@ from scipy import sparse
 from streamsvm.blocks.label_sets import LabelSets
 from streamsvm.options import Label
 from streamsvm.readers.label_lists import LISTS, indicated_columns
-from streamsvm.readers.labels import LabelEncoder, list_labels, plain_number
+from streamsvm.readers.labels import (
+    LabelEncoder,
+    list_labels,
+    measurement,
+    plain_measurements,
+    plain_number,
+)
 from streamsvm.readers.matrix_rows import require_unmasked
 from streamsvm.readers.reader import Reading
 from streamsvm.readers.tables import frames
@@ -93,7 +99,7 @@ class TargetReader:
             return np.full(is_good.sum(), self._encoder.code(None, _SOURCE), np.uint16)
         y, first = frames.rows_of(self._y, span), self._done + span.start
         if not self._reading.has_label_sets:
-            return self._codes(y[is_good])
+            return self._codes(y[is_good], first + np.flatnonzero(is_good))
         if len(y.shape) == 2:
             lengths, columns = indicated_columns(_as_matrix(y), "y", first)
             return LabelSets.of(lengths, self._of_columns[columns]).take(is_good)
@@ -107,13 +113,35 @@ class TargetReader:
             raise InputError(f"y, row {row}: {describe(bad[0])}.")
         return sets
 
-    def _codes(self, y: Array) -> Array:
+    def _codes(self, y: Array, rows: Array) -> Array:
         if y.dtype.hasobject and any(isinstance(item, LISTS) for item in y):
             raise InputError("y holds lists. Pass --multilabel if a row may have several labels.")
+        if self._encoder.has_measurements:
+            return _measurements(y, rows)
         try:
             found, places = np.unique(y, return_inverse=True)
             distinct = list(map(_as_label, found.tolist()))
         except (TypeError, ValueError, OverflowError):
-            raise InputError("y must hold finite numbers, or else strings.") from None
-        codes = [self._encoder.code(label, _SOURCE) for label in distinct]
+            bad = rows[~np.isfinite(y)] if y.dtype.kind == "f" else rows[:0]
+            where = f" Row {bad[0]} has neither." if len(bad) else ""
+            raise InputError(f"y must hold finite numbers, or else strings.{where}") from None
+        codes = []
+        for label in distinct:
+            with suppress(ValueError):  # Only a measurement is refused, and `rows` then say where.
+                codes.append(self._encoder.code(label, _SOURCE))
+            if self._encoder.has_measurements:
+                return _measurements(y, rows)
         return np.array(codes, np.uint16)[places]
+
+
+def _measurements(y: Array, rows: Array) -> Array:
+    """Return the labels of some rows as numbers, or refuse the first that is none."""
+    if (numbers := plain_measurements(y)) is not None:
+        return numbers
+    numbers = np.empty(len(y))
+    for k, label in enumerate(y.tolist()):
+        try:
+            numbers[k] = measurement(label)
+        except ValueError as error:
+            raise InputError(f"y, row {rows[k]}: {error}.") from None
+    return numbers

@@ -1,6 +1,7 @@
 """This is the augmented Lagrangian method of Nie, Huang, Wang and Huang (ICML 2014).
 
-It minimises ½‖w‖² + Σ costᵢ·max(0, 1 − mᵢ)ᵖ, where mᵢ = yᵢ·w·xᵢ is a row's margin.
+It minimises ½‖w‖² + Σ costᵢ·max(0, 1 − mᵢ)ᵖ, where mᵢ = yᵢ·w·xᵢ is a row's margin. The losses
+of regression take the same steps, with their own prox.
 
 The paper gives each row a variable eᵢ, tied to w by a constraint with the multiplier λᵢ. Here they
 are written as zᵢ = 1 − yᵢeᵢ and αᵢ = −yᵢλᵢ, which turns its equation 7 into
@@ -94,8 +95,7 @@ class AlternatingALM:
 
     def init(self, context: BinaryContext, start: Vector | None) -> Steps[AlternatingALMState]:
         yield from ()
-        zeros = np.zeros(context.extent.dimension + 1)
-        return AlternatingALMState(zeros if start is None else start, zeros)
+        return AlternatingALMState(context.origin() if start is None else start, context.zeros())
 
     def weights(self, state: AlternatingALMState) -> Vector:
         return state.w
@@ -158,8 +158,8 @@ class AlternatingALM:
 
 
 def _first_mu(context: BinaryContext) -> float:
-    """Return the μ at which a margin that is 1 too small lifts α to the mean cost in 20 steps."""
-    return 0.05 * (context.problem.total_cost / context.extent.rows)
+    """Return the μ at which a margin that is a unit off lifts α to the mean cost in 20 steps."""
+    return 0.05 * (context.problem.total_cost / context.extent.rows) * context.problem.sharpness
 
 
 @dataclass(frozen=True)
@@ -208,7 +208,7 @@ class NewtonALM:
 
     def init(self, context: BinaryContext, start: Vector | None) -> Steps[NewtonALMState]:
         yield from ()
-        w = np.zeros(context.extent.dimension + 1) if start is None else start
+        w = context.origin() if start is None else start
         return NewtonALMState(w, min(_first_mu(context), _stiff_mu(context)))
 
     def weights(self, state: NewtonALMState) -> Vector:

@@ -11,6 +11,7 @@ smaller than rounding. Here max(0, ξ) becomes the hyperbola
 whose tail acts as a barrier: it keeps rows strictly beyond the margin, with an α that is known to
 full precision however small it is. The method follows the path of minima as ε falls. It lowers ε
 once a step's decrease is small beside the *slack*, the part of the gap that the smoothing causes.
+A loss of regression is the sum of two such shortfalls, one for each side of its tube.
 
 It takes several times as many steps as the other Newton methods, but hardly more on one problem
 than on another.
@@ -25,7 +26,7 @@ from typing import NamedTuple
 
 from streamsvm.compiled import inline, jit, methods
 from streamsvm.engine.operations import Block, Needs, Reduce, Scope, Steps
-from streamsvm.problem.losses import Derivatives, Huber, Loss, PowerHinge
+from streamsvm.problem.losses import Derivatives, Huber, Insensitive, Loss, PowerHinge
 from streamsvm.solvers import newton_direction
 from streamsvm.solvers.line_search import Line
 from streamsvm.solvers.margins import CHANGE, MARGIN, Margins, derivatives
@@ -47,13 +48,35 @@ class SmoothedLoss(NamedTuple):
     width: float  # ε
 
     def negative_slope(self, margin: float) -> float:
-        ramp, root = _hyperbola(1.0 + self.huber_width - margin, self.width)
-        return _loss_derivatives(self, ramp)[0] * (ramp / root)
+        return _smoothed_derivatives(self, 1.0 + self.huber_width - margin)[0]
 
     def curvature(self, margin: float) -> float:
-        ramp, root = _hyperbola(1.0 + self.huber_width - margin, self.width)
-        slope, curvature = _loss_derivatives(self, ramp)
-        return curvature * (ramp / root) ** 2 + slope * (self.width / root) ** 2 / (2 * root)
+        return _smoothed_derivatives(self, 1.0 + self.huber_width - margin)[1]
+
+
+@methods("negative_slope", "curvature")
+class SmoothedTube(NamedTuple):
+    """This is an ε-insensitive loss, whose two sides are each smoothed in that way."""
+
+    side: SmoothedLoss
+    epsilon: float  # the tube's half-width
+
+    def negative_slope(self, margin: float) -> float:
+        below = _smoothed_derivatives(self.side, -margin - self.epsilon)
+        return below[0] - _smoothed_derivatives(self.side, margin - self.epsilon)[0]
+
+    def curvature(self, margin: float) -> float:
+        below = _smoothed_derivatives(self.side, -margin - self.epsilon)
+        return below[1] + _smoothed_derivatives(self.side, margin - self.epsilon)[1]
+
+
+@inline
+def _smoothed_derivatives(loss: SmoothedLoss, shortfall: float) -> tuple[float, float]:
+    """Return the first two derivatives of the smoothed loss with respect to a shortfall."""
+    ramp, root = _hyperbola(shortfall, loss.width)
+    slope, curvature = _loss_derivatives(loss, ramp)
+    curvature = curvature * (ramp / root) ** 2 + slope * (loss.width / root) ** 2 / (2 * root)
+    return slope * (ramp / root), curvature
 
 
 @inline
@@ -94,15 +117,16 @@ class Barrier:
         return newton_direction.needs(dimension, row_vectors=2)
 
     def init(self, context: BinaryContext, start: Vector | None) -> Steps[BarrierState]:
-        """Start from 0. The path begins far from the optimum, so a saved model is of no use."""
+        """Start cold. The path begins far from the optimum, so a saved model is of no use."""
         yield from ()
-        return BarrierState(context.zeros())
+        return BarrierState(context.origin())
 
     def weights(self, state: BarrierState) -> Vector:
         return state.w
 
     def step(self, context: BinaryContext, state: BarrierState) -> Steps[Step[BarrierState]]:
-        step, loss = Step(state), _smoothed(context.problem.loss, state.width)
+        step, width = Step(state), state.width * context.problem.margin_unit
+        loss = _smoothed(context.problem.loss, width)
         if state.direction is not None:
             direction = yield from state.direction.refined(context, Scope.ALL_BLOCKS)
         else:
@@ -126,6 +150,8 @@ def _smoothed(loss: Loss, width: float) -> Derivatives:
             return SmoothedLoss(p, 0.0, width)
         case Huber(huber_width):
             return SmoothedLoss(1.0, huber_width, width)
+        case Insensitive(p, epsilon):
+            return SmoothedTube(SmoothedLoss(p, 0.0, width), epsilon)
     return loss
 
 

@@ -222,6 +222,7 @@ def corrected_bound(
 
     have exactly the image (w + T·t) / (1 + τ) in those columns, and 0 for a free intercept. Each α′
     is a fraction of its α, so it is feasible, and the dual term falls by at most 2τ of itself.
+    Where α is negative, its sign goes with y.
 
     The first correction also moves the image of the other columns, so one more pass applies it and
     adds them up again. The second correction is then as small as rounding, and its effect on the
@@ -234,11 +235,14 @@ def corrected_bound(
 
     def visit(block: Block) -> None:
         (signs, costs), z = problem.targets.of(block), large.whitened(block, dimension)
-        alpha = block.read(_ALPHA) * (1 - signs * (z @ first.t)) / (1 + first.tau)
+        alpha, offsets = block.read(_ALPHA), problem.targets.offsets(block)
+        alpha = alpha * (1 - np.sign(alpha) * signs * (z @ first.t)) / (1 + first.tau)
         _add_correction_sums(block, z, alpha, signs)
-        block.add("dual term", problem.total_dual_term(alpha, costs, problem.targets.offsets(block)))
+        block.add("dual term", problem.total_dual_term(alpha, costs, offsets))
+        if offsets is not None:
+            block.add("offset terms", np.abs(alpha * offsets).sum())
         block.add_rows("image", alpha * signs)
-        block.add_squares("squares", alpha)
+        block.add_squares("squares", np.abs(alpha))
 
     totals = yield from Reduce(visit, over=over, name="balance")
     second = _Correction.of(problem, dimension, large, first.image / (1 + first.tau), totals)
@@ -251,7 +255,8 @@ def corrected_bound(
     others = np.linalg.norm(image) + tau * math.sqrt(total * squares.sum())
     length = math.hypot(others, np.linalg.norm(second.image) + second.image_error)
     # Only a power of the hinge has negative dual terms, and each of them is at most its α.
-    magnitudes = dual_term + 2 * max(total - dual_term, 0)
+    # In regression, only the offsets' terms can be positive.
+    magnitudes = float(totals.get("offset terms", dual_term + 2 * max(total - dual_term, 0)))
     return quadratic_bound(dual_term - 2 * tau * magnitudes, 0.5 * length**2)
 
 
@@ -292,7 +297,8 @@ class _Correction(NamedTuple):
 
 
 def _add_correction_sums(block: Block, z: Array, alpha: Vector, signs: Vector) -> None:
-    block.add("alpha", alpha.sum())
+    sizes = np.abs(alpha)
+    block.add("alpha", sizes.sum())
     block.add("large image", (alpha * signs) @ z)
-    block.add("large gram", (z.T * alpha) @ z)
-    block.add("large peaks", Largest(np.abs(z).max(axis=0, initial=0, where=alpha[:, None] > 0)))
+    block.add("large gram", (z.T * sizes) @ z)
+    block.add("large peaks", Largest(np.abs(z).max(axis=0, initial=0, where=sizes[:, None] > 0)))

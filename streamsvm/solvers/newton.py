@@ -14,7 +14,7 @@ the end, the pass also tries the α that the last step predicted, whose image is
 
 The hinge is minimised as the Huber loss of equation 2.18, but is certified as the hinge. The width
 shrinks once a step's decrease is small beside the *slack*, the part of the gap that the smoothing
-causes.
+causes. The ε-insensitive loss has two such corners, and is treated alike.
 
 Departures from the paper:
 
@@ -39,7 +39,7 @@ from streamsvm.compiled import jit
 from streamsvm.engine.operations import Block, Needs, Reduce, Steps, Totals
 from streamsvm.problem.binary import total_loss
 from streamsvm.problem.certificate import add_dual, combined, dual_parts, lower_bound
-from streamsvm.problem.losses import HINGE, Huber, Logistic, Loss
+from streamsvm.problem.losses import Logistic, Loss, has_corner, rounded
 from streamsvm.solvers import hessian, line_search, newton_direction
 from streamsvm.solvers.margins import MARGIN, Margins, derivatives
 from streamsvm.solvers.newton_direction import Direction
@@ -84,7 +84,7 @@ class Trial:
 @dataclass(frozen=True)
 class PrimalNewtonState:
     w: Vector
-    width: float  # of the Huber loss that stands for the hinge
+    width: float  # of the parabolas that stand for the loss's corners, in units of the margins
     stride: int = 1  # between the blocks of the sample
     sample_steps: int = 0
     trial: Trial | None = None
@@ -117,7 +117,7 @@ class PrimalNewton:
             2 * extent.blocks, extent.rows / (extent.dimension + 1)
         ):
             stride *= _SAMPLE_RATIO
-        return PrimalNewtonState(np.zeros(extent.dimension + 1), _COLD_WIDTH, stride)
+        return PrimalNewtonState(context.origin(), _COLD_WIDTH, stride)
 
     def weights(self, state: PrimalNewtonState) -> Vector:
         return state.w
@@ -153,7 +153,7 @@ class PrimalNewton:
                 return replace(step, state=corrected, iterations=0)
             state = replace(state, trial=None, value=value, slack=slack)
             # Smoothing adds to the gap, and so does the Σαy = 0 that a free intercept needs.
-            is_all_of_gap = problem.loss is not HINGE and problem.intercept != "free"
+            is_all_of_gap = not has_corner(problem.loss) and problem.intercept != "free"
             gradient = problem.penalty.gradient(state.w) - dual.image
             direction = yield from Direction.find(context, gradient, totals, value * is_all_of_gap)
         if direction.solve is not None:
@@ -167,7 +167,7 @@ def _sample(context: BinaryContext, state: PrimalNewtonState) -> range:
 
 
 def _smooth_loss(context: BinaryContext, state: PrimalNewtonState) -> Loss:
-    return Huber(state.width) if context.problem.loss is HINGE else context.problem.loss
+    return rounded(context.problem.loss, state.width * context.problem.margin_unit)
 
 
 def _reuses_gram(context: BinaryContext, state: PrimalNewtonState) -> bool:
@@ -189,7 +189,7 @@ def _with_gram(
 ) -> PrimalNewtonState:
     """Complete the Hessian in the totals of a pass, and keep it if the next pass can use it."""
     is_explicit = hessian.is_explicit(context.extent.dimension)
-    if context.problem.loss is HINGE or context.large or not is_explicit:
+    if has_corner(context.problem.loss) or context.large or not is_explicit:
         return state
     is_reused = _reuses_gram(context, state)
     if is_reused or _updates_gram(context, state):
@@ -219,7 +219,7 @@ def _differentiate(context: BinaryContext, state: PrimalNewtonState) -> Reduce:
             _predict(loss, cached, margins.values, margins.costs, predicted)
             add_dual(context.problem, block, predicted, margins.signs, margins.costs, "predicted")
         cached[:] = margins.values
-        if loss is not context.problem.loss:
+        if has_corner(context.problem.loss):
             block.add("smooth loss", total_loss(loss, margins.values, margins.costs))
         newton_direction.add_derivatives(context, block, margins, alpha, h)
 
@@ -240,7 +240,7 @@ def _moved(
     if is_sample and state.sample_steps >= _MOST_SAMPLE_STEPS:
         return PrimalNewtonState(state.w, state.width, state.stride // _SAMPLE_RATIO)
     if state.slack > _SMALL_SLACK * allowed and state.width > _LEAST_WIDTH:
-        if decrease <= _SMALL_DECREASE * state.slack and context.problem.loss is HINGE:
+        if decrease <= _SMALL_DECREASE * state.slack and has_corner(context.problem.loss):
             return replace(unmoved, width=_NARROWING * state.width)
     elif is_sample and decrease <= _SMALL_SLACK * allowed:
         return PrimalNewtonState(state.w, state.width, state.stride // _SAMPLE_RATIO)
@@ -254,7 +254,7 @@ def _length(
 ) -> float:
     """Return the length that would have been best for the last step, unless the end is near."""
     loss, promised = context.problem.loss, -0.5 * direction.slope
-    if loss is HINGE or promised <= _NEAR_ENOUGH * state.value:
+    if has_corner(loss) or promised <= _NEAR_ENOUGH * state.value:
         return 1.0
     if last is None:  # The logistic loss has its highest curvature at 0, so it falls short there.
         is_cold = isinstance(loss, Logistic) and not state.w.any()
@@ -281,10 +281,10 @@ def _corrected(
 @jit
 def _predict(loss: Loss, before: Vector, after: Vector, costs: Vector, alpha: Vector) -> None:
     """Compute the α after the step as if each row had kept its curvature, and make it feasible."""
-    largest_slope = loss.negative_slope(-math.inf)
+    least_slope, largest_slope = loss.negative_slope(math.inf), loss.negative_slope(-math.inf)
     for i in range(len(before)):
         slope = loss.negative_slope(before[i]) - loss.curvature(before[i]) * (after[i] - before[i])
-        alpha[i] = costs[i] * min(max(slope, 0.0), largest_slope)
+        alpha[i] = costs[i] * min(max(slope, least_slope), largest_slope)
 
 
 @jit

@@ -29,6 +29,12 @@ class Context(Generic[Posed]):
     def zeros(self) -> Vector:
         return np.zeros(self.problem.outputs * (self.extent.dimension + 1))
 
+    def origin(self) -> Vector:
+        """Return the weights of a cold start. They are 0, apart from a regression's intercept."""
+        w = self.zeros()
+        w[-1] = self.problem.first_intercept if isinstance(self.problem, BinaryProblem) else 0.0
+        return w
+
 
 BinaryContext = Context[BinaryProblem]
 LinearContext = Context[LinearProblem]

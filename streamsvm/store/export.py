@@ -104,8 +104,13 @@ def _lines(piece: Piece, store: Store, names: list[str]) -> bytes:
         labels = [names[code] for code in sets.codes.tolist()]
         names = [",".join(labels[start:stop]) for start, stop in pairwise(sets.indptr.tolist())]
         piece = piece._replace(labels=np.arange(len(names)))
+    elif store.measurements:
+        names = [repr(number).removesuffix(".0") for number in piece.labels.tolist()]
+        piece = piece._replace(labels=np.arange(len(names)))
     if isinstance(store.layout, SequenceLayout):
-        return _sequence_lines(piece, store.layout, names, bool(store.classes))
+        return _sequence_lines(
+            piece, store.layout, names, bool(store.classes) or store.measurements
+        )
     base = 1 if store.manifest.index_base is None else store.manifest.index_base
     text = format_rows(piece.rows, piece.labels, names, base).tobytes()
     if "" in names:  # An empty row without a label would be a blank line.

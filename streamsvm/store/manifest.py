@@ -23,6 +23,7 @@ MANIFEST, ORIGIN = "streamsvm", "streamsvm_origin"  # their names at the root of
 StoreLayout = Layout | SequenceLayout
 
 LABEL_SETS = "label_indptr", "label_codes"  # the arrays that hold a block's `LabelSets`
+_LABEL_DTYPES = "uint16", "float64"  # of classes, and of measurements
 COLUMNS = "columns"
 COLUMN_DTYPES = {"nonzeros": "uint64", "sum_squares": "float64", "max_abs": "float64"}
 
@@ -56,7 +57,7 @@ class Manifest:
     layout: StoreLayout
     nonzeros: int
     index_base: int | None  # None for columns that were never given indices
-    classes: list[Label]  # empty for rows without labels
+    classes: list[Label]  # empty for rows without labels, and for measurements
     class_counts: list[int]
     weighted: bool
     shuffle_seed: int | None
@@ -67,6 +68,7 @@ class Manifest:
     exact_values: bool = False  # whether float32 values are the input's own numbers
     multilabel: bool = False  # whether each row has a set of labels
     is_half: bool = False  # whether the layout's float32 values are float16 on disk
+    measurements: bool = False  # whether labels are stored as numbers, and not as classes
     version: int = field(default=VERSION, compare=False)  # of the document that was read
 
     @property
@@ -81,6 +83,10 @@ class Manifest:
     @property
     def stored_layout(self) -> StoreLayout:
         return stored_layout(self.layout, self.is_half)
+
+    @property
+    def label_dtype(self) -> str:
+        return _LABEL_DTYPES[self.measurements]
 
     @property
     def length(self) -> int | None:
@@ -104,7 +110,7 @@ class Manifest:
         }
         groups = {} if self.length else {COLUMNS: (columns, self.column_checksums)}
         for index, block in enumerate(self.blocks):
-            arrays = block_arrays(self.stored_layout, block, self.weighted)
+            arrays = block_arrays(self.stored_layout, block, self.weighted, self.measurements)
             groups[block_group(index)] = arrays, block.checksums
         return groups
 
@@ -133,6 +139,7 @@ class Manifest:
         layout = asdict(self.stored_layout) | {"layout": self.layout.name}
         content = {name: getattr(self, name) for name in _PLAIN_KEYS}
         content |= {"multilabel": True} if self.multilabel else {}
+        content |= {"measurements": True} if self.measurements else {}
         return head | layout | content | {"blocks": [it.to_document() for it in self.blocks]}
 
     @classmethod
@@ -152,6 +159,7 @@ class Manifest:
                 exact_values=document.get("exact_values") is True,
                 multilabel=document.get("multilabel") is True,
                 is_half=isinstance(layout, Layout) and document["value_dtype"] == "float16",
+                measurements=document.get("measurements") is True,
                 version=document["version"],
                 **{key: document[key] for key in _PLAIN_KEYS},
             )
@@ -195,6 +203,7 @@ class Manifest:
             and all(isinstance(checksums, dict) for _, checksums in self.groups.values())
             and type(self.weighted) is bool
             and (self.multilabel or all(block.label_entries is None for block in self.blocks))
+            and not (self.measurements and (classes or self.multilabel))
             and self.index_base in (0, 1, None)
             and self.compression in (None, *get_args(Codec))
             and self.columns.suits(layout.features)
@@ -208,11 +217,13 @@ def stored_layout(layout: StoreLayout, is_half: bool) -> StoreLayout:
     return layout
 
 
-def block_arrays(layout: StoreLayout, block: BlockInfo, weighted: bool) -> dict[str, ArraySpec]:
+def block_arrays(
+    layout: StoreLayout, block: BlockInfo, weighted: bool, measurements: bool = False
+) -> dict[str, ArraySpec]:
     """Return the shape and type of each array of a block, by its name."""
     arrays = layout.arrays_for(block.rows, block.entries)
     if block.label_entries is None:
-        arrays["labels"] = (block.rows,), "uint16"
+        arrays["labels"] = (block.rows,), _LABEL_DTYPES[measurements]
     else:
         shapes = ((block.rows + 1,), "uint64"), ((block.label_entries,), "uint16")
         arrays |= dict(zip(LABEL_SETS, shapes, strict=True))

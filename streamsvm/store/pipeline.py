@@ -71,6 +71,7 @@ class Pipeline:
     journal: Journal
     checked_name: Path | None  # the store's name for the check of disk space; None skips the check
     known: Columns = field(default_factory=Columns)  # the columns to match, such as a model's
+    finds_measurements: bool = True  # False if the labels are known to be classes
 
     def run(self) -> tuple[Path, int]:
         """Return the path of the finished store, and the number of bad rows that were skipped."""
@@ -95,6 +96,8 @@ class Pipeline:
         folder = self.journal.shuffle if self.journal.origin else None
         with ExternalSort(keys, scratch, folder, state and state["rows"]) as rows:
             progress = Progress(self.journal, source.reader(reading), rows)
+            is_open = self.finds_measurements and not settings.input.multilabel
+            progress.reader.encoder.finds_measurements = is_open
             if state:
                 progress.restore(state)
             if not progress.is_read:
@@ -161,6 +164,8 @@ class ReadStage:
                     self._pipeline.writer.listener(Advanced("reading", *progress.reader.position()))
                 if statistics.rows == 0:
                     raise no_rows(progress.reader.name)
+                if progress.is_read:
+                    progress.reader.encoder.require_one_spelling()
                 progress.save()
                 self._require_disk_space()
         note_ambiguous(statistics.ambiguous_bases)
@@ -248,7 +253,12 @@ class WriteStage:
         self._has_columns = not found.length  # A store of DNA has no statistics of columns.
         is_as_read = self._settings.dtype == "auto" and not progress.reader.columns.hash_bits
         self._is_half = found.is_half and is_as_read and self._layout.value_dtype == "float32"
-        self._classes, self._counts, self._class_of_code = found.classes(progress.reader.encoder)
+        encoder = progress.reader.encoder
+        self._measurements = found.measurements(encoder, progress.reader.name)
+        self._is_measured = self._measurements is not None
+        self._classes, self._counts, self._class_of_code = (
+            ([], [], np.zeros(0)) if self._is_measured else found.classes(encoder)
+        )
 
     def run(self) -> Manifest:
         found, layout = self._statistics, self._layout
@@ -281,6 +291,7 @@ class WriteStage:
         """Write the remaining rows, and yield each block once it is written."""
         progress, found = self._progress, self._statistics
         unpacking = Unpacking.for_layout(self._layout, found.base, found.singles == "decimal")
+        unpacking = unpacking._replace(measurements=self._measurements)
         pieces = progress.rows.pieces(unpacking, pool, threads, spare)
         if self._has_columns:
             pieces = self._adding_to_columns(pieces)
@@ -313,6 +324,8 @@ class WriteStage:
         sets = block.label_sets and block.label_sets.recoded(self._class_of_code)
         if sets:
             arrays |= zip(LABEL_SETS, sets, strict=True)
+        elif self._is_measured:
+            arrays["labels"] = block.labels + 0.0  # This turns −0 into 0, as a class would have it.
         else:
             arrays["labels"] = self._class_of_code[block.labels]
         arrays["positions"] = block.positions
@@ -327,7 +340,10 @@ class WriteStage:
     def _read_back(self, group: str, block: BlockInfo) -> dict[str, Array]:
         """Load a block that an earlier process wrote, or raise CannotResume if it is damaged."""
         specs = block_arrays(
-            stored_layout(self._layout, self._is_half), block, self._statistics.weighted
+            stored_layout(self._layout, self._is_half),
+            block,
+            self._statistics.weighted,
+            self._is_measured,
         )
         by_path = {f"{group}/{name}": spec for name, spec in specs.items()}
         codec = self._writer.codec
@@ -359,6 +375,7 @@ class WriteStage:
             exact_values=found.singles != "decimal",
             multilabel=found.multilabel,
             is_half=self._is_half,
+            measurements=self._is_measured,
         )
 
 

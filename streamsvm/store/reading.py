@@ -18,6 +18,7 @@ from streamsvm.blocks.layout import widened_arrays
 from streamsvm.blocks.rows import Rows
 from streamsvm.files.checksums import checksum
 from streamsvm.options import InputOptions, Label
+from streamsvm.options.objective import MAX_TARGET
 from streamsvm.readers.matching import require_base
 from streamsvm.reporting.events import Advanced, Listener, ignore
 from streamsvm.store.extents import (
@@ -97,6 +98,7 @@ class Store:
         self.manifest = Manifest.from_document(self._files.read_manifest(), str(path))
         self.layout, self.blocks = self.manifest.layout, self.manifest.blocks
         self.weighted, self.multilabel = self.manifest.weighted, self.manifest.multilabel
+        self.measurements = self.manifest.measurements
         self._extents = self._files.locate(self.manifest.arrays, self.manifest.compression)
         self._checked: dict[str, Stamp] = {}  # An array is checked again if its file changes.
         self.bytes = sum(extent.size for extent in self._extents.values())
@@ -132,7 +134,7 @@ class Store:
         return max(
             self.layout.loading_bytes(block.rows, block.entries)
             + 2 * block.entries * self.manifest.is_half  # before they are widened
-            + (20 + 8 * self.multilabel) * block.rows
+            + (20 + 8 * (self.multilabel or self.measurements)) * block.rows
             + 2 * (block.label_entries or 0)
             for block in self.blocks
         )
@@ -190,6 +192,7 @@ class Store:
             "classes": manifest.classes,
             "class_counts": manifest.class_counts,
             "multilabel": manifest.multilabel,
+            "measurements": manifest.measurements,
             "weighted": manifest.weighted,
             "layout": manifest.layout.name,
             "dtype": manifest.stored_layout.value_dtype,
@@ -251,7 +254,7 @@ class Store:
             read_ahead(self._extents[f"{group}/{name}"])
 
     def block_labels(self, index: int) -> Array:
-        """Return each row's class, as an index into `classes`, or zeros if rows have label sets."""
+        """Return each row's index into `classes` or its measurement, or zeros for label sets."""
         if self.multilabel:
             return np.zeros(self.blocks[index].rows, np.uint16)
         return self._load(block_group(index), ["labels"])["labels"]
@@ -305,6 +308,10 @@ class Store:
 
     def _is_in_range(self, arrays: dict[str, Array]) -> bool:
         limits = {"labels": max(len(self.classes), 1), "positions": self.rows, "weights": np.inf}
+        if self.measurements and "labels" in arrays:
+            return bool(np.abs(arrays["labels"]).max() <= MAX_TARGET) and self._is_in_range(
+                {name: array for name, array in arrays.items() if name != "labels"}
+            )
         has_rows = arrays.keys() >= self.layout.arrays_for(0, 0).keys()
         sets = [arrays[name] for name in LABEL_SETS if name in arrays]
         if sets and not LabelSets(*sets).is_sound(len(self.classes)):

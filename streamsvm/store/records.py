@@ -3,15 +3,16 @@
 A record is a run of 32-bit words:
 
     0, 1    the row's position in the input
-    2       its label code, or the size of its set of labels and a flag that says so; and in the
-            highest bits, the widths of its indices and values
+    2       its label code, or the size of its set of labels and a flag that says so; and in
+            higher bits, the widths of its indices and values, and a flag for a measurement
     3       its number of entries
     4, 5    its row weight
     then    its indices, of one or two half-words each, or of none if they count up from 0
     then    its values, of 0, 1 or 2 words each
-    then    the codes of its set of labels, of a half-word each
+    then    the codes of its set of labels, of a half-word each, or its measurement in two words
 
 The widths differ between batches, because those of the store are known only when the input ends.
+So too the first rows may have codes, in an input whose labels turn out to be measurements.
 The words of a DNA sequence are packed as if they were indices.
 """
 
@@ -31,7 +32,8 @@ from streamsvm.system.arrays import Array, Vector
 HEADER_WORDS = 6
 VALUE_DTYPES = (None, "float32", "float64")  # by their width in words
 
-_HAS_SET, _WIDTHS_SHIFT = 2**17, 18  # in word 2
+_HAS_SET, _WIDTHS_SHIFT, _HAS_MEASUREMENT = 2**17, 18, 2**22  # in word 2
+_MEASUREMENT_HALVES = 4
 
 _LINE = 16  # words in a cache line
 _WORDS_AHEAD, _RECORDS_AHEAD, _LONGEST_PREFETCH = 1024, 4, 512
@@ -87,6 +89,9 @@ def pack(piece: Piece, buckets: Array, bucket_count: int) -> tuple[Array, Array]
     if sets := piece.label_sets:
         labels, codes = sets.lengths() | _HAS_SET, sets.codes
         sizes += (sets.lengths() + 1) // 2
+    elif labels.dtype.kind == "f":
+        labels, codes = np.full(len(labels), _HAS_MEASUREMENT), labels.copy().view(np.uint16)
+        sizes += _MEASUREMENT_HALVES // 2
     starts = _group_starts(buckets, sizes, bucket_count)
     words = np.empty(starts[-1], np.uint32)
     values = np.zeros(0, np.uint32) if rows.values is None else rows.values.view(np.uint32)
@@ -132,6 +137,7 @@ class Unpacking(NamedTuple):
     index_base: int
     value_dtype: str | None
     has_decimals: bool = False  # whether a float32 that is widened stands for its shortest decimal
+    measurements: Vector | None = None  # the number of each code, if labels are to be numbers
 
     @classmethod
     def for_layout(
@@ -155,6 +161,15 @@ def unpack(words: Array, offsets: Array, positions: Array, form: Unpacking) -> P
     rows = SparseRows(indptr, indices, values if form.value_dtype else None)
     weights = np.column_stack([words[offsets + 4], words[offsets + 5]]).view(np.float64).ravel()
     labels = words[offsets + 2]
+    if form.measurements is not None:
+        is_own, numbers = labels & _HAS_MEASUREMENT > 0, np.empty(len(labels))
+        own = np.empty(np.count_nonzero(is_own))
+        _unpack_label_sets(words, words.view(np.uint16), offsets, own.view(np.uint16))
+        numbers[is_own], numbers[~is_own] = (
+            own,
+            form.measurements[labels[~is_own].astype(np.uint16)],
+        )
+        return Piece(rows, numbers, positions, weights)
     if not (labels[:1] & _HAS_SET).any():
         return Piece(rows, labels.astype(np.uint16), positions, weights)
     ends = np.zeros_like(indptr)
@@ -187,16 +202,17 @@ def _shape(words: Array, offset: int) -> tuple[int, int, int, int]:
     """Return a record's length, half-words per index, words per value, and offset of values."""
     length = int(np.int64(words[offset + 3]))
     widths = int(np.int64(words[offset + 2])) >> _WIDTHS_SHIFT
-    halves, width = widths >> 2, widths & 3
+    halves, width = widths >> 2 & 3, widths & 3
     return length, halves, width, offset + HEADER_WORDS + (halves * length + 1) // 2
 
 
 @inline
 def _label_set(words: Array, offset: int) -> tuple[int, int]:
-    """Return the offset and the size of a record's set of labels, which is its last part."""
+    """Return the offset and the half-words of a record's last part: a set, or a measurement."""
     length, _, width, first_value = _shape(words, offset)
     label = int(np.int64(words[offset + 2]))
-    return first_value + length * width, (label & (_HAS_SET - 1) if label & _HAS_SET else 0)
+    count = label & (_HAS_SET - 1) if label & _HAS_SET else 0
+    return first_value + length * width, _MEASUREMENT_HALVES if label & _HAS_MEASUREMENT else count
 
 
 @jit

@@ -13,7 +13,7 @@ from streamsvm.compiled import jit, prefetch
 from streamsvm.options import Label
 from streamsvm.readers.batch import MAX_INDEX, Batch, Singles
 from streamsvm.readers.decimals import widened
-from streamsvm.readers.labels import MAX_CLASSES, LabelEncoder
+from streamsvm.readers.labels import MAX_CLASSES, LabelEncoder, as_measurements
 from streamsvm.reporting.errors import InputError
 from streamsvm.store.manifest import COLUMN_DTYPES, StoreLayout
 from streamsvm.store.records import VALUE_DTYPES, Piece, value_width
@@ -38,6 +38,7 @@ class InputStatistics:
     is_half: bool = True  # whether all values came as float16
     weighted: bool = False
     multilabel: bool = False
+    has_measurements: bool = False  # whether any batch had them
     rows_without_labels: int = 0  # among those that have sets of labels
     label_counts: Array = field(default_factory=lambda: np.zeros(MAX_CLASSES, np.int64))
 
@@ -65,6 +66,9 @@ class InputStatistics:
             raise InputError("Only some parts of the input have labels. Give them to all or none.")
         self.multilabel = bool(sets)
         self.rows_without_labels += int((sets.lengths() == 0).sum()) if sets else 0
+        if batch.has_measurements:
+            self.has_measurements = True
+            return
         counts = np.bincount(sets.codes if sets else batch.labels)
         self.label_counts[: len(counts)] += counts
 
@@ -95,6 +99,7 @@ class InputStatistics:
         rows = layout.bytes_for(self.rows, layout.entries_for(self.rows, self.entries))
         rows //= 2 if self.is_half else 1
         rows += 6 * self.rows + 2 * int(self.label_counts.sum()) if self.multilabel else 0
+        rows += 6 * self.rows * self.has_measurements
         # A row also has a label, a position and perhaps a weight, and a column has three totals.
         return growth * (rows + (10 + 8 * self.weighted) * self.rows) + 24 * self.columns
 
@@ -117,6 +122,16 @@ class InputStatistics:
         return Layout.narrowest(
             self.rows, self.columns, self.entries, VALUE_DTYPES[self.value_width]
         )
+
+    def measurements(self, encoder: LabelEncoder, name: str) -> Vector | None:
+        """Return the number of each label code, if the labels are measurements."""
+        codes = np.flatnonzero(self.label_counts).tolist()
+        labels = [encoder.labels[code] for code in codes]
+        if not (encoder.has_measurements and (self.has_measurements or labels != [None])):
+            return None
+        numbers = np.zeros(len(encoder.labels))
+        numbers[codes] = as_measurements(labels, name)
+        return numbers
 
     def classes(self, encoder: LabelEncoder) -> tuple[list[Label], list[int], Array]:
         """Return the sorted classes, their counts, and the index of each label code's class."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Executor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
@@ -10,11 +10,13 @@ from typing import Any
 
 import numpy as np
 
+from streamsvm.blocks.label_sets import LabelSets
 from streamsvm.blocks.sparse import SparseRows
-from streamsvm.options import InputOptions
+from streamsvm.options import InputOptions, Label
 from streamsvm.readers import Input
 from streamsvm.readers.batch import Batch, beyond, largest_value
 from streamsvm.readers.decimals import widened
+from streamsvm.readers.labels import as_measurements
 from streamsvm.readers.matching import match, require_base
 from streamsvm.readers.reader import Reader, Reading
 from streamsvm.reporting.errors import InputError, UsageError
@@ -22,6 +24,7 @@ from streamsvm.reporting.events import Advanced, Listener, ignore
 from streamsvm.store.external_sort import BYTES_PER_LOAD, ExternalSort, in_input_order
 from streamsvm.store.reading import Store, as_store, is_store
 from streamsvm.store.records import Piece, Unpacking, join
+from streamsvm.system.arrays import Array
 
 ENTRIES_PER_SLICE = 2**16
 
@@ -53,7 +56,9 @@ def in_order(
     with ExternalSort(in_input_order(store.rows), scratch) as rows:
         for piece in _stored_pieces(store, listener, as_sets):
             rows.add(piece)
-        yield _slices(rows.pieces(Unpacking.for_layout(store.layout, 0), pool, threads, spare))
+        form = Unpacking.for_layout(store.layout, 0)
+        form = form._replace(measurements=np.zeros(0) if store.measurements else None)
+        yield _slices(rows.pieces(form, pool, threads, spare))
 
 
 @dataclass(frozen=True)
@@ -104,9 +109,20 @@ class _StoreReader(Reader):
         parts = [store.manifest.columns.under(reading.options) for store in stores]
         for store, columns in zip(stores, parts, strict=True):
             require_base(columns, str(store.path))
+        if reading.labels and (measured := [store for store in stores if store.measurements]):
+            if reading.options.label_type == "text" or self._is_multilabel:
+                raise UsageError(
+                    f"The labels of {measured[0].path} are measurements, so they cannot become "
+                    "text or sets of labels. Give it others with --label-file."
+                )
+            self.encoder.has_measurements = True
         # Indices are joined as they were written. So the base is 0 if any store's is, and otherwise
         # it is uncertain if any store's is.
         self.columns = min(parts, key=lambda part: (part.base != 0, part.base == 1))
+
+    @property
+    def _is_multilabel(self) -> bool:
+        return self._reading.options.multilabel or any(it.multilabel for it in self._stores)
 
     def position(self) -> tuple[int, int | None]:
         sizes, (number, rows) = [store.bytes for store in self._stores], self._place.values()
@@ -118,15 +134,14 @@ class _StoreReader(Reader):
     def _batches(self, pool: Executor) -> Iterator[Batch]:
         reading, place = self._reading, self._place
         assert reading.scratch is not None
-        is_multilabel = reading.options.multilabel or any(it.multilabel for it in self._stores)
-        as_sets, spare = is_multilabel and reading.labels, reading.spare_bytes // 2
+        as_sets, spare = self._is_multilabel and reading.labels, reading.spare_bytes // 2
         for store in self._stores[place["store"] :]:
             labels = (
                 store.classes
                 if as_sets or (store.classes and reading.labels)
                 else [None] * max(len(store.classes), 1)
             )
-            codes = np.array([self.encoder.code(label, self.name) for label in labels], np.uint16)
+            codes = None if store.measurements and reading.labels else self._codes(store, labels)
             if as_sets:
                 self.encoder.declare(store.classes, self.name)
             self._require_one_kind_of_label()
@@ -137,10 +152,16 @@ class _StoreReader(Reader):
                     if (done := place["rows"] - int(piece.positions[0])) < len(piece.labels):
                         rest = join([piece.slice(done, len(piece.labels))])
                         place["rows"] += len(rest.labels)
-                        sets = rest.label_sets
-                        coded = sets.recoded(codes) if sets else codes[rest.labels]
-                        yield self._batch(store, rest).labelled(coded)
+                        yield self._batch(store, rest).labelled(_recoded(rest, codes))
             place |= {"store": place["store"] + 1, "rows": 0}
+
+    def _codes(self, store: Store, labels: Sequence[Label | None]) -> Array:
+        """Return the code of each of a store's labels, or its number if they are measurements."""
+        encoder, name = self.encoder, str(store.path)
+        if not (encoder.has_measurements and self._reading.labels):
+            with suppress(ValueError):  # Only a measurement is refused, as it is again below.
+                return encoder.packed([encoder.code(label, self.name) for label in labels], name)
+        return as_measurements(labels, name)
 
     def _batch(self, store: Store, piece: Piece) -> Batch:
         """Return stored rows as a batch, with the indices and the values that the input had."""
@@ -160,6 +181,15 @@ class _StoreReader(Reader):
             raise InputError(f"A value of {store.path} {beyond(largest_value(dtype))}.")
         rows = rows._replace(values=widened(values) if is_rounded else values)
         return replace(batch, rows=rows).narrowed(dtype, known_short=is_rounded)
+
+
+def _recoded(piece: Piece, codes: Array | None) -> Array | LabelSets:
+    """Return a piece's labels under these codes. Measurements that are kept have none."""
+    if codes is None:
+        return piece.labels
+    if piece.label_sets:
+        return piece.label_sets.recoded(codes)
+    return codes[piece.labels] if len(codes) > 1 else np.repeat(codes, len(piece.labels))
 
 
 def _stored_pieces(store: Store, listener: Listener, as_sets: bool) -> Iterator[Piece]:

@@ -1,10 +1,12 @@
 """This module poses the problems that an objective has on some labelled data.
 
 The options name classes as a user types them. `with_classes` finds them in the data, and `pose`
-then returns one problem, or one for each class against the rest.
+then returns one problem, or one for each class against the rest. Sets of labels and numbers have
+files of their own.
 """
 
 import itertools
+import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -22,25 +24,32 @@ from streamsvm.problem.softmax import SoftmaxProblem
 from streamsvm.problem.targets import Classes, Costs, Fold, Holdout, OneAgainstRest, RowMask
 from streamsvm.readers.companions import WEIGHT_RANGE
 from streamsvm.readers.cost_matrix import CostMatrix
-from streamsvm.readers.labels import list_labels, missing_labels
+from streamsvm.readers.labels import AS_NUMBERS, MANY_FRACTIONS, list_labels, missing_labels
 from streamsvm.reporting.errors import InputError, UsageError
 from streamsvm.store.reading import Store
-from streamsvm.system.arrays import Array, Vector
+from streamsvm.system.arrays import Vector
 from streamsvm.training.label_problems import pose_labels, set_sizes, training_weights, with_labels
+from streamsvm.training.number_problems import NumberTotals, require_numbers
+
+logger = logging.getLogger(__name__)
 
 ClassWeight = str | list[tuple[Label, float]] | None
 
-_MANY_FRACTIONS = 50  # More distinct labels than this, some not whole, are measurements.
+# Classes are mostly numbered one after another. Many whole numbers may be measurements if they span
+# this many times their count.
+_SCATTERED = 1.5
 
 
 def pose(
-    objective: Objective, labels: Sequence[Label], sizes: Array, fold: int | None = None
+    objective: Objective, labels: Sequence[Label], sizes: Any, fold: int | None = None
 ) -> list[LinearProblem]:
     """Return the objective's problems, given the `label_sizes` and the fold to hold out, if any."""
-    by_label = np.array(objective.costs(labels))
     mask: RowMask | None = Holdout(*objective.validate) if objective.validate else None
-    if fold is not None:
-        sizes, mask = np.delete(sizes, fold, axis=-1), Fold(fold)
+    mask = mask if fold is None else Fold(fold)
+    if isinstance(sizes, NumberTotals):
+        return [sizes.pose(objective, mask, fold)]
+    by_label = np.array(objective.costs(labels))
+    sizes = sizes if fold is None else np.delete(sizes, fold, axis=-1)
     if objective.multilabel:
         return pose_labels(objective, by_label, sizes.sum(axis=-1), mask)
     costs = Costs(by_label, sizes.sum(axis=-1), mask)
@@ -54,11 +63,14 @@ def pose(
     return [BinaryProblem.of(objective, OneAgainstRest(label_classes, k, costs)) for k in positives]
 
 
-def label_sizes(store: Store, objective: Objective, folds: Folds | None = None) -> Array:
+def label_sizes(store: Store, objective: Objective, folds: Folds | None = None) -> Any:
     """Return the summed weights of the rows by label and fold, without any that are held out.
 
-    This reads no features. Label sets have the `set_sizes` instead.
+    This reads no features. Label sets have the `set_sizes` instead, and a regression has its
+    `NumberTotals`.
     """
+    if objective.is_regression:
+        return NumberTotals(store, objective, folds)
     if store.multilabel:
         return set_sizes(store, objective, folds)
     if not (store.weighted or objective.validate or folds):
@@ -115,6 +127,14 @@ def with_classes(
 ) -> Objective:
     """Return the objective with the data's spelling of its labels, and its classes' costs."""
     classes = store.classes
+    if objective.is_regression:
+        require_numbers(store, objective, name)
+        return objective
+    if store.measurements:
+        raise InputError(
+            f"The labels of {name} are measurements, so it looks like regression data. "
+            f"To predict them, {AS_NUMBERS}."
+        )
     if store.multilabel:
         if class_weight == "balanced":
             return with_labels(objective, "balanced", store, name)
@@ -172,11 +192,8 @@ def _with_positive(objective: Objective, classes: list[Label], name: str) -> Obj
         raise missing_labels(name, "train")
     if len(classes) == 1:
         raise InputError(f"{name} has only one class, {classes[0]!r}. Training needs two.")
-    if len(classes) > _MANY_FRACTIONS and any(isinstance(label, float) for label in classes):
-        raise InputError(
-            f"{name} has {len(classes):,} distinct labels, such as {list_labels(classes, 3)}, so "
-            "it looks like regression data. streamsvm classifies: give each row a class."
-        )
+    if len(classes) > MANY_FRACTIONS:
+        _check_for_measurements(objective, classes, name)
     if objective.positive is None:
         return objective
     chosen = {
@@ -187,6 +204,23 @@ def _with_positive(objective: Objective, classes: list[Label], name: str) -> Obj
     if not 0 < len(chosen) < len(classes):
         raise UsageError(f"--positive must name some classes of {name}, and leave some out.")
     return replace(objective, positive=tuple(label for label in classes if label in chosen))
+
+
+def _check_for_measurements(objective: Objective, classes: list[Label], name: str) -> None:
+    """Refuse many classes if some are fractions. Whole numbers may be ids, so only warn of them."""
+    found = f"{name} has {len(classes):,} distinct labels"
+    if any(isinstance(label, float) for label in classes):
+        raise InputError(
+            f"{found}, such as {list_labels(classes, 3)}, so it looks like regression data. "
+            f"To predict them as numbers, {AS_NUMBERS}."
+        )
+    first, last = classes[0], classes[-1]
+    are_whole = isinstance(first, int) and isinstance(last, int) and objective.positive is None
+    if are_whole and int(last) - int(first) > _SCATTERED * len(classes):
+        logger.warning(
+            "%s from %s to %s, and each becomes a class. If they are measurements, %s.",
+            *(found, first, last, AS_NUMBERS),
+        )
 
 
 def _items(text: str, classes: list[Label], label_of: Callable[[str], str]) -> Iterator[str]:

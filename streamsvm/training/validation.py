@@ -18,7 +18,7 @@ from streamsvm.models.calibration import OPTIMIZER_BYTES
 from streamsvm.models.header import Calibration
 from streamsvm.models.measures import Accumulator, Encoder, measures_of
 from streamsvm.models.model import Model
-from streamsvm.models.scoring import StoreScorer, require_same_labelling
+from streamsvm.models.scoring import StoreScorer, labels_of, require_same_labelling
 from streamsvm.models.sorting import LEAST_SORTING_BYTES, PairSorter
 from streamsvm.models.store_scores import (
     TILE_BYTES,
@@ -53,7 +53,7 @@ class HeldOut(NamedTuple):
     is_other_data: bool
 
     def encoder(self, model: Model) -> Encoder:
-        return measures_of(model).encoder(model, self.view.store.classes or [None], self.name)
+        return measures_of(model).encoder(model, labels_of(self.view.store), self.name)
 
     def check(self, model: Model) -> None:
         """Refuse wrong labels and report unseen features, before any work is spent."""
@@ -215,6 +215,11 @@ class Comparison:
         if all(score is None for score in scores):
             if self._metric in RANKING_METRICS:
                 raise lacks_a_class(self._metric, f"the held-out rows of {name} lack")
+            if self._metric == "r2":
+                raise InputError(
+                    f"--metric r2 needs labels that vary, but the held-out rows of {name} have one "
+                    "number. Hold out more rows at a time, or choose --metric rmse."
+                )
             raise InputError(f"Every held-out row of {name} weighs 0.")
         return scores
 

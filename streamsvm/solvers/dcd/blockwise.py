@@ -56,7 +56,7 @@ class BlockwiseDCD:
 
         def certify(block: Block) -> None:
             signs, costs = problem.targets.of(block)
-            block.add("loss", problem.total_loss(signs * block.dot("w"), costs))
+            block.add("loss", problem.total_loss(problem.margins(block, signs), costs))
             if problem.intercept == "free":
                 add_dual(problem, block, block.read(ALPHA), signs, costs)
 

@@ -19,6 +19,7 @@ Departures from the paper:
   duality gap, since the gap is what stops the run.
 
 The logistic loss takes the same steps, as in Yu, Huang and Lin (2011). Its α never reach a bound.
+So do the losses of regression, as in Ho and Lin (2012). There the corner of g at 0 holds α too.
 
 Epochs make no pass, and take `BYTES_PER_ROW` for each row in memory.
 """
@@ -37,7 +38,7 @@ from streamsvm.engine.operations import Block, Gather, Reduce, Steps
 from streamsvm.options import DcdOrder
 from streamsvm.problem.binary import BinaryProblem
 from streamsvm.problem.certificate import DualSums, add_dual, combined, dual_parts
-from streamsvm.problem.losses import ProximalLoss
+from streamsvm.problem.losses import Insensitive, ProximalLoss
 from streamsvm.solvers.dcd.damping import EASING, FIRST_THRESHOLD, Damping
 from streamsvm.solvers.dcd.team import Team
 from streamsvm.solvers.order import in_runs
@@ -46,8 +47,9 @@ from streamsvm.system.arrays import Array, Vector
 
 ALPHA = "alpha"
 
-# This record holds all that a step needs to know of its row, in half a cache line.
-_ROW = np.dtype([("alpha", "f8"), ("sign", "f8"), ("cost", "f8"), ("sqnorm", "f8")])
+# This record holds all that a step needs to know of its row, in half a cache line. To fit, the cost
+# has the sign of y.
+_ROW = np.dtype([("alpha", "f8"), ("signed_cost", "f8"), ("offset", "f8"), ("sqnorm", "f8")])
 BYTES_PER_ROW = _ROW.itemsize + 9  # with its places among the active rows and in their order
 
 # Any relaxation below 2 still raises the dual, but a large one makes the damping oscillate.
@@ -101,16 +103,22 @@ def start_from(
     """
     problem = context.problem
     if start is None:
-        return Iterate(np.zeros(context.extent.dimension + 1))
+        return Iterate(context.origin())
+
+    most_slope = _MOST_SLOPE * problem.margin_unit * problem.sharpness
 
     def visit(scale: float, block: Block) -> None:
         signs, costs = problem.targets.of(block)
-        margins = signs * block.dot("w")
-        alpha = scale * np.minimum(problem.alpha_for(margins, costs), _MOST_SLOPE * costs)
+        margins, most = problem.margins(block, signs), most_slope * costs
+        alpha = scale * np.clip(problem.alpha_for(margins, costs), -most, most)
         block.write(ALPHA)[:] = alpha
         add_dual(problem, block, alpha, signs, costs)
         if gather:
-            block.offer(-np.abs(margins - 1), spares=len(margins) // 3 + 1)
+            loss = problem.loss
+            beyond = (
+                np.abs(margins) - loss.epsilon if isinstance(loss, Insensitive) else margins - 1
+            )
+            block.offer(-np.abs(beyond), spares=len(margins) // 3 + 1)
 
     def dual_at(scale: float) -> Steps[DualSums]:
         totals = yield from Reduce(
@@ -120,9 +128,10 @@ def start_from(
 
     image, dual_term = yield from dual_at(1.0)
     # Steps only add to the sums, so rounding in sums far above the optimum's would spoil the bound.
-    if (size := float(problem.penalty.project(image) @ image)) > _MOST_EXCESS * dual_term:
-        image, dual_term = yield from dual_at(dual_term / size)
-        return Iterate(np.append(image[:-1], 0.0), dual_term, float(image[-1]))
+    gain = max(dual_term - problem.first_intercept * image[-1] * (problem.intercept == "free"), 0)
+    if (size := float(problem.penalty.project(image) @ image)) > _MOST_EXCESS * gain:
+        image, dual_term = yield from dual_at(gain / size)
+        return Iterate(np.append(image[:-1], problem.first_intercept), dual_term, float(image[-1]))
     return Iterate(np.append(image[:-1], start[-1]), dual_term, float(image[-1]))
 
 
@@ -147,6 +156,11 @@ class Descent:
         self._team, self._multiple, self._gap = team or Team(), multiple, math.inf
         signs, costs = problem.targets.of(block)
         costs *= multiple
+        self._table = np.empty(len(signs), _ROW)
+        _fill(self._table, block.read(ALPHA), multiple, signs, costs)
+        if (offsets := problem.targets.offsets(block)) is not None:
+            self._table["offset"] = offsets
+        costs *= problem.sharpness  # From here on, they only scale the steps.
         self._damping, self._threads = None, self._team.threads_for(len(costs))
         if estimate is not None:
             is_shared = self._threads > 1 or repeats > 1
@@ -154,8 +168,6 @@ class Descent:
                 block.rows, costs, repeats, start.threshold, start.w, is_shared
             )
         self._rows: Any = self._damping.rows if self._damping else block.rows
-        self._table = np.empty(len(signs), _ROW)
-        _fill(self._table, block.read(ALPHA), multiple, signs, costs)
         self._active = np.arange(len(self._table), dtype=np.uint32)
         self._stays = np.ones(len(self._table), bool)
         self._shrinking_thresholds = _NO_SHRINKING
@@ -243,7 +255,8 @@ class Descent:
         if self._problem.intercept == "free":
             w[-1] += rho * self._imbalance
             # Restoring Σαy = 0 costs the bound about one margin for each unit of α.
-            return abs(self._imbalance) * (1 + abs(float(w[-1])))
+            moved = abs(float(w[-1]) - self._problem.first_intercept)
+            return abs(self._imbalance) * (self._problem.margin_unit + moved)
         if self._problem.intercept == "penalized":
             residual = self._imbalance - float(w[-1])
             w[-1] += rho * residual
@@ -271,14 +284,14 @@ def in_order(active: Array, order: DcdOrder, seed: int) -> Array:
     return active
 
 
-def priorities(loss: ProximalLoss, margins: Vector, alpha: Vector, costs: Vector) -> Vector:
+def priorities(problem: BinaryProblem, margins: Vector, alpha: Vector, costs: Vector) -> Vector:
     """Return each row's priority for a place in the working set.
 
     It is above 0 if the row's α is strictly between its bounds or would move. Otherwise it is minus
     the change of margin that would make α move.
     """
     out = np.empty(len(margins))
-    _priorities(loss, margins, alpha, costs, out)
+    _priorities(problem.proximal_loss, problem.margin_unit, margins, alpha, costs, out)
     return out
 
 
@@ -312,21 +325,17 @@ def _run_epoch(
         if len(w) > CACHED_WEIGHTS:
             rows.row_prefetch_weights(np.uint64(order[min(position + 1, last)]), w)
         row = table[i]
-        margin = row.sign * (rows.row_dot(i, w) + w[-1])
-        gradient = margin - loss.dual_slope(row.alpha, row.cost)  # equation 12
-        is_held = (row.alpha == 0 and gradient >= 0) or (
-            row.alpha == loss.max_alpha(row.cost) and gradient <= 0
-        )
-        if is_held:  # equation 7
+        sign, cost = math.copysign(1.0, row.signed_cost), abs(row.signed_cost)
+        margin = sign * (rows.row_dot(i, w) + w[-1]) - row.offset
+        gradient, holding = loss.dual_gradient(margin, row.alpha, cost)  # equation 12
+        if (holding and holding * gradient >= 0) or cost == 0:  # equation 7
             stays[i] = (shrink_below <= gradient) & (gradient <= shrink_above)  # equation 16
             continue
         highest, lowest = max(highest, gradient), min(lowest, gradient)
-        gap += (
-            row.cost * loss.value(margin) - loss.dual_term(row.alpha, row.cost) + row.alpha * margin
-        )
+        gap += cost * loss.value(margin) - loss.dual_term(row.alpha, cost) + row.alpha * margin
         inverse_step = (row.sqnorm + rho) / relaxation
-        alpha, _ = loss.prox(margin, row.alpha, row.cost, inverse_step)  # equation 9
-        change, row.alpha = row.sign * (alpha - row.alpha), alpha
+        alpha, _ = loss.prox(margin, row.alpha, cost, inverse_step)  # equation 9
+        change, row.alpha = sign * (alpha - row.alpha), alpha
         rows.row_add(i, change, w)  # equation 13
         w[-1] += rho * change
         imbalance += change
@@ -347,7 +356,7 @@ def _compact(active: Array, stays: Array) -> int:
 def _fill(table: Array, alpha: Vector, multiple: int, signs: Vector, costs: Vector) -> None:
     for i in range(len(table)):
         row = table[i]
-        row.alpha, row.sign, row.cost = multiple * alpha[i], signs[i], costs[i]
+        row.alpha, row.signed_cost, row.offset = multiple * alpha[i], signs[i] * costs[i], 0.0
 
 
 @jit
@@ -364,7 +373,8 @@ def _store_sqnorms(rows: Rows, table: Array, picks: Array) -> float:
 def _add_changes(rows: Rows, table: Array, stored: Vector, picks: Array, image: Vector) -> None:
     """Add the image of the picked rows' change from the stored α to `image`."""
     for i in picks:
-        rows.row_add(np.uint64(i), table[i].sign * (table[i].alpha - stored[i]), image)
+        sign = math.copysign(1.0, table[i].signed_cost)
+        rows.row_add(np.uint64(i), sign * (table[i].alpha - stored[i]), image)
 
 
 @jit
@@ -372,24 +382,21 @@ def _store(loss: ProximalLoss, table: Array, stored: Vector) -> float:
     """Write α back, and return the change in its dual term."""
     increase = 0.0
     for i in range(len(table)):
-        row = table[i]
-        increase += loss.dual_term(row.alpha, row.cost) - loss.dual_term(stored[i], row.cost)
+        row, cost = table[i], abs(table[i].signed_cost)
+        change = loss.dual_term(row.alpha, cost) - loss.dual_term(stored[i], cost)
+        increase += change + (row.alpha - stored[i]) * row.offset
         stored[i] = row.alpha
     return increase
 
 
 @jit
 def _priorities(
-    loss: ProximalLoss, margins: Vector, alpha: Vector, costs: Vector, out: Vector
+    loss: ProximalLoss, unit: float, margins: Vector, alpha: Vector, costs: Vector, out: Vector
 ) -> None:
     for i in range(len(out)):
-        gradient = margins[i] - loss.dual_slope(alpha[i], costs[i])
-        if costs[i] == 0:
-            out[i] = -math.inf
-        elif alpha[i] == 0:
-            out[i] = -gradient
-        else:
-            out[i] = gradient if alpha[i] == loss.max_alpha(costs[i]) else 1.0 + abs(gradient)
+        gradient, holding = loss.dual_gradient(margins[i], alpha[i], costs[i])
+        priority = -holding * gradient if holding else unit + abs(gradient)
+        out[i] = priority if costs[i] else -math.inf
 
 
 @jit
@@ -397,4 +404,5 @@ def _distances(
     loss: ProximalLoss, margins: Vector, alpha: Vector, costs: Vector, out: Vector
 ) -> None:
     for i in range(len(out)):
-        out[i] = abs(margins[i] - loss.dual_slope(alpha[i], costs[i])) if costs[i] else math.inf
+        gradient, _ = loss.dual_gradient(margins[i], alpha[i], costs[i])
+        out[i] = abs(gradient) if costs[i] else math.inf

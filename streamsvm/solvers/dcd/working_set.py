@@ -46,6 +46,7 @@ from streamsvm.engine.operations import (
 )
 from streamsvm.options import DcdOrder
 from streamsvm.problem.certificate import Candidate, add_dual, dual_parts, lower_bound
+from streamsvm.problem.linear import Linear
 from streamsvm.solvers.dcd import damping, remote
 from streamsvm.solvers.dcd.descent import (
     ALPHA,
@@ -161,8 +162,8 @@ class WorkingSetDCD:
     def appraise(self, problem: Any, block: Block, name: str | None) -> Appraisal:
         """Appraise a block's rows at the weights of this name, or else at 0."""
         signs, costs = problem.targets.of(block)
-        margins = signs * block.dot(name) if name else np.zeros(len(signs))
-        scores = priorities(problem.proximal_loss, margins, block.read(ALPHA), costs)
+        margins = problem.margins(block, signs, name)
+        scores = priorities(problem, margins, block.read(ALPHA), costs)
         return Appraisal(problem.total_loss(margins, costs), scores, margins)
 
     def weights(self, state: WorkingSetState) -> Vector:
@@ -225,6 +226,8 @@ class WorkingSetDCD:
         """Run epochs until the gap has fallen enough, and return the average of their weights."""
         seeds = np.random.default_rng(row_seed(self.seed, state.rounds, state.cursor))
         dual = state.iterate.dual_term - context.problem.penalty.value(state.iterate.w)
+        # While Σαy is not what the intercept calls for, the offsets' mean swells the dual term.
+        dual -= context.problem.first_intercept * _excess(context.problem, state.iterate)
         cost = context.extent.sweep_cost
         visits_left = min(_MOST_EPOCHS * cost * descent.active, _MANY_VISITS)
         visits_left = max(visits_left, _LEAST_EPOCHS * cost * descent.active, _FEW_VISITS)
@@ -245,17 +248,22 @@ class WorkingSetDCD:
         gathered_share = min((1 + _SPARES) * state.wanted_share + _LEAST_SPARES, 1.0)
         fitting = extent.working_share * blocks / gathered_share
         may_delegate = extent.remote_threads and extent.sweep_cost == 1 and self.order == "permuted"
-        has_model = state.cursor or state.average.any()  # Damping needs one to centre on.
+        has_model = state.cursor or state.average[:-1].any()  # Damping needs one to centre on.
         if is_remote := bool(may_delegate and has_model and fitting < blocks):
             fitting = max(math.ceil(blocks / remote.SEGMENTS), extent.remote_threads)
         elif fitting < blocks:
             fitting *= 1 - extent.kept_share
-        if not state.round_weights.any():
+        if not state.round_weights[:-1].any():
             fitting = min(fitting, max(blocks / extent.sweep_cost**2, _RAMP * state.cursor))
         left = blocks - state.cursor
         count = math.ceil(left / math.ceil(left / max(int(fitting), 1)))
         order = block_order(blocks, None if self.order == "cyclic" else self.seed, state.rounds)
         return order[state.cursor : state.cursor + count], is_remote
+
+
+def _excess(problem: Linear, iterate: Iterate) -> float:
+    """Return by how much Σαy exceeds its value at the optimum for this intercept."""
+    return iterate.imbalance - float(iterate.w[-1]) * (problem.intercept == "penalized")
 
 
 def _is_solved(gaps: list[float], depth: _Depth, enough: float) -> bool:

@@ -136,7 +136,7 @@ class LBFGS:
         )
 
     def init(self, context: SmoothContext, start: Vector | None) -> Steps[LBFGSState]:
-        state, problem = LBFGSState(context.zeros(), Moments.none()), context.problem
+        state, problem = LBFGSState(context.origin(), Moments.none()), context.problem
         if isinstance(problem, SoftmaxProblem) and problem.intercept == "free":
             state = replace(state, class_sums=(yield from problem.class_sums()))
         if start is not None:
@@ -218,7 +218,7 @@ class LBFGS:
             state = replace(state, moments=Moments.none().plus(totals), residual=None)
         parts, objective = terms.dual(totals), penalty.value(w) + float(totals["loss"])
         if not (before or objective <= _ASTRAY * context.problem.objective_at_zero()):
-            return Step(replace(state, w=context.zeros()), Candidate(w, objective))
+            return Step(replace(state, w=context.origin()), Candidate(w, objective))
         point = Point(w, objective, penalty.project(penalty.gradient(w) - combined(parts).image))
         bound, length, allowed_gap = terms.lower_bound(parts), 1.0, context.tol * objective
 

@@ -17,7 +17,7 @@ from streamsvm.engine.operations import Block, Totals
 from streamsvm.problem import softmax
 from streamsvm.problem.binary import BinaryProblem
 from streamsvm.problem.certificate import DualSums, add_dual, combined, dual_parts, lower_bound
-from streamsvm.problem.losses import Loss
+from streamsvm.problem.losses import Insensitive, Loss
 from streamsvm.problem.softmax import SoftmaxProblem
 from streamsvm.solvers.lbfgs.estimates import AddMoments
 from streamsvm.solvers.margins import Margins, derivatives
@@ -80,8 +80,9 @@ class BinaryTerms:
         margins = Margins.of(self.problem, block)
         alpha, h = derivatives(self.problem.loss, margins.values, margins.costs)
         margins.add_certificate(block, alpha)
-        if add_moments:
-            add_moments(block, np.maximum(h, least * alpha), None)
+        if add_moments:  # The smooth loss of regression is nowhere straight, so it needs no limit.
+            is_limited = not isinstance(self.problem.loss, Insensitive)
+            add_moments(block, np.maximum(h, least * alpha) if is_limited else h, None)
         return h > 0
 
     def dual(self, totals: Totals) -> list[DualSums]:
@@ -105,11 +106,11 @@ class BinaryTerms:
         block.add_rows("product", block.temporary(_CURVATURE) * block.dot("vector"))
 
     def add_moved(self, block: Block) -> None:
-        changes = Margins.of(self.problem, block, "step")
-        alpha, h, costs = block.temporary(_ALPHA), block.temporary(_CURVATURE), changes.costs
+        signs, costs = self.problem.targets.of(block)
+        alpha, h = block.temporary(_ALPHA), block.temporary(_CURVATURE)
         moved = np.empty(len(alpha))
-        _move(self.problem.loss, alpha, h, changes.values, costs, moved)
-        add_dual(self.problem, block, moved, changes.signs, costs, before=alpha)
+        _move(self.problem.loss, alpha, h, signs * block.dot("step"), costs, moved)
+        add_dual(self.problem, block, moved, signs, costs, before=alpha)
 
 
 @dataclass(frozen=True)
@@ -200,18 +201,19 @@ def _fill_curvatures(residuals: Array, costs: Vector, least: float, h: Array) ->
 
 @jit
 def _limit_curvature(loss: Loss, alpha: Vector, costs: Vector, h: Vector) -> None:
-    largest_slope = loss.negative_slope(-math.inf)
+    least, largest = loss.negative_slope(math.inf), loss.negative_slope(-math.inf)
     for i in range(len(h)):
         if h[i]:
-            h[i] = min(h[i], min(alpha[i], costs[i] * largest_slope - alpha[i]) / _SAFE_MOVE)
+            room = min(alpha[i] - costs[i] * least, costs[i] * largest - alpha[i])
+            h[i] = min(h[i], room / _SAFE_MOVE)
 
 
 @jit
 def _move(
     loss: Loss, alpha: Vector, h: Vector, changes: Vector, costs: Vector, moved: Vector
 ) -> None:
-    largest_slope = loss.negative_slope(-math.inf)
+    least, largest = loss.negative_slope(math.inf), loss.negative_slope(-math.inf)
     for i in range(len(h)):
         moved[i] = alpha[i]
         if h[i]:
-            moved[i] = min(max(alpha[i] - h[i] * changes[i], 0.0), costs[i] * largest_slope)
+            moved[i] = min(max(alpha[i] - h[i] * changes[i], costs[i] * least), costs[i] * largest)
