@@ -131,7 +131,7 @@ def _parse_header(header: dict[str, list[str]]) -> tuple[list[int], int, float]:
             raise _FormatError("it has classes, though it is a regression")
     elif not len(set(labels := numbers("label", int))) == len(labels) == classes:
         raise _FormatError(f"it does not have {classes} different labels")
-    return labels, *numbers("nr_feature", int, 0), *numbers("bias", float)
+    return labels, numbers("nr_feature", int, 0)[0], numbers("bias", float)[0]
 
 
 def _read_weights(file: BinaryIO, count: int, path: Path) -> Array:

@@ -27,19 +27,24 @@ class NumberEncoder:
 
     def __init__(self, model: Model, labels: Sequence[Label | None], name: str) -> None:
         self._cost, self._labels, self._name = model.objective.C, labels, name
-        self._by_code = np.zeros(0)
+        self._by_code, self._has_measurements = np.zeros(0), False
 
     def encode(self, labels: Array) -> Vector:
         if labels.dtype.kind == "f":
+            self._has_measurements = True
             return labels
         if len(self._by_code) < len(self._labels):
-            self.check()
+            self._read_labels()
         return self._by_code[labels]
 
     def costs(self, labels: Array, truth: Array) -> Array:
         return np.full((len(truth), 1), self._cost)
 
     def check(self) -> None:
+        if not self._has_measurements:
+            self._read_labels()
+
+    def _read_labels(self) -> None:
         if None in self._labels:
             raise missing_labels(self._name, "evaluate")
         self._by_code = as_measurements(self._labels, self._name)

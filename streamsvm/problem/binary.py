@@ -82,10 +82,6 @@ class BinaryProblem(Linear):
         return None if self.total_loss(middle - ends, np.ones(2)) else middle
 
     @property
-    def offsets_length(self) -> float:
-        return self.targets.summary.length if isinstance(self.targets, Numbers) else 0.0
-
-    @property
     def slope_limits(self) -> tuple[float, float]:
         """The least and the largest feasible α, over its row's cost."""
         return self.loss.negative_slope(np.inf), self.loss.negative_slope(-np.inf)

@@ -35,11 +35,6 @@ class Linear:
         return 1.0
 
     @property
-    def offsets_length(self) -> float:
-        """The root of the sum of the squares of the rows' offsets, which `binary` explains."""
-        return 0.0
-
-    @property
     def bias(self) -> float:
         """The value of the constant feature whose weight is the intercept: 1, or else 0."""
         return float(self.intercept != "none")

@@ -14,7 +14,8 @@ where c is the largest cost. Both come from the store's column totals, without a
 its bound by these amounts, so that its gap is true of the written numbers.
 
 The numbers of a regression are always doubles. But a margin is their small difference from a score,
-and the bound is a long sum in which they cancel. So Δ also has a share of their length.
+and the bound is a long sum in which they cancel. So ε has a further term, which is the same
+bound for errors that are a fixed share of the offsets.
 """
 
 import math
@@ -26,6 +27,7 @@ import numpy as np
 from streamsvm.blocks.rows import StoredRows
 from streamsvm.compiled import jit
 from streamsvm.engine.operations import Block, Largest, Reduce, Steps
+from streamsvm.problem.binary import BinaryProblem
 from streamsvm.problem.certificate import Candidate, LinearProblem
 from streamsvm.problem.targets import Numbers
 from streamsvm.system.arrays import Array, Vector
@@ -57,7 +59,7 @@ class Allowance(Protocol):
 
 
 class NoRounding:
-    """K-mers and kernel values are doubles of moderate size, so their figures need no change."""
+    """K-mers and kernel values are doubles of moderate size, so only offsets can matter."""
 
     is_coarse = False
 
@@ -66,10 +68,10 @@ class NoRounding:
 
     def with_error(self, problem: Any, candidate: Candidate, tol: float) -> Steps[Candidate]:
         yield from ()
-        return candidate
+        return candidate._replace(rounding_error=_offsets_error(problem, candidate.objective))
 
     def true_bound(self, problem: Any, best: Candidate, bound: float) -> float:
-        return bound
+        return bound - best.rounding_error
 
     def matters(self, problem: Any, best: Candidate, tol: float) -> bool:
         return False
@@ -181,8 +183,8 @@ class Rounding:
 
     def _loss_error(self, problem: LinearProblem, w: Vector, objective: float) -> float:
         """Return ε(w)."""
-        margin_error = self._margin_error(w) + _OF_OFFSETS * problem.offsets_length
-        return margin_error * self._sensitivity(problem, objective)
+        of_values = self._margin_error(w) * self._sensitivity(problem, objective)
+        return of_values + _offsets_error(problem, objective)
 
     def _optimum_shift(self, problem: LinearProblem, best: Candidate, gap: float) -> float:
         """Return the most by which rounding can raise the optimum.
@@ -195,6 +197,15 @@ class Rounding:
             self.unit * math.sqrt(self.squares.sum()) * self._sensitivity(problem, best.objective)
         )
         return best.rounding_error + kappa * math.sqrt(2 * max(gap, 0)) + kappa**2 / 2
+
+
+def _offsets_error(problem: Any, objective: float) -> float:
+    """Return the part of ε that comes from a regression's offsets, which is 0 for classes."""
+    if not (isinstance(problem, BinaryProblem) and isinstance(problem.targets, Numbers)):
+        return 0.0
+    size = math.hypot(problem.targets.summary.mean, problem.targets.summary.deviation)
+    slopes = math.sqrt(problem.total_cost) * math.sqrt(problem.squared_slopes(2 * objective))
+    return _OF_OFFSETS * size * slopes
 
 
 @jit

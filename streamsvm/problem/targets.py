@@ -6,7 +6,6 @@ is just another problem on the same store. Rows are held out by a mask that sets
 and are never copied.
 """
 
-import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, Protocol
@@ -141,9 +140,8 @@ class Summary(NamedTuple):
 
     mean: float  # weighted, as the deviation is
     deviation: float  # the root of the mean squared distance from the mean
-    length: float  # the root of the unweighted sum of squares
     mean_loss: float  # of a score of 0
-    ends: tuple[float, float] = -math.inf, math.inf  # the least and the largest
+    ends: tuple[float, float]  # the least and the largest
 
 
 @dataclass(frozen=True)

@@ -54,14 +54,12 @@ class _Sums:
     """These describe the numbers of some rows that have weight."""
 
     spread: Spread = field(default_factory=Spread)
-    squares: float = 0.0  # unweighted
     loss: float = 0.0  # of scores of 0
     least: float = math.inf
     largest: float = -math.inf
 
     def add(self, numbers: Vector, row_weights: Vector, loss: Loss) -> None:
         self.spread.add(numbers, row_weights)
-        self.squares += float(numbers @ numbers)
         self.loss += total_loss(loss, -numbers, row_weights)
         self.least = float(numbers.min(initial=self.least))
         self.largest = float(numbers.max(initial=self.largest))
@@ -87,7 +85,6 @@ class NumberTotals:
         summary = Summary(
             mean=spread.mean,
             deviation=math.sqrt(spread.squares / weight),
-            length=math.sqrt(sum(sums.squares for sums in kept)),
             mean_loss=sum(sums.loss for sums in kept) / weight,
             ends=(min(sums.least for sums in kept), max(sums.largest for sums in kept)),
         )
