@@ -256,8 +256,9 @@ class WriteStage:
         encoder = progress.reader.encoder
         self._measurements = found.measurements(encoder, progress.reader.name)
         self._is_measured = self._measurements is not None
+        self._class_of_code: Array
         self._classes, self._counts, self._class_of_code = (
-            ([], [], np.zeros(0)) if self._is_measured else found.classes(encoder)
+            ([], [], np.zeros(0, np.uint16)) if self._is_measured else found.classes(encoder)
         )
 
     def run(self) -> Manifest:
