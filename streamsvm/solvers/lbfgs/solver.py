@@ -42,6 +42,7 @@ from streamsvm.engine.operations import (
 )
 from streamsvm.problem.binary import BinaryProblem
 from streamsvm.problem.certificate import Candidate, combined
+from streamsvm.problem.losses import Insensitive
 from streamsvm.problem.softmax import SoftmaxProblem
 from streamsvm.solvers.lbfgs.estimates import Diagonal, Estimate, Inverse, Moments
 from streamsvm.solvers.lbfgs.sample import Sample, inverse_of
@@ -66,7 +67,9 @@ _LEAST_SAMPLE = 2**14  # rows
 _LEAST_CURVATURE, _LEAST_FIRST_CURVATURE = 0.05, 0.5
 _ENOUGH_DECREASE = 1e-4  # as a share of what the slope promises, in Armijo's condition
 # The curvature is measured again after a step that promises more than this share of the objective.
-_LARGE_DECREASE = 1e-2
+# In a regression, only rows that cross the tube's edge change it, so the share is larger while
+# most rows are outside.
+_LARGE_DECREASE, _LARGE_IF_OUTSIDE_TUBE = 1e-2, 0.25
 _ASTRAY = 2  # A start is dropped if its objective is this many times that of zero.
 _NOISE = 1e-14  # Rounding alone can raise the objective by this share.
 # Passes narrow the plain gap by about this many powers of ten for the work of a bound from a sample
@@ -250,7 +253,8 @@ class LBFGS:
             passes=state.passes + 1,
             point=point,
             length=length,
-            needs_curvature=point is before or decrease > _LARGE_DECREASE * point.objective,
+            needs_curvature=point is before
+            or decrease > _large_share(context, state) * point.objective,
         )
         return Step(state, Candidate(w, objective), bound)
 
@@ -287,6 +291,15 @@ def _segment(order: list[int], cursor: int, growth: float, unit: int = _LEAST_SE
     """Return the next blocks of the first pass. The last segment takes along a short rest."""
     count = unit * max(math.ceil(growth * cursor / unit), 1)
     return order[cursor:] if cursor + 1.5 * count > len(order) else order[cursor : cursor + count]
+
+
+def _large_share(context: SmoothContext, state: LBFGSState) -> float:
+    """Return the share of the objective that a step may promise without changing the curvature."""
+    problem = context.problem
+    if isinstance(problem, BinaryProblem) and isinstance(problem.loss, Insensitive):
+        outside = state.moments.total.item() / (2 * problem.total_cost)
+        return _LARGE_IF_OUTSIDE_TUBE if outside > 0.5 else _LARGE_DECREASE
+    return _LARGE_DECREASE
 
 
 def _sample_share(context: SmoothContext, share: float) -> float:
