@@ -7,7 +7,7 @@ import pytest
 from scipy import sparse
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.model_selection import GridSearchCV
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import make_pipeline
@@ -16,9 +16,10 @@ from sklearn.svm import SVC, LinearSVC
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import streamsvm
-from streamsvm import StreamSVC
+from streamsvm import StreamSVC, StreamSVR
 from tests.support.data import many_classes, synthetic
 from tests.support.kernels import curved
+from tests.support.regression import measured
 
 # Two checks compare the scores of two fits to seven digits, so the tolerance has to be tight.
 EXACT = StreamSVC(loss="squared-hinge", solver="newton", tol=1e-12)
@@ -28,6 +29,23 @@ PEER = LinearSVC(tol=1e-10, dual=False)
 @parametrize_with_checks([StreamSVC()])
 def test_scikit_learns_checks(estimator, check):
     check(EXACT if "sample_weight_equivalence" in check.func.__name__ else estimator)
+
+
+@parametrize_with_checks([StreamSVR()])
+def test_scikit_learns_checks_of_a_regressor(estimator, check):
+    check(estimator)
+
+
+def test_a_regressor_with_a_free_intercept_is_ridge():
+    X, y = measured("dense")
+    theirs = Ridge(alpha=5).fit(X.toarray(), y)
+    for data in ((X, y), (streamsvm.convert((X, y), "data.zarr"),)):
+        ours = StreamSVR(0.1, intercept="free").fit(*data)
+        assert ours.coef_ == pytest.approx(theirs.coef_)
+        assert ours.predict(data[0]) == pytest.approx(theirs.predict(X.toarray()))
+    for wrong in (StreamSVR(loss="hinge"), StreamSVC(loss="epsilon-insensitive")):
+        with pytest.raises(streamsvm.UsageError, match="epsilon-insensitive"):
+            wrong.fit(X, y > 1)
 
 
 def test_a_grid_search_over_a_pipeline_ends_as_with_linear_svc():

@@ -37,8 +37,8 @@ def test_a_line_gives_liblinears_model(solver):
     data = measured if solver > 10 else many_classes if solver == 4 else synthetic
     Path("data").write_text(libsvm_text(*data(features=20)))
     for bias, intercept in ((-1, "none"), (1, "penalized")):
-        liblinear("train", "-s", solver, "-B", bias, "-c", 0.1, "-e", 1e-6, "data", "theirs")
-        flags = *LINES[solver].split(), "--intercept", intercept, "-C", 0.1, "--tol", 1e-7
+        liblinear("train", "-s", solver, "-B", bias, "-c", 0.05, "-e", 1e-6, "data", "theirs")
+        flags = *LINES[solver].split(), "--intercept", intercept, "-C", 0.05, "--tol", 1e-7
         assert command("train", "data", "-o", "ours.npz", *flags).code == 0
         ours, theirs = map(streamsvm.load_model, ("ours.npz", "theirs"))
         assert ours.weights == pytest.approx(theirs.weights, abs=5e-3)

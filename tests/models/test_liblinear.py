@@ -109,7 +109,8 @@ def test_what_the_format_cannot_express_is_refused():
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("L2R_LR", "L2R_L2LOSS_SVR", "no classifier"),
+        ("L2R_LR", "ONECLASS_SVM", "does not know"),
+        ("L2R_LR", "L2R_L2LOSS_SVR", "has classes, though it is a regression"),
         ("bias -1\n", "", "header has no bias"),
         ("bias -1\n", "bias -1\nrho 0.5\n", "the line 'rho 0.5'"),
         ("1 -1", "1 1", "2 different labels"),
