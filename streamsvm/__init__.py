@@ -17,7 +17,7 @@ from streamsvm.reporting.errors import (
 from streamsvm.reporting.plain_text import PrintableRecords
 
 if TYPE_CHECKING:
-    from streamsvm.estimator import StreamSVC
+    from streamsvm.estimator import StreamSVC, StreamSVR
     from streamsvm.models.evaluation import evaluate
     from streamsvm.models.export import export
     from streamsvm.models.loading import load_model
@@ -37,6 +37,7 @@ __all__ = [
     "Interrupted",
     "StreamSVC",
     "StreamSVMError",
+    "StreamSVR",
     "UsageError",
     "convert",
     "evaluate",
@@ -54,6 +55,7 @@ logging.getLogger(__name__).addHandler(PrintableRecords())
 # These are imported at their first use, so that `streamsvm --help` does not wait for numba or dask.
 _MODULES = {
     "StreamSVC": "estimator",
+    "StreamSVR": "estimator",
     "convert": "store.conversion",
     "evaluate": "models.evaluation",
     "export": "models.export",
@@ -69,13 +71,13 @@ _MODULES = {
 def __getattr__(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    if name == "StreamSVC" and find_spec("sklearn") is None:
+    if _MODULES[name] == "estimator" and find_spec("sklearn") is None:
         return _without_sklearn  # Only its use fails, and not `from streamsvm import *`.
     return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
 
 
 def _without_sklearn(*_: Any, **__: Any) -> NoReturn:
-    raise ImportError("StreamSVC needs scikit-learn. Run: pip install scikit-learn")
+    raise ImportError("StreamSVC and StreamSVR need scikit-learn. Run: pip install scikit-learn")
 
 
 def __dir__() -> list[str]:

@@ -254,7 +254,7 @@ def _advice(call: TrainCall, result: Any, gap: float) -> str:
 
 def _in_words(result: dict[str, Any]) -> dict[str, Any]:
     """Replace the confusion matrix by a line for each class, which says what it was taken for."""
-    classes = result.pop("classes")
+    classes = result.pop("classes", None)
     if "confusion" not in result:
         return result
     confusion = result.pop("confusion")
@@ -271,7 +271,8 @@ def _in_words(result: dict[str, Any]) -> dict[str, Any]:
 def _row(entry: dict[str, Any], best: dict[str, float], metric: Metric) -> dict[str, Any]:
     """Format one setting of a search as a row of a table."""
     setting, is_scored = {name: entry[name] for name in best}, entry["score"] is not None
-    forms = {metric: ("score", ".4f"), "std": ("std", ".4f"), "gap": ("gap", ".1e")}
+    digits = "#.6g" if metric in ("rmse", "mae") else ".4f"  # Those have the labels' scale.
+    forms = {metric: ("score", digits), "std": ("std", digits), "gap": ("gap", ".1e")}
     figures = {
         it: format(entry[key], form) if is_scored else None for it, (key, form) in forms.items()
     }

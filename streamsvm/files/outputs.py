@@ -54,10 +54,10 @@ class Kind:
 def _is_model(path: Path) -> bool:
     try:
         with zipfile.ZipFile(path) as archive:
-            return {"classes.npy", "coef.npy", "meta.npy"} <= set(archive.namelist())
+            return {"coef.npy", "intercept.npy", "meta.npy"} <= set(archive.namelist())
     except (zipfile.BadZipFile, NotImplementedError, ValueError):
         # A model that is cut short still starts with its first array.
-        return re.match(rb"(?s)PK\x03\x04.{26}classes\.npy", _sample(path)) is not None
+        return re.match(rb"(?s)PK\x03\x04.{26}(classes|coef)\.npy", _sample(path)) is not None
 
 
 def _is_liblinear_model(path: Path) -> bool:

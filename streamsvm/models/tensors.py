@@ -62,7 +62,7 @@ def _metadata(model: Model) -> dict[str, str]:
     """Return what a user of the tensors needs to know. Each value but the first is JSON."""
     settings, names = model.objective, model.columns.names
     found = {
-        "classes": model.classes.tolist(),
+        "classes": model.classes.tolist() or None,
         "multiclass": settings.multiclass,
         "multilabel": settings.multilabel,
         "loss": settings.loss,

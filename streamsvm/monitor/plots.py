@@ -1,4 +1,4 @@
-"""This module plots a run's convergence, a model's curves or confusion matrix, and a search."""
+"""This module plots a run's convergence, a model's curves, confusions or errors, and a search."""
 
 import itertools
 import math
@@ -117,6 +117,25 @@ class PlotFile:
         axes.set_yticks(places, labels, parse_math=False)
         axes.set(xlabel="predicted class", ylabel="true class")
         axes.grid(False)
+        self._save(figure)
+
+    def draw_errors(
+        self, predicted: Vector, true: Vector, evaluation: Mapping[str, Any], name: str
+    ) -> None:
+        """Plot a sample of a regression's predictions against the truth, and their errors."""
+        title = f"{name}: {evaluation['rows']:,} rows, with an RMSE of {evaluation['rmse']:.6g}"
+        figure, [[fit, errors]] = _figure(title, (1, 2))
+        style = {"s": 8, "alpha": 0.4, "color": _FIRST, "linewidths": 0, "rasterized": True}
+        fit.scatter(predicted, true, **style)
+        fit.axline((true.mean(),) * 2, slope=1, color=_FAINT, linestyle="--")
+        fit.set(xlabel="prediction", ylabel="label", title=f"{len(true):,} of the rows")
+        errors.scatter(predicted, true - predicted, **style)
+        errors.axhline(0, color=_FAINT, linestyle="--")
+        errors.set(xlabel="prediction", ylabel="label − prediction")
+        errors.set_title(f"mean absolute error {evaluation['mae']:.6g}")
+        for axes in (fit, errors):
+            axes.locator_params(nbins=6)  # Labels may have many digits.
+            axes.set_axisbelow(True)
         self._save(figure)
 
     def draw_search(

@@ -54,7 +54,9 @@ class ProgressFormatter:
         )
         if event.validation:
             name, value = next(iter(event.validation.items()))
-            text += f"  held-out {name.replace('_', ' ')} {value:.4f}"
+            text += (
+                f"  held-out {name.replace('_', ' ')} {value:{'.6g' if name == 'rmse' else '.4f'}}"
+            )
         if event.problems > 1:
             text += f"  {event.certified} of {event.problems} certified"
         if event.gap <= event.tol:

@@ -102,6 +102,7 @@ class TuneCall(TrainCall, Selection):
         f"{','.join(f'{cost:g}' for cost in DEFAULT_COSTS)}, or 1 beside another list",
     )
     p: Any = _list("The exponents of the lp loss.", 1.5)
+    epsilon: Any = _list("Regression: the largest errors that cost nothing.", 0)
     gamma: Any = _list("Kernels: the values of γ.", "scale")
     wd_order: Any = _list("DNA: the longest k-mers at each position.", Kmers.wd_order)
     wd_weights: Any = _list("DNA: the values of D, as in train.", Kmers.wd_weights)
@@ -111,7 +112,7 @@ class TuneCall(TrainCall, Selection):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class EstimatorCall(Call, Budget, Kmers, Limits, SolverChoice, ClassCosts, ObjectiveOptions):
-    """These are the parameters of `StreamSVC`."""
+    """These are the parameters of `StreamSVC` and `StreamSVR`."""
 
     C: float = ObjectiveOptions.C  # As in scikit-learn's classes, it may be given by position.
 
@@ -155,7 +156,7 @@ class EvaluateCall(ScoringCall):
         shown_default="the larger number, or the rarer word in training",
     )
     plot: PathLike | None = option(
-        None, "Draw the curves, or many classes' confusion: .png, .svg or .pdf.", metavar="FILE"
+        None, "Draw the curves, the confusion or the errors: .png, .svg or .pdf.", metavar="FILE"
     )
 
 

@@ -23,7 +23,7 @@ ValueType = Literal["auto", "float32", "float64"]
 OnError = Literal["fail", "skip"]
 Missing = Literal["fail", "zero"]
 DecimalMark = Literal["point", "comma"]
-LabelType = Literal["number", "text"]
+LabelType = Literal["number", "text", "measurement"]
 Column = str | int  # a name, or a position from 1
 
 MOST_HASH_BITS = 28
@@ -71,7 +71,9 @@ class Parsing(Settings):
         repeats=True,
     )
     label_type: LabelType | None = option(
-        None, "As text, 007 and 7 are two classes.", shown_default="told by the labels"
+        None,
+        "As text, 007 and 7 are two classes. Measurements are for regression.",
+        shown_default="told by the labels",
     )
     multilabel: bool = option(False, "A row may have several labels, or none.")
     label_separator: str | None = option(
@@ -177,5 +179,7 @@ class Conversion(Storing):
                     )
         if self.input.label_separator and not self.input.multilabel:
             raise UsageError("--label-separator is an option of --multilabel. Pass that too.")
+        if self.input.multilabel and self.input.label_type == "measurement":
+            raise UsageError("A row has only one measurement. Leave out --multilabel.")
         if self.weight_file and self.input.weight is not None:
             raise UsageError("--weight and --weight-file each give the weights. Pass one of them.")

@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
 from streamsvm.options.declaration import (
     Check,
@@ -18,7 +18,8 @@ from streamsvm.options.declaration import (
 from streamsvm.reporting.errors import UsageError
 
 Label = int | float | str
-LossName = Literal["hinge", "squared-hinge", "lp", "huber", "logistic"]
+RegressionLoss = Literal["epsilon-insensitive", "squared-epsilon-insensitive"]
+LossName = Literal["hinge", "squared-hinge", "lp", "huber", "logistic", RegressionLoss]
 Intercept = Literal["penalized", "free", "none"]
 Multiclass = Literal["ovr", "softmax", "crammer-singer"]
 Rescale = Literal["margin", "slack"]
@@ -26,6 +27,9 @@ Scale = Literal["none", "max-abs"]
 KernelName = Literal["linear", "rbf", "poly"]
 
 MAX_WEIGHT = 1e30  # of a row or a class
+MAX_TARGET = 1e50  # in magnitude. C times a weight times its square must not overflow.
+REGRESSION_LOSSES: tuple[RegressionLoss, ...] = get_args(RegressionLoss)
+DEFAULT_REGRESSION_LOSS: RegressionLoss = "squared-epsilon-insensitive"
 GAMMA_RULES = "scale", "auto"  # The data turns either into a number.
 
 _DEFAULT_LOSS: LossName = "squared-hinge"
@@ -38,6 +42,7 @@ _GAMMA = Check(
 _DEPENDENT: dict[str, tuple[str, tuple[str, ...], Any]] = {
     "p": ("loss", ("lp",), 1.5),
     "huber_width": ("loss", ("huber",), 0.5),
+    "epsilon": ("loss", REGRESSION_LOSSES, 0.0),
     "gamma": ("kernel", ("rbf", "poly"), "scale"),
     "degree": ("kernel", ("poly",), 3),
     "coef0": ("kernel", ("poly",), 0.0),
@@ -68,6 +73,11 @@ class ObjectiveOptions(Settings):
         "huber_width",
         "The half-width of the huber loss.",
         number(1e-12, 1e12, "between 1e-12 and 1e+12"),
+    )
+    epsilon: float | None = _dependent(
+        "epsilon",
+        "Regression: the largest error that costs nothing.",
+        number(0, MAX_TARGET, "a number from 0 to 1e50"),
     )
     intercept: Intercept = option("penalized", "How the intercept is treated.")
     multiclass: Multiclass = option("ovr", "Train each class against the rest, or all together.")
@@ -174,6 +184,18 @@ class Objective(ObjectiveOptions):
         return self.kernel != "linear" and self.centers is None
 
     @property
+    def is_regression(self) -> bool:
+        """Whether the labels are numbers to predict, and not classes."""
+        return self.loss in REGRESSION_LOSSES
+
+    @property
+    def prediction(self) -> str:
+        """What a model gives each row, in the words of a message."""
+        if self.is_regression:
+            return "a number"
+        return "a set of labels" if self.multilabel else "one class"
+
+    @property
     def is_joint(self) -> bool:
         """Whether all classes are one problem, with a row of weights for each."""
         return self.multiclass != "ovr"
@@ -189,7 +211,7 @@ class Objective(ObjectiveOptions):
     @property
     def needs_calibration(self) -> bool:
         """Whether probabilities must be fitted to held-out scores, since the loss has none."""
-        return self.loss != "logistic"
+        return self.loss != "logistic" and not self.is_regression
 
     def changes_from(self, earlier: "Objective") -> list[str]:
         """Describe the flags in which this objective differs from an earlier one."""
@@ -203,7 +225,7 @@ class Objective(ObjectiveOptions):
 
     def model_classes(self, labels: Sequence[Label]) -> list[Label]:
         """Return the classes of a model that is trained on data with these labels."""
-        return [-1, 1] if self.positive else list(labels)
+        return [] if self.is_regression else [-1, 1] if self.positive else list(labels)
 
     def label_classes(self, labels: Sequence[Label]) -> list[int]:
         """Return the number of each label's class among the model's classes."""

@@ -30,6 +30,9 @@ Metric = Literal[
     "precision-at-1",
     "micro-f1",
     "macro-f1",
+    "rmse",
+    "mae",
+    "r2",
 ]
 KernelMethod = Literal["auto", "newton", "cg"]
 
@@ -139,7 +142,8 @@ class Selection(Settings):
     metric: Metric | None = option(
         None,
         "What settings are compared by.",
-        shown_default="auroc for two classes, accuracy for more, and precision-at-1 for label sets",
+        shown_default="auroc for two classes, accuracy for more, precision-at-1 for label sets, "
+        "and rmse for regression",
     )
 
 

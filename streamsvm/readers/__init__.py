@@ -16,7 +16,7 @@
     columns.py           the record of what an input's columns were
     matching.py          matching an input's columns to known ones
     feature_hashing.py   the hashing trick
-    labels.py            parsing and encoding class labels
+    labels.py            parsing and encoding labels: classes, or measurements
     label_lists.py       the same for several labels to a row
     decimals.py          exact conversion between decimals and floats
     npy.py               reading a .npy array in slices

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamsvm.blocks.label_sets import LabelSets
+from streamsvm.readers.labels import measurement
 from streamsvm.reporting.errors import InputError, quote
 from streamsvm.system.arrays import Array
 
@@ -116,14 +117,23 @@ def coded_cells(
     read = ListCoder(code_of, separator).codes if separator else code_of
     found: list[Any] = [[] if separator else 0] * len(cells)
     refusals = dict[int, str]()
-    for k in np.flatnonzero(np.bincount(of_rows)).tolist():
-        try:
-            found[k] = read(cells[k])
-        except InputError:
-            raise
-        except ValueError as error:
-            refusals[k] = str(error)
-    labels = sets_of(found).take(of_rows) if separator else np.array(found, np.uint16)[of_rows]
+
+    def read_cells(places: Iterable[int], read: Callable[[Any], Any]) -> None:
+        for k in places:
+            try:
+                found[k] = read(cells[k])
+            except InputError:
+                raise
+            except ValueError as error:
+                refusals[k] = str(error)
+
+    read_cells(used := np.flatnonzero(np.bincount(of_rows)).tolist(), read)
+    # The first cells may have been read before the labels turned out to be measurements.
+    if is_measured := any(isinstance(code, float) for code in found):
+        early = [k for k in used if not isinstance(found[k], float)]
+        read_cells(early, lambda cell: measurement(cell if cell is None else read(cell)))
+    dtype = np.float64 if is_measured else np.uint16
+    labels = sets_of(found).take(of_rows) if separator else np.array(found, dtype)[of_rows]
     return Coded(labels, np.isin(of_rows, list(refusals)), lambda row: refusals[of_rows[row]])
 
 

@@ -138,7 +138,7 @@ class TextReader(Reader):
 
         Labels must be all numbers, all text or all absent. The majority of the first rows decides.
         """
-        if not self._reading.labels or not len(chunk.row_lines):
+        if not self._reading.labels or not len(chunk.row_lines) or chunk.batch.has_measurements:
             return chunk
         sets = chunk.batch.label_sets
         codes = sets.codes if sets else chunk.batch.labels

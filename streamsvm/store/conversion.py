@@ -87,7 +87,7 @@ def temporary_store(
         writer = StoreWriter(folder, False, False, None, listener)
         journal = Journal(folder, resources.scratch, None)
         pipeline = Pipeline(
-            source, Conversion(input=options), resources, writer, journal, None, known
+            source, Conversion(input=options), resources, writer, journal, None, known, False
         )
         yield Store(*pipeline.run())
 

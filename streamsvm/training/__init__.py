@@ -5,6 +5,7 @@ Start with `train.py`, which has those four steps. They are carried out by
     run.py              the checked options, the open data and its feature map
     problems.py         the problems that the options pose on that data
     label_problems.py   those of rows that have sets of labels
+    number_problems.py  that of a regression
     plan.py             the solvers in order, and the memory of each
     loop.py             the loop that steps them until every problem is certified
     modelling.py        the model and the result

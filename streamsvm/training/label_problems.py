@@ -115,8 +115,10 @@ def perfect_intercept(problem: Problem) -> float | None:
     tends to 0, so its intercept is one at which the loss is below the smallest double.
     """
     binary = problem.binary if isinstance(problem, KernelProblem) else problem
-    if not (isinstance(binary, BinaryProblem) and isinstance(binary.targets, HasLabel)):
+    if not isinstance(binary, BinaryProblem):
         return None
+    if not isinstance(binary.targets, HasLabel):
+        return binary.lossless_intercept
     if binary.intercept != "free":
         return None
     costs = binary.targets.costs

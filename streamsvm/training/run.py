@@ -32,6 +32,7 @@ from streamsvm.options import (
     Saving,
     TrainCall,
 )
+from streamsvm.options.objective import DEFAULT_REGRESSION_LOSS
 from streamsvm.problem.certificate import LinearProblem
 from streamsvm.problem.targets import Holdout
 from streamsvm.readers import Input, identify, require_taken
@@ -47,6 +48,7 @@ from streamsvm.store.reading import Store, as_store, is_store
 from streamsvm.system.resources import Resources
 from streamsvm.training.label_problems import require_meaning_for_sets
 from streamsvm.training.modelling import ModelBuilder
+from streamsvm.training.number_problems import require_meaning_for_numbers
 from streamsvm.training.paths import certified_model, claiming, paths_of, run_paths
 from streamsvm.training.plan import Plan, Planner, require_suitable, require_within_reach
 from streamsvm.training.problems import as_class_weight, as_labels, with_classes
@@ -178,6 +180,9 @@ def open_run(call: TrainCall) -> Iterator[Run]:
     method, limits, saving = call.part(Method), call.part(Limits), call.part(Saving)
     objective, kmers = _objective_of(call, method), call.part(Kmers)
     placement, options = call.part(Placement), call.part(InputOptions)
+    if objective.is_regression:
+        require_meaning_for_numbers(objective, call.class_weight)
+        options = replace(options, label_type="measurement")
     require_suitable(method, objective, placement)
     class_weight = as_class_weight(call.class_weight)
     costs = None if call.cost_matrix is None else CostMatrix(call.cost_matrix, options.encoding)
@@ -239,6 +244,7 @@ def _objective_of(call: TrainCall, method: Method) -> Objective:
     if loss is None:  # Other options may call for one.
         is_hinge = call.multiclass == "crammer-singer" or takes_only_hinge(method.solver)
         loss = "lp" if call.p is not None else "hinge" if is_hinge else Objective.loss
+        loss = loss if call.epsilon is None else DEFAULT_REGRESSION_LOSS
         loss = "logistic" if call.multiclass == "softmax" else loss
     objective = call.part(
         Objective,

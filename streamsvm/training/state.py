@@ -18,6 +18,7 @@ import numpy as np
 
 from streamsvm.models.header import Calibration, Header, Metrics
 from streamsvm.models.metrics import METRICS
+from streamsvm.models.regression import METRICS as _OF_NUMBERS
 from streamsvm.problem.certificate import Candidate
 from streamsvm.problem.kernel import Problem
 from streamsvm.solvers.solver import Step
@@ -30,7 +31,7 @@ _BOUND_TOLERANCE = 1e-7
 _LEAST_USEFUL_BOUND = 1e-3  # of the objective. A smaller bound may creep up for ever.
 
 _OF_SETS = "precision_at_1", "precision_at_3", "precision_at_5", "micro_f1", "macro_f1"
-HELD_OUT_METRICS = *METRICS, *_OF_SETS
+HELD_OUT_METRICS = *METRICS, *_OF_SETS, *_OF_NUMBERS
 _COLUMNS = ("iteration", "passes", "seconds", "objective", "lower_bound", *HELD_OUT_METRICS)
 _LONGEST_HISTORY = 2000  # Then every other entry is dropped.
 _HALVING = 8  # evaluations, in which a solver that is not slow halves the gap
@@ -323,7 +324,7 @@ def named_metrics(metrics: Vector | None) -> Metrics | None:
     values = (None if np.isnan(value) else float(value) for value in metrics)
     named = dict(zip(HELD_OUT_METRICS, values, strict=True))
     names = METRICS if named[_OF_SETS[0]] is None else (*_OF_SETS, "accuracy")
-    return {name: named[name] for name in names}
+    return {name: named[name] for name in (names if named["rmse"] is None else _OF_NUMBERS)}
 
 
 @dataclass(frozen=True)

@@ -87,7 +87,7 @@ def conclude(run: Run, model: Model, has_converged: bool, is_new: bool) -> None:
         model.save(run.model_path)
     if has_converged and not run.checkpointer.keeps_checkpoint:
         run.checkpointer.remove()
-    if is_new and not run.objective.multilabel:
+    if is_new and not (run.objective.multilabel or run.objective.is_regression):
         warn_of_one_class(model, run.data.store, has_converged)
     if run.page:
         run.page.conclude(has_converged)

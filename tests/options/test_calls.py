@@ -40,7 +40,8 @@ def test_an_unknown_keyword_is_refused_in_the_function_s_name():
 
 def test_the_estimator_has_the_defaults_of_train():
     parameters = streamsvm.StreamSVC(2.0).get_params()
-    assert parameters.keys() == {field.name for field in fields(calls.EstimatorCall)}
+    either = parameters.keys() | streamsvm.StreamSVR().get_params().keys()
+    assert either == {field.name for field in fields(calls.EstimatorCall)}
     assert parameters.pop("C") == 2
     assert parameters.items() <= streamsvm.train.__kwdefaults__.items()
 

@@ -76,6 +76,8 @@ IN_GROUPS = "from streamsvm.training import plan; plan.LARGEST_GROUP = 3\n"
         ("train --kernel rbf --positive 3 --loss hinge", ""),
         ("train --kernel poly --positive 3 --kernel-method cg --tol 0.05", ""),
         ("tune --kernel rbf --gamma 0.1,1 --centers 20 --folds 2 --positive 3", ""),
+        ("train --loss epsilon-insensitive --intercept free --solver dcd --tol 0.01", ""),
+        ("train --epsilon 1 --solver lbfgs --validate 0.2", ""),
     ],
 )
 def test_kills_of_a_run_with_many_problems_or_a_kernel(line, prelude):

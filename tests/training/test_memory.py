@@ -118,6 +118,16 @@ def test_many_problems(tmp_path):
     shutil.rmtree("large.zarr")
 
 
+def test_regression(tmp_path):
+    """Rows are so short that their measurements are a large part of them."""
+    for name, rows in (("small", 3000), ("large", 3_000_000)):
+        X = np.random.default_rng(0).standard_normal((rows, 2), np.float32)
+        streamsvm.convert((X, np.sin(X.sum(axis=1), dtype=float)), f"{name}.zarr")
+    line = "train {}.zarr -o m --restart --max-passes 1 --loss epsilon-insensitive --solver dcd"
+    assert_within_least_budget(tmp_path, line)
+    shutil.rmtree("large.zarr")
+
+
 def test_the_peak_does_not_grow_with_a_model_of_labels():
     """The larger one has 300 MB of weights, of which pruning leaves over 40 MB."""
     peaks, words = [], ("train", "tags.zarr", "-o", "m.npz", "-C", 0.1, "--memory", "330MB")

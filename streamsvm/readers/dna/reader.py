@@ -9,6 +9,7 @@ from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from statistics import mode
+from typing import Any
 
 import numpy as np
 
@@ -64,7 +65,7 @@ class DnaReader(TextReader):
         if (first := next(batches, None)) is None:
             return
         batches = chain([first], batches)
-        has_codes = self._reading.labels and not first.label_sets
+        has_codes = self._reading.labels and not (first.label_sets or first.has_measurements)
         is_unlabelled = has_codes and self.encoder.labels[first.labels[0]] is None
         del first
         if is_unlabelled and (path := labels_beside(source.path)):
@@ -106,7 +107,7 @@ class DnaReader(TextReader):
         parsed = replace(parsed, batch=parsed.batch.labelled(labels))
         return parsed.without(is_bad, describe) if is_bad.any() else parsed
 
-    def _code(self, token: str | None) -> int:
+    def _code(self, token: str | None) -> Any:
         if token is None:
             return self.encoder.code(None, self.name)
         if not token:

@@ -66,7 +66,7 @@ class CellParser:
             return float(self._plain(text))
         return None
 
-    def label_code(self, cell: Any, encoder: LabelEncoder, source: str) -> int:
+    def label_code(self, cell: Any, encoder: LabelEncoder, source: str) -> Any:
         """Return the code of a cell's label, or raise ValueError to say why it is not one."""
         try:
             text = text_of(cell.decode() if isinstance(cell, bytes) else cell)

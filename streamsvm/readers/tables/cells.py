@@ -17,7 +17,7 @@ from streamsvm.readers.columns import ABSENT
 from streamsvm.readers.companions import WEIGHT_RANGE, are_bad_weights
 from streamsvm.readers.feature_hashing import hashed, keys_of_columns, keys_of_texts
 from streamsvm.readers.label_lists import Coded, coded_cells
-from streamsvm.readers.labels import LabelEncoder, spelled
+from streamsvm.readers.labels import LabelEncoder, plain_measurements, spelled
 from streamsvm.readers.reader import FAULTS_SHOWN, Reading
 from streamsvm.readers.tables.cell_parser import (
     CellParser,
@@ -82,6 +82,9 @@ def coded_labels(
     source: str,
     reading: Reading,
 ) -> Coded:
+    is_plain = encoder.has_measurements and cell_parser.decimal == "point"
+    if is_plain and (numbers := plain_measurements(column.distinct)) is not None:
+        return Coded(numbers[column.codes], np.zeros(len(column.codes), bool), str)
     code_of = functools.partial(cell_parser.label_code, encoder=encoder, source=source)
     if not reading.has_label_sets:
         return coded_cells(column.distinct, column.codes, code_of, None)

@@ -19,7 +19,7 @@ from streamsvm.engine.cluster import backend, connection, engine
 from streamsvm.engine.operations import Totals
 from streamsvm.engine.working_set import WorkingSet
 from streamsvm.solvers.dcd import remote
-from tests.support import kernels, reference
+from tests.support import kernels, reference, regression
 from tests.support.clusters import PLAIN, actors_on
 from tests.support.commands import command, finish, start
 from tests.support.data import flip_byte, libsvm_text, many_classes, synthetic
@@ -128,6 +128,20 @@ def test_workers_step_on_the_rows_that_the_coordinator_has_no_room_for(cluster, 
     assert not streamsvm.train(store, max_passes=1.5, output="m", **options).converged
     resumed = streamsvm.train(store, output="m", resume=True, **options)
     assert (resumed.model.weights == whole.model.weights).all()
+
+
+@pytest.mark.parametrize(
+    ("loss", "solver"), [(regression.ABSOLUTE, "dcd"), (regression.SQUARED, "lbfgs")]
+)
+def test_workers_read_measurements(cluster, loss, solver, monkeypatch):
+    (rows, y), problem = regression.measured(rows=1500), {"loss": loss, "epsilon": 0.1, "C": C}
+    store = streamsvm.convert((rows, y), "numbers.zarr", block_size="24KiB")
+    cramp(monkeypatch.setattr, 0.5, backend)
+    monkeypatch.setattr(remote, "SEGMENTS", 2)
+    result = streamsvm.train(store, client=cluster.client, solver=solver, tol=0.01, **problem)
+    regression.assert_certified(result, rows, y, 0.01, **problem)
+    found = streamsvm.evaluate(result.model, store, client=cluster.client)
+    assert found.objective == pytest.approx(result.objective)
 
 
 def test_many_problems_share_the_workers_passes(cluster):
