@@ -13,6 +13,10 @@ most the *rounding error*
 where c is the largest cost. A centred column was rounded before its mean was taken off, so each
 margin may also move by u·Σⱼ |wⱼ·meanⱼ|. Both come from the store's column totals, without a
 pass. A run lowers its bound by these amounts, so that its gap is true of the written numbers.
+
+The numbers of a regression are always doubles. But a margin is their small difference from a score,
+and the bound is a long sum in which they cancel. So ε has a further term, which is the same
+bound for errors that are a fixed share of the offsets.
 """
 
 import math
@@ -24,11 +28,15 @@ import numpy as np
 from streamsvm.blocks.rows import StoredRows
 from streamsvm.compiled import jit
 from streamsvm.engine.operations import Block, Largest, Reduce, Steps
+from streamsvm.problem.binary import BinaryProblem
 from streamsvm.problem.certificate import Candidate, LinearProblem
+from streamsvm.problem.targets import Numbers
 from streamsvm.system.arrays import Array, Vector
 
 # These are the values of u. The one for doubles leaves room for the rounding of products.
 SINGLE, DOUBLE = 2.0**-24, 2.0**-52
+
+_OF_OFFSETS = 2.0**-46  # This is u for the offsets, with room for the rounding of long sums.
 
 _AFFORDABLE = 0.3  # the share of the tolerance that the rounding of float32 may use up
 _NEGLIGIBLE = 1e-5  # a rounding error that is not worth a pass, as a share of the objective
@@ -52,7 +60,7 @@ class Allowance(Protocol):
 
 
 class NoRounding:
-    """K-mers and kernel values are doubles of moderate size, so their figures need no change."""
+    """K-mers and kernel values are doubles of moderate size, so only offsets can matter."""
 
     is_coarse = False
 
@@ -61,10 +69,10 @@ class NoRounding:
 
     def with_error(self, problem: Any, candidate: Candidate, tol: float) -> Steps[Candidate]:
         yield from ()
-        return candidate
+        return candidate._replace(rounding_error=_offsets_error(problem, candidate.objective))
 
     def true_bound(self, problem: Any, best: Candidate, bound: float) -> float:
-        return bound
+        return bound - best.rounding_error
 
     def matters(self, problem: Any, best: Candidate, tol: float) -> bool:
         return False
@@ -139,8 +147,8 @@ class Rounding:
     def _measured(self, problem: LinearProblem, w: Vector) -> Steps[tuple[Candidate, float]]:
         """Measure the rounding error of w row by row, in a pass.
 
-        Also return the largest error of a margin, relative to that margin or to 1 if that is
-        larger.
+        Also return the largest error of a margin, relative to that margin or to their unit if that
+        is larger.
         """
         weights, unit, offset_error = problem.by_class(w), self.unit, self._offset_error(w)
 
@@ -149,8 +157,11 @@ class Rounding:
             for own in w.reshape(problem.outputs, -1):
                 _raise_to_errors(cast(StoredRows, block.rows), own, unit, errors)
             errors += offset_error
+            if isinstance(problem.targets, Numbers):
+                errors += _OF_OFFSETS * np.abs(problem.targets.offsets(block))
             margins, loss, largest_loss = problem.losses_within(block, errors)
-            shares = (errors / np.maximum(np.abs(margins), 1))[problem.targets.of(block)[1] > 0]
+            shares = errors / np.maximum(np.abs(margins), problem.margin_unit)
+            shares = shares[problem.targets.of(block)[1] > 0]
             block.add("losses", np.array([loss, largest_loss]))
             block.add("relative error", Largest(shares.max(initial=0)))
 
@@ -184,7 +195,8 @@ class Rounding:
 
     def _loss_error(self, problem: LinearProblem, w: Vector, objective: float) -> float:
         """Return ε(w)."""
-        return self._margin_error(w) * self._sensitivity(problem, objective)
+        of_values = self._margin_error(w) * self._sensitivity(problem, objective)
+        return of_values + _offsets_error(problem, objective)
 
     def _optimum_shift(self, problem: LinearProblem, best: Candidate, gap: float) -> float:
         """Return the most by which rounding can raise the optimum.
@@ -197,6 +209,15 @@ class Rounding:
             self.unit * math.sqrt(self.squares.sum()) * self._sensitivity(problem, best.objective)
         )
         return best.rounding_error + kappa * math.sqrt(2 * max(gap, 0)) + kappa**2 / 2
+
+
+def _offsets_error(problem: Any, objective: float) -> float:
+    """Return the part of ε that comes from a regression's offsets, which is 0 for classes."""
+    if not (isinstance(problem, BinaryProblem) and isinstance(problem.targets, Numbers)):
+        return 0.0
+    size = math.hypot(problem.targets.summary.mean, problem.targets.summary.deviation)
+    slopes = math.sqrt(problem.total_cost) * math.sqrt(problem.squared_slopes(2 * objective))
+    return _OF_OFFSETS * size * slopes
 
 
 @jit
