@@ -1,6 +1,6 @@
 """The simplest feature map takes the columns of the data as they are."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -20,6 +20,7 @@ from streamsvm.features.feature_map import (
     Request,
     Trained,
 )
+from streamsvm.features.names import feature_names, features_by_name
 from streamsvm.readers.batch import Batch
 from streamsvm.readers.columns import ABSENT, Columns
 from streamsvm.readers.feature_hashing import columns_of, keys_of_texts
@@ -69,7 +70,16 @@ class StoredColumns(InputMap):
 
     @property
     def why_not_exportable(self) -> str | None:
+        if self.columns.design:
+            return "it makes its features from a table's categories, text or missing numbers"
         return "its features are hashed" if self.columns.hash_bits else None
+
+    @property
+    def nbytes(self) -> int:
+        return self.columns.nbytes
+
+    def feature_names(self, indices: Iterable[int]) -> list[str]:
+        return feature_names(self.columns, indices)
 
     def view(self, opening: Opening) -> View:
         store = opening.store
@@ -95,15 +105,18 @@ class StoredColumns(InputMap):
     def align(self, store: Store, name: str) -> Alignment:
         self.require_rows(store.manifest.length, name)
         known, found = self.columns, store.manifest.columns
-        if known.has_categories and not found.hash_bits:
+        if known.hash_bits and known.has_categories and not found.hash_bits:
             raise InputError(
                 f"The model hashes columns of text. Convert {name} with --hash-bits "
                 f"{known.hash_bits}."
             )
         matched = match(known, found, name)
-        in_store, in_model = (
-            (slice(None), slice(None)) if found.hash_bits else self._places(matched, store.features)
-        )
+        in_store: slice | Array = slice(None)
+        in_model: slice | Array = slice(None)
+        if known.design or found.design:
+            in_store, in_model = features_by_name(known, found, matched, name)
+        elif not found.hash_bits:
+            in_store, in_model = self._places(matched, store.features)
 
         def count_unseen() -> int:
             nonzeros = store.column("nonzeros")
@@ -145,7 +158,7 @@ class StoredColumns(InputMap):
         from streamsvm.readers.tables.frames import is_frame
 
         known = self.columns
-        is_changed = known.hash_bits or known.missing == "zero" or known.shift_for(False)
+        is_changed = known.hash_bits or known.design or known.missing == "zero" or known.shift_for(False)
         if is_changed or is_frame(X) or np.ma.isMaskedArray(X):
             return None
         matrix = as_matrix(X)

@@ -3,18 +3,23 @@
 import difflib
 import logging
 import re
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, get_args
 
-from streamsvm.options import MOST_HASH_BITS, Column, DecimalMark, InputOptions, Missing
+from streamsvm.options import MOST_HASH_BITS, Column, DecimalMark, InputOptions
+from streamsvm.options.inputs import MOST_NGRAMS, EmptyCells
 from streamsvm.reporting.errors import UsageError, quote
 
 logger = logging.getLogger(__name__)
 
-# These are the roles that a table's columns can have.
-NUMBER, TEXT, LABEL, WEIGHT, IGNORED = "n", "t", "l", "w", "-"
-_ROLES = NUMBER + TEXT + LABEL + WEIGHT + IGNORED
+# These are the roles that a table's columns can have. The first four are the kinds of features.
+NUMBER, CATEGORY, HASHED, TEXT, LABEL, WEIGHT, IGNORED = "n", "c", "t", "x", "l", "w", "-"
+KINDS = NUMBER + CATEGORY + HASHED + TEXT
+_ROLES = KINDS + LABEL + WEIGHT + IGNORED
+BYTES_PER_VALUE = 250  # that a category's value takes beside its text, while it is read or matched
 ABSENT = -1  # the place of a column that some data lacks
 
 
@@ -26,13 +31,93 @@ class Table:
     label: str | None = None  # `label`, `weight` and `dropped` are names, so they need a header.
     weight: str | None = None
     dropped: tuple[str, ...] = ()
-    missing: Missing = "fail"
+    missing: EmptyCells = "fail"
     decimal: DecimalMark | None = None  # the decimal mark, if the user named it
     label_separator: str | None = None  # likewise
 
     @property
     def feature_roles(self) -> str:
-        return "".join(role for role in self.roles if role in (NUMBER, TEXT))
+        return "".join(role for role in self.roles if role in KINDS)
+
+
+@dataclass(frozen=True)
+class Design:
+    """A design lays out the features of a table that has more than plain numbers.
+
+    A *column* is here a place among `kinds`. The features are, in order:
+
+    - the columns of numbers
+    - 2^bits buckets for each column of text
+    - 2^bits buckets for all hashed categories together, if there are any
+    - the `values`, to which later rows may add
+
+    In rows that are read for a model, the next index stands for any unseen value. Those after it
+    say of each column that its number is missing, where the model has no feature for that.
+    """
+
+    kinds: str
+    bits: int
+    ngrams: int
+    value_columns: tuple[int, ...] = ()
+    values: tuple[str | None, ...] = ()  # None says that the column's number is missing.
+    words: tuple[str, ...] = ()  # Each text has a line for some buckets: its number, and an n-gram.
+
+    def of_kind(self, kind: str) -> list[int]:
+        return [column for column, own in enumerate(self.kinds) if own == kind]
+
+    @cached_property
+    def numbers(self) -> list[int]:
+        return self.of_kind(NUMBER)
+
+    @cached_property
+    def texts(self) -> list[int]:
+        return self.of_kind(TEXT)
+
+    def buckets_of(self, column: int) -> range:
+        """Return the features of a column of text or of hashed categories."""
+        before = self.texts.index(column) if self.kinds[column] == TEXT else len(self.texts)
+        start = len(self.numbers) + (before << self.bits)
+        return range(start, start + 2**self.bits)
+
+    @property
+    def first_hashed(self) -> int:
+        return len(self.numbers) + (len(self.texts) << self.bits)
+
+    @cached_property
+    def first_value(self) -> int:
+        return self.first_hashed + ((HASHED in self.kinds) << self.bits)
+
+    @property
+    def features(self) -> int:
+        return self.first_value + len(self.values)
+
+    @cached_property
+    def nbytes(self) -> int:
+        texts = sum(map(len, filter(None, self.values))) + sum(map(len, self.words))
+        return BYTES_PER_VALUE * len(self.values) + 4 * texts
+
+    def to_document(self) -> dict[str, Any]:
+        lists = {name: list(getattr(self, name)) for name in ("value_columns", "values", "words")}
+        return {"bits": self.bits, "ngrams": self.ngrams} | lists
+
+    @classmethod
+    def from_document(cls, document: Mapping[str, Any], kinds: str) -> "Design":
+        lists = (tuple(document[name]) for name in ("value_columns", "values", "words"))
+        return cls(kinds, document["bits"], document["ngrams"], *lists)
+
+    def is_sound(self) -> bool:
+        kinds = dict(enumerate(self.kinds))
+        pairs = set(zip(self.value_columns, self.values, strict=False))
+        return (
+            {type(it) for it in (self.bits, self.ngrams, *self.value_columns)} == {int}
+            and 1 <= self.bits <= MOST_HASH_BITS
+            and 1 <= self.ngrams <= MOST_NGRAMS
+            and len(pairs) == len(self.values) == len(self.value_columns)
+            and {(kinds.get(column), type(value)) for column, value in pairs}
+            <= {(CATEGORY, str), (NUMBER, type(None))}
+            and len(self.words) == len(self.texts)
+            and all(isinstance(words, str) for words in self.words)
+        )
 
 
 @dataclass(frozen=True)
@@ -49,6 +134,7 @@ class Columns:
     count: int | None = None  # of the features, before any hashing
     index_base: int | None = None  # the index of the first feature, if the features had indices
     stated_base: int | None = None  # what --index-base said of the indices
+    design: Design | None = None  # With one, `names` are of the table's columns, not of features.
     # The options are not saved.
     options: InputOptions = field(default=InputOptions(), compare=False)
 
@@ -62,7 +148,31 @@ class Columns:
 
     @property
     def has_categories(self) -> bool:
-        return self.table is not None and TEXT in self.table.roles
+        """Whether only a table can give these features."""
+        return bool(self.design or (self.table and HASHED in self.table.roles))
+
+    @property
+    def is_weighted(self) -> bool:
+        """Whether the features depend on the means or the idf of the training data."""
+        return self.design is not None and (bool(self.design.texts) or self.missing == "mean")
+
+    @property
+    def nbytes(self) -> int:
+        return self.design.nbytes if self.design else 0
+
+    def name_of(self, column: int) -> str:
+        """Return the name of a column of features, or else its position in the input."""
+        if self.names:
+            return self.names[column]
+        if self.first_index is not None:
+            return f"index {column + self.first_index}"
+        if self.table and self.table.roles:
+            column = self._table_places[column]
+        return f"column {column + 1}"
+
+    @cached_property
+    def _table_places(self) -> list[int]:
+        return [k for k, role in enumerate(self.table.roles if self.table else "") if role in KINDS]
 
     @property
     def width(self) -> int | None:
@@ -94,7 +204,7 @@ class Columns:
         return -self.index_base if has_indices or self.base == 0 else 0
 
     @property
-    def missing(self) -> Missing:
+    def missing(self) -> EmptyCells:
         return self.table.missing if self.table else "fail"
 
     @property
@@ -114,6 +224,7 @@ class Columns:
             "hash_base": self.hash_base,
             "column_count": self.count if self.hash_bits else None,
             "stated_base": self.stated_base,
+            "design": self.design and self.design.to_document(),
         }
         return {key: value for key, value in found.items() if value is not None}
 
@@ -121,6 +232,12 @@ class Columns:
         """Return the keys that `info` shows."""
         found = self.to_document()
         table = found.pop("table", {})
+        if found.pop("design", None) and (design := self.design):
+            counts = Counter(design.value_columns)
+            categories = {self.name_of(j): counts[j] for j in design.of_kind(CATEGORY)}
+            found |= {"categories": categories} if categories else {}
+            if design.texts:
+                found |= {"text": list(map(self.name_of, design.texts)), "ngrams": design.ngrams}
         return found | {
             f"{role}_column": table[role] for role in ("label", "weight") if table.get(role)
         }
@@ -129,25 +246,33 @@ class Columns:
     def from_document(cls, document: Mapping[str, Any], features: int | None = None) -> "Columns":
         """Read the keys of a manifest or a model, whose number of features is `features`."""
         names, table = document.get("column_names"), document.get("table")
+        table = table and Table(**table | {"dropped": tuple(table["dropped"])})
+        design = document.get("design")
         return cls(
             None if names is None else tuple(names),
             document.get("hash_bits"),
-            table and Table(**table | {"dropped": tuple(table["dropped"])}),
+            table,
             document.get("hash_base"),
             document.get("column_count", None if "hash_bits" in document else features),
             document.get("index_base"),
             document.get("stated_base"),
+            design and Design.from_document(design, table.feature_roles),
         )
 
     def suits(self, features: int) -> bool:
         """Tell whether this is a valid description of data or a model with that many features."""
         if self.names is not None and not all(isinstance(name, str) for name in self.names):
             return False
-        if self.table and (self.table.roles.strip(_ROLES) or self.missing not in get_args(Missing)):
+        if self.table and (self.table.roles.strip(_ROLES) or self.missing not in get_args(EmptyCells)):
             return False
         if any(base not in (0, 1, None) for base in (self.hash_base, self.stated_base)):
             return False
         if not (self.count is None or (type(self.count) is int and self.count >= 0)):
+            return False
+        if design := self.design:
+            is_whole = self.hash_bits is None and self.width == len(design.kinds)
+            return is_whole and design.is_sound() and design.features == features
+        if self.missing == "mean" or (self.table and {CATEGORY, TEXT} & {*self.table.roles}):
             return False
         if self.hash_bits is not None:
             return self.hash_bits in range(1, MOST_HASH_BITS + 1) and features == 2**self.hash_bits

@@ -12,7 +12,7 @@ from streamsvm.system.paths import STORE_ENDINGS, without_archive_ending
 logger = logging.getLogger(__name__)
 
 # These describe a data set, or hold the labels of the sequences beside them.
-_OTHER_ENDINGS = ".crc", ".json", ".md", ".yaml", ".yml", *LABEL_ENDINGS
+_OTHER_ENDINGS = ".crc", ".md", ".yaml", ".yml", *LABEL_ENDINGS
 _OTHER_NAMES = "readme", "license", "licence"
 _TRANSACTION_LOGS = "_delta_log", ".hoodie"
 
@@ -23,7 +23,10 @@ def data_files(paths: Sequence[Path]) -> list[Path]:
 
 
 def _shards(folder: Path) -> list[Path]:
-    if not (files := list(_files_below(folder, {}))):
+    files = list(_files_below(folder, {}))
+    # Spark names its JSON Lines .json, but beside other data such a file only describes it.
+    files = [it for it in files if without_archive_ending(it).suffix.lower() != ".json"] or files
+    if not files:
         raise InputError(f"{folder} is a folder with no data files in it. Check the path.")
     names = [str(file.relative_to(folder)) for file in files]
     shown = names[0] if len(files) == 1 else f"{len(files):,} files, {names[0]} to {names[-1]}"

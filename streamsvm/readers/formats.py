@@ -19,7 +19,7 @@ _MAGIC: dict[bytes, InputFormat] = {
     b"\x89HDF": "h5ad",
 }
 _LINES = 200
-_TABLE_FLAGS = {"weight", "drop", "categorical", "missing", "header", "decimal"}
+_TABLE_FLAGS = {"weight", "drop", "categorical", "text", "missing", "header", "decimal"}
 # `_LIBSVM` matches a whole line of LIBSVM text. `_FAULTY_LIBSVM` also allows either several labels
 # or decimal commas.
 _ROW = r"\s*(%s++\s+(?=\S))?(qid:\s*\d+\s*)?(\d+:\s*[^\s:,;|]*+%s\s*)*+"
@@ -32,6 +32,13 @@ def format_of(source: TextSource, options: InputOptions, expects_table: bool) ->
     if source.size is not None and (found := _binary_format(source.path)):
         return found
     head = source.head()
+    if re.match(rb'\s*\{\s*"[^\n]*?"\s*:', head):
+        return "jsonl"
+    if re.match(rb'\s*\[\s*\{\s*"', head):
+        raise InputError(
+            f"{source.name} is one JSON array, which cannot be read a row at a time. Write an "
+            "object on each line instead, as `jq -c '.[]'` does."
+        )
     if options.multilabel:  # LIBSVM text that starts with `3, 17` is to be told what is wrong.
         head = re.sub(rb"(?m)^(?:[^\s:,]++, )++", lambda found: found[0].replace(b" ", b"_"), head)
     is_named = without_archive_ending(source.path).suffix.lower() in (".csv", ".tsv")

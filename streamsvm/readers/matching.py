@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from streamsvm.options import InputOptions
-from streamsvm.readers.columns import ABSENT, TEXT, Columns, list_columns
+from streamsvm.readers.columns import ABSENT, HASHED, Columns, list_columns
 from streamsvm.readers.feature_hashing import unnamed_for_hashing
 from streamsvm.readers.reader import Reading
 from streamsvm.reporting.errors import InputError, UsageError
@@ -50,6 +50,8 @@ def match(
     A model can ignore a column that it never saw, but a store would lose that of a later part.
     A refusal of too many columns ends with the `advice`.
     """
+    if known.design and found.first_index is not None:
+        raise needs_table(source)
     if known.names and found.names:
         matched = _by_name(known.names, found, source, is_part)
     elif known.names and known.hash_bits and found.first_index is not None:
@@ -86,6 +88,13 @@ def table_places(
         raise InputError(f"{_widths(source, count, wanted)}. {_NAME_THE_OTHERS}")
     matched.report(source)
     return [*range(count), *[ABSENT] * matched.absent] if matched.places is None else matched.places
+
+
+def needs_table(source: str) -> InputError:
+    return InputError(
+        f"The training data is a table with categories, text or means, so give {source} as a table "
+        "with the same columns."
+    )
 
 
 def require_meaning(options: InputOptions, *sides: str | Columns) -> None:
@@ -193,7 +202,7 @@ def _is_hashed_alike(known: Columns, found: Columns, matched: Match) -> bool:
     def keys(columns: Columns) -> tuple[int | None, bool, set[object]]:
         roles = columns.table.feature_roles if columns.table else ""
         pairs = zip(columns.names or range(len(roles)), roles, strict=False)
-        return columns.hash_bits, bool(columns.names), {pair for pair in pairs if pair[1] == TEXT}
+        return columns.hash_bits, bool(columns.names), {pair for pair in pairs if pair[1] == HASHED}
 
     is_in_place = found.first_key == known.first_key + matched.shift
     return keys(found) == keys(known) and is_in_place and not matched.extra

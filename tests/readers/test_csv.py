@@ -149,7 +149,7 @@ def test_labels_headers_and_flags(text, options, rows, labels):
         ("x,z,y\n1,2,a\n\n3,,b\n", {}, "line 4: column 'z' is empty. Pass --missing zero"),
         ("x,z,y\n1,2,a\n3,NaN,b\n", {}, "line 3: column 'z' is empty"),
         ("1,2,\n3,4,\n" * 200 + "5,6,7\n", {"label": 1}, "line 401: '7' is in column 3"),
-        ("x,town,y\n1,Oslo,a\n", {}, "line 2: column 'town' holds text, such as 'Oslo'.*--drop"),
+        ("x,day,y\n1,2024-05-01,a\n", {}, "dates or times in the column 'day'.*--drop day"),
         ("x,y\n1,a\n2,b\n3x,a\n", {}, "line 4: '3x' in column 'x' is not a number.*--on-error"),
         ("x,y\n1,a\n1_0,a\n2,b\n", {}, "line 3: '1_0' in column 'x' is not a number"),
         ("x,y\n1,a\n1e999,a\n", {}, "line 3: 'inf' in column 'x' is not finite"),

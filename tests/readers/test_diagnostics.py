@@ -38,7 +38,7 @@ def convert(data, **options):
 @pytest.mark.parametrize("cells", [IDS, REVIEWS, REMARKS], ids=["ids", "reviews", "remarks"])
 def test_free_text_and_ids_are_no_categories_unless_named(saved, cells, hash_bits):
     data = saved(FRAME.assign(note=cells))
-    with pytest.raises(streamsvm.InputError, match="so pass --drop note") as refusal:
+    with pytest.raises(streamsvm.InputError, match=f"so pass --{'drop' if cells is IDS else 'text'} note") as refusal:
         convert(data, hash_bits=hash_bits)
     assert "--hash-bits" not in str(refusal.value)
     assert convert(data, hash_bits=8, categorical="note").info()["nonzeros"] > 1.9 * ROWS
@@ -49,13 +49,12 @@ def test_many_categories_are_told_from_ids_though_the_first_rows_all_differ(save
     assert store.info()["nonzeros"] > 1.9 * ROWS
 
 
-def test_numbers_are_categories_on_request_and_the_model_remembers(saved):
+@pytest.mark.parametrize("hash_bits", [None, 10])
+def test_numbers_are_categories_on_request_and_the_model_remembers(saved, hash_bits):
     sites = np.arange(60) % 6 + 1000
     data = saved(pd.DataFrame({"site": sites, "label": sites % 2}))
-    model = streamsvm.train(data, hash_bits=10, categorical="site").model
+    model = streamsvm.train(data, hash_bits=hash_bits, categorical="site").model
     assert np.array_equal(streamsvm.predict(model, data), sites % 2)  # No line would part them.
-    with pytest.raises(streamsvm.InputError, match="Pass --hash-bits"):
-        convert(data, categorical="site")
 
 
 def test_lists_are_no_categories_even_on_request():
@@ -92,7 +91,6 @@ def test_one_refusal_lists_every_flag_that_a_file_needs():
         "--decimal": "comma",
         "--label": "kind",
         "--missing": "zero",
-        "--hash-bits": "18",
         "--drop": "id",
     }
     assert {*flags, "--header"} <= set(re.findall(r"--[a-z-]+", refusal))
@@ -106,5 +104,5 @@ def test_the_refusal_of_a_typed_table_lists_them_too(saved):
     frame["at"] = pd.Timestamp("2024-01-02")
     with pytest.raises(streamsvm.InputError) as refusal:
         convert(saved(frame.rename(columns={"label": "kind"})))
-    for remedy in ("--label", "--drop id", "--hash-bits 18", "--drop a,b", "'at'", "--missing"):
+    for remedy in ("--label", "--drop id", "'at'", "--missing"):
         assert remedy in str(refusal.value)

@@ -91,7 +91,6 @@ def test_types_of_cells(source):
     [
         ([1.0, None], "column 'x' is empty. Pass --missing zero"),
         ([1.0, np.inf], "'inf' in column 'x' is not finite"),
-        (["Oslo", "Rome"], "column 'x' holds text, such as 'Oslo'. Leave it out with --drop"),
         ([datetime.date(2024, 1, 2)] * 2, "2024-01-02.*--drop"),
         ([[1, 2], [3]], "column 'x'.*--drop"),
     ],
@@ -102,9 +101,8 @@ def test_a_cell_that_is_no_number_is_named(source, cells, fault):
         streamsvm.InputError, match=f"^(data, row [12]|Row [01] of the data): .*{fault}"
     ):
         streamsvm.convert(data, "data.zarr")
-    if "Oslo" not in fault:
-        with pytest.raises(streamsvm.InputError, match=fault):
-            streamsvm.convert(data, "data.zarr", hash_bits=4)
+    with pytest.raises(streamsvm.InputError, match=fault):
+        streamsvm.convert(data, "data.zarr", hash_bits=4)
     assert streamsvm.convert(data, "data.zarr", drop="x").features == 1
 
 

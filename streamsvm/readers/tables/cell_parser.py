@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -29,6 +30,23 @@ _GROUPED = {
     "point": re.compile(_GROUPS.format(",", r"\.")),
     "comma": re.compile(_GROUPS.format(".", ",")),
 }
+_WHOLE = {"point": re.compile(r"(-?[0-9]+)\.0*"), "comma": re.compile(r"(-?[0-9]+),0*")}
+_COMMA_FRACTION = re.compile(r"-?[0-9]+,[0-9]+")
+_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(uary|ruary|ch|il|e|y|ust|t|tember|ober|ember)?\.?"
+_DAY, _YEAR = r"(0?[1-9]|[12]\d|3[01])", r"[12]\d{3}"
+_TIME = r"\d\d?:\d\d(:\d\d([.,]\d+)?)? ?([ap]\.?m\.?)? ?(z|utc|gmt|[a-z]{1,2}[sd]?t)? ?([-+]\d\d:?(\d\d)?)?"
+_DATES = (
+    rf"{_YEAR}[-/.] ?{_DAY}[-/.] ?{_DAY}\.?",
+    rf"{_YEAR}[-/](0[1-9]|1[0-2]|w\d\d)",
+    rf"{_YEAR}年{_DAY}月({_DAY}日)?",
+    rf"{_DAY}[-/.] ?{_DAY}[-/.] ?{_YEAR}",
+    rf"{_DAY}/{_DAY}/\d\d|\d\d[-.]\d\d[-.]\d\d",
+    rf"({_DAY}(st|nd|rd|th|\.)?[-/ ]?)?{_MONTH}[-/, ]*(\d\d|{_YEAR})",
+    rf"{_MONTH} +{_DAY}(st|nd|rd|th)?,?( {_TIME})? ?{_YEAR}",
+    rf"{_YEAR}-{_MONTH}-{_DAY}",
+    r"\d{8}t\d{4,6}z?",
+)
+_DATE = rf"(?i)((mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?({'|'.join(_DATES)})([t,: ]+{_TIME})?|{_TIME}"
 
 
 def text_of(cell: Any) -> Any:
@@ -65,6 +83,25 @@ class CellParser:
         with suppress(ValueError):
             return float(self._plain(text))
         return None
+
+    def category(self, cell: Any) -> str:
+        """Return the value that a cell names, which is the same in every format that can hold it.
+
+        So 101 and `101.0` are one value, and so are True and `TRUE`. An empty cell is the value "".
+        """
+        text = text_of(cell)
+        if not isinstance(text, str):
+            if text is None or text != text:
+                return ""
+            is_whole = isinstance(text, float) and text.is_integer()
+            return CellParser().category(str(int(text) if is_whole else text))
+        if text.isalnum():
+            return text.lower() if text.lower() in BOOLEANS else text
+        if whole := _WHOLE[self.decimal].fullmatch(text):
+            return whole[1]
+        if self.decimal == "comma" and _COMMA_FRACTION.fullmatch(text):
+            return text.replace(",", ".")
+        return unicodedata.normalize("NFC", text)
 
     def label_code(self, cell: Any, encoder: LabelEncoder, source: str) -> int:
         """Return the code of a cell's label, or raise ValueError to say why it is not one."""
@@ -117,6 +154,11 @@ def _typed_label(cell: Any) -> Label:
 
 def is_empty(cell: Any) -> bool:
     return cell is None or cell != cell or cell in EMPTY
+
+
+def is_date(cell: Any) -> bool:
+    """Tell whether a cell is a date or a time of day, in one of the usual spellings."""
+    return isinstance(cell, str) and len(cell) < 50 and re.fullmatch(_DATE, cell) is not None
 
 
 def are_plain_numbers(cells: Collection[str]) -> bool:

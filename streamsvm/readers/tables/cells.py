@@ -21,20 +21,25 @@ from streamsvm.readers.labels import LabelEncoder, spelled
 from streamsvm.readers.reader import FAULTS_SHOWN, Reading
 from streamsvm.readers.tables.cell_parser import (
     CellParser,
+    is_date,
     is_empty,
     number_in_any_spelling,
     text_of,
 )
+from streamsvm.readers.tables.coding import Coder
+from streamsvm.readers.tables.diagnostics import DATE_REMEDY
+from streamsvm.readers.tables.kinds import has_no_words, require_no_late_words
 from streamsvm.readers.tables.roles import Roles
 from streamsvm.readers.tables.vectors import NULL, Vectors, describe_length
+from streamsvm.readers.vocabulary import Vocabulary
 from streamsvm.reporting.errors import quote
 from streamsvm.system.arrays import Array
 
 CELLS_PER_PART = 2**18
 LEAST_ROWS, _MOST_ROWS = 256, 2**15  # the limits on the rows of a part
 MISSING_REMEDY = (
-    "Pass --missing zero to read such cells as 0, or convert with --on-error skip to leave their "
-    "rows out"
+    "Pass --missing zero to read such cells as 0 or --missing mean to train with their column's "
+    "mean, or convert with --on-error skip to leave their rows out"
 )
 _MOST_VALUES = 2**18  # of the vectors in a part, however few rows that leaves it
 _GOOD = -1
@@ -96,15 +101,19 @@ class RowBuilder:
     """
 
     def __init__(
-        self, roles: Roles, cell_parser: CellParser, reading: Reading, encoder: LabelEncoder
+        self,
+        roles: Roles,
+        cell_parser: CellParser,
+        reading: Reading,
+        encoder: LabelEncoder,
+        vocabulary: Vocabulary,
     ) -> None:
-        self.roles, self._cell_parser, self._reading, self._encoder = (
-            roles,
-            cell_parser,
-            reading,
-            encoder,
-        )
-        self._categories = roles.categories
+        self.roles, self._cell_parser = roles, cell_parser
+        self._reading, self._encoder, self._categories = reading, encoder, roles.words
+        design = roles.columns.design
+        self._coder = design and Coder(roles, cell_parser, vocabulary)
+        # These columns go through a matrix. Without a design, the codes of categories do too.
+        self._in_matrix = [roles.features[j] for j in design.numbers] if design else roles.features
         self.label = roles.label if reading.labels else None
         # This has the column of vectors, and the place within them, of each feature that is in one.
         self._in_vectors = {
@@ -135,7 +144,12 @@ class RowBuilder:
         for place, value in roles.heading.constants.items():
             cells.dictionaries[place] = DictionaryColumn(np.zeros(count, np.intp), [value])
         is_half = self._feature_columns.issubset(cells.halves)
-        rows, bad_features = self._features(cells, is_half)
+        matrix = self._matrix(cells, self._in_matrix)
+        rows, bad_features = self._features(cells, matrix, is_half)
+        if not self._reading.known:
+            for feature in np.unique(bad_features[bad_features != _GOOD]).tolist():
+                if column := cells.dictionaries.get(place := self._in_matrix[feature]):
+                    require_no_late_words(roles.heading, place, *column)
         checks: list[tuple[Array, Callable[[int], str]]] = [
             *(self._check_lengths(place, vectors) for place, vectors in cells.vectors.items()),
             (bad_features != _GOOD, lambda row: self._describe(cells, row, bad_features[row])),
@@ -159,6 +173,11 @@ class RowBuilder:
             codes, distinct = cells.dictionaries[place]
             is_bad = np.array([bool(text_of(cell)) for cell in distinct])[codes]
             checks.append((is_bad, functools.partial(self._describe_stray, cells, place)))
+        for place in roles.presumed:
+            codes, distinct = cells.dictionaries[place]
+            if has_no_words(distinct):
+                is_bad = np.array([not is_empty(text_of(cell)) for cell in distinct])[codes]
+                checks.append((is_bad, functools.partial(self._describe_late, cells, place)))
         is_bad = np.any([mask for mask, _ in checks], axis=0)
         faults = [
             (row, next(describe(row) for mask, describe in checks if mask[row]))
@@ -166,11 +185,15 @@ class RowBuilder:
         ]
         batch = Batch(rows, np.zeros(0), 0, len(roles.features) - 1, weights, is_half=is_half)
         batch = batch.labelled(labels)
+        if self._coder:
+            is_missing = np.isnan(matrix) if self._reading.missing == "mean" else None
+            batch = self._coder.joined(batch.narrowed(self._reading.dtype), cells.dictionaries, is_missing)
+            return BuiltRows(batch.select(~is_bad) if faults else batch, is_bad, faults)
         return BuiltRows(self._finished(batch.select(~is_bad) if faults else batch), is_bad, faults)
 
     def _check_lengths(self, place: int, vectors: Vectors) -> tuple[Array, Callable[[int], str]]:
         lengths, length = vectors.lengths, vectors.matrix.shape[1]
-        is_bad = (lengths != length) & ((lengths != NULL) | (self._reading.missing != "zero"))
+        is_bad = (lengths != length) & ((lengths != NULL) | (self._reading.missing == "fail"))
         title = self.roles.heading.title(place)
         return is_bad, lambda row: describe_length(title, lengths[row], length)
 
@@ -202,16 +225,16 @@ class RowBuilder:
                 matrix[:, j] = np.array([math.inf if x is None else x for x in parsed])[codes]
         return matrix
 
-    def _features(self, cells: Cells, is_half: bool) -> tuple[SparseRows, Array]:
+    def _features(self, cells: Cells, matrix: Array, is_half: bool) -> tuple[SparseRows, Array]:
         """Return the rows, and the first bad feature of each, or `_GOOD`."""
-        matrix = self._matrix(cells, self.roles.features)
         matrix = np.ascontiguousarray(matrix, np.float32 if is_half else None)
         size, faults = np.count_nonzero(matrix != 0) + 1, np.empty(len(matrix), np.int64)
         indptr = np.zeros(len(matrix) + 1, np.uint64)
         rows = SparseRows(indptr, np.empty(size, np.uint32), np.empty(size, matrix.dtype))
-        _compress(matrix, self._largest, self._reading.missing == "zero", rows, faults)
+        _compress(matrix, self._largest, self._reading.missing != "fail", rows, faults)
         rows = SparseRows(indptr, rows.indices[: indptr[-1]], rows.values[: indptr[-1]])
-        return (self._keyed(rows, cells) if self._reading.hash_bits else rows), faults
+        is_hashed = self._reading.hash_bits and not self._coder
+        return (self._keyed(rows, cells) if is_hashed else rows), faults
 
     @functools.cached_property
     def _keys(self) -> Array:
@@ -241,7 +264,7 @@ class RowBuilder:
         return batch.narrowed(dtype)
 
     def _describe(self, cells: Cells, row: int, feature: int) -> str:
-        place = self.roles.features[feature]
+        place = self._in_matrix[feature]
         if place in self._in_vectors:
             place, k = self._in_vectors[place]
             cell = cells.vectors[place].matrix[row, k].item()
@@ -259,15 +282,20 @@ class RowBuilder:
                 f"{shown} in {title} has a separator that other numbers do not. "
                 "Pass --decimal point or --decimal comma, to say which marks the decimals"
             )
-        if not self._reading.known and self.roles.heading.is_text(place):
-            return (
-                f"{title} holds text, such as {shown}. Leave it out with --drop, name it with "
-                "--label, or convert and train with --hash-bits 18 to use its categories"
-            )
+        if is_date(cell):
+            return f"{shown} in {title} is a date or a time. {DATE_REMEDY}, or pass --drop"
+        if self._reading.known:
+            return f"{shown} in {title} is not a number, as its cells were in training. Mend it"
         return (
-            f"{shown} in {title} is not a number. Mend it, leave the column out with --drop, "
-            "or convert with --on-error skip to leave the row out"
+            f"{shown} in {title} is not a number. Mend it, name the column with --categorical or "
+            "--drop, or convert with --on-error skip to leave the row out"
         )
+
+    def _describe_late(self, cells: Cells, place: int, row: int) -> str:
+        cell, title = str(cells.cell(row, place)), self.roles.heading.title(place)
+        remedy = "Pass --missing zero or --missing mean for numbers, or name it with --categorical"
+        remedy = f"Dates are no features. {DATE_REMEDY}, or pass --drop" if is_date(cell) else remedy
+        return f"{title} is empty in the first rows, and has {quote(cell)} here. {remedy}"
 
     def _describe_stray(self, cells: Cells, place: int, row: int) -> str:
         return (

@@ -24,7 +24,7 @@ from streamsvm.readers.tables.cell_parser import (
 )
 from streamsvm.readers.tables.csv_records import Grammar, Outline, Record, outline, plain_lines
 from streamsvm.readers.tables.diagnostics import SAMPLE_BYTES, sample_height
-from streamsvm.readers.tables.roles import Heading
+from streamsvm.readers.tables.heading import Heading
 from streamsvm.reporting.errors import InputError, UsageError, quote
 
 logger = logging.getLogger(__name__)
@@ -88,6 +88,7 @@ def dialect_of(source: TextSource, options: InputOptions, known: Columns) -> Dia
         lambda place: not (is_plain or are_plain_numbers(sample[place])) and is_text(sample[place]),
         blank={k for k in _margins(sample) if not names[k]},
         sample=functools.partial(_counts, source, found, lines_above, written),
+        is_blank=lambda place: not is_plain and all(cell in EMPTY for cell in sample[place]),
         is_typed=functools.partial(_is_quoted, grammar, texts),
     )
 
@@ -172,7 +173,11 @@ def _counts(
     rows = (grammar.padded_cells(text) for text in texts if text != header)
     chosen = ([row[place] for place in places] for row in rows if len(row) == found.width)
     columns = zip(*islice(chosen, sample_height(len(places))), strict=True)
-    return [Counter(map(text_of, cells)) for cells in columns] or [Counter() for _ in places]
+    counts = [Counter[Any]() for _ in places]
+    for found_in_column, cells in zip(counts, columns, strict=False):
+        for cell, times in Counter(cells).items():
+            found_in_column[text_of(cell)] += times
+    return counts
 
 
 def _is_quoted(grammar: Grammar, records: list[bytes], place: int) -> bool:

@@ -69,7 +69,7 @@ class CsvReader(TextReader):
         roles = assign(self._partitions.added_to(dialect.heading, source.path), reading, known)
         self.columns = roles.columns
         cell_parser = self._cell_parser(dialect, roles)
-        builder = RowBuilder(roles, cell_parser, reading, self.encoder)
+        builder = RowBuilder(roles, cell_parser, reading, self.encoder, self.vocabulary)
         cells: _ByRows | _ByColumns = (
             _ByRows(dialect, builder, cell_parser)
             if dialect.is_wide
@@ -206,7 +206,7 @@ class _ChunkParser:
     def _has_swallowed_rows(self, record: bytes) -> bool:
         """Tell whether a label or a number runs over several lines, which means a stray quote."""
         cells, builder = self._grammar.cells(record), self._builder
-        places = set(builder.used) - builder.roles.categories
+        places = set(builder.used) - builder.roles.words
         return any("\n" in cells[place] for place in places)
 
 

@@ -18,6 +18,7 @@ from streamsvm.reporting.errors import InputError, quote
 
 Samples = Mapping[str, Counter[Any]]
 
+DATE_REMEDY = "Save what matters of them instead, such as an age in days or a weekday"
 SAMPLE_BYTES = 2**22
 _SAMPLE_CELLS, _LEAST_SAMPLE_ROWS, _MOST_SAMPLE_ROWS = 2**19, 4, 20_000
 # Each is the fewest cells to judge by, and the share of distinct cells above which they are not
@@ -42,27 +43,32 @@ def refusal(source: str, doubts: Sequence[str]) -> InputError:
 def are_distinct(cells: Counter[Any]) -> bool:
     """Tell whether a column is free text or ids. As categories, these would memorise the rows."""
     filled = _filled(cells)
+    if len(filled) <= _OF_PROSE[1] * filled.total():
+        return False
     least, share = _OF_PROSE if _is_prose(filled) else _OF_WORDS
     return filled.total() >= least and len(filled) > share * filled.total()
 
 
 def check_distinct(samples: Samples, source: str) -> Iterator[str]:
     if samples:
-        has_prose = any(_is_prose(_filled(cells)) for cells in samples.values())
+        prose = [name for name, cells in samples.items() if _is_prose(_filled(cells))]
+        ids = [name for name in samples if name not in prose]
+        remedies = [f"{_flag('--text', prose)} to use its words"] * bool(prose)
+        remedies += [f"{_flag('--drop', ids)}"] * bool(ids)
         yield (
             f"In {source}, nearly every cell of {list_columns(samples)} is different, such as "
             f"{_example(samples)}. Free text and ids are no categories, so pass "
-            f"{_flag('--drop', samples)}."
-            + " (--categorical is for values that do recur further on.)"
-            * (not has_prose)
+            f"{' and '.join(remedies)}."
+            + " (--categorical is for values that do recur further on, and --text for words.)"
+            * bool(ids)
         )
 
 
-def check_text(samples: Samples, source: str) -> Iterator[str]:
+def check_dates(samples: Samples, source: str) -> Iterator[str]:
     if samples:
         yield (
-            f"{source} has categories in {list_columns(samples)}, such as {_example(samples)}. "
-            f"Pass --hash-bits 18 to use them, or {_flag('--drop', samples)} to leave them out."
+            f"{source} has dates or times in {list_columns(samples)}, such as {_example(samples)}. "
+            f"{DATE_REMEDY}, or pass {_flag('--drop', samples)}."
         )
 
 
@@ -78,8 +84,8 @@ def check_other_types(samples: Samples, source: str) -> Iterator[str]:
 def check_empty_numbers(samples: Samples, source: str) -> Iterator[str]:
     if found := [name for name, cells in samples.items() if any(map(is_empty, cells))]:
         yield (
-            f"{source} has empty cells in {list_columns(found)}. Pass --missing zero to read them "
-            "as 0, or convert with --on-error skip to leave their rows out."
+            f"{source} has empty cells in {list_columns(found)}. Pass --missing mean or "
+            "--missing zero to fill them in, or convert with --on-error skip to leave their rows out."
         )
 
 

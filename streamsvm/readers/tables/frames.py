@@ -1,5 +1,6 @@
 """This reads pandas and polars data frames and Arrow tables, through what they have in common."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -9,9 +10,10 @@ import numpy as np
 
 from streamsvm.blocks.halves import is_half
 from streamsvm.readers.label_lists import LISTS
+from streamsvm.readers.tables.cell_parser import is_empty
 from streamsvm.readers.tables.cells import LEAST_ROWS, Cells, DictionaryColumn, RowBuilder
 from streamsvm.readers.tables.diagnostics import sample_height
-from streamsvm.readers.tables.roles import Heading
+from streamsvm.readers.tables.heading import Heading
 from streamsvm.readers.tables.vectors import NULL, UNREADABLE, Vectors, commonest_length
 from streamsvm.system.arrays import Array
 
@@ -30,7 +32,7 @@ def rows_of(data: Any, span: slice) -> Any:
 
 
 def is_numeric(frame: Any) -> bool:
-    if any(map(_is_too_wide, getattr(frame, "dtypes", ()))):
+    if any(map(_is_too_wide, getattr(frame, "dtypes", ()))) or _categories(frame):
         return False
     top, names = rows_of(frame, slice(2)), names_of(frame)
     if not hasattr(type(frame), "iloc") and _column(top, 0, names[0]).dtype.hasobject:
@@ -44,6 +46,10 @@ def heading_of(frame: Any, source: str) -> Heading:
     def is_text(place: int) -> bool:
         cells = _column(top, place, names[place])
         return cells.dtype.kind in "OSU" and any(isinstance(cell, str | bytes) for cell in cells)
+
+    def is_blank(place: int) -> bool:
+        cells = _column(top, place, names[place])
+        return cells.dtype.kind == "O" and all(is_empty(plain_cell(cell)) for cell in cells)
 
     def sample(places: Sequence[int]) -> list[Counter[Any]]:
         rows = rows_of(frame, slice(sample_height(len(places))))
@@ -62,14 +68,22 @@ def heading_of(frame: Any, source: str) -> Heading:
         return None
 
     titles = [str(name).strip() for name in names]
-    return Heading(source, titles, is_text, sample=sample, vector_length=vector_length)
+    return Heading(
+        source,
+        titles,
+        is_text,
+        sample=sample,
+        vector_length=vector_length,
+        categories=_categories(frame),
+        is_blank=is_blank,
+    )
 
 
 def parts_of(frame: Any, builder: RowBuilder) -> Iterator[Cells]:
     height = builder.part_height
     for start in range(0, frame.shape[0], height):
         part = rows_of(frame, slice(start, start + height))
-        yield _cells(part, builder)
+        yield cells_of(part, builder)
 
 
 def dictionary_encoded(column: Array) -> DictionaryColumn:
@@ -92,6 +106,18 @@ def plain_cell(cell: Any) -> Any:
     if cell is None or isinstance(cell, str | bytes | int | float):
         return cell
     return None if str(cell) in ("<NA>", "NaT") else str(cell)
+
+
+def _categories(frame: Any) -> set[int]:
+    """Return the columns that are typed as categories, other than those of dates."""
+    kinds = frame.schema.types if hasattr(type(frame), "column_names") else getattr(frame, "dtypes", ())
+    return {
+        place
+        for place, kind in enumerate(kinds)
+        if not isinstance(kind, np.dtype)
+        and re.match(r"(?i)categor|enum|dictionary<values=(?!time|date)", str(kind))
+        and getattr(getattr(kind, "categories", None), "inferred_type", "") != "datetime64"
+    }
 
 
 def _is_too_wide(dtype: Any) -> bool:
@@ -135,7 +161,7 @@ def _lists(cells: Array) -> tuple[Array, list[Array]]:
     return lengths, vectors
 
 
-def _cells(frame: Any, builder: RowBuilder) -> Cells:
+def cells_of(frame: Any, builder: RowBuilder) -> Cells:
     numbers, dictionaries, names = {}, {}, names_of(frame)
     vectors, halves, encoded = {}, set(), builder.encoded
     for place in builder.used:

@@ -11,7 +11,7 @@ from urllib.parse import unquote
 from streamsvm.readers.columns import list_columns
 from streamsvm.readers.reader import Reading
 from streamsvm.readers.tables.cell_parser import is_text
-from streamsvm.readers.tables.roles import Heading
+from streamsvm.readers.tables.heading import Heading
 from streamsvm.reporting.errors import InputError
 
 logger = logging.getLogger(__name__)
@@ -28,7 +28,7 @@ class Partitions:
 
     def __init__(self, paths: Sequence[Path], reading: Reading) -> None:
         folders, options, known = list(map(_folders, paths)), reading.options, reading.known
-        given = options.label, options.weight, *(options.drop or ()), *(options.categorical or ())
+        given = options.label, options.weight, *options.listed_columns
         named = {name for column in given if isinstance(column, str) for name in column.split(",")}
         named |= {*(known.names or ())}
         named |= {known.table.label or "", known.table.weight or ""} if known.table else set()
@@ -69,6 +69,7 @@ class Partitions:
             ),
             sample=sample,
             is_typed=lambda place: place not in values and heading.is_typed(place),
+            is_blank=lambda place: place not in values and heading.is_blank(place),
             constants=values,
             vector_length=lambda place: None if place in values else heading.vector_length(place),
         )

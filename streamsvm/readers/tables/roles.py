@@ -4,18 +4,23 @@ import logging
 import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from typing import Any
 
 from streamsvm.options import Column, InputOptions
+from streamsvm.readers.batch import MAX_INDEX
 from streamsvm.readers.columns import (
     ABSENT,
+    CATEGORY,
+    HASHED,
     IGNORED,
+    KINDS,
     LABEL,
     NUMBER,
     TEXT,
     WEIGHT,
     Columns,
+    Design,
     Table,
     find_column,
     list_columns,
@@ -24,7 +29,8 @@ from streamsvm.readers.labels import LABEL_NAMES, label_names
 from streamsvm.readers.matching import table_places
 from streamsvm.readers.reader import Reading
 from streamsvm.readers.tables import diagnostics
-from streamsvm.readers.tables.cell_parser import is_text
+from streamsvm.readers.tables.heading import Heading as Heading
+from streamsvm.readers.tables.kinds import hashes_everything, kinds_of
 from streamsvm.readers.tables.vectors import known_length, place_names
 from streamsvm.reporting.errors import InputError, StreamSVMError, UsageError, quote
 
@@ -32,49 +38,9 @@ logger = logging.getLogger(__name__)
 
 MAX_COLUMNS = 10**6
 NO_LABEL = "none"
+TEXT_BITS, NGRAMS = 20, 2  # unless --hash-bits and --ngrams say otherwise
 
 _INDEX_NAME = re.compile(r"Unnamed: 0(\.\d+)?|__index_level_\d+__|__null_dask_index__")
-
-
-@dataclass(frozen=True)
-class Heading:
-    """A heading describes a table's columns in the same way for every format."""
-
-    source: str
-    names: list[str]  # "" for a column that has none
-    is_text: Callable[[int], bool]
-    ignored: Collection[int] = ()  # columns that the format knows to be no data
-    blank: Collection[int] = ()  # unnamed columns at the sides, whose first cells are all empty
-    # This counts how often each cell stands in the first rows, for each of some columns.
-    sample: Callable[[Sequence[int]], list[Counter[Any]]] = lambda places: [
-        Counter() for _ in places
-    ]
-    is_typed: Callable[[int], bool] = lambda _: True  # whether a column tells "7" from 7
-    constants: Mapping[int, str] = field(default_factory=dict)  # columns that are not in the file
-    doubts: Sequence[str] = ()  # what the format could not settle, each with the flag that does
-    # This finds the length of a column's vectors, which is None if it holds something else.
-    vector_length: Callable[[int], int | None] = lambda _: None
-
-    def find(self, given: Column, option: str) -> int:
-        """Return the place of a column that an option gives. Positions skip folders' columns."""
-        if named := [place for place in self.constants if self.names[place] == given]:
-            return named[0]
-        width = len(self.names) - len(self.constants)
-        while width > 1 and width - 1 in self.blank:
-            width -= 1
-        return find_column(given, self.names[:width], option, self.source)
-
-    def samples(self, places: Iterable[int]) -> dict[str, Counter[Any]]:
-        """Return the samples of some columns, keyed as a flag would name them."""
-        chosen = sorted(places)
-        found = zip(chosen, self.sample(chosen) if chosen else (), strict=True)
-        return {self.key(place): cells for place, cells in found}
-
-    def key(self, place: int) -> str:
-        return self.names[place] or str(place + 1)
-
-    def title(self, place: int) -> str:
-        return f"column {quote(self.names[place]) if self.names[place] else place + 1}"
 
 
 @dataclass(frozen=True)
@@ -90,13 +56,18 @@ class Roles:
     weight: int | None
     columns: Columns
     vectors: Mapping[int, range]  # the places of the values of each column of vectors
+    presumed: Collection[int] = ()  # taken for categories, though their first rows are empty
 
-    @property
-    def categories(self) -> set[int]:
-        """The places of the features that are text, to be hashed."""
+    def of_kinds(self, *wanted: str) -> set[int]:
+        """Return the places of the table's features of some kinds."""
         kinds = self.columns.table.feature_roles if self.columns.table else ""
         pairs = zip(self.features, kinds, strict=False)
-        return {place for place, kind in pairs if kind == TEXT and place != ABSENT}
+        return {place for place, kind in pairs if kind in wanted and place != ABSENT}
+
+    @property
+    def words(self) -> set[int]:
+        """The places of the features that are categories or text."""
+        return self.of_kinds(CATEGORY, HASHED, TEXT)
 
 
 def require_width(width: int, source: str) -> None:
@@ -122,10 +93,13 @@ def assign(heading: Heading, reading: Reading, known: Columns) -> Roles:
         doubts.append(str(error))
     if doubts:
         raise diagnostics.refusal(heading.source, doubts)
-    if roles.categories and not _is_matched(reading, known):
-        titles = map(heading.key, sorted(roles.categories))
-        logger.info("Hashing the text of %s as categories.", list_columns(titles))
-    return roles
+    for kind, note in ((CATEGORY, "Reading %s as categories."), (HASHED, "Hashing the text of %s as categories.")):
+        if (places := roles.of_kinds(kind)) and not _is_matched(reading, known):
+            logger.info(note, list_columns(map(heading.key, sorted(places))))
+    if reading.known:
+        return roles
+    found = roles.words.difference(_asked(heading, reading.options), heading.categories)
+    return replace(roles, presumed=set(filter(heading.is_blank, found)))
 
 
 def _is_matched(reading: Reading, known: Columns) -> bool:
@@ -149,18 +123,29 @@ def _assign_roles(heading: Heading, reading: Reading, known: Columns, doubts: li
     rest = [place for place in range(len(names)) if place not in roles]
     if not rest:
         raise InputError(f"{source} has no column left for features. Check its separators.")
-    asked = _places(heading, options.categorical, "--categorical")
+    asked = _asked(heading, options)
+    if taken := sorted(place for place in asked if roles.get(place) == LABEL and asked[place] == TEXT):
+        raise UsageError(f"--text names {heading.title(taken[0])}, which holds the labels.")
     vectors = _vectors(heading, [place for place in rest if place not in asked], known)
     rest = [each for place in rest for each in vectors.get(place, [place])]
 
     if not _is_matched(reading, known):
-        columns = _columns_of(heading, reading, roles, rest, vectors)
+        columns = _columns_of(heading, reading, roles, rest, vectors, doubts)
         return Roles(heading, rest, label, weight, columns, vectors)
     own = _feature_names(heading, rest, vectors) if known.names and any(names) else None
     places = table_places(known, own, len(rest), label is not None, source, reading)
     features = [ABSENT if place == ABSENT else rest[place] for place in places]
     used = {place: span for place, span in vectors.items() if not set(features).isdisjoint(span)}
     return Roles(heading, features, label, weight, known, used)
+
+
+def _asked(heading: Heading, options: InputOptions) -> dict[int, str]:
+    """Return the kinds that --categorical and --text give to columns."""
+    categories = _places(heading, options.categorical, "--categorical")
+    texts = _places(heading, options.text, "--text")
+    if both := [place for place in texts if place in categories]:
+        raise UsageError(f"--categorical and --text both name {heading.title(both[0])}.")
+    return dict.fromkeys(categories, CATEGORY) | dict.fromkeys(texts, TEXT)
 
 
 def _vectors(heading: Heading, places: list[int], known: Columns) -> dict[int, range]:
@@ -198,15 +183,10 @@ def _doubts_of_cells(roles: Roles, reading: Reading, known: Columns, is_refused:
     """Return a message for each flag that the cells of the first rows call for."""
     heading, options = roles.heading, reading.options
     features = set(roles.features).intersection(range(len(heading.names)))
-    asked = features.intersection(_places(heading, options.categorical, "--categorical"))
-    if _is_matched(reading, known):
-        texts, doubts = roles.categories, _doubts_of_known_text(roles, asked)
-    else:
-        texts = asked.union(filter(heading.is_text, features))
-        doubts = _doubts_of_new_text(heading, reading, texts, asked, is_refused)
+    doubts = _doubts_of_known(roles, reading) if _is_matched(reading, known) else []
     # The rows would reveal these faults anyway, but only in a later run.
     if options.on_error == "fail" and (doubts or is_refused):
-        numbers = heading.samples(features - texts)
+        numbers = heading.samples(features - roles.words)
         doubts += diagnostics.check_other_types(numbers, heading.source)
         if reading.missing == "fail":
             doubts += diagnostics.check_empty_numbers(numbers, heading.source)
@@ -220,40 +200,22 @@ def _doubts_of_cells(roles: Roles, reading: Reading, known: Columns, is_refused:
     return doubts
 
 
-def _doubts_of_known_text(roles: Roles, asked: set[int]) -> list[str]:
-    heading = roles.heading
-    if numbers := asked - roles.categories:
-        titles = list_columns(map(heading.key, sorted(numbers)))
-        raise UsageError(f"--categorical names {titles}, which training read as numbers.")
+def _doubts_of_known(roles: Roles, reading: Reading) -> list[str]:
+    """Refuse flags that contradict how the known columns were read."""
+    heading, options, design = roles.heading, reading.options, roles.columns.design
+    asked = _asked(heading, options)
+    for option, kinds in (("--categorical", CATEGORY + HASHED), ("--text", TEXT)):
+        named = {place for place in roles.features if asked.get(place) == kinds[0]}
+        if others := named - roles.of_kinds(*kinds):
+            titles = list_columns(map(heading.key, sorted(others)))
+            raise UsageError(f"{option} names {titles}, which training read in another way.")
+    if options.ngrams and options.ngrams != (design and design.ngrams):
+        raise UsageError(f"Training did not use --ngrams {options.ngrams}. Leave it out.")
+    if reading.missing == "mean" != roles.columns.missing:
+        raise UsageError("The model has no means, as it was not trained with --missing mean.")
     remedy = ", or name the column with --categorical if training had them like this"
-    return [
-        *diagnostics.check_floats(heading.samples(roles.categories - asked), heading.source, remedy)
-    ]
-
-
-def _doubts_of_new_text(
-    heading: Heading, reading: Reading, texts: set[int], asked: set[int], is_refused: bool
-) -> list[str]:
-    source, chosen, found = heading.source, heading.samples(asked), heading.samples(texts - asked)
-    if not reading.hash_bits:  # A column that is typed as text may hold numbers.
-        found = {key: cells for key, cells in found.items() if is_text(cells.elements())}
-    distinct = {key: cells for key, cells in found.items() if diagnostics.are_distinct(cells)}
-    categories = chosen | {key: cells for key, cells in found.items() if key not in distinct}
-    doubts = [
-        *diagnostics.check_distinct(distinct, source),
-        *diagnostics.check_floats(chosen, source, remedy=""),
-        *diagnostics.check_lists(chosen, source),
-        *(
-            diagnostics.check_empty_categories(categories, source)
-            if reading.missing == "fail"
-            else ()
-        ),
-    ]
-    # If one column of text is all that is wrong, its first row says so, and with its line.
-    is_lone = len(categories) == 1 and not (doubts or is_refused or asked)
-    if not (reading.hash_bits or (is_lone and reading.options.on_error == "fail")):
-        doubts += diagnostics.check_text(categories, source)
-    return doubts
+    hashed = set() if design else roles.words - asked.keys()
+    return [*diagnostics.check_floats(heading.samples(hashed), heading.source, remedy)]
 
 
 def _first(roles: dict[int, str], wanted: str) -> int | None:
@@ -279,7 +241,7 @@ def _known_roles(heading: Heading, known: Columns, label: Column | None) -> dict
             labels = [heading.find(label, "--label")]
         told = roles | dict.fromkeys(labels, LABEL)
         if all(table.roles[place] == role for place, role in told.items()):
-            return {k: role for k, role in enumerate(table.roles) if role not in (NUMBER, TEXT)}
+            return {k: role for k, role in enumerate(table.roles) if role not in KINDS}
     return roles
 
 
@@ -298,7 +260,7 @@ def _require_positions_from_1(heading: Heading, options: InputOptions) -> None:
 
     A lone 0 can only be the first column. Beside it, a 1 could be the first or the second.
     """
-    lists = _listed(heading, (*(options.drop or ()), *(options.categorical or ())))
+    lists = _listed(heading, options.listed_columns)
     given = {str(column).strip() for column in (options.label, options.weight, *lists)}
     positions = {
         int(column)
@@ -359,13 +321,14 @@ def _columns_of(
     roles: dict[int, str],
     rest: list[int],
     vectors: Mapping[int, range],
+    doubts: list[str],
 ) -> Columns:
     """Return the record of a new table's columns, of which those in `rest` are features."""
-    names, bits = heading.names, reading.hash_bits
-    asked = _places(heading, reading.options.categorical, "--categorical")
+    names, options = heading.names, reading.options
+    if options.ngrams and not options.text:
+        raise UsageError("--ngrams is an option of --text. Pass that too.")
     own = [place for place in rest if place < len(names)]
-    texts = [place for place in own if bits and (place in asked or heading.is_text(place))]
-    letters = roles | dict.fromkeys(own, NUMBER) | dict.fromkeys(texts, TEXT)
+    letters = roles | kinds_of(heading, reading, own, _asked(heading, options), doubts)
     letters |= {place: NUMBER * len(span) for place, span in vectors.items()}
     by_role = {role: names[place] or None for place, role in roles.items()}
     table = Table(
@@ -378,4 +341,14 @@ def _columns_of(
         reading.options.label_separator,
     )
     features = tuple(_feature_names(heading, rest, vectors)) if any(names) else None
-    return Columns(features, bits, table)
+    kinds = table.feature_roles
+    if hashes_everything(reading) or not (kinds.strip(NUMBER) or reading.missing == "mean"):
+        return Columns(features, reading.hash_bits, table)
+    bits, ngrams = reading.hash_bits or TEXT_BITS, options.ngrams or NGRAMS
+    design = Design(kinds, bits, ngrams, words=("",) * kinds.count(TEXT))
+    if design.features > MAX_INDEX:
+        raise UsageError(
+            f"{heading.source} would have {design.features:,} features, above the limit of "
+            f"{MAX_INDEX:,}. Pass a smaller --hash-bits than {bits}."
+        )
+    return Columns(features, None, table, design=design)

@@ -19,7 +19,8 @@ from streamsvm.readers.tables.cell_parser import CellParser
 from streamsvm.readers.tables.cells import BuiltRows, RowBuilder
 from streamsvm.readers.tables.diagnostics import SAMPLE_BYTES, sample_height
 from streamsvm.readers.tables.partitions import Partitions
-from streamsvm.readers.tables.roles import Heading, assign
+from streamsvm.readers.tables.heading import Heading
+from streamsvm.readers.tables.roles import assign
 from streamsvm.readers.tables.vectors import SAMPLE_ROWS, commonest_length
 from streamsvm.reporting.errors import InputError
 from streamsvm.system.threads import ordered_map
@@ -57,7 +58,7 @@ class TypedReader(BinaryReader):
             cell_parser = CellParser(
                 is_typed=roles.label not in heading.constants, has_boolean_labels=True
             )
-            builder = RowBuilder(roles, cell_parser, self._reading, self.encoder)
+            builder = RowBuilder(roles, cell_parser, self._reading, self.encoder, self.vocabulary)
             parts = file.parts(builder.used, builder.part_height, done)
 
             def build(part: Any) -> BuiltRows:
@@ -99,9 +100,12 @@ def joined(pieces: Iterable[Any], height: int) -> Iterator[Any]:
 
 def _heading(file: TypedFile, path: Path) -> Heading:
     try:
-        index = list(json.loads(file.schema.metadata[b"pandas"])["index_columns"])
+        pandas = json.loads(file.schema.metadata[b"pandas"])
+        index = list(pandas["index_columns"])
+        # Parquet itself keeps the type of a category only if its values are text.
+        listed = [it["name"] for it in pandas["columns"] if it["pandas_type"] == "categorical"]
     except (KeyError, TypeError, ValueError):
-        index = []
+        index, listed = [], []
     names, kinds = file.schema.names, file.schema.types
 
     def vector_length(place: int) -> int | None:
@@ -117,6 +121,12 @@ def _heading(file: TypedFile, path: Path) -> Heading:
         [place for place, name in enumerate(names) if name in index],
         sample=functools.partial(_counts, file),
         vector_length=vector_length,
+        categories={
+            place
+            for place, kind in enumerate(kinds)
+            if (pa.types.is_dictionary(kind) or names[place] in listed)
+            and not pa.types.is_temporal(getattr(kind, "value_type", kind))
+        },
     )
 
 

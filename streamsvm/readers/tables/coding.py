@@ -1,0 +1,157 @@
+"""This turns the categories, texts and missing numbers of a table into features.
+
+`Design` says where those stand in a row.
+"""
+
+import functools
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
+from itertools import repeat
+from typing import Any
+
+import numpy as np
+
+from streamsvm.blocks.sparse import SparseRows
+from streamsvm.compiled import jit
+from streamsvm.readers.batch import Batch
+from streamsvm.readers.columns import ABSENT, CATEGORY, HASHED, TEXT
+from streamsvm.readers.feature_hashing import hashed, keys_of_columns, keys_of_texts
+from streamsvm.readers.tables.cell_parser import CellParser
+from streamsvm.readers.tables.roles import Roles
+from streamsvm.readers.tokens import count_grams
+from streamsvm.readers.vocabulary import MOST_VALUES, Vocabulary
+from streamsvm.system.arrays import Array
+
+Dictionaries = Mapping[int, tuple[Array, list[Any]]]  # each column's codes and distinct cells
+
+_REMEMBERED_KEYS = 2**15  # of hashed values, in all columns
+
+
+class Coder:
+    """This codes the parts of one table. Several threads may use it at once."""
+
+    def __init__(self, roles: Roles, cell_parser: CellParser, vocabulary: Vocabulary) -> None:
+        assert roles.columns.design
+        vocabulary.open(roles.columns)
+        self._design, self._parser, self._vocabulary = roles.columns.design, cell_parser, vocabulary
+        self._places = {
+            kind: {j: place for j in self._design.of_kind(kind) if (place := roles.features[j]) != ABSENT}
+            for kind in (CATEGORY, HASHED, TEXT)
+        }
+        self._seeds = keys_of_columns(roles.columns, len(roles.features)).tolist()
+        # Most cells recur from part to part, so each column remembers what they came to.
+        self._seen: dict[int, dict[Any, int]] = {
+            j: {} for j in (*self._places[CATEGORY], *self._places[HASHED])
+        }
+
+    def joined(self, numbers: Batch, cells: Dictionaries, is_missing: Array | None) -> Batch:
+        """Add the other features to a batch of the numbers, some of which may have been missing."""
+        height = numbers.rows.size()
+        parts = [(0, 0, numbers.rows), *self._texts(cells)]
+        if self._places[HASHED]:
+            parts.append((0, self._design.first_hashed, self._hashed(cells, height)))
+        if places := self._places[CATEGORY]:
+            found = (self._coded(j, *cells[places[j]], self._index, MOST_VALUES) for j in places)
+            parts.append((0, 0, _one_of_each(found, len(places), height, np.uint32)))
+        if is_missing is not None and is_missing.any():
+            parts.append((0, 0, self._indicators(is_missing)))
+        return replace(numbers, rows=_side_by_side(parts, height))
+
+    def _texts(self, cells: Dictionaries) -> Iterator[tuple[int, int, SparseRows]]:
+        design = self._design
+        for j, place in self._places[TEXT].items():
+            codes, distinct = cells[place]
+            distinct = [it if type(it) is bytes else self._as_bytes(it) for it in distinct]
+            texts, row = list(map(distinct.__getitem__, codes.tolist())), 0
+            self._vocabulary.note_texts(j, texts)
+            for rows in count_grams(texts, design.bits, design.ngrams):
+                yield row, design.buckets_of(j).start, rows
+                row += rows.size()
+
+    def _as_bytes(self, cell: Any) -> bytes:
+        text = cell if isinstance(cell, str) else self._parser.category(cell)
+        return text.encode(errors="replace")
+
+    def _hashed(self, cells: Dictionaries, height: int) -> SparseRows:
+        places = self._places[HASHED]
+        most = _REMEMBERED_KEYS // len(places)
+        found = (self._coded(j, *cells[places[j]], self._keys, most) for j in places)
+        rows = _one_of_each(found, len(places), height, np.uint64)
+        rows = rows._replace(values=np.ones(len(rows.indices), np.float32))
+        return hashed(rows, np.zeros(0), self._design.bits, "float32").rows
+
+    def _index(self, column: int, values: list[str]) -> list[int]:
+        return list(map(functools.partial(self._vocabulary.index_of, column), values))
+
+    def _keys(self, column: int, values: list[str]) -> list[int]:
+        keys: list[int] = keys_of_texts(values, self._seeds[column]).tolist()
+        return keys
+
+    def _coded(
+        self,
+        column: int,
+        codes: Array,
+        distinct: list[Any],
+        numbers_of: Callable[[int, list[str]], list[int]],
+        most: int,
+    ) -> Array:
+        """Return a number for each row's value, and remember those of the first `most` cells."""
+        seen, unknown = self._seen[column], 2**64 - 1
+        numbers = np.fromiter(map(seen.get, distinct, repeat(unknown)), np.uint64, len(distinct))
+        if len(places := np.flatnonzero(numbers == unknown)):
+            new = list(map(distinct.__getitem__, places.tolist()))
+            numbers[places] = found = numbers_of(column, list(map(self._parser.category, new)))
+            if len(seen) < most:  # Only text is safe to look up, since True equals 1.
+                pairs = zip(new, found, strict=True)
+                seen.update({cell: k for cell, k in pairs if isinstance(cell, str | bytes)})
+        coded: Array = numbers[codes]
+        return coded
+
+    def _indicators(self, is_missing: Array) -> SparseRows:
+        indices = np.zeros(is_missing.shape[1], np.uint32)
+        for k in np.flatnonzero(is_missing.any(axis=0)).tolist():
+            indices[k] = self._vocabulary.index_of(self._design.numbers[k], None)
+        indptr = np.append(0, np.cumsum(is_missing.sum(axis=1))).astype(np.uint64)
+        return SparseRows(indptr, np.broadcast_to(indices, is_missing.shape)[is_missing], None)
+
+
+def _one_of_each(columns: Iterable[Array], width: int, height: int, dtype: Any) -> SparseRows:
+    """Return rows that have an index from each column."""
+    indices = np.empty((width, height), dtype)
+    for own, column in zip(indices, columns, strict=True):
+        own[:] = column
+    indptr = np.arange(height + 1, dtype=np.uint64) * np.uint64(width)
+    return SparseRows(indptr, indices.T.ravel(), None)
+
+
+def _side_by_side(parts: list[tuple[int, int, SparseRows]], height: int) -> SparseRows:
+    """Join parts from left to right. Each comes with its first row and its first column."""
+    parts = [part for part in parts if part[2].entries()]
+    if len(parts) == 1 and parts[0][:2] == (0, 0) and parts[0][2].size() == height:
+        return parts[0][2]
+    indptr = np.zeros(height + 1, np.uint64)
+    for row, _, rows in parts:
+        indptr[row + 1 : row + 1 + rows.size()] += np.diff(rows.indptr)
+    ends, size = np.cumsum(indptr, out=indptr).copy(), int(indptr[-1])
+    given = [rows.values for *_, rows in parts if rows.values is not None]
+    indices = np.empty(size, np.uint32)
+    values = np.ones(size if given else 0, np.result_type(np.float32, *given))
+    for row, column, rows in parts:
+        own = values[:0] if rows.values is None else rows.values.astype(values.dtype, copy=False)
+        _append(rows.indptr, rows.indices, own, column, ends[row:], indices, values)
+    return SparseRows(indptr, indices, values if given else None)
+
+
+@jit
+def _append(
+    indptr: Array, indices: Array, values: Array, shift: int, ends: Array, to: Array, out: Array
+) -> None:
+    """Write each row's entries at its place in `ends`, and move that on. `values` may be empty."""
+    for i in range(len(indptr) - 1):
+        start, count, end = indptr[i], indptr[i + 1] - indptr[i], ends[i]
+        for k in range(count):
+            to[end + k] = indices[start + k] + shift
+        if len(values):
+            for k in range(count):
+                out[end + k] = values[start + k]
+        ends[i] += count

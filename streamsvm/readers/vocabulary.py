@@ -1,0 +1,207 @@
+"""A reader's vocabulary gathers the names of a table's features as its rows go by.
+
+The values of categories become features in the order in which the rows first have them. Threads
+meet them in any order, so they hand out provisional numbers, which the reader replaces as it passes
+each batch on. A store then depends on neither threads nor memory, and later rows only add features.
+"""
+
+import threading
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import xxhash
+
+from streamsvm.compiled import jit
+from streamsvm.readers.batch import Batch
+from streamsvm.readers.columns import BYTES_PER_VALUE, Columns, Design, list_columns
+from streamsvm.readers.tokens import commonest_grams
+from streamsvm.reporting.errors import InputError
+from streamsvm.system.arrays import Array
+
+MOST_VALUES = 100_000  # of one column
+MOST_WORDS = 50_000  # that are kept by name, of one column of text
+
+_FREE_BYTES = 2**23  # A reader's own footprint has room for a vocabulary of this size.
+_SAMPLE_BYTES, _BYTES_PER_TEXT, _LONGEST_TEXT = 2**22, 150, 2**14
+_UNNUMBERED = 2**32 - 1
+
+
+class Vocabulary:
+    """If it `is_fixed`, as for scoring, it adds no features. See `Design` for what it does then."""
+
+    def __init__(self, spare_bytes: int, is_fixed: bool) -> None:
+        self._room, self._is_fixed = _FREE_BYTES + spare_bytes // 4, is_fixed
+        self._lock, self._columns = threading.Lock(), Columns()
+        self._provisional: dict[tuple[int, str | None], int] = {}
+        self._counts = Counter[int]()  # of each column's values
+        self._features = np.zeros(0, np.uint32)  # of the provisional numbers
+        self._size = 0  # how many values have their feature
+        self._samples: dict[int, _TextSample] = {}
+
+    def open(self, columns: Columns) -> None:
+        """Begin with the values that a table's columns have on record, unless it has begun."""
+        if self._columns.design or not (design := columns.design):
+            return
+        self._columns, self._size = columns, len(design.values)
+        pairs = zip(design.value_columns, design.values, strict=True)
+        self._provisional = {pair: k for k, pair in enumerate(pairs)}
+        self._counts.update(design.value_columns)
+        self._features = np.arange(self._size, dtype=np.uint32)
+        for column in design.texts:
+            self._samples.setdefault(column, _TextSample(len(design.texts)))
+
+    def index_of(self, column: int, value: str | None) -> int:
+        """Return the provisional index of a category's value, or of None for a missing number."""
+        design = self._design
+        if (number := self._provisional.get((column, value))) is None:
+            if self._is_fixed:
+                return design.features + (0 if value is not None else 1 + column)
+            with self._lock:
+                self._make_room(column, value)
+                number = self._provisional.setdefault((column, value), len(self._provisional))
+        return design.first_value + number
+
+    def note_texts(self, column: int, texts: Iterable[bytes]) -> None:
+        if not self._is_fixed:
+            with self._lock:
+                self._samples[column].add(texts)
+
+    def numbered(self, batch: Batch) -> Batch:
+        """Give the next batch its final indices, in place."""
+        if not (design := self._columns.design):
+            return batch
+        if self._provisional and not self._is_fixed:
+            if (more := len(self._provisional) - len(self._features)) > 0:
+                self._features = np.pad(self._features, (0, more), constant_values=_UNNUMBERED)
+            indptr, indices, _ = batch.rows
+            keys, first = np.empty(len(indices), np.uint64), design.first_value
+            count, self._size = _number(indptr, indices, first, self._features, self._size, keys)
+            keys[:count].sort()  # These entries end their rows and are all 1, so no value moves.
+            _replace(indices, first, keys)
+        return replace(batch, highest_index=design.first_value + self._size - 1)
+
+    def recorded(self, columns: Columns, is_final: bool) -> Columns:
+        """Return the columns with the values so far, and at the end with the words of texts."""
+        if self._is_fixed or not (design := self._columns.design):
+            return columns
+        with self._lock:
+            pairs = list(self._provisional)
+        pairs = [pairs[k] for k in np.argsort(self._features)[: self._size].tolist()]
+        design = replace(
+            design,
+            value_columns=tuple(column for column, _ in pairs),
+            values=tuple(value for _, value in pairs),
+            words=tuple(map(self._words, design.texts)) if is_final else design.words,
+        )
+        if is_final:
+            self._columns, self._provisional, self._samples = Columns(), {}, {}
+        return replace(columns, design=design)
+
+    def to_document(self) -> list[Any]:
+        """Return what a bookmark needs besides the `recorded` columns."""
+        with self._lock:
+            return [[column, *sample.to_document()] for column, sample in self._samples.items()]
+
+    def restore(self, columns: Columns, document: list[Any]) -> None:
+        for column, *sample in document:
+            self.open(columns)
+            self._samples[column].restore(*sample)
+
+    @property
+    def _design(self) -> Design:
+        assert self._columns.design
+        return self._columns.design
+
+    def _words(self, column: int) -> str:
+        design = self._design
+        texts = self._samples[column].texts()
+        found = commonest_grams(texts, design.bits, design.ngrams, MOST_WORDS)
+        return "\n".join(f"{bucket} {gram}" for bucket, gram in found.items())
+
+    def _make_room(self, column: int, value: str | None) -> None:
+        if (column, value) in self._provisional:
+            return
+        self._counts[column] += 1
+        self._room -= 2 * (BYTES_PER_VALUE + len(value or ""))
+        if self._counts[column] > MOST_VALUES:
+            raise InputError(
+                f"There are over {MOST_VALUES:,} values in {self._title(column)}, which is the "
+                "limit for a category. Pass --hash-bits 20 to hash the categories, or leave the "
+                "column out with --drop if it holds ids."
+            )
+        if self._room < 0:
+            column, count = self._counts.most_common(1)[0]
+            raise InputError(
+                f"The names of the categories' values do not fit in memory, with {count:,} so far "
+                f"in {self._title(column)}. Pass a larger --memory, or --hash-bits 20 to hash them."
+            )
+
+    def _title(self, column: int) -> str:
+        return list_columns([self._columns.name_of(column)])
+
+
+class _TextSample:
+    """This keeps the texts whose hash is below a bound, which halves whenever they grow too many.
+
+    So the sample is spread over the whole input, and does not depend on the order of the texts.
+    """
+
+    def __init__(self, sharers: int) -> None:
+        self._most_bytes = max(_SAMPLE_BYTES // sharers, 4 * _LONGEST_TEXT)
+        self._bound, self._bytes, self._texts = 2**64, 0, dict[int, bytes]()
+
+    def add(self, texts: Iterable[bytes]) -> None:
+        for text in texts:
+            if (key := xxhash.xxh3_64_intdigest(text)) < self._bound and key not in self._texts:
+                self._keep(key, text)
+
+    def texts(self) -> list[bytes]:
+        return [self._texts[key] for key in sorted(self._texts)]
+
+    def to_document(self) -> list[Any]:
+        return [self._bound, [[key, text.decode("latin-1")] for key, text in self._texts.items()]]
+
+    def restore(self, bound: int, texts: list[Any]) -> None:
+        self._bound = bound
+        for key, text in texts:
+            self._keep(key, text.encode("latin-1"))
+
+    def _keep(self, key: int, text: bytes) -> None:
+        if len(text) > _LONGEST_TEXT:
+            text = text[:_LONGEST_TEXT].rsplit(b" ", 1)[0]
+        self._texts[key] = text
+        self._bytes += _BYTES_PER_TEXT + len(text)
+        while self._bytes > self._most_bytes:
+            self._bound //= 2
+            self._texts = {key: text for key, text in self._texts.items() if key < self._bound}
+            self._bytes = sum(_BYTES_PER_TEXT + len(text) for text in self._texts.values())
+
+
+@jit
+def _number(
+    indptr: Array, indices: Array, first: int, features: Array, size: int, keys: Array
+) -> tuple[int, int]:
+    """Write the row and the final index of each value as a key. Return their count and `size`."""
+    count = 0
+    for i in range(len(indptr) - 1):
+        for k in range(indptr[i], indptr[i + 1]):
+            if indices[k] >= first:
+                number = np.uint64(indices[k] - first)
+                if features[number] == _UNNUMBERED:
+                    features[number] = size
+                    size += 1
+                keys[np.uint64(count)] = i << 32 | first + features[number]
+                count += 1
+    return count, size
+
+
+@jit
+def _replace(indices: Array, first: int, keys: Array) -> None:
+    count = np.uint64(0)
+    for k in range(np.uint64(len(indices))):
+        if indices[k] >= first:
+            indices[k] = keys[count]
+            count += np.uint64(1)
