@@ -34,7 +34,9 @@ def clicks(world: np.random.Generator, rng: np.random.Generator, rows: int) -> p
         ranks, values = zipf_ranks(rng, rows, count, 2), world.choice(2**32, count, replace=False)
         scores += world.normal(0, 0.3, count)[ranks]
         if k < len(WORDS):
-            columns[f"word{k}"] = pa.array([f"x{value:07x}" for value in values.tolist()]).take(ranks)
+            columns[f"word{k}"] = pa.array([f"x{value:07x}" for value in values.tolist()]).take(
+                ranks
+            )
         else:
             columns[CODED[k - len(WORDS)]] = world.permutation(count)[ranks]
     return pa.table({"label": (scores > rng.logistic(size=rows)).astype(np.int8)} | columns)
@@ -43,15 +45,21 @@ def clicks(world: np.random.Generator, rng: np.random.Generator, rows: int) -> p
 def documents(world: np.random.Generator, rng: np.random.Generator, rows: int) -> pa.Table:
     letters = world.integers(ord("a"), ord("z") + 1, (VOCABULARY, 12), np.uint8)
     lengths = 2 + np.log(np.arange(VOCABULARY) + 1) * world.uniform(0.2, 0.8, VOCABULARY)
-    words = [bytes(word[: int(length)]).decode() for word, length in zip(letters, lengths, strict=True)]
+    words = [
+        bytes(word[: int(length)]).decode() for word, length in zip(letters, lengths, strict=True)
+    ]
     forms = pa.array([*words, *(f"{it}," for it in words), *(it.title() for it in words)])
     edges = np.append(0, np.cumsum(5 + rng.geometric(1 / (MEAN_WORDS - 5), rows)))
     ranks = zipf_ranks(rng, edges[-1], VOCABULARY, 2)
     form = rng.choice(3, len(ranks), p=[0.85, 0.08, 0.07])
-    texts = compute.binary_join(pa.ListArray.from_arrays(edges, forms.take(ranks + VOCABULARY * form)), " ")
+    texts = compute.binary_join(
+        pa.ListArray.from_arrays(edges, forms.take(ranks + VOCABULARY * form)), " "
+    )
     leaning = world.normal(size=VOCABULARY) * (np.arange(VOCABULARY) > 50)
     scores = np.add.reduceat(leaning[ranks], edges[:-1]) / np.sqrt(np.diff(edges))
-    return pa.table({"text": texts, "label": (5 * scores > rng.logistic(size=rows)).astype(np.int8)})
+    return pa.table(
+        {"text": texts, "label": (5 * scores > rng.logistic(size=rows)).astype(np.int8)}
+    )
 
 
 class Job(NamedTuple):
@@ -75,7 +83,9 @@ def write(folder: Path, name: str, rows: int) -> Path:
     with path.with_suffix(".part").open("wb") as file:
         for start in range(0, rows, step := job.rows // 4):
             table = job.draw(np.random.default_rng(0), rng, min(step, rows - start))
-            csv.write_csv(table, file, csv.WriteOptions(include_header=not start, quoting_style=job.quoting))
+            csv.write_csv(
+                table, file, csv.WriteOptions(include_header=not start, quoting_style=job.quoting)
+            )
     return path.with_suffix(".part").rename(path)
 
 
@@ -97,7 +107,10 @@ def peer(name: str, path: str, C: float, tol: float) -> None:
     prepared = time.perf_counter()
     model = LinearSVC(C=C, tol=tol).fit(X, y)
     seconds = time.perf_counter() - began
-    w, losses = np.append(model.coef_, model.intercept_), (1 - y * model.decision_function(X)).clip(0)
+    w, losses = (
+        np.append(model.coef_, model.intercept_),
+        (1 - y * model.decision_function(X)).clip(0),
+    )
     peak = int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) * 1024 / 1e6
     found = {"preparing": prepared - began, "seconds": seconds, "peak_mb": peak}
     print(json.dumps(found | {"objective": w @ w / 2 + C * losses @ losses}))
@@ -109,7 +122,11 @@ def ours(path: Path, name: str, C: float, *flags: str) -> tuple[float, list[str]
     model.unlink()
     found, seconds = run.result, run.wall_seconds
     times = f"{seconds - found['seconds']:.1f} s", f"{seconds:.1f} s"
-    return seconds, [*times, f"{run.peak_mb:,.0f} MB", f"{found['objective']:.6g}, gap {found['gap']:.1e}"]
+    return seconds, [
+        *times,
+        f"{run.peak_mb:,.0f} MB",
+        f"{found['objective']:.6g}, gap {found['gap']:.1e}",
+    ]
 
 
 def race(folder: Path, name: str, args: argparse.Namespace) -> Iterator[list[str]]:
@@ -117,7 +134,8 @@ def race(folder: Path, name: str, args: argparse.Namespace) -> Iterator[list[str
     ours(write(folder, name, rows // 4), name, args.C)  # This compiles the loops.
     seconds, cells = ours(path, name, args.C)
     yield [f"{rows:,} {name}", "streamsvm", *cells, ""]
-    call = f"import benchmark_tables as it; it.peer({name!r}, {str(path)!r}, {args.C}, {args.peer_tol})"
+    arguments = name, str(path), args.C, args.peer_tol
+    call = f"import benchmark_tables; benchmark_tables.peer{arguments!r}"
     out = subprocess.check_output([sys.executable, "-c", call], cwd=Path(__file__).parent)
     found = json.loads(out)
     times = f"{found['preparing']:.1f} s", f"{found['seconds']:.1f} s"
@@ -131,7 +149,12 @@ def scale(folder: Path, name: str, args: argparse.Namespace) -> Iterator[list[st
     for count in (rows, 10 * rows):
         seconds, cells = ours(write(folder, name, count), name, args.C, *budget)
         times.append(seconds)
-        yield [f"{count:,} {name}", f"`--memory {args.memory}`", *cells, f"{seconds / times[0]:.1f}"]
+        yield [
+            f"{count:,} {name}",
+            f"`--memory {args.memory}`",
+            *cells,
+            f"{seconds / times[0]:.1f}",
+        ]
 
 
 def main() -> None:
@@ -146,7 +169,10 @@ def main() -> None:
     args = parser.parse_args()
     print(describe_machine())
     with tempfile.TemporaryDirectory(dir=".") as temporary:
-        folder, job = Path(args.folder or temporary).absolute(), race if args.job == "race" else scale
+        folder, job = (
+            Path(args.folder or temporary).absolute(),
+            race if args.job == "race" else scale,
+        )
         head = "Data", "Run", "Before training", "In all", "Peak", "Objective", "Times as long"
         print_table(head, (row for name in args.data for row in job(folder, name, args)))
 

@@ -158,7 +158,9 @@ class StoredColumns(InputMap):
         from streamsvm.readers.tables.frames import is_frame
 
         known = self.columns
-        is_changed = known.hash_bits or known.design or known.missing == "zero" or known.shift_for(False)
+        is_changed = (
+            known.hash_bits or known.design or known.missing == "zero" or known.shift_for(False)
+        )
         if is_changed or is_frame(X) or np.ma.isMaskedArray(X):
             return None
         matrix = as_matrix(X)

@@ -5,7 +5,16 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from streamsvm.readers.columns import ABSENT, CATEGORY, HASHED, NUMBER, TEXT, Columns, Design, list_columns
+from streamsvm.readers.columns import (
+    ABSENT,
+    CATEGORY,
+    HASHED,
+    NUMBER,
+    TEXT,
+    Columns,
+    Design,
+    list_columns,
+)
 from streamsvm.readers.matching import Match, needs_table
 from streamsvm.reporting.errors import InputError
 from streamsvm.system.arrays import Array
@@ -41,7 +50,9 @@ def feature_names(columns: Columns, indices: Iterable[int]) -> list[str]:
     return [name(int(index)) for index in indices]
 
 
-def features_by_name(known: Columns, found: Columns, matched: Match, source: str) -> tuple[slice | Array, slice | Array]:
+def features_by_name(
+    known: Columns, found: Columns, matched: Match, source: str
+) -> tuple[slice | Array, slice | Array]:
     """Return the features that were `found` and are `known` too, and the index of each in those."""
     if found.hash_bits or known.hash_bits:
         raise InputError(
@@ -49,11 +60,17 @@ def features_by_name(known: Columns, found: Columns, matched: Match, source: str
             "flags, or give the file itself."
         )
     if known.first_index is not None or found.first_index is not None:
-        raise needs_table(source) if known.design else InputError(
-            f"{source} is a table with categories, text or means, but the model takes numbers."
+        raise (
+            needs_table(source)
+            if known.design
+            else InputError(
+                f"{source} is a table with categories, text or means, but the model takes numbers."
+            )
         )
     ours, theirs = _design_of(known), _design_of(found)
-    places = range(min(len(ours.kinds), len(theirs.kinds))) if matched.places is None else matched.places
+    places = (
+        range(min(len(ours.kinds), len(theirs.kinds))) if matched.places is None else matched.places
+    )
     pairs = {own: place for own, place in enumerate(places) if place != ABSENT}
     _require_same_kinds(known, found, pairs, source)
     count = min(len(ours.values), len(theirs.values))
@@ -62,12 +79,19 @@ def features_by_name(known: Columns, found: Columns, matched: Match, source: str
         return (slice(ours.first_value + count),) * 2  # One side has at most added values.
 
     numbers = {column: k for k, column in enumerate(theirs.numbers)}
-    values = {pair: k for k, pair in enumerate(zip(theirs.value_columns, theirs.values, strict=True), theirs.first_value)}
+    values = {
+        pair: k
+        for k, pair in enumerate(
+            zip(theirs.value_columns, theirs.values, strict=True), theirs.first_value
+        )
+    }
     shared = [(numbers[pairs[j]], k) for k, j in enumerate(ours.numbers) if j in pairs]
-    for k, (j, value) in enumerate(zip(ours.value_columns, ours.values, strict=True), ours.first_value):
+    for k, (j, value) in enumerate(
+        zip(ours.value_columns, ours.values, strict=True), ours.first_value
+    ):
         if (index := values.get((pairs.get(j, ABSENT), value))) is not None:
             shared.append((index, k))
-    parts = [np.array(shared, np.intp).reshape(-1, 2)]
+    parts: list[Array] = [np.array(shared, np.intp).reshape(-1, 2)]
     hashed = [j for j in ours.of_kind(HASHED) if j in pairs]
     for j in [j for j in ours.texts if j in pairs] + hashed[:1]:
         starts = theirs.buckets_of(pairs[j]).start, ours.buckets_of(j).start
@@ -96,7 +120,11 @@ def _require_same_kinds(known: Columns, found: Columns, pairs: dict[int, int], s
             raise InputError(f"{source} lacks the model's --ngrams {ours.ngrams}. {remedy}")
     # Hashed categories share their buckets, and a column's name or else its place seeds its hash.
     seeds = [
-        {(known.names[own] if known.names else own) for own in ours.of_kind(HASHED) if own in pairs},
+        {
+            (known.names[own] if known.names else own)
+            for own in ours.of_kind(HASHED)
+            if own in pairs
+        },
         {(found.names[place] if found.names else place) for place in theirs.of_kind(HASHED)},
     ]
     if seeds[0] != seeds[1]:

@@ -9,6 +9,7 @@ An n-gram that no training row has counts for nothing.
 """
 
 import math
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -30,6 +31,7 @@ from streamsvm.readers.columns import Design
 from streamsvm.reporting.errors import InputError, UsageError
 from streamsvm.store.reading import Store
 from streamsvm.system.arrays import Array, Vector
+from streamsvm.system.threads import ordered_map
 
 _ONE = np.uint64(1)
 
@@ -44,7 +46,9 @@ class _Filling(NamedTuple):
     def of(cls, design: Design) -> "_Filling":
         missing = [k for k, value in enumerate(design.values) if value is None]
         columns = [design.value_columns[k] for k in missing]
-        return cls(design.first_value + np.array(missing, int), np.searchsorted(design.numbers, columns))
+        return cls(
+            design.first_value + np.array(missing, int), np.searchsorted(design.numbers, columns)
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,8 +70,10 @@ class WeightedColumns(StoredColumns):
                 "--missing zero."
             )
         design, (source, block_bytes) = columns.design, as_written_rows(store)
-        needed = 40 * store.features, 6 * block_bytes
-        request.resources.share(*needed, f"weigh the features of {request.name}")
+        job = f"weigh the features of {request.name}"
+        threads, _ = request.resources.share(
+            48 * store.features + 3 * block_bytes, 6 * block_bytes, job
+        )
         filling, texts = _Filling.of(design), slice(len(design.numbers), design.first_hashed)
         sums, counts, total = np.zeros(store.features), store.column("nonzeros"), float(store.rows)
         if store.weighted or columns.missing == "mean":
@@ -82,9 +88,12 @@ class WeightedColumns(StoredColumns):
         squares[filling.numbers] += means[filling.numbers] ** 2 * squares[filling.indicators]
         if design.texts:
             weighted, of_all = _WeightedSource(store, source, fitted), np.zeros(store.features)
-            for index in range(len(store.blocks)):
-                rows: Any = weighted.block_rows(index)
-                _add_squares(rows.indices, rows.values, of_all)
+            with ThreadPoolExecutor(threads) as pool:
+                blocks: Any = ordered_map(
+                    weighted.block_rows, range(len(store.blocks)), pool, threads
+                )
+                for rows in blocks:
+                    _add_squares(rows.indices, rows.values, of_all)
             squares[texts] = of_all[texts]
         return replace(fitted, squares=squares)
 
@@ -93,7 +102,11 @@ class WeightedColumns(StoredColumns):
         columns = inner.input.columns
         if not (columns.design and columns.is_weighted):
             return inner
-        means, idf, numbers = saved.arrays["means"], saved.arrays["idf"], len(columns.design.numbers)
+        means, idf, numbers = (
+            saved.arrays["means"],
+            saved.arrays["idf"],
+            len(columns.design.numbers),
+        )
         sizes = (means, numbers), (idf, columns.design.first_hashed - numbers)
         if not all(
             it.shape == (size,) and it.dtype == np.float64 and np.isfinite(it).all()
@@ -191,7 +204,9 @@ class _WeightedSource:
         self._filling = filling = _Filling.of(columns.columns.design)
         is_dense = store.layout.name == "dense"
         self.becomes_sparse = is_dense and bool(len(columns.idf))
-        index_dtype = None if is_dense and not self.becomes_sparse else index_dtype_for(store.features)
+        index_dtype = (
+            None if is_dense and not self.becomes_sparse else index_dtype_for(store.features)
+        )
         self.layout = Layout(store.features, index_dtype, "float64")
         self.weighted = store.weighted
         self.block_labels, self.block_weights = store.block_labels, store.block_weights
@@ -247,7 +262,9 @@ def _add_squares(indices: Array, values: Vector, squares: Vector) -> None:
 
 
 @jit
-def _weigh(indptr: Array, indices: Array, values: Vector, first: int, bits: int, idf: Vector) -> None:
+def _weigh(
+    indptr: Array, indices: Array, values: Vector, first: int, bits: int, idf: Vector
+) -> None:
     """Turn the counts of each text into tf-idf weights of unit length, in place."""
     for i in range(len(indptr) - 1):
         k, stop = indptr[i], indptr[i + 1]

@@ -256,14 +256,16 @@ class Columns:
             document.get("column_count", None if "hash_bits" in document else features),
             document.get("index_base"),
             document.get("stated_base"),
-            design and Design.from_document(design, table.feature_roles),
+            design and Design.from_document(design, table.feature_roles if table else ""),
         )
 
     def suits(self, features: int) -> bool:
         """Tell whether this is a valid description of data or a model with that many features."""
         if self.names is not None and not all(isinstance(name, str) for name in self.names):
             return False
-        if self.table and (self.table.roles.strip(_ROLES) or self.missing not in get_args(EmptyCells)):
+        if self.table and (
+            self.table.roles.strip(_ROLES) or self.missing not in get_args(EmptyCells)
+        ):
             return False
         if any(base not in (0, 1, None) for base in (self.hash_base, self.stated_base)):
             return False

@@ -60,7 +60,9 @@ class _Words(NamedTuple):
 
 def count_grams(texts: Sequence[bytes], bits: int, ngrams: int) -> Iterator[SparseRows]:
     """Yield rows for some texts at a time, with the count of n-grams in each of 2^bits buckets."""
-    height = 2 ** (32 - bits) - 1  # A row and a bucket then make a key of 32 bits, which sorts fast.
+    height = (
+        2 ** (32 - bits) - 1
+    )  # A row and a bucket then make a key of 32 bits, which sorts fast.
     for start in range(0, len(texts), height):
         words = _words_of(texts[start : start + height])[1]
         keys = np.empty(len(words.hashes) * ngrams, np.uint32)

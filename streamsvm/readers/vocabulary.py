@@ -7,8 +7,9 @@ each batch on. A store then depends on neither threads nor memory, and later row
 
 import threading
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -53,16 +54,19 @@ class Vocabulary:
         for column in design.texts:
             self._samples.setdefault(column, _TextSample(len(design.texts)))
 
-    def index_of(self, column: int, value: str | None) -> int:
-        """Return the provisional index of a category's value, or of None for a missing number."""
-        design = self._design
-        if (number := self._provisional.get((column, value))) is None:
-            if self._is_fixed:
-                return design.features + (0 if value is not None else 1 + column)
-            with self._lock:
-                self._make_room(column, value)
-                number = self._provisional.setdefault((column, value), len(self._provisional))
-        return design.first_value + number
+    def indices_of(self, column: int, values: Sequence[str | None]) -> list[int]:
+        """Return the provisional indices of a category's values. None is a missing number."""
+        known, first = self._provisional, self._design.first_value
+        if self._is_fixed:
+            unseen = self._size + (1 + column) * (None in values)
+            return [first + known.get((column, value), unseen) for value in values]
+        with self._lock:
+            before = len(known)
+            found = [first + known.setdefault((column, value), len(known)) for value in values]
+            self._count(
+                column, [it for it, k in zip(values, found, strict=True) if k >= first + before]
+            )
+        return found
 
     def note_texts(self, column: int, texts: Iterable[bytes]) -> None:
         if not self._is_fixed:
@@ -116,16 +120,18 @@ class Vocabulary:
         return self._columns.design
 
     def _words(self, column: int) -> str:
+        """Return the words on record, and then as many new ones as there is room for."""
         design = self._design
+        earlier = design.words[design.texts.index(column)]
+        lines = {line.partition(" ")[0]: line for line in earlier.split("\n") if line}
         texts = self._samples[column].texts()
-        found = commonest_grams(texts, design.bits, design.ngrams, MOST_WORDS)
-        return "\n".join(f"{bucket} {gram}" for bucket, gram in found.items())
+        for bucket, gram in commonest_grams(texts, design.bits, design.ngrams, MOST_WORDS).items():
+            lines.setdefault(str(bucket), f"{bucket} {gram}")
+        return "\n".join(islice(lines.values(), MOST_WORDS))
 
-    def _make_room(self, column: int, value: str | None) -> None:
-        if (column, value) in self._provisional:
-            return
-        self._counts[column] += 1
-        self._room -= 2 * (BYTES_PER_VALUE + len(value or ""))
+    def _count(self, column: int, new: list[str | None]) -> None:
+        self._counts[column] += len(distinct := set(new))
+        self._room -= 2 * (BYTES_PER_VALUE * len(distinct) + sum(map(len, filter(None, distinct))))
         if self._counts[column] > MOST_VALUES:
             raise InputError(
                 f"There are over {MOST_VALUES:,} values in {self._title(column)}, which is the "

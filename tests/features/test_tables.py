@@ -1,4 +1,4 @@
-"""A table's categories, texts and missing numbers give scikit-learn's features, in every front end."""
+"""Categories, texts and missing numbers give scikit-learn's features, in every front end."""
 
 import json
 import signal
@@ -89,7 +89,9 @@ def test_a_saved_model_scores_any_form_as_scikit_learn_does(model, reference, ki
     scores = streamsvm.predict("model.npz", saved(TEST, kind), scores=True)
     assert f"Ignored {(TEST.town == 'Lima').sum() + 6 * (kind == 'store')} values" in caplog.text
     assert scores == pytest.approx(model.decision_function(TEST), abs=1e-12)
-    assert scores == pytest.approx(reference[1].decision_function(reference[0].transform(TEST)), abs=1e-4)
+    assert scores == pytest.approx(
+        reference[1].decision_function(reference[0].transform(TEST)), abs=1e-4
+    )
 
 
 def test_every_format_gives_the_same_store():
@@ -110,7 +112,10 @@ def test_a_row_of_weight_2_counts_twice_in_means_and_idf():
     weights = np.arange(len(TRAIN)) % 3
     results = [
         streamsvm.train(data, tol=1e-8, **FLAGS, **more)
-        for data, more in [(TRAIN.assign(w=weights), {"weight": "w"}), (TRAIN.loc[TRAIN.index.repeat(weights)], {})]
+        for data, more in [
+            (TRAIN.assign(w=weights), {"weight": "w"}),
+            (TRAIN.loc[TRAIN.index.repeat(weights)], {}),
+        ]
     ]
     assert results[0].objective == pytest.approx(results[1].objective, rel=1e-7)
 
@@ -226,7 +231,9 @@ def test_numbers_are_not_taken_for_categories(early, late, message):
 def test_too_many_values_are_refused_with_a_way_out(monkeypatch):
     monkeypatch.setattr(vocabulary, "MOST_VALUES", 4)
     frame = TRAIN[["site", "town", "label"]]
-    with pytest.raises(streamsvm.InputError, match=r"over 4 values in the column 'town'.*--hash-bits"):
+    with pytest.raises(
+        streamsvm.InputError, match=r"over 4 values in the column 'town'.*--hash-bits"
+    ):
         streamsvm.convert(frame, "data.zarr", categorical="site")
 
 
@@ -243,7 +250,9 @@ def test_dates_are_never_categories(form):
 
 
 def test_a_value_is_the_same_in_every_spelling_of_its_number():
-    Path("data").write_text("code,label\n101,1\n101.0,1\n 101 ,1\n0101,0\nNA,0\n,0\nTRUE,1\ntrue,1\n")
+    Path("data").write_text(
+        "code,label\n101,1\n101.0,1\n 101 ,1\n0101,0\nNA,0\n,0\nTRUE,1\ntrue,1\n"
+    )
     store = streamsvm.convert("data", "data.zarr", categorical="code")
     assert store.manifest.columns.design.values == ("101", "0101", "NA", "", "true")
     assert contents(store)[0].argmax(axis=1).tolist() == [0, 0, 0, 1, 2, 3, 4, 4]

@@ -38,7 +38,9 @@ def convert(data, **options):
 @pytest.mark.parametrize("cells", [IDS, REVIEWS, REMARKS], ids=["ids", "reviews", "remarks"])
 def test_free_text_and_ids_are_no_categories_unless_named(saved, cells, hash_bits):
     data = saved(FRAME.assign(note=cells))
-    with pytest.raises(streamsvm.InputError, match=f"so pass --{'drop' if cells is IDS else 'text'} note") as refusal:
+    with pytest.raises(
+        streamsvm.InputError, match=f"so pass --{'drop' if cells is IDS else 'text'} note"
+    ) as refusal:
         convert(data, hash_bits=hash_bits)
     assert "--hash-bits" not in str(refusal.value)
     assert convert(data, hash_bits=8, categorical="note").info()["nonzeros"] > 1.9 * ROWS

@@ -9,6 +9,7 @@
     vectors.py       columns whose cells are vectors
     cells.py         turning cells into rows
     coding.py        the features of categories, text and missing numbers
+    memo.py          remembering what a category's cells have come to
     arrow.py         the cells of pyarrow's record batches
     frames.py        the cells of data frames
     typed.py         what the readers of Parquet and Arrow share

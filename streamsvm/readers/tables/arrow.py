@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamsvm.readers.tables.cells import Cells, DictionaryColumn
+from streamsvm.readers.tables.memo import PackedCells
 from streamsvm.readers.tables.vectors import NULL, Vectors
 from streamsvm.system.arrays import Array
 from streamsvm.system.resources import MB
@@ -108,7 +109,11 @@ def dictionary_encoded(column: Any) -> DictionaryColumn:
         codes, distinct = used.indices, distinct.take(used.dictionary)
     if pa.types.is_temporal(distinct.type):
         distinct = distinct.cast(pa.string())
-    return DictionaryColumn(np.from_dlpack(codes).astype(np.intp), distinct.to_pylist())
+    is_packed = (
+        len(distinct) and distinct.type in (pa.string(), pa.binary()) and not distinct.null_count
+    )
+    cells = PackedCells(distinct) if is_packed else distinct.to_pylist()
+    return DictionaryColumn(np.from_dlpack(codes).astype(np.intp), cells)
 
 
 def _as_numbers(column: Any) -> Any:

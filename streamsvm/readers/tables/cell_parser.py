@@ -32,9 +32,13 @@ _GROUPED = {
 }
 _WHOLE = {"point": re.compile(r"(-?[0-9]+)\.0*"), "comma": re.compile(r"(-?[0-9]+),0*")}
 _COMMA_FRACTION = re.compile(r"-?[0-9]+,[0-9]+")
-_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(uary|ruary|ch|il|e|y|ust|t|tember|ober|ember)?\.?"
+_MONTH = (
+    r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
+    r"(uary|ruary|ch|il|e|y|ust|t|tember|ober|ember)?\.?"
+)
 _DAY, _YEAR = r"(0?[1-9]|[12]\d|3[01])", r"[12]\d{3}"
-_TIME = r"\d\d?:\d\d(:\d\d([.,]\d+)?)? ?([ap]\.?m\.?)? ?(z|utc|gmt|[a-z]{1,2}[sd]?t)? ?([-+]\d\d:?(\d\d)?)?"
+_ZONE = r"(z|utc|gmt|[a-z]{1,2}[sd]?t)? ?([-+]\d\d:?(\d\d)?)?"
+_TIME = rf"\d\d?:\d\d(:\d\d([.,]\d+)?)? ?([ap]\.?m\.?)? ?{_ZONE}"
 _DATES = (
     rf"{_YEAR}[-/.] ?{_DAY}[-/.] ?{_DAY}\.?",
     rf"{_YEAR}[-/](0[1-9]|1[0-2]|w\d\d)",
@@ -46,7 +50,9 @@ _DATES = (
     rf"{_YEAR}-{_MONTH}-{_DAY}",
     r"\d{8}t\d{4,6}z?",
 )
-_DATE = rf"(?i)((mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?({'|'.join(_DATES)})([t,: ]+{_TIME})?|{_TIME}"
+_DATE = (
+    rf"(?i)((mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?({'|'.join(_DATES)})([t,: ]+{_TIME})?|{_TIME}"
+)
 
 
 def text_of(cell: Any) -> Any:
@@ -89,7 +95,7 @@ class CellParser:
 
         So 101 and `101.0` are one value, and so are True and `TRUE`. An empty cell is the value "".
         """
-        text = text_of(cell)
+        text = cell.decode() if type(cell) is bytes and cell.isalnum() else text_of(cell)
         if not isinstance(text, str):
             if text is None or text != text:
                 return ""

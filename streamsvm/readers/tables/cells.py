@@ -49,7 +49,7 @@ class DictionaryColumn(NamedTuple):
     """This is a dictionary-encoded column: its distinct cells, and a code for each row."""
 
     codes: Array
-    distinct: list[Any]  # The cells may be of any type, and None is an empty one.
+    distinct: Sequence[Any]  # The cells may be of any type, and None is an empty one.
 
     def counts(self) -> Counter[Any]:
         found = Counter[Any]()
@@ -187,7 +187,9 @@ class RowBuilder:
         batch = batch.labelled(labels)
         if self._coder:
             is_missing = np.isnan(matrix) if self._reading.missing == "mean" else None
-            batch = self._coder.joined(batch.narrowed(self._reading.dtype), cells.dictionaries, is_missing)
+            batch = self._coder.joined(
+                batch.narrowed(self._reading.dtype), cells.dictionaries, is_missing
+            )
             return BuiltRows(batch.select(~is_bad) if faults else batch, is_bad, faults)
         return BuiltRows(self._finished(batch.select(~is_bad) if faults else batch), is_bad, faults)
 
@@ -294,7 +296,9 @@ class RowBuilder:
     def _describe_late(self, cells: Cells, place: int, row: int) -> str:
         cell, title = str(cells.cell(row, place)), self.roles.heading.title(place)
         remedy = "Pass --missing zero or --missing mean for numbers, or name it with --categorical"
-        remedy = f"Dates are no features. {DATE_REMEDY}, or pass --drop" if is_date(cell) else remedy
+        remedy = (
+            f"Dates are no features. {DATE_REMEDY}, or pass --drop" if is_date(cell) else remedy
+        )
         return f"{title} is empty in the first rows, and has {quote(cell)} here. {remedy}"
 
     def _describe_stray(self, cells: Cells, place: int, row: int) -> str:

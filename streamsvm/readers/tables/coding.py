@@ -4,9 +4,8 @@
 """
 
 import functools
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -17,14 +16,15 @@ from streamsvm.readers.batch import Batch
 from streamsvm.readers.columns import ABSENT, CATEGORY, HASHED, TEXT
 from streamsvm.readers.feature_hashing import hashed, keys_of_columns, keys_of_texts
 from streamsvm.readers.tables.cell_parser import CellParser
+from streamsvm.readers.tables.memo import Memo
 from streamsvm.readers.tables.roles import Roles
 from streamsvm.readers.tokens import count_grams
 from streamsvm.readers.vocabulary import MOST_VALUES, Vocabulary
 from streamsvm.system.arrays import Array
 
-Dictionaries = Mapping[int, tuple[Array, list[Any]]]  # each column's codes and distinct cells
+Dictionaries = Mapping[int, tuple[Array, Sequence[Any]]]  # each column's codes and distinct cells
 
-_REMEMBERED_KEYS = 2**15  # of hashed values, in all columns
+_REMEMBERED_KEYS = 2**19  # of hashed values, in all columns
 
 
 class Coder:
@@ -35,13 +35,20 @@ class Coder:
         vocabulary.open(roles.columns)
         self._design, self._parser, self._vocabulary = roles.columns.design, cell_parser, vocabulary
         self._places = {
-            kind: {j: place for j in self._design.of_kind(kind) if (place := roles.features[j]) != ABSENT}
+            kind: {
+                j: place
+                for j in self._design.of_kind(kind)
+                if (place := roles.features[j]) != ABSENT
+            }
             for kind in (CATEGORY, HASHED, TEXT)
         }
         self._seeds = keys_of_columns(roles.columns, len(roles.features)).tolist()
-        # Most cells recur from part to part, so each column remembers what they came to.
-        self._seen: dict[int, dict[Any, int]] = {
-            j: {} for j in (*self._places[CATEGORY], *self._places[HASHED])
+        shared = _REMEMBERED_KEYS // max(len(self._places[HASHED]), 1)
+        kinds = (CATEGORY, self._indices, 2 * MOST_VALUES), (HASHED, self._keys, shared)
+        self._memos = {
+            j: Memo(functools.partial(compute, j), most)
+            for kind, compute, most in kinds
+            for j in self._places[kind]
         }
 
     def joined(self, numbers: Batch, cells: Dictionaries, is_missing: Array | None) -> Batch:
@@ -50,9 +57,8 @@ class Coder:
         parts = [(0, 0, numbers.rows), *self._texts(cells)]
         if self._places[HASHED]:
             parts.append((0, self._design.first_hashed, self._hashed(cells, height)))
-        if places := self._places[CATEGORY]:
-            found = (self._coded(j, *cells[places[j]], self._index, MOST_VALUES) for j in places)
-            parts.append((0, 0, _one_of_each(found, len(places), height, np.uint32)))
+        if self._places[CATEGORY]:
+            parts.append((0, 0, self._one_of_each(CATEGORY, cells, height, np.uint32)))
         if is_missing is not None and is_missing.any():
             parts.append((0, 0, self._indicators(is_missing)))
         return replace(numbers, rows=_side_by_side(parts, height))
@@ -73,55 +79,32 @@ class Coder:
         return text.encode(errors="replace")
 
     def _hashed(self, cells: Dictionaries, height: int) -> SparseRows:
-        places = self._places[HASHED]
-        most = _REMEMBERED_KEYS // len(places)
-        found = (self._coded(j, *cells[places[j]], self._keys, most) for j in places)
-        rows = _one_of_each(found, len(places), height, np.uint64)
+        rows = self._one_of_each(HASHED, cells, height, np.uint64)
         rows = rows._replace(values=np.ones(len(rows.indices), np.float32))
         return hashed(rows, np.zeros(0), self._design.bits, "float32").rows
 
-    def _index(self, column: int, values: list[str]) -> list[int]:
-        return list(map(functools.partial(self._vocabulary.index_of, column), values))
+    def _one_of_each(self, kind: str, cells: Dictionaries, height: int, dtype: Any) -> SparseRows:
+        """Return rows that have the index or the key of their value in each column of a kind."""
+        places = self._places[kind]
+        indices = np.empty((len(places), height), dtype)
+        for own, (j, place) in zip(indices, places.items(), strict=True):
+            codes, distinct = cells[place]
+            self._memos[j].numbers(distinct).astype(dtype).take(codes, out=own, mode="clip")
+        indptr = np.arange(height + 1, dtype=np.uint64) * np.uint64(len(places))
+        return SparseRows(indptr, indices.T.ravel(), None)
 
-    def _keys(self, column: int, values: list[str]) -> list[int]:
-        keys: list[int] = keys_of_texts(values, self._seeds[column]).tolist()
-        return keys
+    def _indices(self, column: int, cells: list[Any]) -> list[int]:
+        return self._vocabulary.indices_of(column, list(map(self._parser.category, cells)))
 
-    def _coded(
-        self,
-        column: int,
-        codes: Array,
-        distinct: list[Any],
-        numbers_of: Callable[[int, list[str]], list[int]],
-        most: int,
-    ) -> Array:
-        """Return a number for each row's value, and remember those of the first `most` cells."""
-        seen, unknown = self._seen[column], 2**64 - 1
-        numbers = np.fromiter(map(seen.get, distinct, repeat(unknown)), np.uint64, len(distinct))
-        if len(places := np.flatnonzero(numbers == unknown)):
-            new = list(map(distinct.__getitem__, places.tolist()))
-            numbers[places] = found = numbers_of(column, list(map(self._parser.category, new)))
-            if len(seen) < most:  # Only text is safe to look up, since True equals 1.
-                pairs = zip(new, found, strict=True)
-                seen.update({cell: k for cell, k in pairs if isinstance(cell, str | bytes)})
-        coded: Array = numbers[codes]
-        return coded
+    def _keys(self, column: int, cells: list[Any]) -> Array:
+        return keys_of_texts(map(self._parser.category, cells), self._seeds[column])
 
     def _indicators(self, is_missing: Array) -> SparseRows:
         indices = np.zeros(is_missing.shape[1], np.uint32)
         for k in np.flatnonzero(is_missing.any(axis=0)).tolist():
-            indices[k] = self._vocabulary.index_of(self._design.numbers[k], None)
+            (indices[k],) = self._vocabulary.indices_of(self._design.numbers[k], [None])
         indptr = np.append(0, np.cumsum(is_missing.sum(axis=1))).astype(np.uint64)
         return SparseRows(indptr, np.broadcast_to(indices, is_missing.shape)[is_missing], None)
-
-
-def _one_of_each(columns: Iterable[Array], width: int, height: int, dtype: Any) -> SparseRows:
-    """Return rows that have an index from each column."""
-    indices = np.empty((width, height), dtype)
-    for own, column in zip(indices, columns, strict=True):
-        own[:] = column
-    indptr = np.arange(height + 1, dtype=np.uint64) * np.uint64(width)
-    return SparseRows(indptr, indices.T.ravel(), None)
 
 
 def _side_by_side(parts: list[tuple[int, int, SparseRows]], height: int) -> SparseRows:

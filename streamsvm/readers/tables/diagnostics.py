@@ -85,7 +85,8 @@ def check_empty_numbers(samples: Samples, source: str) -> Iterator[str]:
     if found := [name for name, cells in samples.items() if any(map(is_empty, cells))]:
         yield (
             f"{source} has empty cells in {list_columns(found)}. Pass --missing mean or "
-            "--missing zero to fill them in, or convert with --on-error skip to leave their rows out."
+            "--missing zero to fill them in, or convert with --on-error skip to leave their rows "
+            "out."
         )
 
 

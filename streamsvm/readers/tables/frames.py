@@ -110,7 +110,9 @@ def plain_cell(cell: Any) -> Any:
 
 def _categories(frame: Any) -> set[int]:
     """Return the columns that are typed as categories, other than those of dates."""
-    kinds = frame.schema.types if hasattr(type(frame), "column_names") else getattr(frame, "dtypes", ())
+    kinds = (
+        frame.schema.types if hasattr(type(frame), "column_names") else getattr(frame, "dtypes", ())
+    )
     return {
         place
         for place, kind in enumerate(kinds)

@@ -58,7 +58,9 @@ class JsonLinesReader(TextReader):
         heading = self._partitions.added_to(frames.heading_of(head, source.name), source.path)
         roles = assign(heading, self._reading, self.columns)
         self.columns = roles.columns
-        cell_parser = CellParser(is_typed=roles.label not in heading.constants, has_boolean_labels=True)
+        cell_parser = CellParser(
+            is_typed=roles.label not in heading.constants, has_boolean_labels=True
+        )
         builder = RowBuilder(roles, cell_parser, self._reading, self.encoder, self.vocabulary)
         parser = _ChunkParser(head, builder, takes_other_keys=bool(self._reading.known))
         for text in source.chunks(self._chunking(CHUNK_BYTES, CHUNK_BYTES), offset):
@@ -229,4 +231,6 @@ def _nested(types: dict[Key, Any]) -> list[tuple[str, Any]]:
     inner: dict[str, dict[Key, Any]] = {}
     for key, kind in types.items():
         inner.setdefault(key[0], {})[key[1:]] = kind
-    return [(name, own[()] if () in own else pa.struct(_nested(own))) for name, own in inner.items()]
+    return [
+        (name, own[()] if () in own else pa.struct(_nested(own))) for name, own in inner.items()
+    ]

@@ -29,7 +29,7 @@ _LEAST_WORDS = 32  # Fewer words than this among numbers are taken for mistakes.
 
 
 def hashes_everything(reading: Reading) -> bool:
-    """Tell whether numbers are hashed too. Beside texts or means they keep features of their own."""
+    """Tell whether numbers are hashed too. Beside texts or means they keep their own features."""
     return bool(reading.hash_bits) and not (reading.options.text or reading.missing == "mean")
 
 
@@ -50,7 +50,8 @@ def kinds_of(
     found = {
         place
         for place in samples.keys() - chosen
-        if (is_hashed and heading.is_text(place)) or _has_words(heading, place, samples[place], reading)
+        if (is_hashed and heading.is_text(place))
+        or _has_words(heading, place, samples[place], reading)
     }
 
     def of(some: Collection[int]) -> diagnostics.Samples:
@@ -70,7 +71,9 @@ def kinds_of(
     return kinds | {place: TEXT for place in chosen if asked.get(place) == TEXT}
 
 
-def require_no_late_words(heading: Heading, place: int, codes: Array, distinct: list[Any]) -> None:
+def require_no_late_words(
+    heading: Heading, place: int, codes: Array, distinct: Sequence[Any]
+) -> None:
     """Raise LateWords if a column of numbers has mostly words, from its first word in a part on."""
     is_word = np.array(list(map(_is_word, distinct)))[codes]
     is_filled = ~np.array([is_empty(text_of(cell)) for cell in distinct])[codes]
@@ -81,14 +84,16 @@ def require_no_late_words(heading: Heading, place: int, codes: Array, distinct: 
         raise LateWords(f"{found}, but only below its first rows", heading.key(place))
 
 
-def has_no_words(distinct: list[Any]) -> bool:
+def has_no_words(distinct: Sequence[Any]) -> bool:
     return not any(map(_is_word, distinct))
 
 
 def _has_words(heading: Heading, place: int, cells: Counter[Any], reading: Reading) -> bool:
     """A column that is typed as text may hold numbers, and an empty one may hold anything."""
     if all(map(is_empty, cells)):  # As numbers, it would be refused at its first row.
-        return heading.is_text(place) or (reading.missing == "fail" and cells.total() >= _LONG_BLANK)
+        return heading.is_text(place) or (
+            reading.missing == "fail" and cells.total() >= _LONG_BLANK
+        )
     return _is_mostly(lambda cell: number_in_any_spelling(cell) is None, cells)
 
 

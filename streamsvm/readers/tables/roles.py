@@ -3,9 +3,8 @@
 import logging
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
 
 from streamsvm.options import Column, InputOptions
 from streamsvm.readers.batch import MAX_INDEX
@@ -22,7 +21,6 @@ from streamsvm.readers.columns import (
     Columns,
     Design,
     Table,
-    find_column,
     list_columns,
 )
 from streamsvm.readers.labels import LABEL_NAMES, label_names
@@ -32,7 +30,7 @@ from streamsvm.readers.tables import diagnostics
 from streamsvm.readers.tables.heading import Heading as Heading
 from streamsvm.readers.tables.kinds import hashes_everything, kinds_of
 from streamsvm.readers.tables.vectors import known_length, place_names
-from streamsvm.reporting.errors import InputError, StreamSVMError, UsageError, quote
+from streamsvm.reporting.errors import InputError, StreamSVMError, UsageError
 
 logger = logging.getLogger(__name__)
 
@@ -93,7 +91,10 @@ def assign(heading: Heading, reading: Reading, known: Columns) -> Roles:
         doubts.append(str(error))
     if doubts:
         raise diagnostics.refusal(heading.source, doubts)
-    for kind, note in ((CATEGORY, "Reading %s as categories."), (HASHED, "Hashing the text of %s as categories.")):
+    for kind, note in (
+        (CATEGORY, "Reading %s as categories."),
+        (HASHED, "Hashing the text of %s as categories."),
+    ):
         if (places := roles.of_kinds(kind)) and not _is_matched(reading, known):
             logger.info(note, list_columns(map(heading.key, sorted(places))))
     if reading.known:
@@ -124,7 +125,9 @@ def _assign_roles(heading: Heading, reading: Reading, known: Columns, doubts: li
     if not rest:
         raise InputError(f"{source} has no column left for features. Check its separators.")
     asked = _asked(heading, options)
-    if taken := sorted(place for place in asked if roles.get(place) == LABEL and asked[place] == TEXT):
+    if taken := sorted(
+        place for place in asked if roles.get(place) == LABEL and asked[place] == TEXT
+    ):
         raise UsageError(f"--text names {heading.title(taken[0])}, which holds the labels.")
     vectors = _vectors(heading, [place for place in rest if place not in asked], known)
     rest = [each for place in rest for each in vectors.get(place, [place])]

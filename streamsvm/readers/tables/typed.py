@@ -18,8 +18,8 @@ from streamsvm.readers.tables.arrow import cells_of, dictionary_encoded, is_text
 from streamsvm.readers.tables.cell_parser import CellParser
 from streamsvm.readers.tables.cells import BuiltRows, RowBuilder
 from streamsvm.readers.tables.diagnostics import SAMPLE_BYTES, sample_height
-from streamsvm.readers.tables.partitions import Partitions
 from streamsvm.readers.tables.heading import Heading
+from streamsvm.readers.tables.partitions import Partitions
 from streamsvm.readers.tables.roles import assign
 from streamsvm.readers.tables.vectors import SAMPLE_ROWS, commonest_length
 from streamsvm.reporting.errors import InputError
