@@ -32,7 +32,8 @@ def format_of(source: TextSource, options: InputOptions, expects_table: bool) ->
     if source.size is not None and (found := _binary_format(source.path)):
         return found
     head = source.head()
-    if re.match(rb'\s*\{\s*"[^\n]*?"\s*:', head):
+    # JSON has no comments, but its reader is the one to say so.
+    if re.match(rb'(\s*+(//|#|```).*+)*+\s*\{\s*"[^\n]*?"\s*:', head):
         return "jsonl"
     if re.match(rb'\s*\[\s*\{\s*"', head):
         raise InputError(

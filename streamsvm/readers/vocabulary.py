@@ -5,8 +5,10 @@ meet them in any order, so they hand out provisional numbers, which the reader r
 each batch on. A store then depends on neither threads nor memory, and later rows only add features.
 """
 
+import logging
 import threading
-from collections import Counter
+import unicodedata
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import islice
@@ -19,8 +21,10 @@ from streamsvm.compiled import jit
 from streamsvm.readers.batch import Batch
 from streamsvm.readers.columns import BYTES_PER_VALUE, Columns, Design, list_columns
 from streamsvm.readers.tokens import commonest_grams
-from streamsvm.reporting.errors import InputError
+from streamsvm.reporting.errors import InputError, quote
 from streamsvm.system.arrays import Array
+
+logger = logging.getLogger(__name__)
 
 MOST_VALUES = 100_000  # of one column
 MOST_WORDS = 50_000  # that are kept by name, of one column of text
@@ -101,6 +105,7 @@ class Vocabulary:
             words=tuple(map(self._words, design.texts)) if is_final else design.words,
         )
         if is_final:
+            self._warn_of_lookalikes(pairs)
             self._columns, self._provisional, self._samples = Columns(), {}, {}
         return replace(columns, design=design)
 
@@ -128,6 +133,23 @@ class Vocabulary:
         for bucket, gram in commonest_grams(texts, design.bits, design.ngrams, MOST_WORDS).items():
             lines.setdefault(str(bucket), f"{bucket} {gram}")
         return "\n".join(islice(lines.values(), MOST_WORDS))
+
+    def _warn_of_lookalikes(self, pairs: list[tuple[int, str | None]]) -> None:
+        """Warn of values that differ only in case, spacing or a last period. They may be codes."""
+        firsts: defaultdict[int, dict[str, str]] = defaultdict(dict)
+        found: dict[int, str] = {}
+        for column, value in pairs:
+            if value and column not in found:
+                plain = "".join(unicodedata.normalize("NFKC", value).casefold().split()).rstrip(".")
+                if (first := firsts[column].setdefault(plain, value)) != value:
+                    found[column] = f"{quote(first)} and {quote(value)}"
+        if found:
+            logger.warning(
+                "Some values of %s look alike, such as %s. Each is a feature of its own, so spell "
+                "them in one way if they mean the same.",
+                list_columns(map(self._columns.name_of, found)),
+                next(iter(found.values())),
+            )
 
     def _count(self, column: int, new: list[str | None]) -> None:
         self._counts[column] += len(distinct := set(new))

@@ -258,6 +258,12 @@ def test_a_value_is_the_same_in_every_spelling_of_its_number():
     assert contents(store)[0].argmax(axis=1).tolist() == [0, 0, 0, 1, 2, 3, 4, 4]
 
 
+def test_values_that_look_alike_get_a_warning(caplog):
+    frame = pd.DataFrame({"town": ["Oslo", "Rome", "OSLO."], "label": [0, 1, 0]})
+    assert streamsvm.convert(frame, "data.zarr").features == 3
+    assert "column 'town' look alike, such as 'Oslo' and 'OSLO.'" in caplog.text
+
+
 @pytest.mark.parametrize(
     ("text", "words"),
     [

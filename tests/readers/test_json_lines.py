@@ -66,7 +66,9 @@ def test_a_bad_line_is_named_or_skipped(line, message):
     assert (store.rows, store.skipped) == (2201, 1)
 
 
-@pytest.mark.parametrize("text", [json.dumps(ROWS), json.dumps(ROWS[0], indent=1)])
+@pytest.mark.parametrize(
+    "text", [json.dumps(ROWS), json.dumps(ROWS[0], indent=1), f"// Rows\n{TEXT}"]
+)
 def test_other_json_is_told_how_to_become_lines(text):
     Path("data").write_text(text)
     with pytest.raises(streamsvm.InputError, match="jq -c"):

@@ -32,6 +32,7 @@ def rows_of(data: Any, span: slice) -> Any:
 
 
 def is_numeric(frame: Any) -> bool:
+    frame = frame._meta if hasattr(type(frame), "__dask_graph__") else frame  # It has the types.
     if any(map(_is_too_wide, getattr(frame, "dtypes", ()))) or _categories(frame):
         return False
     top, names = rows_of(frame, slice(2)), names_of(frame)
