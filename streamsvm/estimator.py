@@ -22,13 +22,14 @@ from streamsvm.options.declaration import with_signature
 from streamsvm.readers.cost_matrix import CostMatrix
 from streamsvm.readers.labels import cell_label, list_labels, spelled
 from streamsvm.readers.matrix_rows import masked_as_nan, require_unmasked
-from streamsvm.readers.tables.frames import is_frame
+from streamsvm.readers.tables.frames import is_frame, is_numeric
 from streamsvm.reporting.errors import InputError, UsageError
 from streamsvm.store.reading import Store
 from streamsvm.system.arrays import Array
 from streamsvm.training.train import train
 
 _MATRIX = {"accept_sparse": "csr", "dtype": [np.float64, np.float32]}
+_OF_TABLES = "categorical", "text", "missing"
 
 Keywords = ParamSpec("Keywords")
 
@@ -66,6 +67,10 @@ class StreamSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         tags.input_tags.sparse = tags.classifier_tags.multi_label = True
         return tags
 
+    @property
+    def _is_finite(self) -> bool:
+        return self.missing in (None, "fail")
+
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         options, classes = self.get_params(deep=False), None
         if _is_on_disk(X):
@@ -77,7 +82,12 @@ class StreamSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             require_unmasked(y, "y")
             require_unmasked(sample_weight, "sample_weight")
             has_sets = y is not None and is_multilabel(y)
-            X, y = validate_data(self, masked_as_nan(X), y, multi_output=has_sets, **_MATRIX)
+            if is_frame(X) and (any(options[it] for it in _OF_TABLES) or not is_numeric(X)):
+                y = validate_data(self, y=y, multi_output=has_sets)
+                validate_data(self, X, skip_check_array=True)
+            else:
+                checks = _MATRIX | {"multi_output": has_sets, "ensure_all_finite": self._is_finite}
+                X, y = validate_data(self, masked_as_nan(X), y, **checks)
             check_classification_targets(y)
             classes, trained, y = (_indicated_labels if has_sets else _single_labels)(y)
             options["multilabel"] = has_sets
@@ -91,7 +101,8 @@ class StreamSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self.result_ = result = train(X, **options)
         self.classes_ = result.model.classes if classes is None else classes
         self.coef_, self.intercept_ = result.model.coef, result.model.intercept
-        self.n_features_in_ = result.model.columns.width or result.model.features
+        width = result.model.columns.width or result.model.features
+        self.n_features_in_ = width if _is_on_disk(X) else X[0].shape[1]
         self.n_iter_ = result.iterations
         # scikit-learn can check only the columns that it has seen, or a plain number of them.
         self._is_checked = hasattr(self, "feature_names_in_") or (
@@ -118,7 +129,9 @@ class StreamSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             and (index_base, absent) == (None, None)
             and model.columns.first_index is None
         ):
-            matrix = validate_data(self, masked_as_nan(X), reset=False, **_MATRIX)
+            is_table = is_frame(X) and (model.columns.design is not None or not is_numeric(X))
+            checks = _MATRIX | {"skip_check_array": is_table, "ensure_all_finite": self._is_finite}
+            matrix = validate_data(self, masked_as_nan(X), reset=False, **checks)
             X = X if is_frame(X) else matrix
         return model.decision_function(X, index_base=index_base, absent=absent)
 

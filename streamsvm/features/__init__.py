@@ -3,6 +3,8 @@
     feature_map.py   what a map has to answer
     coefficients.py  a model's matrix of coefficients, dense or sparse
     columns.py       the stored columns as they are, and their matching to a model's
+    names.py         the names of those columns' features, by which they are matched
+    weighted.py      a table's tf-idf weights, and the means of its missing numbers
     decimals.py      the decimals that a store's float32 values stand for
     scaled.py        columns divided by their largest magnitude
     kmers/           the k-mers of DNA
@@ -19,9 +21,11 @@ from streamsvm.features.kernel.expansions import ExactExpansion, ReducedExpansio
 from streamsvm.features.kernel.values import KernelMap
 from streamsvm.features.kmers.feature_map import KmerMap
 from streamsvm.features.scaled import Scaled
+from streamsvm.features.weighted import WeightedColumns
 
 KINDS: tuple[type[FeatureMap], ...] = (
     KmerMap,
+    WeightedColumns,
     Scaled,
     KernelMap,
     ReducedExpansion,

@@ -17,7 +17,7 @@ An `InputMap` wraps no other, and knows what the raw rows must look like.
 
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
@@ -205,6 +205,10 @@ class FeatureMap(ABC):
         """The flags that choose this map, for messages."""
         return "--kernel linear"
 
+    def feature_names(self, indices: Iterable[int]) -> list[str]:
+        """Return what a user would call each of some features."""
+        return self.inner.feature_names(indices)
+
     def result_keys(self, objective: Objective) -> dict[str, Any]:
         """Return what the result of a run says about its model's map."""
         return {}
@@ -269,6 +273,9 @@ class InputMap(FeatureMap):
 
     def settled(self, objective: Objective) -> Objective:
         return objective
+
+    def feature_names(self, indices: Iterable[int]) -> list[str]:
+        return [f"feature {index + 1}" for index in indices]
 
     def changes(self, document: Mapping[str, Any]) -> list[str]:
         """List the flags in which an earlier `to_document` differs from this map."""

@@ -9,11 +9,9 @@ from streamsvm.blocks.dense import DenseRows
 from streamsvm.blocks.layout import Layout
 from streamsvm.blocks.rows import Rows
 from streamsvm.compiled import jit
-from streamsvm.engine.source import BlockSource
 from streamsvm.engine.view import Opening, View
 from streamsvm.features.decimals import decimals_of
 from streamsvm.features.feature_map import Alignment, FeatureMap, Request, Trained
-from streamsvm.store.reading import Store
 from streamsvm.system.arrays import Array, Vector
 
 _LEAST_DIVISOR = 1e-100  # A smaller column's square, or its weight, would be out of range.
@@ -33,6 +31,8 @@ class Scaled(FeatureMap):
         largest = request.store.column("max_abs")
         if request.store.manifest.is_rounded:
             largest = decimals_of(largest.astype(np.float32))
+        if design := inner.input.columns.design:  # Only its numbers are scaled.
+            largest = np.where(np.arange(len(largest)) < len(design.numbers), largest, 1.0)
         return cls(inner, np.where(largest >= _LEAST_DIVISOR, largest, 1.0))
 
     @property
@@ -45,12 +45,12 @@ class Scaled(FeatureMap):
 
     def view(self, opening: Opening) -> View:
         raw = self.inner.view(opening)
-        source = _ScaledSource(opening.store, raw.source, self.divisors)
+        source = _ScaledSource(raw, self.divisors)
         return replace(
             raw,
             source=source,
             squares=source.squares,
-            held_bytes=2 * self.divisors.nbytes,
+            held_bytes=raw.held_bytes + self.divisors.nbytes,
             thread_bytes=raw.loading_bytes,
         )
 
@@ -70,13 +70,15 @@ class Scaled(FeatureMap):
 class _ScaledSource:
     """Its values are doubles, since rounding them would make the bound one of other data."""
 
-    def __init__(self, store: Store, source: BlockSource, divisors: Vector) -> None:
-        assert isinstance(store.layout, Layout)
+    def __init__(self, raw: View, divisors: Vector) -> None:
+        store, source, layout = raw.store, raw.source, raw.source.layout
+        assert isinstance(layout, Layout)
+        assert raw.squares is not None
         self._source, self._divisors = source, divisors
-        self.layout = replace(store.layout, value_dtype=store.layout.value_dtype and "float64")
-        self.blocks, self.weighted = store.blocks, store.weighted
+        self.layout = replace(layout, value_dtype=layout.value_dtype and "float64")
+        self.blocks, self.weighted = source.blocks, store.weighted
         self.block_labels, self.block_weights = store.block_labels, store.block_weights
-        self.squares = squares = store.column("sum_squares") / divisors**2
+        self.squares = squares = raw.squares / divisors**2
         self.mean_sqnorm = float(squares.sum()) / store.rows
         self.largest_column_share = float(squares.max(initial=0) / (squares.sum() or 1))
 

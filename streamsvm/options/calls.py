@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from streamsvm.options.declaration import Call, Settings, argument, option, settings, whole_number
-from streamsvm.options.inputs import Ingesting, Matching, Parsing, Storing
+from streamsvm.options.inputs import Coding, Ingesting, Matching, Parsing, Storing
 from streamsvm.options.objective import ClassCosts, Kmers, Label, ObjectiveOptions
 from streamsvm.options.running import (
     Budget,
@@ -110,7 +110,9 @@ class TuneCall(TrainCall, Selection):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class EstimatorCall(Call, Budget, Kmers, Limits, SolverChoice, ClassCosts, ObjectiveOptions):
+class EstimatorCall(
+    Call, Budget, Coding, Kmers, Limits, SolverChoice, ClassCosts, ObjectiveOptions
+):
     """These are the parameters of `StreamSVC`."""
 
     C: float = ObjectiveOptions.C  # As in scikit-learn's classes, it may be given by position.

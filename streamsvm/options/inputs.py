@@ -18,15 +18,17 @@ from streamsvm.options.declaration import (
 from streamsvm.reporting.errors import UsageError
 from streamsvm.system.paths import PathLike
 
-InputFormat = Literal["libsvm", "csv", "parquet", "arrow", "npz", "h5ad", "dna"]
+InputFormat = Literal["libsvm", "csv", "jsonl", "parquet", "arrow", "npz", "h5ad", "dna"]
 ValueType = Literal["auto", "float32", "float64"]
 OnError = Literal["fail", "skip"]
 Missing = Literal["fail", "zero"]
+EmptyCells = Literal["fail", "zero", "mean"]
 DecimalMark = Literal["point", "comma"]
 LabelType = Literal["number", "text"]
 Column = str | int  # a name, or a position from 1
 
 MOST_HASH_BITS = 28
+MOST_NGRAMS = 3
 
 
 def _is_encoding(name: str) -> bool:
@@ -47,7 +49,37 @@ _COLUMNS = Check(
 
 
 @settings
-class Parsing(Settings):
+class Coding(Settings):
+    """These say how the columns of a table become features."""
+
+    categorical: Any = option(
+        None,
+        "Columns that are categories, though they look like numbers.",
+        _COLUMNS,
+        metavar="COLUMN[,COLUMN]",
+        repeats=True,
+    )
+    text: Any = option(
+        None,
+        "Columns of free text, whose words get tf-idf weights.",
+        _COLUMNS,
+        metavar="COLUMN[,COLUMN]",
+        repeats=True,
+    )
+    ngrams: int | None = option(
+        None,
+        "With --text: the most words in a feature.",
+        whole_number(1, MOST_NGRAMS),
+        metavar="N",
+        shown_default=2,
+    )
+    missing: EmptyCells | None = option(
+        None, "What to do at an empty number.", shown_default="fail"
+    )
+
+
+@settings
+class Parsing(Coding):
     """Every command that reads data takes these. What is None is told by the data or the model."""
 
     format: InputFormat | None = option(
@@ -63,13 +95,6 @@ class Parsing(Settings):
     drop: Any = option(
         None, "Columns that are not features.", _COLUMNS, metavar="COLUMN[,COLUMN]", repeats=True
     )
-    categorical: Any = option(
-        None,
-        "With --hash-bits: more columns to read as categories.",
-        _COLUMNS,
-        metavar="COLUMN[,COLUMN]",
-        repeats=True,
-    )
     label_type: LabelType | None = option(
         None, "As text, 007 and 7 are two classes.", shown_default="told by the labels"
     )
@@ -81,7 +106,6 @@ class Parsing(Settings):
         metavar="CHARACTER",
         shown_default="a comma",
     )
-    missing: Missing | None = option(None, "What to do at an empty cell.", shown_default="fail")
     header: bool | None = option(
         None, "CSV: whether it has a header.", Check("True or False", lambda it: it in (0, 1))
     )
@@ -126,6 +150,10 @@ class Ingesting(Settings):
 @settings
 class InputOptions(Matching, Ingesting, Parsing):
     """This is everything that a reader is told."""
+
+    @property
+    def listed_columns(self) -> tuple[Column, ...]:
+        return *(self.drop or ()), *(self.categorical or ()), *(self.text or ())
 
     @property
     def given(self) -> list[str]:

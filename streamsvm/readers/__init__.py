@@ -7,7 +7,7 @@
     streams.py           decompressing and decoding text, and cutting it into chunks
     text.py              parsing those chunks in parallel
     libsvm.py            LIBSVM text, whose compiled loop is in libsvm_scanner.py
-    tables/              CSV, Parquet, Arrow and data frames
+    tables/              CSV, JSON Lines, Parquet, Arrow and data frames
     dna/                 DNA sequences
     saved/               matrices in .npz, .npy and .h5ad files
     matrices.py          data from Python
@@ -16,6 +16,8 @@
     columns.py           the record of what an input's columns were
     matching.py          matching an input's columns to known ones
     feature_hashing.py   the hashing trick
+    vocabulary.py        the values of categories and the words of texts, as they are met
+    tokens.py            splitting text into words, and counting their n-grams
     labels.py            parsing and encoding class labels
     label_lists.py       the same for several labels to a row
     decimals.py          exact conversion between decimals and floats
@@ -51,11 +53,12 @@ class _Kind(NamedTuple):
 
 
 _COLUMNS = "label", "weight", "missing", "hash_bits"
-_TABLE = *_COLUMNS, "drop", "categorical"
+_TABLE = *_COLUMNS, "drop", "categorical", "text", "ngrams"
 _KINDS = {
     "libsvm": _Kind("LIBSVM text", "libsvm:LibsvmReader", ("hash_bits",)),
     "dna": _Kind("DNA", "dna.reader:DnaReader", ("label",)),
     "csv": _Kind("CSV", "tables.csv_reader:CsvReader", (*_TABLE, "header", "decimal")),
+    "jsonl": _Kind("JSON Lines", "tables.json_lines:JsonLinesReader", _TABLE),
     "parquet": _Kind("Parquet", "tables.parquet:ParquetReader", _TABLE),
     "arrow": _Kind("Arrow", "tables.ipc:IpcReader", _TABLE),
     "npz": _Kind("a saved matrix", "saved.npz:NpzReader", _COLUMNS),

@@ -38,7 +38,7 @@ from streamsvm.system.arrays import Array
 
 # A part is a range of X's rows, a mask of the good ones, and the batch that those make.
 _Part = tuple[slice, Array, Batch]
-_FOR_FRAMES = "label", "weight", "drop", "decimal", "categorical"
+_FOR_FRAMES = "label", "weight", "drop", "decimal", "categorical", "text", "ngrams"
 
 _LEAST_PART_BYTES = 2**23
 
@@ -104,7 +104,7 @@ class MatrixReader(Reader):
         if frames.is_frame(X) and X.shape[0] and not self.columns.names:
             self._require_same_names(X)
         given = [name for name in reading.options.given if name in _FOR_FRAMES]
-        has_categories = self.columns.has_categories
+        has_categories = self.columns.has_categories or reading.missing == "mean"
         if frames.is_frame(X) and (is_whole or given or has_categories or not frames.is_numeric(X)):
             count, parts = X.shape[0], self._table_parts(X, is_whole)
         elif given or (strings is not None and reading.hash_bits):
@@ -189,7 +189,10 @@ class MatrixReader(Reader):
             reading = replace(reading, features=reading.features or self.columns.width)
             roles, decimal = assign(heading, reading, self.columns), reading.options.decimal
             cell_parser = CellParser(decimal or "point", has_groups=bool(decimal))
-            self._builder = heading.names, RowBuilder(roles, cell_parser, reading, self.encoder)
+            self._builder = (
+                heading.names,
+                RowBuilder(roles, cell_parser, reading, self.encoder, self.vocabulary),
+            )
             self.columns = roles.columns
         start, builder = 0, self._builder[1]
         for cells in frames.parts_of(frame, builder):

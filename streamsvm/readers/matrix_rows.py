@@ -12,7 +12,7 @@ from streamsvm.blocks.sparse import SparseRows
 from streamsvm.readers.batch import MAX_INDEX, Batch, largest_value
 from streamsvm.readers.columns import Columns
 from streamsvm.readers.feature_hashing import hashed, keys_of_texts
-from streamsvm.readers.matching import match
+from streamsvm.readers.matching import match, needs_table
 from streamsvm.readers.reader import FAULTS_SHOWN, Reading
 from streamsvm.reporting.errors import InputError
 from streamsvm.system.arrays import Array
@@ -66,7 +66,11 @@ class MatrixConverter:
 
     def __init__(self, known: Columns, found: Columns, source: str, reading: Reading) -> None:
         if known.has_categories:
-            raise InputError(f"The model hashes columns of text, so give {source} as a table.")
+            raise needs_table(source)
+        if reading.missing == "mean":
+            raise InputError(
+                f"--missing mean needs a table, but {source} is a matrix. Pass --missing zero."
+            )
         own = Columns(found.names, count=found.width, options=reading.options)
         matched = match(known, own, source, is_part=not reading.known)
         matched.report(source)

@@ -8,10 +8,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from streamsvm.options import InputOptions, Missing, ValueType
+from streamsvm.options import InputOptions, ValueType
+from streamsvm.options.inputs import EmptyCells
 from streamsvm.readers.batch import BYTES_PER_THREAD, Batch
 from streamsvm.readers.columns import Columns
 from streamsvm.readers.labels import LabelEncoder
+from streamsvm.readers.vocabulary import Vocabulary
 from streamsvm.reporting.errors import InputError
 from streamsvm.system.arrays import Array
 
@@ -39,7 +41,7 @@ class Reading:
         return self.options.hash_bits or self.known.hash_bits
 
     @property
-    def missing(self) -> Missing:
+    def missing(self) -> EmptyCells:
         return self.options.missing or self.known.missing
 
     @property
@@ -51,6 +53,14 @@ class Reading:
         """This stands between the labels in a cell of a table."""
         known = self.known.table and self.known.table.label_separator
         return self.options.label_separator or known or ","
+
+
+class LateWords(InputError):
+    """A column that was taken for numbers has turned out to be one of categories."""
+
+    def __init__(self, found: str, column: str) -> None:
+        super().__init__(f"{found}. Name the column with --categorical, or with --drop.")
+        self.found, self.column = found, column
 
 
 class Footprint(NamedTuple):
@@ -75,6 +85,7 @@ class Reader(ABC):
         self.name, self._reading = name, reading
         self.encoder = LabelEncoder(reading.options.label_type)
         self.columns = reading.known or Columns(hash_bits=reading.hash_bits)
+        self.vocabulary = Vocabulary(reading.spare_bytes, is_fixed=reading.features is not None)
         self.skipped = self._labels_checked = 0
         self._skipped_at: list[str] = []
         self._place: dict[str, Any] = {}  # where the last batch ended, in values that JSON can hold
@@ -99,7 +110,8 @@ class Reader(ABC):
 
     def batches(self, pool: Any) -> Iterator[Batch]:
         """Yield the batches, parsed on the executor `pool`. Data from Python needs no pool."""
-        yield from self._batches(pool)
+        yield from map(self.vocabulary.numbered, self._batches(pool))
+        self.columns = self.vocabulary.recorded(self.columns, is_final=True)
         if self.skipped:
             shown = self._skipped_at + ["..."] * (self.skipped > len(self._skipped_at))
             logger.warning("Skipped %s bad rows:\n  %s", f"{self.skipped:,}", "\n  ".join(shown))
@@ -109,7 +121,8 @@ class Reader(ABC):
         return {
             "place": self._place,
             "labels": self.encoder.to_document(),
-            "columns": self.columns.to_document(),
+            "columns": self.vocabulary.recorded(self.columns, is_final=False).to_document(),
+            "texts": self.vocabulary.to_document(),
             "skipped": [self.skipped, self._skipped_at],
         }
 
@@ -117,6 +130,7 @@ class Reader(ABC):
         self._place, self.columns = bookmark["place"], Columns.from_document(bookmark["columns"])
         self.skipped, self._skipped_at = bookmark["skipped"]
         self.encoder.restore(bookmark["labels"])
+        self.vocabulary.restore(self.columns, bookmark["texts"])
 
     def _require_one_kind_of_label(self) -> None:
         new = self.encoder.labels[self._labels_checked :]

@@ -53,6 +53,8 @@ def export(call: ExportCall) -> None:
     names = _label_names(source, target)
     if source.manifest.columns.hash_bits:
         logger.warning("The text has the hashed columns, so a model must not hash it again.")
+    if source.manifest.columns.design:
+        logger.warning("The text has the stored features: no names, means or tf-idf weights.")
     kind = SEQUENCES if isinstance(source.layout, SequenceLayout) else LIBSVM_TEXT
 
     resources = call.resources(target)

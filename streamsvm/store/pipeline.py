@@ -10,7 +10,7 @@ import logging
 import re
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -20,11 +20,11 @@ import numpy as np
 from streamsvm.blocks.halves import to_halves
 from streamsvm.files.checksums import checksum
 from streamsvm.options import Conversion
-from streamsvm.readers import Input
+from streamsvm.readers import Input, identify
 from streamsvm.readers.batch import Batch, no_rows, note_ambiguous
 from streamsvm.readers.columns import Columns
 from streamsvm.readers.companions import labelled_batches, weighted_batches
-from streamsvm.readers.reader import Reader, Reading
+from streamsvm.readers.reader import LateWords, Reader, Reading
 from streamsvm.reporting.errors import DamagedError, InputError, quote
 from streamsvm.reporting.events import Advanced
 from streamsvm.store.disk_space import DiskNeeds, require_room
@@ -80,8 +80,23 @@ class Pipeline:
             logger.warning("The unfinished conversion is damaged, so it starts afresh.")
             self.journal.start_afresh()
             manifest, skipped = self._run_stages(None)
+        except LateWords as late:
+            # The traceback would keep the first reading in memory.
+            return self._with_category(late.with_traceback(None)).run()
         release_freed_memory()
         return self.writer.finish(manifest), skipped
+
+    def _with_category(self, late: LateWords) -> "Pipeline":
+        """Start again with one more column of categories, if the input can be read twice."""
+        source, options = self.source, self.settings.input
+        if not (source.files or isinstance(source.data, tuple) or hasattr(source.data, "shape")):
+            raise late
+        logger.warning("%s, so it is read again with that column as categories.", late.found)
+        options = replace(options, categorical=(*(options.categorical or ()), late.column))
+        if self.journal.origin:
+            self.journal.start_afresh()
+        source = identify(source.files, options) if source.files else source
+        return replace(self, source=source, settings=replace(self.settings, input=options))
 
     def _run_stages(self, state: dict[str, Any] | None) -> tuple[Manifest, int]:
         source, settings, resources = self.source, self.settings, self.resources
@@ -242,7 +257,7 @@ class WriteStage:
 
     def __init__(self, pipeline: Pipeline, progress: Progress) -> None:
         self._progress, self._settings, self._writer = progress, pipeline.settings, pipeline.writer
-        self._resources = pipeline.resources
+        self._resources = pipeline.resources.beside(2 * progress.reader.columns.nbytes)
         self._statistics = found = progress.statistics
         self._layout, self._columns = found.layout(), ColumnTotals(found.columns)
         self._has_columns = not found.length  # A store of DNA has no statistics of columns.

@@ -104,6 +104,7 @@ class Store:
             HDF5_BYTES * (self._files.kind == "hdf5")
             + _BYTES_PER_BLOCK * len(self.blocks)
             + _BYTES_PER_NAME * len(self.manifest.columns.names or ())
+            + self.manifest.columns.nbytes
         )
 
     def __repr__(self) -> str:

@@ -14,6 +14,7 @@ from streamsvm.blocks.sparse import SparseRows
 from streamsvm.options import InputOptions
 from streamsvm.readers import Input
 from streamsvm.readers.batch import Batch, beyond, largest_value
+from streamsvm.readers.columns import Columns
 from streamsvm.readers.decimals import widened
 from streamsvm.readers.matching import match, require_base
 from streamsvm.readers.reader import Reader, Reading
@@ -79,7 +80,7 @@ def _require_alike(first: Store, other: Store) -> None:
     """Refuse stores whose columns differ, since joining them does not reorder any columns."""
     known, found = first.manifest.columns, other.manifest.columns
     kinds = {
-        (length, columns.names, columns.hash_bits, columns.first_index is None)
+        (length, columns.names, columns.hash_bits, columns.first_index is None, _design(columns))
         for length, columns in ((first.manifest.length, known), (other.manifest.length, found))
     }
     if len(kinds) > 1:
@@ -88,6 +89,10 @@ def _require_alike(first: Store, other: Store) -> None:
             "Convert their inputs together instead."
         )
     match(known, found, str(other.path), is_part=True)
+
+
+def _design(columns: Columns) -> object:
+    return columns.design and (replace(columns.design, words=()), columns.missing == "mean")
 
 
 class _StoreReader(Reader):

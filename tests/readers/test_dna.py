@@ -178,7 +178,6 @@ def test_libsvm_text_stays_libsvm(text):
 @pytest.mark.parametrize(
     ("text", "fault"),
     [
-        ("answer,label\n" + "bad,0\nsad,0\nyay,1\nmad,0\n" * 10, "'answer' holds text"),
         ("1\tdark\n0\twarm\n" * 10, "Pass --label"),
         ('"a" "b" "label"\n"1" 1 2 "x"\n"2" 4 3 "z"\n', "table with commas or tabs"),
         ('"x" "z" "kind"\n"1" 1 2 "a"\n"2" 4 3 "a"\n', "table with commas or tabs"),
@@ -188,6 +187,11 @@ def test_libsvm_text_stays_libsvm(text):
 def test_words_of_ambiguity_codes_are_no_dna(text, fault):
     with pytest.raises(streamsvm.InputError, match=fault):
         convert(text)
+
+
+def test_a_column_of_such_words_is_one_of_categories():
+    store = convert("answer,label\n" + "bad,0\nsad,0\nyay,1\nmad,0\n" * 10)
+    assert store.info()["categories"] == {"answer": 4}
 
 
 def test_the_user_may_say_that_ambiguous_text_is_dna():

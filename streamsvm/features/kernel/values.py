@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from importlib import import_module
 from typing import Any
@@ -148,6 +148,9 @@ class KernelMap(FeatureMap):
     @property
     def why_not_exportable(self) -> str:
         return "it has a kernel"
+
+    def feature_names(self, indices: Iterable[int]) -> list[str]:
+        return [f"centre {index + 1}" for index in indices]
 
     def result_keys(self, objective: Objective) -> dict[str, Any]:
         which = "exact" if objective.is_exact_kernel else "reduced"
