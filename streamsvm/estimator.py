@@ -24,7 +24,7 @@ from streamsvm.options.objective import DEFAULT_REGRESSION_LOSS, REGRESSION_LOSS
 from streamsvm.readers.cost_matrix import CostMatrix
 from streamsvm.readers.labels import cell_label, list_labels, spelled
 from streamsvm.readers.matrix_rows import masked_as_nan, require_unmasked
-from streamsvm.readers.tables.frames import is_frame
+from streamsvm.readers.tables.frames import is_frame, is_numeric
 from streamsvm.reporting.errors import InputError, UsageError
 from streamsvm.store.reading import Store
 from streamsvm.system.arrays import Array
@@ -32,6 +32,7 @@ from streamsvm.training.train import train
 
 _MATRIX = {"accept_sparse": "csr", "dtype": [np.float64, np.float32]}
 _OF_CLASSES = "p", "huber_width", "multiclass", "rescale", "class_weight", "cost_matrix"
+_OF_TABLES = "categorical", "text", "missing"
 
 Keywords = ParamSpec("Keywords")
 
@@ -55,6 +56,10 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         tags.input_tags.sparse = True
         return tags
 
+    @property
+    def _matrix_checks(self) -> dict[str, Any]:
+        return _MATRIX | {"ensure_all_finite": self.missing in (None, "fail")}
+
     def _checked(self, X: Any, y: Any, sample_weight: Any, **checks: Any) -> Any:
         """Return the data as `train` takes it: a store or a path, or (X, y) and any weights."""
         if _is_on_disk(X):
@@ -64,7 +69,11 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             return X
         require_unmasked(y, "y")
         require_unmasked(sample_weight, "sample_weight")
-        matrix, y = validate_data(self, masked_as_nan(X), y, **checks, **_MATRIX)
+        if is_frame(X) and (any(getattr(self, it) for it in _OF_TABLES) or not is_numeric(X)):
+            y = validate_data(self, y=y, **checks)
+            matrix = validate_data(self, X, skip_check_array=True)
+        else:
+            matrix, y = validate_data(self, masked_as_nan(X), y, **checks, **self._matrix_checks)
         weights = () if sample_weight is None else (_check_sample_weight(sample_weight, matrix),)
         # A frame stays one, so that the model gets the names of its columns.
         return X if is_frame(X) else matrix, y, *weights
@@ -72,7 +81,8 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
     def _train(self, data: Any, options: dict[str, Any]) -> None:
         self.result_ = result = train(data, **options)
         self.coef_, self.intercept_ = result.model.coef, result.model.intercept
-        self.n_features_in_ = result.model.columns.width or result.model.features
+        width = result.model.columns.width or result.model.features
+        self.n_features_in_ = width if _is_on_disk(data) else data[0].shape[1]
         self.n_iter_ = result.iterations
         # scikit-learn can check only the columns that it has seen, or a plain number of them.
         self._is_checked = hasattr(self, "feature_names_in_") or (
@@ -97,7 +107,9 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             and (index_base, absent) == (None, None)
             and model.columns.first_index is None
         ):
-            matrix = validate_data(self, masked_as_nan(X), reset=False, **_MATRIX)
+            is_table = is_frame(X) and (model.columns.design is not None or not is_numeric(X))
+            checks = self._matrix_checks | {"skip_check_array": is_table}
+            matrix = validate_data(self, masked_as_nan(X), reset=False, **checks)
             X = X if is_frame(X) else matrix
         return model.decision_function(X, index_base=index_base, absent=absent)
 

@@ -3,6 +3,8 @@
     feature_map.py     what a map has to answer
     coefficients.py    a model's matrix of coefficients, dense or sparse
     columns.py         the stored columns as they are, and their matching to a model's
+    names.py           the names of those columns' features, by which they are matched
+    weighted.py        a table's tf-idf weights, and the means of its missing numbers
     decimals.py        the decimals that a store's float32 values stand for
     changed_values.py  the view of a map that changes values as blocks are loaded
     normalized.py      rows of unit length, or of logarithms of counts
@@ -24,9 +26,11 @@ from streamsvm.features.kernel.values import KernelMap
 from streamsvm.features.kmers.feature_map import KmerMap
 from streamsvm.features.normalized import Normalized
 from streamsvm.features.scaled import Scaled, Standardized
+from streamsvm.features.weighted import WeightedColumns
 
 KINDS: tuple[type[FeatureMap], ...] = (
     KmerMap,
+    WeightedColumns,
     Normalized,
     Scaled,
     Standardized,

@@ -34,6 +34,8 @@ _NOISE = 2.0**-50  # A deviation below this share of the mean is only rounding.
 def numeric_columns(feature_map: FeatureMap) -> Array:
     """Return a mask of the features that are measured numbers, and not categories or words."""
     columns = feature_map.input.columns
+    if columns.design:
+        return np.arange(feature_map.dimension) < len(columns.design.numbers)
     if not (columns.has_categories and columns.table and columns.hash_bits):
         return np.ones(feature_map.dimension, bool)
     is_number = np.array([role == NUMBER for role in columns.table.feature_roles])
