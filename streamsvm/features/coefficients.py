@@ -15,6 +15,9 @@ from streamsvm.system.arrays import Array, Vector
 Coefficients = Any  # scipy has no types.
 
 ARRAYS = "coef", "coef_indices", "coef_indptr", "coef_shape"  # their names in a model's file
+# A larger model is sparse in memory, if it has an L1 penalty or is pruned. A smaller one is an
+# array, which is easier to use and no slower to score, however its file keeps it.
+MOST_DENSE_WEIGHTS = 2**22
 _FULL = 2  # Rows count as dense if one cell in so many is not 0.
 
 
@@ -35,6 +38,17 @@ def bytes_of(coef: Coefficients) -> int:
 def dense(coef: Coefficients) -> Array:
     array: Array = coef.toarray() if is_sparse(coef) else coef
     return array
+
+
+def count_nonzero(coef: Coefficients) -> int:
+    return int(np.count_nonzero(values_of(coef)))
+
+
+def in_memory_form(coef: Coefficients) -> Coefficients:
+    """Return coefficients that are mostly 0 as an array if they are few, or else as a CSR array."""
+    if coef.shape[0] * coef.shape[1] <= MOST_DENSE_WEIGHTS:
+        return dense(coef)
+    return coef if is_sparse(coef) else scipy.sparse.csr_array(coef)
 
 
 def rows_of(coef: Coefficients) -> Iterator[Vector]:
@@ -90,11 +104,18 @@ def _is_everything(columns: slice | Array) -> bool:
     return isinstance(columns, slice) and columns == slice(None)
 
 
-def to_arrays(coef: Coefficients) -> dict[str, Array]:
-    if not is_sparse(coef):
+def to_arrays(coef: Coefficients, omits_zeros: bool = False) -> dict[str, Array]:
+    """Return the arrays of a model's file, which with `omits_zeros` are always those of CSR."""
+    if is_sparse(coef):
+        parts = coef.data, coef.indices, coef.indptr
+    elif omits_zeros:
+        rows, columns = np.nonzero(coef)
+        offsets = np.searchsorted(rows, np.arange(len(coef) + 1))
+        index_type = np.int32 if coef.size < 2**31 else np.int64
+        parts = coef[rows, columns], columns.astype(index_type), offsets.astype(index_type)
+    else:
         return {"coef": coef}
-    parts = coef.data, coef.indices, coef.indptr, np.array(coef.shape)
-    return dict(zip(ARRAYS, parts, strict=True))
+    return dict(zip(ARRAYS, (*parts, np.array(coef.shape)), strict=True))
 
 
 def from_arrays(arrays: Mapping[str, Array]) -> Coefficients:

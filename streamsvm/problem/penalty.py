@@ -6,8 +6,12 @@ A weight vector has one row of weights for each output, and each row ends with i
 from dataclasses import dataclass
 from typing import Protocol
 
+import numpy as np
+
 from streamsvm.options import Intercept, Objective
-from streamsvm.system.arrays import Vector
+from streamsvm.system.arrays import Array, Vector
+
+_MOST_ITERATIONS = 50
 
 
 class Penalty(Protocol):
@@ -18,7 +22,8 @@ class Penalty(Protocol):
 
     def value(self, w: Vector) -> float: ...
 
-    def gradient(self, w: Vector) -> Vector: ...
+    def gradient(self, w: Vector) -> Vector:
+        """Return the gradient of the penalty's quadratic part."""
 
     def project(self, direction: Vector) -> Vector:
         """Return the direction without the intercepts, if they are fixed at 0."""
@@ -55,6 +60,65 @@ class L2:
         return w
 
 
+@dataclass(frozen=True)
+class ElasticNet:
+    """The penalty is r·‖w‖₁ + (1 − r)·½‖w‖², on the same weights as `ridge`.
+
+    A weight is 0 at the optimum if its entry v of the image is within the *threshold* r. The
+    conjugate is Σ max(|v| − r, 0)² / (2·(1 − r)). At r = 1 that is infinite, unless α is scaled
+    down until every entry is within its threshold.
+    """
+
+    ridge: L2
+    ratio: float  # r
+    discounts: Vector | None = None  # These lower each feature's threshold. See `SparseRounding`.
+
+    @property
+    def intercept(self) -> Intercept:
+        return self.ridge.intercept
+
+    def value(self, w: Vector) -> float:
+        lasso = float(self.thresholds(len(w)) @ np.abs(w))
+        return lasso + (1 - self.ratio) * self.ridge.value(w)
+
+    def gradient(self, w: Vector) -> Vector:
+        return (1 - self.ratio) * self.ridge.gradient(w)
+
+    def project(self, direction: Vector) -> Vector:
+        return self.ridge.project(direction)
+
+    def thresholds(self, size: int) -> Vector:
+        """Return the factor of each weight's magnitude, for weight vectors of this size."""
+        thresholds = self.ridge.gradient(np.full(size, self.ratio))
+        if self.discounts is not None:
+            thresholds.reshape(self.ridge.outputs, -1)[:, :-1] -= self.discounts
+        return thresholds
+
+    def bound(self, dual_term: float, image: Vector) -> float:
+        sizes, thresholds = np.abs(self.ridge.gradient(image)), self.thresholds(len(image))
+        beyond = np.flatnonzero(~(sizes <= thresholds))  # This includes NaN.
+        sizes, thresholds = sizes[beyond], thresholds[beyond]
+        if dual_term <= 0 or (self.ratio == 1 and (thresholds < 0).any()):
+            return 0.0
+        if self.ratio == 1:
+            return dual_term * float((thresholds / sizes).min(initial=1))
+        return _best_scaled(dual_term, sizes, thresholds, 1 - self.ratio)
+
+
+def _best_scaled(dual_term: float, sizes: Array, thresholds: Array, curvature: float) -> float:
+    """Return the largest θ·dual_term − Σ max(θ·size − threshold, 0)² / (2·curvature), for θ ≤ 1.
+
+    The slope is concave and piecewise linear, so Newton's method descends from 1 to its root.
+    """
+    scale, excess = 1.0, sizes - thresholds
+    for _ in range(_MOST_ITERATIONS):
+        steepness, slope = sizes**2 @ (excess > 0), curvature * dual_term - sizes @ excess
+        if not slope < 0 or (lower := max(scale + slope / steepness, 0.0)) == scale:
+            break
+        scale, excess = lower, np.maximum(lower * sizes - thresholds, 0)
+    return max(float(scale * dual_term - excess @ excess / (2 * curvature)), 0.0)
+
+
 def quadratic_bound(dual_term: float, conjugate: float) -> float:
     """Return the largest θ·dual_term − θ²·conjugate for θ in [0, 1].
 
@@ -68,4 +132,5 @@ def quadratic_bound(dual_term: float, conjugate: float) -> float:
 
 def penalty_of(objective: Objective, outputs: int = 1) -> Penalty:
     """Return the penalty of a problem that has `outputs` rows of weights."""
-    return L2(objective.intercept, outputs)
+    ridge = L2(objective.intercept, outputs)
+    return ElasticNet(ridge, objective.l1_ratio) if objective.l1_ratio else ridge

@@ -16,6 +16,8 @@ Five things decide which goes first:
 - Where there are few features and some are huge, the barrier method needs the fewest steps for a
   loss that has a corner. Elsewhere it comes after the other Newton methods, as the surest one.
 
+An L1 penalty has one solver, the proximal Newton method, which chooses among its own ways.
+
 Many problems on dense rows, and softmax, are a case of their own. A pass serves all their outputs
 with one matrix product, while a Hessian for each would cost as much as hundreds of passes. So they
 go to L-BFGS, with one matrix of the columns' correlations for all. So does one problem whose dense
@@ -40,6 +42,7 @@ from streamsvm.solvers.lbfgs.estimates import Correlated, Exact
 from streamsvm.solvers.lbfgs.solver import LBFGS
 from streamsvm.solvers.newton import PrimalNewton
 from streamsvm.solvers.pegasos import Pegasos
+from streamsvm.solvers.proximal.solver import Discounts, ProximalNewton
 from streamsvm.solvers.solver import Solver
 from streamsvm.system.arrays import Array, Vector
 
@@ -72,6 +75,8 @@ class DataShape(NamedTuple):
     stack_width: int = 1  # how many problems can share one matrix product
     # This gives XᵀX for so many first rows. Without it, no solver spends memory on correlations.
     first_gram: Callable[[int], Array] | None = None
+    has_columns: bool = True  # The features are the entries of the stored rows.
+    discounts: Discounts | None = None  # of an L1 penalty's thresholds, if the rows are rounded
 
 
 class _Entry(NamedTuple):
@@ -79,6 +84,7 @@ class _Entry(NamedTuple):
     losses: tuple[LossName, ...]
     intercepts: tuple[Intercept, ...] = get_args(Intercept)
     multiclass: tuple[Multiclass, ...] = ("ovr",)
+    is_for_l1: bool = False  # It takes only a penalty with an L1 part, and no other solver does.
 
 
 def _dcd(method: Method, _: int) -> Solver[Any]:
@@ -124,6 +130,12 @@ _SOLVERS: dict[SolverName, _Entry] = {
     "cpa": _Entry(lambda _, outputs: CPA(outputs), _HINGE, _NOT_FREE, _ALSO_CRAMMER_SINGER),
     "hyperpass": _Entry(_hyperpass, _HINGE, _NOT_FREE),
     "pegasos": _Entry(_pegasos, _HINGE, _NOT_FREE),
+    "prox-newton": _Entry(
+        lambda method, outputs: ProximalNewton(method.seed, outputs),
+        _ALL_LOSSES,
+        multiclass=_ALSO_SOFTMAX,
+        is_for_l1=True,
+    ),
 }
 
 
@@ -135,6 +147,8 @@ def build(method: Method, outputs: int = 1, data: DataShape | None = None) -> So
         return JointDCD(method.seed, method.dcd_order, outputs, slots)
     if method.solver == "lbfgs" and data and data.first_gram and _suits_correlations(data):
         return LBFGS(method.seed, outputs, Correlated(data.first_gram))
+    if method.solver == "prox-newton" and data:
+        return ProximalNewton(method.seed, outputs, data.has_columns, data.discounts)
     return _SOLVERS[method.solver].build(method, outputs)
 
 
@@ -151,6 +165,7 @@ def takes(solver: SolverName, objective: Objective) -> bool:
         objective.multiclass in entry.multiclass
         and objective.loss in entry.losses
         and objective.intercept in entry.intercepts
+        and (objective.l1_ratio > 0) == entry.is_for_l1
     )
 
 
@@ -158,7 +173,9 @@ def require_takes(solver: SolverName, objective: Objective) -> None:
     """Refuse a solver that does not take the problem, and name those that do."""
     if takes(solver, objective):
         return
-    if objective.is_joint:
+    if (objective.l1_ratio > 0) != _SOLVERS[solver].is_for_l1:
+        what = "an L1 penalty" if objective.l1_ratio else "a penalty without --l1-ratio"
+    elif objective.is_joint:
         what = f"--multiclass {objective.multiclass}"
     elif objective.loss in _SOLVERS[solver].losses:
         what = f"a {objective.intercept} intercept"
@@ -183,6 +200,8 @@ def columns_to_whiten(method: Method, data: DataShape) -> Array | None:
 
 def rank(objective: Objective, tol: float, data: DataShape) -> tuple[list[SolverName], str]:
     """Return the solvers from the most promising on, and the reason for the first."""
+    if objective.l1_ratio:
+        return ["prox-newton"], "it is the one for an L1 penalty"
     if objective.is_crammer_singer:
         return ["dcd", "ocas"], "it needs the fewest passes for Crammer and Singer's problem"
     features = data.dimension

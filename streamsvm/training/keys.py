@@ -30,6 +30,7 @@ from streamsvm.solvers.kernel import conjugate, smoothing
 from streamsvm.solvers.kernel import newton as kernel_newton
 from streamsvm.solvers.lbfgs import estimates
 from streamsvm.solvers.lbfgs import solver as lbfgs
+from streamsvm.solvers.proximal import solver as proximal
 from streamsvm.training.state import History, Record, SearchState, Sums
 from streamsvm.training.weights import SparseWeights
 
@@ -77,6 +78,10 @@ KEYS: dict[type, Keys] = {
     ocas.CPAState: Keys("reduced best_objective"),
     ocas.OCASState: Keys("best reduced first_objective", "base"),
     pegasos.PegasosState: Keys("total mass gain:dual_term epoch cursor prior_mass", "prior"),
+    proximal.ProximalState: Keys(
+        "w objective damping stride rough_steps has_paused",
+        "mu update_at squares origin steps changes class_sums",
+    ),
     stacked.StackedState: Keys("w"),
     working_set.WorkingSetState: Keys(
         "iterate average rounds cursor judged_loss:evaluated_loss wanted_share",
@@ -96,6 +101,7 @@ KEYS: dict[type, Keys] = {
     lbfgs.Point: Keys("w objective gradient"),
     newton.Trial: Keys("origin direction slope value_before", "length"),
     newton_direction.Direction: Keys("gradient vector", "solve"),
+    proximal.Origin: Keys("w gradient value decrease"),
     estimates.Moments: Keys("sums squares"),
     smoothing.Point: Keys("w image"),
     smoothing.Smoothing: Keys("give:inverse_mu", "multipliers"),

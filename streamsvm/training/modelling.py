@@ -11,7 +11,7 @@ import numpy as np
 import scipy
 
 from streamsvm.blocks.sparse import SparseRows
-from streamsvm.features.coefficients import Coefficients
+from streamsvm.features.coefficients import MOST_DENSE_WEIGHTS, Coefficients, count_nonzero, in_memory_form
 from streamsvm.features.columns import StoredColumns
 from streamsvm.features.feature_map import Alignment, FeatureMap
 from streamsvm.files.spool import Spool
@@ -42,8 +42,6 @@ logger = logging.getLogger(__name__)
 
 _FIRST_ROWS, _MOST_CELLS = 64, 2**18  # of a slice. Its cells are its entries and its scores.
 
-MOST_DENSE_WEIGHTS = 2**22  # A larger model of label sets is pruned, and sparse.
-
 
 @dataclass(frozen=True)
 class Result:
@@ -63,6 +61,7 @@ class Result:
     passes: float
     seconds: float
     resumed_from: int | None
+    nonzero_weights: int | None = None  # in `coef`. A model of an earlier release does not say.
     validation: Metrics | None = None
     dot_products: int | None = None
     per_class: list[Figures] | None = field(default=None, repr=False)
@@ -131,7 +130,7 @@ class ModelBuilder:
     def model(self, weights: Sequence[Weights]) -> Model:
         """Return the model of these weights, with no result yet."""
         model = self._model(*(self._sparse_coef if self.is_sparse else self._dense_coef)(weights))
-        if self.feature_map.hides_penalty:
+        if self.feature_map.hides_penalty or self.objective.l1_ratio:
             model.meta["penalty"] = sum(map(penalty_of(self.objective).value, self._rows(weights)))
         return model
 
@@ -141,6 +140,9 @@ class ModelBuilder:
         feature_map, coef = self.feature_map.finish(model.coef, tol * state.sums.objective)
         model.meta["history"], model.meta["as_written"] = state.history.entries(), True
         model.meta["result"] = self._report(state, reason, plan, feature_map)
+        model.meta["result"]["nonzero_weights"] = count_nonzero(coef)
+        if self.objective.l1_ratio and isinstance(feature_map, StoredColumns):
+            coef = in_memory_form(coef)
         return replace(model, coef=coef, feature_map=feature_map)
 
     def weights(self, model: Model) -> list[Weights]:

@@ -29,7 +29,7 @@ from streamsvm.problem.binary import BinaryProblem
 from streamsvm.problem.certificate import LinearProblem
 from streamsvm.problem.kernel import KernelProblem, Problem
 from streamsvm.problem.kernel_matrix import KernelMatrix
-from streamsvm.problem.rounding import DOUBLE, SINGLE, Allowance, NoRounding, Rounding
+from streamsvm.problem.rounding import DOUBLE, SINGLE, Allowance, NoRounding, Rounding, SparseRounding
 from streamsvm.reporting.errors import BudgetError, UsageError
 from streamsvm.solvers import choice, large_columns, stacked
 from streamsvm.solvers.choice import DataShape
@@ -133,7 +133,7 @@ class Planner:
             ranked, reason = choice.rank(self.objective, self.tol, shape)
             methods = [Method(solver=solver, seed=self.method.seed) for solver in ranked]
         stages, refusals = list[Stage](), list[BudgetError]()
-        rounding = _rounding(self.view)
+        rounding = _rounding(self.view, self.objective)
         exact_view = self.view.with_decimals() if rounding.is_coarse else None
         for method in methods:
             why = f"--memory is too small for {methods[0].solver}" if refusals else reason
@@ -164,7 +164,7 @@ class Planner:
             return None
         costs, rows = [problem.targets.costs for problem in problems], view.store.rows
         stiffness = max(max(it.largest, it.total / rows) for it in costs) * view.source.mean_sqnorm
-        if not stacked.suits(self.objective, len(problems), stiffness):
+        if self.objective.l1_ratio or not stacked.suits(self.objective, len(problems), stiffness):
             return None
         solver = stacked.StackedDCD(self.method.seed)
 
@@ -196,6 +196,8 @@ class Planner:
         reason: str | None,
     ) -> Stage:
         shape = _shape(view, problems)
+        if isinstance(rounding, SparseRounding) and rounding.is_coarse:
+            shape = shape._replace(discounts=rounding.discounts)
         solver = choice.build(method, problems[0].outputs, shape)
         alone = self._group_needs(solver.needs(view.dimension), 1, problems, view)
         if not self.backend.allows(view, alone):  # Without correlations, a solver needs less.
@@ -351,14 +353,15 @@ def _shape(view: View, problems: Sequence[LinearProblem]) -> DataShape:
         entries=sum(block.entries for block in source.blocks),
         stack_width=stack_width(view),
         first_gram=view.first_gram,
+        has_columns=isinstance(view.operator, StoredOperator),
     )
 
 
-def _rounding(view: View) -> Allowance:
+def _rounding(view: View, objective: Objective) -> Allowance:
     """Return what the totals of a view's columns say about how far rounding can reach."""
-    store = view.store
+    store, kind = view.store, SparseRounding if objective.l1_ratio else Rounding
     if view.squares is None:
         return NoRounding()
     if view.is_rounded:
-        return Rounding(SINGLE, view.squares, store.longest_row, store.heaviest_row)
-    return Rounding(DOUBLE, view.squares, store.features, store.heaviest_row)
+        return kind(SINGLE, view.squares, store.longest_row, store.heaviest_row)
+    return kind(DOUBLE, view.squares, store.features, store.heaviest_row)

@@ -3,7 +3,8 @@
 Settings go in batches. A batch is one run of the loop, with a problem for each setting, fold and
 class, and has as many settings as memory lets share passes. Its problems start from those of the
 setting before it, and the winner starts from the mean of its folds. Softmax mostly has batches of
-one setting, whose start also continues the *trend* of the weights along log C.
+one setting, whose start also continues the *trend* of the weights along log C. With an L1 penalty
+every batch has one setting, since a start with nearly the right zeros saves most of the work.
 """
 
 import itertools
@@ -39,7 +40,7 @@ from streamsvm.training.run import Run
 from streamsvm.training.state import History, RunState, SearchState
 from streamsvm.training.train import fit
 from streamsvm.training.validation import RANKING_METRICS, Comparison, lacks_a_class
-from streamsvm.training.weights import Weights
+from streamsvm.training.weights import Weights, dense
 
 logger = logging.getLogger(__name__)
 
@@ -50,8 +51,9 @@ Setting = dict[str, float]
 # they have the same features.
 _OF_KMERS = "wd_order", "wd_weights", "spectrum_order"
 _OF_FEATURES = *_OF_KMERS, "gamma"
-AXES = *_OF_FEATURES, "p", "C"
-_ENDS = {"p": (1, 2), "spectrum_order": (1, Kmers.MOST_ORDER)}
+_OF_STRETCHES = *_OF_FEATURES, "l1_ratio"  # Each ratio has a solver and a path of its own.
+AXES = *_OF_STRETCHES, "p", "C"
+_ENDS = {"p": (1, 2), "l1_ratio": (0, 1), "spectrum_order": (1, Kmers.MOST_ORDER)}
 
 _MOST_CLASSES_TIMES_FOLDS = 2**16
 _LONGEST_TREND = 1.5  # in steps of log C that are as long as the last
@@ -88,9 +90,14 @@ class Grid:
         rows = itertools.product(*self.axes.values())
         return [dict(zip(self.axes, values, strict=True)) for values in rows]
 
+    @property
+    def l1_ratios(self) -> list[float]:
+        """The ratios that give the penalty an L1 part."""
+        return [ratio for ratio in self.axes.get("l1_ratio", ()) if ratio]
+
     def by_features(self, first: int = 0) -> list[list[Setting]]:
-        """Return the settings from this one on, in stretches that have the same features."""
-        runs = itertools.groupby(self.settings[first:], lambda it: list(map(it.get, _OF_FEATURES)))
+        """Return the settings from this one on, in stretches of the same features and L1 ratio."""
+        runs = itertools.groupby(self.settings[first:], lambda it: list(map(it.get, _OF_STRETCHES)))
         return [list(alike) for _, alike in runs]
 
     def edges_at(self, setting: Setting) -> list[str]:
@@ -172,6 +179,8 @@ class Search:
         keeps = not run.builder.is_sparse  # Pruned weights may not fit in memory.
         for k, (scores, calibration) in enumerate(outcomes):
             entry = _entry(alike[k], scores, max(gaps[k]), run.limits.tol)
+            if self._grid.l1_ratios:
+                entry["nonzero_weights"] = _nonzero_weights(by_fold[k], run.feature_map.dimension)
             is_best = not state.results or self._prefers(entry, state.results[state.best])
             state = replace(state, results=[*state.results, entry])
             if is_best:
@@ -185,6 +194,7 @@ class Search:
                     state, calibration=calibration() if run.objective.needs_calibration else None
                 )
         has_trend = run.objective.is_softmax and 1 == count < len(alike)
+        has_trend &= not run.objective.l1_ratio  # A trend would carry weights across 0.
         state = replace(state, trend=self._trend(by_setting[-1], alike) if has_trend else None)
         release_freed_memory()
         self.state = replace(
@@ -248,6 +258,8 @@ class Search:
         self, run: Run, alike: Sequence[Setting], view: View, comparison: Comparison
     ) -> int:
         """Divide the settings into even batches, whose problems each fit in one group."""
+        if run.objective.l1_ratio:
+            return 1
 
         def is_too_large(count: int) -> bool:
             try:
@@ -351,6 +363,12 @@ def _entry(setting: Setting, scores: list[float | None], gap: float, tol: float)
     mean, spread = statistics.fmean(known), statistics.pstdev(known)
     figures = {"score": mean, "std": spread, "fold_scores": scores}
     return setting | figures | {"gap": gap, "converged": gap <= tol}
+
+
+def _nonzero_weights(by_fold: Sequence[Sequence[Weights]], dimension: int) -> int:
+    """Return how many weights are not 0 in a fold's model, on average and without intercepts."""
+    rows = (dense(w).reshape(-1, dimension + 1)[:, :-1] for own in by_fold for w in own)
+    return round(sum(map(np.count_nonzero, rows)) / len(by_fold))
 
 
 def _only(setting: Setting, group: Any) -> dict[str, Any]:

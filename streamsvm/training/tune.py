@@ -9,11 +9,13 @@ from streamsvm.models.header import SearchReport, StopReason
 from streamsvm.models.measures import choose_metric
 from streamsvm.models.model import Model
 from streamsvm.monitor.plots import PlotFile
-from streamsvm.options import Label, LossName, Metric, Selection, TrainCall, TuneCall, flag, takes
+from streamsvm.options import Label, LossName, Metric, Placement, Selection, TrainCall, TuneCall, flag, takes
 from streamsvm.reporting.errors import UsageError
 from streamsvm.system.allocator import release_freed_memory
+from streamsvm.training.cost_path import cost_path
 from streamsvm.training.modelling import Result
 from streamsvm.training.paths import paths_of
+from streamsvm.training.plan import require_suitable
 from streamsvm.training.resuming import Identity
 from streamsvm.training.run import Run, open_run
 from streamsvm.training.search import AXES, Grid, Search, Setting
@@ -59,8 +61,9 @@ class Tuning:
 def tune(call: TuneCall) -> Tuning:
     """Compare settings on held-out rows, and train the best on all rows.
 
-    The other arguments are those of `train`. `C`, `p`, `gamma`, `wd_order`, `wd_weights` and
-    `spectrum_order` may be lists, and every combination is tried. The rows are held out in 5
+    The other arguments are those of `train`. `C`, `l1_ratio`, `p`, `gamma`, `wd_order`,
+    `wd_weights` and `spectrum_order` may be lists, and every combination is tried. With `l1_ratio`,
+    `C` defaults to a path from the smallest value that gives a weight. The rows are held out in 5
     stratified folds, unless `folds` or `validate` is given. The `metric` is auROC for two classes,
     accuracy for more and the precision at 1 for label sets, unless it is given. `plot` names a
     picture of the scores.
@@ -73,9 +76,11 @@ def tune(call: TuneCall) -> Tuning:
     if call.plot is not None:
         picture = PlotFile(Path(call.plot), call.output, *paths_of(call.data))
 
-    with open_run(call.part(TrainCall, **vars(grid.kmers) | grid.settings[0])) as run:
-        for alike in grid.by_features()[1:]:  # The data may not suit a later setting.
-            grid.applied(run, alike[0])
+    with open_run(call.part(TrainCall, **vars(grid.kmers) | grid.settings[0])) as opened:
+        for alike in grid.by_features()[1:]:  # The data or the solver may not suit a later setting.
+            later = grid.applied(opened, alike[0])
+            require_suitable(later.method, later.objective, call.part(Placement))
+        run, grid = _with_path(opened, grid) if call.C is None else (opened, grid)
         if picture:  # It is drawn once the runs have freed their memory.
             run.backend.resources.share(PlotFile.BYTES, 0, f"draw {call.plot}")
         metric = choose_metric(run.builder.blank(), selection.metric, run.data.name)
@@ -99,6 +104,16 @@ def tune(call: TuneCall) -> Tuning:
             picture.draw_search(tuning.results, grid.axes, tuning.best, tuning.metric)
     _warn_of_edges(tuning, grid)
     return tuning
+
+
+def _with_path(run: Run, grid: Grid) -> tuple[Run, Grid]:
+    """Replace the default values of C by a path that suits the data, if there is an L1 penalty."""
+    if not grid.l1_ratios:
+        return run, grid
+    costs, passes = cost_path(run, grid.l1_ratios)
+    logger.info("The first weight leaves 0 just below C = %g, so the path starts there.", costs[0])
+    run = replace(run, spent=replace(run.spent, passes=run.spent.passes + passes))
+    return run, replace(grid, axes=grid.axes | {"C": costs})
 
 
 def _identity(run: Run, grid: Grid, folds: int | None, metric: Metric) -> Identity:
@@ -142,6 +157,7 @@ def _report(
 ) -> SearchReport:
     state = search.state
     unscored = {"score": None, "std": None, "fold_scores": None, "gap": None, "converged": False}
+    unscored |= {"nonzero_weights": None} if grid.l1_ratios else {}
     return SearchReport(
         best=grid.settings[state.best],
         score=state.results[state.best]["score"],
