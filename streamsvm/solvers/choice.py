@@ -29,6 +29,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple, get_args
 
 from streamsvm.options import Intercept, LossName, Method, Multiclass, Objective, SolverName
+from streamsvm.options.objective import REGRESSION_LOSSES
 from streamsvm.reporting.errors import UsageError
 from streamsvm.solvers import hessian, large_columns
 from streamsvm.solvers.alm import AlternatingALM, AutoALM, NewtonALM
@@ -64,7 +65,7 @@ class DataShape(NamedTuple):
 
     rows: int
     dimension: int
-    total_cost: float  # of all rows, in the problem where that is largest
+    total_cost: float  # of all rows times their sharpness, in the problem where that is largest
     mean_sqnorm: float  # of a row
     largest_column_share: float  # of all squares
     squares: Vector | None  # of each feature, if they are known
@@ -113,12 +114,19 @@ _ALL_LOSSES: tuple[LossName, ...] = get_args(LossName)
 _HINGE: tuple[LossName, ...] = ("hinge",)
 _ALSO_CRAMMER_SINGER: tuple[Multiclass, ...] = "ovr", "crammer-singer"
 _ALSO_SOFTMAX: tuple[Multiclass, ...] = "ovr", "softmax"
-_SMOOTH = tuple(loss for loss in _ALL_LOSSES if loss not in ("hinge", "lp"))
+_CORNERED: tuple[LossName, ...] = "hinge", "epsilon-insensitive"
+# Few rows or none end with their α at a limit, so a working set saves little.
+_NEVER_DECIDED: tuple[LossName, ...] = "logistic", "squared-epsilon-insensitive"
+_SMOOTH = tuple(loss for loss in _ALL_LOSSES if loss not in (*_CORNERED, "lp"))
 _NOT_FREE: tuple[Intercept, ...] = "penalized", "none"  # These solvers need strong convexity.
 
 _SOLVERS: dict[SolverName, _Entry] = {
-    "alm": _Entry(_alm, ("hinge", "squared-hinge", "lp")),
-    "dcd": _Entry(_dcd, ("hinge", "squared-hinge", "logistic"), multiclass=_ALSO_CRAMMER_SINGER),
+    "alm": _Entry(_alm, ("hinge", "squared-hinge", "lp", *REGRESSION_LOSSES)),
+    "dcd": _Entry(
+        _dcd,
+        ("hinge", "squared-hinge", "logistic", *REGRESSION_LOSSES),
+        multiclass=_ALSO_CRAMMER_SINGER,
+    ),
     "newton": _Entry(
         _newton, tuple(loss for loss in _ALL_LOSSES if loss != "lp"), multiclass=_ALSO_SOFTMAX
     ),
@@ -215,7 +223,7 @@ def rank(objective: Objective, tol: float, data: DataShape) -> tuple[list[Solver
     objective = replace(objective, multiclass="ovr")  # Softmax of two classes is binary.
     height, is_small = data.rows / max(features, 1), hessian.is_explicit(features)
     is_stiff, is_squared = stiffness > _STIFF, objective.loss == "squared-hinge"
-    if objective.loss == "hinge":
+    if objective.loss in _CORNERED:
         needs_multipliers = tol < _TIGHT or not is_small or (is_stiff and height < _VERY_TALL)
     else:
         needs_multipliers = is_stiff and not is_small
@@ -227,13 +235,13 @@ def rank(objective: Objective, tol: float, data: DataShape) -> tuple[list[Solver
     is_many = data.problems >= _MANY_PROBLEMS
     suits_correlations &= data.entries >= _MANY_ENTRIES
     is_tall = height > (_FAIRLY_TALL if data.exceeds_memory else _TALL)
-    if is_logistic := objective.loss == "logistic":  # No row is ever decided.
+    if is_never_decided := objective.loss in _NEVER_DECIDED:
         is_tall = data.exceeds_memory or height > _FAIRLY_TALL
     if columns_to_whiten(Method(solver="newton"), data) is not None:
         reason = stiff
-        if objective.loss != "hinge":
+        if objective.loss not in _CORNERED:
             order = ["newton", "alm", "barrier", "dcd"]
-        if is_small and objective.loss in ("hinge", "lp"):
+        if is_small and objective.loss in (*_CORNERED, "lp"):
             order = ["barrier", "alm", "newton", "dcd"]
     elif suits_correlations and (is_many or data.exceeds_memory or not is_squared):
         order = ["lbfgs", *order]
@@ -243,7 +251,7 @@ def rank(objective: Objective, tol: float, data: DataShape) -> tuple[list[Solver
         reason = "the loss is smooth, and the rows are so many that a sample shows its curvature"
     elif not takes("dcd", objective):
         reason = f"it is the one for the {objective.loss} loss"
-    elif is_logistic and (is_small or is_stiff):
+    elif is_never_decided and (is_small or is_stiff):
         reason = stiff if is_stiff else f"{features:,} features make a small Hessian"
     elif is_stiff and (is_small or data.largest_column_share > _DOMINANT):
         reason = stiff

@@ -164,9 +164,7 @@ class ModelBuilder:
         """Refuse a model that this run cannot start from, and warn of columns that it lacks."""
         model.feature_map.input.require_rows(self.feature_map.input.sequence_length, self.data_name)
         self.feature_map.require_start(model.feature_map)
-        if model.objective.multilabel != self.objective.multilabel:
-            kinds = "one class", "a set of labels"
-            theirs, ours = (kinds[it.objective.multilabel] for it in (model, self))
+        if (theirs := model.objective.prediction) != (ours := self.objective.prediction):
             raise InputError(
                 f"The model of --warm-start gives each row {theirs}, but a row of "
                 f"{self.data_name} has {ours}. Name a model of such data."
@@ -228,7 +226,7 @@ class ModelBuilder:
         labels = self.store.classes
         if self.objective.positive:
             return {"training_classes": labels}
-        if self.outputs < len(labels) == 2 and isinstance(labels[0], str):
+        if self.outputs < len(self.classes) == 2 and isinstance(labels[0], str):
             return {"rarer_class": rarer_of(labels, label_sizes(self.store, Objective())[:, 0])}
         return {}
 

@@ -344,7 +344,7 @@ def _kernel_method(method: Method) -> str:
 
 
 def _shape(view: View, problems: Sequence[LinearProblem]) -> DataShape:
-    source, cost = view.source, max(problem.total_cost for problem in problems)
+    source, cost = view.source, max(it.total_cost * it.sharpness for it in problems)
     sizes = view.store.rows, view.dimension, cost
     shape = DataShape(*sizes, source.mean_sqnorm, source.largest_column_share, view.squares)
     return shape._replace(

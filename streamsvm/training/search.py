@@ -26,6 +26,7 @@ from streamsvm.models.header import StopReason
 from streamsvm.models.measures import LOWER_IS_BETTER
 from streamsvm.options import GAMMA_RULES, Kmers, Metric, Objective, Saving, TuneCall, flag
 from streamsvm.options.calls import DEFAULT_COSTS
+from streamsvm.options.objective import DEFAULT_REGRESSION_LOSS
 from streamsvm.reporting.errors import BudgetError, UsageError
 from streamsvm.reporting.events import Event, Stepped
 from streamsvm.system.allocator import release_freed_memory
@@ -52,12 +53,12 @@ Setting = dict[str, float]
 _OF_KMERS = "wd_order", "wd_weights", "spectrum_order"
 _OF_FEATURES = *_OF_KMERS, "gamma"
 _OF_STRETCHES = *_OF_FEATURES, "l1_ratio"  # Each ratio has a solver and a path of its own.
-AXES = *_OF_STRETCHES, "p", "C"
-_ENDS = {"p": (1, 2), "l1_ratio": (0, 1), "spectrum_order": (1, Kmers.MOST_ORDER)}
+AXES = *_OF_STRETCHES, "p", "epsilon", "C"
+_ENDS = {"p": (1, 2), "epsilon": (0,), "l1_ratio": (0, 1), "spectrum_order": (1, Kmers.MOST_ORDER)}
 
 _MOST_CLASSES_TIMES_FOLDS = 2**16
 _LONGEST_TREND = 1.5  # in steps of log C that are as long as the last
-_TIE = 1e-12  # Scores that differ by less have only been rounded differently.
+_TIE = 1e-12  # Scores that differ by a smaller share have only been rounded differently.
 
 
 @dataclass(frozen=True)
@@ -80,6 +81,7 @@ class Grid:
         first = {name: values[0] for name, values in axes.items()}
         grid = cls(axes, Kmers(spectrum=call.spectrum, **_only(first, Kmers)))
         loss = call.loss or ("lp" if "p" in axes else Objective.loss)
+        loss = DEFAULT_REGRESSION_LOSS if "epsilon" in axes and not call.loss else loss
         for setting in grid.settings:
             Objective(loss=loss, kernel=call.kernel, **_only(setting, Objective))
             replace(grid.kmers, **_only(setting, Kmers))
@@ -276,8 +278,8 @@ class Search:
         """Return the memory of the search itself, which its runs must leave alone."""
         kept = self.state.best_weights, self.state.last_weights, self.state.trend
         reserved = OPTIMIZER_BYTES + sum(it.nbytes for it in kept if it is not None)
-        if not self._run.builder.is_sparse:
-            reserved += 8 * len(self._run.builder.classes) * (view.dimension + 1)  # the next best
+        if not self._run.builder.is_sparse:  # This is for the next best.
+            reserved += 8 * max(len(self._run.builder.classes), 1) * (view.dimension + 1)
         # The first setting's feature map stays in memory beside that of any other.
         return reserved + self._run.feature_map.nbytes * (len(self._grid.by_features()) > 1)
 
@@ -302,7 +304,9 @@ class Search:
 
     def _prefers(self, entry: dict[str, Any], other: dict[str, Any]) -> bool:
         lead = entry["score"] - other["score"]
-        return bool((-lead if self._metric in LOWER_IS_BETTER else lead) > _TIE)
+        return bool(
+            (-lead if self._metric in LOWER_IS_BETTER else lead) > _TIE * abs(other["score"])
+        )
 
     def _keep(self, state: SearchState) -> None:
         self.state, self._run.checkpointer.also_saved = state, flatten(state, "search")
@@ -328,7 +332,7 @@ class Search:
     def _require_classes(self, is_default_metric: bool) -> None:
         """Refuse a metric or folds that the classes do not allow."""
         (store, name), objective = self._run.data, self._run.objective
-        if objective.multilabel:
+        if objective.multilabel or objective.is_regression:
             return  # A label may have any number of rows in a fold.
         metric, sizes, ranks = self._metric, self._sizes, self._metric in RANKING_METRICS
         folds, lacking = sizes.shape[1], 0  # folds that lack a class
@@ -351,10 +355,11 @@ class Search:
 
 def _deal(run: Run, folds: int) -> Folds:
     store, name = run.data
-    classes = 1 if store.multilabel else len(store.classes)
+    by_class = not (store.multilabel or run.objective.is_regression)
+    classes = len(store.classes) if by_class else 1
     if folds > (most := min(store.rows, _MOST_CLASSES_TIMES_FOLDS // classes)):
         raise UsageError(f"{name} allows at most {most:,} folds. Lower --folds.")
-    return Folds.of(store, folds, run.method.seed)
+    return Folds.of(store, folds, run.method.seed, by_class)
 
 
 def _entry(setting: Setting, scores: list[float | None], gap: float, tol: float) -> dict[str, Any]:

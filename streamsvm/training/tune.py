@@ -61,12 +61,12 @@ class Tuning:
 def tune(call: TuneCall) -> Tuning:
     """Compare settings on held-out rows, and train the best on all rows.
 
-    The other arguments are those of `train`. `C`, `l1_ratio`, `p`, `gamma`, `wd_order`,
+    The other arguments are those of `train`. `C`, `l1_ratio`, `p`, `epsilon`, `gamma`, `wd_order`,
     `wd_weights` and `spectrum_order` may be lists, and every combination is tried. With `l1_ratio`,
     `C` defaults to a path from the smallest value that gives a weight. The rows are held out in 5
     stratified folds, unless `folds` or `validate` is given. The `metric` is auROC for two classes,
-    accuracy for more and the precision at 1 for label sets, unless it is given. `plot` names a
-    picture of the scores.
+    accuracy for more, the precision at 1 for label sets and the RMSE for regression, unless it is
+    given. `plot` names a picture of the scores.
     """
     if call.folds is not None and call.validate is not None:
         raise UsageError("--folds and --validate each choose the held-out rows. Pass one of them.")
