@@ -15,7 +15,6 @@ from streamsvm.problem.binary import BinaryProblem
 from streamsvm.problem.certificate import LinearProblem
 from streamsvm.problem.softmax import SoftmaxProblem
 from streamsvm.solvers.margins import Margins
-from streamsvm.solvers.proximal.solver import first_weights
 from streamsvm.training.problems import label_sizes, pose
 from streamsvm.training.run import Run
 
@@ -60,7 +59,7 @@ def _steepest_slope(problem: LinearProblem, dimension: int) -> Steps[float]:
         images = sums - np.outer(sizes / sizes.sum(), sums.sum(axis=0))
         return float(np.abs(images[:, :-1]).max(initial=0))
     assert isinstance(problem, BinaryProblem)
-    binary, w = problem, first_weights(problem, dimension)
+    binary, w = problem, np.append(np.zeros(dimension), problem.first_intercept)
 
     def visit(block: Block) -> None:
         margins = Margins.of(binary, block)

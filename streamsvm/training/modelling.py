@@ -11,7 +11,12 @@ import numpy as np
 import scipy
 
 from streamsvm.blocks.sparse import SparseRows
-from streamsvm.features.coefficients import MOST_DENSE_WEIGHTS, Coefficients, count_nonzero, in_memory_form
+from streamsvm.features.coefficients import (
+    MOST_DENSE_WEIGHTS,
+    Coefficients,
+    count_nonzero,
+    in_memory_form,
+)
 from streamsvm.features.columns import StoredColumns
 from streamsvm.features.feature_map import Alignment, FeatureMap
 from streamsvm.files.spool import Spool

@@ -29,7 +29,14 @@ from streamsvm.problem.binary import BinaryProblem
 from streamsvm.problem.certificate import LinearProblem
 from streamsvm.problem.kernel import KernelProblem, Problem
 from streamsvm.problem.kernel_matrix import KernelMatrix
-from streamsvm.problem.rounding import DOUBLE, SINGLE, Allowance, NoRounding, Rounding, SparseRounding
+from streamsvm.problem.rounding import (
+    DOUBLE,
+    SINGLE,
+    Allowance,
+    NoRounding,
+    Rounding,
+    SparseRounding,
+)
 from streamsvm.reporting.errors import BudgetError, UsageError
 from streamsvm.solvers import choice, large_columns, stacked
 from streamsvm.solvers.choice import DataShape
@@ -359,9 +366,12 @@ def _shape(view: View, problems: Sequence[LinearProblem]) -> DataShape:
 
 def _rounding(view: View, objective: Objective) -> Allowance:
     """Return what the totals of a view's columns say about how far rounding can reach."""
-    store, kind = view.store, SparseRounding if objective.l1_ratio else Rounding
+    store = view.store
     if view.squares is None:
         return NoRounding()
-    if view.is_rounded:
-        return kind(SINGLE, view.squares, store.longest_row, store.heaviest_row)
-    return kind(DOUBLE, view.squares, store.features, store.heaviest_row)
+    unit, longest_row = (SINGLE, store.longest_row) if view.is_rounded else (DOUBLE, store.features)
+    if not objective.l1_ratio:
+        return Rounding(unit, view.squares, longest_row, store.heaviest_row)
+    is_stored = isinstance(view.operator, StoredOperator) and view.dimension == store.features
+    counts = store.column("nonzeros") if is_stored else store.rows
+    return SparseRounding(unit, view.squares, longest_row, store.heaviest_row, counts)

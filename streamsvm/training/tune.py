@@ -9,7 +9,17 @@ from streamsvm.models.header import SearchReport, StopReason
 from streamsvm.models.measures import choose_metric
 from streamsvm.models.model import Model
 from streamsvm.monitor.plots import PlotFile
-from streamsvm.options import Label, LossName, Metric, Placement, Selection, TrainCall, TuneCall, flag, takes
+from streamsvm.options import (
+    Label,
+    LossName,
+    Metric,
+    Placement,
+    Selection,
+    TrainCall,
+    TuneCall,
+    flag,
+    takes,
+)
 from streamsvm.reporting.errors import UsageError
 from streamsvm.system.allocator import release_freed_memory
 from streamsvm.training.cost_path import cost_path

@@ -81,9 +81,7 @@ class Hessian:
         """Multiply a vector by the Hessian, given a working set that omits no row."""
         return (yield from self._of_rows(vector)) + self.extra * vector
 
-    def estimated(
-        self, diagonal: Vector, pairs: Sequence[tuple[Vector, Vector]]
-    ) -> Steps[Product]:
+    def estimated(self, diagonal: Vector, pairs: Sequence[tuple[Vector, Vector]]) -> Steps[Product]:
         """Return products with an estimate, given the exact diagonal and some pairs.
 
         A pair has a step, and the change of the smooth part's gradient along it.

@@ -19,10 +19,11 @@ from streamsvm.system.arrays import Array, Vector
 
 Product = Callable[[Vector], Steps[Vector]]  # It multiplies a vector by H.
 
-_MOST_FACTORS, _SWEEPS = 20, 4  # The sweeps of coordinate descent come before each factor.
-_EXPLICIT_REDUCTION = 1e-3
+_MOST_FACTORS, _SWEEPS = 40, 4  # The sweeps are those of coordinate descent, for a new face.
+_SMALL_GAIN = 1e-3  # of a new face, as a share of the decrease so far
+_LEAST_SPREAD = 1e-8  # as a share of a column's diagonal
 _MOST_PRODUCTS = 150
-_LEAST_ON_A_FACE = 3  # products
+_LEAST_ON_A_FACE = 2  # products
 _LENGTHS = 1.0, 0.5, 0.1, 0.01, 1e-4  # to try along a step that crosses 0
 
 
@@ -52,6 +53,36 @@ class Quadratic(NamedTuple):
         return float(smooth + self.thresholds @ (np.abs(target) - np.abs(z)))
 
 
+class Means(NamedTuple):
+    """These give each output's block of H a dominant part mmᵀ, which the diagonal misses.
+
+    It is what columns that are not centred have in common. m is Xᵀh / √Σh, for the curvatures h.
+    """
+
+    values: Vector  # m
+    outputs: Array  # of each weight
+
+    @classmethod
+    def of(cls, sums: Array, places: Array) -> "Means":
+        """Take the stack Xᵀh, whose last column is Σh."""
+        roots = np.sqrt(sums[:, -1:])
+        values = np.divide(sums, roots, out=np.zeros(sums.shape), where=roots > 0)
+        return cls(values.ravel()[places], places // sums.shape[1])
+
+    def preconditioner(self, diagonal: Vector, is_free: Array) -> Callable[[Vector], Vector]:
+        """Return the inverse of mmᵀ plus the rest of the diagonal, on the free weights."""
+        inverse = is_free / np.maximum(diagonal - self.values**2, _LEAST_SPREAD * diagonal)
+        scaled = inverse * self.values
+        sizes = 1 + np.bincount(self.outputs, scaled * self.values)
+
+        def solve(rhs: Vector) -> Vector:  # by the formula of Sherman and Morrison
+            shares = np.bincount(self.outputs, scaled * rhs) / sizes
+            solution: Vector = inverse * (rhs - self.values * shares[self.outputs])
+            return solution
+
+        return solve
+
+
 class Minimum(NamedTuple):
     z: Vector
     decrease: float  # q(w) − q(z)
@@ -64,18 +95,26 @@ class Minimum(NamedTuple):
 def minimise_with_matrix(q: Quadratic, matrix: Array) -> Minimum:
     """Let coordinate descent choose a face, and a Cholesky factor give the step on it, in turns.
 
-    Coordinate descent alone would crawl where columns are nearly parallel.
+    Coordinate descent alone would crawl where columns are nearly parallel. It has its turn only at
+    the minimum of a face, since it would otherwise bring back the weights that a step has stopped.
     """
-    z, gradient, target = q.w.copy(), q.gradient.copy(), _EXPLICIT_REDUCTION * q.first_error()
+    z, gradient, is_settled, before = q.w.copy(), q.gradient.copy(), True, 0.0
     for _ in range(_MOST_FACTORS):
-        _descend(matrix, q.thresholds, z, gradient)
+        if is_settled:
+            _descend(matrix, q.thresholds, z, gradient)
         free = np.flatnonzero((z != 0) | (q.thresholds == 0))
         face, slopes = matrix[np.ix_(free, free)], q.least_slopes(z, gradient)[free]
         step = cholesky.solve(cholesky.factor(face, face.diagonal().copy()), -slopes)
         z[free] = _along_bent_path(face, z[free], slopes, step, q.thresholds[free] > 0)
         gradient = q.gradient + matrix @ (z - q.w)
-        if z[free].all() and q.error(q.least_slopes(z, gradient)) <= target:
-            break
+        if is_settled := bool(z[free][q.thresholds[free] > 0].all()):
+            decrease, is_held = (
+                Minimum.at(q, z, gradient).decrease,
+                np.abs(gradient) <= q.thresholds,
+            )
+            if is_held[z == 0].all() or decrease - before <= _SMALL_GAIN * decrease:
+                break
+            before = decrease
     return Minimum.at(q, z, gradient)
 
 
@@ -114,7 +153,7 @@ def _along_bent_path(
 
 
 def minimise_with_products(
-    q: Quadratic, times: Product, is_close: Callable[[Vector], bool]
+    q: Quadratic, times: Product, means: Means, is_close: Callable[[Vector], bool]
 ) -> Steps[Minimum]:
     """Run conjugate gradients on one face after another, until the slopes are close to 0.
 
@@ -123,8 +162,9 @@ def minimise_with_products(
     z, gradient, left = q.w, q.gradient, _MOST_PRODUCTS
     while left > 0 and not is_close(slopes := q.least_slopes(z, gradient)):
         signs = np.sign(np.where(z == 0, -slopes, z)) * (q.thresholds > 0)
-        step, change, products = yield from _on_face(q, times, is_close, z, signs, slopes, left)
-        left -= products
+        face = _Face(z, signs, slopes, (signs != 0) | (q.thresholds == 0))
+        step, change, products = yield from _on_face(q, times, means, is_close, face, left)
+        left -= max(products, 1)
         for length in _LENGTHS:
             target, moved = z + length * step, length * change
             if (has_crossed := signs * target < 0).any():
@@ -138,32 +178,40 @@ def minimise_with_products(
     return Minimum.at(q, z, gradient)
 
 
+class _Face(NamedTuple):
+    z: Vector
+    signs: Vector  # that the weights must keep, or 0
+    slopes: Vector
+    is_free: Array
+
+
 def _on_face(
     q: Quadratic,
     times: Product,
+    means: Means,
     is_close: Callable[[Vector], bool],
-    z: Vector,
-    signs: Vector,
-    slopes: Vector,
+    face: _Face,
     most: int,
 ) -> Steps[tuple[Vector, Vector, int]]:
     """Return a step on a face, the change of the gradient along it, and the products it took.
 
     The search ends early once the weights that have crossed 0 are a larger error than the slopes.
     """
-    is_free = (signs != 0) | (q.thresholds == 0)
-    step, change, direction = np.zeros(len(z)), np.zeros(len(z)), -slopes / q.diagonal
-    norm = q.error(slopes) ** 2
-    for count in range(1, most + 1):
-        product = yield from times(direction)
+    z, signs, slopes, is_free = face
+    precondition, count = means.preconditioner(q.diagonal, is_free), 0
+    step, change, direction = np.zeros(len(z)), np.zeros(len(z)), -precondition(slopes)
+    norm = -slopes @ direction
+    while count < most and norm > 0:
+        product, count = (yield from times(direction)), count + 1
         if not (curvature := direction @ product) > 0:
             break
         step += norm / curvature * direction
         change += norm / curvature * product
         residual = (slopes + change) * is_free
-        before, norm = norm, q.error(residual) ** 2
+        scaled = precondition(residual)
+        before, norm = norm, residual @ scaled
         crossed = q.diagonal @ np.minimum(signs * (z + step), 0) ** 2
         if is_close(residual) or (count >= _LEAST_ON_A_FACE and crossed > norm):
             break
-        direction = norm / before * direction - residual / q.diagonal
+        direction = norm / before * direction - scaled
     return step, change, count

@@ -24,11 +24,17 @@ from streamsvm.system.arrays import Array, Vector
 MULTIPLIER = "multiplier"  # row state: the α of the augmented Lagrangian
 
 
+def add_moments(block: Block, h: Array, span: slice | None = None) -> None:
+    """Add the Hessian's "diagonal" and the "sums" Xᵀh, for the curvatures h of some rows."""
+    block.add_squares("diagonal", h, span)
+    block.add_rows("sums", h, span)
+
+
 class Smooth(Protocol):
     """Each method finds the weights under the name "w", and a direction under "vector"."""
 
     def add_derivatives(self, block: Block) -> tuple[Vector, Vector]:
-        """Add the "loss", the "value", the dual sums, and the Hessian's "diagonal".
+        """Add the "loss", the "value", the dual sums, and what `add_moments` does.
 
         Return each row's factor, and the size of its curvature.
         """
@@ -61,7 +67,7 @@ class SummedLoss:
         alpha, h = self._derivatives(block, margins)
         margins.add_certificate(block, alpha)
         block.add("value", self._value(block, margins))
-        self.add_diagonal(block, h)
+        add_moments(block, h)
         return h, h
 
     def add_values(self, block: Block, lengths: Vector) -> None:
@@ -135,18 +141,20 @@ class SummedSoftmax:
         costs = self.factors(block)
         sizes = np.empty(len(costs))
 
-        def add_moments(block: Block, h: Array, span: slice | None) -> None:
-            block.add_squares("diagonal", h, span)
+        def add_and_measure(block: Block, h: Array, span: slice | None) -> None:
+            add_moments(block, h, span)
             sizes[span] = h.sum(axis=1)
 
-        SoftmaxTerms(self.problem).add_gradient(block, add_moments, 0.0)
+        SoftmaxTerms(self.problem).add_gradient(block, add_and_measure, 0.0)
         return costs, sizes
 
     def add_values(self, block: Block, lengths: Vector) -> None:
         classes, costs = self.problem.targets.of(block)
         for span in spans(len(costs), self.problem.outputs):
             scores, changes = block.dot("w", span), block.dot("vector", span)
-            losses = (softmax.softmax_losses(scores + it * changes, classes[span]) for it in lengths)
+            losses = (
+                softmax.softmax_losses(scores + it * changes, classes[span]) for it in lengths
+            )
             block.add("values", np.array([costs[span] @ it for it in losses]))
 
     def factors(self, block: Block) -> Vector:

@@ -37,16 +37,23 @@ from streamsvm.problem.certificate import Candidate, DualSums, combined
 from streamsvm.problem.losses import Huber, Insensitive, PowerHinge
 from streamsvm.problem.penalty import ElasticNet
 from streamsvm.problem.softmax import SoftmaxProblem
-from streamsvm.problem.targets import Numbers
 from streamsvm.solvers.lbfgs.terms import BYTES_PER_ROW, BinaryTerms, SoftmaxTerms, Terms
 from streamsvm.solvers.proximal.curvature import FACTOR, Hessian, offer_sample
 from streamsvm.solvers.proximal.quadratic import (
+    Means,
     Minimum,
+    Product,
     Quadratic,
     minimise_with_matrix,
     minimise_with_products,
 )
-from streamsvm.solvers.proximal.smooth import Lagrangian, Smooth, SummedLoss, SummedSoftmax
+from streamsvm.solvers.proximal.smooth import (
+    Lagrangian,
+    Smooth,
+    SummedLoss,
+    SummedSoftmax,
+    add_moments,
+)
 from streamsvm.solvers.solver import Context, Patience, Step
 from streamsvm.system.arrays import Array, Vector, best_of
 
@@ -56,7 +63,7 @@ Discounts = Callable[[Any, float], Vector]  # from a problem, and an objective t
 
 _LARGEST_MATRIX = 1024  # weights
 _MOST_SUPPORT, _MOST_MOVABLE = 0.75, 4  # for a step with a matrix, in units of its largest size
-_REDUCTION = 0.15  # of the model's slopes, in a solve by products
+_REDUCTION, _MOST_REDUCTION = 0.15, 1e-4  # of the model's slopes, in a solve by products
 _PAIRS = 3
 
 _FIRST_DAMPING, _LEAST_DAMPING, _MOST_DAMPING = 1e-4, 1e-16, 1e8
@@ -72,7 +79,7 @@ _NARROW = 0.05  # A Huber loss of a smaller width counts as having a corner.
 _FIRST_MU, _GROWTH, _MOST_MU = 0.5, 3.0, 1e6  # in units of a row's cost
 _SMALL_DECREASE, _SMALL_SLACK = 0.05, 0.4  # as shares of the slack, and of the tolerance
 
-_LEAST_EXCESS = 0.2  # A corrected image may exceed its thresholds by this share of the tolerance.
+_EXCESS = 0.4  # The image may exceed its thresholds by this share of the tolerance.
 
 
 class Origin(NamedTuple):
@@ -100,6 +107,12 @@ class ProximalState:
     changes: Array | None = None  # of the gradient along them
     class_sums: Array | None = None  # for softmax with a free intercept
 
+    @property
+    def pairs(self) -> list[tuple[Vector, Vector]]:
+        if self.steps is None or self.changes is None:
+            return []
+        return list(zip(self.steps, self.changes, strict=True))
+
 
 class Point(NamedTuple):
     """This is what a pass has found at the state's weights."""
@@ -109,6 +122,7 @@ class Point(NamedTuple):
     parts: list[DualSums]
     gradient: Vector  # of f
     diagonal: Vector  # of its Hessian
+    sums: Array  # Xᵀh for the curvatures h, with a row for each output
     omits_rows: bool  # The working set lacks some rows that have curvature.
 
 
@@ -126,10 +140,10 @@ class ProximalNewton:
     def needs(self, dimension: int) -> Needs:
         size = self.outputs * (dimension + 1)
         vector, matrix = 8 * size, 8 * min(size, _LARGEST_MATRIX) ** 2 * self.has_columns
-        passing = max((16 + 2 * _PAIRS) * vector, 4 * matrix)
+        passing = max((20 + 2 * _PAIRS) * vector, 4 * matrix)
         return Needs(
-            fixed_bytes=(12 + 4 * _PAIRS) * vector + passing,
-            thread_bytes=4 * vector + 3 * matrix + 5 * span_bytes(self.outputs),
+            fixed_bytes=(14 + 4 * _PAIRS) * vector + passing,
+            thread_bytes=5 * vector + 3 * matrix + 5 * span_bytes(self.outputs),
             row_vectors=2,
             working_row_bytes=8 + BYTES_PER_ROW,
             lasting_row_bytes=8 + BYTES_PER_ROW,
@@ -140,7 +154,7 @@ class ProximalNewton:
 
     def init(self, context: SparseContext, start: Vector | None) -> Steps[ProximalState]:
         problem = context.problem
-        w = first_weights(problem, context.extent.dimension) if start is None else start
+        w = context.origin() if start is None else start
         state = ProximalState(w, problem.objective_at_zero())
         if isinstance(problem, SoftmaxProblem):
             if problem.intercept == "free":
@@ -204,6 +218,7 @@ class _Iteration:
             parts,
             -combined(parts).image,
             totals["diagonal"].ravel(),
+            np.atleast_2d(totals["sums"]),
             bool(totals["omitted"]) or not totals.gathered_all,
         )
         if state.stride == 1:
@@ -229,7 +244,7 @@ class _Iteration:
     def shortened(self) -> Steps[ProximalState]:
         """Find the best length for the last step, in a pass."""
         state, smooth, shaped = self.state, self.smooth, self.terms.shaped
-        assert (origin := state.origin)
+        origin = cast(Origin, state.origin)
         step = state.w - origin.w
         totals = yield from Reduce(
             lambda block: smooth.add_values(block, _LENGTHS),
@@ -274,19 +289,17 @@ class _Iteration:
         q = Quadratic(*(vector[places] for vector in whole))
         hessian = Hessian(self.smooth, self.terms, state.w, places, extra[places])
         del whole, extra
-        if not (error := q.first_error()) > 0:
+        if not q.first_error() > 0:
             return Minimum(state.w, 0.0)
         if is_few:
             over = self.over if point.omits_rows else Scope.WORKING_SET
             minimum = minimise_with_matrix(q, (yield from hessian.matrix(over, dimension)))
         else:
-            pairs = () if state.steps is None else zip(state.steps, state.changes, strict=True)  # type: ignore[arg-type]
-            times = hessian.exact
+            times: Product = hessian.exact
             if point.omits_rows:
-                times = yield from hessian.estimated(point.diagonal, list(pairs))  # type: ignore[assignment]
-            minimum = yield from minimise_with_products(
-                q, times, lambda slopes: q.error(slopes) <= _REDUCTION * error
-            )
+                times = yield from hessian.estimated(point.diagonal, state.pairs)
+            means, is_close = Means.of(point.sums, places), self._stopping_rule(q, point)
+            minimum = yield from minimise_with_products(q, times, means, is_close)
         w = state.w.copy()
         w[places] = minimum.z
         return minimum._replace(z=w)
@@ -314,6 +327,15 @@ class _Iteration:
         mu = min(_GROWTH * cast(float, state.mu), _MOST_MU * _mu_unit(context))
         return replace(state, mu=mu, update_at=state.mu, origin=None)
 
+    def _stopping_rule(self, q: Quadratic, point: Point) -> Callable[[Vector], bool]:
+        """Solve more closely as the model gets better, but no more so than the bound needs."""
+        error, reduction = q.first_error(), _REDUCTION
+        if not (point.omits_rows or self.state.mu):
+            reduction = min(max(error / np.sqrt(self.state.objective), _MOST_REDUCTION), reduction)
+        steepest = np.abs(q.least_slopes(q.w, q.gradient)).max()
+        enough = min(self._allowed_excess, _REDUCTION * steepest)
+        return lambda slopes: q.error(slopes) <= reduction * error or np.abs(slopes).max() <= enough
+
     def _movable(self, q: Quadratic) -> tuple[Array, bool]:
         """Return the places of the weights that may move, and whether a matrix can hold them."""
         gains = self.penalty.project(np.abs(q.least_slopes(q.w, q.gradient)) / np.sqrt(q.diagonal))
@@ -339,13 +361,12 @@ class _Iteration:
         """Move the sample's α as a Newton step on their rows alone would, and return the bound."""
         terms, w = self.terms, self.state.w
 
-        def add_diagonal(block: Block, h: Array, span: slice | None) -> None:
-            block.add_squares("diagonal", h, span)
-
         def on_sample(visit: Callable[[Block], Any], **weights: Array) -> Reduce:
             return Reduce(visit, terms.beside_weights(w) | weights, Scope.WORKING_SET, name="bound")
 
-        totals = yield from on_sample(lambda it: terms.add_sample(it, add_diagonal), w=terms.shaped(w))
+        totals = yield from on_sample(
+            lambda it: terms.add_sample(it, add_moments), w=terms.shaped(w)
+        )
         if not totals:
             return self._bound(point.parts)
         # A column that the sample lacks cannot be corrected, and gets its true curvature.
@@ -358,11 +379,18 @@ class _Iteration:
             totals = yield from on_sample(terms.add_product, vector=terms.shaped(vector))
             return self.penalty.project(totals["product"].ravel() + extra * vector)
 
-        allowed = _LEAST_EXCESS * self.context.tol
-        z, _ = yield from minimise_with_products(q, times, lambda it: np.abs(it).max() <= allowed)
+        means = Means.of(np.atleast_2d(totals.pop("sums")), np.arange(len(w)))
+        means = means._replace(values=self.penalty.project(means.values))
+        z, _ = yield from minimise_with_products(
+            q, times, means, lambda slopes: np.abs(slopes).max() <= self._allowed_excess
+        )
         changes = terms.dual((yield from on_sample(terms.add_moved, step=terms.shaped(z - w))))
         parts = [combined(pair) for pair in zip(point.parts, changes, strict=True)]
         return max(self._bound(parts), self._bound(point.parts))
+
+    @property
+    def _allowed_excess(self) -> float:
+        return _EXCESS * self.context.tol * self.penalty.ratio
 
     def _bound(self, parts: list[DualSums]) -> float:
         problem = replace(self.context.problem, penalty=self.penalty)
@@ -377,9 +405,8 @@ class _Iteration:
 
     def _extra_diagonal(self, damping: float) -> Vector:
         """Return what the penalty and the damping add to the Hessian."""
-        assert (squares := self.state.squares) is not None
-        unit = 1 / _margin_unit(self.context.problem) if self.state.mu else 1.0
-        damped = np.where(squares > 0, damping * unit * squares, 1.0)
+        squares = cast(Vector, self.state.squares)
+        damped = np.where(squares > 0, damping * self.context.problem.sharpness * squares, 1.0)
         return np.tile(damped, self.solver.outputs) + self.penalty.gradient(
             np.ones(len(self.state.w))
         )
@@ -414,20 +441,8 @@ def _lacks_hessian(problem: BinaryProblem) -> bool:
     return isinstance(loss, PowerHinge | Insensitive) and loss.p < 2
 
 
-def _margin_unit(problem: SparseProblem) -> float:
-    return problem.margin_unit if isinstance(problem, BinaryProblem) else 1.0
-
-
 def _mu_unit(context: SparseContext) -> float:
-    return context.problem.total_cost / context.extent.rows / _margin_unit(context.problem)
-
-
-def first_weights(problem: SparseProblem, dimension: int) -> Vector:
-    """Return zeros, except that the intercept of a regression is the mean of its targets."""
-    w = np.zeros(problem.outputs * (dimension + 1))
-    if isinstance(problem.targets, Numbers):
-        w[-1] = problem.bias * problem.targets.summary.mean
-    return w
+    return context.problem.total_cost / context.extent.rows / context.problem.margin_unit
 
 
 def _first_stride(extent: Extent) -> int:
