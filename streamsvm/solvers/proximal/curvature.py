@@ -103,7 +103,7 @@ class Hessian:
         updates: list[tuple[Vector, float]] = []  # each a vector u and the factor of uuᵀ
 
         def times(vector: Vector) -> Steps[Vector]:
-            product = scale * (yield from self._of_rows(vector)) + extra * vector
+            product: Vector = scale * (yield from self._of_rows(vector)) + extra * vector
             for update, factor in updates:
                 product += factor * (update @ vector) * update
             return product
@@ -111,8 +111,9 @@ class Hessian:
         for step, change in pairs:
             step = step[self.places]
             actual, predicted = change[self.places] + self.extra * step, (yield from times(step))
-            if min(actual @ step, predicted @ step) > 0:
-                updates += (actual, 1 / (actual @ step)), (predicted, -1 / (predicted @ step))
+            wanted, found = float(actual @ step), float(predicted @ step)
+            if min(wanted, found) > 0:
+                updates += (actual, 1 / wanted), (predicted, -1 / found)
         return times
 
     def _of_rows(self, vector: Vector) -> Steps[Vector]:

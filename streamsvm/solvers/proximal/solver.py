@@ -14,7 +14,7 @@ column's squares, and the damping follows the lengths that work, as in Levenberg
 method. A large store is first solved roughly on every 4ᵏ-th block, for falling k.
 
 **A loss with a corner** has no useful Hessian. f is then the augmented Lagrangian of `alm`, whose
-multipliers are updated once a step gains little beside the slack. Each step searches its length.
+multipliers are updated once the gap is mostly slack. Each step searches its length.
 
 **The bound** scales α down until its image is within the thresholds, and so needs far more digits
 than the objective. Where the working set is only a sample, those would cost many passes. So once
@@ -77,6 +77,8 @@ _ROUGH, _MOST_ROUGH_STEPS = 0.03, 6  # It ends with a decrease of this share of 
 
 _NARROW = 0.05  # A Huber loss of a smaller width counts as having a corner.
 _FIRST_MU, _GROWTH, _MOST_MU = 0.5, 3.0, 1e6  # in units of a row's cost
+_REST_FOR_SLACK, _REST = 30.0, 0.7  # The gap that is not slack must be within both shares.
+_MOST_STIFFNESS = 10  # the largest μ·‖x‖² at the start, in units of the rows for each feature
 _SMALL_DECREASE, _SMALL_SLACK = 0.05, 0.4  # as shares of the slack, and of the tolerance
 
 _EXCESS = 0.4  # The image may exceed its thresholds by this share of the tolerance.
@@ -160,7 +162,7 @@ class ProximalNewton:
             if problem.intercept == "free":
                 state = replace(state, class_sums=(yield from problem.class_sums()))
         elif _lacks_hessian(problem):
-            return replace(state, mu=_FIRST_MU * _mu_unit(context))
+            return replace(state, mu=_first_mu(context))
         return replace(state, stride=_first_stride(context.extent) if start is None else 1)
 
     def weights(self, state: ProximalState) -> Vector:
@@ -319,13 +321,23 @@ class _Iteration:
         if state.mu is None:
             return state
         state = yield from _Iteration(self.solver, context, state).shortened()
-        slack = point.loss - combined(point.parts).dual_term - point.gradient @ before.w
-        if decrease > _SMALL_DECREASE * slack or slack <= _SMALL_SLACK * context.tol * (
-            state.objective
-        ):
+        if not self._is_update_due(point, decrease):
             return state
         mu = min(_GROWTH * cast(float, state.mu), _MOST_MU * _mu_unit(context))
         return replace(state, mu=mu, update_at=state.mu, origin=None)
+
+    def _is_update_due(self, point: Point, decrease: float) -> bool:
+        """Tell whether the gap is now mostly slack, which only an update of α can remove."""
+        w, dual_term = self.state.w, combined(point.parts).dual_term
+        objective = point.loss + self.penalty.value(w)
+        slack = point.loss - dual_term - float(point.gradient @ w)
+        if slack <= _SMALL_SLACK * self.context.tol * self.state.objective:
+            return False
+        # On separable data at a large C, the slack can be far above the optimum itself. And a
+        # damped step gains little even where α is far from feasible, which the rest shows.
+        rest = objective - self._bound(point.parts) - slack
+        is_feasible = rest <= min(_REST_FOR_SLACK * slack, _REST * (objective - slack))
+        return is_feasible and decrease <= _SMALL_DECREASE * min(slack, abs(dual_term))
 
     def _stopping_rule(self, q: Quadratic, point: Point) -> Callable[[Vector], bool]:
         """Solve more closely as the model gets better, but no more so than the bound needs."""
@@ -339,7 +351,7 @@ class _Iteration:
     def _movable(self, q: Quadratic) -> tuple[Array, bool]:
         """Return the places of the weights that may move, and whether a matrix can hold them."""
         gains = self.penalty.project(np.abs(q.least_slopes(q.w, q.gradient)) / np.sqrt(q.diagonal))
-        is_kept = self.penalty.project((q.w != 0) | (q.thresholds == 0))
+        is_kept = self.penalty.project(np.abs(q.w) + (q.thresholds == 0)) != 0
         support, movable = np.count_nonzero(is_kept), np.count_nonzero(is_kept | (gains > 0))
         most = _LARGEST_MATRIX * self.solver.has_columns
         if movable > most and support <= _MOST_SUPPORT * most and movable <= _MOST_MOVABLE * most:
@@ -407,9 +419,8 @@ class _Iteration:
         """Return what the penalty and the damping add to the Hessian."""
         squares = cast(Vector, self.state.squares)
         damped = np.where(squares > 0, damping * self.context.problem.sharpness * squares, 1.0)
-        return np.tile(damped, self.solver.outputs) + self.penalty.gradient(
-            np.ones(len(self.state.w))
-        )
+        extra: Vector = np.tile(damped, self.solver.outputs)
+        return extra + self.penalty.gradient(np.ones(len(extra)))
 
     def _merit(self, origin: Origin) -> float:
         return origin.value + self.penalty.value(origin.w)
@@ -443,6 +454,13 @@ def _lacks_hessian(problem: BinaryProblem) -> bool:
 
 def _mu_unit(context: SparseContext) -> float:
     return context.problem.total_cost / context.extent.rows / context.problem.margin_unit
+
+
+def _first_mu(context: SparseContext) -> float:
+    """Return a μ that suits the rows' cost, unless each step would then cross many corners."""
+    extent = context.extent
+    height = max(extent.rows / (extent.dimension + 1), 1)
+    return min(_FIRST_MU * _mu_unit(context), _MOST_STIFFNESS * height / (extent.mean_sqnorm + 1))
 
 
 def _first_stride(extent: Extent) -> int:
