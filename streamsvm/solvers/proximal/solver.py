@@ -458,9 +458,11 @@ def _mu_unit(context: SparseContext) -> float:
 
 def _first_mu(context: SparseContext) -> float:
     """Return a μ that suits the rows' cost, unless each step would then cross many corners."""
-    extent = context.extent
+    extent, mu = context.extent, _FIRST_MU * _mu_unit(context)
+    if extent.dimension < _LARGEST_MATRIX:  # There, long rows mostly mean a few unscaled columns.
+        return mu
     height = max(extent.rows / (extent.dimension + 1), 1)
-    return min(_FIRST_MU * _mu_unit(context), _MOST_STIFFNESS * height / (extent.mean_sqnorm + 1))
+    return min(mu, _MOST_STIFFNESS * height / (extent.mean_sqnorm + 1))
 
 
 def _first_stride(extent: Extent) -> int:
