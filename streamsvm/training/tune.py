@@ -86,7 +86,8 @@ def tune(call: TuneCall) -> Tuning:
     if call.plot is not None:
         picture = PlotFile(Path(call.plot), call.output, *paths_of(call.data))
 
-    with open_run(call.part(TrainCall, **vars(grid.kmers) | grid.settings[0])) as opened:
+    first = vars(grid.kmers) | {"l1_ratio": TrainCall.l1_ratio} | grid.settings[0]
+    with open_run(call.part(TrainCall, **first)) as opened:
         for alike in grid.by_features()[1:]:  # The data or the solver may not suit a later setting.
             later = grid.applied(opened, alike[0])
             require_suitable(later.method, later.objective, call.part(Placement))

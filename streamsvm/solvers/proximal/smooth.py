@@ -6,12 +6,11 @@ curvature. For softmax it is the row's cost, and the probabilities give the rest
 """
 
 from dataclasses import dataclass
-from typing import Protocol, cast
+from typing import Protocol
 
 import numpy as np
 
-from streamsvm.blocks.dense import DenseRows, densify
-from streamsvm.blocks.sparse import SparseRows
+from streamsvm.blocks.selection import Selection
 from streamsvm.blocks.stacks import spans
 from streamsvm.engine.operations import Block
 from streamsvm.problem import softmax
@@ -89,10 +88,10 @@ class SummedLoss:
         block.add_rows("product", factors * block.dot("vector"))
 
     def add_matrix(self, block: Block, factors: Vector, places: Array, dimension: int) -> None:
-        columns = _Columns(places[places < dimension], dimension)
+        columns = Selection(places[places < dimension], dimension)
         matrix = np.zeros((len(columns.places) + 1,) * 2)
         for span in spans(len(factors), block.rows.entries() // len(factors) + 1):
-            columns.of(block, span).add_gram(factors[span], matrix)
+            columns.of(block.rows.slice(span.start, span.stop)).add_gram(factors[span], matrix)
         block.add("matrix", matrix[: len(places), : len(places)])
 
     def _derivatives(self, block: Block, margins: Margins) -> tuple[Vector, Vector]:
@@ -181,15 +180,13 @@ class SummedSoftmax:
         classes, _ = self.problem.targets.of(block)
         outputs, features = np.divmod(places, dimension + 1)
         used, of_place = np.unique(features, return_inverse=True)
-        columns, matrix = _Columns(used[used < dimension], dimension), np.zeros((len(places),) * 2)
+        columns, matrix = Selection(used[used < dimension], dimension), np.zeros((len(places),) * 2)
         edges = np.searchsorted(outputs, np.arange(self.problem.outputs + 1))
         width = max(block.rows.entries() // len(factors), len(places), self.problem.outputs)
         for span in spans(len(factors), width):
             p = _residuals(block, classes, span)
             p[np.arange(len(p)), classes[span]] += 1
-            cells = np.zeros((len(p), len(columns.places) + 1))
-            densify(columns.of(block, span), np.arange(len(p)), cells)
-            cells[:, -1] = 1
+            cells = columns.cells(block.rows.slice(span.start, span.stop))
             values = cells[:, of_place] * np.sqrt(factors[span, None])
             weighted = values * p[:, outputs]
             matrix -= weighted.T @ weighted
@@ -202,26 +199,3 @@ def _residuals(block: Block, classes: Array, span: slice) -> Array:
     residuals = block.dot("w", span)
     softmax.to_residuals(residuals, classes[span])
     return residuals
-
-
-class _Columns:
-    """This cuts stored rows down to the columns at some ascending places."""
-
-    def __init__(self, places: Array, dimension: int) -> None:
-        self.places = places
-        self._numbers = np.zeros(dimension, np.uint16)  # from 1, and 0 for the other columns
-        self._numbers[places] = np.arange(1, len(places) + 1)
-
-    def of(self, block: Block, span: slice) -> DenseRows | SparseRows:
-        rows = block.rows.slice(span.start, span.stop)
-        if isinstance(rows, DenseRows):
-            return DenseRows(rows.values.take(self.places, axis=1))
-        indptr, indices, values = cast(SparseRows, rows)
-        entries = slice(indptr[0], indptr[-1])
-        numbers = self._numbers.take(indices[entries])
-        kept = np.flatnonzero(numbers != 0)
-        return SparseRows(
-            np.searchsorted(kept, (indptr - indptr[0]).astype(np.intp)).astype(np.uint64),
-            (numbers[kept] - 1).astype(indices.dtype),
-            None if values is None else values[entries][kept],
-        )
