@@ -9,5 +9,6 @@ shifted.py     sparse rows less their columns' means, whose passes are in shifte
 layout.py      the layouts of rows of numbers: their arrays, their sizes and the choice of one
 sequences.py   the layout of DNA, at 2 bits a base
 operator.py    the products of a whole block, such as X·w, which a pass computes
+selection.py   the same rows, cut down to a few columns
 stacks.py      the same products with several vectors at once
 """

@@ -105,6 +105,9 @@ class DenseRows(NamedTuple):
     def begin_at(self, row: int, entry: int) -> None:
         """Do nothing, because a dense row's number already fixes where it starts."""
 
+    def select(self, places: Array, numbers: Array) -> "DenseRows":
+        return DenseRows(self.values.take(places, axis=1))
+
     def matrix(self, features: int) -> Any:
         return self.values
 

@@ -95,6 +95,9 @@ class StoredRows(Rows, Protocol):
     def add_stack(self, scales: Array, is_squared: bool, out: Array) -> None:
         """Add Xᵀ·scales to `out`, each row extended by a 1, and with its entries squared or not."""
 
+    def select(self, places: Array, numbers: Array) -> Self:
+        """Copy the columns at `places`. `numbers` counts those from 1, and is 0 for the others."""
+
     def matrix(self, features: int) -> Any:
         """Return the rows as a numpy array or a scipy CSR array, which may share their memory."""
 

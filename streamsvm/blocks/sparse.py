@@ -117,6 +117,16 @@ class SparseRows(NamedTuple):
     def begin_at(self, row: int, entry: int) -> None:
         self.indptr[row] = entry
 
+    def select(self, places: Array, numbers: Array) -> "SparseRows":
+        span = slice(self.indptr[0], self.indptr[-1])
+        renumbered = numbers.take(self.indices[span])
+        kept = np.flatnonzero(renumbered != 0)
+        return SparseRows(
+            np.searchsorted(kept, (self.indptr - self.indptr[0]).astype(np.intp)).astype(np.uint64),
+            (renumbered[kept] - 1).astype(self.indices.dtype),
+            None if self.values is None else self.values[span][kept],
+        )
+
     def matrix(self, features: int) -> Any:
         from scipy import sparse  # It is slow to import, and many runs never need it.
 

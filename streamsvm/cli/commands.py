@@ -273,6 +273,8 @@ def _row(entry: dict[str, Any], best: dict[str, float], metric: Metric) -> dict[
     setting, is_scored = {name: entry[name] for name in best}, entry["score"] is not None
     digits = "#.6g" if metric in ("rmse", "mae") else ".4f"  # Those have the labels' scale.
     forms = {metric: ("score", digits), "std": ("std", digits), "gap": ("gap", ".1e")}
+    if "nonzero_weights" in entry:
+        forms["nonzero_weights"] = "nonzero_weights", ","
     figures = {
         it: format(entry[key], form) if is_scored else None for it, (key, form) in forms.items()
     }

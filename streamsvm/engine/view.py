@@ -88,7 +88,7 @@ class View:
 
     cut: CutSource | None = None  # if the source's blocks are pieces of the store's blocks
     squares: Vector | None = None  # Σ x² of each feature, if the store's totals tell it
-    offsets: Vector | None = None  # what centring took from each feature, which rounding still sees
+    means: Vector | None = None  # what centring took from each feature, which rounding still sees
     is_rounded: bool = False  # whether its values are float32 that stand for longer decimals
 
     @property

@@ -140,7 +140,7 @@ class Standardized(Scaled):
         vector = 8 * (self.dimension + 1)
         # The map has four vectors and a mask, the view three, and a sweep makes two more.
         view = with_changed_values(raw, change, self.squares, 10 * vector)
-        view = replace(view, offsets=np.abs(self.means) / self.divisors)
+        view = replace(view, means=np.abs(self.means) / self.divisors)
         if not (shifts := (self.means - centres) / self.divisors).any():
             return view
         return replace(

@@ -121,8 +121,8 @@ def _compare(
 
 
 def _penalty(model: Model) -> float:
-    """Return the objective's penalty, ½‖w‖², summed over the outputs."""
-    if "penalty" in model.meta:  # It is on the weights of scaled features, which the model lacks.
+    """Return the objective's penalty, summed over the outputs."""
+    if "penalty" in model.meta:  # It has an L1 part, or is on the weights of scaled features.
         return float(model.meta["penalty"])
     settings = model.objective
     squares = model.feature_map.sqnorm(model.coef)

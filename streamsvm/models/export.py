@@ -107,4 +107,6 @@ def _solver_type(model: Model) -> str:
             "LIBLINEAR has no %s loss, so the file names the %s. It predicts the same.",
             *(objective.loss, loss),
         )
+    if objective.l1_ratio == 1 and loss in liblinear.L1_TYPES:
+        return liblinear.L1_TYPES[loss]
     return next(name for name, type_loss in liblinear.LOSSES.items() if type_loss == loss)

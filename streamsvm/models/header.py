@@ -37,6 +37,7 @@ class Report(Figures):
     stop_reason: StopReason
     passes: float
     seconds: float
+    nonzero_weights: NotRequired[int]
     validation: NotRequired[Metrics]
     dot_products: NotRequired[int]
     per_class: NotRequired[list[Figures]]  # Each also has its `class`.

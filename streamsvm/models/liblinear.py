@@ -36,6 +36,7 @@ LOSSES: dict[str, LossName] = {
     "L2R_L2LOSS_SVR_DUAL": "squared-epsilon-insensitive",
     "L2R_L1LOSS_SVR_DUAL": "epsilon-insensitive",
 }
+L1_TYPES: dict[LossName, str] = {"squared-hinge": "L1R_L2LOSS_SVC", "logistic": "L1R_LR"}
 
 _KEYS = "solver_type", "nr_class", "label", "nr_feature", "bias"
 _CHUNK_BYTES = 2**18

@@ -58,6 +58,9 @@ def load_model(path: PathLike) -> Model:
             Objective.from_document(meta["settings"]),
         )
         feature_map = features.restore(Saved(meta, objective, arrays, coef.shape[1]))
+        if objective.l1_ratio:
+            is_plain = isinstance(feature_map, StoredColumns)
+            coef = coefficients.in_memory_form(coef) if is_plain else coefficients.dense(coef)
         found = spreads.Spreads.from_arrays(arrays, coef.shape[1])
         classes = arrays.get("classes", np.zeros(0))
         model = Model(classes, coef, arrays["intercept"], meta, feature_map, found)
@@ -93,6 +96,7 @@ def _from_liblinear(contents: liblinear.Contents) -> Model:
         "loss": liblinear.LOSSES[solver_type],
         "intercept": "none" if intercept is None else "penalized",
         "multiclass": "crammer-singer" if is_joint else "ovr",
+        "l1_ratio": float(solver_type in liblinear.L1_TYPES.values()),
     }
     intercept = np.zeros(len(coef)) if intercept is None else intercept
     columns = StoredColumns.of_model({"index_base": 1}, coef.shape[1])

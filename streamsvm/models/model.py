@@ -170,7 +170,7 @@ class Model:
         """Write the model, replacing any older file atomically."""
         arrays: dict[str, Any] = {
             **({} if self.objective.is_regression else {"classes": self.classes}),
-            **coefficients.to_arrays(self.coef),
+            **coefficients.to_arrays(self.coef, omits_zeros=self.objective.l1_ratio > 0),
             "intercept": self.intercept,
             "meta": np.array(json.dumps(self.meta | {"version": VERSION})),
             **self.feature_map.arrays(),

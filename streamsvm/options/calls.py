@@ -101,8 +101,10 @@ class TuneCall(TrainCall, Selection):
 
     C: Any = _list(
         "The weights of the summed loss.",
-        f"{','.join(f'{cost:g}' for cost in DEFAULT_COSTS)}, or 1 beside another list",
+        f"{','.join(f'{cost:g}' for cost in DEFAULT_COSTS)}, or 1 beside another list, or a path "
+        "with --l1-ratio",
     )
+    l1_ratio: Any = _list("The shares of the penalty that are L1.", 0)
     p: Any = _list("The exponents of the lp loss.", 1.5)
     epsilon: Any = _list("Regression: the largest errors that cost nothing.", 0)
     gamma: Any = _list("Kernels: the values of γ.", "scale")

@@ -80,6 +80,12 @@ class ObjectiveOptions(Settings):
         "Regression: the largest error that costs nothing.",
         number(0, MAX_TARGET, "a number from 0 to 1e50"),
     )
+    l1_ratio: float = option(
+        0.0,
+        "The share of the penalty that is L1, which makes weights exactly 0.",
+        number(0, 1, "a number from 0 to 1"),
+        metavar="RATIO",
+    )
     intercept: Intercept = option("penalized", "How the intercept is treated.")
     multiclass: Multiclass = option("ovr", "Train each class against the rest, or all together.")
     rescale: Rescale = option("margin", "crammer-singer: what the costs of mistakes multiply.")
@@ -156,6 +162,19 @@ class Objective(ObjectiveOptions):
                 f"--validate takes data or a fraction between 0 and 1, not {self.validate[0]}."
             )
         self._check_multiclass()
+        self._check_l1_ratio()
+
+    def _check_l1_ratio(self) -> None:
+        if self.l1_ratio and self.kernel != "linear":
+            raise UsageError(
+                f"--l1-ratio penalizes each feature's weight, but the {self.kernel} kernel has no "
+                "such weights. Leave one of them out. --centers keeps a kernel model small."
+            )
+        if self.l1_ratio and self.is_crammer_singer:
+            raise UsageError(
+                "--multiclass crammer-singer does not take --l1-ratio. "
+                "Use --multiclass softmax or ovr."
+            )
 
     def _check_multiclass(self) -> None:
         if self.rescale != Objective.rescale and not self.is_crammer_singer:

@@ -17,7 +17,17 @@ from streamsvm.system.paths import PathLike
 from streamsvm.system.resources import Resources
 
 SolverName = Literal[
-    "auto", "dcd", "alm", "ocas", "cpa", "newton", "lbfgs", "barrier", "hyperpass", "pegasos"
+    "auto",
+    "dcd",
+    "alm",
+    "ocas",
+    "cpa",
+    "newton",
+    "lbfgs",
+    "barrier",
+    "hyperpass",
+    "pegasos",
+    "prox-newton",
 ]
 AlmStep = Literal["auto", "gradient", "exact", "newton"]
 DcdOrder = Literal["permuted", "cyclic", "online"]

@@ -168,7 +168,7 @@ def _power_prox(p: float, rhs: float, cost: float, inverse_step: float) -> tuple
     return cost * p * u, cost * p / rate
 
 
-@methods(*_METHODS)
+@methods(*_METHODS, "prox")
 class Huber(NamedTuple):
     """This is the hinge with a parabola within `width` of its corner (Chapelle, equation 2.18)."""
 
@@ -187,6 +187,13 @@ class Huber(NamedTuple):
 
     def dual_term(self, alpha: float, cost: float) -> float:
         return alpha * (1.0 + self.width * (1.0 - alpha / cost)) if alpha else 0.0
+
+    def prox(
+        self, margin: float, alpha: float, cost: float, inverse_step: float
+    ) -> tuple[float, float]:
+        curvature = cost / (inverse_step * cost + 2 * self.width)
+        best = (1.0 + self.width - margin + inverse_step * alpha) * curvature
+        return min(max(best, 0.0), cost), curvature * (0 < best < cost)
 
 
 @methods(*_PROXIMAL_METHODS)

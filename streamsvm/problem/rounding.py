@@ -20,7 +20,7 @@ bound for errors that are a fixed share of the offsets.
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol, Self, cast
 
 import numpy as np
@@ -30,6 +30,7 @@ from streamsvm.compiled import jit
 from streamsvm.engine.operations import Block, Largest, Reduce, Steps
 from streamsvm.problem.binary import BinaryProblem
 from streamsvm.problem.certificate import Candidate, LinearProblem
+from streamsvm.problem.penalty import ElasticNet
 from streamsvm.problem.targets import Numbers
 from streamsvm.system.arrays import Array, Vector
 
@@ -39,6 +40,7 @@ SINGLE, DOUBLE = 2.0**-24, 2.0**-52
 _OF_OFFSETS = 2.0**-46  # This is u for the offsets, with room for the rounding of long sums.
 
 _AFFORDABLE = 0.3  # the share of the tolerance that the rounding of float32 may use up
+_MOST_DISCOUNT = 0.25  # of a threshold
 _NEGLIGIBLE = 1e-5  # a rounding error that is not worth a pass, as a share of the objective
 _STRETCH = 1e-3  # the least by which weights are lengthened, as a share of the tolerance
 _LONGEST_STRETCH = 0.01  # Weights whose margins have a larger relative error are not lengthened.
@@ -86,7 +88,7 @@ class Rounding:
     squares: Vector  # ‖Xⱼ‖²
     longest_row: int
     heaviest_row: float  # the largest row weight
-    offsets: Vector | None = None  # |meanⱼ| of centred columns, which are always doubles
+    means: Vector | None = None  # |meanⱼ| of centred columns, which are always doubles
     rows: int = 0
 
     @property
@@ -150,13 +152,13 @@ class Rounding:
         Also return the largest error of a margin, relative to that margin or to their unit if that
         is larger.
         """
-        weights, unit, offset_error = problem.by_class(w), self.unit, self._offset_error(w)
+        weights, unit, mean_error = problem.by_class(w), self.unit, self._mean_error(w)
 
         def visit(block: Block) -> None:
             errors = np.zeros(len(block.numbers))
             for own in w.reshape(problem.outputs, -1):
                 _raise_to_errors(cast(StoredRows, block.rows), own, unit, errors)
-            errors += offset_error
+            errors += mean_error
             if isinstance(problem.targets, Numbers):
                 errors += _OF_OFFSETS * np.abs(problem.targets.offsets(block))
             margins, loss, largest_loss = problem.losses_within(block, errors)
@@ -178,15 +180,20 @@ class Rounding:
     def _margin_error(self, w: Vector) -> float:
         """Return Δ(w)."""
         squared, plain = _column_sums(w.reshape(-1, len(self.squares) + 1), self.squares)
-        of_offsets = math.sqrt(self.rows * len(w) / (len(self.squares) + 1)) * self._offset_error(w)
-        return self.unit * min(math.sqrt(self.longest_row * squared), plain) + of_offsets
+        return self.unit * min(math.sqrt(self.longest_row * squared), plain) + self._centring_error(
+            w
+        )
 
-    def _offset_error(self, w: Vector) -> float:
+    def _centring_error(self, w: Vector) -> float:
+        """Return the part of Δ(w) that comes from the columns' means."""
+        return math.sqrt(self.rows * len(w) / (len(self.squares) + 1)) * self._mean_error(w)
+
+    def _mean_error(self, w: Vector) -> float:
         """Return the most by which the rounding of the columns' means can move any score."""
-        if (offsets := self.offsets) is None:
+        if (means := self.means) is None:
             return 0.0
-        by_output = w.reshape(-1, len(offsets) + 1)
-        return self.unit * max(float(np.abs(own[:-1]) @ offsets) for own in by_output)
+        by_output = w.reshape(-1, len(means) + 1)
+        return self.unit * max(float(np.abs(own[:-1]) @ means) for own in by_output)
 
     def _sensitivity(self, problem: LinearProblem, objective: float) -> float:
         """Return ε(w)/Δ(w), assuming that rounding does not double the loss."""
@@ -209,6 +216,52 @@ class Rounding:
             self.unit * math.sqrt(self.squares.sum()) * self._sensitivity(problem, best.objective)
         )
         return best.rounding_error + kappa * math.sqrt(2 * max(gap, 0)) + kappa**2 / 2
+
+
+@dataclass(frozen=True, eq=False)
+class SparseRounding(Rounding):
+    """This is the allowance for a penalty with an L1 part, which need not be strongly convex.
+
+    Rounding moves the loss by at most Σ eⱼ·|wⱼ|, if each *discount* eⱼ is at least
+    u·Σᵢ costᵢ·|slopeᵢ·xᵢⱼ|. So a bound for the rounded numbers, with each weight's threshold
+    lowered by its discount, is a bound for the written ones. The solver proves that bound itself.
+    """
+
+    counts: Array | int = field(kw_only=True)  # the most non-zeros that each column has
+
+    def discounts(self, problem: LinearProblem, objective: float) -> Vector:
+        """Return each feature's discount, given an objective that the optimum is not above.
+
+        Cauchy-Schwarz needs the slopes of a column's own rows only, which a Lipschitz loss limits.
+        """
+        limits = problem.slope_limits if isinstance(problem, BinaryProblem) else (1.0,)
+        steepest = self.heaviest_row * problem.targets.costs.largest * max(map(abs, limits))
+        lengths = np.minimum(
+            steepest * np.sqrt(np.maximum(self.counts, 1.0)), self._sensitivity(problem, objective)
+        )
+        discounts: Vector = self.unit * lengths * np.sqrt(self.squares)
+        return discounts
+
+    def true_bound(self, problem: LinearProblem, best: Candidate, bound: float) -> float:
+        if not self.is_coarse:
+            return super().true_bound(problem, best, bound)
+        return bound - _offsets_error(problem, best.objective)
+
+    def _loss_error(self, problem: LinearProblem, w: Vector, objective: float) -> float:
+        """Return Σ eⱼ·|wⱼ| for ε(w), which is then also what the discounts cost the bound."""
+        magnitudes = np.abs(w.reshape(problem.outputs, -1)[:, :-1]).sum(axis=0)
+        error = float(magnitudes @ self.discounts(problem, objective))
+        of_means = self._centring_error(w) * self._sensitivity(problem, objective)
+        return error + of_means + _offsets_error(problem, objective)
+
+    def _optimum_shift(self, problem: LinearProblem, best: Candidate, gap: float) -> float:
+        """Estimate what the discounts cost the bound, which is too much if one is large."""
+        discounts = self.discounts(problem, best.objective)
+        ratio = cast(ElasticNet, problem.penalty).ratio
+        excess = np.maximum(discounts - _MOST_DISCOUNT * ratio, 0)
+        if ratio == 1 and excess.any():
+            return math.inf
+        return best.rounding_error + float(excess @ excess) / (1 - ratio or 1)
 
 
 def _offsets_error(problem: Any, objective: float) -> float:

@@ -16,6 +16,7 @@ Each method has a file or a package, whose docstring ties it to its paper:
     cutting/              the cutting-plane methods CPA and OCAS (Franc and Sonnenburg)
     hyperpass.py          Hyperpass (Do and Artières)
     pegasos.py            stochastic subgradients (Shalev-Shwartz et al.)
+    proximal/             the proximal Newton method, for an L1 penalty (Lee, Sun and Saunders)
     kernel/               exact methods for a kernel (Chapelle)
 
 The Newton methods share their linear algebra:

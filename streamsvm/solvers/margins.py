@@ -1,6 +1,6 @@
 """Primal methods share this part of a pass: the margins, and the certificate that they give."""
 
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -109,7 +109,7 @@ def proximal_derivatives(margins: Margins, alpha: Vector, mu: float) -> tuple[Ve
 
     These are the multiplier estimates â, and the curvature in each margin. `alm` has the equations.
     """
-    loss = margins.problem.proximal_loss
+    loss = cast(ProximalLoss, margins.problem.loss)  # Every loss has at least its `prox`.
     estimate, curvature = np.empty(len(alpha)), np.empty(len(alpha))
     _proximal_derivatives(loss, margins.values, alpha, margins.costs, mu, estimate, curvature)
     return estimate, curvature

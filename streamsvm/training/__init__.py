@@ -13,7 +13,7 @@ Start with `train.py`, which has those four steps. They are carried out by
 The loop takes groups of problems as `schedule.py` says. It keeps a `state.py`, which `resuming.py`
 saves in a `checkpoint.py` under the names of `keys.py`. For a large model of many labels,
 `pruning.py` drops tiny `weights.py` and keeps the rest on disk. `tune.py` is the same run with more
-problems, which `search.py` poses and compares. `validation.py` scores held-out rows, with
-`sparse_scores.py` for a pruned model. `paths.py` names a run's files, and `plot.py` draws its
-history.
+problems, which `search.py` poses and compares, for an L1 penalty along a `cost_path.py`.
+`validation.py` scores held-out rows, with `sparse_scores.py` for a pruned model. `paths.py` names a
+run's files, and `plot.py` draws its history.
 """

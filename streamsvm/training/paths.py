@@ -111,8 +111,9 @@ def _would_be_lost(path: Path, successor: Model) -> bool:
     if (header := _sparse_header(path)) is None:
         return (model := certified_model(path)) is not None and not _is_same(model, successor)
     # Such a model may not fit in memory. The figures of all its labels stand for its weights.
+    figures = "objective", "converged", "per_class"
     theirs, ours = (
-        [*map(it.get, ("settings", "data", "calibration")), it["result"].get("per_class")]
+        [*map(it.get, ("settings", "data", "calibration")), *map(it["result"].get, figures)]
         for it in (header, successor.meta)
     )
     return bool(header["result"].get("converged")) and json.dumps(theirs) != json.dumps(ours)

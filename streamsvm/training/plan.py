@@ -371,8 +371,9 @@ def _rounding(view: View, objective: Objective) -> Allowance:
     if view.squares is None:
         return NoRounding()
     unit, longest_row = (SINGLE, store.longest_row) if view.is_rounded else (DOUBLE, view.dimension)
+    sizes = unit, view.squares, longest_row, store.heaviest_row, view.means, store.rows
     if not objective.l1_ratio:
-        return Rounding(unit, view.squares, longest_row, store.heaviest_row, view.offsets, store.rows)
-    is_stored = isinstance(view.operator, StoredOperator) and view.dimension == store.features
-    counts = store.column("nonzeros") if is_stored else store.rows
-    return SparseRounding(unit, view.squares, longest_row, store.heaviest_row, counts)
+        return Rounding(*sizes)
+    # Only float32 needs the counts, and no map that keeps float32 fills in a zero.
+    counts = store.column("nonzeros") if view.is_rounded else store.rows
+    return SparseRounding(*sizes, counts=counts)

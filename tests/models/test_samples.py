@@ -18,13 +18,18 @@ V6 = FORMATS / "samples/v6"
 
 @pytest.mark.parametrize(
     ("name", "text"),
-    [("softmax", "../v4/classes.libsvm"), ("tags", "tags.libsvm"), ("sparse", "tags.libsvm")],
+    [
+        ("softmax", "../v4/classes.libsvm"),
+        ("lasso", "../v4/classes.libsvm"),
+        ("tags", "tags.libsvm"),
+        ("sparse", "tags.libsvm"),
+    ],
 )
 def test_a_frozen_model_scores_as_it_did(name, text):
     arrays, model = np.load(V6 / f"{name}.npz"), streamsvm.load_model(V6 / f"{name}.npz")
     meta, coef = json.loads(arrays["meta"].item()), arrays["coef"]
     jsonschema.validate(meta, json.loads((FORMATS / "schemas/model.schema.json").read_text()))
-    if name == "sparse":
+    if name in ("sparse", "lasso"):
         parts = coef, arrays["coef_indices"], arrays["coef_indptr"]
         coef = sparse.csr_array(parts, tuple(arrays["coef_shape"]))
     X = load_svmlight_file(str(V6 / text), multilabel=True)[0].toarray()

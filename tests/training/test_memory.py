@@ -91,6 +91,8 @@ def test_training(folder, method):
         "train {}.zarr -o m --restart --max-passes 5 --validate 0.5 --warm-start MODEL",
         "train {}.zarr -o m --restart --max-passes 2 --solver dcd --workers 1",
         "train {}.zarr -o m --restart --max-passes 2 --solver dcd --dashboard 0",
+        "train {}.zarr -o m --restart --max-passes 1.5 --loss logistic --l1-ratio 1",
+        "train {}.zarr -o m --restart --max-passes 1.5 --l1-ratio 1 -C 0.003",
         "evaluate MODEL {}.libsvm",
         "evaluate MODEL {}.zarr --plot curves.png",
         "predict MODEL {}.zarr -o /dev/null",

@@ -26,6 +26,7 @@ from tests.support.data import flip_byte, libsvm_text, many_classes, synthetic
 from tests.support.dna import SMALL, sequences
 from tests.support.engines import cramp
 from tests.support.methods import METHODS, loss_of, reach
+from tests.support.sparse import Reference
 from tools.loopback import Loopback, wait_for
 
 # Above 1,024 features, the Newton methods gather rows too.
@@ -67,6 +68,21 @@ def test_every_method_certifies_the_optimum_that_it_does_on_threads(cluster, sto
     assert there.passes == pytest.approx(here.passes, rel=0.5)
     if method in ("dcd", "dcd-cyclic", "dcd-online", "dcd-no-shrinking", "pegasos"):
         assert (there.model.weights == here.model.weights).all()  # No sum decides their steps.
+
+
+@pytest.mark.parametrize(
+    "problem", [{"loss": "hinge", "l1_ratio": 1}, {"loss": "logistic", "l1_ratio": 0.001}]
+)
+def test_an_l1_penalty(cluster, store, problem, monkeypatch):
+    """The first has a matrix that workers add up, and the second a sample that they send."""
+    here = streamsvm.train(store, C=0.5, tol=0.01, **problem)
+    cramp(monkeypatch.setattr, 0.5, backend)
+    there = streamsvm.train(store, client=cluster.client, C=0.5, tol=0.01, **problem)
+    assert there.converged
+    assert there.objective == pytest.approx(
+        Reference(X, Y, 0.5, **problem).objective(there.model.weights)
+    )
+    assert max(here.lower_bound, there.lower_bound) <= min(here.objective, there.objective)
 
 
 def test_three_workers_add_their_sums_before_they_send_them(store, tmp_path, monkeypatch):
