@@ -3,6 +3,7 @@
 import gzip
 import logging
 import textwrap
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -10,10 +11,13 @@ import pytest
 import zarr
 
 import streamsvm
+from streamsvm.options import InputOptions
+from streamsvm.readers import identify
 from streamsvm.readers.dna.dialect import looks_like_dna
+from streamsvm.readers.reader import Reading
 from streamsvm.readers.streams import HEAD_BYTES
 from tests.support.data import flip_byte
-from tests.support.dna import exported, sequences, table
+from tests.support.dna import exported, fasta, peaks, sequences, table
 
 X, Y = sequences(40, length=37)
 TABLE = table(X, Y)
@@ -106,7 +110,6 @@ def test_a_base_takes_two_bits():
 @pytest.mark.parametrize(
     ("row", "message"),
     [
-        (f"1\t{X[0][1:]}", "has 36 bases, but others have 37"),
         (f"1\t{X[0][1:]}-", "'-' is not a base"),
         (X[0], "has 1 column, but 2 are expected"),
         (f"site\t{X[0]}", "other rows have numbers"),
@@ -123,9 +126,65 @@ def test_a_bad_row_is_named_or_skipped(row, message, line):
     assert exported(convert(text, on_error="skip")) == TABLE * 100
 
 
-def test_a_short_first_row_is_the_one_blamed():
-    with pytest.raises(streamsvm.InputError, match=r"line 1: .* has 4 bases, but others have 37"):
-        convert(wrapped(["ACGT", *X], [1, *Y]))
+def test_a_record_without_bases_is_named():
+    with pytest.raises(streamsvm.InputError, match=r"line 3: .* has no bases"):
+        convert(">a\nACGT\n>b\n>c\nAC\n")
+
+
+@pytest.mark.parametrize("write", [table, wrapped])
+def test_sequences_may_have_any_length(write):
+    X, y = peaks(3000, shortest=1, longest=90)
+    X[7] *= 3000
+    store = convert(write(X, y).lower(), block_size="32KiB")
+    store.verify()
+    assert (store.info()["length"], store.features) == (None, len(X[7]))
+    assert store.manifest.nonzeros == len("".join(X).replace("N", ""))
+    assert exported(store) == table(X, y)
+    from_python = streamsvm.convert((X, y), "python.h5", block_size="32KiB")
+    assert from_python.manifest.fingerprint == store.manifest.fingerprint
+
+
+def test_a_skipped_row_leaves_the_others_of_one_length():
+    assert convert(TABLE + "site\tACGT\n", on_error="skip").info()["length"] == 37
+
+
+def stored_names(store):
+    blocks = range(len(store.blocks))
+    names = [name for k in blocks for name in store.block_names(k).tolist()]
+    return [names[k] for k in np.argsort(np.concatenate([*map(store.block_positions, blocks)]))]
+
+
+@pytest.mark.parametrize("rows", [X, peaks(40)[0]], ids=["one length", "many"])
+def test_names_keep_the_order_of_the_input(rows):
+    names = ["", "chr1:5-9(+)", "größe", *(f"{'p' * k}{k}" for k in range(37))]
+    pairs = zip(names, rows, strict=True)
+    text = "".join(f">{name and f' {name} a remark'}\r\n{x}\r\n" for name, x in pairs)
+    store = convert(text, block_size="1KiB")
+    assert stored_names(store) == names
+    with ThreadPoolExecutor(1) as pool:
+        batches = identify("data.txt", InputOptions()).reader(Reading(1, 0)).batches(pool)
+        assert [name for it in batches for part in it.parts(7) for name in part.names()] == names
+    unnamed = convert("\n".join(rows), block_size="1KiB", format="dna")
+    assert (unnamed.manifest.fingerprint, unnamed.block_names(0)) == (
+        store.manifest.fingerprint,
+        None,
+    )
+
+
+def test_joined_stores_keep_their_names_and_lengths():
+    stores = [streamsvm.convert((X, Y), "a.zarr"), convert(fasta(["ACGTN", "AC"]))]
+    joined = streamsvm.convert(stores, "joined.h5", file_labels=[0, 1], compress=True)
+    assert stored_names(joined) == [""] * 40 + ["peak0", "peak1"]
+    assert exported(joined) == table([*X, "ACGTN", "AC"], [0] * 40 + [1, 1])
+
+
+@pytest.mark.parametrize(("word", "value"), [(0, 17), (0, 0), (1, 2), (3, 5)])
+def test_a_frame_that_does_not_fit_its_row_is_unsound(word, value):
+    store = convert("ACGTN\n" + "AC" * 20 + "\n", shuffle=False)
+    arrays = {name: array.copy() for name, array in store.arrays("blocks/000000")}
+    assert store.layout.is_sound(arrays)
+    arrays["words"][word] = value
+    assert not store.layout.is_sound(arrays)
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """Small synthetic sequences, and their features as the manual defines them, k-mer by k-mer."""
 
+import itertools
 from collections import Counter
 from pathlib import Path
 
@@ -54,6 +55,57 @@ def kmer_matrix(X, wd_order=8, wd_weights=40, spectrum=(), spectrum_order=8):
     values, *places = zip(*entries, strict=True)
     shape = len(X), positional + len(spectrum) * _slot_size(spectrum_order)
     return sparse.csr_array((values, places), shape)
+
+
+def peaks(rows=200, shortest=8, longest=40, seed=0):
+    """Strings of many lengths, and labels. Most positives have a motif somewhere, on any strand."""
+    rng = np.random.default_rng(seed)
+    X, y = [], np.where(rng.random(rows) < 0.4, 1, -1)
+    for label in y:
+        length = rng.integers(shortest, longest + 1)
+        text = "".join(rng.choice(list("ACGTN"), length, p=[0.29, 0.2, 0.2, 0.29, 0.02]))
+        if label > 0 and length >= 6 and rng.random() < 0.8:
+            start = rng.integers(length - 5)
+            text = f"{text[:start]}GGAT{rng.choice(list('ACGT'))}C{text[start + 6 :]}"
+        X.append(reverse_complement(text) if rng.random() < 0.5 else text)
+    return X, y
+
+
+def reverse_complement(sequence):
+    return sequence[::-1].translate(str.maketrans("ACGT", "TGCA"))
+
+
+def fasta(X, prefix="peak"):
+    return "".join(f">{prefix}{i} a remark\n{sequence}\n" for i, sequence in enumerate(X))
+
+
+def gapped_names(span, kept):
+    return [
+        _gapped(dict(zip(pattern, bases, strict=True)), pattern, span)
+        for pattern in itertools.combinations(range(span), kept)
+        for bases in itertools.product("ACGT", repeat=kept)
+    ]
+
+
+def gapped_counts(sequence, span, kept, strand="both"):
+    strands = [sequence, reverse_complement(sequence)][: 1 + (strand == "both")]
+    lmers = (text[k : k + span] for text in strands for k in range(len(text) - span + 1))
+    return Counter(
+        _gapped(lmer, pattern, span)
+        for lmer in lmers
+        if "N" not in lmer
+        for pattern in itertools.combinations(range(span), kept)
+    )
+
+
+def gapped_matrix(X, span, kept, strand="both"):
+    names, counts = gapped_names(span, kept), [gapped_counts(x, span, kept, strand) for x in X]
+    matrix = np.array([[row[name] for name in names] for row in counts], float)
+    return matrix / np.maximum(np.linalg.norm(matrix, axis=1, keepdims=True), 1)
+
+
+def _gapped(letters, pattern, span):
+    return "".join(letters[k] if k in pattern else "." for k in range(span))
 
 
 def _kmers(sequence, order):

@@ -1,4 +1,4 @@
-"""This package reads labelled DNA sequences of one length.
+"""This package reads labelled DNA sequences, of any length.
 
 dialect.py   what a file's first lines say: FASTA or a table, its header and its columns
 scanner.py   the compiled loop from text to packed bases

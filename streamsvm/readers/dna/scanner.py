@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamsvm.blocks.sequences import AMBIGUOUS, BASES, BASES_PER_WORD, words_for
+from streamsvm.blocks.sequences import AMBIGUOUS, BASES, BASES_PER_WORD, FRAME_WORDS
 from streamsvm.compiled import at, inline, jit
 from streamsvm.readers.dna.dialect import Dialect
 from streamsvm.system.arrays import Array
@@ -12,10 +12,10 @@ from streamsvm.system.arrays import Array
 # A byte's kind is a base's code, or one of these. Blanks and separators ascend by precedence.
 _AMBIGUOUS, _OTHER, _QUOTE, _SPACE, _COMMA, _SEMICOLON, _TAB, _LINE_END = range(4, 12)
 
-WRONG_COLUMNS, WRONG_LETTER, WRONG_LENGTH, NO_HEADER = range(1, 5)
+WRONG_COLUMNS, WRONG_LETTER, NO_BASES, NO_HEADER = range(1, 5)
 
 ROW = np.dtype([("line", "i8"), ("label_start", "i8"), ("label_stop", "i8"), ("label_hash", "u8")])
-# `found` is the number of columns or of bases, or the place of the wrong letter.
+# `found` is the number of columns, or the place of the wrong letter.
 FAULT = np.dtype([("line", "i8"), ("kind", "i8"), ("found", "i8"), ("start", "i8")])
 
 
@@ -30,7 +30,7 @@ def _kinds() -> Array:
 
 _KINDS = _kinds()
 _LABEL_KEY = np.frombuffer(b"label=", np.uint8).copy()
-_CR, _LF, _HASH, _HEADER, _BAR, _OPEN, _CLOSE, _EQUALS = b"\r\n#>|[]="
+_CR, _LF, _HASH, _HEADER, _BAR, _OPEN, _CLOSE, _EQUALS, _BLANK = b"\r\n#>|[]= "
 _CAPITAL_A, _CAPITAL_Z = b"AZ"
 _ERROR_MARKS = tuple(b"/!?")
 
@@ -44,10 +44,10 @@ class ScanBuffers(NamedTuple):
     faults: Array  # the first few faults
 
     @classmethod
-    def for_text(cls, size: int, length: int, faults: int) -> "ScanBuffers":
+    def for_text(cls, size: int, faults: int) -> "ScanBuffers":
         """Allocate for the worst case. Only the pages that are written take up memory."""
-        rows = size // length + 2
-        words = np.empty(rows * words_for(length) + size, np.uint32)
+        rows = size // 2 + 1  # A row has at least a base and a line end.
+        words = np.empty(rows * FRAME_WORDS + size, np.uint32)
         return cls(
             np.zeros(rows + 1, np.uint64), words, np.empty(rows, ROW), np.empty(faults, FAULT)
         )
@@ -64,16 +64,18 @@ class _Record(NamedTuple):
 
 
 @jit
-def scan(text: Array, dialect: Dialect, length: int, out: ScanBuffers) -> tuple[int, int, int]:
-    """Pack the sequences of the right length. Return the numbers of rows, faults and lines."""
+def scan(text: Array, dialect: Dialect, out: ScanBuffers) -> tuple[int, int, int]:
+    """Pack the sequences as framed rows. Return the numbers of rows, faults and lines."""
     rows = faults = line = position = 0
     while position < len(text):
         record = _next_record(text, position, dialect, line)
         if record.columns:
             kind, found = NO_HEADER if dialect.is_fasta else WRONG_COLUMNS, record.columns
             if record.columns == dialect.columns:
-                kind, found = pack(text, record.start, record.stop, length, out, rows)
+                kind, found = pack(text, record.start, record.stop, out, rows)
             if kind == 0:
+                if dialect.is_fasta:
+                    _add_name(text, position + 1, out, rows)
                 row = out.rows[rows]
                 row.line = line
                 row.label_start, row.label_stop = record.label_start, record.label_stop
@@ -104,12 +106,10 @@ def first_lengths(text: Array, dialect: Dialect, lengths: Array) -> int:
 
 
 @jit
-def pack(
-    text: Array, start: int, stop: int, length: int, out: ScanBuffers, row: int
-) -> tuple[int, int]:
-    """Write a sequence as a row of words. Return the kind of fault or 0, and what was found."""
-    first = int(np.int64(out.indptr[row]))
-    end, count, word = first + (length + BASES_PER_WORD - 1) // BASES_PER_WORD, 0, 0
+def pack(text: Array, start: int, stop: int, out: ScanBuffers, row: int) -> tuple[int, int]:
+    """Write a sequence as a framed row. Return the kind of fault or 0, and what was found."""
+    frame = int(np.int64(out.indptr[row]))
+    end, count, ambiguous, word = frame + FRAME_WORDS, 0, 0, 0
     for k in range(start, stop):
         code = _kind(text, k)
         if code >= _AMBIGUOUS:
@@ -117,16 +117,34 @@ def pack(
                 continue
             if code != _AMBIGUOUS:
                 return WRONG_LETTER, k
-            out.words[end], end, code = count, end + 1, 0
+            ambiguous, code = ambiguous + 1, 0
         word, count = word << 2 | code, count + 1
-        if count % BASES_PER_WORD == 0 and count <= length:
-            out.words[first + count // BASES_PER_WORD - 1] = word
-    if count != length:
-        return WRONG_LENGTH, count
+        if count % BASES_PER_WORD == 0:
+            out.words[end], end = word, end + 1
+    if count == 0:
+        return NO_BASES, 0
     if count % BASES_PER_WORD:
-        out.words[first + count // BASES_PER_WORD] = word << 2 * (-count % BASES_PER_WORD)
-    out.indptr[row + 1] = end
+        out.words[end], end = word << 2 * (-count % BASES_PER_WORD), end + 1
+    position = 0
+    for k in range(start, stop if ambiguous else start):
+        if _kind(text, k) == _AMBIGUOUS:
+            out.words[end], end = position, end + 1
+        position += _kind(text, k) <= _AMBIGUOUS
+    out.words[frame], out.words[frame + 1], out.indptr[row + 1] = count, ambiguous, end
     return 0, count
+
+
+@inline
+def _add_name(text: Array, position: int, out: ScanBuffers, row: int) -> None:
+    """Append the first word of a FASTA header to a row. Any control character ends it too."""
+    while _kind(text, position) in (_SPACE, _TAB):
+        position += 1
+    first, size = int(np.int64(out.indptr[row + 1])), 0
+    while at(text, position + size) > _BLANK:
+        byte = np.int64(at(text, position + size))
+        earlier = np.int64(out.words[first + size // 4]) if size % 4 else 0
+        out.words[first + size // 4], size = earlier | byte << 8 * (size % 4), size + 1
+    out.indptr[row + 1] = first + (size + 3) // 4
 
 
 @inline

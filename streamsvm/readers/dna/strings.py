@@ -1,6 +1,6 @@
 """This packs DNA sequences that are given as a list or an array of Python strings."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from streamsvm.readers.labels import spelled
 from streamsvm.reporting.errors import InputError, quote
 
 _SAMPLE = 200
+_ROW_BASES = 32  # What a row takes beside its bases is counted as so many.
 
 
 def as_strings(X: Any) -> Sequence[Any] | None:
@@ -31,20 +32,29 @@ def require_dna(strings: Sequence[Any]) -> None:
         )
 
 
-def packed(strings: Sequence[Any], length: int, first_row: int) -> SparseRows:
-    """Pack the sequences into rows of words. Messages number them from `first_row`."""
+def spans(strings: Sequence[Any], bases: int) -> Iterator[slice]:
+    """Cut the sequences into runs of about so many bases."""
+    start = size = 0
+    for stop, string in enumerate(strings, 1):
+        size += _ROW_BASES + (len(string) if isinstance(string, str | bytes) else 0)
+        if size >= bases or stop == len(strings):
+            yield slice(start, stop)
+            start, size = stop, 0
+
+
+def packed(strings: Sequence[Any], first_row: int) -> SparseRows:
+    """Pack the sequences into framed rows. Messages number them from `first_row`."""
     texts = []
     for row, string in enumerate(strings, first_row):
-        if not isinstance(string, str | bytes) or len(string) != length or not length:
+        if not isinstance(string, str | bytes) or not string:
             raise InputError(
-                f"Row {row} of X is {quote(str(string))}, not a sequence of {length or 1:,} bases. "
-                "Cut all sequences to one length."
+                f"Row {row} of X is {quote(str(string))}, which is no sequence of bases."
             )
         text = string.encode("ascii", "replace") if isinstance(string, str) else string
-        texts.append(text if text.isalpha() else b"?" * length)
-    out = scanner.ScanBuffers.for_text(len(texts) * (length + 1), length, faults=1)
+        texts.append(text if text.isalpha() else b"?")
     joined = np.frombuffer(bytearray(b"\n".join([*texts, b""])), np.uint8)
-    rows, faults, _ = scanner.scan(joined, Dialect(is_fasta=False), length, out)
+    out = scanner.ScanBuffers.for_text(len(joined), faults=1)
+    rows, faults, _ = scanner.scan(joined, Dialect(is_fasta=False), out)
     if faults:
         row = first_row + int(out.faults[0]["line"])
         raise InputError(f"Row {row} of X has a letter that is not a base. {LETTERS}.")
