@@ -6,6 +6,7 @@ import pytest
 from scipy import sparse
 
 from streamsvm.blocks.operator import column_squares
+from streamsvm.blocks.sequences import bare
 from streamsvm.features.kmers import folded
 from streamsvm.features.kmers.folded import KmerOperator
 from streamsvm.features.kmers.index import KmerIndex
@@ -46,7 +47,7 @@ def case(length, settings):
     ]
     np.random.default_rng(0).shuffle(X)
     kmers = KmerIndex(length, Kmers(**settings))
-    rows = measured(kmers, packed(X[:3] + X, length, 0)).slice(3, 3 + len(X))
+    rows = measured(kmers, bare(packed(X[:3] + X, 0))).slice(3, 3 + len(X))
     matrix = sparse.hstack([kmer_matrix(X, **settings), np.ones((len(X), 1))], format="csr")
     return KmerOperator(kmers), rows, matrix
 
@@ -79,7 +80,7 @@ def test_products_and_norms_equal_those_of_the_matrix(length, settings, monkeypa
 def test_spectra_have_length_one_in_every_tile():
     X = sequences(600, 40, ambiguous=0.02)[0]
     settings = {"wd_order": 0, "spectrum": [(3, 38)]}
-    rows = measured(kmers := KmerIndex(40, Kmers(**settings)), packed(X, 40, 0))
+    rows = measured(kmers := KmerIndex(40, Kmers(**settings)), bare(packed(X, 0)))
     features, w = KmerOperator(kmers), np.random.default_rng(0).normal(size=kmers.dimension + 1)
     assert_close(
         features.dot(rows, features.prepare(w)), kmer_matrix(X, **settings) @ w[:-1] + w[-1]

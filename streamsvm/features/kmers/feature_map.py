@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from streamsvm.blocks.sequences import MIXED, bare, common_length
 from streamsvm.engine.view import Opening, View
 from streamsvm.features.coefficients import rows_of
 from streamsvm.features.feature_map import (
@@ -40,8 +41,7 @@ class KmerMap(InputMap):
     def fit(cls, inner: FeatureMap, request: Request) -> FeatureMap:
         objective, name = request.objective, request.name
         if not (length := request.store.manifest.length):
-            defaults = vars(Kmers())
-            if given := [key for key, it in vars(request.kmers).items() if it != defaults[key]]:
+            if given := request.kmers.given:
                 raise UsageError(
                     f"{flag(given[0])} is an option for DNA, but {name} has numbers. Leave it out."
                 )
@@ -49,7 +49,17 @@ class KmerMap(InputMap):
         if objective.scale != "none" or objective.kernel != "linear":
             option = "--scale" if objective.kernel == "linear" else "--kernel"
             raise UsageError(f"{option} is for columns, but {name} has DNA. Leave it out.")
-        return cls(KmerIndex(length, request.kmers))
+        kmers = request.kmers
+        if length == MIXED and (given := [it for it in kmers.given if it in Kmers.POSITIONAL]):
+            raise UsageError(
+                f"{flag(given[0])} needs sequences of one length, but those of {name} differ. "
+                "Cut them to one length, or pass --gapped 11,7 instead."
+            )
+        if length == MIXED or kmers.gapped:
+            return inner  # `GappedMap` takes these.
+        if kmers.strand:
+            raise UsageError("--strand is an option of --gapped. Pass that too.")
+        return cls(KmerIndex(length, kmers))
 
     @classmethod
     def restore(cls, inner: FeatureMap, saved: Saved) -> FeatureMap:
@@ -59,13 +69,13 @@ class KmerMap(InputMap):
         return cls(KmerIndex(int(document["length"]), Kmers.from_document(document)))
 
     def to_document(self) -> dict[str, Any]:
-        return {"kind": _KIND, "length": self.index.length} | self.index.settings.to_document()
+        return {"kind": _KIND, "length": self.index.length} | _document(self.index.settings)
 
     def changes(self, document: Mapping[str, Any]) -> list[str]:
         if document["kind"] != _KIND:
-            return []
+            return ["--gapped was given, and now is not"] * (document["kind"] == "gapped")
         earlier, now = (
-            vars(it) | {"spectrum": format_ranges(it.spectrum)}
+            _document(it) | {"spectrum": format_ranges(it.spectrum)}
             for it in (Kmers.from_document(document), self.index.settings)
         )
         return changed_flags(earlier, now)
@@ -104,10 +114,18 @@ class KmerMap(InputMap):
         prepared = [operator.prepare(np.append(coef, intercept)) for coef, intercept in outputs]
 
         def score(batch: Batch) -> tuple[Array, int]:
-            rows = measured(self.index, batch.rows)
+            self.require_rows(common_length(batch.rows), "The data")
+            rows = measured(self.index, bare(batch.rows))
             return np.array([operator.dot(rows, w) for w in prepared]).T, 0
 
         return score
 
     def scoring_bytes(self, outputs: int, reader_bytes: int) -> tuple[int, int]:
         return 8 * outputs * KmerOperator(self.index).prepared_size, reader_bytes
+
+
+def _document(settings: Kmers) -> dict[str, Any]:
+    """Return the options of this map, with their defaults filled in."""
+    given, (order, weights) = settings.to_document(), settings.orders
+    own = {name: given[name] for name in Kmers.POSITIONAL}
+    return own | {"wd_order": order, "wd_weights": weights}

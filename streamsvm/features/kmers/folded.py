@@ -115,7 +115,7 @@ class KmerOperator:
         return total
 
     def finish_squares(self, total: Array) -> Vector:
-        if self.kmers.settings.wd_order:
+        if self.kmers.wd_order:
             _unfold(self.kmers.slots(total, 0), self.kmers.values[0] ** 2)
         return total
 

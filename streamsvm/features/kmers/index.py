@@ -54,6 +54,10 @@ class KmerIndex:
                 )
 
     @property
+    def wd_order(self) -> int:
+        return self.settings.orders[0]
+
+    @property
     def ranges(self) -> int:
         """The number of spectra."""
         return len(self.settings.spectrum)
@@ -65,7 +69,7 @@ class KmerIndex:
     @cached_property
     def parts(self) -> Array:
         """A `PART` record for the weighted degree, if there is one, and then for each spectrum."""
-        order, spectrum_order = self.settings.wd_order, self.settings.spectrum_order
+        order, spectrum_order = self.wd_order, self.settings.spectrum_order
         parts = [(0, self.length, order, 0, slot_size(order), -1)] if order else []
         for number, (first, last) in enumerate(self.settings.spectrum):
             parts.append(
@@ -85,7 +89,7 @@ class KmerIndex:
             if part["range"] >= 0:
                 row[k] = _betas(k, len(k))
             else:
-                betas = _betas(k, self.settings.wd_weights)
+                betas = _betas(k, self.settings.orders[1])
                 row[k] = betas / (np.maximum(self.length - k + 1, 0) @ betas)
         return np.sqrt(squares)
 
@@ -96,7 +100,7 @@ class KmerIndex:
         return w[int(part["offset"]) :][: count * size].reshape(count, size)
 
     def _spectrum_offset(self, number: int) -> int:
-        positional = self.length * slot_size(self.settings.wd_order)
+        positional = self.length * slot_size(self.wd_order)
         return positional + number * slot_size(self.settings.spectrum_order)
 
 
