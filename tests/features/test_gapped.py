@@ -82,7 +82,7 @@ def test_short_and_long_rows_get_their_true_lengths(span, kept, length, monkeypa
     rows = [*peaks(3, length - 2, length)[0], "AC" * (length // 2), "N" * 20]
     squares = [sum(n * n for n in gapped_counts(x, span, kept).values()) for x in rows]
     expected = [square and square**-0.5 for square in squares]
-    measure = functools.partial(products.measure, WalshBasis(GappedIndex(span, kept, 2)))
+    measure = products.WalshOperator(WalshBasis(GappedIndex(span, kept, 2))).measure
     assert measure(packed(rows, 0)) == pytest.approx(expected, rel=1e-14)
     if span < 12:
         monkeypatch.setattr(products, "_PAIRS_PER_ENTRY", 0)

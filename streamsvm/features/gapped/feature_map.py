@@ -5,7 +5,6 @@ problem has a ninth of the weights, and the directions that all sequences share 
 coordinates. The change of basis keeps lengths, so it keeps the L2 penalty, though no other.
 """
 
-import functools
 import logging
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing
@@ -28,7 +27,7 @@ from streamsvm.features.feature_map import (
 )
 from streamsvm.features.gapped.index import GappedIndex
 from streamsvm.features.gapped.lmers import count_lmers
-from streamsvm.features.gapped.products import GappedOperator, WalshOperator, measure
+from streamsvm.features.gapped.products import GappedOperator, WalshOperator
 from streamsvm.features.gapped.rows import GappedSource
 from streamsvm.features.gapped.walsh import WalshBasis
 from streamsvm.options import Kmers, changed_flags
@@ -113,8 +112,7 @@ class GappedMap(InputMap):
         store, basis = opening.store, self.basis
         self.require_rows(store.manifest.length, str(store.path))  # Compiled loops check no bounds.
         least = max(basis.table_bytes // 8 // _ENTRIES_PER_BASE, _LEAST_PIECE)
-        measuring = functools.partial(measure, basis)
-        source = GappedSource(store, operator.rows_of, measuring, least, opening.scratch)
+        source = GappedSource(store, operator.rows_of, operator.measure, least, opening.scratch)
         opening.cleanup.enter_context(closing(source))
         loading = store.largest_block_bytes + _BYTES_PER_ROW * max(it.rows for it in source.blocks)
         held, of_thread = basis.nbytes + source.cut.held_bytes, self._working_bytes + loading
@@ -130,7 +128,7 @@ class GappedMap(InputMap):
         prepared = [basis.table_of(basis.from_features(coef), b) for coef, b in outputs]
 
         def score(batch: Batch) -> tuple[Array, int]:
-            rows = operator.rows_of(batch.rows, measure(self.basis, batch.rows))
+            rows = operator.rows_of(batch.rows, operator.measure(batch.rows))
             scores = np.array([operator.dot(rows, it) for it in prepared]).T
             return scores, int(np.count_nonzero(rows.scales == 0))
 
@@ -169,7 +167,7 @@ class GappedMap(InputMap):
         among all bases. So each column adds up to that output's score.
         """
         self.require_rows(batch.length, "The data")
-        coefs, scales = list(rows_of(model.coef)), measure(self.basis, batch.rows)
+        coefs, scales = list(rows_of(model.coef)), GappedOperator(self.basis).measure(batch.rows)
         for i, length in enumerate(lengths_of(batch.rows).tolist()):
             shares = np.zeros((len(coefs), length))
             for coef, out in zip(coefs, shares, strict=True):

@@ -6,7 +6,7 @@ So only the one with A or C in the middle is looked up, and the cache needs only
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,30 +23,13 @@ from streamsvm.system.arrays import Array, Vector
 _PAIRS_PER_ENTRY, _LEAST_PAIRS = 64, 2**20
 
 
-def measure(basis: WalshBasis, sequences: SparseRows) -> Vector:
-    """Return the scale that gives each framed row a length of 1, or 0 if it has no L-mer.
-
-    Comparing L-mers in pairs takes quadratic time, so a long sequence is transformed instead.
-    """
-    index, squares = basis.index, np.zeros(sequences.size())
-    counts = count_lmers(sequences, index.span)
-    is_long = counts > math.isqrt(_PAIRS_PER_ENTRY * basis.table_bytes // 8 + _LEAST_PAIRS)
-    short = np.flatnonzero(~is_long & (counts > 0))
-    settings = index.span, index.kept, index.strands
-    squares[short] = squares_by_pairs(sequences, short, counts[short], *settings)
-    for i in np.flatnonzero(is_long).tolist():
-        row = np.zeros(basis.dimension)
-        _add_sequences(basis, sequences.slice(i, i + 1), np.ones(1), row)
-        squares[i] = np.rint(row @ row)  # It is a sum of squared counts.
-    scales: Vector = np.divide(1, np.sqrt(squares), out=squares, where=squares > 0)
-    return scales
-
-
 @dataclass(frozen=True)
 class WalshOperator:
     """This is the `Operator` of gapped k-mers in the Walsh basis."""
 
     basis: WalshBasis
+    # Threads take turns with these tables, since a new one's pages cost as much as a transform.
+    _idle: list[Vector] = field(default_factory=list)
 
     @property
     def dimension(self) -> int:
@@ -55,6 +38,24 @@ class WalshOperator:
     @property
     def sweep_cost(self) -> int:
         return self.dimension
+
+    def measure(self, sequences: SparseRows) -> Vector:
+        """Return the scale that gives each framed row a length of 1, or 0 if it has no L-mer.
+
+        Comparing L-mers in pairs takes quadratic time, so a long sequence is transformed instead.
+        """
+        index, squares = self.basis.index, np.zeros(sequences.size())
+        counts = count_lmers(sequences, index.span)
+        is_long = counts > math.isqrt(_PAIRS_PER_ENTRY * self.basis.table_bytes // 8 + _LEAST_PAIRS)
+        short = np.flatnonzero(~is_long & (counts > 0))
+        settings = index.span, index.kept, index.strands
+        squares[short] = squares_by_pairs(sequences, short, counts[short], *settings)
+        for i in np.flatnonzero(is_long).tolist():
+            row = np.zeros(self.basis.dimension)
+            self._add_sequences(sequences.slice(i, i + 1), np.ones(1), row)
+            squares[i] = np.rint(row @ row)  # It is a sum of squared counts.
+        scales: Vector = np.divide(1, np.sqrt(squares), out=squares, where=squares > 0)
+        return scales
 
     def rows_of(self, sequences: SparseRows, scales: Vector) -> GappedRows:
         return GappedRows(sequences, scales, self.basis.coordinates, self.dimension)
@@ -76,7 +77,7 @@ class WalshOperator:
 
     def add_rows(self, rows: GappedRows, scales: Vector, total: Array) -> None:
         if scales.any():
-            _add_sequences(self.basis, rows.sequences, scales * rows.scales, total)
+            self._add_sequences(rows.sequences, scales * rows.scales, total)
             total[-1] += scales.sum()
 
     def add_squares(self, rows: GappedRows, scales: Vector, total: Array) -> None:
@@ -95,6 +96,16 @@ class WalshOperator:
 
     def add_gram(self, rows: GappedRows, scales: Vector, total: Array) -> None:
         add_expanded_gram(rows, scales, total)
+
+    def _add_sequences(self, sequences: SparseRows, amounts: Vector, total: Array) -> None:
+        try:
+            counts = self._idle.pop()
+            counts.fill(0)
+        except IndexError:
+            counts = self.basis.new_table()
+        _count_in_table(sequences, self.basis.index.span, _flip(self.basis), amounts, counts)
+        self.basis.add_counts(counts, total)
+        self._idle.append(counts)
 
 
 @dataclass(frozen=True)
@@ -126,12 +137,6 @@ def _flip(basis: WalshBasis) -> Any:
 def _canonical(code: Any, other: Any, flip: Any) -> Any:
     """Choose without a branch, whose wrong guesses would keep cache misses from overlapping."""
     return code + (other - code) * (code >> flip & np.uint64(1))
-
-
-def _add_sequences(basis: WalshBasis, sequences: SparseRows, amounts: Vector, total: Array) -> None:
-    counts = basis.new_table()
-    _count_in_table(sequences, basis.index.span, _flip(basis), amounts, counts)
-    basis.add_counts(counts, total)
 
 
 @methods("visit_lmer")
