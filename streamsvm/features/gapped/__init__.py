@@ -1,4 +1,4 @@
-"""Gapped k-mers are the features of Ghandi, Lee, Mohammad-Noori and Beer's gkm-SVM (2014).
+"""Gapped k-mers are the features of gkm-SVM, the SVM of regulatory genomics.
 
 `docs/peaks.md` defines them. A sequence has hundreds for each base, so they are never written out.
 Its score is a sum of one table over its L-mers, divided by the length of its row.
