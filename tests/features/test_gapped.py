@@ -200,7 +200,7 @@ def test_a_store_of_few_blocks_is_cut_for_the_threads():
         loaded = [view.source.block_rows(k).entries() for k in range(len(view.source.blocks))]
         assert [block.entries for block in view.source.blocks] == loaded
     assert len(loaded) > 1
-    one, other = (streamsvm.train(it, gapped="4,3", tol=1e-9).objective for it in (whole, small))
+    one, other = (streamsvm.train(it, gapped="6,4", tol=1e-9).objective for it in (whole, small))
     assert one == pytest.approx(other, rel=1e-9)
 
 

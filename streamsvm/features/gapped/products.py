@@ -21,6 +21,7 @@ from streamsvm.system.arrays import Array, Vector
 
 # A transform takes as long as comparing so many pairs for each entry of its table, and some more.
 _PAIRS_PER_ENTRY, _LEAST_PAIRS = 64, 2**20
+_FEW_ROWS = 10  # Rows are few if there are more than so many coordinates for each.
 
 
 @dataclass(frozen=True)
@@ -81,17 +82,30 @@ class WalshOperator:
             total[-1] += scales.sum()
 
     def add_squares(self, rows: GappedRows, scales: Vector, total: Array) -> None:
+        """Accumulate the three sums from which `finish_squares` estimates the diagonal."""
+        total[0] += np.count_nonzero(scales)
+        total[1] += scales @ count_lmers(rows.sequences, self.basis.index.span)
         total[-1] += scales.sum()
 
     def finish(self, total: Array) -> Vector:
         return total
 
     def finish_squares(self, total: Array) -> Vector:
-        """Give every entry the mean of the diagonal, which leaves a solve unpreconditioned.
+        """Estimate the diagonal, since the true one would cost a transform for each row.
 
-        The true diagonal would cost a transform for each row. Estimates of it only slowed conjugate
-        gradients, since rows of length 1 are nearly orthogonal apart from a few shared directions.
+        Many rows get that of random sequences. Few rows are nearly orthogonal, which any scaling of
+        the coordinates would spoil, so there every entry is the mean.
         """
+        rows, lmers, summed = total[[0, 1, -1]].tolist()
+        if rows * _FEW_ROWS < self.dimension:
+            return self._even_squares(total)
+        shares = self.basis.coordinates.factors**2
+        shares /= shares.sum()
+        total[:-1] = summed * shares
+        total[0] = self.basis.index.strands * lmers * shares[0]  # It counts all L-mers.
+        return total
+
+    def _even_squares(self, total: Array) -> Vector:
         return np.full(self.dimension + 1, total[-1] / self.dimension)
 
     def add_gram(self, rows: GappedRows, scales: Vector, total: Array) -> None:
@@ -126,6 +140,9 @@ class GappedOperator(WalshOperator):
         out = np.full(self.dimension + 1, total[-1])
         self.basis.to_features(total, out[:-1])
         return out
+
+    def finish_squares(self, total: Array) -> Vector:
+        return self._even_squares(total)
 
 
 def _flip(basis: WalshBasis) -> Any:
