@@ -86,6 +86,31 @@ def test_the_frozen_files_of_dna_open_whole():
     reference.assert_certified(result, matrix, y, reference.optimum(matrix, y))
 
 
+def test_the_frozen_files_of_peaks_open_whole():
+    lines = (V6 / "peaks.fa").read_text().split()
+    names, y, X = lines[::3], [int(it.removeprefix("label=")) for it in lines[1::3]], lines[2::3]
+    store, y, matrix = (
+        streamsvm.open_store(V6 / "peaks.zarr"),
+        np.array(y),
+        dna.gapped_matrix(X, 5, 3),
+    )
+    store.verify()
+    assert dna.exported(store) == dna.table(X, y)
+    assert store.block_names(0).tolist() == [names[k][1:] for k in store.block_positions(0)]
+    model = streamsvm.load_model(V6 / "peaks.npz")
+    recorded = pytest.approx(model.meta["result"]["objective"])
+    assert reference.objective_of(model, matrix, y) == recorded
+    assert streamsvm.evaluate(model, store).objective == recorded
+
+    shutil.copytree(V6 / "peaks.checkpoint", "run")
+    options = {"gapped": "5,3", "loss": "hinge", "resume": True, "checkpoint": "run"}
+    stopped = streamsvm.train(store, max_passes=1, **options)
+    assert reference.objective_of(stopped.model, matrix, y) == pytest.approx(stopped.objective)
+    result = streamsvm.train(store, **options)
+    assert result.resumed_from > 0
+    reference.assert_certified(result, matrix, y, reference.optimum(matrix, y))
+
+
 @pytest.mark.parametrize("name", ["table.h5", "compressed.h5", "compressed.zarr"])
 def test_a_frozen_store_holds_its_table(name):
     store, table = streamsvm.open_store(V3 / name), pd.read_csv(V3 / "table.csv")

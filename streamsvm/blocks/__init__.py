@@ -6,7 +6,7 @@ halves.py      float16, which only a store has, to and from float32
 dense.py       dense rows
 sparse.py      compressed sparse rows
 layout.py      the layouts of rows of numbers: their arrays, their sizes and the choice of one
-sequences.py   the layout of DNA, at 2 bits a base
+sequences.py   the layouts of DNA, at 2 bits a base, and the names of sequences
 operator.py    the products of a whole block, such as X·w, which a pass computes
 stacks.py      the same products with several vectors at once
 """

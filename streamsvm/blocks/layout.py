@@ -45,6 +45,10 @@ class Layout:
         """Return how many entries this layout stores for rows with this many non-zeros."""
         return nonzeros if self.index_dtype else rows * self.features
 
+    def entry_offsets(self, rows: SparseRows) -> Array:
+        """Return the entry at which each of these rows would start, and the last one end."""
+        return self.entries_for(np.arange(rows.size() + 1), rows.indptr.view(np.int64))
+
     def bytes_for(self, rows: Count, entries: Count) -> Count:
         per_entry: int = sum(
             np.dtype(kind).itemsize for kind in (self.index_dtype, self.value_dtype) if kind

@@ -17,6 +17,8 @@ from streamsvm.blocks.rows import Rows, StoredRows, picked
 from streamsvm.compiled import jit
 from streamsvm.system.arrays import Array, Vector
 
+DEAR_SWEEP = 100  # Above this `sweep_cost`, rows are better visited only in passes.
+
 SomeRows = TypeVar("SomeRows", contravariant=True)
 
 
@@ -49,7 +51,7 @@ class Operator(Protocol[SomeRows]):
         """Accumulate Xᵀ·scales."""
 
     def add_squares(self, rows: SomeRows, scales: Vector, total: Array) -> None:
-        """Accumulate the diagonal of Xᵀ·diag(scales)·X."""
+        """Accumulate the diagonal of Xᵀ·diag(scales)·X. It only preconditions, so may be rough."""
 
     def finish(self, total: Array) -> Vector:
         """Return the vector that an accumulator of `add_rows` stands for. This may overwrite it."""

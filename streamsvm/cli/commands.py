@@ -99,7 +99,7 @@ def train(call: TrainCall, console: Console) -> None:
     """Train a model, and prove how near it is to the optimum."""
     with running(console.quiet) as listener:
         output = _model_path(call)
-        result = _run(_imported("train"), call, listener, output=output)
+        result = _run(_imported("train"), call, listener, data=list(call.data), output=output)
     report(result.summary() | {"model": str(output)}, console.json)
     if not result.converged:
         leave(STOPPED, _advice(call, result, result.largest_gap))
@@ -123,7 +123,7 @@ def predict(call: PredictCall, target: PredictionFile, console: Console) -> None
 def evaluate(call: EvaluateCall, console: Console) -> None:
     """Measure a model on labelled data."""
     with running(console.quiet) as listener:
-        result = _run(_imported("evaluate"), call, listener)
+        result = _run(_imported("evaluate"), call, listener, data=list(call.data))
     report(result if console.json else _in_words(result), console.json)
 
 
@@ -131,7 +131,7 @@ def tune(call: TuneCall, console: Console) -> None:
     """Compare settings by cross-validation, and train the best on all rows."""
     with running(console.quiet) as listener:
         output = _model_path(call)
-        tuning = _run(_imported("tune"), call, listener, output=output)
+        tuning = _run(_imported("tune"), call, listener, data=list(call.data), output=output)
     summary = tuning.summary() | {"model": str(output)}
     if not console.json:
         report_table([_row(entry, tuning.best, tuning.metric) for entry in summary.pop("results")])
@@ -220,7 +220,7 @@ def _imported(name: str) -> Any:
 def _model_path(call: TrainCall) -> PathLike:
     from streamsvm.training.paths import default_model_path
 
-    return call.output or default_model_path([call.data])
+    return call.output or default_model_path(call.data)
 
 
 def _run(function: Callable[..., Any], call: object, listener: Listener, **others: Any) -> Any:

@@ -12,6 +12,7 @@ from streamsvm.compiled.elementary import exp_negative, log, log1p
 from streamsvm.compiled.primitives import (
     at,
     bytes_between,
+    count_ones,
     leading_zeros,
     local_zeros,
     mix,
@@ -26,6 +27,7 @@ from streamsvm.compiled.primitives import (
 __all__ = [
     "at",
     "bytes_between",
+    "count_ones",
     "exp_negative",
     "inline",
     "jit",

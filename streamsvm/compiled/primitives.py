@@ -102,6 +102,15 @@ def _trailing_zeros(_: Any, word: Any) -> Any:
     return types.int64(types.uint64), generate
 
 
+def _count_ones(_: Any, word: Any) -> Any:
+    """Count the set bits of an integer. The count has its type, so that SIMD lanes stay narrow."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.ctpop(arguments[0])
+
+    return word(word), generate
+
+
 def _word_at(_: Any, text: Any, index: Any) -> Any:
     """Read eight bytes of an array as one word, the first byte lowest. Bounds are never checked."""
 
@@ -155,6 +164,7 @@ def _local_zeros(_: Any, length: Any) -> Any:
 local_zeros = intrinsic(prefer_literal=True)(_local_zeros)
 bytes_between = intrinsic(_bytes_between)
 trailing_zeros = intrinsic(_trailing_zeros)
+count_ones = intrinsic(_count_ones)
 word_at = intrinsic(_word_at)
 prefetch = intrinsic(_prefetch)
 touch = intrinsic(_touch)

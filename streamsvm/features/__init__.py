@@ -6,6 +6,7 @@
     decimals.py      the decimals that a store's float32 values stand for
     scaled.py        columns divided by their largest magnitude
     kmers/           the k-mers of DNA
+    gapped/          the gapped k-mers of DNA
     kernel/          a row's kernel values with some centres
 
 Maps wrap each other. Starting from the stored columns, each kind in `KINDS` is asked in turn
@@ -15,6 +16,7 @@ an exact kernel needs solvers of its own.
 
 from streamsvm.features.columns import StoredColumns
 from streamsvm.features.feature_map import FeatureMap, Request, Saved
+from streamsvm.features.gapped.feature_map import GappedMap, WalshMap
 from streamsvm.features.kernel.expansions import ExactExpansion, ReducedExpansion
 from streamsvm.features.kernel.values import KernelMap
 from streamsvm.features.kmers.feature_map import KmerMap
@@ -22,6 +24,8 @@ from streamsvm.features.scaled import Scaled
 
 KINDS: tuple[type[FeatureMap], ...] = (
     KmerMap,
+    GappedMap,
+    WalshMap,
     Scaled,
     KernelMap,
     ReducedExpansion,

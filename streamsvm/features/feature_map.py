@@ -22,6 +22,7 @@ from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 
+from streamsvm.blocks.sequences import MIXED
 from streamsvm.engine.view import Opening, View
 from streamsvm.features import coefficients
 from streamsvm.features.coefficients import Coefficients
@@ -103,7 +104,7 @@ class Alignment(NamedTuple):
         """Warn of the columns and values that either side lacks."""
         self.match.report(name)
         if not self.match.extra:
-            warn_of_unseen(self.count_unseen())
+            self.feature_map.report_unseen(self.count_unseen())
 
 
 class FeatureMap(ABC):
@@ -219,6 +220,10 @@ class FeatureMap(ABC):
         """Return a scorer of matched batches, whose column j is the input's column j + `shift`."""
         raise NotImplementedError
 
+    def report_unseen(self, count: int) -> None:
+        """Tell the user what that scorer, or an alignment, has counted as unseen."""
+        warn_of_unseen(count)
+
     def scoring_bytes(self, outputs: int, reader_bytes: int) -> tuple[int, int]:
         """Return that scorer's own memory, and that of a thread whose reader takes so much."""
         return 0, reader_bytes
@@ -238,7 +243,7 @@ class FeatureMap(ABC):
 
 
 class InputMap(FeatureMap):
-    """An input map takes the raw rows: numbers in columns, or sequences of one length."""
+    """An input map takes the raw rows: numbers in columns, or sequences."""
 
     @property
     @abstractmethod
@@ -276,8 +281,10 @@ class InputMap(FeatureMap):
 
     def require_rows(self, length: int | None, name: str) -> None:
         """Refuse data of another kind. `length` is that of its sequences, if it has any."""
-        if length != (ours := self.sequence_length):
-            has, takes = (f"sequences of {n:,} bases" if n else "numbers" for n in (length, ours))
+        ours = self.sequence_length  # MIXED stands for any length here.
+        if length != ours and not (length and ours == MIXED):
+            kinds = {None: "numbers", MIXED: "sequences of different lengths"}
+            has, takes = (kinds.get(n) or f"sequences of {n:,} bases" for n in (length, ours))
             raise InputError(
                 f"{name} has {has}, but the model takes {takes}. "
                 "Prepare the data as the training data was."
@@ -290,7 +297,7 @@ class InputMap(FeatureMap):
         strings = as_strings(X)
         if strings is None and self.sequence_length:
             raise InputError("The model takes DNA, so X must be a list or a 1-D array of strings.")
-        self.require_rows(None if strings is None else len(strings[0]), "X")
+        self.require_rows(None if strings is None else len(strings[0]) or MIXED, "X")
 
 
 def warn_of_unseen(count: int) -> None:

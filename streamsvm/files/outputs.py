@@ -102,6 +102,7 @@ LIBLINEAR_MODEL = Kind("a model in LIBLINEAR's format", (".txt",), _is_liblinear
 PLOT = Kind("a plot", (".png", ".svg", ".pdf"), _is_plot)
 LIBSVM_TEXT = Kind("exported rows", (".txt", ".libsvm", ".svmlight"), _ROWS, is_text=True)
 SEQUENCES = Kind("exported rows", (".txt", ".tsv"), _ROWS, is_text=True)
+LMER_TABLE = Kind("L-mers", (".tsv", ".txt"), _has_lines(rb"[ACGT]++\t" + _NUMBERS), is_text=True)
 WEIGHTS = Kind("weights", (".txt", ".csv", ".tsv"), _has_lines(_NUMBERS), is_text=True)
 PREDICTIONS = Kind(
     "predictions",

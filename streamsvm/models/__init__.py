@@ -6,6 +6,7 @@ header.py             the types of its JSON header
 loading.py            reading a model's file
 liblinear.py          LIBLINEAR's model format
 export.py             `export`, of a model or a store
+lmer_table.py         a model of gapped k-mers as a table of L-mers
 tensors.py            a model as ONNX or safetensors
 onnx_graph.py         the graph of an ONNX file
 prediction.py         `predict`

@@ -41,7 +41,8 @@ def evaluate(call: EvaluateCall) -> Evaluation:
     `plot` names a picture to write. It shows the ROC and precision-recall curves of two classes,
     or the confusion matrix of more.
     """
-    inputs = call.model, getattr(call.data, "path", call.data)
+    parts = call.data if isinstance(call.data, list | tuple) else [call.data]
+    inputs = call.model, *(getattr(part, "path", part) for part in parts)
     resources = call.resources(*inputs)
     picture = None if call.plot is None else PlotFile(Path(call.plot), *inputs)
     model = as_model(call.model)

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from streamsvm.features.coefficients import dense
+from streamsvm.features.gapped.feature_map import GappedMap
 from streamsvm.files.atomic import require_distinct
 from streamsvm.files.locks import exclusive_file
 from streamsvm.files.outputs import LIBLINEAR_MODEL
-from streamsvm.models import liblinear, tensors
+from streamsvm.models import liblinear, lmer_table, tensors
 from streamsvm.models.loading import as_model
 from streamsvm.models.model import Model
 from streamsvm.models.rules import Softmax
@@ -28,7 +29,8 @@ _ZIP_SIGNATURE = b"PK\x03\x04"
 def export(call: ExportCall) -> None:
     """Write a store as text that converts to the same store, or a model for other programs.
 
-    A model's format is LIBLINEAR's, unless the output's name ends in .onnx or .safetensors.
+    A model's format is LIBLINEAR's, unless the output's name ends in .onnx or .safetensors. A
+    model of gapped k-mers becomes a table of each L-mer and its weight.
 
     Either may be given by its path. The text of a store is LIBSVM's, or `label<TAB>sequence` lines
     for DNA. It has no place for row weights, so they go to `weight_file`. `overwrite` replaces
@@ -43,6 +45,9 @@ def export(call: ExportCall) -> None:
     model = as_model(call.store)
     if tensor_format := tensors.FORMATS.get(output.suffix.lower()):
         tensor_format.export(model, output, call.resources(output))
+        return
+    if isinstance(model.feature_map, GappedMap):
+        lmer_table.export(model, model.feature_map, output, call)
         return
     contents = _contents(model)
     with exclusive_file(output, LIBLINEAR_MODEL) as file:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from streamsvm.features import coefficients
-from streamsvm.features.feature_map import BatchScorer, FeatureMap, warn_of_unseen
+from streamsvm.features.feature_map import BatchScorer, FeatureMap
 from streamsvm.files.atomic import atomic_file
 from streamsvm.files.outputs import MODEL
 from streamsvm.files.spool import save_arrays
@@ -211,5 +211,5 @@ class Model:
         for scores, count in map(self.batch_scorer(known.shift_for(False)), reader.batches(None)):
             parts.append(scores)
             unseen += count
-        warn_of_unseen(unseen)
+        self.feature_map.report_unseen(unseen)
         return np.concatenate(parts)

@@ -12,7 +12,7 @@ from streamsvm.engine.memory import bytes_per_thread
 from streamsvm.engine.operations import Needs
 from streamsvm.engine.view import View, ViewSpec, open_view
 from streamsvm.features.coefficients import by_feature_bytes, bytes_of, is_sparse
-from streamsvm.features.feature_map import Alignment, warn_of_unseen
+from streamsvm.features.feature_map import Alignment
 from streamsvm.models.label_sets import as_indicators
 from streamsvm.models.model import Model
 from streamsvm.models.sorting import LEAST_SORTING_BYTES
@@ -33,12 +33,15 @@ from streamsvm.readers.batch import (
     no_rows,
     note_ambiguous,
 )
+from streamsvm.readers.columns import Columns
 from streamsvm.readers.labels import for_classes
 from streamsvm.readers.matching import require_meaning
-from streamsvm.readers.reader import Reading
+from streamsvm.readers.reader import Reading, name_of_files
 from streamsvm.reporting.errors import InputError, UsageError
 from streamsvm.reporting.events import Advanced, Listener
-from streamsvm.store.reading import Store, as_store, is_store
+from streamsvm.store.conversion import temporary_store
+from streamsvm.store.reading import Store
+from streamsvm.store.stored_input import source_of, stores_in
 from streamsvm.system.resources import Resources
 from streamsvm.system.threads import blas_threads, ordered_map
 
@@ -67,7 +70,7 @@ def open_scorer(
 ) -> Iterator[Scorer]:
     """Open a call's data for scoring. A store is scored in a pass, and a file as it is read."""
     options, placement = call.part(InputOptions), call.part(Placement)
-    if not is_store(call.data, options):
+    if not (stores := stores_in(call.data, options)):
         if options.multilabel and read_labels and not model.objective.multilabel:
             raise UsageError("--multilabel needs a model that was trained with it. Leave it out.")
         options = replace(options, multilabel=options.multilabel or model.objective.multilabel)
@@ -79,14 +82,17 @@ def open_scorer(
         yield _StreamScorer(model, source, options, resources, call.listener, read_labels)
         return
     require_taken(options, ["store"])
-    store = as_store(call.data)
-    name, resources = str(store.path), resources.beside(store.held_bytes)
-    require_meaning(options, model.columns, store.manifest.columns)
-    store = store.under(options, name)
-    if read_labels:
-        require_same_labelling(model, store, name)
-    alignment, job = model.feature_map.align(store, name), f"score {name}"
+    name = name_of_files([str(store.path) for store in stores])
+    resources = resources.beside(sum(store.held_bytes for store in stores))
+    require_meaning(options, model.columns, stores[0].manifest.columns)
     with ExitStack() as stack:
+        if isinstance(store := source_of(stores, options), Input):  # They are joined first.
+            joining = for_classes(options, model.training_classes), Columns(), resources
+            store = stack.enter_context(temporary_store(store, *joining, call.listener))
+        store = store.under(options, name)
+        if read_labels:
+            require_same_labelling(model, store, name)
+        alignment, job = model.feature_map.align(store, name), f"score {name}"
         spec = ViewSpec(alignment.feature_map)
         view = stack.enter_context(open_view(store, spec, resources.scratch))
         if _is_scored_here(model, view, placement):
@@ -220,7 +226,7 @@ class _StreamScorer:
                 self._listener(Advanced("scoring", *reader.position()))
         if rows == 0:
             raise no_rows(self.name)
-        warn_of_unseen(unseen)
+        model.feature_map.report_unseen(unseen)
         note_ambiguous(ambiguous)
 
 

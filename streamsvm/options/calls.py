@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from streamsvm.options.declaration import Call, Settings, argument, option, settings, whole_number
-from streamsvm.options.inputs import Ingesting, Matching, Parsing, Storing
+from streamsvm.options.inputs import Ingesting, Labelling, Matching, Parsing, Storing
 from streamsvm.options.objective import ClassCosts, Kmers, Label, ObjectiveOptions
 from streamsvm.options.running import (
     Budget,
@@ -29,6 +29,7 @@ from streamsvm.system.paths import PathLike
 DEFAULT_COSTS = 0.01, 0.1, 1.0, 10.0  # the values of C that `tune` tries if it is given no list
 
 _DATA = "A store, or a file that convert reads."
+_ALL_DATA = "A store, or anything that convert reads."
 _MODEL = "A model of streamsvm or of LIBLINEAR."
 
 
@@ -43,7 +44,7 @@ def _list(help: str, default: object) -> Any:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class ConvertCall(Call, Job, Ingesting, Parsing, Storing):
+class ConvertCall(Call, Job, Labelling, Ingesting, Parsing, Storing):
     """These are the arguments of `convert`."""
 
     data: Any = argument(
@@ -62,6 +63,7 @@ class ConvertCall(Call, Job, Ingesting, Parsing, Storing):
 @dataclass(frozen=True, eq=False, repr=False)
 class TrainCall(
     Call,
+    Labelling,
     Matching,
     Ingesting,
     Parsing,
@@ -77,7 +79,7 @@ class TrainCall(
 ):
     """These are the arguments of `train`."""
 
-    data: Any = argument(_DATA)
+    data: Any = argument(_ALL_DATA, metavar="DATA...", repeats=True)
     _: KW_ONLY
     positive: Label | Iterable[Label] | None = option(
         None, "Train these classes against the rest.", metavar="LABEL[,LABEL]"
@@ -103,8 +105,8 @@ class TuneCall(TrainCall, Selection):
     )
     p: Any = _list("The exponents of the lp loss.", 1.5)
     gamma: Any = _list("Kernels: the values of γ.", "scale")
-    wd_order: Any = _list("DNA: the longest k-mers at each position.", Kmers.wd_order)
-    wd_weights: Any = _list("DNA: the values of D, as in train.", Kmers.wd_weights)
+    wd_order: Any = _list("DNA: the longest k-mers at each position.", Kmers.MOST_ORDER)
+    wd_weights: Any = _list("DNA: the values of D, as in train.", Kmers.WD_WEIGHTS)
     spectrum_order: Any = _list("DNA: the longest k-mers of a spectrum.", Kmers.spectrum_order)
     plot: PathLike | None = option(None, "Draw the scores: .png, .svg or .pdf.", metavar="FILE")
 
@@ -144,10 +146,12 @@ class PredictCall(Ranking, ScoringCall):
     probabilities: bool = option(False, "Write the probability of each class instead.")
 
 
-@settings
-class EvaluateCall(ScoringCall):
+@dataclass(frozen=True, eq=False, repr=False)
+class EvaluateCall(Labelling, ScoringCall):
     """These are the arguments of `evaluate`."""
 
+    data: Any = argument(_ALL_DATA, metavar="DATA...", repeats=True)
+    _: KW_ONLY
     positive: Label | None = option(
         None,
         "The class of auPRC.",

@@ -123,8 +123,24 @@ class Ingesting(Settings):
     )
 
 
+def _as_file_labels(given: Any) -> tuple[str, ...]:
+    return tuple(str(it).strip() for it in (given.split(",") if isinstance(given, str) else given))
+
+
 @settings
-class InputOptions(Matching, Ingesting, Parsing):
+class Labelling(Settings):
+    """Commands that read the labels of several inputs take this."""
+
+    file_labels: Any = option(
+        None,
+        "One label for all rows of each input, like 1,-1.",
+        Check("a list of labels", lambda it: all(_as_file_labels(it) or [""]), _as_file_labels),
+        metavar="A,B,...",
+    )
+
+
+@settings
+class InputOptions(Labelling, Matching, Ingesting, Parsing):
     """This is everything that a reader is told."""
 
     @property
@@ -177,5 +193,7 @@ class Conversion(Storing):
                     )
         if self.input.label_separator and not self.input.multilabel:
             raise UsageError("--label-separator is an option of --multilabel. Pass that too.")
+        if self.label_file and self.input.file_labels:
+            raise UsageError("--label-file and --file-labels each give the labels. Pass one.")
         if self.weight_file and self.input.weight is not None:
             raise UsageError("--weight and --weight-file each give the weights. Pass one of them.")

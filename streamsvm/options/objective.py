@@ -235,16 +235,29 @@ def as_ranges(given: Any) -> tuple[tuple[int, int], ...]:
     raise UsageError(f"--spectrum must be ranges of positions like 1-59,62-141, not {given!r}.")
 
 
+def as_gapped(given: Any) -> tuple[int, int]:
+    """Read L and K from a pair of numbers, or from a string as on the command line."""
+    length, kept = map(int, given.split(",")) if isinstance(given, str) else given
+    return operator.index(length), operator.index(kept)
+
+
 @settings
 class Kmers(Settings):
     """These choose the features of DNA. Ranges count from 1, and include both ends."""
 
-    MOST_ORDER = 8
+    MOST_ORDER, WD_WEIGHTS = 8, 40
+    GAPPED, LONGEST_LMER = (11, 7), 12
+    POSITIONAL = "wd_order", "wd_weights", "spectrum", "spectrum_order"
 
-    wd_order: int = option(
-        8, "DNA: the longest k-mer counted at each position, up to 8.", metavar="K"
+    wd_order: int | None = option(
+        None,
+        "DNA: the longest k-mer counted at each position, up to 8.",
+        metavar="K",
+        shown_default=MOST_ORDER,
     )
-    wd_weights: int = option(40, "DNA: k-mers weigh in proportion to D + 1 - k.", metavar="D")
+    wd_weights: int | None = option(
+        None, "DNA: k-mers weigh in proportion to D + 1 - k.", metavar="D", shown_default=WD_WEIGHTS
+    )
     spectrum: Any = option(
         None, "DNA: also count k-mers anywhere in these ranges, like 1-59,62-141.", metavar="RANGES"
     )
@@ -254,11 +267,41 @@ class Kmers(Settings):
         whole_number(1, MOST_ORDER),
         metavar="K",
     )
+    gapped: Any = option(
+        None,
+        "DNA: count gapped k-mers instead, which are K bases within L, anywhere in a sequence.",
+        Check(
+            f"L,K with 1 <= K <= L <= {LONGEST_LMER}, like 11,7",
+            lambda it: 1 <= as_gapped(it)[1] <= as_gapped(it)[0] <= Kmers.LONGEST_LMER,
+            as_gapped,
+        ),
+        metavar="L,K",
+        shown_default="11,7 if the sequences differ in length",
+    )
+    strand: Literal["both", "forward"] | None = option(
+        None, "DNA: the strands on which gapped k-mers are counted.", shown_default="both"
+    )
+
+    @property
+    def given(self) -> list[str]:
+        """The names of the options that are not at their defaults."""
+        defaults = vars(Kmers())
+        return [name for name, value in vars(self).items() if value != defaults[name]]
+
+    @property
+    def orders(self) -> tuple[int, int]:
+        """The values of --wd-order and --wd-weights, or their defaults."""
+        order = self.MOST_ORDER if self.wd_order is None else self.wd_order
+        return order, self.WD_WEIGHTS if self.wd_weights is None else self.wd_weights
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self._set("spectrum", as_ranges(self.spectrum))
-        self._apply("wd_order", whole_number(0 if self.spectrum else 1, self.MOST_ORDER))
-        self._apply("wd_weights", whole_number(self.wd_order, 10**6))
+        if self.wd_order is not None:
+            self._apply("wd_order", whole_number(0 if self.spectrum else 1, self.MOST_ORDER))
+        if self.wd_weights is not None:
+            self._apply("wd_weights", whole_number(self.orders[0], 10**6))
+        if self.gapped and (others := [it for it in self.given if it in self.POSITIONAL]):
+            raise UsageError(f"--gapped and {flag(others[0])} each choose the features. Pass one.")
         if not self.spectrum and self.spectrum_order != Kmers.spectrum_order:
             raise UsageError("--spectrum-order shapes the spectrum. Pass --spectrum with it.")

@@ -21,6 +21,7 @@
     decimals.py          exact conversion between decimals and floats
     npy.py               reading a .npy array in slices
     companions.py        files of labels and of row weights
+    file_labels.py       one label for all rows of each file
     cost_matrix.py       files of misclassification costs
 
 To add a format, write a subclass of `TextReader` or `BinaryReader`, give it a line in `_KINDS`, and
@@ -30,12 +31,13 @@ imported only when its format is met, so a run waits for no library that it does
 
 import pkgutil
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from streamsvm.options import InputOptions, flag
 from streamsvm.readers.batch import BYTES_PER_THREAD
+from streamsvm.readers.file_labels import labels_of_files
 from streamsvm.readers.folders import data_files
 from streamsvm.readers.formats import format_of
 from streamsvm.readers.reader import BinaryReader, Reader, Reading
@@ -76,6 +78,7 @@ class Input:
     library_bytes: int = 0  # These three are as in `Footprint`.
     fixed_bytes: int = 0
     thread_bytes: int = BYTES_PER_THREAD
+    file_labels: tuple[str, ...] = ()  # one for each file, in place of any that its rows have
 
     @property
     def least_bytes(self) -> int:
@@ -83,6 +86,11 @@ class Input:
         return self.fixed_bytes + self.thread_bytes
 
     def reader(self, reading: Reading) -> Reader:
+        reader = self._reader(replace(reading, labels=reading.labels and not self.file_labels))
+        reader.file_labels = self.file_labels
+        return reader
+
+    def _reader(self, reading: Reading) -> Reader:
         reader: Reader = _reader_class(self.kind)(self.data, reading)
         return reader
 
@@ -90,8 +98,10 @@ class Input:
 def identify(data: Any, options: InputOptions, expects_table: bool = False) -> Input:
     """Find the format and the footprint of files, of folders of them, or of data from Python."""
     if (paths := as_paths(data)) is None:
-        return Input("python", data)
-    paths = data_files(paths)
+        return Input("python", data, file_labels=labels_of_files(options, []))
+    shards = [data_files([path]) for path in paths]
+    labels = labels_of_files(options, list(map(len, shards)))
+    paths = [path for own in shards for path in own]
     sources = [TextSource(path, options.encoding) for path in paths]
     kind = options.format or format_of(first_nonempty(sources), options, expects_table)
     reader = _reader_class(kind)
@@ -102,7 +112,7 @@ def identify(data: Any, options: InputOptions, expects_table: bool = False) -> I
         raise InputError(f"{title} cannot be read from a pipe. Name the file.")
     data = paths if is_binary else sources
     files = [*paths, *reader.companion_files(paths)] if are_regular else []
-    return Input(kind, data, files, *reader.footprint(data))
+    return replace(Input(kind, data, files, *reader.footprint(data)), file_labels=labels)
 
 
 def require_taken(options: InputOptions, kinds: Sequence[str]) -> None:
@@ -110,7 +120,7 @@ def require_taken(options: InputOptions, kinds: Sequence[str]) -> None:
     # These always apply, since they also describe the model's side of a match, or a file of labels,
     # row weights or costs.
     always: tuple[str, ...] = "absent", "index_base", "encoding", "label_type"
-    always += "multilabel", "label_separator"
+    always += "multilabel", "label_separator", "file_labels"
     always += () if set(kinds) == {"store"} else ("format", "on_error")
     for name in options.given:
         if name not in always and not any(name in _KINDS[kind].options for kind in kinds):

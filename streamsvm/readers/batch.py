@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 
 from streamsvm.blocks.label_sets import LabelSets
-from streamsvm.blocks.sequences import words_for
+from streamsvm.blocks.sequences import Names, ambiguous_of
 from streamsvm.blocks.sparse import SparseRows
 from streamsvm.options import ValueType
 from streamsvm.readers.decimals import all_survive_float32
@@ -42,7 +42,7 @@ class Batch:
     lowest_index: int = 0  # This and `highest_index` include the indices of explicit zeros.
     highest_index: int = -1
     weights: Vector | None = None
-    # the length of DNA sequences, whose rows are packed as in `blocks/sequences.py`
+    # the length of DNA sequences or MIXED. Their rows are framed, as in `blocks/sequences.py`
     length: int | None = None
     singles: Singles = "either"
     # With --multilabel, these have the encoder's codes, and `labels` are all 0.
@@ -52,7 +52,11 @@ class Batch:
 
     @property
     def ambiguous_bases(self) -> int:
-        return self.rows.entries() - self.rows.size() * words_for(self.length) if self.length else 0
+        return int(ambiguous_of(self.rows).sum()) if self.length else 0
+
+    def names(self) -> list[str]:
+        """Return each row's FASTA name, which is empty if it has none."""
+        return Names.of(self.rows).tolist() if self.length else [""] * self.rows.size()
 
     def parts(self, most: int) -> Iterator["Batch"]:
         """Split the batch into parts of at most `most` rows, which keep its range of indices."""

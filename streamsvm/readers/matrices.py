@@ -16,11 +16,12 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from streamsvm.blocks.sequences import common_length
 from streamsvm.options import flag
 from streamsvm.readers.batch import Batch, largest_value
 from streamsvm.readers.columns import Columns, list_columns
 from streamsvm.readers.companions import WEIGHT_RANGE, are_bad_weights
-from streamsvm.readers.dna.strings import as_strings, packed, require_dna
+from streamsvm.readers.dna.strings import as_strings, packed, require_dna, spans
 from streamsvm.readers.matrix_rows import (
     ENTRIES_PER_BATCH,
     MatrixConverter,
@@ -56,7 +57,7 @@ class MatrixReader(Reader):
             )
         self._items = data
         self._rows = self._bytes_read = 0
-        self._length: int | None = None  # the length of the sequences, if the data is DNA
+        self._is_dna = False
         self._converter: tuple[Columns, MatrixConverter] | None = None
         # the column names of the first frame, if frames are matched by position
         self._first_names: list[Any] | None = None
@@ -98,7 +99,7 @@ class MatrixReader(Reader):
         """Return the number of X's rows, and its parts, read in the way that suits its type."""
         reading, strings = self._reading, as_strings(X)
         if self._rows == 0 and strings is not None:
-            self._length = len(strings[0])
+            self._is_dna = True
             if reading.features is None and reading.options.format != "dna":
                 require_dna(strings)
         if frames.is_frame(X) and X.shape[0] and not self.columns.names:
@@ -116,7 +117,7 @@ class MatrixReader(Reader):
         else:
             matrix = as_matrix(X, bool(reading.hash_bits))
             count, parts = matrix.shape[0], self._matrix_parts(matrix, self._names(X))
-        if count and (strings is None) != (self._length is None):
+        if count and (strings is None) == self._is_dna:
             raise InputError("The batches must be all matrices or all sequences.")
         return count, parts
 
@@ -202,12 +203,10 @@ class MatrixReader(Reader):
             start += len(is_bad)
 
     def _sequence_parts(self, X: Sequence[Any]) -> Iterator[_Part]:
-        length = self._length or 0
-        height = ENTRIES_PER_BATCH // (length // 4 + 8) + 1
-        for start in range(0, len(X), height):
-            rows = packed(X[start : start + height], length, self._rows + start)
-            batch = Batch(rows, np.zeros(0, np.uint16), length=length)
-            yield slice(start, start + height), np.ones(rows.size(), bool), batch
+        for span in spans(X, 4 * ENTRIES_PER_BATCH):
+            rows = packed(X[span], self._rows + span.start)
+            batch = Batch(rows, np.zeros(0, np.uint16), length=common_length(rows))
+            yield span, np.ones(rows.size(), bool), batch
 
 
 def _describe(row: int, column: int, value: float, largest: float) -> str:

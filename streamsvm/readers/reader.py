@@ -8,9 +8,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from streamsvm.options import InputOptions, Missing, ValueType
 from streamsvm.readers.batch import BYTES_PER_THREAD, Batch
 from streamsvm.readers.columns import Columns
+from streamsvm.readers.file_labels import file_codes
 from streamsvm.readers.labels import LabelEncoder
 from streamsvm.reporting.errors import InputError
 from streamsvm.system.arrays import Array
@@ -70,6 +73,7 @@ class Reader(ABC):
     """A reader yields an input's batches, notes its labels and columns, and can be resumed."""
 
     indexed = False  # whether columns have written indices, or only positions
+    file_labels: Sequence[str] = ()  # the label of all rows of each file, if the user gave those
 
     def __init__(self, name: str, reading: Reading) -> None:
         self.name, self._reading = name, reading
@@ -99,10 +103,18 @@ class Reader(ABC):
 
     def batches(self, pool: Any) -> Iterator[Batch]:
         """Yield the batches, parsed on the executor `pool`. Data from Python needs no pool."""
-        yield from self._batches(pool)
+        codes = file_codes(self.file_labels, self.encoder)
+        for batch in self._batches(pool):
+            size = batch.rows.size()
+            yield batch.labelled(np.full(size, codes[self._file], np.uint16)) if codes else batch
         if self.skipped:
             shown = self._skipped_at + ["..."] * (self.skipped > len(self._skipped_at))
             logger.warning("Skipped %s bad rows:\n  %s", f"{self.skipped:,}", "\n  ".join(shown))
+
+    @property
+    def _file(self) -> int:
+        """This is the number of the file that the last batch came from."""
+        return int(self._place["file"])
 
     def bookmark(self) -> dict[str, Any]:
         """Return JSON from which another reader of the same files resumes after the last batch."""

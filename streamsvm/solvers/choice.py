@@ -26,6 +26,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple, get_args
 
+from streamsvm.blocks.operator import DEAR_SWEEP
 from streamsvm.options import Intercept, LossName, Method, Multiclass, Objective, SolverName
 from streamsvm.reporting.errors import UsageError
 from streamsvm.solvers import hessian, large_columns
@@ -43,6 +44,7 @@ from streamsvm.solvers.pegasos import Pegasos
 from streamsvm.solvers.solver import Solver
 from streamsvm.system.arrays import Array, Vector
 
+_SWEEPING, _HOPELESS_SWEEP = ("dcd", "hyperpass", "pegasos"), 10**4
 _STIFF = 100.0  # a stiffness
 _DOMINANT = 0.2  # one column's share of all squares
 _FAIRLY_TALL, _TALL, _VERY_TALL = 5, 100, 2000  # rows for each feature
@@ -70,6 +72,7 @@ class DataShape(NamedTuple):
     outputs: int = 1  # of each problem
     entries: int = 0  # of all rows
     stack_width: int = 1  # how many problems can share one matrix product
+    sweep_cost: int = 1  # as an `Operator` has it
     # This gives XᵀX for so many first rows. Without it, no solver spends memory on correlations.
     first_gram: Callable[[int], Array] | None = None
 
@@ -170,6 +173,20 @@ def require_takes(solver: SolverName, objective: Objective) -> None:
     )
 
 
+def within_reach(solvers: list[SolverName], sweep_cost: int) -> list[SolverName]:
+    """Leave out the solvers that step row by row, where a row alone costs far more than in a pass.
+
+    If no other is left, they stay unless they would be out of all proportion.
+    """
+    others = [solver for solver in solvers if solver not in _SWEEPING]
+    if not others and sweep_cost > _HOPELESS_SWEEP:
+        raise UsageError(
+            f"The solver {solvers[0]} steps row by row, and with these features that costs "
+            f"{sweep_cost:,} times as much as a pass. Use --solver auto."
+        )
+    return others if others and sweep_cost > DEAR_SWEEP else solvers
+
+
 def columns_to_whiten(method: Method, data: DataShape) -> Array | None:
     """Return the columns that are large enough to spoil a Newton method, if there are any."""
     is_newton = method.solver in ("newton", "barrier", "alm") and data.outputs == 1
@@ -203,6 +220,7 @@ def rank(objective: Objective, tol: float, data: DataShape) -> tuple[list[Solver
     order: list[SolverName] = ["alm", "newton"] if needs_multipliers else ["newton", "alm"]
     order += ["barrier", "dcd"]
     is_large = data.rows >= _MANY_ROWS and not is_small
+    is_large &= data.sweep_cost <= DEAR_SWEEP  # Such rows are dense, and a sample shows too little.
     suits_sample = takes("lbfgs", objective) and is_large and not is_stiff
     suits_correlations = takes("lbfgs", objective) and _suits_correlations(data)
     is_many = data.problems >= _MANY_PROBLEMS

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from streamsvm.blocks.operator import DEAR_SWEEP
 from streamsvm.engine.operations import Block, Gather, Needs, Over, Scope, Steps, Sweep, Totals
 from streamsvm.solvers import cholesky, hessian, large_columns
 from streamsvm.solvers.hessian import ConjugateGradients, DenseBlock, preconditioner
@@ -117,7 +118,8 @@ class Direction:
             upper = hessian.factor(context.problem, totals.pop("hessian"))
             return cls(gradient, cholesky.solve(upper, -gradient))
         squares = totals.pop("hessian")
-        if totals.gathered_all and not large and _suits_row_space(squares, totals["curved rows"]):
+        has_rows = totals.gathered_all and context.extent.sweep_cost <= DEAR_SWEEP
+        if has_rows and not large and _suits_row_space(squares, totals["curved rows"]):
 
             def visit(block: Block, rhs: Vector) -> Vector:
                 h = block.read(_CURVATURE)

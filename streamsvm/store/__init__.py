@@ -14,6 +14,7 @@ To write one, start with `conversion.py`:
     conversion.py     `convert`, which checks its target and publishes the finished store
     pipeline.py       the two stages: reading the input, and writing the blocks
     statistics.py     what those stages count, about the whole input and about each column
+    sequence_totals.py  the same for DNA
     external_sort.py  the shuffle on disk, for which `records.py` packs the rows
     writing.py        writing groups of arrays in either format
     journal.py        the saved state from which --resume continues

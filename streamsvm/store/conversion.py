@@ -106,7 +106,7 @@ def _input_paths(data: Any, stores: list[Store], settings: Conversion) -> list[P
 
 def _identify(data: Any, stores: list[Store], options: InputOptions) -> Input:
     """Find out which kind of input the data is, and refuse options that do not apply to it."""
-    source = StoredInput.of(stores) if stores else identify(data, options)
+    source = StoredInput.of(stores, options) if stores else identify(data, options)
     require_taken(options, [source.kind])
     sides: list[str | Columns] = [store.manifest.columns for store in stores]
     require_meaning(options, *(sides or [source.kind]))

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from streamsvm.blocks.sequences import SequenceLayout
+from streamsvm.blocks.sequences import SequenceLayout, letters
 from streamsvm.files.atomic import require_distinct
 from streamsvm.files.locks import exclusive_file
 from streamsvm.files.outputs import (
@@ -105,7 +105,7 @@ def _lines(piece: Piece, store: Store, names: list[str]) -> bytes:
         names = [",".join(labels[start:stop]) for start, stop in pairwise(sets.indptr.tolist())]
         piece = piece._replace(labels=np.arange(len(names)))
     if isinstance(store.layout, SequenceLayout):
-        return _sequence_lines(piece, store.layout, names, bool(store.classes))
+        return _sequence_lines(piece, names, bool(store.classes))
     base = 1 if store.manifest.index_base is None else store.manifest.index_base
     text = format_rows(piece.rows, piece.labels, names, base).tobytes()
     if "" in names:  # An empty row without a label would be a blank line.
@@ -114,12 +114,9 @@ def _lines(piece: Piece, store: Store, names: list[str]) -> bytes:
     return _with_outer_columns(text, store, base) if is_first else text
 
 
-def _sequence_lines(
-    piece: Piece, layout: SequenceLayout, names: list[str], has_labels: bool
-) -> bytes:
+def _sequence_lines(piece: Piece, names: list[str], has_labels: bool) -> bytes:
     prefixes = [f"{name}\t".encode() if has_labels else b"" for name in names]
-    sequences = layout.letters(piece.rows).view(f"S{layout.features}").ravel().tolist()
-    rows = zip(piece.labels.tolist(), sequences, strict=True)
+    rows = zip(piece.labels.tolist(), letters(piece.rows), strict=True)
     return b"".join(b"%b%b\n" % (prefixes[label], sequence) for label, sequence in rows)
 
 

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any, get_args
 
 from streamsvm.blocks.layout import ArraySpec, Layout, index_dtype_for
-from streamsvm.blocks.sequences import SequenceLayout
+from streamsvm.blocks.sequences import NAMES, RaggedLayout, SequenceLayout
 from streamsvm.files.checksums import is_sealed, seal
 from streamsvm.options import Label
 from streamsvm.readers.batch import MAX_INDEX
@@ -44,9 +44,14 @@ class BlockInfo:
     entries: int
     checksums: dict[str, str]
     label_entries: int | None = None  # the labels of all its rows, if they have sets of labels
+    name_bytes: int | None = None  # of all its rows' names, if the store has names
 
     def to_document(self) -> dict[str, Any]:
         return {key: value for key, value in vars(self).items() if value is not None}
+
+    def without_names(self) -> "BlockInfo":
+        checksums = {name: it for name, it in self.checksums.items() if name not in NAMES}
+        return replace(self, checksums=checksums, name_bytes=None)
 
 
 @dataclass(frozen=True)
@@ -84,8 +89,12 @@ class Manifest:
 
     @property
     def length(self) -> int | None:
-        """This is the number of bases in a row, or None unless the store holds DNA."""
-        return self.layout.features if isinstance(self.layout, SequenceLayout) else None
+        """This is the number of bases in a row or MIXED, or None unless the store holds DNA."""
+        return self.layout.length if isinstance(self.layout, SequenceLayout) else None
+
+    @property
+    def has_names(self) -> bool:
+        return self.blocks[0].name_bytes is not None
 
     @cached_property
     def rows(self) -> int:
@@ -119,6 +128,7 @@ class Manifest:
             "version": VERSION,
             "rows_fingerprint": self.fingerprint,
             "compression": self.compression,
+            "blocks": [block.to_document() for block in self.blocks],
         }
         if self._has_singles and self.exact_values:
             added["exact_values"] = True
@@ -133,7 +143,8 @@ class Manifest:
         layout = asdict(self.stored_layout) | {"layout": self.layout.name}
         content = {name: getattr(self, name) for name in _PLAIN_KEYS}
         content |= {"multilabel": True} if self.multilabel else {}
-        return head | layout | content | {"blocks": [it.to_document() for it in self.blocks]}
+        blocks = [block.without_names().to_document() for block in self.blocks]
+        return head | layout | content | {"blocks": blocks}
 
     @classmethod
     def from_document(cls, document: dict[str, Any], name: str) -> "Manifest":
@@ -169,6 +180,7 @@ class Manifest:
             layout.features,
             *(size for block in self.blocks for size in (block.rows - 1, block.entries)),
             *(block.label_entries for block in self.blocks if self.multilabel),
+            *(block.name_bytes for block in self.blocks if self.has_names),
         ]
         if not (self.blocks and all(type(size) is int and 0 <= size < 2**62 for size in sizes)):
             return False
@@ -195,6 +207,7 @@ class Manifest:
             and all(isinstance(checksums, dict) for _, checksums in self.groups.values())
             and type(self.weighted) is bool
             and (self.multilabel or all(block.label_entries is None for block in self.blocks))
+            and all(it.name_bytes is None or (self.has_names and self.length) for it in self.blocks)
             and self.index_base in (0, 1, None)
             and self.compression in (None, *get_args(Codec))
             and self.columns.suits(layout.features)
@@ -216,13 +229,17 @@ def block_arrays(layout: StoreLayout, block: BlockInfo, weighted: bool) -> dict[
     else:
         shapes = ((block.rows + 1,), "uint64"), ((block.label_entries,), "uint16")
         arrays |= dict(zip(LABEL_SETS, shapes, strict=True))
+    if block.name_bytes is not None:
+        specs = ((block.rows + 1,), "uint64"), ((block.name_bytes,), "uint8")
+        arrays |= dict(zip(NAMES, specs, strict=True))
     arrays["positions"] = (block.rows,), "uint64"
     return arrays | ({"weights": ((block.rows,), "float64")} if weighted else {})
 
 
 def _layout(document: dict[str, Any]) -> StoreLayout:
-    if document["layout"] == SequenceLayout.name:
-        return SequenceLayout(document["features"])
+    for kind in (SequenceLayout, RaggedLayout):
+        if document["layout"] == kind.name:
+            return kind(document["features"])
     dtype = "float32" if document["value_dtype"] == "float16" else document["value_dtype"]
     return Layout(document["features"], document["index_dtype"], dtype)
 

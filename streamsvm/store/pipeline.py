@@ -18,10 +18,11 @@ from typing import Any
 import numpy as np
 
 from streamsvm.blocks.halves import to_halves
+from streamsvm.blocks.sequences import NAMES, Names
 from streamsvm.files.checksums import checksum
 from streamsvm.options import Conversion
 from streamsvm.readers import Input
-from streamsvm.readers.batch import Batch, no_rows, note_ambiguous
+from streamsvm.readers.batch import Batch, no_rows
 from streamsvm.readers.columns import Columns
 from streamsvm.readers.companions import labelled_batches, weighted_batches
 from streamsvm.readers.reader import Reader, Reading
@@ -163,7 +164,8 @@ class ReadStage:
                     raise no_rows(progress.reader.name)
                 progress.save()
                 self._require_disk_space()
-        note_ambiguous(statistics.ambiguous_bases)
+        if statistics.dna:
+            statistics.dna.note()
         if statistics.multilabel:
             self._check_label_sets()
 
@@ -213,7 +215,9 @@ class ReadStage:
     def _require_memory(self) -> None:
         """Refuse as soon as there are too many columns for the second stage's memory."""
         resources, block_size = self._pipeline.resources, self._settings.block_size
-        _share_for_writing(resources, block_size, self._statistics.columns)
+        _share_for_writing(
+            resources, _with_names(block_size, self._statistics), self._statistics.columns
+        )
 
     def _require_disk_space(self) -> None:
         """Refuse if the disks cannot hold the whole input, judging by what has been read."""
@@ -245,7 +249,7 @@ class WriteStage:
         self._resources = pipeline.resources
         self._statistics = found = progress.statistics
         self._layout, self._columns = found.layout(), ColumnTotals(found.columns)
-        self._has_columns = not found.length  # A store of DNA has no statistics of columns.
+        self._has_columns = not found.dna  # A store of DNA has no statistics of columns.
         is_as_read = self._settings.dtype == "auto" and not progress.reader.columns.hash_bits
         self._is_half = found.is_half and is_as_read and self._layout.value_dtype == "float32"
         self._classes, self._counts, self._class_of_code = found.classes(progress.reader.encoder)
@@ -253,7 +257,7 @@ class WriteStage:
     def run(self) -> Manifest:
         found, layout = self._statistics, self._layout
         threads, spare = _share_for_writing(
-            self._resources, self._settings.block_size, found.columns
+            self._resources, _with_names(self._settings.block_size, found), found.columns
         )
         total = layout.bytes_for(found.rows, layout.entries_for(found.rows, found.entries))
         done, column_checksums = 0, {}
@@ -318,11 +322,15 @@ class WriteStage:
         arrays["positions"] = block.positions
         if self._statistics.weighted:
             arrays["weights"] = block.weights
-        count = block.rows.size()
-        entries = self._layout.entries_for(count, block.rows.entries())
+        if names := Names.of(block.rows) if self._statistics.name_bytes else None:
+            arrays |= zip(NAMES, names, strict=True)
+        count, entries = block.rows.size(), int(self._layout.entry_offsets(block.rows)[-1])
         checksums = self._writer.write(block_group(index), arrays.items())
         label_entries = len(sets.codes) if sets else None
-        return BlockInfo(count, entries, checksums, label_entries), int(block.positions[-1])
+        info = BlockInfo(
+            count, entries, checksums, label_entries, len(names.text) if names else None
+        )
+        return info, int(block.positions[-1])
 
     def _read_back(self, group: str, block: BlockInfo) -> dict[str, Array]:
         """Load a block that an earlier process wrote, or raise CannotResume if it is damaged."""
@@ -373,7 +381,7 @@ def _cut_blocks(
     room = block_size
     for piece in pieces:
         counts = np.arange(piece.rows.size() + 1)
-        entries = layout.entries_for(counts, piece.rows.indptr.view(np.int64))
+        entries = layout.entry_offsets(piece.rows)
         sizes: Array = layout.bytes_for(counts, entries) + WORKING_BYTES_PER_ROW * counts
         if piece.label_sets:
             sizes += WORKING_BYTES_PER_LABEL * piece.label_sets.indptr.view(np.int64)
@@ -390,6 +398,12 @@ def _cut_blocks(
             start = stop
     if parts:
         yield parts
+
+
+def _with_names(block_size: int, found: InputStatistics) -> int:
+    """Return the size of a block with its rows' names, which do not count when blocks are cut."""
+    unnamed = 4 * found.entries + WORKING_BYTES_PER_ROW * found.rows
+    return block_size + 2 * block_size * found.name_bytes // max(unnamed, 1)
 
 
 def _share_for_writing(resources: Resources, block_size: int, features: int) -> tuple[int, int]:

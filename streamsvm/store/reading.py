@@ -16,6 +16,7 @@ import numpy as np
 from streamsvm.blocks.label_sets import LabelSets
 from streamsvm.blocks.layout import widened_arrays
 from streamsvm.blocks.rows import Rows
+from streamsvm.blocks.sequences import MIXED, NAMES, Names
 from streamsvm.files.checksums import checksum
 from streamsvm.options import InputOptions, Label
 from streamsvm.readers.matching import require_base
@@ -134,6 +135,7 @@ class Store:
             + 2 * block.entries * self.manifest.is_half  # before they are widened
             + (20 + 8 * self.multilabel) * block.rows
             + 2 * (block.label_entries or 0)
+            + (0 if block.name_bytes is None else block.name_bytes + 8 * block.rows)
             for block in self.blocks
         )
 
@@ -172,9 +174,11 @@ class Store:
 
     def info(self) -> dict[str, Any]:
         """Return what `streamsvm info` prints."""
-        manifest, dna = self.manifest, {}
+        manifest, dna = self.manifest, dict[str, Any]()
         if length := manifest.length:
             dna = {"length": length, "ambiguous": self.rows * length - manifest.nonzeros}
+            dna = {"length": None} if length == MIXED else dna
+            dna["names"] = manifest.has_names
         return {
             "kind": "store",
             "path": str(self.path),
@@ -272,6 +276,12 @@ class Store:
         """Return each row's position in the input."""
         return self._load(block_group(index), ["positions"])["positions"]
 
+    def block_names(self, index: int) -> Names | None:
+        """Return each row's FASTA name, or None if the store has no names."""
+        if not self.manifest.has_names:
+            return None
+        return Names(*self._load(block_group(index), NAMES).values())
+
     def column(self, name: str) -> Array:
         """Return one statistic of every column: `nonzeros`, `sum_squares` or `max_abs`."""
         self._check_others(COLUMNS, [name])
@@ -281,7 +291,7 @@ class Store:
         """Check a group's other arrays, so that damage shows even where this job does not read."""
         for name in self.manifest.groups[group][0]:
             if name not in names and f"{group}/{name}" not in self._checked:
-                self._load(group, LABEL_SETS if name in LABEL_SETS else [name])
+                self._load(group, next((it for it in (LABEL_SETS, NAMES) if name in it), [name]))
 
     def _load(self, group: str, names: Iterable[str]) -> dict[str, Array]:
         """Load arrays of a group, and check those that are new or whose file has changed."""
@@ -308,6 +318,8 @@ class Store:
         has_rows = arrays.keys() >= self.layout.arrays_for(0, 0).keys()
         sets = [arrays[name] for name in LABEL_SETS if name in arrays]
         if sets and not LabelSets(*sets).is_sound(len(self.classes)):
+            return False
+        if NAMES[0] in arrays and not Names(*(arrays[name] for name in NAMES)).is_sound():
             return False
         return (not has_rows or self.layout.is_sound(arrays)) and all(
             0 <= arrays[name].min() <= arrays[name].max() < limit

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from streamsvm.blocks.layout import Layout, widened_arrays
-from streamsvm.blocks.sequences import SequenceLayout
 from streamsvm.blocks.sparse import SparseRows
 from streamsvm.compiled import jit, prefetch
 from streamsvm.options import Label
@@ -17,6 +16,7 @@ from streamsvm.readers.labels import MAX_CLASSES, LabelEncoder
 from streamsvm.reporting.errors import InputError
 from streamsvm.store.manifest import COLUMN_DTYPES, StoreLayout
 from streamsvm.store.records import VALUE_DTYPES, Piece, value_width
+from streamsvm.store.sequence_totals import SequenceTotals
 from streamsvm.system.arrays import Array, Vector
 
 _PREFETCH_AHEAD = np.uint64(24)  # in entries
@@ -28,8 +28,7 @@ class InputStatistics:
 
     rows: int = 0
     entries: int = 0
-    length: int | None = None  # the bases in a row, if the rows are DNA
-    ambiguous_bases: int = 0
+    dna: SequenceTotals | None = None
     lowest_index: int = MAX_INDEX
     highest_index: int = -1
     least_columns: int = 0
@@ -47,10 +46,9 @@ class InputStatistics:
         self._count_labels(batch)
         positions = np.arange(self.rows, self.rows + batch.rows.size(), dtype=np.uint64)
         self.rows += batch.rows.size()
-        self.entries += batch.rows.entries()
-        self.length = batch.length
+        self.dna = (self.dna or SequenceTotals()).plus(batch.rows) if batch.length else None
+        self.entries = self.dna.bare_words if self.dna else self.entries + batch.rows.entries()
         self.is_half &= batch.is_half
-        self.ambiguous_bases += batch.ambiguous_bases
         self.lowest_index = min(self.lowest_index, batch.lowest_index)
         self.highest_index = max(self.highest_index, batch.highest_index)
         self.value_width = max(self.value_width, value_width(batch.rows.values))
@@ -87,6 +85,7 @@ class InputStatistics:
     @classmethod
     def from_document(cls, document: dict[str, Any]) -> "InputStatistics":
         counts = np.array(document["label_counts"], np.int64)
+        document = document | {"dna": document["dna"] and SequenceTotals(*document["dna"])}
         return replace(cls(**document), label_counts=np.pad(counts, (0, MAX_CLASSES - len(counts))))
 
     def store_bytes(self, growth: float) -> float:
@@ -94,9 +93,15 @@ class InputStatistics:
         layout = self.layout()
         rows = layout.bytes_for(self.rows, layout.entries_for(self.rows, self.entries))
         rows //= 2 if self.is_half else 1
+        rows += self.name_bytes
         rows += 6 * self.rows + 2 * int(self.label_counts.sum()) if self.multilabel else 0
         # A row also has a label, a position and perhaps a weight, and a column has three totals.
         return growth * (rows + (10 + 8 * self.weighted) * self.rows) + 24 * self.columns
+
+    @property
+    def name_bytes(self) -> int:
+        """This is about what the names of the rows take in a store."""
+        return 4 * self.dna.name_words + 8 * self.rows if self.dna and self.dna.name_words else 0
 
     @property
     def base(self) -> int:
@@ -105,15 +110,15 @@ class InputStatistics:
 
     @property
     def columns(self) -> int:
-        return 0 if self.length else max(self.highest_index + 1 - self.base, self.least_columns)
+        return 0 if self.dna else max(self.highest_index + 1 - self.base, self.least_columns)
 
     @property
     def nonzeros(self) -> int:
-        return self.rows * self.length - self.ambiguous_bases if self.length else self.entries
+        return self.dna.bases - self.dna.ambiguous if self.dna else self.entries
 
     def layout(self) -> StoreLayout:
-        if self.length:
-            return SequenceLayout(self.length)
+        if self.dna:
+            return self.dna.layout()
         return Layout.narrowest(
             self.rows, self.columns, self.entries, VALUE_DTYPES[self.value_width]
         )

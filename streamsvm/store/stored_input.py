@@ -10,11 +10,13 @@ from typing import Any
 
 import numpy as np
 
+from streamsvm.blocks.sequences import common_length
 from streamsvm.blocks.sparse import SparseRows
 from streamsvm.options import InputOptions
-from streamsvm.readers import Input
+from streamsvm.readers import Input, identify
 from streamsvm.readers.batch import Batch, beyond, largest_value
 from streamsvm.readers.decimals import widened
+from streamsvm.readers.file_labels import labels_of_files
 from streamsvm.readers.matching import match, require_base
 from streamsvm.readers.reader import Reader, Reading
 from streamsvm.reporting.errors import InputError, UsageError
@@ -33,6 +35,14 @@ def stores_in(data: Any, options: InputOptions) -> list[Store]:
     if 0 < len(stores) < len(items):
         raise UsageError("Stores and other inputs cannot be mixed. Convert the others first.")
     return stores
+
+
+def source_of(data: Any, options: InputOptions, expects_table: bool = False) -> Store | Input:
+    """Return the data as a store if it is one that serves as it is, or else as an input."""
+    if not (stores := stores_in(data, options)):
+        return identify(data, options, expects_table)
+    is_ready = len(stores) == 1 and not options.file_labels
+    return stores[0] if is_ready else StoredInput.of(stores, options)
 
 
 @contextmanager
@@ -61,7 +71,7 @@ class StoredInput(Input):
     """This is an input of one or more stores, which are read one after another."""
 
     @classmethod
-    def of(cls, stores: Sequence[Store]) -> "StoredInput":
+    def of(cls, stores: Sequence[Store], options: InputOptions) -> "StoredInput":
         for store in stores[1:]:
             _require_alike(stores[0], store)
         files = [
@@ -69,9 +79,10 @@ class StoredInput(Input):
         ]
         libraries = sum(store.held_bytes for store in stores)
         fixed = max(store.largest_block_bytes for store in stores)
-        return cls("store", stores, files, libraries, fixed, 2 * BYTES_PER_LOAD)
+        labels = labels_of_files(options, [1] * len(stores))
+        return cls("store", stores, files, libraries, fixed, 2 * BYTES_PER_LOAD, labels)
 
-    def reader(self, reading: Reading) -> Reader:
+    def _reader(self, reading: Reading) -> Reader:
         return _StoreReader(self.data, reading)
 
 
@@ -79,7 +90,7 @@ def _require_alike(first: Store, other: Store) -> None:
     """Refuse stores whose columns differ, since joining them does not reorder any columns."""
     known, found = first.manifest.columns, other.manifest.columns
     kinds = {
-        (length, columns.names, columns.hash_bits, columns.first_index is None)
+        (bool(length), columns.names, columns.hash_bits, columns.first_index is None)
         for length, columns in ((first.manifest.length, known), (other.manifest.length, found))
     }
     if len(kinds) > 1:
@@ -107,6 +118,10 @@ class _StoreReader(Reader):
         # Indices are joined as they were written. So the base is 0 if any store's is, and otherwise
         # it is uncertain if any store's is.
         self.columns = min(parts, key=lambda part: (part.base != 0, part.base == 1))
+
+    @property
+    def _file(self) -> int:
+        return int(self._place["store"])
 
     def position(self) -> tuple[int, int | None]:
         sizes, (number, rows) = [store.bytes for store in self._stores], self._place.values()
@@ -148,7 +163,7 @@ class _StoreReader(Reader):
             piece.rows, piece.labels, weights=piece.weights, is_half=store.manifest.is_half
         )
         if store.manifest.length:
-            return replace(batch, length=store.manifest.length)
+            return replace(batch, length=common_length(piece.rows))
         (indptr, indices, values), base = piece.rows, store.manifest.index_base or 0
         rows = SparseRows(indptr, indices.astype(np.uint32) + np.uint32(base), values)
         ends = 0 if self.columns.base == 0 else base, store.features - 1 + base
@@ -170,11 +185,14 @@ def _stored_pieces(store: Store, listener: Listener, as_sets: bool) -> Iterator[
         positions, weights = store.block_positions(index), store.block_weights(index)
         weights = np.ones(block.rows) if weights is None else weights
         sets = store.block_label_sets(index) if as_sets else None
+        names = store.block_names(index)
         size = block.entries + (block.label_entries or 0) + 8 * block.rows
+        size += (block.name_bytes or 0) // 4
         height = max(block.rows * 8 * ENTRIES_PER_SLICE // size, 1)
         for start in range(0, block.rows, height):
             span = slice(start, start + height)
             some = layout.to_sparse(rows.slice(span.start, span.stop))
+            some = names.slice(span.start, span.stop).attached_to(some) if names else some
             own = sets and sets.slice(span.start, span.stop)
             yield Piece(some, labels[span], positions[span], weights[span], own)
         listener(Advanced("reading", store.bytes * (index + 1) // len(blocks), store.bytes))

@@ -87,7 +87,9 @@ class ZarrFiles:
             self.read_manifest()
         except StreamSVMError:
             parts = "blocks/000000/positions", "columns/max_abs", "blocks/000000/ambiguous"
-            positions, *others = ((self.root / part).is_dir() for part in parts)
+            positions, *others = (
+                (self.root / it).is_dir() for it in (*parts, "blocks/000000/words")
+            )
             return positions and any(others)
         return True
 

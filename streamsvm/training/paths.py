@@ -28,7 +28,8 @@ _FORMATS = {*STORE_ENDINGS, ".libsvm", ".svm", ".svmlight", ".light", ".txt", ".
 
 def paths_of(data: Any) -> list[Path]:
     """Return the paths of a store or of files. Data from Python has none."""
-    return as_paths(getattr(data, "path", data)) or []
+    items = data if isinstance(data, list | tuple) else [data]
+    return as_paths([getattr(item, "path", item) for item in items]) or []
 
 
 def run_paths(data: Any, held_out: Any, saving: Saving) -> tuple[Path | None, Path | None]:

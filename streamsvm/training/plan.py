@@ -126,12 +126,15 @@ class Planner:
         return Pruning(mean_squares, Spool(self.backend.resources.scratch))
 
     def _linear_stages(self, problems: Sequence[LinearProblem]) -> list[Stage]:
-        methods, reason = [self.method], None
+        methods, reason, sweep_cost = [self.method], None, self.view.operator.sweep_cost
+        choice.within_reach([self.method.solver], sweep_cost)
         if self.method.solver == "auto":
             exceeds_memory = sum(block_bytes(self.view.source)) > self.backend.resources.memory
             shape = _shape(self.view, problems)._replace(exceeds_memory=exceeds_memory)
             ranked, reason = choice.rank(self.objective, self.tol, shape)
-            methods = [Method(solver=solver, seed=self.method.seed) for solver in ranked]
+            reached = choice.within_reach(ranked, sweep_cost)
+            reason = reason if reached[0] == ranked[0] else "these features suit only whole passes"
+            methods = [Method(solver=solver, seed=self.method.seed) for solver in reached]
         stages, refusals = list[Stage](), list[BudgetError]()
         rounding = _rounding(self.view)
         exact_view = self.view.with_decimals() if rounding.is_coarse else None
@@ -350,6 +353,7 @@ def _shape(view: View, problems: Sequence[LinearProblem]) -> DataShape:
         outputs=problems[0].outputs,
         entries=sum(block.entries for block in source.blocks),
         stack_width=stack_width(view),
+        sweep_cost=view.operator.sweep_cost,
         first_gram=view.first_gram,
     )
 

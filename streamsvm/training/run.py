@@ -34,7 +34,7 @@ from streamsvm.options import (
 )
 from streamsvm.problem.certificate import LinearProblem
 from streamsvm.problem.targets import Holdout
-from streamsvm.readers import Input, identify, require_taken
+from streamsvm.readers import Input, require_taken
 from streamsvm.readers.columns import Columns
 from streamsvm.readers.cost_matrix import CostMatrix
 from streamsvm.readers.labels import for_classes
@@ -43,7 +43,8 @@ from streamsvm.reporting.errors import UsageError
 from streamsvm.reporting.events import Listener
 from streamsvm.solvers.choice import takes_only_hinge
 from streamsvm.store.conversion import temporary_store
-from streamsvm.store.reading import Store, as_store, is_store
+from streamsvm.store.reading import Store
+from streamsvm.store.stored_input import source_of
 from streamsvm.system.resources import Resources
 from streamsvm.training.label_problems import require_meaning_for_sets
 from streamsvm.training.modelling import ModelBuilder
@@ -264,9 +265,8 @@ class _Inputs:
     def __init__(self, data: Any, held_out: Any, options: InputOptions) -> None:
         given = [data] if held_out is None else [data, held_out]
         self._names, self._options = [_name_of(it) or "the data" for it in given], options
-        self._sources: list[Store | Input] = [
-            as_store(it) if is_store(it, options) else identify(it, options) for it in given
-        ]
+        self._sources: list[Store | Input] = [source_of(data, options)]
+        self._sources += [source_of(it, replace(options, file_labels=None)) for it in given[1:]]
         require_taken(
             options, [it.kind if isinstance(it, Input) else "store" for it in self._sources]
         )

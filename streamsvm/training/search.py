@@ -76,7 +76,8 @@ class Grid:
             is_search = any(len(values) > 1 for values in axes.values())
             axes["C"] = [Objective.C] if is_search else list(DEFAULT_COSTS)
         first = {name: values[0] for name, values in axes.items()}
-        grid = cls(axes, Kmers(spectrum=call.spectrum, **_only(first, Kmers)))
+        fixed = {name: getattr(call, name) for name in ("spectrum", "gapped", "strand")}
+        grid = cls(axes, Kmers(**fixed, **_only(first, Kmers)))
         loss = call.loss or ("lp" if "p" in axes else Objective.loss)
         for setting in grid.settings:
             Objective(loss=loss, kernel=call.kernel, **_only(setting, Objective))

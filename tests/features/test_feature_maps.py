@@ -19,18 +19,20 @@ OPTIONS = {
     "columns": {},
     "scaled": {"scale": "max-abs"},
     "kmers": dna.SMALL,
+    "gapped": {"gapped": (4, 3)},
     "exact": {"kernel": "rbf", "scale": "max-abs"},
     "reduced": {"kernel": "poly", "centers": 12},
 }
+OF_DNA = "kmers", "gapped"
 
 
 def store_for(kind):
-    data = dna.sequences() if kind == "kmers" else synthetic("dense", rows=200)
+    data = dna.sequences() if kind in OF_DNA else synthetic("dense", rows=200)
     return streamsvm.convert(data, f"{kind}.zarr", shuffle=False)
 
 
 def fitted(kind, store):
-    objective, kmers = ({}, OPTIONS[kind]) if kind == "kmers" else (OPTIONS[kind], {})
+    objective, kmers = ({}, OPTIONS[kind]) if kind in OF_DNA else (OPTIONS[kind], {})
     resources = Resources.resolve(None, 1, None)
     return features.fit(Request(store, "data", Objective(**objective), Kmers(**kmers), resources))
 

@@ -23,7 +23,7 @@ from tests.support import kernels, reference
 from tests.support.clusters import PLAIN, actors_on
 from tests.support.commands import command, finish, start
 from tests.support.data import flip_byte, libsvm_text, many_classes, synthetic
-from tests.support.dna import SMALL, sequences
+from tests.support.dna import SMALL, gapped_matrix, peaks, sequences
 from tests.support.engines import cramp
 from tests.support.methods import METHODS, loss_of, reach
 from tools.loopback import Loopback, wait_for
@@ -94,6 +94,18 @@ def test_workers_map_rows_onto_centres(cluster, store):
     kernels.assert_certified(result, X, Y, kernels.RBF, result.model.centers)
     found = streamsvm.predict(result.model, store, scores=True, client=cluster.client)
     assert np.ravel(found) == pytest.approx(kernels.scores(result.model, X, **kernels.RBF)[:, 0])
+
+
+def test_workers_take_gapped_kmers_of_any_length(cluster):
+    rows, y = peaks()
+    store, matrix = (
+        streamsvm.convert((rows, y), "p.zarr", block_size="4KiB"),
+        gapped_matrix(rows, 6, 4),
+    )
+    result = streamsvm.train(store, client=cluster.client, gapped="6,4", loss="hinge")
+    reference.assert_certified(result, matrix, y, reference.optimum(matrix, y))
+    found = streamsvm.predict(result.model, store, scores=True, client=cluster.client)
+    assert found == pytest.approx(matrix @ result.model.coef[0] + result.model.intercept)
 
 
 @pytest.mark.parametrize("kind", ["dense", "binary-csr", "dna"])
