@@ -12,6 +12,7 @@
     statistics.py      the means and variances of any map's columns, in a pass
     spreads.py         their estimate without a pass, which a model keeps
     kmers/             the k-mers of DNA
+    gapped/            the gapped k-mers of DNA
     kernel/            a row's kernel values with some centres
 
 Maps wrap each other. Starting from the stored columns, each kind in `KINDS` is asked in turn
@@ -21,6 +22,7 @@ an exact kernel needs solvers of its own.
 
 from streamsvm.features.columns import StoredColumns
 from streamsvm.features.feature_map import FeatureMap, Request, Saved
+from streamsvm.features.gapped.feature_map import GappedMap, WalshMap
 from streamsvm.features.kernel.expansions import ExactExpansion, ReducedExpansion
 from streamsvm.features.kernel.values import KernelMap
 from streamsvm.features.kmers.feature_map import KmerMap
@@ -30,6 +32,8 @@ from streamsvm.features.weighted import WeightedColumns
 
 KINDS: tuple[type[FeatureMap], ...] = (
     KmerMap,
+    GappedMap,
+    WalshMap,
     WeightedColumns,
     Normalized,
     Scaled,

@@ -146,7 +146,7 @@ def _identify(
     data: Any, stores: list[Store], options: InputOptions, expects_table: bool = False
 ) -> Input:
     """Find out which kind of input the data is, and refuse options that do not apply to it."""
-    source = StoredInput.of(stores) if stores else identify(data, options, expects_table)
+    source = StoredInput.of(stores, options) if stores else identify(data, options, expects_table)
     require_taken(options, [source.kind])
     sides: list[str | Columns] = [store.manifest.columns for store in stores]
     require_meaning(options, *(sides or [source.kind]))
