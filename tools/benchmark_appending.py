@@ -1,12 +1,11 @@
 """Measure `convert --append` on synthetic rows whose distribution drifts from day to day.
 
-python tools/benchmark_appending.py week FOLDER     seven appends, one of them killed
+python tools/benchmark_appending.py week FOLDER     seven appends, one killed, of text and tables
 python tools/benchmark_appending.py drift FOLDER    the solvers' passes on appended blocks
 python tools/benchmark_appending.py time FOLDER     one day's append to stores of several sizes
 """
 
 import argparse
-import filecmp
 import os
 import subprocess
 import sys
@@ -15,6 +14,7 @@ from itertools import product
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 from sklearn.datasets import dump_svmlight_file
 
@@ -40,27 +40,48 @@ def day(number: int, rows: int, features: int, per_row: int) -> tuple[sparse.csr
     return X, np.where(noisy > 0, 1, -1)
 
 
+def write_libsvm(number: int, rows: int) -> str:
+    dump_svmlight_file(*day(number, rows, 2000, 20), path := f"{number}.libsvm", zero_based=False)
+    return path
+
+
+def write_table(number: int, rows: int) -> str:
+    """Each day has new shops and new words. Prices are missing from the fourth day on."""
+    X, y = day(number, rows, 2000, 20)
+    codes, prices = X.indices.reshape(rows, -1), X.data[::20]
+    frame = pd.DataFrame({"label": y, "price": np.where(prices > 0.1, prices, 0.1)})
+    frame.loc[(prices < 0.1) & (number >= 3), "price"] = np.nan
+    frame["shop"] = [f"shop {code + 50 * number}" for code in codes[:, 0]]
+    frame["note"] = [" ".join(f"w{code}" for code in row) + f" day{number}" for row in codes[:, 1:]]
+    frame.to_csv(path := f"{number}.csv", index=False)
+    return path
+
+
 def week(rows: int) -> None:
-    paths = [f"day{k}.libsvm" for k in range(DAYS)]
-    for k, path in enumerate(paths):
-        dump_svmlight_file(*day(k, rows, 2000, 20), path, zero_based=False)
-    whole = streamsvm.convert(paths, "whole.zarr", block_size="1MiB")
-    for k, path in enumerate(paths):
-        if k == 4:
-            words = sys.executable, "-m", "streamsvm", "convert", path, "week.zarr", "--append"
+    seven_appends("libsvm", [write_libsvm(k, rows) for k in range(DAYS)])
+    seven_appends("table", [write_table(k, rows) for k in range(DAYS)], text="note", missing="mean")
+
+
+def seven_appends(kind: str, paths: list[str], **flags: str) -> None:
+    whole = streamsvm.convert(paths, f"whole-{kind}.zarr", block_size="1MiB", **flags)
+    store = streamsvm.convert(paths[0], name := f"{kind}.zarr", block_size="1MiB", **flags)
+    for k, path in enumerate(paths[1:], 2):
+        if k == 5:
+            words = sys.executable, "-m", "streamsvm", "convert", path, name, "--append"
             with subprocess.Popen([*words, "--quiet"]) as child:
-                while child.poll() is None and not Path(".week.zarr.partial/joined").exists():
+                while child.poll() is None and not Path(f".{name}.partial/joined").exists():
                     time.sleep(0.001)
                 child.kill()
-            (left := streamsvm.open_store("week.zarr")).verify()
+            (left := streamsvm.open_store(name)).verify()
             print(f"Append 5 ended with status {child.returncode}, and left {left.rows:,} rows.")
-        for _ in range(1 + (k == 4)):  # The second is as after a success that nobody saw.
-            store = streamsvm.convert(path, "week.zarr", append=True, block_size="1MiB")
-    for name, it in (("whole", whole), ("week", store)):
-        streamsvm.export(it, f"{name}.txt")
+        for _ in range(1 + (k == 5)):  # The second is as after a success that nobody saw.
+            store = streamsvm.convert(path, name, append=True, block_size="1MiB")
+    for it in (whole, store):
         result = streamsvm.train(it, tol=1e-9)
-        print(f"{name}: {it.rows:,} rows, {result.lower_bound:.6f} to {result.objective:.6f}")
-    print("The exported rows are the same:", filecmp.cmp("whole.txt", "week.txt", shallow=False))
+        print(f"{it.path}: {it.rows:,} rows, {result.lower_bound:.6f} to {result.objective:.6f}")
+    mixed = streamsvm.convert(store, f"mixed-{kind}.zarr", seed=0, block_size="1MiB")
+    is_same = mixed.manifest.fingerprint == whole.manifest.fingerprint
+    print("Shuffled together, the rows are those of one conversion:", is_same)
 
 
 def out_of_core(store: Store, **options: object) -> Result:

@@ -93,7 +93,7 @@ class StoredColumns(InputMap):
             opening,
             source,
             StoredOperator(store.features),
-            held_bytes=squares.nbytes,
+            held_bytes=squares.nbytes + self.nbytes,
             # The engine counts the block that it is given, but not the one that it is made from.
             thread_bytes=store.largest_block_bytes
             * (source is not store or store.manifest.is_half),

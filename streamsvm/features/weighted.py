@@ -140,7 +140,6 @@ class WeightedColumns(StoredColumns):
             raw,
             source=source,
             squares=self.squares,
-            held_bytes=raw.held_bytes + self.nbytes,
             thread_bytes=raw.loading_bytes * (1 + 3 * source.becomes_sparse),
             loading_bytes=raw.loading_bytes
             + max(source.layout.bytes_for(it.rows, it.entries) for it in source.blocks),

@@ -1,11 +1,14 @@
 """This module matches the labels of data, and those that a user names, to a model's classes."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from streamsvm.models.model import Model
+from streamsvm.models.store_scores import Scored
 from streamsvm.options import Label
 from streamsvm.readers.labels import (
     MAX_CLASSES,
@@ -13,6 +16,7 @@ from streamsvm.readers.labels import (
     missing_labels,
     parse_label,
     plain_number,
+    plain_spelling,
 )
 from streamsvm.reporting.errors import InputError, UsageError
 from streamsvm.system.arrays import Array
@@ -49,25 +53,114 @@ class ClassEncoder:
         return self._costs[codes, None]
 
     def check(self) -> None:
-        self.encode(np.arange(len(self._labels)))
+        """Refuse any label that training never saw, unless rows have already been encoded.
+
+        By then the labels also include those that no row has, such as those of skipped rows.
+        """
+        if (self._by_code == _UNSEEN).all():
+            for label in self._labels:
+                if label not in self._indices and not self._lacks_record:
+                    raise _unknown(label, self._name, self._known)
+            self.encode(np.arange(len(self._labels)))
 
     def _index_of(self, label: Label | None) -> int:
-        if label is None:
-            raise missing_labels(self._name, "evaluate")
         if label in self._indices:
             return self._indices[label]
-        if self._lacks_record and isinstance(label, str) == isinstance(self._known[0], str):
+        if not (self._objective.positive and _is_like(label, self._known)):
+            raise _unknown(label, self._name, self._known, self._lacks_record)
+        if self._lacks_record:
             logger.warning(
                 "The label %r counts as negative. The model is too old to tell whether training "
                 "saw it.",
                 label,
             )
-            return 0
-        raise InputError(
-            f"{self._name} has the label {label!r}, but the model knows {list_labels(self._known)}"
-            f"{' against the rest' * self._lacks_record}. "
-            "Label the test data as the training data was."
+        return 0
+
+
+class NewClasses:
+    """This finds the rows to evaluate whose class came after training, as by `convert --append`.
+
+    A label is a new class only in data that has all of the model's classes too. Any other data may
+    just be labelled in another way, such as 0 and 1 for −1 and 1, and is refused.
+    """
+
+    def __init__(self, model: Model, labels: Sequence[Label | None], name: str) -> None:
+        self._labels, self._name, self._known = labels, name, model.training_classes
+        objective = model.objective
+        self._has_rest = bool(objective.positive)  # A new class then belongs to that rest.
+        self._applies = not (objective.multilabel or objective.is_regression) and (
+            "training_classes" in model.meta or not self._has_rest
         )
+        self._rows, self._weights = np.zeros(MAX_CLASSES, np.int64), np.zeros(MAX_CLASSES)
+        self._is_new, self._known_set = np.zeros(MAX_CLASSES, bool), set(self._known)
+
+    def others(self, parts: Iterable[Scored]) -> Iterator[Scored]:
+        """Count all rows, and yield those whose class the model can predict."""
+        for part in parts:
+            if self._applies:
+                self._count(part.labels, part.row_weights)
+            if not self._applies or self._has_rest or (kept := ~self._is_new[part.labels]).all():
+                yield part
+            elif kept.any():
+                yield Scored(*(None if array is None else array[kept] for array in part))  # type: ignore[arg-type]
+        if new := self._new_labels():
+            present = {self._labels[code] for code in np.flatnonzero(self._rows).tolist()}
+            if not present >= self._known_set:
+                raise _unknown(new[0], self._name, self._known)
+            logger.warning(
+                "Training never saw the class%s %s of %s. Such rows count as %s, %s in all.",
+                *("es" * (len(new) > 1), list_labels(new), self._name),
+                *("negative" if self._has_rest else "wrong", f"{self._rows[self._is_new].sum():,}"),
+            )
+
+    def counted_in(self, report: dict[str, Any]) -> dict[str, Any]:
+        """Return the report of the other rows, with those of new classes as mistakes."""
+        if not (new := self._new_labels()):
+            return report
+        report = report | {"new_classes": new}
+        if self._has_rest:
+            return report
+        weights = self._weights[~self._is_new]
+        report["rows"] += int(self._rows[self._is_new].sum())
+        for key in report.keys() & {"accuracy", "top5_accuracy"}:
+            report[key] *= float(weights.sum() / self._weights.sum())
+        share = np.count_nonzero(weights) / np.count_nonzero(self._weights)
+        return report | {"balanced_error": float(1 - share * (1 - report["balanced_error"]))}
+
+    def _count(self, codes: Array, row_weights: Array | None) -> None:
+        for code in np.unique(codes[self._rows[codes] == 0]).tolist():
+            if (label := self._labels[code]) not in self._known_set:
+                if (
+                    not _is_like(label, self._known)
+                    or plain_spelling(str(label)) in self._spellings
+                ):
+                    raise _unknown(label, self._name, self._known)
+                self._is_new[code] = True
+        np.add.at(self._rows, codes, 1)
+        np.add.at(self._weights, codes, 1.0 if row_weights is None else row_weights)
+
+    @cached_property
+    def _spellings(self) -> set[str]:
+        return {plain_spelling(str(label)) for label in self._known}
+
+    def _new_labels(self) -> list[Any]:
+        labels: Any = (self._labels[code] for code in np.flatnonzero(self._is_new).tolist())
+        return sorted(labels)
+
+
+def _is_like(label: Label | None, known: Sequence[Label]) -> bool:
+    return label is not None and isinstance(label, str) == isinstance(known[0], str)
+
+
+def _unknown(
+    label: Label | None, name: str, known: Sequence[Label], has_rest: bool = False
+) -> InputError:
+    if label is None:
+        return missing_labels(name, "evaluate")
+    return InputError(
+        f"{name} has the label {label!r}, but the model knows {list_labels(known)}"
+        f"{' against the rest' * has_rest}. Label the test data as the training data was."
+    )
 
 
 def spelled_as(label: Label, classes: Sequence[Label]) -> Label | None:

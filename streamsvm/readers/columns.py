@@ -1,6 +1,7 @@
 """Stores and models both record what their columns were in the original input."""
 
 import difflib
+import json
 import logging
 import re
 from collections import Counter
@@ -20,6 +21,7 @@ NUMBER, CATEGORY, HASHED, TEXT, LABEL, WEIGHT, IGNORED = "n", "c", "t", "x", "l"
 KINDS = NUMBER + CATEGORY + HASHED + TEXT
 _ROLES = KINDS + LABEL + WEIGHT + IGNORED
 BYTES_PER_VALUE = 250  # that a category's value takes beside its text, while it is read or matched
+_COPIES = 6  # of a design's text, while a model's header is written or read as UTF-32
 ABSENT = -1  # the place of a column that some data lacks
 
 
@@ -81,6 +83,10 @@ class Design:
         return range(start, start + 2**self.bits)
 
     @property
+    def has_buckets(self) -> bool:
+        return self.first_value > len(self.numbers)
+
+    @property
     def first_hashed(self) -> int:
         return len(self.numbers) + (len(self.texts) << self.bits)
 
@@ -94,8 +100,7 @@ class Design:
 
     @cached_property
     def nbytes(self) -> int:
-        texts = sum(map(len, filter(None, self.values))) + sum(map(len, self.words))
-        return BYTES_PER_VALUE * len(self.values) + 4 * texts
+        return BYTES_PER_VALUE * len(self.values) + _COPIES * text_bytes(self.values + self.words)
 
     def to_document(self) -> dict[str, Any]:
         lists = {name: list(getattr(self, name)) for name in ("value_columns", "values", "words")}
@@ -152,7 +157,7 @@ class Columns:
     @property
     def has_categories(self) -> bool:
         """Whether only a table can give these features."""
-        return bool(self.design or (self.table and HASHED in self.table.roles))
+        return bool(self.table and self.table.feature_roles.strip(NUMBER))
 
     @property
     def is_weighted(self) -> bool:
@@ -285,6 +290,11 @@ class Columns:
         if self.hash_bits is not None:
             return self.hash_bits in range(1, MOST_HASH_BITS + 1) and features == 2**self.hash_bits
         return self.width in (None, features)
+
+
+def text_bytes(texts: Iterable[str | None]) -> int:
+    """Return the most bytes that some strings take as JSON, which escapes all but ASCII."""
+    return sum(len(text if text.isascii() else json.dumps(text)) for text in texts if text)
 
 
 def find_column(given: Column, names: Sequence[str], option: str, source: str) -> int:

@@ -6,7 +6,8 @@ Labels may also be *measurements*, the numbers that a regression predicts. Those
 import math
 import re
 import threading
-from collections.abc import Iterable, Sequence
+import unicodedata
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from decimal import Decimal
@@ -92,6 +93,12 @@ def as_measurements(classes: Sequence[Label | None], name: str) -> Vector:
         raise InputError(f"In {name}, {fault}. Regression needs a number for each row.") from None
 
 
+def are_measurements(labels: Collection[Label]) -> bool:
+    """Tell whether these distinct labels are plainly numbers to predict, and no classes."""
+    kinds = set(map(type, labels))
+    return str not in kinds and len(labels) > (MANY_FRACTIONS if float in kinds else MAX_CLASSES)
+
+
 def require_lone_label(token: str) -> str:
     """Return a line's label token, or raise ValueError if it is not a single label."""
     if "," in token or ";" in token:
@@ -158,6 +165,11 @@ def spelled(item: object) -> str:
     if isinstance(item, int | float) and math.isfinite(item):
         return str(int(item) if isinstance(item, int) else plain_number(item))
     return str(item)
+
+
+def plain_spelling(text: str) -> str:
+    """Return what two names share if they differ only in case, spacing or a last period."""
+    return "".join(unicodedata.normalize("NFKC", text).casefold().split()).rstrip(".")
 
 
 def plain_number(number: float | Decimal) -> int | float:

@@ -90,6 +90,15 @@ def table_places(
     return [*range(count), *[ABSENT] * matched.absent] if matched.places is None else matched.places
 
 
+def require_same_means(known: Columns, reading: Reading) -> None:
+    """Refuse --missing mean for columns without means, and zeros in a store that has them."""
+    if reading.missing == "mean" != known.missing:
+        has_none = "store was not converted" if reading.is_part else "model was not trained"
+        raise UsageError(f"The {has_none} with --missing mean, so it has no means.")
+    if reading.is_part and known.missing == "mean" and reading.missing == "zero":
+        raise UsageError("The store has --missing mean, which --append keeps. Leave out --missing.")
+
+
 def needs_table(source: str) -> InputError:
     return InputError(
         f"The training data is a table with categories, text or means, so give {source} as a table "

@@ -26,6 +26,7 @@ from streamsvm.readers.matrix_rows import (
     ENTRIES_PER_BATCH,
     MatrixConverter,
     as_matrix,
+    first_columns,
     require_unmasked,
 )
 from streamsvm.readers.reader import Reader, Reading
@@ -105,8 +106,8 @@ class MatrixReader(Reader):
         if frames.is_frame(X) and X.shape[0] and not self.columns.names:
             self._require_same_names(X)
         given = [name for name in reading.options.given if name in _FOR_FRAMES]
-        has_categories = self.columns.has_categories or reading.missing == "mean"
-        if frames.is_frame(X) and (is_whole or given or has_categories or not frames.is_numeric(X)):
+        is_table = is_whole or given or self.columns.has_categories or reading.missing == "mean"
+        if frames.is_frame(X) and (is_table or not frames.is_numeric(X)):
             count, parts = X.shape[0], self._table_parts(X, is_whole)
         elif given or (strings is not None and reading.hash_bits):
             option = flag(given[0] if given else "hash_bits")
@@ -169,9 +170,10 @@ class MatrixReader(Reader):
         reading = self._reading
         found = Columns(names, reading.hash_bits, count=X.shape[1])
         if self.columns.width is None and not reading.known:
-            self.columns = found
+            self.columns = first_columns(found, "X", reading)
         if self._converter is None or self._converter[0] != found:
-            self._converter = found, MatrixConverter(self.columns, found, "X", reading)
+            converter = MatrixConverter(self.columns, found, "X", reading, self.vocabulary)
+            self._converter = found, converter
         largest = largest_value(self._reading.dtype)
         for span, batch, is_bad, faults in self._converter[1].parts(X):
             first = self._rows + span.start
@@ -215,7 +217,8 @@ class MatrixReader(Reader):
 def _describe(row: int, column: int, value: float, largest: float) -> str:
     allowed = f"Values must be finite and within ±{largest:.2g}"
     if math.isnan(value):
-        return f"X[{row}, {column}] is nan or masked. {allowed}, or empty with missing='zero'"
+        remedy = "or empty with missing='zero' or 'mean'"
+        return f"X[{row}, {column}] is nan or masked. {allowed}, {remedy}"
     return f"X[{row}, {column}] is {value}. {allowed}"
 
 

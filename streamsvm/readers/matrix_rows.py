@@ -1,6 +1,7 @@
 """This converts a numpy or scipy matrix into batches of rows, in the known columns."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,11 +11,14 @@ from streamsvm.blocks.halves import from_halves, is_half
 from streamsvm.blocks.layout import rows_from_cells
 from streamsvm.blocks.sparse import SparseRows
 from streamsvm.readers.batch import MAX_INDEX, Batch, largest_value
-from streamsvm.readers.columns import Columns
+from streamsvm.readers.columns import NUMBER, Columns, Design, Table
 from streamsvm.readers.feature_hashing import hashed, keys_of_texts
-from streamsvm.readers.matching import match, needs_table
+from streamsvm.readers.matching import match, needs_table, require_same_means
 from streamsvm.readers.reader import FAULTS_SHOWN, Reading
-from streamsvm.reporting.errors import InputError
+from streamsvm.readers.tables.coding import side_by_side
+from streamsvm.readers.tables.roles import NGRAMS, TEXT_BITS, require_width
+from streamsvm.readers.vocabulary import Vocabulary
+from streamsvm.reporting.errors import InputError, UsageError
 from streamsvm.system.arrays import Array
 
 ENTRIES_PER_BATCH = 2**18
@@ -61,16 +65,29 @@ def require_columns(count: int, source: str, is_hashed: bool) -> None:
         )
 
 
+def first_columns(found: Columns, source: str, reading: Reading) -> Columns:
+    """Return the columns of an input that starts with this matrix. Means need a design."""
+    if reading.missing != "mean":
+        return found
+    if reading.hash_bits:
+        raise UsageError(f"--missing mean and --hash-bits cannot both apply to {source}. Pass one.")
+    require_width(width := found.width or 0, source)
+    table = found.table or Table("")
+    table = replace(table, roles=table.roles or NUMBER * width, missing="mean")
+    return replace(found, table=table, design=Design(NUMBER * width, TEXT_BITS, NGRAMS))
+
+
 class MatrixConverter:
     """This turns matrices that have the `found` columns into rows of the `known` ones."""
 
-    def __init__(self, known: Columns, found: Columns, source: str, reading: Reading) -> None:
+    def __init__(
+        self, known: Columns, found: Columns, source: str, reading: Reading, vocabulary: Vocabulary
+    ) -> None:
         if known.has_categories:
             raise needs_table(source)
-        if reading.missing == "mean":
-            raise InputError(
-                f"--missing mean needs a table, but {source} is a matrix. Pass --missing zero."
-            )
+        require_same_means(known, reading)
+        vocabulary.open(known)
+        self._vocabulary = vocabulary
         own = Columns(found.names, count=found.width, options=reading.options)
         matched = match(known, own, source, is_part=reading.is_part)
         matched.report(source)
@@ -91,8 +108,13 @@ class MatrixConverter:
         values = rows.values.astype(np.float32 if X.dtype == np.float32 else np.float64, copy=False)
         largest = min(largest_value(dtype), float(np.finfo(values.dtype).max))
         is_bad, faults = np.zeros(rows.size(), bool), list[Fault]()
+        indicators = None
         if len(odd := np.flatnonzero(~(np.abs(values) <= largest))):
-            bad = odd[~np.isnan(values[odd])] if self._reading.missing == "zero" else odd
+            is_empty = np.isnan(values[odd])
+            if self._reading.missing == "mean" and len(empty := odd[is_empty]):
+                cells = _owners(rows, empty), rows.indices[empty].astype(np.intp)
+                indicators = self._vocabulary.indicators(*cells, rows.size())
+            bad = odd if self._reading.missing == "fail" else odd[~is_empty]
             is_bad, faults = self._faults(rows, bad)
             values = values.copy()
             values[odd] = 0
@@ -105,11 +127,15 @@ class MatrixConverter:
         indices = rows.indices.astype(np.uint32, copy=False)
         rows = SparseRows(rows.indptr, indices, values)
         batch = Batch(rows, labels, 0, max(X.shape[1], self._width) - 1, is_half=has_halves)
-        return Part(span, batch.narrowed(dtype), is_bad, faults)
+        batch = batch.narrowed(dtype)
+        if indicators:
+            parts = [(0, 0, batch.rows), (0, 0, indicators)]
+            batch = replace(batch, rows=side_by_side(parts, rows.size()))
+        return Part(span, batch, is_bad, faults)
 
     def _faults(self, rows: SparseRows, entries: Array) -> tuple[Array, list[Fault]]:
         """Return a mask of the rows that hold these bad entries, and the first few faults."""
-        owners = np.searchsorted(rows.indptr, entries.astype(np.uint64), "right") - 1
+        owners = _owners(rows, entries)
         firsts = np.unique(owners, return_index=True)[1][:FAULTS_SHOWN]
         columns, values = rows.indices[entries[firsts]], rows.values[entries[firsts]]
         columns = columns if self._places is None else self._places[columns]
@@ -129,6 +155,11 @@ class MatrixConverter:
         if self._keys is None:
             return indices.astype(np.uint64) + np.uint64(self._first_key)
         return self._keys[indices]
+
+
+def _owners(rows: SparseRows, entries: Array) -> Array:
+    """Return the row of each of some entries."""
+    return np.searchsorted(rows.indptr, entries.astype(np.uint64), "right") - 1
 
 
 def _entries(X: Any) -> SparseRows:

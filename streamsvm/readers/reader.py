@@ -2,7 +2,7 @@
 
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,11 +13,11 @@ import numpy as np
 from streamsvm.options import InputOptions, ValueType
 from streamsvm.options.inputs import EmptyCells
 from streamsvm.readers.batch import BYTES_PER_THREAD, Batch
-from streamsvm.readers.columns import Columns
+from streamsvm.readers.columns import Columns, list_columns
 from streamsvm.readers.file_labels import file_codes
 from streamsvm.readers.labels import LabelEncoder
 from streamsvm.readers.vocabulary import Vocabulary
-from streamsvm.reporting.errors import InputError
+from streamsvm.reporting.errors import InputError, quote
 from streamsvm.system.arrays import Array
 
 logger = logging.getLogger(__name__)
@@ -38,6 +38,8 @@ class Reading:
     # Data for a model is read into the model's `known` columns. `features` is their number.
     known: Columns = field(default_factory=Columns)
     features: int | None = None
+    # An earlier reading found a word far down each of these columns, which it took for numbers.
+    late_words: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def is_part(self) -> bool:
@@ -66,9 +68,13 @@ class Reading:
 class LateWords(InputError):
     """A column that was taken for numbers has turned out to be one of categories."""
 
-    def __init__(self, found: str, column: str) -> None:
-        super().__init__(f"{found}. Name the column with --categorical, or with --drop.")
-        self.found, self.column = found, column
+    def __init__(self, source: str, column: str, word: str) -> None:
+        self.found = f"{source} has words such as {quote(word)} in {list_columns([column])}"
+        self.column, self.word = column, word
+        super().__init__(
+            f"{self.found}, but only below its first rows. Name the column with --categorical, or "
+            "with --drop."
+        )
 
 
 class Footprint(NamedTuple):
@@ -94,7 +100,7 @@ class Reader(ABC):
         self.name, self._reading = name, reading
         self.encoder = LabelEncoder(reading.options.label_type)
         self.columns = reading.known or Columns(hash_bits=reading.hash_bits)
-        self.vocabulary = Vocabulary(reading.spare_bytes, is_fixed=reading.features is not None)
+        self.vocabulary = Vocabulary(name, reading.spare_bytes, reading.features is not None)
         self.skipped = self._labels_checked = 0
         self._skipped_at: list[str] = []
         self._place: dict[str, Any] = {}  # where the last batch ended, in values that JSON can hold
@@ -139,7 +145,7 @@ class Reader(ABC):
             "place": self._place,
             "labels": self.encoder.to_document(),
             "columns": self.vocabulary.recorded(self.columns, is_final=False).to_document(),
-            "texts": self.vocabulary.to_document(),
+            "vocabulary": self.vocabulary.to_document(),
             "skipped": [self.skipped, self._skipped_at],
         }
 
@@ -147,7 +153,7 @@ class Reader(ABC):
         self._place, self.columns = bookmark["place"], Columns.from_document(bookmark["columns"])
         self.skipped, self._skipped_at = bookmark["skipped"]
         self.encoder.restore(bookmark["labels"])
-        self.vocabulary.restore(self.columns, bookmark["texts"])
+        self.vocabulary.restore(self.columns, bookmark["vocabulary"])
 
     def _require_one_kind_of_label(self) -> None:
         new = self.encoder.labels[self._labels_checked :]

@@ -11,35 +11,37 @@ from collections import defaultdict
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import xxhash
 
 from streamsvm.options import Conversion, ConvertCall, InputOptions
 from streamsvm.readers import Input
-from streamsvm.readers.columns import NUMBER, Columns
+from streamsvm.readers.columns import Columns
 from streamsvm.readers.labels import AS_TEXT, MAX_CLASSES, for_classes, list_labels
 from streamsvm.reporting.errors import InputError, UsageError
 from streamsvm.store.joining import join, joined_manifest
 from streamsvm.store.journal import Journal, origin_of
-from streamsvm.store.manifest import LABEL_SETS, Part, block_group
+from streamsvm.store.manifest import LISTS, Part, block_group
 from streamsvm.store.pipeline import Pipeline
 from streamsvm.store.reading import WORKING_BYTES_PER_ROW, Store, files_of
-from streamsvm.store.stored_input import ENTRIES_PER_SLICE
+from streamsvm.store.stored_input import ENTRIES_PER_SLICE, require_alike
 from streamsvm.store.writing import StoreWriter
 from streamsvm.system.resources import Resources
 
 logger = logging.getLogger(__name__)
 
 _TO_REPEAT = "pass --allow-repeat to add them once more"
-_WEIGHTS = {"weights": "float64"}  # This is the one array that either side may lack.
 
 
 def options_for(store: Store, options: InputOptions) -> InputOptions:
     """Return the options with which labels are read as the store's were."""
     if options.multilabel and not store.multilabel:
         raise _differs(store, "one class for each row", "--multilabel")
+    if store.measurements:
+        if options.label_type == "text":
+            raise _differs(store, "measurements for labels", "--label-type")
+        return replace(options, label_type="measurement")
     return replace(for_classes(options, store.classes), multilabel=store.multilabel)
 
 
@@ -77,7 +79,7 @@ class Appending:
         old, call, settings, known = self.store, self.call, self._settings(), self._known_columns()
         checked_name = old.path if call.disk_check else None
         formats = not old.path.is_dir(), settings.compress, None, call.listener
-        writer = StoreWriter(journal.folder, *formats, is_part=True)
+        writer = StoreWriter(journal.folder, *formats, is_temporary=True)
         pipeline = Pipeline(
             self.source, settings, self.resources, writer, journal, checked_name, known
         )
@@ -98,11 +100,13 @@ class Appending:
     def _known_columns(self) -> Columns:
         """Return the columns that the input is read into. They become those of the joined store.
 
-        LIBSVM text has indices of its own, and DNA and stores have their columns already. Those
-        are read as they are, and compared afterwards.
+        LIBSVM text has indices of its own, and DNA has no columns. Those are read as they are, and
+        compared afterwards.
         """
         columns, kind = self.store.manifest.columns, self.source.kind
-        if kind in ("libsvm", "dna", "store") or columns.first_index is not None or not columns:
+        if kind == "store":
+            require_alike(self.store, self.source.data[0])
+        if kind in ("libsvm", "dna") or columns.first_index is not None or not columns:
             return Columns()
         return replace(columns, takes_rows=True)
 
@@ -185,50 +189,41 @@ def _require_same_columns(old: Store, new: Store, is_matched: bool) -> None:
 
     def described(store: Store) -> str:
         columns = store.manifest.columns
-        if length := store.manifest.length:
-            return f"sequences of {length:,} bases"
+        if store.manifest.length:
+            return "sequences"
         kind = "the indices of LIBSVM text" if columns.first_index is not None else "columns"
         if columns.first_index is None and not is_matched:
             kind = f"{columns.width or store.features:,} {'named ' * bool(columns.names)}columns"
         return kind + (f", hashed into {columns.hash_bits} bits" if columns.hash_bits else "")
 
-    theirs, ours = described(new), described(old)
-    if theirs == ours and not is_matched and _meaning(old) != _meaning(new):
-        theirs = "other names or kinds of columns, or another order of them"
-    if theirs != ours:
+    if (theirs := described(new)) != (ours := described(old)):
         raise InputError(
             f"{old.path} has {ours}, but the new rows have {theirs}. "
             "Give them as the store's own input was."
         )
 
 
-def _meaning(store: Store) -> dict[str, Any]:
-    """Return all that says what a store's features are, and not merely how they were read."""
-    columns = store.manifest.columns
-    document = replace(columns, table=None, hash_base=None, stated_base=None).to_document()
-    roles = columns.table.feature_roles if columns.table else ""
-    return document | {"roles": roles.rstrip(NUMBER)}
-
-
 def _require_same_labels(old: Store, new: Store) -> None:
     def described(store: Store) -> str:
-        return "sets of labels" if store.multilabel else "labels" if store.classes else "no labels"
+        is_labelled = store.classes or store.measurements
+        return "sets of labels" if store.multilabel else "labels" if is_labelled else "no labels"
 
-    ours, theirs = described(old), described(new)
-    if ours == theirs and _other_arrays(old) | _WEIGHTS != _other_arrays(new) | _WEIGHTS:
-        ours, theirs = "one kind of labels", "another"
-    if ours != theirs:
+    def listed(store: Store) -> str:
+        return "measurements" if store.measurements else list_labels(store.classes)
+
+    if (theirs := described(new)) != (ours := described(old)):
         raise InputError(
             f"{old.path} has {ours}, but the new rows have {theirs}. Label them as the store's are."
         )
-    classes = {*old.classes, *new.classes}
-    if len({isinstance(label, str) for label in classes}) > 1:
-        remedy = AS_TEXT if isinstance(old.classes[0], str) else "convert all the data together"
+    are_words = [any(isinstance(it, str) for it in store.classes[:1]) for store in (old, new)]
+    if are_words[0] != are_words[1] and all(it.classes or it.measurements for it in (old, new)):
+        remedy = AS_TEXT if are_words[0] else "convert all the data together"
         raise InputError(
-            f"{old.path} has the labels {list_labels(old.classes)}, but the new rows have "
-            f"{list_labels(new.classes)}. Label them as the store's are, or {remedy}."
+            f"{old.path} has {listed(old)} for labels, but the new rows have {listed(new)}. "
+            f"Label them as the store's are, or {remedy}."
         )
-    if len(classes) > MAX_CLASSES:
+    classes = {*old.classes, *new.classes}
+    if len(classes) > MAX_CLASSES and (old.multilabel or are_words[0]):
         raise InputError(
             f"The new rows would give {old.path} {len(classes):,} distinct labels, above the limit "
             f"of {MAX_CLASSES:,}. Leave out the rarest."
@@ -242,19 +237,18 @@ def _with_bases(old: Store, new: Store) -> Columns:
     return replace(known, hash_base=hash_base, stated_base=found.stated_base)
 
 
-def _other_arrays(store: Store) -> dict[str, str]:
-    """Return the type of each of a block's arrays, apart from those of its rows' features."""
-    (specs, _), of_rows = store.manifest.groups[block_group(0)], store.layout.arrays_for(0, 0)
-    return {name: dtype for name, (_, dtype) in specs.items() if name not in of_rows}
-
-
 def _digest(store: Store) -> str:
     """Hash a store's content, in a way that depends neither on its blocks nor on its layout."""
-    streams, others = defaultdict[str, xxhash.xxh3_128](xxhash.xxh3_128), _other_arrays(store)
+    streams = defaultdict[str, xxhash.xxh3_128](xxhash.xxh3_128)
+    # The same labels may be classes in one append, and measurements in a later one.
+    has_numbers = not store.multilabel and not any(isinstance(it, str) for it in store.classes)
+    numbers = np.array(store.classes if has_numbers else [], np.float64)
     for index, block in enumerate(store.blocks):
         for name, array in store.arrays(block_group(index)):
-            if name in others:
-                streams[name].update((np.diff(array) if name == LABEL_SETS[0] else array).data)
+            if name == "labels" and len(numbers):
+                streams[name].update(numbers[array].data)
+            elif name not in store.layout.arrays_for(0, 0):
+                streams[name].update((np.diff(array) if name in dict(LISTS) else array).data)
         rows, height = (
             store.block_rows(index),
             ENTRIES_PER_SLICE * block.rows // (block.entries + 1),
@@ -267,5 +261,5 @@ def _digest(store: Store) -> str:
             streams["indices"].update(some.indices[span].astype(np.uint32).data)
             streams["values"].update(values.astype(np.float64).data)
     digests = sorted((name, stream.hexdigest()) for name, stream in streams.items())
-    described = digests, store.classes, store.manifest.index_base
+    described = digests, [] if has_numbers else store.classes, store.manifest.index_base
     return xxhash.xxh3_128_hexdigest(ascii(described).encode())

@@ -90,7 +90,7 @@ def temporary_store(
     next.
     """
     with workspace(resources.scratch / "streamsvm") as folder:
-        writer = StoreWriter(folder, False, False, None, listener)
+        writer = StoreWriter(folder, False, False, None, listener, is_temporary=True)
         journal = Journal(folder, resources.scratch, None)
         pipeline = Pipeline(
             source, Conversion(input=options), resources, writer, journal, None, known, False

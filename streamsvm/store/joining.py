@@ -1,10 +1,10 @@
 """Two stores are joined into one, which has the blocks of the first and then those of the second.
 
-An array is written again only if its bytes must change. New classes may renumber the labels, the
-first row weights add an array of ones, and the second store's positions move up. The rows' own
-arrays change only with the layout: for wider indices or values, another base of the indices, more
-dense columns, or between dense and sparse. Any other array of a block is taken to have an item for
-each row, and is carried along.
+An array is written again only if its bytes must change. New classes may renumber the labels, or
+turn them into measurements. The first row weights add an array of ones, the first names add empty
+ones, and the second store's positions move up. The rows' own arrays change only with the layout:
+for wider indices or values, another base of the indices, more dense columns, another length of
+sequences, or between dense and sparse.
 """
 
 import logging
@@ -20,11 +20,12 @@ from typing import Any
 import numpy as np
 
 from streamsvm.blocks.halves import to_halves
-from streamsvm.blocks.label_sets import LabelSets
 from streamsvm.blocks.layout import Layout, index_dtype_for
+from streamsvm.blocks.sequences import NAMES, RaggedLayout
 from streamsvm.blocks.sparse import SparseRows
 from streamsvm.readers.columns import Columns
 from streamsvm.readers.decimals import all_survive_float32, widened
+from streamsvm.readers.labels import are_measurements, as_measurements
 from streamsvm.reporting.events import Advanced
 from streamsvm.store.disk_space import DiskNeeds, require_room
 from streamsvm.store.extents import Extent
@@ -32,6 +33,7 @@ from streamsvm.store.manifest import (
     COLUMN_DTYPES,
     COLUMNS,
     LABEL_SETS,
+    LISTS,
     BlockInfo,
     Manifest,
     StoreLayout,
@@ -56,6 +58,9 @@ def joined_manifest(old: Store, new: Store, columns: Columns) -> Manifest:
     counts = dict(zip(first.classes, first.class_counts, strict=True))
     for label, count in zip(second.classes, second.class_counts, strict=True):
         counts[label] = counts.get(label, 0) + count
+    is_measured = old.measurements or new.measurements
+    is_measured |= not old.multilabel and are_measurements(counts)
+    classes = [] if is_measured else sorted(counts)
     bases = [it.index_base for it in (first, second) if it.index_base is not None]
     valued = [it for it in (first, second) if it.layout.value_dtype]
     return replace(
@@ -63,8 +68,9 @@ def joined_manifest(old: Store, new: Store, columns: Columns) -> Manifest:
         layout=_joined_layout(old, new, min(bases, default=0)),
         nonzeros=first.nonzeros + second.nonzeros,
         index_base=min(bases, default=None),
-        classes=sorted(counts),
-        class_counts=[counts[label] for label in sorted(counts)],
+        classes=classes,
+        class_counts=[counts[label] for label in classes],
+        measurements=is_measured,
         weighted=first.weighted or second.weighted,
         columns=columns,
         exact_values=not any(it.is_rounded for it in valued),
@@ -74,7 +80,8 @@ def joined_manifest(old: Store, new: Store, columns: Columns) -> Manifest:
 
 def _joined_layout(old: Store, new: Store, base: int) -> StoreLayout:
     if not isinstance(old.layout, Layout):
-        return old.layout
+        longest = max(old.features, new.features)
+        return old.layout if old.layout == new.layout else RaggedLayout(longest)
     features = max(it.features + (it.manifest.index_base or 0) - base for it in (old, new))
     rows, nonzeros = old.rows + new.rows, old.manifest.nonzeros + new.manifest.nonzeros
     dtype = _joined_dtype([it for it in (old, new) if it.layout.value_dtype])
@@ -112,9 +119,12 @@ def join(
 ) -> Path:
     """Write the store that `joined` describes, and return what `StoreWriter.finish` does."""
     old, new = stores
-    sides = _Side(old, joined, 0, block_size), _Side(new, joined, old.rows, block_size)
+    shared = joined, block_size, old.manifest.has_names or new.manifest.has_names
+    sides = _Side(old, 0, *shared), _Side(new, old.rows, *shared)
     if not sides[0].keeps_rows:
         logger.info("The new rows need another layout, so those of %s are rewritten.", old.path)
+    if joined.measurements and not old.measurements:
+        logger.warning("With the new rows, the labels of %s are measurements.", old.path)
     if checked_name:
         size = sum(side.new_bytes(writer.is_hdf5) for side in sides)
         require_room(
@@ -150,9 +160,10 @@ class _Side:
     """This is one of the two stores, as it becomes a part of the joined one."""
 
     store: Store
-    joined: Manifest
     first_row: int
+    joined: Manifest
     block_size: int
+    has_names: bool  # whether the joined store has any
 
     @property
     def shift(self) -> int:
@@ -197,7 +208,8 @@ class _Side:
             for name in specs.keys() - changed.keys():
                 extent = self._extents[f"{group}/{name}"]
                 writer.keep(f"{block_group(first)}/{name}", extent, specs[name])
-            yield replace(block, checksums=block.checksums | checksums)
+            name_bytes = (block.name_bytes or 0) if self.has_names else None
+            yield replace(block, checksums=block.checksums | checksums, name_bytes=name_bytes)
             return
         rows, of_rows = self.store.block_rows(index), self.store.layout.arrays_for(0, 0)
         others = {
@@ -210,10 +222,10 @@ class _Side:
             arrays = self.joined.layout.from_sparse(some) | _sliced(others, start, stop)
             if self.joined.is_half:
                 arrays["values"] = to_halves(arrays["values"])
-            entries = self.joined.layout.entries_for(stop - start, some.entries())
-            labels = len(arrays[LABEL_SETS[1]]) if self.joined.multilabel else None
+            entries = int(self.joined.layout.entry_offsets(some)[-1])
+            sizes = (len(arrays[items]) if items in arrays else None for _, items in LISTS)
             checksums = writer.write(block_group(number), arrays.items())
-            yield BlockInfo(stop - start, entries, checksums, labels)
+            yield BlockInfo(stop - start, entries, checksums, *sizes)
 
     @cached_property
     def _extents(self) -> dict[str, Extent]:
@@ -222,7 +234,9 @@ class _Side:
 
     @cached_property
     def _codes(self) -> Array:
-        """The place of each class among the joined ones. These ascend, so a set stays sorted."""
+        """Each class's number, or else its new place. Places ascend, so a set stays sorted."""
+        if self.joined.measurements:
+            return as_measurements(self.store.classes, str(self.store.path))
         places = {label: place for place, label in enumerate(self.joined.classes)}
         return np.array([places[label] for label in self.store.classes], np.uint16)
 
@@ -239,7 +253,11 @@ class _Side:
             arrays["positions"] = store.block_positions(index) + np.uint64(self.first_row)
         if self.joined.weighted and not store.weighted:
             arrays["weights"] = np.ones(store.blocks[index].rows)
-        if (self._codes != np.arange(len(self._codes))).any():
+        if self.has_names and not store.manifest.has_names:
+            indptr = np.zeros(store.blocks[index].rows + 1, np.uint64)
+            arrays |= zip(NAMES, (indptr, np.zeros(0, np.uint8)), strict=True)
+        is_renumbered = (self._codes != np.arange(len(self._codes))).any()
+        if is_renumbered or store.measurements != self.joined.measurements:
             if store.multilabel:
                 arrays[LABEL_SETS[1]] = self._codes[store.block_label_sets(index).codes]
             else:
@@ -261,11 +279,12 @@ class _Side:
 
 
 def _sliced(arrays: dict[str, Array], start: int, stop: int) -> dict[str, Array]:
-    """Return a range of rows of a block's label sets, and of its arrays with an item a row."""
+    """Return a range of rows of a block's lists, and of its arrays with an item for each row."""
     sliced = {name: array[start:stop] for name, array in arrays.items()}
-    if LABEL_SETS[0] in arrays:
-        sets = LabelSets(*(arrays[name] for name in LABEL_SETS))
-        sliced |= zip(LABEL_SETS, sets.slice(start, stop), strict=True)
+    for offsets, items in LISTS:
+        if offsets in arrays:
+            edges = arrays[offsets][start : stop + 1]
+            sliced |= {offsets: edges - edges[0], items: arrays[items][edges[0] : edges[-1]]}
     return sliced
 
 

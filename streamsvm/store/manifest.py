@@ -23,6 +23,7 @@ MANIFEST, ORIGIN = "streamsvm", "streamsvm_origin"  # their names at the root of
 StoreLayout = Layout | SequenceLayout
 
 LABEL_SETS = "label_indptr", "label_codes"  # the arrays that hold a block's `LabelSets`
+LISTS = LABEL_SETS, NAMES  # Each pair is the offsets and the items of a list for each row.
 _LABEL_DTYPES = "uint16", "float64"  # of classes, and of measurements
 COLUMNS = "columns"
 COLUMN_DTYPES = {"nonzeros": "uint64", "sum_squares": "float64", "max_abs": "float64"}

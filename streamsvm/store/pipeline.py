@@ -8,7 +8,7 @@ journal so that `--resume` can continue from it.
 
 import logging
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from itertools import chain
@@ -20,7 +20,7 @@ import numpy as np
 from streamsvm.blocks.halves import to_halves
 from streamsvm.blocks.sequences import NAMES, Names
 from streamsvm.files.checksums import checksum
-from streamsvm.options import Conversion
+from streamsvm.options import Conversion, InputOptions
 from streamsvm.readers import Input, identify
 from streamsvm.readers.batch import Batch, no_rows
 from streamsvm.readers.columns import Columns
@@ -73,6 +73,7 @@ class Pipeline:
     checked_name: Path | None  # the store's name for the check of disk space; None skips the check
     known: Columns = field(default_factory=Columns)  # the columns to match, such as a model's
     finds_measurements: bool = True  # False if the labels are known to be classes
+    late_words: Mapping[str, str] = field(default_factory=dict)  # as in `Reading`
 
     def run(self) -> tuple[Path, int]:
         """Return the path of the finished store, and the number of bad rows that were skipped."""
@@ -90,24 +91,29 @@ class Pipeline:
 
     def _with_category(self, late: LateWords) -> "Pipeline":
         """Start again with one more column of categories, if the input can be read twice."""
-        source, options = self.source, self.settings.input
+        source = self.source
+        if self.known:
+            raise InputError(
+                f"{late.found}, where the store has numbers. Mend those cells, or convert all the "
+                "data together, with --categorical for that column."
+            ) from None
         if not (source.files or isinstance(source.data, tuple) or hasattr(source.data, "shape")):
             raise late
         logger.warning("%s, so it is read again with that column as categories.", late.found)
-        options = replace(options, categorical=(*(options.categorical or ()), late.column))
         if self.journal.origin:
             self.journal.start_afresh()
-        source = identify(source.files, options) if source.files else source
-        return replace(self, source=source, settings=replace(self.settings, input=options))
+        if source.files:
+            options = InputOptions(format=source.kind, encoding=self.settings.input.encoding)  # type: ignore[arg-type]
+            source = replace(source, data=identify(source.files, options).data)
+        return replace(self, source=source, late_words={**self.late_words, late.column: late.word})
 
     def _run_stages(self, state: dict[str, Any] | None) -> tuple[Manifest, int]:
         source, settings, resources = self.source, self.settings, self.resources
         _share_for_writing(resources, settings.block_size, 0)  # This refuses a small budget early.
         threads, spare = resources.share(source.least_bytes, source.thread_bytes, "convert")
         has_labels, scratch = settings.label_file is None, resources.scratch
-        reading = Reading(
-            threads, spare, settings.dtype, settings.input, has_labels, scratch, self.known
-        )
+        reading = Reading(threads, spare, settings.dtype, settings.input, has_labels, scratch)
+        reading = replace(reading, known=self.known, late_words=self.late_words)
         keys = shuffled(settings.seed) if settings.shuffle else None
         folder = self.journal.shuffle if self.journal.origin else None
         with ExternalSort(keys, scratch, folder, state and state["rows"]) as rows:

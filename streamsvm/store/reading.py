@@ -31,7 +31,7 @@ from streamsvm.store.extents import (
     read_ahead,
     size_of,
 )
-from streamsvm.store.manifest import COLUMNS, LABEL_SETS, Manifest, block_group, damaged
+from streamsvm.store.manifest import COLUMNS, LABEL_SETS, LISTS, Manifest, block_group, damaged
 from streamsvm.store.zarr_files import ZarrFiles
 from streamsvm.system.arrays import Array
 from streamsvm.system.paths import HDF5_ENDINGS, STORE_ENDINGS, PathLike
@@ -295,7 +295,7 @@ class Store:
         """Check a group's other arrays, so that damage shows even where this job does not read."""
         for name in self.manifest.groups[group][0]:
             if name not in names and f"{group}/{name}" not in self._checked:
-                self._load(group, next((it for it in (LABEL_SETS, NAMES) if name in it), [name]))
+                self._load(group, next((it for it in LISTS if name in it), [name]))
 
     def _load(self, group: str, names: Iterable[str]) -> dict[str, Array]:
         """Load arrays of a group, and check those that are new or whose file has changed."""

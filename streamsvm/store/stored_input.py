@@ -1,5 +1,6 @@
 """A store can itself be an input, which gives its rows in the order of the original input."""
 
+import functools
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Executor
 from contextlib import contextmanager, suppress
@@ -16,12 +17,12 @@ from streamsvm.blocks.sparse import SparseRows
 from streamsvm.options import InputOptions, Label
 from streamsvm.readers import Input, identify
 from streamsvm.readers.batch import Batch, beyond, largest_value
-from streamsvm.readers.columns import Columns
 from streamsvm.readers.decimals import widened
 from streamsvm.readers.file_labels import labels_of_files
 from streamsvm.readers.labels import as_measurements
 from streamsvm.readers.matching import match, require_base
 from streamsvm.readers.reader import Reader, Reading
+from streamsvm.readers.vocabulary import merged_words
 from streamsvm.reporting.errors import InputError, UsageError
 from streamsvm.reporting.events import Advanced, Listener, ignore
 from streamsvm.store.external_sort import BYTES_PER_LOAD, ExternalSort, in_input_order
@@ -79,7 +80,7 @@ class StoredInput(Input):
     @classmethod
     def of(cls, stores: Sequence[Store], options: InputOptions) -> "StoredInput":
         for store in stores[1:]:
-            _require_alike(stores[0], store)
+            require_alike(stores[0], store)
         files = [
             store.path / "zarr.json" if store.path.is_dir() else store.path for store in stores
         ]
@@ -92,29 +93,28 @@ class StoredInput(Input):
         return _StoreReader(self.data, reading)
 
 
-def _require_alike(first: Store, other: Store) -> None:
+def require_alike(first: Store, other: Store) -> None:
     """Refuse stores whose columns differ, since joining them does not reorder any columns."""
-    known, found = first.manifest.columns, other.manifest.columns
-    kinds = {
-        (
-            bool(length),
-            columns.names,
-            columns.hash_bits,
-            columns.first_index is None,
-            _design(columns),
-        )
-        for length, columns in ((first.manifest.length, known), (other.manifest.length, found))
-    }
-    if len(kinds) > 1:
+    ours, theirs = _meaning(first), _meaning(other)
+    if differing := [what for what in ours if ours[what] != theirs[what]]:
         raise InputError(
-            f"{other.path} has other columns than {first.path}. "
-            "Convert their inputs together instead."
+            f"{other.path} has other columns than {first.path}: they differ in {differing[0]}. "
+            "Give the file that it was converted from instead."
         )
-    match(known, found, str(other.path), is_part=True)
+    match(first.manifest.columns, other.manifest.columns, str(other.path), is_part=True)
 
 
-def _design(columns: Columns) -> object:
-    return columns.design and (replace(columns.design, words=()), columns.missing == "mean")
+def _meaning(store: Store) -> dict[str, object]:
+    """Return all that two stores must share, under what a message calls it."""
+    columns, design = store.manifest.columns, store.manifest.columns.design
+    return {
+        "their format": (bool(store.manifest.length), columns.first_index is None),
+        "their names or their order": columns.names,
+        "--hash-bits": design.bits if design and design.has_buckets else columns.hash_bits,
+        "--missing mean": columns.missing == "mean",
+        "which are numbers, categories or text": design and design.kinds,
+        "--ngrams": design and design.ngrams,
+    }
 
 
 class _StoreReader(Reader):
@@ -140,7 +140,12 @@ class _StoreReader(Reader):
             self.encoder.has_measurements = True
         # Indices are joined as they were written. So the base is 0 if any store's is, and otherwise
         # it is uncertain if any store's is.
+        parts = [reading.known] * reading.known.takes_rows + parts
         self.columns = min(parts, key=lambda part: (part.base != 0, part.base == 1))
+        if design := self.columns.design:
+            of_parts = zip(*(it.design.words for it in parts if it.design), strict=True)
+            words = tuple(functools.reduce(merged_words, each) for each in of_parts)
+            self.columns = replace(self.columns, design=replace(design, words=words))
 
     @property
     def _is_multilabel(self) -> bool:
@@ -161,7 +166,9 @@ class _StoreReader(Reader):
         reading, place = self._reading, self._place
         assert reading.scratch is not None
         as_sets, spare = self._is_multilabel and reading.labels, reading.spare_bytes // 2
+        self.vocabulary.open(self.columns)
         for store in self._stores[place["store"] :]:
+            translate = self.vocabulary.translator(store.manifest.columns.design)
             labels = (
                 store.classes
                 if as_sets or (store.classes and reading.labels)
@@ -178,7 +185,7 @@ class _StoreReader(Reader):
                     if (done := place["rows"] - int(piece.positions[0])) < len(piece.labels):
                         rest = join([piece.slice(done, len(piece.labels))])
                         place["rows"] += len(rest.labels)
-                        yield self._batch(store, rest).labelled(_recoded(rest, codes))
+                        yield translate(self._batch(store, rest)).labelled(_recoded(rest, codes))
             place |= {"store": place["store"] + 1, "rows": 0}
 
     def _codes(self, store: Store, labels: Sequence[Label | None]) -> Array:

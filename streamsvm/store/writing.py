@@ -34,7 +34,7 @@ class StoreWriter:
     compress: bool
     origin: str | None
     listener: Listener
-    is_part: bool = False  # A part that is to be joined to a store stays a folder, in any format.
+    is_temporary: bool = False  # Such a store stays a folder in any format, and is not synced.
     _kept: dict[str, Extent] = field(default_factory=dict)  # to be packed from another store
 
     @property
@@ -67,7 +67,7 @@ class StoreWriter:
         with ThreadPoolExecutor(_SYNC_THREADS) as waiters:
 
             def sync(group: str) -> None:
-                if not (self.is_hdf5 or self.is_part):  # Only the final store has to last.
+                if not (self.is_hdf5 or self.is_temporary):  # Only the final store has to last.
                     syncs.append(waiters.submit(self.files.sync_group, group))
 
             yield sync
@@ -77,7 +77,7 @@ class StoreWriter:
     def finish(self, manifest: Manifest) -> Path:
         """Add the manifest, pack any HDF5 file, and return the path of the whole store on disk."""
         manifest = replace(manifest, compression=self.codec)
-        if self.is_part or not self.is_hdf5:
+        if self.is_temporary or not self.is_hdf5:
             self.files.write_manifest(manifest.to_document(), self.origin)
             return self.files.root
         from streamsvm.store.hdf5_files import Hdf5Files

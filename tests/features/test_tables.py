@@ -19,20 +19,7 @@ from streamsvm.readers import vocabulary
 from streamsvm.readers.tokens import commonest_grams, count_grams
 from tests.support.commands import command, forked, signal_at
 from tests.support.data import contents
-
-WORDS = ["Good", "bad", "film", "not", "naïve", "ΚΑΛΌ", "плохо", "x", "it's", "42", "a_b"]
-FLAGS = {"categorical": "site", "text": "note", "missing": "mean"}
-
-
-def table(rows, seed, towns=("Oslo", "Rome", "=1+1", "NA", "")):
-    rng = np.random.default_rng(seed)
-    frame = pd.DataFrame({"town": rng.choice(towns, rows), "age": rng.normal(3, 1, rows).round(2)})
-    frame["note"] = [", ".join(rng.choice(WORDS, rng.integers(6))) for _ in range(rows)]
-    frame["site"], frame["height"] = rng.integers(101, 105, rows), rng.normal(size=rows).round(2)
-    scores = frame.age - 3 + frame.site % 2 - frame.note.str.count("bad") + (frame.town == "Oslo")
-    frame["label"] = (scores > rng.logistic(size=rows)).astype(int)
-    return frame.assign(age=frame.age.where(rng.random(rows) > 0.2))
-
+from tests.support.word_tables import FLAGS, table
 
 TRAIN = table(300, 0)
 TEST = table(60, 1, ("Lima", "", "Rome", "NA", "Oslo")).iloc[:, ::-1].copy()
@@ -178,8 +165,6 @@ def test_what_cannot_carry_a_table_is_refused(model):
             streamsvm.predict(model, data)
     with pytest.raises(streamsvm.InputError, match="a table's categories, text or missing"):
         streamsvm.export(model, "model.txt")
-    with pytest.raises(streamsvm.InputError, match="other columns than"):
-        streamsvm.convert([saved(TRAIN, "store", "a"), saved(TRAIN[::-1], "store", "b")], "c.zarr")
 
 
 @pytest.mark.parametrize("damage", [{"bits": 19}, {"value_columns": [0]}, {"words": []}])
@@ -228,6 +213,59 @@ def test_numbers_are_not_taken_for_categories(early, late, message):
         streamsvm.convert("data", "data.zarr")
 
 
+PRICES = [f"{k % 97}.5" for k in range(400)]
+BLANK = [""] * 25_000
+
+
+@pytest.mark.parametrize(
+    ("cells", "message"),
+    [
+        (["unknown", "unknown", "-"] * 300 + PRICES, r"numbers such as '0\.5'.* beside 'unknown'"),
+        (PRICES * 60 + ["unknown"] * 50, "numbers such as .* beside 'unknown'"),
+        (["none"] * 25_000 + PRICES, "numbers such as .* beside 'none'"),
+        ([*BLANK, "1O.5", *PRICES], r"numbers such as .* beside '1O\.5'"),
+        ([f"${price}" for price in PRICES], "Save them as plain numbers"),
+        ([f"{price}%" for price in PRICES], "Save them as plain numbers"),
+        ([f"{price} kg" for price in PRICES], "Save them as plain numbers"),
+        (["never"] * 25_000 + ["3 mars 2024", "4 mars 2024"], "dates or times.*'3 mars 2024'"),
+        (BLANK + [f"id{k}" for k in range(50)], "--drop x"),
+        (BLANK + [f"it is the note number {k}" for k in range(9)], "--text x"),
+    ],
+)
+def test_a_guess_of_categories_must_hold_for_all_rows(cells, message):
+    frame = pd.DataFrame({"x": cells, "label": np.arange(len(cells)) % 2})
+    with pytest.raises(streamsvm.InputError, match=message):
+        streamsvm.convert(saved(frame, "csv"), "data.zarr")
+    assert streamsvm.convert("data", "data.zarr", categorical="x").features == len(set(cells))
+
+
+def test_words_below_numbers_are_bad_rows_to_skip():
+    Path("data").write_text("x,label\n" + "1.5,0\n" * 25_000 + "unknown,1\n" * 50)
+    store = streamsvm.convert("data", "data.zarr", on_error="skip")
+    assert (store.skipped, store.manifest.columns.design) == (50, None)
+
+
+def test_a_bare_na_beside_quoted_labels_is_one_value_in_training_and_scoring(caplog):
+    Path("data").write_text('"n","town","label"\n' + '1,"Oslo","yes"\n1,NA,"no"\n' * 5)
+    model = streamsvm.train("data").model
+    assert streamsvm.predict(model, "data").tolist() == ["yes", "no"] * 5
+    assert "never saw" not in caplog.text
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_a_matrix_gets_its_means(form):
+    X, later = (frame[["age", "height"]].to_numpy() for frame in (TRAIN, TEST))
+    imputer = SimpleImputer(add_indicator=True).fit(X)
+    expected = LinearSVC(tol=1e-12).fit(imputer.transform(X), TRAIN.label)
+    ours = streamsvm.StreamSVC(tol=1e-10, missing="mean").fit(form(X), TRAIN.label)
+    scores = pytest.approx(expected.decision_function(imputer.transform(later)), abs=1e-4)
+    assert ours.decision_function(form(later)) == scores
+    np.savez("later.npz", X=later, y=TEST.label)
+    store = streamsvm.convert("later.npz", "later.zarr", missing="mean")
+    assert ours.decision_function("later.npz") == scores
+    assert ours.decision_function(store) == scores
+
+
 def test_too_many_values_are_refused_with_a_way_out(monkeypatch):
     monkeypatch.setattr(vocabulary, "MOST_VALUES", 4)
     frame = TRAIN[["site", "town", "label"]]
@@ -240,7 +278,7 @@ def test_too_many_values_are_refused_with_a_way_out(monkeypatch):
 @pytest.mark.parametrize(
     "form",
     ["%Y-%m-%d", "%d.%m.%Y", "%m/%d/%y %I:%M %p", "%Y-%m-%dT%H:%M:%S.%fZ", "%d %b %Y", "%B %d, %Y",
-     "%H:%M", "%c", "%b-%y", "%Y-%m", None],
+     "%H:%M", "%c", "%b-%y", "%Y-%m", "%m/%Y", "%d-%b", "%Y-%m-%d %H:%M Europe/Oslo", None],
 )  # fmt: skip
 def test_dates_are_never_categories(form):
     dates = pd.Series(pd.date_range("2024-01-30 09:15", periods=4).repeat(5))

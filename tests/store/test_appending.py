@@ -9,18 +9,23 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import sparse
+from sklearn.metrics import roc_auc_score
 
 import streamsvm
+from streamsvm.blocks.sequences import letters
+from streamsvm.readers import vocabulary
 from streamsvm.training.new_classes import with_all_classes
 from tests.support import dna
 from tests.support.commands import command, forked, signal_at
 from tests.support.data import contents, libsvm_text, many_classes, snapshot, synthetic
 from tests.support.label_sets import label_lists, tagged, tagged_text
 from tests.support.stores import KINDS, read_by_the_book
+from tests.support.word_tables import FLAGS, table
 
 X, Y = synthetic(rows=240)
 DENSE = synthetic("dense", rows=240)[0].toarray()
 ONES = synthetic("binary-csr", rows=240)[0]
+FRACTIONS = np.arange(240) / 7
 SAME = "rows", "features", "nonzeros", "classes", "class_counts", "weighted", "index_base", "dtype"
 
 
@@ -86,6 +91,9 @@ CHANGES = {
     "first weights": lambda: [(X, Y), (X, -Y, np.arange(240.0)), (2 * X, Y)],
     "no labels": lambda: [(X, None), (2 * X, None)],
     "dna": lambda: files(*(dna.table(*dna.sequences(seed=k)) for k in (0, 1))),
+    "whole numbers for measurements": lambda: [(X, FRACTIONS), (X[:3], Y[:3])],
+    "measurements for classes": lambda: [(ONES, Y), (X, FRACTIONS)],
+    "classes add up to measurements": lambda: [(X[k::6], FRACTIONS[k::6]) for k in range(2)],
 }
 
 
@@ -114,6 +122,108 @@ def test_a_table_is_read_as_the_first_was(options):
     parts = files(frame[:100].to_csv(index=False), later.to_csv(index=False), ending="csv")
     options |= {"label": "kind", "drop": "id", "weight": "w", "label_type": "text"}
     assert assert_as_one_conversion(parts, **options).classes == ["007", "7"]
+
+
+@pytest.mark.parametrize("name", ["data.zarr", "data.h5"])
+@pytest.mark.parametrize("order", [(0, 1, 2, 3), (2, 0, 3, 1)])
+def test_sequences_gain_lengths_and_names(name, order):
+    parts, expected = [], []
+    for k in order:
+        strings, y = dna.sequences(seed=k, length=20 + 15 * (k > 1))
+        names = [f"s{k}é{row}" * (k % 2) for row in range(len(y))]
+        rows = list(zip(names, y.tolist(), strings, strict=True))
+        fasta = "".join(">{} label={}\n{}\n".format(*row) for row in rows)
+        parts.append(fasta if k % 2 else dna.table(strings, y))
+        expected += rows
+    store, found = appended(files(*parts), name), {}
+    for k in range(len(store.blocks)):
+        labels = [store.classes[code] for code in store.block_labels(k)]
+        strings = map(bytes.decode, letters(store.layout.to_sparse(store.block_rows(k))))
+        rows = zip(store.block_names(k).tolist(), labels, strings, strict=True)
+        found |= zip(store.block_positions(k).tolist(), rows, strict=True)
+    assert [found[row] for row in range(store.rows)] == expected
+
+
+def week():
+    """Each day has a new town and a new word. Missing ages begin on the third."""
+    days = [table(30, k, (f"town{k}", "Rome", "Oslo")) for k in range(7)]
+    for k, day in enumerate(days):
+        day["note"] += f" day{k}"
+        day["age"] = day.age.fillna(1) if k < 2 else day.age
+    return days
+
+
+@pytest.mark.parametrize("way", ["files", "stores", "at once"])
+def test_seven_days_of_a_table_give_the_store_of_one_conversion(way):
+    parts = files(*(day.to_csv(index=False) for day in week()), ending="csv")
+    flags = FLAGS | {"ngrams": 1}
+    whole = streamsvm.convert(parts, "whole.zarr", **flags)
+    if way != "files":
+        parts[1:] = [streamsvm.convert(it, f"{it}.zarr", **flags) for it in parts[1:]]
+    if way == "at once":
+        store = streamsvm.convert(
+            [streamsvm.convert(parts[0], "0.h5", **flags), *parts[1:]], "a.h5"
+        )
+    else:
+        store = streamsvm.convert(appended(parts, **flags), "shuffled.zarr", seed=0)
+    assert store.manifest.fingerprint == whole.manifest.fingerprint
+    ours, theirs = (it.manifest.columns.design for it in (store, whole))
+    assert (ours.value_columns, ours.values) == (theirs.value_columns, theirs.values)
+    assert sorted(ours.words[0].split("\n")) == sorted(theirs.words[0].split("\n"))
+
+
+def test_stores_that_were_read_in_other_ways_are_not_joined():
+    first, second = week()[:2]
+    store = streamsvm.convert(first, "a.zarr", **FLAGS)
+    other = streamsvm.convert(second, "b.zarr", **FLAGS | {"categorical": None})
+    for data, target, options in (
+        ([store, other], "c.zarr", {}),
+        (other, "a.zarr", {"append": True}),
+    ):
+        with pytest.raises(streamsvm.InputError, match="differ in which are numbers, categories"):
+            streamsvm.convert(data, target, **options)
+
+
+def test_later_words_get_names_when_the_record_is_full(monkeypatch):
+    monkeypatch.setattr(vocabulary, "MOST_WORDS", 3)
+    monkeypatch.setattr(vocabulary, "_LASTING_WORDS", 2)
+    assert vocabulary.merged_words("1 a\n2 b\n3 c", "2 x\n4 d\n5 e") == "1 a\n2 b\n4 d"
+
+
+def test_a_model_of_a_table_scores_the_grown_store_and_starts_the_next_run(caplog):
+    days = week()[1:3]
+    days[1].loc[:4, "label"] = 2
+    model = streamsvm.train(streamsvm.convert(days[0], "data.zarr", **FLAGS)).model
+    store, both = streamsvm.convert(days[1], "data.zarr", append=True), pd.concat(days)
+    scores = model.decision_function(both)
+    assert streamsvm.predict(model, store, scores=True) == pytest.approx(scores)
+
+    is_right, is_known = (scores > 0) == both.label, both.label < 2
+    for data in (store, both):
+        found = streamsvm.evaluate(model, data)
+        assert (found.rows, found.new_classes) == (60, [2])
+        assert found.accuracy == pytest.approx(is_right.mean())
+        assert found.balanced_error == pytest.approx(1 - is_right.groupby(both.label).mean().mean())
+        assert found.auroc == pytest.approx(roc_auc_score(both.label[is_known], scores[is_known]))
+    assert "never saw the class 2 of data.zarr. Such rows count as wrong, 5 in all" in caplog.text
+    with pytest.raises(streamsvm.InputError, match="has the label 2, but the model knows 0, 1"):
+        streamsvm.evaluate(model, days[0].assign(label=days[0].label + 1))
+    warm, cold = (streamsvm.train(store, warm_start=it) for it in (model, None))
+    assert warm.objective == pytest.approx(cold.objective, rel=2e-3)
+
+
+def test_a_repeat_is_recognised_after_the_labels_became_measurements():
+    appended([(X[:9], Y[:9]), (X[9:12], Y[9:12]), (X, FRACTIONS)])
+    with pytest.raises(streamsvm.UsageError, match="these very 3 rows"):
+        streamsvm.convert((X[9:12], Y[9:12]), "data.zarr", append=True)
+
+
+def test_labels_beside_fasta_serve_evaluate():
+    strings, y = dna.sequences()
+    Path("sites.fa").write_text("".join(f">s\n{it}\n" for it in strings))
+    Path("sites.labels").write_text("".join(f"{label}\n" for label in y))
+    model = streamsvm.train((strings, y), wd_order=2).model
+    assert streamsvm.evaluate(model, "sites.fa") == streamsvm.evaluate(model, (strings, y))
 
 
 def test_a_store_can_be_the_input_and_unshuffled_rows_stay_in_order():
@@ -149,8 +259,14 @@ FRAME = pd.DataFrame({"a": [1.0, 2], "b": [3.0, 4], "label": ["x", "y"]})
         (FRAME, FRAME, {"overwrite": True}, "Pass one"),
         ((X, Y), (X[:, :50], Y), {}, "has 50 columns of features, but 60"),
         ((X, Y), (X, None), {}, "new rows have no labels"),
-        ((X, Y), dna.sequences(), {}, "new rows have sequences of 20 bases"),
-        (dna.sequences(), dna.sequences(length=21), {}, "new rows have sequences of 21 bases"),
+        ((X, Y), dna.sequences(), {}, "new rows have sequences"),
+        (FRAME, FRAME.assign(a=["u", "v"]), {}, "'u' in column 'a' is not a number.*in the store"),
+        (FRAME, pd.concat([FRAME] * 20).assign(a="u"), {}, "'u'.* where the store has numbers"),
+        (FRAME, FRAME, {"missing": "mean"}, "store was not converted with --missing mean"),
+        (FRAME.assign(a=""), FRAME, {}, "numbers such as '1' in the column 'a', but is empty"),
+        (FRAME, '{"a":1,"b":2,"c":3,"label":"x"}\n', {}, "has the column 'c', but earlier parts"),
+        (FRAME, FRAME.loc[[0] * 60].assign(label=FRACTIONS[:60]), {}, "rows have measurements"),
+        ((X, FRACTIONS), (X, Y), {"label_type": "text"}, "has measurements for labels"),
         ("1 1:2\n", (X, Y), {}, "has the indices of LIBSVM text, but the new rows have 60"),
         ("1 1:2\n", "1 1:3\n1 1:x\n", {}, "line 2"),
     ],

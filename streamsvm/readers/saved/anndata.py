@@ -18,7 +18,8 @@ from streamsvm.readers.reader import Footprint, Reading
 from streamsvm.readers.saved.reader import Saved, SavedMatrix, SavedReader
 from streamsvm.readers.tables.cells import DictionaryColumn
 from streamsvm.readers.tables.frames import dictionary_encoded
-from streamsvm.readers.tables.roles import MAX_COLUMNS, NO_LABEL, Heading, label_by_name
+from streamsvm.readers.tables.heading import Heading
+from streamsvm.readers.tables.roles import MAX_COLUMNS, NO_LABEL, label_by_name
 from streamsvm.reporting.errors import InputError, StreamSVMError, quote
 from streamsvm.system.resources import HDF5_BYTES
 

@@ -26,6 +26,7 @@ from streamsvm.readers.matrix_rows import (
     ENTRIES_PER_BATCH,
     ROWS_PER_BATCH,
     MatrixConverter,
+    first_columns,
     require_columns,
 )
 from streamsvm.readers.reader import FAULTS_SHOWN, BinaryReader, Footprint, Reading
@@ -247,8 +248,8 @@ class SavedReader(BinaryReader):
             taken = [place for place in (saved.label, saved.weight) if isinstance(place, int)]
             found, names = replace(saved.columns, count=width - len(taken)), saved.columns.names
             if not (self._place["file"] or reading.known):
-                self.columns = found
-            converter = MatrixConverter(self.columns, found, str(path), reading)
+                self.columns = first_columns(found, str(path), reading)
+            converter = MatrixConverter(self.columns, found, str(path), reading, self.vocabulary)
             for X in saved.matrix.slices(done, reading):
                 features = X[:, np.delete(np.arange(width), taken)] if taken else X
                 for span, batch, is_bad, values in converter.parts(features):

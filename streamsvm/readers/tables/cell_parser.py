@@ -41,17 +41,27 @@ _ZONE = r"(z|utc|gmt|[a-z]{1,2}[sd]?t)? ?([-+]\d\d:?(\d\d)?)?"
 _TIME = rf"\d\d?:\d\d(:\d\d([.,]\d+)?)? ?([ap]\.?m\.?)? ?{_ZONE}"
 _DATES = (
     rf"{_YEAR}[-/.] ?{_DAY}[-/.] ?{_DAY}\.?",
-    rf"{_YEAR}[-/](0[1-9]|1[0-2]|w\d\d)",
-    rf"{_YEAR}年{_DAY}月({_DAY}日)?",
+    rf"{_YEAR}-\d\d-\d\d[t_ ]\d.*",
+    rf"{_YEAR}[-/](0[1-9]|1[0-2])|(0?[1-9]|1[0-2])[-/]{_YEAR}",
+    rf"{_YEAR}[-/ ]?(q[1-4]|w\d\d)|q[1-4][-/ ]?{_YEAR}",
+    rf"{_YEAR}[年년] ?{_DAY}[月월]( ?{_DAY}[日일])?",
     rf"{_DAY}[-/.] ?{_DAY}[-/.] ?{_YEAR}",
-    rf"{_DAY}/{_DAY}/\d\d|\d\d[-.]\d\d[-.]\d\d",
+    rf"{_DAY}[-/]{_DAY}[-/]\d\d|\d\d[-.]\d\d[-.]\d\d",
     rf"({_DAY}(st|nd|rd|th|\.)?[-/ ]?)?{_MONTH}[-/, ]*(\d\d|{_YEAR})",
     rf"{_MONTH} +{_DAY}(st|nd|rd|th)?,?( {_TIME})? ?{_YEAR}",
-    rf"{_YEAR}-{_MONTH}-{_DAY}",
+    rf"{_YEAR}[-/ ]{_MONTH}([-/ ]{_DAY})?",
+    rf"{_DAY}[-/ ]{_MONTH}|{_MONTH}[-/ ]{_DAY}",
+    rf"{_DAY}\.?[-/ ](de )?[^\W\d]{{3,12}}\.?[-/ ](de )?{_YEAR}",  # a month in any language
     r"\d{8}t\d{4,6}z?",
 )
 _DATE = (
     rf"(?i)((mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?({'|'.join(_DATES)})([t,: ]+{_TIME})?|{_TIME}"
+)
+# An amount is a number with a currency, a unit or a bound, such as $1,200, 5%, 1.5kg, 3 m or <0.1.
+_CURRENCY, _DIGITS = r"[A-Z]{0,2}[$¢-¥₠-⃀]", r"[-+−]?\d[\d.,'’\s]*"
+_AMOUNT = (
+    rf"[-(]?([<>≤≥~]=?|{_CURRENCY}|USD|EUR|GBP|CHF|JPY|INR)\s?{_DIGITS}[kKMB)]?|\({_DIGITS}\)"
+    rf"|{_DIGITS}(%|‰|°[CF]?|{_CURRENCY}|(\s|[.,]\d+)[^\W\d_][^\s\d]{{0,7}})"
 )
 
 
@@ -165,6 +175,13 @@ def is_empty(cell: Any) -> bool:
 def is_date(cell: Any) -> bool:
     """Tell whether a cell is a date or a time of day, in one of the usual spellings."""
     return isinstance(cell, str) and len(cell) < 50 and re.fullmatch(_DATE, cell) is not None
+
+
+def is_amount(cell: Any) -> bool:
+    """Tell whether a cell is a number, perhaps with a currency, a unit or a bound."""
+    if isinstance(cell, str) and len(cell) < 50 and re.fullmatch(_AMOUNT, cell):
+        return True
+    return number_in_any_spelling(cell) is not None
 
 
 def are_plain_numbers(cells: Collection[str]) -> bool:

@@ -28,7 +28,7 @@ from streamsvm.readers.tables.cell_parser import (
 )
 from streamsvm.readers.tables.coding import Coder
 from streamsvm.readers.tables.diagnostics import DATE_REMEDY
-from streamsvm.readers.tables.kinds import has_no_words, require_no_late_words
+from streamsvm.readers.tables.kinds import require_no_late_words
 from streamsvm.readers.tables.roles import Roles
 from streamsvm.readers.tables.vectors import NULL, Vectors, describe_length
 from streamsvm.readers.vocabulary import Vocabulary
@@ -149,10 +149,11 @@ class RowBuilder:
         is_half = self._feature_columns.issubset(cells.halves)
         matrix = self._matrix(cells, self._in_matrix)
         rows, bad_features = self._features(cells, matrix, is_half)
-        if not self._reading.known:
+        if self._reading.is_part:
+            skips = self._reading.options.on_error == "skip"
             for feature in np.unique(bad_features[bad_features != _GOOD]).tolist():
                 if column := cells.dictionaries.get(place := self._in_matrix[feature]):
-                    require_no_late_words(roles.heading, place, *column)
+                    require_no_late_words(roles.heading, place, *column, skips)
         checks: list[tuple[Array, Callable[[int], str]]] = [
             *(self._check_lengths(place, vectors) for place, vectors in cells.vectors.items()),
             (bad_features != _GOOD, lambda row: self._describe(cells, row, bad_features[row])),
@@ -176,11 +177,6 @@ class RowBuilder:
             codes, distinct = cells.dictionaries[place]
             is_bad = np.array([bool(text_of(cell)) for cell in distinct])[codes]
             checks.append((is_bad, functools.partial(self._describe_stray, cells, place)))
-        for place in roles.presumed:
-            codes, distinct = cells.dictionaries[place]
-            if has_no_words(distinct):
-                is_bad = np.array([not is_empty(text_of(cell)) for cell in distinct])[codes]
-                checks.append((is_bad, functools.partial(self._describe_late, cells, place)))
         is_bad = np.any([mask for mask, _ in checks], axis=0)
         faults = [
             (row, next(describe(row) for mask, describe in checks if mask[row]))
@@ -290,19 +286,12 @@ class RowBuilder:
         if is_date(cell):
             return f"{shown} in {title} is a date or a time. {DATE_REMEDY}, or pass --drop"
         if self._reading.known:
-            return f"{shown} in {title} is not a number, as its cells were in training. Mend it"
+            where = "are in the store" if self._reading.is_part else "were in training"
+            return f"{shown} in {title} is not a number, as its cells {where}. Mend it"
         return (
             f"{shown} in {title} is not a number. Mend it, name the column with --categorical or "
             "--drop, or convert with --on-error skip to leave the row out"
         )
-
-    def _describe_late(self, cells: Cells, place: int, row: int) -> str:
-        cell, title = str(cells.cell(row, place)), self.roles.heading.title(place)
-        remedy = "Pass --missing zero or --missing mean for numbers, or name it with --categorical"
-        remedy = (
-            f"Dates are no features. {DATE_REMEDY}, or pass --drop" if is_date(cell) else remedy
-        )
-        return f"{title} is empty in the first rows, and has {quote(cell)} here. {remedy}"
 
     def _describe_stray(self, cells: Cells, place: int, row: int) -> str:
         return (

@@ -33,6 +33,7 @@ class Coder:
     def __init__(self, roles: Roles, cell_parser: CellParser, vocabulary: Vocabulary) -> None:
         assert roles.columns.design
         vocabulary.open(roles.columns)
+        vocabulary.guessed.update(roles.guessed)
         self._design, self._parser, self._vocabulary = roles.columns.design, cell_parser, vocabulary
         self._places = {
             kind: {
@@ -60,8 +61,9 @@ class Coder:
         if self._places[CATEGORY]:
             parts.append((0, 0, self._one_of_each(CATEGORY, cells, height, np.uint32)))
         if is_missing is not None and is_missing.any():
-            parts.append((0, 0, self._indicators(is_missing)))
-        return replace(numbers, rows=_side_by_side(parts, height))
+            rows, columns = np.nonzero(is_missing)
+            parts.append((0, 0, self._vocabulary.indicators(rows, columns, height)))
+        return replace(numbers, rows=side_by_side(parts, height))
 
     def _texts(self, cells: Dictionaries) -> Iterator[tuple[int, int, SparseRows]]:
         design = self._design
@@ -99,15 +101,8 @@ class Coder:
     def _keys(self, column: int, cells: list[Any]) -> Array:
         return keys_of_texts(map(self._parser.category, cells), self._seeds[column])
 
-    def _indicators(self, is_missing: Array) -> SparseRows:
-        indices = np.zeros(is_missing.shape[1], np.uint32)
-        for k in np.flatnonzero(is_missing.any(axis=0)).tolist():
-            (indices[k],) = self._vocabulary.indices_of(self._design.numbers[k], [None])
-        indptr = np.append(0, np.cumsum(is_missing.sum(axis=1))).astype(np.uint64)
-        return SparseRows(indptr, np.broadcast_to(indices, is_missing.shape)[is_missing], None)
 
-
-def _side_by_side(parts: list[tuple[int, int, SparseRows]], height: int) -> SparseRows:
+def side_by_side(parts: list[tuple[int, int, SparseRows]], height: int) -> SparseRows:
     """Join parts from left to right. Each comes with its first row and its first column."""
     parts = [part for part in parts if part[2].entries()]
     if len(parts) == 1 and parts[0][:2] == (0, 0) and parts[0][2].size() == height:

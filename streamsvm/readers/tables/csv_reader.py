@@ -20,8 +20,8 @@ from streamsvm.readers.labels import BOOLEANS, EMPTY, are_codes
 from streamsvm.readers.reader import FAULTS_SHOWN, Footprint, Reading
 from streamsvm.readers.streams import HEAD_BYTES, LineError, TextSource, first_nonempty
 from streamsvm.readers.tables import frames
-from streamsvm.readers.tables.arrow import ARROW_BYTES, cells_of
-from streamsvm.readers.tables.cell_parser import CellParser, is_number
+from streamsvm.readers.tables.arrow import ARROW_BYTES, cells_of, dictionary_encoded
+from streamsvm.readers.tables.cell_parser import CellParser, is_number, text_of
 from streamsvm.readers.tables.cells import Cells, RowBuilder
 from streamsvm.readers.tables.csv_dialect import Dialect, dialect_of
 from streamsvm.readers.tables.csv_records import outline, plain_lines
@@ -261,12 +261,18 @@ class _ByColumns:
                 column_types={str(k): kind if k in numeric else dictionary for k in builder.used},
                 include_columns=[str(place) for place in builder.used],
                 null_values=EMPTY,
-                strings_can_be_null=has_quoted_labels,  # NA is then missing, and "NA" a class.
-                quoted_strings_can_be_null=not has_quoted_labels,
                 decimal_point=_DECIMAL_POINTS[dialect.decimal],
             )
             for kind in (pa.float64(), strings, dictionary)
         ]
+        # Among quoted labels NA is missing, and "NA" a class. Features never depend on quotes.
+        self._of_quoted_labels = has_quoted_labels and csv.ConvertOptions(
+            column_types={str(builder.label): dictionary},
+            include_columns=[str(builder.label)],
+            null_values=EMPTY,
+            strings_can_be_null=True,
+            quoted_strings_can_be_null=False,
+        )
 
     def of_text(self, text: bytes) -> Cells | None:
         """Parse lines that have not been checked, which is quick. Return None if pyarrow fails."""
@@ -284,7 +290,16 @@ class _ByColumns:
 
     def _read(self, text: bytes, attempt: Any) -> Cells:
         batch = _parsed(text, self._names, self._parsing, attempt)
-        return cells_of(batch, self._builder.used, self._builder.encoded)
+        cells, label = (
+            cells_of(batch, self._builder.used, self._builder.encoded),
+            self._builder.label,
+        )
+        if label is None or not self._of_quoted_labels:
+            return cells
+        if any(text_of(cell) in EMPTY for cell in cells.dictionaries[label].distinct):
+            labels = _parsed(text, self._names, self._parsing, self._of_quoted_labels)
+            cells.dictionaries[label] = dictionary_encoded(labels.column(0))
+        return cells
 
 
 class _ByRows:

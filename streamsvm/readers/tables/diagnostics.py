@@ -7,13 +7,20 @@ as a flag would name it, to the counts of its first cells.
 import re
 import shlex
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from itertools import islice
 from numbers import Number
 from typing import Any
 
 from streamsvm.readers.columns import list_columns
 from streamsvm.readers.labels import AS_TEXT, BOOLEANS, EMPTY, are_codes, spelled
-from streamsvm.readers.tables.cell_parser import is_empty, is_text
+from streamsvm.readers.tables.cell_parser import (
+    is_amount,
+    is_date,
+    is_empty,
+    is_text,
+    number_in_any_spelling,
+)
 from streamsvm.reporting.errors import InputError, quote
 
 Samples = Mapping[str, Counter[Any]]
@@ -25,6 +32,8 @@ _SAMPLE_CELLS, _LEAST_SAMPLE_ROWS, _MOST_SAMPLE_ROWS = 2**19, 4, 20_000
 # categories.
 _OF_WORDS, _OF_PROSE = (10, 0.9), (3, 0.5)
 _PROSE_WORDS = 5  # Prose has at least this many words in a cell, on average.
+_JUDGED = 200  # A column is judged by about so many of its distinct cells.
+_MANY_AMOUNTS = 20  # Up to so many, such as `36 months` and `60 months`, are fine as categories.
 _MOST_NAMED = 50  # A message spells out at most this many columns in a flag.
 
 
@@ -40,6 +49,60 @@ def refusal(source: str, doubts: Sequence[str]) -> InputError:
     return InputError(f"There are {len(doubts)} things to settle about {source}. {listed}")
 
 
+def check_guesses(samples: Samples, source: str, takes_amounts: bool = False) -> Iterator[str]:
+    """Report columns that were taken for categories, but hold dates, amounts, ids or free text."""
+    rest = {name: filled for name, cells in samples.items() if (filled := _filled(cells))}
+
+    def taken(test: Callable[[Counter[Any]], bool]) -> Samples:
+        return {name: rest.pop(name) for name in list(rest) if test(rest[name])}
+
+    yield from _check_dates(taken(_are_dates), source)
+    if not takes_amounts:
+        for name, cells in taken(_are_amounts).items():
+            yield _describe_amounts(name, cells, source)
+    yield from _check_distinct(taken(are_distinct), source)
+
+
+def is_mostly(test: Callable[[Any], bool], cells: Counter[Any]) -> bool:
+    """Tell whether most filled cells pass a test, judging by the first distinct ones."""
+    filled = dict(islice(((it, n) for it, n in cells.items() if not is_empty(it)), _JUDGED))
+    return 2 * sum(count for cell, count in filled.items() if test(cell)) > sum(filled.values())
+
+
+def _share(test: Callable[[Any], bool], filled: Counter[Any]) -> float:
+    """Estimate the share of the distinct cells that pass a test."""
+    some = list(filled)[:: len(filled) // _JUDGED + 1]
+    return sum(map(test, some)) / len(some)
+
+
+def _are_dates(filled: Counter[Any]) -> bool:
+    return _share(is_date, filled) > 0.5 or is_mostly(is_date, filled)
+
+
+def _are_amounts(filled: Counter[Any]) -> bool:
+    if len(filled) <= _MANY_AMOUNTS:
+        return not any(_is_word(cell) or cell in BOOLEANS for cell in filled)
+    return _share(is_amount, filled) > 0.5
+
+
+def _describe_amounts(name: str, filled: Counter[Any], source: str) -> str:
+    amount = next(filter(is_amount, filled))
+    word = next((cell for cell, _ in filled.most_common() if not is_amount(cell)), None)
+    beside, remedy = "", "Save them as plain numbers"
+    if word is not None:
+        beside, remedy = f", beside {quote(spelled(word))}", "Leave a cell without a number empty"
+    elif not any(map(_is_word, filled)):
+        beside, remedy = ", but is empty in the first rows", "Pass --missing mean or --missing zero"
+    return (
+        f"{source} has numbers such as {quote(spelled(amount))} in {list_columns([name])}{beside}. "
+        f"{remedy}, or pass {_flag('--categorical', [name])} if they are codes."
+    )
+
+
+def _is_word(cell: Any) -> bool:
+    return number_in_any_spelling(cell) is None
+
+
 def are_distinct(cells: Counter[Any]) -> bool:
     """Tell whether a column is free text or ids. As categories, these would memorise the rows."""
     filled = _filled(cells)
@@ -49,7 +112,7 @@ def are_distinct(cells: Counter[Any]) -> bool:
     return filled.total() >= least and len(filled) > share * filled.total()
 
 
-def check_distinct(samples: Samples, source: str) -> Iterator[str]:
+def _check_distinct(samples: Samples, source: str) -> Iterator[str]:
     if samples:
         prose = [name for name, cells in samples.items() if _is_prose(_filled(cells))]
         ids = [name for name in samples if name not in prose]
@@ -64,10 +127,11 @@ def check_distinct(samples: Samples, source: str) -> Iterator[str]:
         )
 
 
-def check_dates(samples: Samples, source: str) -> Iterator[str]:
+def _check_dates(samples: Samples, source: str) -> Iterator[str]:
     if samples:
+        date = next(cell for cells in samples.values() for cell in cells if is_date(cell))
         yield (
-            f"{source} has dates or times in {list_columns(samples)}, such as {_example(samples)}. "
+            f"{source} has dates or times in {list_columns(samples)}, such as {quote(date)}. "
             f"{DATE_REMEDY}, or pass {_flag('--drop', samples)}."
         )
 

@@ -62,7 +62,7 @@ class JsonLinesReader(TextReader):
             is_typed=roles.label not in heading.constants, has_boolean_labels=True
         )
         builder = RowBuilder(roles, cell_parser, self._reading, self.encoder, self.vocabulary)
-        parser = _ChunkParser(head, builder, takes_other_keys=bool(self._reading.known))
+        parser = _ChunkParser(head, builder, takes_other_keys=not self._reading.is_part)
         for text in source.chunks(self._chunking(CHUNK_BYTES, CHUNK_BYTES), offset):
             yield ParseTask(functools.partial(parser.parse, text), len(text))
 

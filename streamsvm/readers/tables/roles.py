@@ -23,11 +23,11 @@ from streamsvm.readers.columns import (
     Table,
     list_columns,
 )
-from streamsvm.readers.labels import LABEL_NAMES, label_names
-from streamsvm.readers.matching import table_places
+from streamsvm.readers.labels import EMPTY, LABEL_NAMES, label_names
+from streamsvm.readers.matching import require_same_means, table_places
 from streamsvm.readers.reader import Reading
 from streamsvm.readers.tables import diagnostics
-from streamsvm.readers.tables.heading import Heading as Heading
+from streamsvm.readers.tables.heading import Heading
 from streamsvm.readers.tables.kinds import hashes_everything, kinds_of
 from streamsvm.readers.tables.vectors import known_length, place_names
 from streamsvm.reporting.errors import InputError, StreamSVMError, UsageError
@@ -54,7 +54,7 @@ class Roles:
     weight: int | None
     columns: Columns
     vectors: Mapping[int, range]  # the places of the values of each column of vectors
-    presumed: Collection[int] = ()  # taken for categories, though their first rows are empty
+    guessed: Collection[int] = ()  # the features that only their cells have made categories
 
     def of_kinds(self, *wanted: str) -> set[int]:
         """Return the places of the table's features of some kinds."""
@@ -97,10 +97,18 @@ def assign(heading: Heading, reading: Reading, known: Columns) -> Roles:
     ):
         if (places := roles.of_kinds(kind)) and not _is_matched(reading, known):
             logger.info(note, list_columns(map(heading.key, sorted(places))))
-    if reading.known:
-        return roles
-    found = roles.words.difference(_asked(heading, reading.options), heading.categories)
-    return replace(roles, presumed=set(filter(heading.is_blank, found)))
+    return replace(roles, guessed=_guessed(roles, reading)) if reading.is_part else roles
+
+
+def _guessed(roles: Roles, reading: Reading) -> set[int]:
+    """Return the categories that nothing has asked for, unless a store has values of them."""
+    heading, design = roles.heading, reading.known.design
+    places = roles.of_kinds(CATEGORY).difference(
+        _asked(heading, reading.options), heading.categories
+    )
+    pairs = zip(design.value_columns, design.values, strict=True) if design else ()
+    filled = {column for column, value in pairs if value not in EMPTY}
+    return {j for j, place in enumerate(roles.features) if place in places} - filled
 
 
 def _is_matched(reading: Reading, known: Columns) -> bool:
@@ -207,15 +215,15 @@ def _doubts_of_known(roles: Roles, reading: Reading) -> list[str]:
     """Refuse flags that contradict how the known columns were read."""
     heading, options, design = roles.heading, reading.options, roles.columns.design
     asked = _asked(heading, options)
+    earlier = "the first conversion" if reading.is_part else "training"
     for option, kinds in (("--categorical", CATEGORY + HASHED), ("--text", TEXT)):
         named = {place for place in roles.features if asked.get(place) == kinds[0]}
         if others := named - roles.of_kinds(*kinds):
             titles = list_columns(map(heading.key, sorted(others)))
-            raise UsageError(f"{option} names {titles}, which training read in another way.")
+            raise UsageError(f"{option} names {titles}, which {earlier} read in another way.")
     if options.ngrams and options.ngrams != (design and design.ngrams):
-        raise UsageError(f"Training did not use --ngrams {options.ngrams}. Leave it out.")
-    if reading.missing == "mean" != roles.columns.missing:
-        raise UsageError("The model has no means, as it was not trained with --missing mean.")
+        raise UsageError(f"--ngrams {options.ngrams} is not what {earlier} used. Leave it out.")
+    require_same_means(roles.columns, reading)
     remedy = ", or name the column with --categorical if training had them like this"
     hashed = set() if design else roles.words - asked.keys()
     return [*diagnostics.check_floats(heading.samples(hashed), heading.source, remedy)]
