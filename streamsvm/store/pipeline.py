@@ -58,6 +58,7 @@ logger = logging.getLogger(__name__)
 SAVE_SECONDS = 0.5
 
 _SAMPLE_BYTES = 2**18  # So much input is always enough to estimate the rest from.
+_USUAL_DESIGN_BYTES = 2**24  # A refusal allows for names to come, so that its advice is enough.
 _AMPLE_BYTES = 2**30  # With this much of a default budget to spare, freed arrays are kept.
 
 
@@ -240,7 +241,8 @@ class ReadStage:
 
     def _require_memory(self) -> None:
         """Refuse as soon as there are too many columns for the second stage's memory."""
-        resources, block_size = self._pipeline.resources, self._settings.block_size
+        names = _USUAL_DESIGN_BYTES * bool(self._progress.reader.columns.design)
+        resources, block_size = self._pipeline.resources.beside(names), self._settings.block_size
         _share_for_writing(
             resources, _with_names(block_size, self._statistics), self._statistics.columns
         )
@@ -272,7 +274,7 @@ class WriteStage:
 
     def __init__(self, pipeline: Pipeline, progress: Progress) -> None:
         self._progress, self._settings, self._writer = progress, pipeline.settings, pipeline.writer
-        self._resources = pipeline.resources.beside(2 * progress.reader.columns.nbytes)
+        self._resources = pipeline.resources.beside(progress.reader.columns.nbytes)
         self._statistics = found = progress.statistics
         self._layout, self._columns = found.layout(), ColumnTotals(found.columns)
         self._has_columns = not found.dna  # A store of DNA has no statistics of columns.
