@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from streamsvm.models.classes import find_class, spelled_as
+from streamsvm.models.classes import NewClasses, find_class, spelled_as
 from streamsvm.models.loading import as_model
 from streamsvm.models.measures import Accumulator, measures_of
 from streamsvm.models.metrics import Curve
@@ -98,10 +98,11 @@ def _compare(
     """
     objective, summed_loss, measures = _penalty(model), _loss_function(model), measures_of(model)
     encoder = measures.encoder(model, scorer.labels, scorer.name)
+    new_classes = NewClasses(model, scorer.labels, scorer.name)
     wanted = ["confusion", "top5_accuracy", "pairs"] + ["log_loss"] * model.has_probabilities
     with PairSorter(scorer.spare_bytes, scratch) as sorter:
         accumulator = measures.accumulator(model, sorter, positive, wanted=wanted)
-        for scores, labels, row_weights, *_ in scorer:
+        for scores, labels, row_weights, *_ in new_classes.others(scorer):
             truth = encoder.encode(labels)
             costs = encoder.costs(labels, truth)
             costs = costs if row_weights is None else costs * row_weights[:, None]
@@ -112,8 +113,7 @@ def _compare(
     if report.get("accuracy", report.get("rmse")) is None:
         raise InputError(f"Every row of {scorer.name} weighs 0, so there is nothing to measure.")
     found = Evaluation(
-        rows=accumulator.rows,
-        **report,
+        new_classes.counted_in({"rows": accumulator.rows} | report),
         objective=None if model.imported_type else objective,  # LIBLINEAR's file does not give C.
     )
     if len(model.classes):

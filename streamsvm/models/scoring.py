@@ -248,4 +248,5 @@ def _consumer_bytes(model: Model) -> int:
     """Return the memory for the model, for sorting, for metrics, and for each class's records."""
     metrics = _COPIES_OF_SCORES * 8 * SCORES_AT_ONCE * (model.outputs > 1)
     records = _BYTES_PER_CLASS * len(model.classes)
+    records += model.feature_map.input.nbytes if model.columns.design else 0
     return bytes_of(model.coef) + LEAST_SORTING_BYTES + metrics + records

@@ -133,7 +133,7 @@ def with_classes(
     if store.measurements:
         raise InputError(
             f"The labels of {name} are measurements, so it looks like regression data. "
-            f"To predict them, {AS_NUMBERS}."
+            f"To predict them, {AS_NUMBERS}. If they are codes, convert with --label-type text."
         )
     if store.multilabel:
         if class_weight == "balanced":
@@ -212,7 +212,7 @@ def _check_for_measurements(objective: Objective, classes: list[Label], name: st
     if any(isinstance(label, float) for label in classes):
         raise InputError(
             f"{found}, such as {list_labels(classes, 3)}, so it looks like regression data. "
-            f"To predict them as numbers, {AS_NUMBERS}."
+            f"To predict them as numbers, {AS_NUMBERS}. If they are codes, pass --label-type text."
         )
     first, last = classes[0], classes[-1]
     are_whole = isinstance(first, int) and isinstance(last, int) and objective.positive is None

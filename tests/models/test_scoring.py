@@ -68,7 +68,10 @@ def test_text_labels_and_one_class_against_the_rest(convert_text, source):
     with pytest.raises(
         streamsvm.InputError, match="'fox', but the model knows 'cat', 'dog', 'eel'"
     ):
-        streamsvm.evaluate(model, source(f"{text}fox 1:1\n"))
+        streamsvm.evaluate(model, source("cat 1:1\nfox 1:1\n"))
+    assert streamsvm.evaluate(model, source(f"{text}fox 1:1\n")).confusion == [[3, 1], [0, 6]]
+    with pytest.raises(streamsvm.InputError, match="'Cat', but the model knows"):
+        streamsvm.evaluate(model, source(f"{text}Cat 1:1\n"))
 
     model = streamsvm.train(convert_text("spam 1:1\nham 2:1\n")).model
     assert streamsvm.predict(model, source("2:1\n1:1\n")).tolist() == ["ham", "spam"]

@@ -18,6 +18,7 @@ from streamsvm.system.resources import MB, RUNTIME_BYTES
 from tests.support.commands import command, process
 from tests.support.data import synthetic
 from tests.support.methods import METHODS, flags
+from tests.support.word_tables import table
 from tools import generate_dna
 from tools.generate import generate, matrices
 
@@ -225,6 +226,22 @@ def test_tables_and_saved_matrices(tmp_path):
         assert_within_least_budget(tmp_path, line, most=430)
     for path in Path().glob("large.*"):
         path.unlink()
+
+
+def test_categories_text_and_means(tmp_path):
+    """The weighted rows are 60 MB, and the categories have 10,000 long values."""
+    for name, rows in (("small", 300), ("large", 50_000)):
+        notes = [" ".join(f"w{k * j}" for j in range(50)) for k in range(1, 101)]
+        frame = pd.concat([table(100, 0).assign(note=notes)] * (rows // 100), ignore_index=True)
+        for column in "ab":
+            frame[column] = [f"{column * 100}{k // 10}" for k in range(rows)]
+        frame.to_csv(f"{name}.csv", index=False)
+    for line in (
+        "convert {0}.csv {0}.zarr --overwrite --text note --missing mean --block-size 4MiB",
+        "train {0}.zarr -o {0}.npz --restart --max-passes 1 --solver dcd",
+        "evaluate {0}.npz {0}.csv",
+    ):
+        assert_within_least_budget(tmp_path, line, most=500)
 
 
 def test_sequences(tmp_path):
