@@ -75,6 +75,21 @@ class ShiftedRows(NamedTuple):
     def slice(self, start: int, stop: int) -> "ShiftedRows":
         return self._replace(sparse=self.sparse.slice(start, stop))
 
+    def select(self, places: Array, numbers: Array) -> "ShiftedRows":
+        shifts = self.shifts[places]
+        return ShiftedRows(self.sparse.select(places, numbers), shifts, float(shifts @ shifts))
+
+    def matrix(self, features: int) -> Array:
+        """Return the differences as a dense matrix, which suits only a selection of columns."""
+        cells: Array = self.sparse.matrix(features).toarray() - self.shifts
+        return cells
+
+    def add_gram(self, scales: Vector, out: Array) -> None:
+        before, out[:, -1] = out[:, -1].copy(), 0
+        self.sparse.add_gram(scales, out)
+        _shift_gram(self.shifts, out[:, -1].copy(), out)  # That column now has Σ scale·u.
+        out[:, -1] += before
+
     def column_squares(self, scales: Vector, length: int) -> Vector:
         """Return the diagonal of Xᵀ·diag(scales)·X, leaving out the intercept's entry."""
         total = np.zeros(length)
@@ -178,3 +193,13 @@ def add_excess_squares(rows: Unshifted, shifts: Vector, scales: Array, out: Arra
             excess, feature = values[k] * (values[k] - 2 * shifts[indices[k]]), out[indices[k]]
             for c in range(len(own)):
                 feature[c] += excess * own[c]
+
+
+@jit
+def _shift_gram(shifts: Vector, sums: Vector, gram: Array) -> None:
+    """Turn what rows u added to the upper triangle into what u − m would, given their sums."""
+    for j in range(len(shifts)):
+        shifted_sum = sums[j] - sums[-1] * shifts[j]
+        for k in range(j, len(shifts)):
+            gram[j, k] -= shifts[j] * sums[k] + shifted_sum * shifts[k]
+        gram[j, -1] -= sums[-1] * shifts[j]

@@ -12,7 +12,6 @@ import numpy as np
 
 from streamsvm.blocks.operator import StoredOperator
 from streamsvm.blocks.shifted import ShiftedRows, Unshifted, add_excess_squares
-from streamsvm.compiled import jit
 from streamsvm.system.arrays import Array, Vector
 
 
@@ -64,9 +63,7 @@ class ShiftedOperator:
         return total
 
     def add_gram(self, rows: Unshifted, scales: Vector, total: Array) -> None:
-        rows.add_gram(scales, total)
-        self.add_rows(rows, scales, sums := self.new_sum())
-        _shift_gram(self.shifts, sums, total)
+        self.explicit(rows).add_gram(scales, total)
 
 
 @dataclass(frozen=True)
@@ -104,13 +101,3 @@ class ShiftedStacks:
         for own in total.T:
             self.operator.finish_squares(own)
         return total.T
-
-
-@jit
-def _shift_gram(shifts: Vector, sums: Vector, gram: Array) -> None:
-    """Turn what rows u added to the upper triangle into what u − m would, given their sums."""
-    for j in range(len(shifts)):
-        shifted_sum = sums[j] - sums[-1] * shifts[j]
-        for k in range(j, len(shifts)):
-            gram[j, k] -= shifts[j] * sums[k] + shifted_sum * shifts[k]
-        gram[j, -1] -= sums[-1] * shifts[j]

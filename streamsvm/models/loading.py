@@ -59,8 +59,8 @@ def load_model(path: PathLike) -> Model:
         )
         feature_map = features.restore(Saved(meta, objective, arrays, coef.shape[1]))
         if objective.l1_ratio:
-            is_plain = isinstance(feature_map, StoredColumns)
-            coef = coefficients.in_memory_form(coef) if is_plain else coefficients.dense(coef)
+            form = coefficients.in_memory_form if feature_map.has_columns else coefficients.dense
+            coef = form(coef)
         found = spreads.Spreads.from_arrays(arrays, coef.shape[1])
         classes = arrays.get("classes", np.zeros(0))
         model = Model(classes, coef, arrays["intercept"], meta, feature_map, found)

@@ -17,7 +17,6 @@ from streamsvm.features.coefficients import (
     count_nonzero,
     in_memory_form,
 )
-from streamsvm.features.columns import StoredColumns
 from streamsvm.features.feature_map import Alignment, FeatureMap
 from streamsvm.features.spreads import spreads_of
 from streamsvm.files.spool import Spool
@@ -147,7 +146,7 @@ class ModelBuilder:
         model.meta["history"], model.meta["as_written"] = state.history.entries(), True
         model.meta["result"] = self._report(state, reason, plan, feature_map)
         model.meta["result"]["nonzero_weights"] = count_nonzero(coef)
-        if self.objective.l1_ratio and isinstance(feature_map, StoredColumns):
+        if self.objective.l1_ratio and feature_map.has_columns:
             coef = in_memory_form(coef)
         spreads = spreads_of(self.feature_map, self.store, self.scratch)
         return replace(model, coef=coef, feature_map=feature_map, spreads=spreads)

@@ -219,3 +219,15 @@ def test_the_spreads_of_a_large_store_are_estimated(monkeypatch):
     store = streamsvm.convert((X := uneven(X), y), "a.zarr", block_size="32KiB")
     found = streamsvm.train(store, tol=0.9).model.spreads.at(np.arange(64))
     assert found == pytest.approx(X.toarray().std(axis=0), rel=0.1)
+
+
+def test_a_kernel_sees_the_means_of_missing_numbers():
+    X, y = synthetic("dense", rows=60)
+    X, kernel = X.toarray()[:, :3].astype(float), {"kernel": "rbf", "gamma": 0.2, "tol": 1e-8}
+    table = pd.DataFrame(X, columns=list("abc")).mask(np.arange(180).reshape(60, 3) % 9 == 0)
+    streamsvm.train((table, y), missing="mean", scale="standard", output="m.npz", **kernel)
+    numbers = StandardScaler().fit_transform(table.fillna(table.mean()))
+    features = np.column_stack([numbers, table["a"].isna()])
+    expected = streamsvm.train((features, y), **kernel).model.decision_function(features)
+    found = streamsvm.load_model("m.npz").decision_function(table)
+    assert found == pytest.approx(expected, abs=1e-3)

@@ -114,7 +114,7 @@ class KernelMap(FeatureMap):
         return cls(inner, Centers(function, in_best_form(rows), divisors, means))
 
     def arrays(self) -> dict[str, Array]:
-        rows, arrays = self.centers, dict[str, Array]()
+        rows, arrays = self.centers, dict(self.inner.arrays())
         if scipy.sparse.issparse(rows):
             arrays |= {"centers_indices": rows.indices, "centers_indptr": rows.indptr}
             rows = rows.data
