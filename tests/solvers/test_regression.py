@@ -5,10 +5,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 from scipy import sparse
+from sklearn.preprocessing import StandardScaler
 
 import streamsvm
 from streamsvm.problem.losses import Insensitive, RoundedTube
-from tests.support import regression
+from tests.support import dna, regression
 from tests.support.data import libsvm_text
 from tests.support.engines import cramp
 from tests.support.regression import ABSOLUTE, LOSSES, SQUARED, assert_certified, measured
@@ -68,6 +69,32 @@ def test_wide_rows_that_do_not_fit_in_the_working_set(loss, monkeypatch):
     for solver in ("dcd", "lbfgs" if loss == SQUARED else "alm"):
         result = streamsvm.train(store, loss=loss, intercept="free", C=0.1, tol=0.01, solver=solver)
         assert_certified(result, X, y, 0.01, loss=loss, intercept="free", C=0.1)
+
+
+@pytest.mark.parametrize("intercept", INTERCEPTS)
+@pytest.mark.parametrize("loss", LOSSES)
+def test_sparse_rows_under_standard_scaling(loss, intercept):
+    (X, y), problem = measured(features=12), {"loss": loss, "intercept": intercept, "epsilon": 0.1}
+    scaled = sparse.csr_array(StandardScaler().fit_transform(X.toarray()))
+    best = regression.optimum(scaled, y, **problem)
+    result = streamsvm.train((X, y), scale="standard", **problem)
+    assert best * (1 - 1.1e-3) <= result.lower_bound <= best * (1 + 1e-12)
+    assert streamsvm.evaluate(result.model, (X, y)).objective == pytest.approx(result.objective)
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+def test_gapped_k_mers(loss):
+    X, _ = dna.peaks(80)
+    explicit = sparse.csr_array(dna.gapped_matrix(X, 4, 2))
+    problem = {"loss": loss, "intercept": "free", "C": 3.0}
+    y = 7 + explicit @ np.random.default_rng(0).normal(0, 5, explicit.shape[1])
+    assert_certified(streamsvm.train((X, y), gapped=(4, 2), **problem), explicit, y, **problem)
+
+
+def test_a_free_intercept_settles_over_many_blocks_without_shrinking():
+    (X, y), problem = measured(rows=1200), {"loss": ABSOLUTE, "intercept": "free", "C": 0.02}
+    store = streamsvm.convert((X, y), "data.zarr", block_size="16KiB")
+    assert_certified(streamsvm.train(store, shrinking=False, **problem), X, y, **problem)
 
 
 @pytest.mark.parametrize("seed", range(16))

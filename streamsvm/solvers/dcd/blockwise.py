@@ -47,10 +47,10 @@ class BlockwiseDCD:
         return state.iterate.w
 
     def step(self, context: BinaryContext, state: BlockwiseState) -> Steps[Step[BlockwiseState]]:
-        problem, epoch = context.problem, state.epoch
+        problem, epoch, blocks = context.problem, state.epoch, context.extent.blocks
 
         def descend(block: Block, iterate: Iterate) -> Iterate:
-            descent = Descent(problem, block, iterate)
+            descent = Descent(problem, block, iterate, turns=blocks)
             descent.epoch(self.order, row_seed(self.seed, epoch, block.index))
             return descent.finish()
 
@@ -61,7 +61,7 @@ class BlockwiseDCD:
                 add_dual(problem, block, block.read(ALPHA), signs, costs)
 
         seed = None if self.order == "cyclic" else self.seed
-        order = block_order(context.extent.blocks, seed, state.epoch)
+        order = block_order(blocks, seed, state.epoch)
         cursor = state.cursor + BLOCKS_PER_STEP
         iterate = yield from Sweep(descend, state.iterate, order[state.cursor : cursor], "descend")
         if cursor < len(order):

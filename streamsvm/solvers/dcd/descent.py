@@ -147,10 +147,12 @@ class Descent:
         team: Team | None = None,
         multiple: int = 1,
         repeats: int = 1,
+        turns: int = 1,
     ) -> None:
         """An `estimate` of the best weights allows damping, as for `repeats` blocks like this one.
 
-        With a `multiple`, each row stands for so many, and w moves as if all of them stepped.
+        With a `multiple`, each row stands for so many, and w moves as if all of them stepped. If an
+        epoch takes `turns` such descents, a free intercept moves in all as far as it would in one.
         """
         self._problem, self._block, self._start = problem, block, start
         self._team, self._multiple, self._gap = team or Team(), multiple, math.inf
@@ -171,7 +173,8 @@ class Descent:
         self._active = np.arange(len(self._table), dtype=np.uint32)
         self._stays = np.ones(len(self._table), bool)
         self._shrinking_thresholds = _NO_SHRINKING
-        self._least_rho = _LEAST_RHO / total if (total := float(costs.sum())) else 0.0
+        self._turns = turns if problem.intercept == "free" else 1
+        self._least_rho = _LEAST_RHO / total if (total := self._turns * float(costs.sum())) else 0.0
         self._update_rho()
         self.w, self._imbalance = start.w.copy(), start.imbalance
         if self._damping and estimate is not None:
@@ -259,7 +262,7 @@ class Descent:
         """Update b as a multiplier, and return its part of the gap."""
         w, rho = self.w, self._rho / self._threads
         if self._problem.intercept == "free":
-            w[-1] += rho * self._imbalance
+            w[-1] += rho * self._imbalance / self._turns
             # Restoring Σαy = 0 costs the bound about one margin for each unit of α.
             moved = abs(float(w[-1]) - self._problem.first_intercept)
             return abs(self._imbalance) * (self._problem.margin_unit + moved)
