@@ -20,7 +20,7 @@ bound for errors that are a fixed share of the offsets.
 """
 
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any, Protocol, Self, cast
 
 import numpy as np
@@ -41,6 +41,7 @@ _OF_OFFSETS = 2.0**-46  # This is u for the offsets, with room for the rounding 
 
 _AFFORDABLE = 0.3  # the share of the tolerance that the rounding of float32 may use up
 _MOST_DISCOUNT = 0.25  # of a threshold
+_NOTICEABLE = 0.01  # an error of a threshold, as a share of what the tolerance allows
 _NEGLIGIBLE = 1e-5  # a rounding error that is not worth a pass, as a share of the objective
 _STRETCH = 1e-3  # the least by which weights are lengthened, as a share of the tolerance
 _LONGEST_STRETCH = 0.01  # Weights whose margins have a larger relative error are not lengthened.
@@ -62,7 +63,7 @@ class Allowance(Protocol):
 
 
 class NoRounding:
-    """K-mers and kernel values are doubles of moderate size, so only offsets can matter."""
+    """K-mers, normalised rows and kernel values are moderate doubles, so only offsets matter."""
 
     is_coarse = False
 
@@ -86,10 +87,10 @@ class Rounding:
 
     unit: float  # u
     squares: Vector  # ‖Xⱼ‖²
+    rows: int
     longest_row: int
     heaviest_row: float  # the largest row weight
-    means: Vector | None = None  # |meanⱼ| of centred columns, which are always doubles
-    rows: int = 0
+    means: Vector | None  # |meanⱼ| of centred columns, which are always doubles
 
     @property
     def is_coarse(self) -> bool:
@@ -111,10 +112,8 @@ class Rounding:
         returned instead.
         """
         w, objective, _ = candidate
-        error, negligible = (
-            self._loss_error(problem, w, objective),
-            min(_NEGLIGIBLE, tol / 10) * objective,
-        )
+        error = self._loss_error(problem, w, objective)
+        negligible = min(_NEGLIGIBLE, tol / 10) * objective
         if self.is_coarse or error <= negligible:
             return Candidate(w, objective, error)
         measured, relative_error = yield from self._measured(problem, w)
@@ -168,10 +167,8 @@ class Rounding:
             block.add("relative error", Largest(shares.max(initial=0)))
 
         totals = yield from Reduce(visit, weights, name="rounding")
-        (loss, largest_loss), relative_error = (
-            totals["losses"].tolist(),
-            float(totals["relative error"].value),
-        )
+        loss, largest_loss = totals["losses"].tolist()
+        relative_error = float(totals["relative error"].value)
         penalty = problem.penalty.value(w)
         # If no row has a loss, the weights must grow by the relative error to keep it so.
         error = max(largest_loss - loss, 2 * relative_error * penalty)
@@ -180,9 +177,8 @@ class Rounding:
     def _margin_error(self, w: Vector) -> float:
         """Return Δ(w)."""
         squared, plain = _column_sums(w.reshape(-1, len(self.squares) + 1), self.squares)
-        return self.unit * min(math.sqrt(self.longest_row * squared), plain) + self._centring_error(
-            w
-        )
+        of_values = self.unit * min(math.sqrt(self.longest_row * squared), plain)
+        return of_values + self._centring_error(w)
 
     def _centring_error(self, w: Vector) -> float:
         """Return the part of Δ(w) that comes from the columns' means."""
@@ -227,7 +223,7 @@ class SparseRounding(Rounding):
     lowered by its discount, is a bound for the written ones. The solver proves that bound itself.
     """
 
-    counts: Array | int = field(kw_only=True)  # the most non-zeros that each column has
+    counts: Array | int  # the most non-zeros that each column has
 
     def discounts(self, problem: LinearProblem, objective: float) -> Vector:
         """Return each feature's discount, given an objective that the optimum is not above.
@@ -241,6 +237,12 @@ class SparseRounding(Rounding):
         )
         discounts: Vector = self.unit * lengths * np.sqrt(self.squares)
         return discounts
+
+    def blurs_thresholds(self, problem: LinearProblem, tol: float) -> bool:
+        """Tell whether even doubles may be too coarse to hold an image within its thresholds."""
+        noise = self.discounts(problem, problem.objective_at_zero()).max(initial=0)
+        ratio = cast(ElasticNet, problem.penalty).ratio
+        return bool(noise * DOUBLE / self.unit > _NOTICEABLE * tol * ratio)
 
     def true_bound(self, problem: LinearProblem, best: Candidate, bound: float) -> float:
         if not self.is_coarse:

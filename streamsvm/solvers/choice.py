@@ -81,6 +81,7 @@ class DataShape(NamedTuple):
     first_gram: Callable[[int], Array] | None = None
     has_columns: bool = True  # The features are the entries of the stored rows.
     discounts: Discounts | None = None  # of an L1 penalty's thresholds, if the rows are rounded
+    blurs_thresholds: bool = False  # The rounding of doubles is notable beside those thresholds.
 
 
 class _Entry(NamedTuple):
@@ -214,10 +215,11 @@ def within_reach(solvers: list[SolverName], sweep_cost: int) -> list[SolverName]
 
 def columns_to_whiten(method: Method, data: DataShape) -> Array | None:
     """Return the columns that are large enough to spoil a Newton method, if there are any."""
-    is_newton = method.solver in ("newton", "barrier", "alm") and data.outputs == 1
-    if data.squares is None or not (is_newton and method.alm_step in ("auto", "newton")):
+    is_newton = method.solver in ("newton", "barrier", "alm") or data.blurs_thresholds
+    is_newton &= data.outputs == 1 and method.alm_step in ("auto", "newton")
+    if data.squares is None or not is_newton:
         return None
-    is_last_resort = method.solver == "barrier"
+    is_last_resort = method.solver in ("barrier", "prox-newton")
     return large_columns.choose(
         data.squares, data.total_cost / data.rows, data.rows, is_last_resort
     )

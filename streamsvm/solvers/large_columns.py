@@ -19,7 +19,6 @@ from streamsvm.compiled import inline, jit
 from streamsvm.engine.operations import Block, Largest, Needs, Over, Reduce, Steps, Totals
 from streamsvm.options import Intercept
 from streamsvm.problem.binary import BinaryProblem
-from streamsvm.problem.penalty import quadratic_bound
 from streamsvm.solvers import cholesky, hessian
 from streamsvm.system.arrays import Array, Vector, best_of
 from streamsvm.system.resources import MB
@@ -210,17 +209,20 @@ def add_bound_sums(block: Block, z: Array, alpha: Vector, signs: Vector) -> None
 
 
 def corrected_bound(
-    problem: BinaryProblem, large: LargeColumns, w: Vector, totals: Totals, over: Over
+    problem: BinaryProblem, large: LargeColumns, target: Vector, totals: Totals, over: Over
 ) -> Steps[float]:
     """Return a lower bound that stays tight beside large columns, or 0 if α is too far off.
 
-    The dual subtracts ½‖Σ αᵢyᵢxᵢ‖². In a column of 10¹⁸, the last digit of one α moves that by more
-    than the whole objective, so no α that floating point can hold proves anything. But a proof only
-    needs some α to exist. With G = Σ αᵢzᵢzᵢᵀ, the corrected variables
+    The dual subtracts the penalty's conjugate of the image Σ αᵢyᵢxᵢ. In a column of 10¹⁸, the last
+    digit of one α moves that by more than the whole objective, so no α that floating point can hold
+    proves anything. But a proof only needs some α to exist. The `target` v is the image that would
+    suit the weights, which for an L2 penalty is the weights themselves.
 
-        α′ᵢ = αᵢ·(1 − yᵢzᵢ·t) / (1 + τ),    where (G + TᵀT)·t = Σ αᵢyᵢzᵢ − Tᵀw and τ ≥ |zᵢ·t|,
+    With G = Σ αᵢzᵢzᵢᵀ, the corrected variables
 
-    have exactly the image (w + T·t) / (1 + τ) in those columns, and 0 for a free intercept. Each α′
+        α′ᵢ = αᵢ·(1 − yᵢzᵢ·t) / (1 + τ),    where (G + TᵀT)·t = Σ αᵢyᵢzᵢ − Tᵀv and τ ≥ |zᵢ·t|,
+
+    have exactly the image (v + T·t) / (1 + τ) in those columns, and 0 for a free intercept. Each α′
     is a fraction of its α, so it is feasible, and the dual term falls by at most 2τ of itself.
     Where α is negative, its sign goes with y.
 
@@ -228,8 +230,8 @@ def corrected_bound(
     adds them up again. The second correction is then as small as rounding, and its effect on the
     other columns is bounded instead.
     """
-    dimension = len(w) - 1
-    first = _Correction.of(problem, dimension, large, w[large.places], totals)
+    dimension = len(target) - 1
+    first = _Correction.of(problem, dimension, large, target[large.places], totals)
     if first.tau > _PROMISING:
         return 0.0
 
@@ -248,16 +250,13 @@ def corrected_bound(
     second = _Correction.of(problem, dimension, large, first.image / (1 + first.tau), totals)
     if (tau := second.tau) > _PROMISING:
         return 0.0
-    image = problem.penalty.project(totals["image"])
-    squares = problem.penalty.project(totals["squares"])
-    image[large.places] = squares[large.places] = 0
     dual_term, total = float(totals["dual term"]), float(totals["alpha"])
-    others = np.linalg.norm(image) + tau * math.sqrt(total * squares.sum())
-    length = math.hypot(others, np.linalg.norm(second.image) + second.image_error)
+    sizes = np.abs(totals["image"]) + tau * np.sqrt(total * np.abs(totals["squares"]))
+    sizes[large.places] = np.abs(second.image) + second.image_error
     # Only a power of the hinge has negative dual terms, and each of them is at most its α.
     # In regression, only the offsets' terms can be positive.
     magnitudes = float(totals.get("offset terms", dual_term + 2 * max(total - dual_term, 0)))
-    return quadratic_bound(dual_term - 2 * tau * magnitudes, 0.5 * length**2)
+    return problem.penalty.bound(dual_term - 2 * tau * magnitudes, sizes)
 
 
 class _Correction(NamedTuple):
@@ -265,8 +264,8 @@ class _Correction(NamedTuple):
 
     t: Vector
     tau: float  # with room for the rounding in t
-    image: Vector  # w + T·t, in the large columns
-    image_error: float
+    image: Vector  # v + T·t, in the large columns
+    image_error: Vector
 
     @classmethod
     def of(
@@ -281,18 +280,18 @@ class _Correction(NamedTuple):
         target = is_penalized * target
         matrix = totals["large gram"] + large.penalty_hessian(problem, dimension)
         if not (matrix.diagonal() > 0).all():
-            return cls(target, math.inf, target, math.inf)
+            return cls(target, math.inf, target, target)
         scales = matrix.diagonal() ** -0.5
         values, vectors = np.linalg.eigh(matrix * scales * scales[:, None])
         if values[0] < _LEAST_EIGENVALUE:
-            return cls(target, math.inf, target, math.inf)
+            return cls(target, math.inf, target, target)
         inverse = (vectors / values) @ vectors.T * scales * scales[:, None]
         t = inverse @ (totals["large image"] - target @ large.basis)
         terms = np.sqrt(totals["alpha"] * totals["large gram"].diagonal())
         terms += np.abs(target) @ np.abs(large.basis) + np.abs(t / scales).sum() / scales
         error = _ROUNDING * np.abs(inverse) @ terms
         tau = float(totals["large peaks"].value @ (np.abs(t) + error))
-        image_error = float(np.linalg.norm(is_penalized * (np.abs(large.basis) @ error)))
+        image_error = is_penalized * (np.abs(large.basis) @ error)
         return cls(t, tau, is_penalized * (target + large.basis @ t), image_error)
 
 

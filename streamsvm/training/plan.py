@@ -14,6 +14,7 @@ from typing import Any, NamedTuple, cast
 
 from streamsvm.blocks.operator import StoredOperator
 from streamsvm.blocks.rows import StoredRows
+from streamsvm.blocks.shifted_products import ShiftedOperator
 from streamsvm.compiled.lanes import LANES
 from streamsvm.engine.backend import Backend, EngineFactory
 from streamsvm.engine.operations import Needs
@@ -206,8 +207,12 @@ class Planner:
         reason: str | None,
     ) -> Stage:
         shape = _shape(view, problems)
-        if isinstance(rounding, SparseRounding) and rounding.is_coarse:
-            shape = shape._replace(discounts=rounding.discounts)
+        if isinstance(rounding, SparseRounding):
+            costliest = max(problems, key=lambda it: it.targets.costs.largest)
+            shape = shape._replace(
+                discounts=rounding.discounts if rounding.is_coarse else None,
+                blurs_thresholds=rounding.blurs_thresholds(costliest, self.tol),
+            )
         solver = choice.build(method, problems[0].outputs, shape)
         alone = self._group_needs(solver.needs(view.dimension), 1, problems, view)
         if not self.backend.allows(view, alone):  # Without correlations, a solver needs less.
@@ -365,7 +370,7 @@ def _shape(view: View, problems: Sequence[LinearProblem]) -> DataShape:
         stack_width=stack_width(view),
         sweep_cost=view.operator.sweep_cost,
         first_gram=view.first_gram,
-        has_columns=isinstance(view.operator, StoredOperator),
+        has_columns=isinstance(view.operator, StoredOperator | ShiftedOperator),
     )
 
 
@@ -374,10 +379,9 @@ def _rounding(view: View, objective: Objective) -> Allowance:
     store = view.store
     if view.squares is None:
         return NoRounding()
+    # The store's counts of non-zeros hold for float32, since no map that keeps it fills in a zero.
     unit, longest_row = (SINGLE, store.longest_row) if view.is_rounded else (DOUBLE, view.dimension)
-    sizes = unit, view.squares, longest_row, store.heaviest_row, view.means, store.rows
+    sizes = unit, view.squares, store.rows, longest_row, store.heaviest_row, view.means
     if not objective.l1_ratio:
         return Rounding(*sizes)
-    # Only float32 needs the counts, and no map that keeps float32 fills in a zero.
-    counts = store.column("nonzeros") if view.is_rounded else store.rows
-    return SparseRounding(*sizes, counts=counts)
+    return SparseRounding(*sizes, store.column("nonzeros") if view.is_rounded else store.rows)

@@ -5,10 +5,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 from scipy import optimize, sparse
+from sklearn.preprocessing import MaxAbsScaler, StandardScaler, normalize
 
 import streamsvm
 from streamsvm import UsageError
-from streamsvm.features import decimals
+from streamsvm.features import coefficients, decimals
 from streamsvm.problem.penalty import L2, ElasticNet
 from streamsvm.solvers.proximal import solver
 from tests.support import dna
@@ -85,6 +86,56 @@ def test_unscaled_columns(name):
     X = X.toarray() * 10.0 ** np.arange(-2, 6) + [0, 0, 0, 0, 1e3, 0, 0, 1e6]
     problem = LOSSES[name] | {"l1_ratio": 1, "C": 1.0, "intercept": "free"}
     assert_certified(streamsvm.train((X, y), **problem), Reference(X, y, **problem), 1e-3)
+
+
+@pytest.mark.parametrize("name", ["hinge", "logistic", "squared"])
+def test_a_timestamp_in_nanoseconds_is_certified(name):
+    """The optimum barely differs from that of a column in days, whose weight has no penalty."""
+    X, y = data_for(name, "dense")
+    days = np.random.default_rng(0).integers(0, 1024, len(y)) / 512 - 1 + np.sign(y - y.mean()) / 4
+    problem = LOSSES[name] | {"l1_ratio": 1, "C": 1.0, "intercept": "free"}
+    stamped = np.column_stack([X.toarray(), 2.0**60 + 2.0**50 * days])
+    result = streamsvm.train((stamped, y), **problem)
+    reference = Reference(np.column_stack([X.toarray(), days]), y, **problem)
+    reference.penalized[-2] = 0
+    optimum = reference.objective(reference.weights())
+    assert result.converged
+    assert optimum * (1 - 1e-3) <= result.lower_bound <= optimum
+
+
+@pytest.mark.parametrize("intercept", INTERCEPTS)
+@pytest.mark.parametrize("name", ["hinge", "softmax", "squared"])
+def test_sparse_rows_under_standard_scaling(name, intercept):
+    X, y = data_for(name, rows=200, features=12)
+    problem = LOSSES[name] | {"l1_ratio": 1, "C": 0.3, "intercept": intercept}
+    result = streamsvm.train((X, y), scale="standard", tol=1e-4, **problem)
+    reference = Reference(StandardScaler().fit_transform(X.toarray()), y, **problem)
+    optimum = reference.objective(reference.weights())
+    assert optimum * (1 - 2e-4) <= result.lower_bound <= optimum * (1 + 1e-12)
+    assert streamsvm.evaluate(result.model, (X, y)).objective == pytest.approx(result.objective)
+
+
+@pytest.mark.parametrize("centres", [False, True])
+def test_products_alone_cope_with_a_singular_hessian(centres, monkeypatch):
+    """Among the rows with curvature, a rare or a dominant column is parallel to the intercept."""
+    monkeypatch.setattr(solver, "_LARGEST_MATRIX", 0)
+    rng = np.random.default_rng(0)
+    X = rng.poisson(3, (300, 14)) * (rng.random((300, 14)) < 0.25) * 1.0
+    X[:, 0] = rng.poisson(50, 300) + 1
+    standard = StandardScaler().fit_transform(X)
+    y = np.sign(standard @ rng.normal(size=14) / 3 + rng.normal(size=300) / 2)
+    X = standard if centres else MaxAbsScaler().fit_transform(normalize(X))
+    problem = {"loss": "hinge", "l1_ratio": 1, "C": 1.0, "intercept": "free"}
+    assert_certified(streamsvm.train((X, y), tol=1e-4, **problem), Reference(X, y, **problem), 1e-4)
+
+
+def test_a_model_of_normalised_rows_stays_sparse(monkeypatch):
+    monkeypatch.setattr(coefficients, "MOST_DENSE_WEIGHTS", 0)
+    (X, y), problem = synthetic(), {"loss": "logistic", "l1_ratio": 1, "C": 1.0}
+    result = streamsvm.train((X, y), normalize="l2", output="m.npz", **problem)
+    assert_certified(result, Reference(normalize(X.astype(float)), y, **problem), 1e-3)
+    assert sparse.issparse((model := streamsvm.load_model("m.npz")).coef)
+    assert streamsvm.evaluate(model, (X, y)).objective == pytest.approx(result.objective)
 
 
 @pytest.mark.parametrize("name", ["logistic", "squared-hinge", "softmax"])

@@ -25,6 +25,7 @@ _LEAST_SPREAD = 1e-8  # as a share of a column's diagonal
 _MOST_PRODUCTS = 150
 _LEAST_ON_A_FACE = 2  # products
 _LENGTHS = 1.0, 0.5, 0.1, 0.01, 1e-4  # to try along a step that crosses 0
+_JUST_BEYOND = 1e-12  # the first 0, so that rounding leaves nothing of that weight
 
 
 class Quadratic(NamedTuple):
@@ -159,22 +160,27 @@ def minimise_with_products(
 
     A face has the weights that are not 0, and those that would gain from leaving 0.
     """
-    z, gradient, left = q.w, q.gradient, _MOST_PRODUCTS
+    z, gradient, left, is_held = q.w, q.gradient, _MOST_PRODUCTS, np.zeros(len(q.w), bool)
     while left > 0 and not is_close(slopes := q.least_slopes(z, gradient)):
-        signs = np.sign(np.where(z == 0, -slopes, z)) * (q.thresholds > 0)
+        signs = np.sign(np.where(z == 0, -slopes, z)) * (q.thresholds > 0) * ~is_held
         face = _Face(z, signs, slopes, (signs != 0) | (q.thresholds == 0))
         step, change, products = yield from _on_face(q, times, means, is_close, face, left)
         left -= max(products, 1)
-        for length in _LENGTHS:
+        # Where H is nearly singular, only a length that ends at the first 0 may be short enough.
+        is_falling = (signs * step < 0) & (z != 0)
+        first = float((-z[is_falling] / step[is_falling]).min(initial=1)) * (1 + _JUST_BEYOND)
+        for length in sorted({*_LENGTHS, min(first, 1.0)}, reverse=True):
             target, moved = z + length * step, length * change
             if (has_crossed := signs * target < 0).any():
-                target[has_crossed] = 0
+                target = _stopped(q, means, face, target, has_crossed)
                 moved, left = (yield from times(target - z)), left - 1
             if q.rise(z, gradient, target, moved) < 0:
-                z, gradient = target, gradient + moved
+                z, gradient, is_held[:] = target, gradient + moved, False
                 break
-        else:
-            break
+        else:  # The step may lean on weights that it moves from 0 to the wrong side.
+            if not (is_wrong := (signs * step < 0) & (z == 0)).any():
+                break
+            is_held |= is_wrong
     return Minimum.at(q, z, gradient)
 
 
@@ -183,6 +189,17 @@ class _Face(NamedTuple):
     signs: Vector  # that the weights must keep, or 0
     slopes: Vector
     is_free: Array
+
+
+def _stopped(q: Quadratic, means: Means, face: _Face, target: Vector, has_crossed: Array) -> Vector:
+    """Stop the weights that have crossed 0, and let the others make up for the mean score.
+
+    H is far steeper along the means than elsewhere, so a change there would undo the step's gain.
+    """
+    lost = np.bincount(means.outputs, means.values * target * has_crossed)
+    precondition = means.preconditioner(q.diagonal, face.is_free & ~has_crossed)
+    target = target + precondition(means.values * lost[means.outputs])
+    return np.where(has_crossed | (face.signs * target < 0), 0.0, target)
 
 
 def _on_face(

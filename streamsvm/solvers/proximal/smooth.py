@@ -78,6 +78,10 @@ class SummedLoss:
     def factors(self, block: Block) -> Vector:
         return self._derivatives(block, Margins.of(self.problem, block))[1]
 
+    def alpha_and_signs(self, block: Block) -> tuple[Vector, Vector]:
+        margins = Margins.of(self.problem, block)
+        return self._derivatives(block, margins)[0], margins.signs
+
     def for_hessian(self, w: Vector) -> dict[str, Array]:
         return {}
 

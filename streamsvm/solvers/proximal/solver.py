@@ -19,6 +19,7 @@ multipliers are updated once the gap is mostly slack. Each step searches its len
 **The bound** scales α down until its image is within the thresholds, and so needs far more digits
 than the objective. Where the working set is only a sample, those would cost many passes. So once
 the objective is nearly right, the sample's α absorb what exceeds the thresholds, without a pass.
+Beside huge columns or targets, doubles lack those digits, and `large_columns` proves the bound.
 
 A step takes one pass, and one more each for a search and for a matrix whose rows do not fit. The
 memory is the working set, one or two row vectors, and what `needs` lists.
@@ -37,6 +38,7 @@ from streamsvm.problem.certificate import Candidate, DualSums, combined
 from streamsvm.problem.losses import Huber, Insensitive, PowerHinge
 from streamsvm.problem.penalty import ElasticNet
 from streamsvm.problem.softmax import SoftmaxProblem
+from streamsvm.solvers import large_columns
 from streamsvm.solvers.lbfgs.terms import BYTES_PER_ROW, BinaryTerms, SoftmaxTerms, Terms
 from streamsvm.solvers.proximal.curvature import FACTOR, Hessian, offer_sample
 from streamsvm.solvers.proximal.quadratic import (
@@ -82,6 +84,7 @@ _MOST_STIFFNESS = 10  # the largest μ·‖x‖² at the start, in units of the 
 _SMALL_DECREASE, _SMALL_SLACK = 0.05, 0.4  # as shares of the slack, and of the tolerance
 
 _EXCESS = 0.4  # The image may exceed its thresholds by this share of the tolerance.
+_SETTLED = 1e-3  # a decrease, as a share of the tolerance
 
 
 class Origin(NamedTuple):
@@ -126,6 +129,10 @@ class Point(NamedTuple):
     diagonal: Vector  # of its Hessian
     sums: Array  # Xᵀh for the curvatures h, with a row for each output
     omits_rows: bool  # The working set lacks some rows that have curvature.
+
+    def slack(self, w: Vector) -> float:
+        """Return the part of the gap that comes from α not being the loss's slopes."""
+        return self.loss - sum(part.dual_term for part in self.parts) - float(self.gradient @ w)
 
 
 @dataclass(frozen=True)
@@ -181,7 +188,10 @@ class ProximalNewton:
             w, decrease = yield from iteration.minimise_model(point)
             if iteration.is_worth_correcting(point, decrease, step):
                 step = replace(step, lower_bound=(yield from iteration.corrected_bound(point)))
-            state = yield from iteration.moved(point, w, decrease)
+            if iteration.is_blurred(point, decrease, step):
+                bound = yield from iteration.whitened_bound(point)
+                step = replace(step, lower_bound=max(step.lower_bound, bound))
+            state = yield from iteration.moved(point, w, decrease, step.lower_bound)
         has_grown = state.update_at is not None and state.update_at != state.mu
         state = replace(state, has_paused=False)
         return replace(step, state=state, stride=state.stride, starts_subproblem=has_grown)
@@ -306,7 +316,7 @@ class _Iteration:
         w[places] = minimum.z
         return minimum._replace(z=w)
 
-    def moved(self, point: Point, w: Vector, decrease: float) -> Steps[ProximalState]:
+    def moved(self, point: Point, w: Vector, decrease: float, bound: float) -> Steps[ProximalState]:
         """Go to the model's minimum, and to the next subproblem if this one is solved."""
         before, context = self.state, self.context
         origin = Origin(before.w, point.gradient, point.value, max(decrease, 0.0))
@@ -321,21 +331,20 @@ class _Iteration:
         if state.mu is None:
             return state
         state = yield from _Iteration(self.solver, context, state).shortened()
-        if not self._is_update_due(point, decrease):
+        if not self._is_update_due(point, decrease, bound):
             return state
         mu = min(_GROWTH * cast(float, state.mu), _MOST_MU * _mu_unit(context))
         return replace(state, mu=mu, update_at=state.mu, origin=None)
 
-    def _is_update_due(self, point: Point, decrease: float) -> bool:
+    def _is_update_due(self, point: Point, decrease: float, bound: float) -> bool:
         """Tell whether the gap is now mostly slack, which only an update of α can remove."""
         w, dual_term = self.state.w, combined(point.parts).dual_term
-        objective = point.loss + self.penalty.value(w)
-        slack = point.loss - dual_term - float(point.gradient @ w)
+        objective, slack = point.loss + self.penalty.value(w), point.slack(w)
         if slack <= _SMALL_SLACK * self.context.tol * self.state.objective:
             return False
         # On separable data at a large C, the slack can be far above the optimum itself. And a
         # damped step gains little even where α is far from feasible, which the rest shows.
-        rest = objective - self._bound(point.parts) - slack
+        rest = objective - bound - slack
         is_feasible = rest <= min(_REST_FOR_SLACK * slack, _REST * (objective - slack))
         return is_feasible and decrease <= _SMALL_DECREASE * min(slack, abs(dual_term))
 
@@ -399,6 +408,30 @@ class _Iteration:
         changes = terms.dual((yield from on_sample(terms.add_moved, step=terms.shaped(z - w))))
         parts = [combined(pair) for pair in zip(point.parts, changes, strict=True)]
         return max(self._bound(parts), self._bound(point.parts))
+
+    def is_blurred(self, point: Point, decrease: float, step: Step[Any]) -> bool:
+        """Tell whether the weights have settled, and large columns may be what spoils the bound."""
+        if not (step.candidate and self.context.large):
+            return False
+        allowed = self.context.tol * step.candidate.objective
+        rest = step.candidate.objective - step.lower_bound - point.slack(self.state.w)
+        return decrease <= _SETTLED * allowed and rest > allowed / 2
+
+    def whitened_bound(self, point: Point) -> Steps[float]:
+        """Bound the optimum in two passes, by an α whose image is exact in the large columns."""
+        w, smooth, large = self.state.w, cast(SummedLoss, self.smooth), self.context.large
+        assert large
+
+        def visit(block: Block) -> None:
+            z = large.whitened(block, len(w) - 1)
+            large_columns.add_bound_sums(block, z, *smooth.alpha_and_signs(block))
+
+        totals = yield from Reduce(visit, {"w": w}, name="bound")
+        problem = replace(smooth.problem, penalty=self.penalty)
+        limits = np.maximum(self.penalty.thresholds(len(w)), 0)
+        of_l1 = np.where(w == 0, np.clip(-point.gradient, -limits, limits), np.sign(w) * limits)
+        target = of_l1 + self.penalty.gradient(w)
+        return (yield from large_columns.corrected_bound(problem, large, target, totals, self.over))
 
     @property
     def _allowed_excess(self) -> float:
