@@ -4,28 +4,31 @@
 peers   the time until the objective is within 1e-3 of the optimum, on 700,000 rows
 scale   the passes and the peak memory on 8 million rows, under a budget that is far smaller
 
-The peers need an environment with liblinear-multicore, celer and skglm.
+The peers are installed into an environment of their own. Each tries ever tighter tolerances, until
+one arrives or its runs have taken `--limit` seconds in all.
 """
 
 import argparse
 import json
 import os
+import signal
 import subprocess
+import sys
 import tempfile
 import time
-from contextlib import suppress
 from pathlib import Path
 
 import measure
 import numpy as np
 import peers_l1
-from benchmark_peers import Outcome, summarised
+from benchmark_peers import OURS, Outcome, install_packages, summarised
 from generate import generate
 from scipy import sparse
 
 import streamsvm
 
 ROWS = {"peers": 700_000, "scale": 8_000_000}
+PACKAGES = "liblinear-multicore==2.50.0", "celer", "skglm"
 
 
 def save_arrays(path: Path, arrays: Path) -> None:
@@ -38,36 +41,46 @@ def save_arrays(path: Path, arrays: Path) -> None:
 
 
 def run_peer(peer: str, arrays: Path, optimum: float, args: argparse.Namespace) -> Outcome:
-    line = args.python, peers_l1.__file__, peer, arrays, args.threads, optimum
-    environment = os.environ | {"OMP_NUM_THREADS": str(args.threads), "PYTHONWARNINGS": "ignore"}
-    with tempfile.TemporaryFile("w+") as out:
-        with suppress(subprocess.TimeoutExpired):
-            words = list(map(str, line))
-            subprocess.run(words, stdout=out, env=environment, timeout=args.limit, check=True)
-        out.seek(0)
-        runs = [Outcome(**json.loads(it)) for it in out if it.startswith("{")]
-    print(peer, *(f"{it.setting}: {it}" for it in runs), sep="\n  ", flush=True)
+    words = peer, arrays, args.threads, optimum, args.limit
+    line = [args.environment / "bin/python", peers_l1.__file__, *map(str, words)]
+    threads = {"OMP_NUM_THREADS": str(args.threads), "PYTHONWARNINGS": "ignore"}
+    child = subprocess.run(line, stdout=subprocess.PIPE, env=os.environ | threads, check=False)
+    if child.returncode != -signal.SIGALRM:
+        child.check_returncode()
+    found = (Outcome(**json.loads(it)) for it in child.stdout.splitlines() if it.startswith(b"{"))
+    runs = list({it.setting: it for it in found}.values())
+    print(peer, *runs_of(runs), sep="\n  ", file=sys.stderr, flush=True)
     return summarised(runs)
 
 
 def race(store: Path, folder: Path, args: argparse.Namespace) -> None:
-    """Our time is until the certificate. The peers are measured against our objective."""
+    """Our time is the median until the certificate, which is more than the peers must reach."""
     options = {"loss": "logistic", "l1_ratio": 1, "threads": args.threads}
-    streamsvm.train(store, max_passes=1, **options)  # This loads the compiled loops.
-    began = time.perf_counter()
-    result = streamsvm.train(store, **options)
-    seconds = time.perf_counter() - began
-    print(f"{seconds:.2f} s for {result}", flush=True)
+    optimum, runs = streamsvm.train(store, tol=1e-4, **options).objective, []
+    for _ in range(args.repeats):  # The first run has loaded the compiled loops.
+        began = time.perf_counter()
+        result = streamsvm.train(store, **options)
+        setting = f"a gap of {result.gap:.1e}, in {result.passes:.1f} passes"
+        runs.append(Outcome(setting, time.perf_counter() - began, result.objective / optimum - 1))
+    found = {OURS: summarised(runs)}
+    print(OURS, *runs_of(runs), sep="\n  ", file=sys.stderr, flush=True)
     if args.peers:
+        install_packages(args.environment, PACKAGES)
         save_arrays(store, arrays := folder / "data.npz")
-    found = {peer: run_peer(peer, arrays, result.objective, args) for peer in args.peers}
+        found |= {peer: run_peer(peer, arrays, optimum, args) for peer in args.peers}
     measure.print_table(
-        ["Trainer", "Setting", "Time"],
-        [
-            ["streamsvm", f"a gap of {result.gap:.1e}", f"{seconds:.3g} s"],
-            *([peer, it.setting, it] for peer, it in found.items()),
-        ],
+        ["Trainer", "Setting", "Time", "Theirs / ours"],
+        [[name, it.setting, *compared(it, found[OURS])] for name, it in found.items()],
     )
+
+
+def compared(theirs: Outcome, ours: Outcome) -> tuple[str, str]:
+    over = "" if theirs.has_arrived else "Over "
+    return f"{over}{theirs.seconds:.3g} s", f"{over}{theirs.seconds / ours.seconds:.1f}"
+
+
+def runs_of(runs: list[Outcome]) -> list[str]:
+    return [f"{it.setting}: {it.excess:.1e} above at {it.seconds:.3g} s" for it in runs]
 
 
 def scale(store: Path, folder: Path, args: argparse.Namespace) -> None:
@@ -101,8 +114,9 @@ def main() -> None:
     parser.add_argument("--rows", type=int)
     parser.add_argument("--store", type=Path, help="keeps the store here, for later runs")
     parser.add_argument("--peers", nargs="*", choices=peers_l1.PEERS, default=list(peers_l1.PEERS))
-    parser.add_argument("--python", default="python", help="of the peers' environment")
-    parser.add_argument("--limit", type=float, default=300, help="seconds for each peer")
+    parser.add_argument("--environment", type=Path, default=Path(".venv-peers"))
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--limit", type=float, default=30, help="seconds for each peer")
     parser.add_argument("--memory", default="512MB")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--scratch", default=".", help="needs about 1.5 kB a row")

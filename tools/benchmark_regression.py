@@ -7,6 +7,7 @@ large   passes, time and peak memory on a store that is many times the budget
 
 import argparse
 import json
+import signal
 import subprocess
 import sys
 import tempfile
@@ -18,7 +19,7 @@ from pathlib import Path
 import measure
 import numpy as np
 import peers_regression
-from benchmark_peers import GENERATED, Outcome, lead, summarised
+from benchmark_peers import GENERATED, PACKAGES, Outcome, install_packages, lead, summarised
 from generate import BATCH_ROWS, FEATURES, SHAPES
 from peers_regression import SOLVERS, objective
 from scipy import sparse
@@ -39,7 +40,18 @@ def batches(shape: str, rows: int) -> Iterator[tuple]:
         yield from ordered_map(batch, range(0, rows, BATCH_ROWS), pool, 3)
 
 
+def runs_of(line: list[object]) -> list[Outcome]:
+    """Run a peer that ends by an alarm at its time limit."""
+    child = subprocess.run(list(map(str, line)), stdout=subprocess.PIPE, check=False)
+    if child.returncode != -signal.SIGALRM:
+        child.check_returncode()
+    runs = [Outcome(**json.loads(it)) for it in child.stdout.splitlines() if it.startswith(b"{")]
+    print(runs, file=sys.stderr, flush=True)
+    return runs
+
+
 def race(shape: str, folder: Path, args: argparse.Namespace) -> Iterator[list[object]]:
+    install_packages(args.environment, PACKAGES[:1])
     matrices, labels = zip(*batches(shape, args.rows or GENERATED[shape]), strict=True)
     X, y = sparse.vstack(list(map(sparse.csr_array, matrices))), np.concatenate(labels)
     store, arrays = streamsvm.convert((X, y), folder / "data.zarr").path, folder / "data.npz"
@@ -57,11 +69,10 @@ def race(shape: str, folder: Path, args: argparse.Namespace) -> Iterator[list[ob
         ours = summarised(runs)
         words = arrays, loss, args.epsilon, args.threads, optimum, args.repeats
         line = args.environment / "bin/python", peers_regression.__file__, *words
-        out = subprocess.check_output(list(map(str, (*line, args.patience * ours.seconds))))
-        lines = (json.loads(it) for it in out.splitlines() if it.startswith(b"{"))
-        theirs = summarised([Outcome(**it) for it in lines])
+        theirs = summarised(runs_of([*line, args.patience * ours.seconds, args.limit]))
+        setting = f" ({theirs.setting})" if theirs.setting else ""
         ratio = lead({"streamsvm": ours, "LIBLINEAR": theirs})
-        yield [shape, loss, f"{ours} ({ours.setting})", f"{theirs} ({theirs.setting})", ratio]
+        yield [shape, loss, f"{ours} ({ours.setting})", f"{theirs}{setting}", ratio]
 
 
 def large(shape: str, folder: Path, args: argparse.Namespace) -> Iterator[list[object]]:
@@ -97,12 +108,8 @@ def main() -> None:
     parser.add_argument(
         "--patience", type=float, default=10, help="the peer stops after a run of so many of ours"
     )
-    parser.add_argument(
-        "--environment",
-        type=Path,
-        default=Path(".venv-peers"),
-        help="the peers' environment, which benchmark_peers.py makes",
-    )
+    parser.add_argument("--limit", type=float, default=60, help="seconds for its runs on one loss")
+    parser.add_argument("--environment", type=Path, default=Path(".venv-peers"))
     parser.add_argument("--scratch", default=".", help="needs about 1.5 kB a row")
     args = parser.parse_args()
     job, columns, shapes = JOBS[args.job]
