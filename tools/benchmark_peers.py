@@ -56,11 +56,15 @@ def summarised(runs: list[Outcome]) -> Outcome:
     return Outcome("", longest, min((it.excess for it in runs), default=math.inf))
 
 
-def install(folder: Path) -> None:
+def install_packages(folder: Path, packages: tuple[str, ...]) -> None:
     if not (folder / "bin/pip").exists():
         subprocess.run([sys.executable, "-m", "venv", folder], check=True)
     pip = folder / "bin/pip", "install", "--quiet", "--disable-pip-version-check"
-    subprocess.run([*pip, *PACKAGES], check=True)
+    subprocess.run([*pip, *packages], check=True)
+
+
+def install(folder: Path) -> None:
+    install_packages(folder, PACKAGES)
     programs_from_debian(folder, "svmocas", "libocas-tools", "libocas0")
 
 

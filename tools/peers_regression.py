@@ -1,6 +1,7 @@
 """Time LIBLINEAR on one regression, at ever tighter tolerances, as `peers.py` does for classes."""
 
 import json
+import signal
 import sys
 from pathlib import Path
 
@@ -19,7 +20,7 @@ def objective(w: np.ndarray, X: sparse.csr_matrix, y: np.ndarray, epsilon: float
 def main() -> None:
     from liblinear import liblinearutil
 
-    arrays, loss, epsilon, threads, optimum, repeats, longest = sys.argv[1:]
+    arrays, loss, epsilon, threads, optimum, repeats, longest, limit = sys.argv[1:]
     X, y = sparse.csr_matrix(sparse.load_npz(arrays)), np.load(Path(arrays).with_suffix(".npy"))
     problem, (solver, loosest, p) = liblinearutil.problem(y, X, 1), SOLVERS[loss]
     parallel = f"-m {threads}" * (solver == 11)  # Its dual solvers for regression have no threads.
@@ -32,6 +33,7 @@ def main() -> None:
         print(json.dumps({"setting": flags, "seconds": seconds, "excess": excess}), flush=True)
         return seconds, excess
 
+    signal.setitimer(signal.ITIMER_REAL, float(limit))  # It ends the process, even within a run.
     for tolerance in steps_down(loosest):
         seconds, excess = run(flags := f"-s {solver} -e {tolerance}")
         for _ in range((int(repeats) - 1) * (excess <= TOLERANCE)):

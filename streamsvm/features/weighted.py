@@ -28,7 +28,7 @@ from streamsvm.features.decimals import as_written_rows
 from streamsvm.features.feature_map import Alignment, FeatureMap, Request, Saved
 from streamsvm.readers.batch import Batch
 from streamsvm.readers.columns import Design
-from streamsvm.reporting.errors import InputError, UsageError
+from streamsvm.reporting.errors import InputError
 from streamsvm.store.reading import Store
 from streamsvm.system.arrays import Array, Vector
 from streamsvm.system.threads import ordered_map
@@ -64,11 +64,6 @@ class WeightedColumns(StoredColumns):
         store, columns = request.store, inner.input.columns
         if not (columns.design and columns.is_weighted):
             return inner
-        if request.objective.kernel != "linear":
-            raise UsageError(
-                "A kernel takes neither --text nor --missing mean. Train a linear model, or pass "
-                "--missing zero."
-            )
         design, (source, block_bytes) = columns.design, as_written_rows(store)
         job = f"weigh the features of {request.name}"
         threads, _ = request.resources.share(
