@@ -19,6 +19,7 @@ from streamsvm.reporting.plain_text import PrintableRecords
 if TYPE_CHECKING:
     from streamsvm.estimator import StreamSVC, StreamSVR
     from streamsvm.models.evaluation import evaluate
+    from streamsvm.models.explanation import explain
     from streamsvm.models.export import export
     from streamsvm.models.loading import load_model
     from streamsvm.models.prediction import predict
@@ -41,6 +42,7 @@ __all__ = [
     "UsageError",
     "convert",
     "evaluate",
+    "explain",
     "export",
     "load_model",
     "open_store",
@@ -58,6 +60,7 @@ _MODULES = {
     "StreamSVR": "estimator",
     "convert": "store.conversion",
     "evaluate": "models.evaluation",
+    "explain": "models.explanation",
     "export": "models.export",
     "load_model": "models.loading",
     "open_store": "store.reading",

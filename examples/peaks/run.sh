@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# From two FASTA files of synthetic sequences to a model, its best L-mers and the effect of a variant.
+# From two FASTA files of synthetic sequences to a model, its motif and the effect of a variant.
 # docs/peaks.md explains each step. Flags after the folder go to train.
 set -euo pipefail
 if [ $# -lt 1 ]; then
@@ -14,14 +14,11 @@ show() {
     "$@"
 }
 
-best_lmers() {
-    LC_ALL=C awk '$2 > 0' "$1" | LC_ALL=C sort -k2,2gr | sed -n 1,6p
-}
-
 show python "$here/simulate.py" "$out"
 show streamsvm convert "$out"/train.{pos,neg}.fa "$out/peaks.zarr" --file-labels 1,-1 --overwrite
 show streamsvm train "$out/peaks.zarr" "$@"
 show streamsvm evaluate "$out/peaks.model.npz" "$out"/test.{pos,neg}.fa --file-labels 1,-1
 show streamsvm export "$out/peaks.model.npz" "$out/lmers.tsv" --overwrite
-show best_lmers "$out/lmers.tsv"
-show streamsvm predict "$out/peaks.model.npz" "$out/variants.fa" --scores
+show streamsvm explain "$out/peaks.model.npz" --top 4 --classes 1
+show streamsvm predict "$out/peaks.model.npz" "$out/variants.fa" --scores --keep name
+show streamsvm explain "$out/peaks.model.npz" "$out/variants.fa" -o "$out/shares.tsv" --overwrite

@@ -54,9 +54,9 @@ def ambiguous_of(rows: SparseRows) -> Array:
 
 
 def common_length(rows: SparseRows) -> int:
-    """Return the length of all these framed rows, or MIXED."""
+    """Return the length of all these framed rows, or MIXED, which empty ones also get."""
     lengths = lengths_of(rows)
-    return int(lengths[0]) if len(lengths) and (lengths == lengths[0]).all() else MIXED
+    return int(lengths[0]) if lengths[:1].any() and (lengths == lengths[0]).all() else MIXED
 
 
 def bare(rows: SparseRows) -> SparseRows:
@@ -66,11 +66,20 @@ def bare(rows: SparseRows) -> SparseRows:
 
 def letters(rows: SparseRows) -> list[bytes]:
     """Return the text of each framed row, with N for every ambiguous base."""
+    ends, text = _offsets(lengths_of(rows)), _spelled(rows, BASES + b"N").tobytes()
+    return [text[start:stop] for start, stop in pairwise(ends.tolist())]
+
+
+def codes_of(rows: SparseRows) -> Array:
+    """Return the codes of all bases of framed rows in turn, with 4 for an ambiguous one."""
+    return _spelled(rows, bytes(range(len(BASES) + 1)))
+
+
+def _spelled(rows: SparseRows, alphabet: bytes) -> Array:
     ends = _offsets(lengths_of(rows))
     out = np.empty(ends[-1], np.uint8)
-    _write_letters(rows, np.frombuffer(BASES + b"N", np.uint8), ends, out)
-    text = out.tobytes()
-    return [text[start:stop] for start, stop in pairwise(ends.tolist())]
+    _write_letters(rows, np.frombuffer(alphabet, np.uint8), ends, out)
+    return out
 
 
 class Names(NamedTuple):

@@ -26,9 +26,10 @@ from streamsvm.options import (
     TuneCall,
     flag,
 )
+from streamsvm.options.calls import ExplainCall
 from streamsvm.options.declaration import Call, argument, option, settings
 from streamsvm.options.running import Job
-from streamsvm.reporting.errors import InputError
+from streamsvm.reporting.errors import InputError, UsageError
 from streamsvm.reporting.events import Listener
 from streamsvm.system.paths import PathLike
 
@@ -56,6 +57,21 @@ class PredictionFile(Call):
         from_text=Path,
     )
     overwrite: bool = option(False, "Keep no copy of other text that -o replaces.")
+
+
+@settings
+class ShareFile(Call):
+    """These say where the command `explain` writes the shares of bases."""
+
+    output: Path | None = option(
+        None,
+        "With DATA: the file to write, as text or .parquet.",
+        metavar="FILE",
+        short="-o",
+        shown_default="standard output",
+        from_text=Path,
+    )
+    overwrite: bool = option(False, "Replace text that may not be earlier shares.")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -125,6 +141,26 @@ def evaluate(call: EvaluateCall, console: Console) -> None:
     with running(console.quiet) as listener:
         result = _run(_imported("evaluate"), call, listener, data=list(call.data))
     report(result if console.json else _in_words(result), console.json)
+
+
+def explain(call: ExplainCall, target: ShareFile, console: Console) -> None:
+    """List each class's main features, or each base's share of a score."""
+    shows_progress = call.data is not None and bool(target.output or not sys.stdout.isatty())
+    with running(console.quiet, shows_progress) as listener:
+        function = _imported("explain")
+        from streamsvm.models.base_shares import print_shares, write_shares
+
+        call = replace(call, listener=listener)
+        if call.data is None and target.output:
+            raise UsageError("-o is for the shares of DATA. Send the features to a file with >.")
+        if call.data is None:
+            _report_features(_run(function, call, listener), console.json)
+        elif target.output is None:
+            print_shares(call, sys.stdout.buffer, console.json)
+        else:
+            bases = write_shares(call, target.output, target.overwrite)
+    if target.output:
+        report({"bases": bases, "output": str(target.output)}, console.json)
 
 
 def tune(call: TuneCall, console: Console) -> None:
@@ -198,6 +234,7 @@ COMMANDS: list[Callable[..., None]] = [
     train,
     predict,
     evaluate,
+    explain,
     tune,
     info,
     verify,
@@ -266,6 +303,21 @@ def _in_words(result: dict[str, Any]) -> dict[str, Any]:
         shown = [f"{count:,.15g} as {other}" for other, count in taken[:_MOST_TAKEN]]
         result[f"class {label}"] = ", ".join(shown + ["..."] * (len(taken) > _MOST_TAKEN)) or None
     return result
+
+
+def _report_features(result: dict[str, Any], as_json: bool) -> None:
+    """Print a table of the features, without the columns that this kind of model lacks."""
+
+    def cell(key: str, value: Any) -> str:
+        is_figure = isinstance(value, float) and key != "class"
+        return f"{value:.4g}" if is_figure else "" if value is None else str(value)
+
+    if as_json:
+        report(result, as_json)
+    elif features := result["features"]:
+        keys = "class", "name", "reverse_complement", "importance", "weight", "spread", "contrast"
+        shown = [key for key in keys if any(entry.get(key) is not None for entry in features)]
+        report_table([{key: cell(key, entry.get(key)) for key in shown} for entry in features])
 
 
 def _row(entry: dict[str, Any], best: dict[str, float], metric: Metric) -> dict[str, Any]:

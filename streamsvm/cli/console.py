@@ -89,10 +89,10 @@ def report(result: Mapping[str, Any], as_json: bool) -> None:
 
 def report_table(rows: Sequence[Mapping[str, Any]]) -> None:
     cells = [[key.replace("_", " ") for key in rows[0]]]
-    cells += [[_plain(value) for value in row.values()] for row in rows]
+    cells += [[printable(_plain(value)) for value in row.values()] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for line in cells:
-        click.echo(printable("  ".join(map(str.ljust, line, widths)).rstrip()))
+        click.echo("  ".join(map(str.ljust, line, widths)).rstrip())
 
 
 def _plain(value: Any) -> str:

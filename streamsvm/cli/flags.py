@@ -49,16 +49,16 @@ def command_of(function: Callable[..., None]) -> click.Command:
     command.arguments = [
         (declaration.metavar or of_field.name.upper(), declaration.help)
         for of_field, declaration in declared
-        if of_field.default is MISSING
+        if not of_field.kw_only
     ]
     return command
 
 
 def _parameter(of_field: Field[Any], declaration: Declaration) -> click.Parameter:
     name, default, metavar = of_field.name, of_field.default, declaration.metavar
-    if default is MISSING:
-        count = -1 if declaration.repeats else 1
-        return click.Argument([name], required=True, type=Path, nargs=count, metavar=metavar)
+    if not of_field.kw_only:
+        count, is_needed = -1 if declaration.repeats else 1, default is MISSING
+        return click.Argument([name], required=is_needed, type=Path, nargs=count, metavar=metavar)
     short = [declaration.short] if declaration.short else []
     if of_field.type is bool:  # The flag turns the default around.
         names = [name, *short, flag(f"no_{name}" if default else name)]

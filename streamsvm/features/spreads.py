@@ -42,9 +42,10 @@ class Spreads(NamedTuple):
 
     def at(self, features: Array) -> Vector:
         """Return the spreads of the features with these indices."""
-        places = np.searchsorted(self.indices, features)
-        is_kept = np.append(self.indices, -1)[places] == features
-        return np.where(is_kept, np.append(self.values, 0)[places], 0)
+        if not len(self.indices):
+            return np.zeros(len(features))
+        places = np.searchsorted(self.indices[:-1], np.asarray(features, self.indices.dtype))
+        return np.where(self.indices[places] == features, self.values[places], 0)
 
     def to_arrays(self) -> dict[str, Array]:
         return dict(zip(ARRAYS, (self.values, self.indices), strict=True))

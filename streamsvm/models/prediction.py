@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
@@ -11,17 +11,26 @@ from streamsvm.files.locks import exclusive_file
 from streamsvm.models.calibration import by_class
 from streamsvm.models.loading import as_model
 from streamsvm.models.model import Model
-from streamsvm.models.prediction_files import Predictions, write_json, write_lines, writer_for
+from streamsvm.models.prediction_files import (
+    TABLE_BYTES,
+    Chunk,
+    Predictions,
+    as_array,
+    write_json,
+    write_lines,
+    writer_for,
+)
 from streamsvm.models.scoring import open_scorer
 from streamsvm.models.sorting import PairSorter
 from streamsvm.models.store_scores import Scored
-from streamsvm.options import PredictCall, takes
+from streamsvm.options import Column, PredictCall, takes
 from streamsvm.options.calls import Ranking
 from streamsvm.reporting.errors import UsageError
 from streamsvm.system.arrays import Array
-from streamsvm.system.resources import Resources
+from streamsvm.system.resources import MB, Resources
 
 _VALUES_PER_CHUNK = 2**15
+_KEPT_BYTES = 32 * MB  # for the cells of --keep, on their way from a reader to a file
 
 
 class _Form(NamedTuple):
@@ -39,15 +48,16 @@ def predict(call: PredictCall) -> Array:
     A multi-label model gives a list of labels for each row, and a regression a number. `scores` and
     `probabilities` are as from the model's `decision_function` and `predict_proba`. `top` gives a
     matrix of each row's best labels. With one of the other two, it has the fields `labels` and
-    `scores` or `probabilities`. The array that is returned comes on top of `memory`.
+    `scores` or `probabilities`. With `keep`, each row is a record of those columns and its
+    prediction. The array that is returned comes on top of `memory`.
     """
-    return np.concatenate(list(_predictions(call).chunks))
+    return as_array(_predictions(call))
 
 
 def write_predictions(call: PredictCall, output: Path, overwrite: bool) -> int:
     """Write a file in the format that its name promises, and return the number of rows."""
     require_distinct(output, call.model, call.data)
-    writer = writer_for(output)
+    writer = writer_for(output, bool(_keep(call)))
     predictions = _predictions(call, output, writer.memory, writer.takes_lists)
     with exclusive_file(output, writer.kind, overwrite) as file:
         return writer.write(predictions, file)
@@ -68,8 +78,15 @@ def _predictions(
         raise UsageError("--scores and --probabilities exclude each other. Pass one of them.")
     model = as_model(call.model)
     form = _form(model, call, takes_lists)
+    held_bytes = max(held_bytes, TABLE_BYTES * bool(_keep(call))) + _KEPT_BYTES * bool(_keep(call))
     chunks = _chunks(model, call, form, resources.beside(held_bytes))
-    return Predictions(chunks, form.name, model.classes)
+    return Predictions(chunks, form.name, model.classes, bool(_keep(call)))
+
+
+def _keep(call: PredictCall) -> tuple[Column, ...]:
+    if call.keep is None:
+        return ()
+    return (call.keep,) if isinstance(call.keep, str | int) else tuple(call.keep)
 
 
 def _form(model: Model, call: PredictCall, takes_lists: bool) -> _Form:
@@ -109,31 +126,32 @@ def _top_form(model: Model, top: int, name: str | None, values: Callable[[Array]
     return _Form("labels", condense, finish)
 
 
-def _chunks(model: Model, call: PredictCall, form: _Form, resources: Resources) -> Iterator[Array]:
+def _chunks(model: Model, call: PredictCall, form: _Form, resources: Resources) -> Iterator[Chunk]:
     def condensed(scores: Array) -> Array:
         numbers = form.condense(scores)
         return numbers[:, None] if numbers.ndim == 1 else numbers
 
     width = condensed(np.zeros((1, model.outputs))).shape[1]
     step = max(_VALUES_PER_CHUNK // width, 1)
-    with open_scorer(model, call, resources, read_labels=False) as scorer:
+    with open_scorer(model, call, resources, read_labels=False, keep=_keep(call)) as scorer:
         found = (part._replace(scores=condensed(part.scores)) for part in scorer)
-        for rows in _in_input_order(found, width, step, scorer.spare_bytes, resources.scratch):
-            yield form.finish(rows)
+        ordered = _in_input_order(found, width, step, scorer.spare_bytes, resources.scratch)
+        yield from (Chunk(form.finish(rows), kept) for rows, kept in ordered)
 
 
 def _in_input_order(
     found: Iterable[Scored], width: int, step: int, memory: int, scratch: Path
-) -> Iterator[Array]:
-    """Yield each row's numbers in the input's order, at most `step` rows at a time.
+) -> Iterator[tuple[Array, Any]]:
+    """Yield each row's numbers and kept cells in the input's order, at most `step` rows at a time.
 
     The cells of a shuffled store have to be sorted back. Nearly all cells of label sets are 0, so
     zeros are left out, except in the last column, which shows where a row ends.
     """
     with PairSorter(memory, scratch) as sorter:
-        for numbers, _, _, positions, _ in found:
+        for numbers, _, _, positions, _, kept in found:
             if positions is None:
-                yield from (numbers[k : k + step] for k in range(0, len(numbers), step))
+                for k in range(0, len(numbers), step):
+                    yield numbers[k : k + step], kept and kept.slice(k, step)
                 continue
             is_kept = numbers != 0
             is_kept[:, -1] = True
@@ -149,4 +167,4 @@ def _in_input_order(
                 count = np.searchsorted(cells, width * (first + len(numbers)))
                 numbers.put(cells[:count] - width * first, values[:count])
                 cells, values = cells[count:], values[count:]
-                yield numbers
+                yield numbers, None

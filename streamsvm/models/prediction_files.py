@@ -1,12 +1,13 @@
 """Predictions are written as lines of text, as JSON, as Parquet or as a numpy array.
 
-Each writer takes them in chunks of rows, and holds a bounded number of those.
+Each writer takes them in chunks of rows, and holds a bounded number of those. With --keep, they
+are the last columns of a table.
 """
 
 import functools
 import json
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
@@ -21,15 +22,24 @@ from streamsvm.system.arrays import Array
 from streamsvm.system.resources import MB
 
 _CLASSES_KEY = b"streamsvm.classes"  # in the metadata of a Parquet file
-_GROUP_BYTES, _PARQUET_BYTES = 4 * MB, 100 * MB  # a group of rows, and Arrow while it writes one
+TABLE_BYTES = 100 * MB  # for Arrow, while it writes a table
+_SINGULAR = {"labels": "label", "scores": "score", "probabilities": "probability"}
+
+
+class Chunk(NamedTuple):
+    values: Array  # an entry for each row. Only a set of labels is a list.
+    kept: Any = None  # the columns of --keep, as a pyarrow table
+
+    def parts(self, name: str) -> dict[str, Array]:
+        """Return the fields of the values by their names, or else all of them by this name."""
+        return {it: self.values[it] for it in self.values.dtype.names or ()} or {name: self.values}
 
 
 class Predictions(NamedTuple):
-    """A chunk is an array with an entry for each row. Only a set of labels is a list."""
-
-    chunks: Iterable[Array]
+    chunks: Iterable[Chunk]
     name: str  # of an entry, such as "label" or "scores"
     classes: Array
+    has_kept: bool = False
 
 
 class Writer(NamedTuple):
@@ -39,17 +49,78 @@ class Writer(NamedTuple):
     takes_lists: bool = True
 
 
-def writer_for(output: Path) -> Writer:
+def writer_for(output: Path, has_kept: bool) -> Writer:
     """Return the writer of the format that a file's name promises."""
+    if has_kept and output.suffix.lower() == ".npy":
+        raise UsageError("An .npy file has no place for --keep. End the name in .csv or .parquet.")
     lines = functools.partial(write_lines, delimiter=cell_delimiter(output))
     text = Writer(PREDICTIONS, lines, compressor_bytes(output))
     return _BINARY.get(output.suffix.lower(), text)
 
 
+def as_array(predictions: Predictions) -> Array:
+    """Return all predictions, as records if there are kept columns."""
+
+    def records(chunk: Chunk) -> Array:
+        kept = (np.fromiter(it.to_pylist(), object, len(it)) for it in chunk.kept.columns)
+        parts = chunk.parts(predictions.name)
+        arrays = [*kept, *parts.values()]
+        names = _titles(chunk.kept, parts)
+        fields = [(name, it.dtype, it.shape[1:]) for name, it in zip(names, arrays, strict=True)]
+        found = np.empty(len(chunk.values), fields)
+        for name, array in zip(names, arrays, strict=True):
+            found[name] = array
+        return found
+
+    chunks = predictions.chunks
+    return np.concatenate([records(it) if predictions.has_kept else it.values for it in chunks])
+
+
+def titles_by_class(noun: str, classes: Array, is_lone: bool) -> list[str]:
+    return [noun] if is_lone else [f"{noun}_{label}" for label in classes.tolist()]
+
+
+def _titles(kept: Any, own: Iterable[str]) -> list[str]:
+    """Return the names of all columns. Ours give way, as `label` does to the true label."""
+    titles = list(kept.column_names)
+    if len(taken := set(titles)) < len(titles):
+        raise UsageError("--keep names two columns of the same name. Rename one of them.")
+    for title in own:
+        while title in taken:
+            title = f"predicted_{title}"
+        titles.append(title)
+    return titles
+
+
+def _flat_table(predictions: Predictions, chunk: Chunk) -> Any:
+    """Return the kept columns, and a column for each label and number that is predicted."""
+    import pyarrow as pa
+
+    name, values, parts = predictions.name, chunk.values, chunk.parts(predictions.name)
+    own: dict[str, Any]
+    if values.dtype == object:
+        own = {name: [",".join(map(_in_list, labels)) for labels in values]}
+    elif values.ndim == 1:
+        own = {_SINGULAR.get(name, name): values}
+    elif name == "labels":
+        ranks = range(values.shape[1])
+        own = {f"{_SINGULAR[it]}_{k + 1}": parts[it][:, k] for k in ranks for it in parts}
+    else:
+        titles = titles_by_class(_SINGULAR[name], predictions.classes, is_lone=False)
+        own = dict(zip(titles, values.T, strict=True))
+    columns = (pa.array(it if isinstance(it, list) else it.copy()) for it in own.values())
+    return pa.table([*chunk.kept.columns, *columns], _titles(chunk.kept, own))
+
+
 def write_lines(predictions: Predictions, file: BinaryIO, delimiter: str | None = None) -> int:
     """Write a line for each row. With a delimiter, labels are quoted as the cells of a table."""
+    if predictions.has_kept:
+        from streamsvm.models.table_files import write_text
+
+        tables = (_flat_table(predictions, chunk) for chunk in predictions.chunks)
+        return write_text(tables, file, delimiter)
     rows = 0
-    for chunk in predictions.chunks:
+    for chunk, _ in predictions.chunks:
         is_ranking = predictions.name == "labels" and chunk.ndim > 1
         lines = _ranked_lines(chunk, delimiter) if is_ranking else _lines(chunk, delimiter)
         file.write(lines.encode())
@@ -95,10 +166,22 @@ def write_json(predictions: Predictions, file: BinaryIO) -> int:
     rows = 0
     for chunk in predictions.chunks:
         file.write(b", " if rows else b'{"predictions": [')
-        file.write(json.dumps(chunk.tolist())[1:-1].encode())
-        rows += len(chunk)
+        entries = _objects(chunk, predictions.name) if chunk.kept else chunk.values.tolist()
+        file.write(json.dumps(entries)[1:-1].encode())
+        rows += len(entries)
     file.write(b'], "rows": %d}\n' % rows)
     return rows
+
+
+def _objects(chunk: Chunk, name: str) -> list[dict[str, Any]]:
+    """Return an object for each row. Kept cells are strings, so that no reader rounds an id."""
+    from streamsvm.models.table_files import as_text
+
+    parts = chunk.parts(name)
+    columns = [as_text(it).to_pylist() for it in chunk.kept.columns]
+    columns += [part.tolist() for part in parts.values()]
+    titles = _titles(chunk.kept, parts)
+    return [dict(zip(titles, row, strict=True)) for row in zip(*columns, strict=True)]
 
 
 def _write_npy(predictions: Predictions, file: BinaryIO) -> int:
@@ -106,7 +189,7 @@ def _write_npy(predictions: Predictions, file: BinaryIO) -> int:
     if not file.seekable():
         raise UsageError("An .npy file starts with its length, so it cannot go into a pipe.")
     rows = 0
-    for chunk in predictions.chunks:
+    for chunk, _ in predictions.chunks:
         header = {"descr": npy.dtype_to_descr(chunk.dtype), "fortran_order": False}
         if not rows:
             npy.write_array_header_1_0(file, header | {"shape": chunk.shape})
@@ -120,7 +203,8 @@ def _write_npy(predictions: Predictions, file: BinaryIO) -> int:
 def _write_parquet(predictions: Predictions, file: BinaryIO) -> int:
     """Several values of a row are one list, since a column for each would bloat the footer."""
     import pyarrow as pa
-    from pyarrow import parquet
+
+    from streamsvm.models.table_files import write_parquet
 
     metadata = {_CLASSES_KEY: json.dumps(predictions.classes.tolist())}
     lists = pa.list_(pa.array(predictions.classes[:1]).type)
@@ -130,43 +214,28 @@ def _write_parquet(predictions: Predictions, file: BinaryIO) -> int:
             return pa.FixedSizeListArray.from_arrays(pa.array(values.ravel()), values.shape[1])
         return pa.array(np.ascontiguousarray(values), lists if values.dtype == object else None)
 
-    def table(chunk: Array) -> Any:
-        parts = {it: chunk[it] for it in chunk.dtype.names or ()} or {predictions.name: chunk}
-        return pa.table({name: column(part) for name, part in parts.items()}, metadata=metadata)
+    def table(chunk: Chunk) -> Any:
+        parts, kept = chunk.parts(predictions.name), chunk.kept or pa.table({})
+        return pa.table([*kept.columns, *map(column, parts.values())], _titles(kept, parts))
 
-    rows = 0
-    with ExitStack() as stack:
-        for group in map(pa.concat_tables, _groups(map(table, predictions.chunks))):
-            if not rows:
-                writer = stack.enter_context(parquet.ParquetWriter(file, group.schema))
-            writer.write_table(group)
-            rows += len(group)
-    return rows
+    return write_parquet(map(table, predictions.chunks), file, metadata)
 
 
-def _groups(tables: Iterable[Any]) -> Iterator[list[Any]]:
-    group, size = [], 0
-    for table in tables:
-        group.append(table)
-        if (size := size + max(table.nbytes, 2**11)) >= _GROUP_BYTES:
-            yield group
-            group, size = [], 0
-    if group:
-        yield group
+def parquet_kind(noun: str, key: bytes) -> Kind:
+    """Return the kind of output whose Parquet files have this key in their metadata."""
 
+    def is_own(path: Path) -> bool:
+        from pyarrow import ArrowException, parquet
 
-def _is_own_parquet(path: Path) -> bool:
-    from pyarrow import ArrowException, parquet
+        with suppress(ArrowException, OSError):
+            return key in (parquet.read_metadata(path).metadata or {})
+        return False
 
-    with suppress(ArrowException, OSError):
-        return _CLASSES_KEY in (parquet.read_metadata(path).metadata or {})
-    return False
+    return Kind(noun, (".parquet",), is_own)
 
 
 _BINARY = {
-    ".parquet": Writer(
-        Kind("predictions", (".parquet",), _is_own_parquet), _write_parquet, _PARQUET_BYTES
-    ),
+    ".parquet": Writer(parquet_kind("predictions", _CLASSES_KEY), _write_parquet, TABLE_BYTES),
     # Like text, an array has no place to say who wrote it. So it is marked as text is.
     ".npy": Writer(Kind("predictions", (".npy",), is_npy, is_text=True), _write_npy, 0, False),
 }

@@ -5,8 +5,9 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from typing import Protocol
+from typing import Any, Protocol
 
+from streamsvm.blocks.sequences import MIXED
 from streamsvm.engine.backend import EngineFactory, deploy
 from streamsvm.engine.memory import bytes_per_thread
 from streamsvm.engine.operations import Needs
@@ -26,7 +27,7 @@ from streamsvm.models.store_scores import (
     scores_of,
     scoring_needs,
 )
-from streamsvm.options import InputOptions, Label, Placement, ScoringCall
+from streamsvm.options import Column, InputOptions, Label, Placement, ScoringCall
 from streamsvm.readers import Input, identify, require_taken
 from streamsvm.readers.batch import (
     Batch,
@@ -41,7 +42,7 @@ from streamsvm.reporting.errors import InputError, UsageError
 from streamsvm.reporting.events import Advanced, Listener
 from streamsvm.store.conversion import temporary_store
 from streamsvm.store.reading import Store
-from streamsvm.store.stored_input import source_of, stores_in
+from streamsvm.store.stored_input import StoredInput, source_of, stores_in
 from streamsvm.system.resources import Resources
 from streamsvm.system.threads import blas_threads, ordered_map
 
@@ -66,9 +67,16 @@ class Scorer(Protocol):
 
 @contextmanager
 def open_scorer(
-    model: Model, call: ScoringCall, resources: Resources, read_labels: bool
+    model: Model,
+    call: ScoringCall,
+    resources: Resources,
+    read_labels: bool,
+    keep: Sequence[Column] = (),
 ) -> Iterator[Scorer]:
-    """Open a call's data for scoring. A store is scored in a pass, and a file as it is read."""
+    """Open a call's data for scoring. A store is scored in a pass, and a file as it is read.
+
+    The columns in `keep` come with the scores, and the rows are then in the input's order.
+    """
     options, placement = call.part(InputOptions), call.part(Placement)
     if not (stores := stores_in(call.data, options)):
         if options.multilabel and read_labels and not model.objective.multilabel:
@@ -81,9 +89,16 @@ def open_scorer(
         require_meaning(options, model.columns, source.kind)
         if placement.has_cluster:
             logger.info("Workers read only stores, so this data is scored here as it is read.")
-        yield _StreamScorer(model, source, options, resources, call.listener, read_labels)
+        yield _StreamScorer(model, source, options, resources, call.listener, read_labels, keep)
         return
     require_taken(options, ["store"])
+    if keep:
+        _require_names(stores)
+        if placement.has_cluster:
+            logger.info("Workers do not send names, so with --keep this store is scored here.")
+        source = StoredInput.of(stores, options)
+        yield _StreamScorer(model, source, options, resources, call.listener, read_labels, keep)
+        return
     name = name_of_files([str(store.path) for store in stores])
     resources = resources.beside(sum(store.held_bytes for store in stores))
     require_meaning(options, model.columns, stores[0].manifest.columns)
@@ -105,6 +120,15 @@ def open_scorer(
             scorer = StoreScorer(model, view, alignment, factory, call.listener, name)
         alignment.report(name)
         yield scorer
+
+
+def _require_names(stores: Sequence[Store]) -> None:
+    for store in stores:
+        if not store.manifest.has_names:
+            raise UsageError(
+                f"{store.path} has nothing for --keep, since a store holds no cells of its input "
+                "but FASTA names. Give predict the file that it was converted from."
+            )
 
 
 def labels_of(store: Store) -> Sequence[Label | None]:
@@ -201,8 +225,9 @@ class _StreamScorer:
         resources: Resources,
         listener: Listener,
         read_labels: bool,
+        keep: Sequence[Column],
     ) -> None:
-        self._model, self._listener = model, listener
+        self._model, self._listener, self._keep = model, listener, keep
         fixed, per_thread = model.feature_map.scoring_bytes(model.outputs, source.thread_bytes)
         fixed += by_feature_bytes(model.coef, model.coef.shape[1] + 2, is_in_order=True)
         per_thread += TILE_BYTES * (model.outputs > 1)
@@ -211,14 +236,17 @@ class _StreamScorer:
         options = for_classes(options, model.training_classes)
         if model.objective.is_regression:
             options = replace(options, label_type="measurement")
+        sorting = spare // 2 * read_labels  # Metrics sort the scores. Predictions are in order.
         reading = Reading(
-            self._threads, spare // 2, "float64", options, read_labels, resources.scratch
+            self._threads, spare - sorting, "float64", options, read_labels, resources.scratch
         )
         known = model.columns.under(options)
+        takes_empty = model.feature_map.input.sequence_length == MIXED
+        reading = replace(reading, keep=keep, takes_empty=takes_empty)
         self._reader = source.reader(replace(reading, known=known, features=model.features))
         self._shift = known.shift_for(self._reader.indexed)
         self.name, self.labels = self._reader.name, self._reader.encoder.labels
-        self.spare_bytes = spare // 2 + LEAST_SORTING_BYTES
+        self.spare_bytes = sorting + LEAST_SORTING_BYTES
 
     def __iter__(self) -> Iterator[Scored]:
         model, reader = self._model, self._reader
@@ -229,7 +257,8 @@ class _StreamScorer:
             model.feature_map.input.require_rows(batch.length, self.name)
             scores, unseen = score(batch)
             labels = batch.labels if batch.label_sets is None else as_indicators(batch.label_sets)
-            return Scored(scores, labels, batch.weights), unseen, batch.ambiguous_bases
+            found = Scored(scores, labels, batch.weights, kept=self._kept(batch))
+            return found, unseen, batch.ambiguous_bases
 
         with blas_threads(1), ThreadPoolExecutor(self._threads) as pool:
             parts = (part for batch in reader.batches(pool) for part in batch.parts(most))
@@ -242,6 +271,19 @@ class _StreamScorer:
             raise no_rows(self.name)
         model.feature_map.report_unseen(unseen)
         note_ambiguous(ambiguous)
+
+    def _kept(self, batch: Batch) -> Any:
+        if not self._keep or batch.kept is not None:
+            return batch.kept
+        from streamsvm.readers.kept import of_names
+
+        if batch.length and any(names := batch.names()):
+            return of_names(names, self._keep)
+        found = "DNA without FASTA names" if batch.length else "neither a table nor an AnnData"
+        raise UsageError(
+            f"{self.name} is {found}, so it has nothing for --keep. Leave that out: the "
+            "predictions are in the order of the rows."
+        )
 
 
 def _consumer_bytes(model: Model) -> int:

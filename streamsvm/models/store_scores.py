@@ -39,6 +39,7 @@ class Scored(NamedTuple):
     row_weights: Vector | None = None
     positions: Array | None = None  # the rows' numbers in the input, or None if they come in order
     folds: Array | None = None
+    kept: Any = None  # the columns of --keep, as a pyarrow table
 
 
 def scoring_needs(view: View, columns: int, folds: int, beside: int) -> Needs:

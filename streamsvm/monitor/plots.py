@@ -1,6 +1,7 @@
-"""This module plots a run's convergence, a model's curves, confusions or errors, and a search."""
+"""This module plots a run's convergence, a search, and a model's metrics and features."""
 
 import itertools
+import logging
 import math
 import textwrap
 from collections.abc import Iterable, Mapping, Sequence
@@ -15,12 +16,15 @@ from streamsvm.reporting.errors import UsageError
 from streamsvm.system.arrays import Vector
 from streamsvm.system.resources import MB
 
+logger = logging.getLogger(__name__)
+
 _FORMATS = "png", "svg", "pdf"
 _FIRST, _SECOND, _GOAL, _FAINT = "#1f66b3", "#c8620a", "#2b8a4b", "#9aa1ad"
 # The axis ends near this multiple of the last objective, or the first ones would flatten the rest.
 _HEADROOM = 2.0
 _MOST_MARKED = 40  # the most points that get a marker, and the most classes that get a tick
 _LONGEST_LABEL = 24  # in characters
+_MOST_PANELS, _MOST_BARS, _LONGEST_NAME = 12, 30, 40
 
 
 class PlotFile:
@@ -159,6 +163,40 @@ class PlotFile:
         axes.legend(loc="best")
         self._save(figure)
 
+    def draw_features(self, features: Sequence[Mapping[str, Any]], name: str) -> None:
+        """Plot a bar for each feature, in a panel for each class."""
+        groups = [list(own) for _, own in itertools.groupby(features, lambda it: it["class"])]
+        if not groups:
+            raise UsageError(f"{name} has no feature to draw. Train it with a larger -C.")
+        if len(groups) > _MOST_PANELS:
+            logger.info("The plot has the first %d classes. --classes picks others.", _MOST_PANELS)
+        if max(map(len, groups)) > _MOST_BARS:
+            logger.info("The plot has the first %d features of a class.", _MOST_BARS)
+        groups = [own[:_MOST_BARS] for own in groups[:_MOST_PANELS]]
+        key = "weight" if features[0]["importance"] is None else "importance"
+        bars, across = max(map(len, groups)), min(len(groups), 2)
+        down = math.ceil(len(groups) / across)
+        height = 0.5 + down * (0.9 + 0.19 * bars)
+        figure, grid = _figure(f"The main features of {name}", (down, across), height)
+        longest = 1.05 * max(abs(own[0][key]) for own in groups)
+        for axes, own in zip(grid.flat, groups, strict=False):
+            sizes, places = np.array([entry[key] for entry in own]), range(len(own))
+            axes.barh(places, sizes, color=np.where(sizes > 0, _FIRST, _SECOND))
+            labels = [_shortened(entry["name"], _LONGEST_NAME) for entry in own]
+            is_aligned = "reverse_complement" in own[0]
+            font = {"size": 9, "family": "monospace" if is_aligned else "sans-serif"}
+            axes.set_yticks(places, labels, parse_math=False, **font)
+            limits = -longest * (sizes < 0).any(), longest * (sizes > 0).any()
+            axes.set(xlim=limits, ylim=(bars - 0.4, -0.6), axisbelow=True)
+            axes.set_xlabel("weight" if key == "weight" else "weight × spread")
+            axes.locator_params("x", nbins=5)
+            axes.grid(False, axis="y")
+            if (label := own[0]["class"]) is not None:
+                axes.set_title(f"class {_shortened(str(label), _LONGEST_LABEL)}", parse_math=False)
+        for axes in grid.flat[len(groups) :]:
+            axes.remove()
+        self._save(figure)
+
     def _save(self, figure: Any) -> None:
         with atomic_file(self._path, PLOT) as file:
             figure.savefig(file, format=self._format, dpi=120)
@@ -171,6 +209,12 @@ def _format_setting(setting: Mapping[str, float], names: Iterable[str]) -> str:
 def _drawable(text: str) -> str:
     """Escape what XML forbids and no font has, such as control codes and a name's stray bytes."""
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def _shortened(text: str, length: int) -> str:
+    """Cut out the middle of a long name, since a category's value stands at its end."""
+    text, half = _drawable(text), length // 2
+    return text if len(text) <= length else f"{text[: half - 1]}…{text[-half:]}"
 
 
 def _figure(

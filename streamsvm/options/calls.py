@@ -8,10 +8,18 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from streamsvm.options.declaration import Call, Settings, argument, option, settings, whole_number
-from streamsvm.options.inputs import Coding, Ingesting, Labelling, Matching, Parsing, Storing
+from streamsvm.options.inputs import (
+    Coding,
+    Column,
+    Ingesting,
+    Labelling,
+    Matching,
+    Parsing,
+    Storing,
+)
 from streamsvm.options.objective import ClassCosts, Kmers, Label, ObjectiveOptions
 from streamsvm.options.running import (
     Budget,
@@ -151,6 +159,12 @@ class PredictCall(Ranking, ScoringCall):
 
     scores: bool = option(False, "Write scores instead of labels.")
     probabilities: bool = option(False, "Write the probability of each class instead.")
+    keep: Column | Iterable[Column] | None = option(
+        None,
+        "Copy these columns beside the predictions, under a header. Of FASTA, keep name.",
+        metavar="COLUMN[,COLUMN]",
+        repeats=True,
+    )
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -168,6 +182,24 @@ class EvaluateCall(Labelling, ScoringCall):
     plot: PathLike | None = option(
         None, "Draw the curves, the confusion or the errors: .png, .svg or .pdf.", metavar="FILE"
     )
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ExplainCall(Call, Parsing, Job):
+    """These are the arguments of `explain`."""
+
+    TOP: ClassVar[int] = 20
+
+    model: Any = argument(_MODEL)
+    data: Any = option(None, "Sequences, in a file or a store, for a model of DNA.")
+    _: KW_ONLY
+    top: int | None = option(
+        None, "List so many features of each class.", metavar="N", shown_default=TOP
+    )
+    classes: Label | Iterable[Label] | None = option(
+        None, "List only these classes.", metavar="LABEL[,LABEL]"
+    )
+    plot: PathLike | None = option(None, "Draw the features: .png, .svg or .pdf.", metavar="FILE")
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -16,7 +16,6 @@ from streamsvm.features.gapped import products
 from streamsvm.features.gapped.feature_map import GappedMap, WalshMap
 from streamsvm.features.gapped.index import GappedIndex
 from streamsvm.features.gapped.walsh import WalshBasis
-from streamsvm.readers.batch import Batch
 from streamsvm.readers.dna.strings import packed
 from tests.support import reference
 from tests.support.commands import command, forked, signal_at
@@ -134,20 +133,39 @@ def test_strings_files_stores_and_both_strands_score_alike(model, caplog):
     assert caplog.text.count(f"{short.sum()} sequences have no 6 unambiguous bases") == 4
 
 
-@pytest.mark.parametrize("strand", ["both", "forward"])
-def test_a_base_gets_its_share_of_each_gapped_kmer_that_it_is_in(store, strand):
-    model = streamsvm.train(store, gapped=GAPPED, strand=strand).model
-    rows, weight = [*X[:9], "ACG"], dict(zip(gapped_names(*GAPPED), model.coef[0], strict=True))
-    shares = [*model.feature_map.base_shares(model, Batch(packed(rows, 0), Y[:10], length=-1))]
+@pytest.mark.parametrize(
+    ("span", "kept", "strand"), [(6, 4, "both"), (5, 2, "forward"), (3, 3, "both")]
+)
+def test_a_base_gets_its_share_of_each_gapped_kmer_that_it_is_in(
+    store, span, kept, strand, monkeypatch
+):
+    monkeypatch.setattr("streamsvm.models.base_shares._SHARES_AT_ONCE", 17)
+    model = streamsvm.train(store, gapped=(span, kept), strand=strand).model
+    rows, weight = [*X[:9], "AC"], dict(zip(gapped_names(span, kept), model.coef[0], strict=True))
+    shares = [it["shares"] for it in streamsvm.explain(model, (rows, None)).sequences]
     assert [it.sum() for it in shares] == pytest.approx(model.decision_function(rows))
     for x, found in zip(rows, shares, strict=True):
         expected = np.zeros(len(x))
         sides = [(x, expected), (reverse_complement(x), expected[::-1])][: 1 + (strand == "both")]
-        for (text, out), start in itertools.product(sides, range(len(x) - 5)):
-            for name in gapped_counts(text[start : start + 6], *GAPPED, "forward"):
-                out[start : start + 6] += [weight[name] / 4 * (it != ".") for it in name]
-        length = np.linalg.norm([*gapped_counts(x, *GAPPED, strand).values()]) or 1
-        assert found[:, 0] == pytest.approx(expected / length + model.intercept / len(x))
+        for (text, out), start in itertools.product(sides, range(len(x) - span + 1)):
+            for name in gapped_counts(text[start : start + span], span, kept, "forward"):
+                out[start : start + span] += [weight[name] / kept * (it != ".") for it in name]
+        length = np.linalg.norm([*gapped_counts(x, span, kept, strand).values()]) or 1
+        assert found == pytest.approx(expected / length + model.intercept / len(x))
+
+
+def test_empty_records_get_the_intercept_but_do_not_train(model):
+    Path("some.fa").write_text(f">a\n>b\n{X[0].lower()}\n>b\n\n>c\n{X[1]}\n>d")
+    Path("none.fa").write_text(">a\n>b\n")
+    (b,), (first, second) = model.intercept, model.decision_function(X[:2])
+    found = streamsvm.predict(model, "some.fa", scores=True, keep="name")
+    assert found["name"].tolist() == list("abbcd")
+    assert found["scores"] == pytest.approx([b, first, b, second, b])
+    assert streamsvm.predict(model, "none.fa", scores=True, format="dna") == pytest.approx([b, b])
+    for name, lengths in ("some.fa", [0, len(X[0]), 0, len(X[1]), 0]), ("none.fa", [0, 0]):
+        explained = command("explain", "m.npz", name, "--format", "dna", "--json").json["sequences"]
+        assert [len(it["shares"]) for it in explained] == lengths
+    assert "line 1: the row '>a' has no bases" in command("convert", "some.fa", "s.zarr").err
 
 
 def test_the_exported_table_gives_the_scores(model):

@@ -4,9 +4,10 @@
 Its score is a sum of one table over its L-mers, divided by the length of its row.
 
     feature_map.py   the two maps: of the features themselves, and of the basis that solvers work in
-    index.py         which features there are, their names, and each base's share of a score
+    index.py         which features there are, and their names
     walsh.py         that basis, and the transforms between it, the table and the features
     lmers.py         the walk over a row's L-mers, and the length of its row
     rows.py          the row operations, and a store's blocks as such rows
     products.py      the products of whole passes
+    shares.py        each base's share of a score
 """

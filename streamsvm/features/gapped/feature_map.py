@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from streamsvm.blocks.sequences import MIXED, lengths_of
+from streamsvm.blocks.sequences import MIXED
 from streamsvm.engine.view import Opening, View
 from streamsvm.features.coefficients import rows_of
 from streamsvm.features.feature_map import (
@@ -29,7 +29,9 @@ from streamsvm.features.gapped.index import GappedIndex
 from streamsvm.features.gapped.lmers import count_lmers
 from streamsvm.features.gapped.products import GappedOperator, WalshOperator
 from streamsvm.features.gapped.rows import GappedSource
+from streamsvm.features.gapped.shares import GappedSharer
 from streamsvm.features.gapped.walsh import WalshBasis
+from streamsvm.features.shares import Sharer
 from streamsvm.options import Kmers, changed_flags
 from streamsvm.readers.batch import Batch
 from streamsvm.readers.columns import Columns
@@ -161,19 +163,8 @@ class GappedMap(InputMap):
         for coef in rows_of(model.coef):
             yield self.basis.table_of(self.basis.from_features(coef))[: 4**self.index.span]
 
-    def base_shares(self, model: Trained, batch: Batch) -> Iterator[Array]:
-        """Yield each sequence's shares of its scores, with a row for each base.
-
-        A gapped k-mer's part of a score is divided evenly among its K bases, and the intercept
-        among all bases. So each column adds up to that output's score.
-        """
-        self.require_rows(batch.length, "The data")
-        coefs, scales = list(rows_of(model.coef)), GappedOperator(self.basis).measure(batch.rows)
-        for i, length in enumerate(lengths_of(batch.rows).tolist()):
-            shares = np.zeros((len(coefs), length))
-            for coef, out in zip(coefs, shares, strict=True):
-                self.index.add_shares(batch.rows, i, coef, out)
-            yield shares.T * scales[i] + model.intercept / length
+    def sharer(self, model: Trained) -> Sharer:
+        return GappedSharer(self.basis, model)
 
     @property
     def _working_bytes(self) -> int:

@@ -14,10 +14,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamsvm.blocks.sequences import BASES
-from streamsvm.blocks.sparse import SparseRows
-from streamsvm.compiled import inline, jit, methods
-from streamsvm.features.gapped.lmers import walk
-from streamsvm.system.arrays import Array, Vector
+from streamsvm.compiled import inline, methods
+from streamsvm.system.arrays import Array
 
 
 @dataclass(frozen=True)
@@ -49,9 +47,9 @@ class GappedIndex:
         np.put_along_axis(letters, positions, np.frombuffer(BASES, np.uint8)[bases], axis=1)
         return [row.tobytes().decode() for row in letters]
 
-    def add_shares(self, rows: SparseRows, i: int, coef: Vector, out: Vector) -> None:
-        """Divide the coefficient of each gapped k-mer in row i among its K bases, in `out`."""
-        _add_shares(rows, i, self.features(), coef, out)
+
+def reverse_complement(name: str) -> str:
+    return name[::-1].translate(str.maketrans("ACGT", "TGCA"))
 
 
 @methods("count_in")
@@ -76,29 +74,3 @@ def _place(features: Features, pattern: Any, code: Any) -> Any:
     for shift in features.shifts[pattern]:
         place = place << 2 | np.int64(code) >> shift & 3
     return place
-
-
-@methods("visit_lmer")
-class _Share(NamedTuple):
-    """This visitor shares out the coefficients of one pattern."""
-
-    features: Features
-    pattern: int
-    coef: Vector
-    out: Vector
-
-    def visit_lmer(self, position: Any, code: Any, other: Any) -> float:
-        features, first = self.features, np.int64(position)
-        shifts = features.shifts[self.pattern]
-        ours = self.coef[_place(features, self.pattern, code)] / len(shifts)
-        theirs = self.coef[_place(features, self.pattern, other)] / len(shifts)
-        for shift in shifts:
-            self.out[first + features.span - 1 - shift // 2] += ours
-            self.out[first + shift // 2] += theirs * (features.strands - 1)
-        return 0.0
-
-
-@jit
-def _add_shares(rows: SparseRows, i: int, features: Features, coef: Vector, out: Vector) -> None:
-    for pattern in range(len(features.shifts)):
-        walk(rows, i, features.span, _Share(features, pattern, coef, out))

@@ -9,4 +9,5 @@ them.
     rows.py          the walk over one row's k-mers, and the row operations that sweeps use
     spectra.py       the length of each row's spectra
     folded.py        the products of whole passes, on tables in which a k-mer includes its prefixes
+    shares.py        each base's share of a score
 """

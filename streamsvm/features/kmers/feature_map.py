@@ -1,6 +1,6 @@
 """This feature map gives the k-mers of DNA sequences that all have one length."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
@@ -21,8 +21,10 @@ from streamsvm.features.feature_map import (
 )
 from streamsvm.features.kmers.folded import KmerOperator
 from streamsvm.features.kmers.index import KmerIndex
+from streamsvm.features.kmers.shares import KmerSharer
 from streamsvm.features.kmers.source import KmerSource
 from streamsvm.features.kmers.spectra import measured
+from streamsvm.features.shares import Sharer
 from streamsvm.options import Kmers, changed_flags, flag, format_ranges
 from streamsvm.readers.batch import Batch
 from streamsvm.readers.columns import Columns
@@ -122,6 +124,12 @@ class KmerMap(InputMap):
 
     def scoring_bytes(self, outputs: int, reader_bytes: int) -> tuple[int, int]:
         return 8 * outputs * KmerOperator(self.index).prepared_size, reader_bytes
+
+    def feature_names(self, indices: Iterable[int]) -> list[str]:
+        return self.index.names(indices)
+
+    def sharer(self, model: Trained) -> Sharer:
+        return KmerSharer(self.index, model)
 
 
 def _document(settings: Kmers) -> dict[str, Any]:

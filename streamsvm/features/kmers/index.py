@@ -6,12 +6,14 @@ weighted degree is a part with a slot for each position. The spectrum of a range
 slot for all its positions.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from streamsvm.blocks.sequences import BASES
 from streamsvm.compiled import inline
 from streamsvm.options import Kmers
 from streamsvm.reporting.errors import UsageError
@@ -98,6 +100,42 @@ class KmerIndex:
         part = self.parts[number]
         count, size = self.length if part["stride"] else 1, slot_size(int(part["order"]))
         return w[int(part["offset"]) :][: count * size].reshape(count, size)
+
+    def names(self, indices: Iterable[int]) -> list[str]:
+        """Return names like `CAG at 59` and, for a spectrum, `TTT in 1-59`, counting from 1."""
+
+        def name(number: int, position: int, k: int, code: int) -> str:
+            start, stop, _, _, stride, _ = self.parts[number].tolist()
+            kmer = bytes(BASES[code >> 2 * back & 3] for back in reversed(range(k))).decode()
+            return f"{kmer} at {position + 1}" if stride else f"{kmer} in {start + 1}-{stop}"
+
+        return list(map(name, *(it.tolist() for it in self._locate(np.fromiter(indices, int)))))
+
+    def random_spreads(self, indices: Array) -> Vector:
+        """Estimate these features' standard deviations among random sequences.
+
+        A k-mer's count is taken as binomial, and a spectrum's norm as its root mean square.
+        """
+        k = np.arange(self.values.shape[1])
+        chances, is_spectrum = 0.25**k, self.parts["range"][:, None] >= 0
+        spans = (self.parts["stop"] - self.parts["start"]).astype(int)[:, None]
+        trials = np.where(is_spectrum, np.maximum(spans - k + 1, 0), 1)
+        squares = self.values**2 * trials * (1 + (trials - 1) * chances)
+        norms = np.where(is_spectrum, np.sqrt(squares.sum(axis=1, keepdims=True)), 1)
+        spreads = self.values * np.sqrt(trials * chances * (1 - chances)) / norms
+        numbers, _, orders, _ = self._locate(indices)
+        found: Vector = spreads[numbers, orders]
+        return found
+
+    def _locate(self, indices: Array) -> tuple[Array, Array, Array, Array]:
+        """Return each feature's part, its slot in that part, its k and its code."""
+        offsets = self.parts["offset"].astype(int)
+        sizes = np.array([slot_size(order) for order in self.parts["order"].tolist()])
+        firsts = np.array([slot_size(order) for order in range(Kmers.MOST_ORDER)])
+        numbers = np.searchsorted(offsets, indices, "right") - 1
+        slots, places = np.divmod(indices - offsets[numbers], sizes[numbers])
+        orders = np.searchsorted(firsts, places, "right")
+        return numbers, slots, orders, places - firsts[orders - 1]
 
     def _spectrum_offset(self, number: int) -> int:
         positional = self.length * slot_size(self.wd_order)
