@@ -11,6 +11,7 @@
     scaled.py          columns divided by their largest magnitude, or standardised
     statistics.py      the means and variances of any map's columns, in a pass
     spreads.py         their estimate without a pass, which a model keeps
+    shares.py          dividing the score of a sequence of DNA among its bases
     kmers/             the k-mers of DNA
     gapped/            the gapped k-mers of DNA
     kernel/            a row's kernel values with some centres

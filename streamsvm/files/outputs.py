@@ -104,6 +104,12 @@ LIBSVM_TEXT = Kind("exported rows", (".txt", ".libsvm", ".svmlight"), _ROWS, is_
 SEQUENCES = Kind("exported rows", (".txt", ".tsv"), _ROWS, is_text=True)
 LMER_TABLE = Kind("L-mers", (".tsv", ".txt"), _has_lines(rb"[ACGT]++\t" + _NUMBERS), is_text=True)
 WEIGHTS = Kind("weights", (".txt", ".csv", ".tsv"), _has_lines(_NUMBERS), is_text=True)
+SHARES = Kind(
+    "shares of scores",
+    (".txt", ".csv", ".tsv"),
+    _has_lines(rb"name[,\t]position[,\t]base[,\t].*|.*[,\t]\d++[,\t][ACGTN][,\t]" + _NUMBERS),
+    is_text=True,
+)
 PREDICTIONS = Kind(
     "predictions",
     (".txt", ".csv", ".tsv"),

@@ -11,8 +11,11 @@ tensors.py            a model as ONNX or safetensors
 onnx_graph.py         the graph of an ONNX file
 prediction.py         `predict`
 prediction_files.py   the formats that it writes
+table_files.py        results with named columns, as text or Parquet
+explanation.py        `explain`, of a model's features
+base_shares.py        `explain`, of the bases of sequences
 evaluation.py         `evaluate`
-scoring.py            the scores of a store or a file, which both of those start from
+scoring.py            the scores of a store or a file, which `predict` and `evaluate` start from
 store_scores.py       the pass that scores a store under many weight vectors
 measures.py           which of the next four compare a model with the truth
 classes.py            matching labels to a model's classes

@@ -24,6 +24,7 @@
     npy.py               reading a .npy array in slices
     companions.py        files of labels and of row weights
     file_labels.py       one label for all rows of each file
+    kept.py              copying the columns of `predict --keep`
     cost_matrix.py       files of misclassification costs
 
 To add a format, write a subclass of `TextReader` or `BinaryReader`, give it a line in `_KINDS`, and

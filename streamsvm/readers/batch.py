@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -49,6 +49,7 @@ class Batch:
     label_sets: LabelSets | None = None
     is_half: bool = False  # whether the input had the values as float16
     least_columns: int = 0  # the width that the input declares, whatever indices it uses
+    kept: Any = None  # the columns of --keep, as a pyarrow table. No row is skipped with those.
 
     @property
     def has_measurements(self) -> bool:
@@ -75,6 +76,7 @@ class Batch:
                 labels=self.labels[span],
                 weights=None if self.weights is None else self.weights[span],
                 label_sets=self.label_sets and self.label_sets.slice(start, start + most),
+                kept=self.kept and self.kept.slice(start, most),
             )
 
     def select(self, keep: Array) -> "Batch":

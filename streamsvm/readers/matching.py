@@ -86,7 +86,8 @@ def table_places(
     may_hold_label = matched.places is None and not has_label and reading.options.label is None
     if may_hold_label and known.width and count > (wanted := known.width - matched.shift):
         raise InputError(f"{_widths(source, count, wanted)}. {_NAME_THE_OTHERS}")
-    matched.report(source)
+    kept = {name.strip() for given in reading.keep for name in (str(given), *str(given).split(","))}
+    matched._replace(extra=[name for name in matched.extra if name not in kept]).report(source)
     return [*range(count), *[ABSENT] * matched.absent] if matched.places is None else matched.places
 
 

@@ -89,6 +89,10 @@ class MatrixReader(Reader):
                 batch = batch.labelled(labels.read(span, is_good))
             if weights is not None:
                 batch = replace(batch, weights=weights[span][is_good].astype(np.float64))
+            if self._reading.keep:
+                from streamsvm.readers.kept import of_frame  # Only this needs pyarrow.
+
+                batch = replace(batch, kept=of_frame(X, span, self._reading.keep))
             self._require_one_kind_of_label()
             self._bytes_read += 12 * batch.rows.entries()
             if batch.rows.size():

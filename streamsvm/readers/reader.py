@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamsvm.options import InputOptions, ValueType
+from streamsvm.options import Column, InputOptions, ValueType
 from streamsvm.options.inputs import EmptyCells
 from streamsvm.readers.batch import BYTES_PER_THREAD, Batch
 from streamsvm.readers.columns import Columns
@@ -38,6 +38,8 @@ class Reading:
     # Data for a model is read into the model's `known` columns. `features` is their number.
     known: Columns = field(default_factory=Columns)
     features: int | None = None
+    keep: Sequence[Column] = ()  # the columns to copy into each batch, as `kept.py` does
+    takes_empty: bool = False  # whether a FASTA record may have no bases
 
     @property
     def is_part(self) -> bool:

@@ -169,7 +169,7 @@ class Comparison:
 
             accumulators = [[accumulator() for _ in range(self.folds)] for _ in settings]
             blocks = self._scored(settings, factory, listener)
-            for scores, labels, row_weights, _, folds in blocks:
+            for scores, labels, row_weights, _, folds, _ in blocks:
                 true = encoder.encode(labels)
                 row_weights = np.ones(len(true)) if row_weights is None else row_weights
                 folds = np.zeros(len(true)) if folds is None else folds

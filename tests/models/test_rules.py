@@ -205,7 +205,7 @@ def test_several_labels_are_joined_by_commas_and_stay_text(make_model):
 @pytest.mark.parametrize("kind", ["binary", "ovr", "labels"])
 def test_parquet_and_npy_files_hold_the_predictions(make_model, kind, monkeypatch):
     monkeypatch.setattr("streamsvm.models.prediction._VALUES_PER_CHUNK", 100)
-    monkeypatch.setattr("streamsvm.models.prediction_files._GROUP_BYTES", 5000)
+    monkeypatch.setattr("streamsvm.models.table_files._GROUP_BYTES", 5000)
     monkeypatch.setattr("streamsvm.models.sorting._PAIRS_PER_CHUNK", 33)
     (model := make_model(kind)).save("m.npz")
     shuffled((X, None))

@@ -43,6 +43,7 @@ class Dialect(NamedTuple):
     sequence_column: int = 0
     label_column: int = NONE
     label_separator: int = NONE  # the byte between several labels in a FASTA header
+    takes_empty: bool = False  # whether a record without bases is a row, and not a fault
 
 
 def is_dna(texts: Iterable[str]) -> bool:

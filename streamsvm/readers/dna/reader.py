@@ -45,6 +45,7 @@ class DnaReader(TextReader):
         dialect = dialect_of(head, source.name, reading.labels, reading.options.label)
         if reading.has_label_sets and not reading.label_separator.isspace():
             dialect = dialect._replace(label_separator=ord(reading.label_separator))
+        dialect = dialect._replace(takes_empty=reading.takes_empty and dialect.is_fasta)
         first = _mean_length(head + b"\n", dialect) or CHUNK_BYTES
         chunking = self._chunking(_FIRST_CHUNK_BYTES, min(_MOST_CHUNK_ROWS * first, CHUNK_BYTES))
         header = head.splitlines()[dialect.header_lines - 1] if dialect.header_lines else b""

@@ -73,7 +73,7 @@ def scan(text: Array, dialect: Dialect, out: ScanBuffers) -> tuple[int, int, int
             kind, found = NO_HEADER if dialect.is_fasta else WRONG_COLUMNS, record.columns
             if record.columns == dialect.columns:
                 kind, found = pack(text, record.start, record.stop, out, rows)
-            if kind == 0:
+            if kind == 0 or (kind == NO_BASES and dialect.takes_empty):
                 if dialect.is_fasta:
                     _add_name(text, position + 1, out, rows)
                 row = out.rows[rows]
@@ -121,8 +121,6 @@ def pack(text: Array, start: int, stop: int, out: ScanBuffers, row: int) -> tupl
         word, count = word << 2 | code, count + 1
         if count % BASES_PER_WORD == 0:
             out.words[end], end = word, end + 1
-    if count == 0:
-        return NO_BASES, 0
     if count % BASES_PER_WORD:
         out.words[end], end = word << 2 * (-count % BASES_PER_WORD), end + 1
     position = 0
@@ -131,7 +129,7 @@ def pack(text: Array, start: int, stop: int, out: ScanBuffers, row: int) -> tupl
             out.words[end], end = position, end + 1
         position += _kind(text, k) <= _AMBIGUOUS
     out.words[frame], out.words[frame + 1], out.indptr[row + 1] = count, ambiguous, end
-    return 0, count
+    return 0 if count else NO_BASES, count
 
 
 @inline

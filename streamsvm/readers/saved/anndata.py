@@ -63,6 +63,7 @@ class Contents(NamedTuple):
     obs_names: list[str]
     obs_column: Callable[[str], Callable[[slice], DictionaryColumn]]
     var_names: Callable[[], list[Any]] | None
+    obs_index: Callable[[], tuple[str, Callable[[slice], DictionaryColumn]]]  # its name and cells
 
 
 def chosen_layer(
@@ -84,7 +85,7 @@ def chosen_layer(
 
 def saved_from(contents: Contents, reading: Reading, known: Columns) -> Saved:
     """Find the labels, the row weights and the names of the features."""
-    matrix, layer, names, obs_column, var_names = contents
+    matrix, layer, names, obs_column, var_names, obs_index = contents
     obs, options, earlier = f"`obs` of {matrix.source}", reading.options, known.table or Table("")
 
     def find(given: Column | None, before: str | None, option: str) -> str | None:
@@ -104,7 +105,12 @@ def saved_from(contents: Contents, reading: Reading, known: Columns) -> Saved:
     if var_names and matrix.shape[1] <= MAX_COLUMNS:
         columns = replace(columns, names=_feature_names(var_names(), matrix.source))
     labels = obs_column(label) if label and reading.labels else None
-    return Saved(matrix, labels, obs_column(weight) if weight else None, columns)
+    saved = Saved(matrix, labels, obs_column(weight) if weight else None, columns)
+    if not reading.keep:
+        return saved
+    from streamsvm.readers.kept import of_obs  # Only this needs pyarrow.
+
+    return replace(saved, kept=of_obs(reading.keep, names, obs_column, obs_index(), obs))
 
 
 def _contents(file: Any, source: str, reading: Reading, known: Columns) -> Contents:
@@ -127,6 +133,7 @@ def _contents(file: Any, source: str, reading: Reading, known: Columns) -> Conte
         [spelled(name) for name in obs.attrs.get("column-order", [])],
         lambda name: _column(obs, name, matrix.shape[0]),
         var_names if "var" in owner else None,
+        lambda: (index := spelled(obs.attrs["_index"]), _column(obs, index, matrix.shape[0])),
     )
 
 

@@ -49,6 +49,7 @@ class AnnDataObjectReader(SavedReader):
             list(columns),
             lambda name: _cells(data.obs.iloc[:, columns[name]]),
             owner.var_names.tolist,
+            lambda: (str(data.obs_names.name), _cells(data.obs_names.to_series())),
         )
         yield saved_from(contents, self._reading, self.columns)
 

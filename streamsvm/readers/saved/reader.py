@@ -220,6 +220,7 @@ class Saved:
     label: SideColumn
     weight: SideColumn
     columns: Columns  # the file's own columns, before any matching
+    kept: Callable[[slice], Any] | None = None  # It copies a range of rows for --keep.
 
 
 class SavedReader(BinaryReader):
@@ -258,6 +259,9 @@ class SavedReader(BinaryReader):
                     )
                     batch = self._with_side_columns(batch, label, weight, is_bad, faults)
                     batch = replace(batch, is_half=is_half(saved.matrix.arrays["data"].dtype))
+                    if saved.kept:
+                        own = slice(done + span.start, done + span.start + len(is_bad))
+                        batch = replace(batch, kept=saved.kept(own))
                     self._advance(path, is_bad, sorted(dict(faults).items())[:FAULTS_SHOWN], rows)
                     yield batch.select(~is_bad) if faults else batch
                 done += X.shape[0]

@@ -5,6 +5,7 @@ import math
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from itertools import compress
 from typing import Any
 
@@ -15,6 +16,7 @@ from pyarrow import csv
 from streamsvm.blocks.sparse import SparseRows
 from streamsvm.options import Label
 from streamsvm.readers.batch import Batch
+from streamsvm.readers.kept import Keeper
 from streamsvm.readers.label_lists import split_labels
 from streamsvm.readers.labels import BOOLEANS, EMPTY, are_codes
 from streamsvm.readers.reader import FAULTS_SHOWN, Footprint, Reading
@@ -76,6 +78,7 @@ class CsvReader(TextReader):
             else _ByColumns(dialect, builder, self._has_quoted_labels)
         )
         parser = _ChunkParser(dialect, builder, cells, skips=reading.options.on_error == "skip")
+        parser.keeper = Keeper(roles.heading, reading.keep) if reading.keep else None
 
         longest = max(self._chunk_bytes, CHUNK_BYTES_PER_COLUMN * len(dialect.sample))
         size = self._chunk_bytes if dialect.is_wide else longest
@@ -108,6 +111,8 @@ class CsvReader(TextReader):
 class _ChunkParser:
     """This parses the chunks of one file, record by record if a chunk is at all irregular."""
 
+    keeper: Keeper | None = None
+
     def __init__(
         self, dialect: Dialect, builder: RowBuilder, cells: "_ByColumns | _ByRows", skips: bool
     ) -> None:
@@ -131,6 +136,8 @@ class _ChunkParser:
             batch = Batch(nothing, np.zeros(0, np.uint16))
             return Chunk(batch, row_lines, lines, faults[:FAULTS_SHOWN], len(faults))
         batch, is_bad, found = self._builder.build(cells)
+        if self.keeper:
+            batch = replace(batch, kept=self.keeper.of_csv(text, records, self._grammar))
         for row in np.flatnonzero(is_bad) if records and self._skips else ():
             if b"\n" in records[row] and self._has_swallowed_rows(records[row]):
                 raise _stray_quote(records[row], int(row_lines[row]))

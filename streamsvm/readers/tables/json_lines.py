@@ -8,6 +8,7 @@ import functools
 import json
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from pyarrow import json as arrow_json
 
 from streamsvm.blocks.sparse import SparseRows
 from streamsvm.readers.batch import Batch
+from streamsvm.readers.kept import Keeper
 from streamsvm.readers.reader import FAULTS_SHOWN, Footprint, Reading
 from streamsvm.readers.streams import TextSource
 from streamsvm.readers.tables import frames
@@ -63,6 +65,7 @@ class JsonLinesReader(TextReader):
         )
         builder = RowBuilder(roles, cell_parser, self._reading, self.encoder, self.vocabulary)
         parser = _ChunkParser(head, builder, takes_other_keys=bool(self._reading.known))
+        parser.keeper = Keeper(heading, self._reading.keep) if self._reading.keep else None
         for text in source.chunks(self._chunking(CHUNK_BYTES, CHUNK_BYTES), offset):
             yield ParseTask(functools.partial(parser.parse, text), len(text))
 
@@ -83,6 +86,8 @@ class _Records:
 
 
 class _ChunkParser:
+    keeper: Keeper | None = None
+
     def __init__(self, head: _Records, builder: RowBuilder, takes_other_keys: bool) -> None:
         self._keys, self._builder, self._takes_other_keys = head.keys, builder, takes_other_keys
         self._names = [head.columns[place] for place in builder.used]
@@ -107,6 +112,8 @@ class _ChunkParser:
                 return Chunk(batch, row_lines, lines, faults[:FAULTS_SHOWN], len(faults))
             cells = frames.cells_of(_Records(records, self._keys), self._builder)
         batch, is_bad, found = self._builder.build(cells)
+        if self.keeper:
+            batch = replace(batch, kept=self.keeper.of_json(text, row_lines.tolist(), self._keys))
         count = len(faults) + int(is_bad.sum())
         faults += [Fault(int(row_lines[row]), description) for row, description in found]
         return Chunk(batch, row_lines[~is_bad], lines, sorted(faults)[:FAULTS_SHOWN], count)

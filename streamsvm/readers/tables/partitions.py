@@ -28,7 +28,7 @@ class Partitions:
 
     def __init__(self, paths: Sequence[Path], reading: Reading) -> None:
         folders, options, known = list(map(_folders, paths)), reading.options, reading.known
-        given = options.label, options.weight, *options.listed_columns
+        given = options.label, options.weight, *options.listed_columns, *reading.keep
         named = {name for column in given if isinstance(column, str) for name in column.split(",")}
         named |= {*(known.names or ())}
         named |= {known.table.label or "", known.table.weight or ""} if known.table else set()

@@ -7,12 +7,14 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Executor
 from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Protocol
 
 import pyarrow as pa
 
 from streamsvm.readers.batch import Batch
+from streamsvm.readers.kept import Keeper
 from streamsvm.readers.reader import BinaryReader, Reading
 from streamsvm.readers.tables.arrow import cells_of, dictionary_encoded, is_text, is_vector, lengths
 from streamsvm.readers.tables.cell_parser import CellParser
@@ -59,10 +61,17 @@ class TypedReader(BinaryReader):
                 is_typed=roles.label not in heading.constants, has_boolean_labels=True
             )
             builder = RowBuilder(roles, cell_parser, self._reading, self.encoder, self.vocabulary)
-            parts = file.parts(builder.used, builder.part_height, done)
+            keeper = Keeper(heading, self._reading.keep)
+            places = list(dict.fromkeys(builder.used + keeper.places))
+            parts = file.parts(places, builder.part_height, done)
 
             def build(part: Any) -> BuiltRows:
-                return builder.build(cells_of(part, builder.used, builder.encoded, roles.vectors))
+                used = part.select(range(len(builder.used))) if keeper.places else part
+                built = builder.build(cells_of(used, builder.used, builder.encoded, roles.vectors))
+                if not self._reading.keep:
+                    return built
+                kept = keeper.of_arrays(dict(zip(places, part.columns, strict=True)), len(part))
+                return built._replace(batch=replace(built.batch, kept=kept))
 
             for batch, is_bad, faults in ordered_map(build, parts, pool, self._reading.threads):
                 self._require_one_kind_of_label()
