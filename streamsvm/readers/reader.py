@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamsvm.options import InputOptions, ValueType
+from streamsvm.options import Column, InputOptions, ValueType
 from streamsvm.options.inputs import EmptyCells
 from streamsvm.readers.batch import BYTES_PER_THREAD, Batch
 from streamsvm.readers.columns import Columns, list_columns
@@ -40,6 +40,8 @@ class Reading:
     features: int | None = None
     # An earlier reading found a word far down each of these columns, which it took for numbers.
     late_words: Mapping[str, str] = field(default_factory=dict)
+    keep: Sequence[Column] = ()  # the columns to copy into each batch, as `kept.py` does
+    takes_empty: bool = False  # whether a FASTA record may have no bases
 
     @property
     def is_part(self) -> bool:
