@@ -136,8 +136,12 @@ def race(folder: Path, name: str, args: argparse.Namespace) -> Iterator[list[str
     yield [f"{rows:,} {name}", "streamsvm", *cells, ""]
     arguments = name, str(path), args.C, args.peer_tol
     call = f"import benchmark_tables; benchmark_tables.peer{arguments!r}"
-    out = subprocess.check_output([sys.executable, "-c", call], cwd=Path(__file__).parent)
-    found = json.loads(out)
+    line, limit = [sys.executable, "-c", call], args.patience * seconds
+    try:
+        found = json.loads(subprocess.check_output(line, cwd=Path(__file__).parent, timeout=limit))
+    except subprocess.TimeoutExpired:
+        yield ["", "scikit-learn", "", f"Stopped at {limit:.0f} s", "", "", f"Over {args.patience}"]
+        return
     times = f"{found['preparing']:.1f} s", f"{found['seconds']:.1f} s"
     rest = f"{found['peak_mb']:,.0f} MB", f"{found['objective']:.6g}"
     yield ["", "scikit-learn", *times, *rest, f"{found['seconds'] / seconds:.1f}"]
@@ -164,6 +168,7 @@ def main() -> None:
     parser.add_argument("--share", type=float, default=1.0, help="of the usual rows")
     parser.add_argument("-C", type=float, default=1.0)
     parser.add_argument("--peer-tol", type=float, default=1e-4, help="LinearSVC's tol")
+    parser.add_argument("--patience", type=int, default=10, help="times our time, for the peer")
     parser.add_argument("--memory", default="1GB", help="for scale")
     parser.add_argument("--folder", type=Path, help="where the files are kept for the next run")
     args = parser.parse_args()
