@@ -82,9 +82,11 @@ def table_places(
     """Find each known column among a table's `count` columns of features, which may have names."""
     found = Columns(tuple(names) if names else None, count=count, options=reading.options)
     matched = match(known, found, source, reading.is_part, _NAME_THE_OTHERS)
-    # A table may be wider than the LIBSVM text of a model, but the surplus may also be a label.
-    may_hold_label = matched.places is None and not has_label and reading.options.label is None
-    if may_hold_label and known.width and count > (wanted := known.width - matched.shift):
+    # A table may be wider than the LIBSVM text of a model, but the surplus may also be a label,
+    # or an id that is to be kept.
+    may_hold_label = not has_label and reading.options.label is None
+    is_in_doubt = matched.places is None and (may_hold_label or reading.keep)
+    if is_in_doubt and known.width and count > (wanted := known.width - matched.shift):
         raise InputError(f"{_widths(source, count, wanted)}. {_NAME_THE_OTHERS}")
     kept = {name.strip() for given in reading.keep for name in (str(given), *str(given).split(","))}
     matched._replace(extra=[name for name in matched.extra if name not in kept]).report(source)

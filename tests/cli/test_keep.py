@@ -103,6 +103,15 @@ def test_each_form_has_its_header_and_the_usual_cells(model, flags, header):
     pd.testing.assert_frame_equal(found.drop(columns="id"), plain)
 
 
+def test_a_kept_id_is_not_taken_for_the_first_of_some_numbered_features():
+    Path("train.txt").write_text("1 1:1 2:1\n-1 1:-1 2:-2\n")
+    Path("rows.csv").write_text("id,a,b,label\n900,-1,-2,-1\n")
+    assert command("train", "train.txt", "-o", "numbered.npz").code == 0
+    words = "predict", "numbered.npz", "rows.csv", "--keep", "id", "--index-base", 1
+    assert "--drop" in command(*words).err
+    assert command(*words, "--drop", "id").out.split()[-2:] == ["900", "-1"]
+
+
 def test_label_sets_and_numbers():
     X = FRAME[list("abc")]
     sets = [[it for it in "abc" if row[it] > 0] for _, row in X.iterrows()]

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from scipy import sparse
 
 import streamsvm
 from streamsvm import features
@@ -20,6 +21,7 @@ OPTIONS = {
     "scaled": {"scale": "max-abs"},
     "standardized": {"scale": "standard"},
     "normalized": {"normalize": "l2", "scale": "standard"},
+    "weighted": {"scale": "standard"},
     "kmers": dna.SMALL,
     "gapped": {"gapped": (4, 3)},
     "exact": {"kernel": "rbf", "scale": "max-abs"},
@@ -30,6 +32,10 @@ OF_DNA = "kmers", "gapped"
 
 def store_for(kind):
     data = dna.sequences() if kind in OF_DNA else synthetic("dense", rows=200)
+    if kind == "weighted":
+        X = sparse.csr_array(data[0]).toarray()
+        X[::7, 0] = np.nan
+        return streamsvm.convert((X, data[1]), "weighted.zarr", shuffle=False, missing="mean")
     return streamsvm.convert(data, f"{kind}.zarr", shuffle=False)
 
 

@@ -31,7 +31,8 @@ def model():
 
 def test_the_file_has_one_row_and_no_classes(model):
     arrays = np.load("m.npz")
-    assert (set(arrays), arrays["coef"].shape) == ({"coef", "intercept", "meta"}, (1, X.shape[1]))
+    assert set(arrays) == {"coef", "intercept", "meta", "spreads", "spread_indices"}
+    assert arrays["coef"].shape == (1, X.shape[1])
     expected = X @ arrays["coef"][0] + arrays["intercept"]
     assert streamsvm.load_model("m.npz").predict(X) == pytest.approx(expected)
     assert "classes" not in command("info", "m.npz", "--json").json

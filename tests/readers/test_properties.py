@@ -80,6 +80,7 @@ def test_mutated_bytes_give_rows_or_an_error_that_says_where(name):
         )
 
 
+@pytest.mark.long
 def test_no_mutation_makes_a_compiled_loop_read_out_of_bounds(tmp_path):
     checked = {
         "NUMBA_BOUNDSCHECK": "1",

@@ -164,7 +164,9 @@ def awkward_problem(rng):
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize(
+    "seed", [*range(12), *(pytest.param(it, marks=pytest.mark.long) for it in range(12, 40))]
+)
 def test_no_bound_is_above_any_models_objective(seed):
     rng = np.random.default_rng(seed)
     X, y, weights = awkward_problem(rng)

@@ -304,7 +304,7 @@ def test_rows_are_added_twice_only_on_request(caplog):
     assert rows_after(parts[1], allow_repeat=True) == 240
 
 
-@pytest.mark.parametrize("name", ["data.zarr", "data.h5"])
+@pytest.mark.parametrize("name", ["data.zarr", pytest.param("data.h5", marks=pytest.mark.long)])
 def test_a_kill_at_any_moment_leaves_a_whole_store_and_the_repeat_adds_the_rows_once(name):
     parts = files(libsvm_text(ONES[:20], Y[:20]), libsvm_text(X[20:40], Y[20:40] + 1))
     words, seen = ("convert", parts[1], name, "--append"), set()

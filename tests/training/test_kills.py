@@ -13,7 +13,7 @@ import streamsvm
 from tests.support.commands import command, forked, signal_at
 from tests.support.data import many_classes, synthetic
 from tests.support.engines import cramp
-from tests.support.methods import METHODS, flags, reach
+from tests.support.methods import flags, mostly_long, reach
 
 TRAIN = "train", "data.zarr", "--resume", "--threads", 2, "--json"
 SAVING = *TRAIN, "--checkpoint-every", 0
@@ -43,7 +43,7 @@ def essence(path):
     return model.weights.tobytes(), model.meta["result"]["iterations"], history
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", mostly_long("auto", "dcd", "alm", "lbfgs", "ocas"))
 def test_kills_in_the_middle_of_checkpoints(method):
     is_slow = method in ("alm-gradient", "dcd-no-shrinking", "cpa", "hyperpass-no-shrinking")
     words = *flags(method), "--tol", reach(method, 0.03 if is_slow else 0.005)
@@ -67,20 +67,38 @@ IN_GROUPS = "from streamsvm.training import plan; plan.LARGEST_GROUP = 3\n"
     ("line", "prelude"),
     [
         ("train --tol 0.05", ""),
-        ("train --solver ocas --tol 0.05", IN_GROUPS),
+        pytest.param("train --solver ocas --tol 0.05", IN_GROUPS, marks=pytest.mark.long),
         ("train --multiclass crammer-singer --solver dcd --tol 0.01", ""),
-        ("train --multiclass crammer-singer --solver ocas --tol 0.05", ""),
+        pytest.param(
+            "train --multiclass crammer-singer --solver ocas --tol 0.05", "", marks=pytest.mark.long
+        ),
         ("train --multiclass softmax --intercept free --tol 1e-5", ""),
-        ("train --multiclass softmax --kernel rbf --centers 20 -C 1e3 --solver lbfgs", ""),
+        pytest.param(
+            "train --multiclass softmax --kernel rbf --centers 20 -C 1e3 --solver lbfgs",
+            "",
+            marks=pytest.mark.long,
+        ),
         ("train --l1-ratio 1 --loss hinge --positive 3 -C 0.3 --tol 0.05", ""),
-        ("train --l1-ratio 0.1 --multiclass softmax --intercept free", ""),
-        ("tune --l1-ratio 1 -C 0.1,0.3 --folds 2 --positive 3", ""),
+        pytest.param(
+            "train --l1-ratio 0.1 --multiclass softmax --intercept free", "", marks=pytest.mark.long
+        ),
+        pytest.param(
+            "tune --l1-ratio 1 -C 0.1,0.3 --folds 2 --positive 3", "", marks=pytest.mark.long
+        ),
         ("tune -C 0.1,1 --folds 2 --positive 3", IN_GROUPS),
         ("train --kernel rbf --positive 3 --loss hinge", ""),
-        ("train --kernel poly --positive 3 --kernel-method cg --tol 0.05", ""),
-        ("tune --kernel rbf --gamma 0.1,1 --centers 20 --folds 2 --positive 3", ""),
+        pytest.param(
+            "train --kernel poly --positive 3 --kernel-method cg --tol 0.05",
+            "",
+            marks=pytest.mark.long,
+        ),
+        pytest.param(
+            "tune --kernel rbf --gamma 0.1,1 --centers 20 --folds 2 --positive 3",
+            "",
+            marks=pytest.mark.long,
+        ),
         ("train --loss epsilon-insensitive --intercept free --solver dcd --tol 0.01", ""),
-        ("train --epsilon 1 --solver lbfgs --validate 0.2", ""),
+        pytest.param("train --epsilon 1 --solver lbfgs --validate 0.2", "", marks=pytest.mark.long),
     ],
 )
 def test_kills_of_a_run_with_many_problems_or_a_kernel(line, prelude):

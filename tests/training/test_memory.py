@@ -17,7 +17,7 @@ import streamsvm
 from streamsvm.system.resources import MB, RUNTIME_BYTES
 from tests.support.commands import command, process
 from tests.support.data import synthetic
-from tests.support.methods import METHODS, flags
+from tests.support.methods import flags, mostly_long
 from tests.support.word_tables import table
 from tools import generate_dna
 from tools.generate import generate, matrices
@@ -74,7 +74,7 @@ def assert_within_least_budget(folder, line, most=350):
     assert peak(outcome) <= budget * MB < most * MB
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", mostly_long("auto", "dcd", "lbfgs", "alm"))
 def test_training(folder, method):
     options = " ".join(flags(method))
     passes = 14 if "hyperpass" in method else 5  # Hyperpass starts with ten of Pegasos.
@@ -91,20 +91,27 @@ def test_training(folder, method):
         "train {}.zarr -o m --restart --max-passes 4 --scale standard --normalize l2 --solver dcd",
         "train {}.zarr -o m --restart --max-passes 5 --validate 0.5 --warm-start MODEL",
         "train {}.zarr -o m --restart --max-passes 2 --solver dcd --workers 1",
-        "train {}.zarr -o m --restart --max-passes 2 --solver dcd --dashboard 0",
+        pytest.param(
+            "train {}.zarr -o m --restart --max-passes 2 --solver dcd --dashboard 0",
+            marks=pytest.mark.long,
+        ),
         "train {}.zarr -o m --restart --max-passes 1.5 --loss logistic --l1-ratio 1",
-        "train {}.zarr -o m --restart --max-passes 1.5 --l1-ratio 1 -C 0.003",
+        pytest.param(
+            "train {}.zarr -o m --restart --max-passes 1.5 --l1-ratio 1 -C 0.003",
+            marks=pytest.mark.long,
+        ),
         "evaluate MODEL {}.libsvm",
-        "evaluate MODEL {}.zarr --plot curves.png",
+        pytest.param("evaluate MODEL {}.zarr --plot curves.png", marks=pytest.mark.long),
         "predict MODEL {}.zarr -o /dev/null",
         "verify {}.zarr",
-        "export {}.zarr /dev/null",
+        pytest.param("export {}.zarr /dev/null", marks=pytest.mark.long),
     ],
 )
 def test_other_commands(folder, line):
     assert_within_least_budget(folder, line.replace("MODEL", str(folder / "model.npz")))
 
 
+@pytest.mark.long
 def test_many_problems(tmp_path):
     """Row state and scores are 160 MB, and so outgrow the room as the rows themselves would."""
     for name, rows in (("small", 3000), ("large", 400_000)):
@@ -183,6 +190,7 @@ streamsvm.cli.app = command
     assert 1024 * (after - before) < 10 * MB
 
 
+@pytest.mark.long
 def test_kernels(tmp_path):
     """The kernel values are 512 MB for all rows, and 256 MB for the centres."""
     for name, rows in (("small", 300), ("large", 8000)):
@@ -197,6 +205,7 @@ def test_kernels(tmp_path):
         assert_within_least_budget(tmp_path, line)
 
 
+@pytest.mark.long
 def test_hdf5_and_compression(folder):
     for line in (
         "convert {0}.zarr {0}.h5",
@@ -206,6 +215,7 @@ def test_hdf5_and_compression(folder):
         assert_within_least_budget(folder, line)
 
 
+@pytest.mark.long
 def test_tables_and_saved_matrices(tmp_path):
     """Each is 160 MB as numbers, where the budgets leave some 100 MB beside the libraries."""
     for name, rows in (("small", 300), ("large", 500_000)):
@@ -244,6 +254,7 @@ def test_categories_text_and_means(tmp_path):
         assert_within_least_budget(tmp_path, line, most=500)
 
 
+@pytest.mark.long
 def test_sequences(tmp_path):
     gaps = bytes.maketrans(b"ACG", b"NNN")  # Ambiguous bases take the most memory.
     for name, rows in (("small", 3000), ("large", 300_000)):
@@ -261,6 +272,7 @@ def test_sequences(tmp_path):
     shutil.rmtree("large.zarr")
 
 
+@pytest.mark.long
 def test_planes_of_millions_of_features_stay_within_the_budget():
     X, y = synthetic(rows=2000, features=500)
     wide = sparse.csr_array((X.data, X.indices * 6000, X.indptr), (len(y), 3_000_000))
