@@ -21,7 +21,7 @@ from pathlib import Path
 import measure
 import numpy as np
 import peers_l1
-from benchmark_peers import OURS, Outcome, install_packages, summarised
+from benchmark_peers import OURS, Arrival, Outcome, install_packages, summarised
 from generate import generate
 from scipy import sparse
 
@@ -59,7 +59,8 @@ def race(store: Path, folder: Path, args: argparse.Namespace) -> None:
     optimum, runs = streamsvm.train(store, tol=1e-4, **options).objective, []
     for _ in range(args.repeats):  # The first run has loaded the compiled loops.
         began = time.perf_counter()
-        result = streamsvm.train(store, **options)
+        result = streamsvm.train(store, listener=(arrival := Arrival(optimum)), **options)
+        print(f"The objective arrived after {arrival.seconds:.3g} s.", file=sys.stderr)
         setting = f"a gap of {result.gap:.1e}, in {result.passes:.1f} passes"
         runs.append(Outcome(setting, time.perf_counter() - began, result.objective / optimum - 1))
     found = {OURS: summarised(runs)}

@@ -48,6 +48,18 @@ class Outcome(NamedTuple):
         return f"{self.excess:.1e} above at {self.seconds:.3g} s" if self.seconds else "No result"
 
 
+class Arrival:
+    """This listener notes the seconds until the objective is as near as the peers' has to be."""
+
+    def __init__(self, optimum: float) -> None:
+        self._goal, self._began = (1 + peers.TOLERANCE) * optimum, time.perf_counter()
+        self.seconds = math.inf
+
+    def __call__(self, event: object) -> None:
+        if getattr(event, "objective", math.inf) <= self._goal:
+            self.seconds = min(self.seconds, time.perf_counter() - self._began)
+
+
 def summarised(runs: list[Outcome]) -> Outcome:
     """The median at the loosest setting that arrived, or else the longest run and least excess."""
     if first := next((it for it in runs if it.has_arrived), None):

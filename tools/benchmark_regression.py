@@ -19,7 +19,15 @@ from pathlib import Path
 import measure
 import numpy as np
 import peers_regression
-from benchmark_peers import GENERATED, PACKAGES, Outcome, install_packages, lead, summarised
+from benchmark_peers import (
+    GENERATED,
+    PACKAGES,
+    Arrival,
+    Outcome,
+    install_packages,
+    lead,
+    summarised,
+)
 from generate import BATCH_ROWS, FEATURES, SHAPES
 from peers_regression import SOLVERS, objective
 from scipy import sparse
@@ -62,8 +70,12 @@ def race(shape: str, folder: Path, args: argparse.Namespace) -> Iterator[list[ob
         optimum, runs = streamsvm.train(store, tol=1e-4, **options).objective, []
         for _ in range(args.repeats):  # The first run has loaded the kernels.
             began = time.perf_counter()
-            result = streamsvm.train(store, memory=args.memory or "1GB", **options)
+            arrival = Arrival(optimum)
+            result = streamsvm.train(
+                store, memory=args.memory or "1GB", listener=arrival, **options
+            )
             seconds = time.perf_counter() - began
+            print(f"The objective arrived after {arrival.seconds:.3g} s.", file=sys.stderr)
             found = objective(result.model.weights, X, y, args.epsilon, SOLVERS[loss][2])
             runs.append(Outcome(result.solver, seconds, found / optimum - 1))
         ours = summarised(runs)
