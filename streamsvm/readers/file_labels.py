@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from streamsvm.options import InputOptions
 from streamsvm.readers.labels import AS_TEXT, LabelEncoder
 from streamsvm.reporting.errors import UsageError, quote
+from streamsvm.system.arrays import Array
 
 _FLAG = "--file-labels"
 
@@ -25,8 +26,8 @@ def labels_of_files(options: InputOptions, counts: Sequence[int]) -> tuple[str, 
     return tuple(label for label, count in zip(labels, counts, strict=True) for _ in range(count))
 
 
-def file_codes(labels: Sequence[str], encoder: LabelEncoder) -> list[int]:
-    """Return the code of each file's label, which is read as if the file had it."""
+def file_codes(labels: Sequence[str], encoder: LabelEncoder) -> Array:
+    """Return the code or the measurement of each file's label, read as if the file had it."""
     try:
         codes = [encoder.read(label, _FLAG) for label in labels]
     except ValueError as error:
@@ -36,6 +37,7 @@ def file_codes(labels: Sequence[str], encoder: LabelEncoder) -> list[int]:
             f"{_FLAG} has {quote(missing)}, which stands for a missing value. "
             f"Name a class, or {AS_TEXT}."
         )
-    if len({isinstance(encoder.labels[code], str) for code in codes}) > 1:
+    read = [code if isinstance(code, float) else encoder.labels[code] for code in codes]
+    if len({isinstance(label, str) for label in read}) > 1:
         raise UsageError(f"{_FLAG} has both numbers and text. Give only one kind, or {AS_TEXT}.")
-    return codes
+    return encoder.packed(codes, _FLAG)

@@ -130,7 +130,7 @@ class Reader(ABC):
         codes = file_codes(self.file_labels, self.encoder)
         for batch in map(self.vocabulary.numbered, self._batches(pool)):
             size = batch.rows.size()
-            yield batch.labelled(np.full(size, codes[self._file], np.uint16)) if codes else batch
+            yield batch.labelled(np.full(size, codes[self._file])) if len(codes) else batch
         self.columns = self.vocabulary.recorded(self.columns, is_final=True)
         if self.skipped:
             shown = self._skipped_at + ["..."] * (self.skipped > len(self._skipped_at))

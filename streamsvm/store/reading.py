@@ -166,7 +166,8 @@ class Store:
     @property
     def largest_column_share(self) -> float:
         """This is the largest share that one column has in the sum of all squared values."""
-        return float(self.column("sum_squares").max()) / (self.mean_sqnorm * self.rows)
+        largest = float(self.column("sum_squares").max(initial=0))
+        return largest / (self.mean_sqnorm * self.rows or 1)
 
     def under(self, options: InputOptions, name: str) -> "Store":
         """Return the same store, with columns that are matched under these options."""

@@ -161,9 +161,9 @@ def test_empty_records_get_the_intercept_but_do_not_train(model):
     found = streamsvm.predict(model, "some.fa", scores=True, keep="name")
     assert found["name"].tolist() == list("abbcd")
     assert found["scores"] == pytest.approx([b, first, b, second, b])
-    assert streamsvm.predict(model, "none.fa", scores=True, format="dna") == pytest.approx([b, b])
+    assert streamsvm.predict(model, "none.fa", scores=True) == pytest.approx([b, b])
     for name, lengths in ("some.fa", [0, len(X[0]), 0, len(X[1]), 0]), ("none.fa", [0, 0]):
-        explained = command("explain", "m.npz", name, "--format", "dna", "--json").json["sequences"]
+        explained = command("explain", "m.npz", name, "--json").json["sequences"]
         assert [len(it["shares"]) for it in explained] == lengths
     assert "line 1: the row '>a' has no bases" in command("convert", "some.fa", "s.zarr").err
 

@@ -38,6 +38,16 @@ def test_any_format_takes_a_label_for_each_file(ending):
     assert found["confusion"] == streamsvm.evaluate(expected.model, (X, Y)).confusion
 
 
+@pytest.mark.parametrize("ending", WRITERS)
+def test_the_labels_of_files_may_be_measurements(ending):
+    numbers, labels = np.where(Y == 1, 0.5, -7.25), {"file_labels": "0.5,-7.25"}
+    expected, names = streamsvm.train((X, numbers), epsilon=0, tol=1e-9), written(ending)
+    trained = streamsvm.train(names, epsilon=0, tol=1e-9, **labels)
+    assert trained.objective == pytest.approx(expected.objective)
+    rmse = np.sqrt(np.mean((expected.model.predict(X) - numbers) ** 2))
+    assert streamsvm.evaluate(trained.model, names, **labels).rmse == pytest.approx(rmse)
+
+
 def test_a_folder_has_one_label_and_held_out_data_has_its_own():
     Path("bound").mkdir()
     WRITERS["txt"](X[:5], "bound/a.txt")

@@ -199,3 +199,9 @@ def test_reports_stay_true_where_the_optimum_is_tiny_beside_the_costs(method, is
     actual = reference.objective_of(result.model, X, y, **problem)
     assert result.objective == pytest.approx(actual, rel=1e-4, abs=0)
     assert result.lower_bound <= alpha.sum() / 2 * (1 + 1e-9)
+
+
+@pytest.mark.parametrize("text", ["1\n-1\n1\n", "1 1:0\n-1 2:0\n1\n"])
+def test_rows_without_values_train_the_intercept(text, tmp_path):
+    (path := tmp_path / "empty.libsvm").write_text(text)
+    assert streamsvm.train(path, tol=1e-9).objective == pytest.approx(19 / 7)

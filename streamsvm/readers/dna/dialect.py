@@ -60,7 +60,9 @@ def looks_like_dna(head: bytes, label: Column | None = None) -> bool:
     """Tell whether a file that starts with `head` is FASTA, FASTQ or a table of DNA."""
     lines = list(filter(None, map(without_comment, _lines(head).values())))
     if _is_fasta(lines):
-        return is_dna(line.strip() for line in lines if line[0] not in ">;")
+        sequences = [line.strip() for line in lines if line[0] not in ">;"]
+        # Every record may be empty, but a label such as >50K may also start every line.
+        return is_dna(sequences) if sequences else not _has_libsvm_line(head)
     if not lines or _has_libsvm_line(head):
         return False
     rows = list(map(_fields, lines))
