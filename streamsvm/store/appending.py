@@ -17,11 +17,11 @@ import xxhash
 
 from streamsvm.options import Conversion, ConvertCall, InputOptions
 from streamsvm.readers import Input
-from streamsvm.readers.columns import Columns
+from streamsvm.readers.columns import NUMBER, Columns
 from streamsvm.readers.labels import AS_TEXT, MAX_CLASSES, for_classes, list_labels
 from streamsvm.reporting.errors import InputError, UsageError
 from streamsvm.store.joining import join, joined_manifest
-from streamsvm.store.journal import Journal, origin_of
+from streamsvm.store.journal import Journal, origin_of, origins_by_file
 from streamsvm.store.manifest import LISTS, Part, block_group
 from streamsvm.store.pipeline import Pipeline
 from streamsvm.store.reading import WORKING_BYTES_PER_ROW, Store, files_of
@@ -114,9 +114,14 @@ class Appending:
         """Return the call's settings, completed from the store. Refuse any that contradict it."""
         store, call, manifest = self.store, self.call, self.store.manifest
         options, seed = options_for(store, self.given.input), manifest.shuffle_seed
-        bits = manifest.columns.hash_bits
-        if options.hash_bits not in (None, bits):
-            raise _differs(store, f"--hash-bits {bits}" if bits else "no hashing", "--hash-bits")
+        design = manifest.columns.design
+        bits = design.bits if design else manifest.columns.hash_bits
+        is_hashed = design.has_buckets if design else bits
+        # The flag does nothing to numbers with means, but it would have hashed categories.
+        is_moot = design and not design.kinds.strip(NUMBER)
+        if options.hash_bits and not (options.hash_bits == bits and (is_hashed or is_moot)):
+            has = f"--hash-bits {bits}" if is_hashed else "no hashing"
+            raise _differs(store, has, "--hash-bits")
         if call.compress and not manifest.compression:
             raise _differs(store, "no compression", "--compress")
         if seed is not None and not call.shuffle:
@@ -126,7 +131,7 @@ class Appending:
         base = store.under(options, str(store.path)).manifest.columns.stated_base
         return replace(
             self.given,
-            input=replace(options, hash_bits=bits, index_base=base),
+            input=replace(options, hash_bits=manifest.columns.hash_bits, index_base=base),
             seed=seed or 0,
             shuffle=seed is not None,
             compress=bool(manifest.compression),
@@ -149,14 +154,13 @@ class Appending:
     @cached_property
     def _origins(self) -> dict[Path, str]:
         """The digest of each file's path, size and times, and of the flags that it is read with."""
-        origins = {path: origin_of([path], self.given, False) for path in self.source.files}
-        return {path: origin for path, origin in origins.items() if origin}
+        return origins_by_file(self.source, self.given)
 
     @cached_property
     def _earlier_parts(self) -> tuple[Part, ...]:
         """The parts of the store, of which its conversion is the first."""
-        origin = files_of(self.store.path).read_origin()
-        return self.store.manifest.parts or (Part(self.store.rows, [origin] if origin else []),)
+        origins = (files_of(self.store.path).read_origin() or "").split()
+        return self.store.manifest.parts or (Part(self.store.rows, origins),)
 
     def _parts_with(self, new: Store) -> tuple[Part, ...] | None:
         """Return the parts of the joined store, or None if --resume finds the rows there."""

@@ -18,7 +18,7 @@ from streamsvm.reporting.errors import DamagedError, InputError, UsageError
 from streamsvm.reporting.events import Listener
 from streamsvm.store.appending import Appending, options_for
 from streamsvm.store.disk_space import DiskNeeds, require_room
-from streamsvm.store.journal import Journal, origin_of
+from streamsvm.store.journal import Journal, origin_of, origins_by_file
 from streamsvm.store.pipeline import Pipeline
 from streamsvm.store.reading import Store, files_of
 from streamsvm.store.stored_input import StoredInput, stores_in
@@ -67,6 +67,8 @@ def convert(call: ConvertCall) -> Store:
             return finished
         _require_overwrite(target, call.overwrite)
 
+        if origin and len(source.files) > 1:  # An append may later name only some of the files.
+            origin = " ".join([origin, *origins_by_file(source, settings).values()])
         writer = StoreWriter(journal.folder, is_hdf5, call.compress, origin, call.listener)
         checked_name = target if call.disk_check else None
         with journal.kept(call.resume):
@@ -218,7 +220,8 @@ def _finished(
 ) -> Store | None:
     """Return the existing store, if it is undamaged and comes from the same files and settings."""
     with suppress(DamagedError, InputError):
-        if origin and target.exists() and files_of(target).read_origin() == origin:
+        recorded = files_of(target).read_origin() if target.exists() else None
+        if origin and recorded and recorded.startswith(origin):
             store = Store(target)
             store.check(resources, listener)
             logger.info("The conversion has already finished, with nothing left to do.")

@@ -13,6 +13,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,7 @@ from streamsvm.files.atomic import PRIVATE, remove_abandoned
 from streamsvm.files.checksums import is_sealed, seal
 from streamsvm.options import Conversion, InputOptions
 from streamsvm.options.declaration import Settings
+from streamsvm.readers import Input
 from streamsvm.reporting.errors import BudgetError, Interrupted, StreamSVMError
 
 logger = logging.getLogger(__name__)
@@ -51,6 +53,16 @@ def origin_of(files: Sequence[Path], settings: Conversion, is_copy: bool) -> str
         for path, status in zip(paths, map(Path.stat, paths), strict=True)
     ]
     return xxhash.xxh3_128_hexdigest(ascii([stamps, flags]).encode())
+
+
+def origins_by_file(source: Input, settings: Conversion) -> dict[Path, str]:
+    """Return the origin that each of an input's files would have on its own."""
+    origins = {}
+    for path, label in zip_longest(source.files, source.file_labels):
+        options = replace(settings.input, file_labels=label and [label])
+        if origin := origin_of([path], replace(settings, input=options), False):
+            origins[path] = origin
+    return origins
 
 
 def _changed(settings: Settings) -> list[tuple[str, Any]]:

@@ -284,6 +284,15 @@ def test_other_columns_and_settings_are_refused(first, new, options, message):
     assert snapshot(Path()) == before
 
 
+def test_an_append_may_repeat_the_flags_of_a_text():
+    notes = FRAME.assign(note=["good film", "bad film"])
+    flags = {"text": "note", "hash_bits": 6, "append": True}
+    streamsvm.convert(notes, "data.zarr", **flags)
+    assert streamsvm.convert(notes.assign(note="fine"), "data.zarr", **flags).rows == 4
+    with pytest.raises(streamsvm.UsageError, match="has --hash-bits 6"):
+        streamsvm.convert(notes, "data.zarr", **flags | {"hash_bits": 7})
+
+
 def test_rows_are_added_twice_only_on_request(caplog):
     parts = files(*(libsvm_text(X[k::3], Y[k::3]) for k in range(3)))
 
@@ -302,6 +311,21 @@ def test_rows_are_added_twice_only_on_request(caplog):
         rows_after(parts[1], block_size="1KiB")
     assert rows_after(parts[1], resume=True) == 160
     assert rows_after(parts[1], allow_repeat=True) == 240
+
+
+@pytest.mark.parametrize(("name", "labels"), [("data.zarr", None), ("data.h5", [1, 0, 1])])
+def test_each_file_of_the_first_conversion_is_recognised(name, labels):
+    parts = files(*(libsvm_text(X[k::3], Y[k::3]) for k in range(3)))
+
+    def rows_after(some, **options):
+        own = labels and labels[some]
+        return streamsvm.convert(parts[some], name, file_labels=own, **options).rows
+
+    assert rows_after(slice(2)) == rows_after(slice(2), resume=True) == 160
+    with pytest.raises(streamsvm.UsageError, match=r"already has the rows of part0\.txt"):
+        rows_after(slice(3), append=True)
+    assert rows_after(slice(1, 2), append=True) == 160
+    assert rows_after(slice(2, 3), append=True) == 240
 
 
 @pytest.mark.parametrize("name", ["data.zarr", pytest.param("data.h5", marks=pytest.mark.long)])
