@@ -24,7 +24,7 @@ from streamsvm.features.names import feature_names, features_by_name
 from streamsvm.readers.batch import Batch
 from streamsvm.readers.columns import ABSENT, Columns
 from streamsvm.readers.feature_hashing import columns_of, keys_of_texts
-from streamsvm.readers.matching import Match, match
+from streamsvm.readers.matching import Match, match, require_same_values
 from streamsvm.reporting.errors import InputError
 from streamsvm.store.reading import Store
 from streamsvm.system.arrays import Array
@@ -110,6 +110,7 @@ class StoredColumns(InputMap):
                 f"The model hashes columns of text. Convert {name} with --hash-bits "
                 f"{known.hash_bits}."
             )
+        require_same_values(known, found, name)
         matched = match(known, found, name)
         in_store: slice | Array = slice(None)
         in_model: slice | Array = slice(None)

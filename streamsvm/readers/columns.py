@@ -22,6 +22,7 @@ KINDS = NUMBER + CATEGORY + HASHED + TEXT
 _ROLES = KINDS + LABEL + WEIGHT + IGNORED
 BYTES_PER_VALUE = 250  # that a category's value takes beside its text, while it is read or matched
 _COPIES = 6  # of a design's text, while a model's header is written or read as UTF-32
+MAIN_LAYER = "X"  # what --layer calls the main matrix of an AnnData
 ABSENT = -1  # the place of a column that some data lacks
 
 
@@ -36,7 +37,7 @@ class Table:
     missing: EmptyCells = "fail"
     decimal: DecimalMark | None = None  # the decimal mark, if the user named it
     label_separator: str | None = None  # likewise
-    layer: str | None = None  # of an AnnData, unless its X was read
+    layer: str | None = None  # of an AnnData, unless its X was read without being named
 
     @property
     def feature_roles(self) -> str:
@@ -158,6 +159,11 @@ class Columns:
     def has_categories(self) -> bool:
         """Whether only a table can give these features."""
         return bool(self.table and self.table.feature_roles.strip(NUMBER))
+
+    @property
+    def layer(self) -> str | None:
+        """The layer of an AnnData that was read, unless that was its X."""
+        return self.table.layer if self.table and self.table.layer != MAIN_LAYER else None
 
     @property
     def is_weighted(self) -> bool:

@@ -14,7 +14,7 @@ from streamsvm.options import InputOptions
 from streamsvm.readers.columns import ABSENT, HASHED, Columns, list_columns
 from streamsvm.readers.feature_hashing import unnamed_for_hashing
 from streamsvm.readers.reader import Reading
-from streamsvm.reporting.errors import InputError, UsageError
+from streamsvm.reporting.errors import InputError, UsageError, quote
 
 logger = logging.getLogger(__name__)
 
@@ -100,6 +100,23 @@ def require_same_means(known: Columns, reading: Reading) -> None:
         raise UsageError(f"The {has_none} with --missing mean, so it has no means.")
     if reading.is_part and known.missing == "mean" and reading.missing == "zero":
         raise UsageError("The store has --missing mean, which --append keeps. Leave out --missing.")
+
+
+def require_same_values(known: Columns, stored: Columns, source: str) -> None:
+    """Refuse a store that has other values than the model would have read from its input."""
+    if known.missing != "mean" and stored.design and None in stored.design.values:
+        raise InputError(
+            f"{source} has empty cells that wait for a mean, but the model was not trained with "
+            "--missing mean. Train it with that, or convert the data with --missing zero."
+        )
+    table = stored.table  # Only an AnnData has names, but no roles.
+    is_anndata = table and not table.roles and (stored.names or table.label)
+    if known.layer and table and is_anndata and not table.layer:
+        raise InputError(
+            f"{source} has the matrix X of its AnnData, but the model takes the layer "
+            f"{quote(known.layer)}. Convert it with --layer, which may name X if that has the same "
+            "kind of values."
+        )
 
 
 def needs_table(source: str) -> InputError:

@@ -114,6 +114,7 @@ def _meaning(store: Store) -> dict[str, object]:
         "--missing mean": columns.missing == "mean",
         "which are numbers, categories or text": design and design.kinds,
         "--ngrams": design and design.ngrams,
+        "--layer": columns.layer,
     }
 
 

@@ -158,6 +158,15 @@ def test_a_store_that_was_read_in_another_way_is_refused(model, flags, message):
         streamsvm.predict(model, streamsvm.convert(TEST, "test.zarr", **FLAGS | flags))
 
 
+def test_a_model_without_means_refuses_a_store_that_waits_for_them():
+    whole, gappy = (it[["age", "height", "label"]] for it in (TRAIN.dropna(), TEST))
+    model = streamsvm.train(whole).model
+    with pytest.raises(streamsvm.InputError, match="not trained with --missing mean"):
+        streamsvm.predict(model, streamsvm.convert(gappy, "gappy.zarr", missing="mean"))
+    store = streamsvm.convert(whole, "whole.zarr", missing="mean")
+    assert streamsvm.predict(model, store).tolist() == model.predict(whole).tolist()
+
+
 def test_what_cannot_carry_a_table_is_refused(model):
     Path("text").write_text("1 1:1\n")
     for data in ("text", (np.zeros((2, 5)), None)):

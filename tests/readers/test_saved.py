@@ -209,6 +209,21 @@ def test_a_model_remembers_its_layer():
         streamsvm.convert("data.h5ad", "a.zarr", layer="count")
 
 
+def test_a_store_of_x_does_not_pass_for_a_layer():
+    counts, unasked, named = (
+        streamsvm.convert(layered(), f"{layer}.zarr", label="kind", layer=layer)
+        for layer in ("counts", None, "X")
+    )
+    model = streamsvm.train(counts).model
+    with pytest.raises(streamsvm.InputError, match=r"has the matrix X .* the layer 'counts'"):
+        streamsvm.predict(model, unasked)
+    scores = streamsvm.predict(model, named, scores=True)
+    assert scores == pytest.approx(model.decision_function(2 * X))
+    with pytest.raises(streamsvm.InputError, match="differ in --layer"):
+        streamsvm.convert([counts, unasked], "both.zarr")
+    assert streamsvm.convert([named, unasked], "both.zarr").rows == 2 * len(Y)
+
+
 def test_a_cell_of_an_object_may_lack_its_label():
     data = layered()
     data.obs["kind"] = data.obs.kind.astype("category").mask(data.obs.w == 3)

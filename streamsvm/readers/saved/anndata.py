@@ -12,7 +12,7 @@ import h5py
 import numpy as np
 
 from streamsvm.options import Column
-from streamsvm.readers.columns import Columns, Table, find_column, list_columns
+from streamsvm.readers.columns import MAIN_LAYER, Columns, Table, find_column, list_columns
 from streamsvm.readers.labels import spelled
 from streamsvm.readers.reader import Footprint, Reading
 from streamsvm.readers.saved.reader import Saved, SavedMatrix, SavedReader
@@ -30,7 +30,7 @@ logger = logging.getLogger(__name__)
 _FREE_BYTES, _BYTES_PER_STORED = 2**26, 10**4
 _MOST_ITEM_BYTES = 2**10
 
-_MAIN, RAW = "X", "raw"  # --layer takes these too, unless a layer has the same name.
+RAW = "raw"  # --layer takes this and X too, unless a layer has the same name.
 
 
 class AnnDataReader(SavedReader):
@@ -74,9 +74,9 @@ def chosen_layer(
     layer = reading.options.layer or (known.table.layer if known.table else None)
     if layer in layers or (layer == RAW and has_raw):
         return layer
-    if layer is None or layer == _MAIN:
+    if layer is None or layer == MAIN_LAYER:
         return None
-    choices = ", ".join(map(quote, [_MAIN, *layers, *[RAW] * has_raw]))
+    choices = ", ".join(map(quote, [MAIN_LAYER, *layers, *[RAW] * has_raw]))
     who = "--layer names" if reading.options.layer else "The earlier data came from"
     raise InputError(
         f"{who} the layer {quote(layer)}, but {source} has only {choices}. "
@@ -102,7 +102,7 @@ def saved_from(contents: Contents, reading: Reading, known: Columns) -> Saved:
         heading = Heading(obs, names, lambda _: False)
         (label,) = (names[place] for place in label_by_name(heading, reading, Columns(), {}))
     table = Table("", label, weight, (), reading.missing, None, options.label_separator)
-    columns = Columns(None, reading.hash_bits, replace(table, layer=layer))
+    columns = Columns(None, reading.hash_bits, replace(table, layer=layer or options.layer))
     if var_names and matrix.shape[1] <= MAX_COLUMNS:
         columns = replace(columns, names=_feature_names(var_names(), matrix.source))
     labels = obs_column(label) if label and reading.labels else None
