@@ -41,7 +41,8 @@ def dense(coef: Coefficients) -> Array:
 
 
 def count_nonzero(coef: Coefficients) -> int:
-    return int(np.count_nonzero(values_of(coef)))
+    """A CSR array stores no zeros. Its values are not read, since they may be mapped from disk."""
+    return int(coef.nnz if is_sparse(coef) else np.count_nonzero(coef))
 
 
 def in_memory_form(coef: Coefficients) -> Coefficients:

@@ -193,7 +193,8 @@ class Centers:
         """Return the matrix to multiply the centres by, and each row's own term in the result."""
         if self._by_column is not None:
             X = self._less_means(scipy.sparse.csr_array(X, dtype=np.float64))
-            X.sum_duplicates()  # `power` would sort the indices, after `scaled` has shared them.
+            if not X.has_canonical_format:  # `power` would sort indices that others share.
+                (X := X.copy()).sum_duplicates()
             scaled = scipy.sparse.csr_array(
                 (X.data * self._metric[X.indices], X.indices, X.indptr), X.shape
             )
