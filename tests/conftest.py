@@ -1,5 +1,6 @@
 import gc
 import os
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -19,8 +20,15 @@ _LONGEST = (
 )
 
 
+@pytest.hookimpl(tryfirst=True)  # before -m chooses
 def pytest_collection_modifyitems(items):
     """Long files go first, so that no core idles at the end."""
+    cases = Counter()
+    for item in items:
+        if every := item.get_closest_marker("every"):
+            if cases[item.function] % every.args[0]:
+                item.add_marker("long")
+            cases[item.function] += 1
     items.sort(key=lambda item: item.path.name not in _LONGEST)
     # The collector would keep walking the libraries' objects, and above all the compiler's.
     gc.freeze()

@@ -66,9 +66,11 @@ IN_GROUPS = "from streamsvm.training import plan; plan.LARGEST_GROUP = 3\n"
 @pytest.mark.parametrize(
     ("line", "prelude"),
     [
-        ("train --tol 0.05", ""),
+        pytest.param("train --tol 0.05", "", marks=pytest.mark.long),
         pytest.param("train --solver ocas --tol 0.05", IN_GROUPS, marks=pytest.mark.long),
-        ("train --multiclass crammer-singer --solver dcd --tol 0.01", ""),
+        pytest.param(
+            "train --multiclass crammer-singer --solver dcd --tol 0.01", "", marks=pytest.mark.long
+        ),
         pytest.param(
             "train --multiclass crammer-singer --solver ocas --tol 0.05", "", marks=pytest.mark.long
         ),
@@ -86,7 +88,7 @@ IN_GROUPS = "from streamsvm.training import plan; plan.LARGEST_GROUP = 3\n"
             "tune --l1-ratio 1 -C 0.1,0.3 --folds 2 --positive 3", "", marks=pytest.mark.long
         ),
         ("tune -C 0.1,1 --folds 2 --positive 3", IN_GROUPS),
-        ("train --kernel rbf --positive 3 --loss hinge", ""),
+        pytest.param("train --kernel rbf --positive 3 --loss hinge", "", marks=pytest.mark.long),
         pytest.param(
             "train --kernel poly --positive 3 --kernel-method cg --tol 0.05",
             "",
@@ -127,6 +129,7 @@ def kill_after_a_save(before, delay, child):
 
 
 @pytest.mark.parametrize("method", ["dcd", "alm"])
+@pytest.mark.every(2)
 def test_kills_from_outside_at_any_moment(method):
     words = *flags(method), "--tol", 1e-5 if method == "dcd" else 1e-3
     for delay in (0.0, 0.003, 0.011, 0.029):

@@ -89,8 +89,14 @@ def test_training(folder, method):
         "convert {}.libsvm out.zarr --overwrite",
         "convert {}.libsvm out.h5 --append --allow-repeat",
         "train {}.zarr -o m --restart --max-passes 4 --scale standard --normalize l2 --solver dcd",
-        "train {}.zarr -o m --restart --max-passes 5 --validate 0.5 --warm-start MODEL",
-        "train {}.zarr -o m --restart --max-passes 2 --solver dcd --workers 1",
+        pytest.param(
+            "train {}.zarr -o m --restart --max-passes 5 --validate 0.5 --warm-start MODEL",
+            marks=pytest.mark.long,
+        ),
+        pytest.param(
+            "train {}.zarr -o m --restart --max-passes 2 --solver dcd --workers 1",
+            marks=pytest.mark.long,
+        ),
         pytest.param(
             "train {}.zarr -o m --restart --max-passes 2 --solver dcd --dashboard 0",
             marks=pytest.mark.long,
@@ -103,7 +109,7 @@ def test_training(folder, method):
         "evaluate MODEL {}.libsvm",
         pytest.param("evaluate MODEL {}.zarr --plot curves.png", marks=pytest.mark.long),
         "predict MODEL {}.zarr -o /dev/null",
-        "verify {}.zarr",
+        pytest.param("verify {}.zarr", marks=pytest.mark.long),
         pytest.param("export {}.zarr /dev/null", marks=pytest.mark.long),
     ],
 )
@@ -238,6 +244,7 @@ def test_tables_and_saved_matrices(tmp_path):
         path.unlink()
 
 
+@pytest.mark.long
 def test_categories_text_and_means(tmp_path):
     """The weighted rows are 60 MB, and the categories have 10,000 long values."""
     for name, rows in (("small", 300), ("large", 50_000)):

@@ -125,6 +125,7 @@ def test_workers_take_gapped_kmers_of_any_length(cluster):
 
 
 @pytest.mark.parametrize("kind", ["dense", "binary-csr", "dna"])
+@pytest.mark.every(3)
 def test_other_rows_pass_through_a_working_set_that_is_too_small(cluster, kind, monkeypatch):
     rows, y = sequences() if kind == "dna" else synthetic(kind)
     weights = np.random.default_rng(0).uniform(0.5, 2, len(y))
@@ -161,6 +162,7 @@ def test_workers_step_on_the_rows_that_the_coordinator_has_no_room_for(cluster, 
 @pytest.mark.parametrize(
     ("loss", "solver"), [(regression.ABSOLUTE, "dcd"), (regression.SQUARED, "lbfgs")]
 )
+@pytest.mark.every(2)
 def test_workers_read_measurements(cluster, loss, solver, monkeypatch):
     (rows, y), problem = regression.measured(rows=1500), {"loss": loss, "epsilon": 0.1, "C": C}
     store = streamsvm.convert((rows, y), "numbers.zarr", block_size="24KiB")
@@ -190,6 +192,7 @@ def test_many_problems_share_the_workers_passes(cluster):
 
 
 @pytest.mark.parametrize("method", ["dcd", "ocas", "alm-newton"])
+@pytest.mark.every(3)
 def test_a_checkpoint_resumes_anywhere(cluster, store, method, monkeypatch):
     monkeypatch.setattr(backend, "_REPLY_BYTES", 0)
     options = METHODS[method] | {"C": C, "tol": 1e-12, "output": "m", "resume": True}
@@ -208,6 +211,7 @@ def test_a_checkpoint_resumes_anywhere(cluster, store, method, monkeypatch):
 
 
 @pytest.mark.parametrize("method", ["alm-newton", "newton", "ocas", "dcd-no-shrinking", "pegasos"])
+@pytest.mark.every(2)
 def test_an_operation_sends_only_the_vectors_that_it_uses(cluster, method, monkeypatch):
     wide = sparse.csr_array((X.data, 50 * X.indices, X.indptr), (len(Y), 55_000))
     store, vector = streamsvm.convert((wide, Y), "wide.zarr", block_size="24KiB"), 8 * 55_000

@@ -56,6 +56,7 @@ def with_a_spare(cluster):
     ],
     ids=["in-a-pass", "in-a-checkpoint", "in-a-sweep-before-any-checkpoint"],
 )
+@pytest.mark.every(3)
 def test_a_run_outlives_a_worker(cluster, store, method, options, where, caplog):
     victim, steps = kill_during(with_a_spare(cluster), *where), []
     before = len(cluster.workers())
@@ -75,6 +76,7 @@ def test_a_run_outlives_a_worker(cluster, store, method, options, where, caplog)
     assert {path.name for path in Path().iterdir()} <= {"data.zarr", "m"}
 
 
+@pytest.mark.long
 def test_crammer_singer_outlives_a_worker_that_holds_its_slots(cluster, caplog, monkeypatch):
     store = streamsvm.convert(many_classes(rows=1500), "many.zarr", block_size="10KiB")
     options = {"multiclass": "crammer-singer", "solver": "dcd", "C": 0.1, "checkpoint_every": 0}
