@@ -18,6 +18,7 @@ import numpy as np
 
 from streamsvm.blocks.dense import DenseRows
 from streamsvm.blocks.layout import Layout, index_dtype_for
+from streamsvm.blocks.operator import StoredOperator
 from streamsvm.blocks.rows import Rows
 from streamsvm.blocks.sparse import SparseRows
 from streamsvm.compiled import jit
@@ -82,13 +83,17 @@ class WeightedColumns(StoredColumns):
         squares = store.column("sum_squares").copy()
         squares[filling.numbers] += means[filling.numbers] ** 2 * squares[filling.indicators]
         if design.texts:
-            weighted, of_all = _WeightedSource(store, source, fitted), np.zeros(store.features)
+            weighted, operator = (
+                _WeightedSource(store, source, fitted),
+                StoredOperator(store.features),
+            )
+            of_all = operator.new_sum()
             with ThreadPoolExecutor(threads) as pool:
                 blocks: Any = ordered_map(
                     weighted.block_rows, range(len(store.blocks)), pool, threads
                 )
                 for rows in blocks:
-                    _add_squares(rows.indices, rows.values, of_all)
+                    operator.add_squares(rows, np.ones(rows.size()), of_all)
             squares[texts] = of_all[texts]
         return replace(fitted, squares=squares)
 
@@ -247,12 +252,6 @@ def _add_totals(
         for k in range(indptr[i], indptr[i + 1]):
             sums[indices[k]] += weights[i] * values[k]
             counts[indices[k]] += weights[i]
-
-
-@jit
-def _add_squares(indices: Array, values: Vector, squares: Vector) -> None:
-    for k in range(np.uint64(len(values))):
-        squares[indices[k]] += values[k] * values[k]
 
 
 @jit
