@@ -47,7 +47,7 @@ class ShiftedRows(NamedTuple):
         return float(self.sparse.row_entry(i, j) - self.shifts[j])
 
     def row_dot_magnitudes(self, i: Any, w: Vector) -> Any:
-        """Leave out the shifts, whose rounding a view declares among its `offsets`."""
+        """Leave out the shifts, whose rounding a view declares among its `means`."""
         return self.sparse.row_dot_magnitudes(i, w)
 
     def row_locate(self, i: Any) -> None:

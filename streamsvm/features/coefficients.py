@@ -41,7 +41,10 @@ def dense(coef: Coefficients) -> Array:
 
 
 def count_nonzero(coef: Coefficients) -> int:
-    """A CSR array stores no zeros. Its values are not read, since they may be mapped from disk."""
+    """Count the non-zero weights.
+
+    A CSR array stores no zeros. Its values are not read, since they may be mapped from disk.
+    """
     return int(coef.nnz if is_sparse(coef) else np.count_nonzero(coef))
 
 
