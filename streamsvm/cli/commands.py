@@ -14,17 +14,16 @@ import click
 
 import streamsvm
 from streamsvm.cli.console import STOPPED, leave, report, report_table, running
+from streamsvm.monitor.words import score_format
 from streamsvm.options import (
     ConvertCall,
     EvaluateCall,
     ExportCall,
     InputOptions,
-    Method,
     Metric,
     PredictCall,
     TrainCall,
     TuneCall,
-    flag,
 )
 from streamsvm.options.calls import ExplainCall
 from streamsvm.options.declaration import Call, argument, option, settings
@@ -96,7 +95,7 @@ class PlotCall(Call):
     _: KW_ONLY
     output: Path | None = option(
         None,
-        "The picture to write: .png, .svg or .pdf.",
+        "The file to write: a picture (.png, .svg or .pdf), or a report (.html).",
         metavar="FILE",
         short="-o",
         shown_default="MODEL's name with .png",
@@ -113,12 +112,12 @@ def convert(call: ConvertCall, console: Console) -> None:
 
 def train(call: TrainCall, console: Console) -> None:
     """Train a model, and prove how near it is to the optimum."""
-    with running(console.quiet) as listener:
+    with running(console.quiet) as monitor:
         output = _model_path(call)
-        result = _run(_imported("train"), call, listener, data=list(call.data), output=output)
+        result = _run(_imported("train"), call, monitor, data=list(call.data), output=output)
     report(result.summary() | {"model": str(output)}, console.json)
     if not result.converged:
-        leave(STOPPED, _advice(call, result, result.largest_gap))
+        leave(STOPPED, monitor.status().outcome)
 
 
 def predict(call: PredictCall, target: PredictionFile, console: Console) -> None:
@@ -165,9 +164,9 @@ def explain(call: ExplainCall, target: ShareFile, console: Console) -> None:
 
 def tune(call: TuneCall, console: Console) -> None:
     """Compare settings by cross-validation, and train the best on all rows."""
-    with running(console.quiet) as listener:
+    with running(console.quiet) as monitor:
         output = _model_path(call)
-        tuning = _run(_imported("tune"), call, listener, data=list(call.data), output=output)
+        tuning = _run(_imported("tune"), call, monitor, data=list(call.data), output=output)
     summary = tuning.summary() | {"model": str(output)}
     if not console.json:
         report_table([_row(entry, tuning.best, tuning.metric) for entry in summary.pop("results")])
@@ -176,8 +175,7 @@ def tune(call: TuneCall, console: Console) -> None:
         summary["final"] = {key: summary["final"][key] for key in ("solver", "objective", "gap")}
     report(summary, console.json)
     if not tuning.converged:
-        gaps = [tuning.final.largest_gap, *(entry["gap"] or 0 for entry in tuning.results)]
-        leave(STOPPED, _advice(call, tuning, max(gaps)))
+        leave(STOPPED, monitor.status().outcome)
 
 
 def info(call: InfoCall, console: Console) -> None:
@@ -222,7 +220,7 @@ def export(call: ExportCall, console: Console) -> None:
 
 
 def plot(call: PlotCall, console: Console) -> None:
-    """Draw the objective, bound and gap against passes and time."""
+    """Draw how training went, or write a report on a model."""
     with running(console.quiet, shows_progress=False):
         output = call.output or Path(f"{str(call.model).removesuffix('.npz')}.png")
         streamsvm.plot(call.model, output)
@@ -264,31 +262,6 @@ def _run(function: Callable[..., Any], call: object, listener: Listener, **other
     return function(**vars(call) | others | {"listener": listener})
 
 
-def _advice(call: TrainCall, result: Any, gap: float) -> str:
-    """Say why a run has stopped above its tolerance, and what would take it further."""
-    limit = flag(result.stop_reason)
-    if result.stop_reason == "max_passes" and call.max_passes is None:
-        cause, remedy = (
-            "Stopped at the solver's own limit",
-            f"Pass {limit} and --resume to continue",
-        )
-    elif result.stop_reason != "stalled":
-        cause, remedy = f"Stopped by {limit}", f"Raise {limit} and pass --resume to continue"
-    elif call.part(Method).solver == "auto":
-        cause = "Stalled"
-        remedy = "Try a larger --tol. A smaller -C or --scale would pose an easier problem"
-    else:  # The solver may have implied the loss, and one of its options may have implied it.
-        cause = "Stalled"
-        remedy = (
-            f"For another method, try --resume --solver auto --loss {result.loss}, "
-            "without any options of this solver"
-        )
-    return (
-        f"{cause} at a gap of {gap:.2e}, above --tol {call.tol:g}. "
-        f"The best model and a checkpoint are written. {remedy}."
-    )
-
-
 def _in_words(result: dict[str, Any]) -> dict[str, Any]:
     """Replace the confusion matrix by a line for each class, which says what it was taken for."""
     classes = result.pop("classes", None)
@@ -323,7 +296,7 @@ def _report_features(result: dict[str, Any], as_json: bool) -> None:
 def _row(entry: dict[str, Any], best: dict[str, float], metric: Metric) -> dict[str, Any]:
     """Format one setting of a search as a row of a table."""
     setting, is_scored = {name: entry[name] for name in best}, entry["score"] is not None
-    digits = "#.6g" if metric in ("rmse", "mae") else ".4f"  # Those have the labels' scale.
+    digits = score_format(metric)
     forms = {metric: ("score", digits), "std": ("std", digits), "gap": ("gap", ".1e")}
     if "nonzero_weights" in entry:
         forms["nonzero_weights"] = "nonzero_weights", ","

@@ -1,21 +1,20 @@
 """This module prints a command's results and notes, and turns its failures into exit codes."""
 
-import errno
 import json
 import logging
 import os
 import signal
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, NoReturn
 
 import click
 
-from streamsvm.monitor.progress import show_progress
+from streamsvm.monitor.terminal import terminal
+from streamsvm.monitor.watching import Monitor
 from streamsvm.options import format_ranges
-from streamsvm.reporting.errors import Interrupted, StreamSVMError
-from streamsvm.reporting.events import Listener, ignore
+from streamsvm.reporting.errors import Interrupted, StreamSVMError, explanation
 from streamsvm.reporting.plain_text import printable
 from streamsvm.system.resources import format_size
 
@@ -25,31 +24,30 @@ _WORST = 5  # With more classes than a list may have, only so many get a line.
 
 
 @contextmanager
-def running(quiet: bool, shows_progress: bool = True) -> Iterator[Listener]:
+def running(quiet: bool, shows_progress: bool = True) -> Iterator[Monitor]:
     """Show notes and progress while a command works, and exit with a message if it fails."""
     logger, handler = logging.getLogger("streamsvm"), _Notes()
     level = logger.level
     logger.setLevel(logging.WARNING if quiet else logging.INFO)
     logger.addHandler(handler)
     # The dashboard's address was asked for, so --quiet does not hide it.
-    logger.getChild("monitor.dashboard").setLevel(logging.INFO)
+    logger.getChild("monitor.page").setLevel(logging.INFO)
     # As an exception, SIGTERM unwinds the stack, which removes what is half written.
     previous = signal.signal(signal.SIGTERM, _terminate)
     try:
-        with show_progress() if shows_progress and not quiet else nullcontext(ignore) as listener:
-            yield listener
-    except StreamSVMError as error:
-        leave(REFUSED, f"Error: {error}")
+        with ExitStack() as stack:
+            monitor = Monitor()
+            if shows_progress and not quiet:
+                stack.enter_context(monitor.showing(stack.enter_context(terminal())))
+            yield monitor
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Exit flushes it again.
         raise click.exceptions.Exit(128 + signal.SIGPIPE) from None
-    except OSError as error:
-        leave(REFUSED, f"Error: {_describe(error)}")
-    except MemoryError:
-        leave(REFUSED, "Error: the system has less free memory than the budget. Lower --memory.")
+    except (StreamSVMError, OSError, MemoryError) as error:
+        leave(REFUSED, f"Error: {explanation(error)}")
     except KeyboardInterrupt as error:
-        stop = error if isinstance(error, Interrupted) else Interrupted(signal.SIGINT)
-        leave(128 + stop.signum, f"{str(stop)[0].upper()}{str(stop)[1:]}.")
+        signum = error.signum if isinstance(error, Interrupted) else signal.SIGINT
+        leave(128 + signum, explanation(error))
     finally:
         signal.signal(signal.SIGTERM, previous)
         logger.removeHandler(handler)
@@ -117,16 +115,6 @@ def _plain(value: Any) -> str:
                 len(value) > _LONGEST_LIST
             )
     return str(value)
-
-
-def _describe(error: OSError) -> str:
-    where = f"{error.filename}: " if error.filename else ""
-    if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-        return (
-            f"{where}{error.strerror}. Free some space, or put the output or --scratch on "
-            "another disk."
-        )
-    return f"{where}{error.strerror or error}."
 
 
 def _terminate(signum: int, _: object) -> None:

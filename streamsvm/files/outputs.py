@@ -1,8 +1,8 @@
 """Each kind of output file may have only certain names, and may replace only certain files.
 
-A model or a plot is recognised by its content. Text cannot be: an export looks like any data file,
-and predictions look like a file of true labels. So text is marked when it is written, with an
-extended attribute that is valid only until the file changes.
+A model, a plot or a report is recognised by its content. Text cannot be: an export looks like any
+data file, and predictions look like a file of true labels. So text is marked when it is written,
+with an extended attribute that is valid only until the file changes.
 """
 
 import os
@@ -70,6 +70,10 @@ def _is_plot(path: Path) -> bool:
     return start.startswith((b"\x89PNG", b"%PDF", b"<?xml")) and b"Matplotlib" in start + end
 
 
+def _is_report(path: Path) -> bool:
+    return b'<meta name="generator" content="streamsvm ' in _sample(path)
+
+
 def _has_lines(pattern: bytes) -> Callable[[Path], bool]:
     """Return a test of whether all the first lines of a file match a pattern."""
 
@@ -100,6 +104,7 @@ _ROWS = _has_lines(rb"[^\s,;]++( \d+:\S+)*+|([^\t]+\t)?[ACGTN]+")
 MODEL = Kind("a model", (".npz", ".zip"), _is_model)
 LIBLINEAR_MODEL = Kind("a model in LIBLINEAR's format", (".txt",), _is_liblinear_model)
 PLOT = Kind("a plot", (".png", ".svg", ".pdf"), _is_plot)
+REPORT = Kind("a report", (".html", ".htm"), _is_report)
 LIBSVM_TEXT = Kind("exported rows", (".txt", ".libsvm", ".svmlight"), _ROWS, is_text=True)
 SEQUENCES = Kind("exported rows", (".txt", ".tsv"), _ROWS, is_text=True)
 LMER_TABLE = Kind("L-mers", (".tsv", ".txt"), _has_lines(rb"[ACGT]++\t" + _NUMBERS), is_text=True)

@@ -1,7 +1,13 @@
-"""This package displays a job's progress and results. It listens to events and never affects a job.
+"""This package displays a job's progress and results. It never affects a job.
 
-progress.py      the bar or the lines on standard error
-dashboard.py     the live page's status, which it rewrites at every event
-dashboard.html   the live page, which polls that status and draws it
-plots.py         pictures of a finished run, an evaluation or a search
+A job has one `status.py`, which `watching.py` hands to each display twice a second:
+
+    terminal.py   the bar or the lines on standard error
+    page.py       the live page and the report, which are `page.html` filled in with a status
+    charts.py     the geometry of that page's charts
+    live.js       the script by which a browser follows the live page
+    keeper.js     the script by which it reloads that page once the run has ended
+
+`forecast.py` estimates the time left, and `words.py` spells figures for all displays alike.
+`plots.py` draws pictures of a finished run, an evaluation or a search.
 """

@@ -1,5 +1,6 @@
 """These exceptions are for failures that the user can mend. Any other exception is a bug."""
 
+import errno
 import signal
 
 from streamsvm.reporting.plain_text import printable_lines
@@ -47,6 +48,22 @@ class Interrupted(KeyboardInterrupt):
         cause = "interrupted" if signum == signal.SIGINT else "terminated"
         super().__init__(f"{cause}; {printable_lines(detail)}" if detail else cause)
         self.signum = signum
+
+
+def explanation(error: BaseException) -> str:
+    """Return the sentences that tell a user why a job has ended early."""
+    match error:
+        case KeyboardInterrupt():
+            text = str(error) if isinstance(error, Interrupted) else "interrupted"
+            return f"{text[0].upper()}{text[1:]}."
+        case MemoryError():
+            return "The system has less free memory than the budget. Lower --memory."
+        case OSError():
+            where = f"{error.filename}: " if error.filename else ""
+            is_full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+            remedy = " Free some space, or put the output or --scratch on another disk."
+            return f"{where}{error.strerror or error}.{remedy * is_full}"
+    return str(error)
 
 
 def quote(token: str) -> str:

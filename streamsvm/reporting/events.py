@@ -14,14 +14,6 @@ class Advanced:
 
 
 @dataclass(frozen=True)
-class Saved:
-    """A checkpoint was saved at this iteration and time."""
-
-    iteration: int
-    time: float  # as time.time() gives it
-
-
-@dataclass(frozen=True)
 class Stepped:
     """A solver has finished a step. The objective and the bound are the best so far."""
 
@@ -37,7 +29,6 @@ class Stepped:
     solver: str = ""
     working_rows: int = 0
     workers: int = 0  # of a cluster
-    checkpoint: Saved | None = None  # the last one of this run
     problems: int = 1  # The iteration, the objective and the bound are sums over the problems.
     certified: int = 0
 

@@ -64,7 +64,7 @@ class Pegasos:
 
     state_type = PegasosState
     state_version = 1
-    patience = Patience()
+    patience = Patience(own_limit=_EPOCHS)
 
     def needs(self, dimension: int) -> Needs:
         return Needs(8 * 8 * (dimension + 1))

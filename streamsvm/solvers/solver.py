@@ -77,6 +77,7 @@ class Patience(NamedTuple):
     heeds_bound: bool = False  # A rising bound is progress too, though the gap may not show it.
     # The solver's gap falls evenly, so a slow spell is a reason to change solvers.
     is_steady: bool = False
+    own_limit: int | None = None  # the iterations after which its steps are `is_at_own_limit`
 
 
 # With short steps, the bound can stay near 0 for hundreds of them and then converge.

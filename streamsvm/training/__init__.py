@@ -15,5 +15,6 @@ saves in a `checkpoint.py` under the names of `keys.py`. For a large model of ma
 `pruning.py` drops tiny `weights.py` and keeps the rest on disk. `tune.py` is the same run with more
 problems, which `search.py` poses and compares, for an L1 penalty along a `cost_path.py`.
 `validation.py` scores held-out rows, with `sparse_scores.py` for a pruned model. `paths.py` names a
-run's files, and `plot.py` draws its history.
+run's files. The `reporter.py` keeps a run's status for the displays, in the terms of
+`describing.py`, by which `plot.py` also reports on a finished model.
 """

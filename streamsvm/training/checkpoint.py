@@ -83,6 +83,7 @@ class Checkpoint:
     def __init__(self, folder: Path, name: str = _MANIFEST) -> None:
         self.folder = folder
         try:
+            self.time = (folder / name).stat().st_mtime
             self.manifest: dict[str, Any] = json.loads((folder / name).read_bytes())
             is_ours, is_whole = self.manifest["format"] == FORMAT, is_sealed(self.manifest)
         except (FileNotFoundError, ValueError, KeyError, TypeError):
@@ -132,11 +133,11 @@ class Checkpoint:
         self.read_into(key, blanks())
         return found
 
-    def history(self) -> list[dict[str, Any]]:
+    def history(self) -> History:
         """Return the history up to the moment of the save."""
         core = self.values("core")
         history = unflatten(History, core, "core").widened()
-        return history.with_entry(unflatten(Sums, core, "core")).entries()
+        return history.with_entry(unflatten(Sums, core, "core"))
 
     def names(self, part: str) -> list[str]:
         prefix = f"{part}."

@@ -36,6 +36,7 @@ from streamsvm.system.signals import DeferredSignals
 from streamsvm.training.checkpoint import Checkpoint
 from streamsvm.training.plan import Plan
 from streamsvm.training.pruning import PACE
+from streamsvm.training.reporter import Now, Reporter
 from streamsvm.training.resuming import Checkpointer, Snapshot, Start, restore_solver_states
 from streamsvm.training.schedule import Schedule
 from streamsvm.training.state import ProblemGroup, ProblemState, Record, RunState, named_metrics
@@ -61,12 +62,14 @@ class Loop:
     limits: Limits
     checkpointer: Checkpointer
     listener: Listener
+    reporter: Reporter
     validation: Validation | None = None
     is_final: bool = True  # False for the runs by which `tune` compares settings
 
     def run(self, start: Start) -> tuple[RunState, StopReason]:
         """Train until there is a reason to stop. A run that could go on is left in a checkpoint."""
         self.schedule.announce(start.state)
+        self.reporter.start_loop(start.state.history)
         with DeferredSignals() as signals:
             try:
                 ending = self._run_groups(start, signals)
@@ -103,7 +106,7 @@ class Loop:
             release_freed_memory()
             start = self._choose_precision(start, changed)
             group = start.group or self.schedule.next_group(start.state)
-            changed, last_save = changed if start.group else group.problems, self.checkpointer.saved
+            changed, saves = changed if start.group else group.problems, self.checkpointer.saves
             loop = _GroupLoop(self, group, start.state, signals)
             try:
                 if reason := loop.run(start.checkpoint, saves_at_once=is_retry):
@@ -113,7 +116,7 @@ class Loop:
                 own = (problems[k] for k in group.problems)
                 self.schedule.announce_handover(group.stage, own, len(problems))
             except (_WorkersJoined, WorkersLost) as change:
-                has_saved = self.checkpointer.saved is not last_save
+                has_saved = self.checkpointer.saves > saves
                 is_retry = isinstance(change, WorkersLost)
                 if isinstance(change, WorkersLost):
                     if signals.received:
@@ -155,12 +158,14 @@ class _GroupLoop:
 
     def run(self, checkpoint: Checkpoint | None, saves_at_once: bool) -> StopReason | None:
         """Return the reason why the whole run stops, or None if it goes on with another group."""
-        with self._engine:
+        with self._engine, self._loop.reporter.following(self._now):
             self._announce_workers()
+            self._report(is_news=False)
             if checkpoint:
                 self._restore(checkpoint)
             else:
                 self._initialize()
+                self._report(is_news=False)
             while not self._loop.needs_decimals(self.state, self._solver_states):
                 if reason := self._reason_to_stop():
                     return self._finish(reason)
@@ -389,9 +394,14 @@ class _GroupLoop:
 
     def _with_spending(self, state: RunState) -> RunState:
         """Bring the passes and seconds of the whole run up to date."""
-        return state.with_history(
+        now = self._now()
+        return state.with_history(passes=now.passes, seconds=now.seconds)
+
+    def _now(self) -> Now:
+        return Now(
             passes=self._spent_before.passes + self._engine.passes + self._validation_passes,
             seconds=self._spent_before.seconds + time.monotonic() - self._began,
+            is_stopping=self._signals.received is not None,
         )
 
     def _with_entry(self, state: RunState, is_last: bool = False) -> RunState:
@@ -416,7 +426,8 @@ class _GroupLoop:
         snapshot = Snapshot(state, self._loop.plan, self._group, states, self._engine)
         self._loop.checkpointer.save(snapshot, reason)
 
-    def _report(self) -> None:
+    def _report(self, is_news: bool = True) -> None:
+        """Tell the reporter where the run stands, and the listener too if a step has moved it."""
         sums, history, engine = self.state.sums, self.state.history, self._engine
         event = Stepped(
             iteration=sums.iterations,
@@ -431,11 +442,14 @@ class _GroupLoop:
             solver=self._stage.name,
             working_rows=engine.working_set.size,
             workers=engine.workers,
-            checkpoint=self._loop.checkpointer.saved,
             problems=len(self.state.problems),
             certified=self.state.count_certified(self._tol),
         )
-        self._loop.listener(event)
+        own_limit = None if self._loop.limits.max_passes else self._stage.solver.patience.own_limit
+        spent = min(event.iteration / (own_limit * event.problems), 1.0) if own_limit else 0.0
+        self._loop.reporter.stepped(event, self.state, spent)
+        if is_news:
+            self._loop.listener(event)
 
     def _announce_workers(self) -> None:
         if workers := self._engine.workers:

@@ -17,9 +17,9 @@ from streamsvm.engine.paged import LongVectors
 from streamsvm.features.feature_map import FeatureMap
 from streamsvm.files.atomic import workspace
 from streamsvm.models.header import DataSummary, StopReason
+from streamsvm.monitor.status import Saved
 from streamsvm.options import Method, Objective, Saving, changed_flags
 from streamsvm.reporting.errors import InputError, UsageError
-from streamsvm.reporting.events import Saved
 from streamsvm.system.arrays import Array
 from streamsvm.training.checkpoint import (
     Bundle,
@@ -120,9 +120,10 @@ class Checkpointer:
         self.keeps_checkpoint, self._every = saving.keep_checkpoint, saving.checkpoint_every
         self._writer = None if folder is None else CheckpointWriter(folder)
         self.found: Checkpoint | None = None  # to resume from, until the run has done so
-        self.saved: Saved | None = None
+        self.saved: Saved | None = None  # what --resume would continue from
+        self.saves = 0
         self.also_saved: dict[str, Any] = {}  # values of its own that `tune` keeps in a checkpoint
-        self._is_private = self._is_resumable = False
+        self._is_private = False
         if folder is not None and not saving.restart and is_checkpoint(folder):
             if saving.resume:
                 self.found = newest_whole(folder)
@@ -148,13 +149,14 @@ class Checkpointer:
         if self.found:
             remedy = "pass --restart to discard it, or name another with --checkpoint"
             identity.require_same(self.found.header, f"The checkpoint {self.found.folder}", remedy)
+            iteration = self.found.header["scalars"]["core.iterations"]
+            self.saved = Saved(str(self.found.folder), iteration, self.found.time)
 
     def resume(self, plan: Plan, initial: RunState, is_rounded: bool) -> Start | None:
         """Return the start in the checkpoint that was found, the first time that this is asked."""
         found, self.found = self.found, None
         if found is None:
             return None
-        self._is_resumable = True
         start = self._start_in(found, plan, initial, range(len(initial.problems)))
         if "core.needs_decimals" in found.header["scalars"] or not is_rounded:
             return start
@@ -185,12 +187,15 @@ class Checkpointer:
             by_prefix = {state.prefix(k): it for k, it in solver_states.items()}
             values = _core_values(state, plan, solver_states) | _solver_values(by_prefix, engine)
             self._writer.save(header, values | self.also_saved)
-            self.saved, self._is_resumable = Saved(state.sums.iterations, time.time()), True
+            self.saves += 1
+            if not self._is_private:
+                self.saved = Saved(str(self._writer.folder), state.sums.iterations, time.time())
         self._last_chance = time.monotonic()
 
     def remove(self) -> None:
         if self._writer is not None:
             self._writer.remove()
+        self.saved = None
 
     def how_to_continue(self) -> str:
         if self._writer is None or self._is_private:
@@ -199,7 +204,7 @@ class Checkpointer:
 
     def describe_last_save(self) -> str:
         """Say what is left of a run that ends with no chance to save."""
-        return self.how_to_continue() if self._is_resumable else "this run has saved no checkpoint"
+        return self.how_to_continue() if self.saved else "this run has saved no checkpoint"
 
     def _start_in(
         self, checkpoint: Checkpoint, plan: Plan, initial: RunState, wanted: Sequence[int]

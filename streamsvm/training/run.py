@@ -21,7 +21,7 @@ from streamsvm.files.atomic import require_distinct
 from streamsvm.models.header import DataSummary
 from streamsvm.models.loading import as_model
 from streamsvm.models.model import Model
-from streamsvm.monitor.dashboard import LivePage, live_page
+from streamsvm.monitor.watching import Monitor
 from streamsvm.options import (
     InputOptions,
     Kmers,
@@ -46,13 +46,15 @@ from streamsvm.solvers.choice import takes_only_hinge
 from streamsvm.store.conversion import temporary_store
 from streamsvm.store.reading import Store
 from streamsvm.store.stored_input import source_of
-from streamsvm.system.resources import Resources
+from streamsvm.system.resources import Resources, format_size
+from streamsvm.training.describing import settings_of
 from streamsvm.training.label_problems import require_meaning_for_sets
 from streamsvm.training.modelling import ModelBuilder
 from streamsvm.training.number_problems import require_meaning_for_numbers
 from streamsvm.training.paths import certified_model, claiming, paths_of, run_paths
 from streamsvm.training.plan import Plan, Planner, require_suitable, require_within_reach
 from streamsvm.training.problems import as_class_weight, as_labels, with_classes
+from streamsvm.training.reporter import Reporter
 from streamsvm.training.resuming import Checkpointer, Identity, Start
 from streamsvm.training.state import History, RunState
 from streamsvm.training.validation import HeldOut
@@ -81,7 +83,7 @@ class Run:
     resumes_model: bool  # whether --resume has found no checkpoint, and so looks for a model
     checkpointer: Checkpointer
     listener: Listener
-    page: LivePage | None
+    reporter: Reporter
     spent: History = field(default_factory=History)  # on fitting the feature map
 
     @property
@@ -169,6 +171,14 @@ class Run:
         """Tell whether a model of this data was certified for the written numbers, not float32."""
         return model.meta.get("as_written", False) or not is_rounded(self.data.store)
 
+    def report_settings(self, **searched: Any) -> None:
+        """Tell the reporter what is trained. A search has lists for some of the options."""
+        memory = {"memory": format_size(self.backend.resources.memory)}
+        settings = self.objective.to_document() | self.method.to_document() | searched
+        settings |= self.limits.to_document() | memory
+        shown = settings_of(settings, self._data_summary, self.feature_map.to_document())
+        self.reporter.pose(self.builder.classes, self.objective.multilabel, shown)
+
     def with_features(self, objective: Objective, kmers: Kmers) -> "Run":
         """Return the same run with other settings, and the feature map that they ask for."""
         request = Request(*self.data, objective, kmers, self.backend.resources, self.feature_map)
@@ -176,7 +186,7 @@ class Run:
 
 
 @contextmanager
-def open_run(call: TrainCall) -> Iterator[Run]:
+def open_run(call: TrainCall, command: str = "train") -> Iterator[Run]:
     """Check the options, claim the output files, open the data and fit the feature map."""
     method, limits, saving = call.part(Method), call.part(Limits), call.part(Saving)
     objective, kmers = _objective_of(call, method), call.part(Kmers)
@@ -202,12 +212,18 @@ def open_run(call: TrainCall) -> Iterator[Run]:
         backend, dashboard = stack.enter_context(
             deploy(placement, resources.beside(inputs.held_bytes))
         )
-        listener, page = call.listener, None
+        monitor = Monitor.of(call.listener)
+        title = f"{command} {_name_of(call.data) or 'on data from Python'}"
+        reporter = Reporter(monitor, title, limits, checkpointer)
         if dashboard:
-            title = _name_of(call.data) or "data from Python"
-            listener = page = stack.enter_context(live_page(dashboard, title, listener))
+            from streamsvm.monitor.page import live_page  # Its templates are slow to import.
 
-        data, held_out = inputs.as_stores(backend.resources, listener, stack)
+            stack.enter_context(live_page(dashboard, monitor))
+        stack.enter_context(reporter.running())
+
+        reporter.begin("Opening the data")
+        data, held_out = inputs.as_stores(backend.resources, monitor, stack)
+        reporter.begin("Preparing the features")
         if objective.multilabel and not data.store.multilabel:
             raise UsageError(
                 f"{data.name} has one class for each row. Leave out --multilabel, or convert the "
@@ -229,10 +245,11 @@ def open_run(call: TrainCall) -> Iterator[Run]:
             model_path=model_path,
             resumes_model=saving.resume and not checkpointer.found,
             checkpointer=checkpointer,
-            listener=listener,
-            page=page,
+            listener=monitor,
+            reporter=reporter,
             spent=History(feature_map.fitting_passes, time.monotonic() - began),
         )
+        run.report_settings()
         if warm_start:
             run.builder.require_start(warm_start)
         stack.enter_context(checkpointer.with_some_folder(backend))

@@ -13,7 +13,7 @@ import math
 import statistics
 import time
 from bisect import bisect_left
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any, TypeVar
 
@@ -36,6 +36,7 @@ from streamsvm.training.loop import Loop
 from streamsvm.training.modelling import Result
 from streamsvm.training.plan import Plan
 from streamsvm.training.problems import label_sizes, pose, require_two_classes
+from streamsvm.training.reporter import SearchPosition
 from streamsvm.training.resuming import Checkpointer, Start
 from streamsvm.training.run import Run
 from streamsvm.training.state import History, RunState, SearchState
@@ -90,8 +91,7 @@ class Grid:
 
     @property
     def settings(self) -> list[Setting]:
-        rows = itertools.product(*self.axes.values())
-        return [dict(zip(self.axes, values, strict=True)) for values in rows]
+        return settings_in(self.axes)
 
     @property
     def l1_ratios(self) -> list[float]:
@@ -120,6 +120,12 @@ class Grid:
         return run.with_features(objective, replace(self.kmers, **_only(setting, Kmers)))
 
 
+def settings_in(lists: Mapping[str, Any]) -> list[Setting]:
+    """Return each combination of the options' values. An option without values is left out."""
+    axes = {name: values for name, values in lists.items() if values}
+    return [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
+
+
 class Search:
     def __init__(
         self, run: Run, grid: Grid, folds: int | None, metric: Metric, is_default_metric: bool
@@ -133,6 +139,7 @@ class Search:
             passes=run.spent.passes, seconds=run.spent.seconds, counts_weights=True
         )
         self.limit: StopReason | None = None  # that ended the search before its last setting
+        self._report()
 
     def compare(self) -> None:
         """Score all settings, or as many as the limits allow."""
@@ -173,6 +180,7 @@ class Search:
             factory = comparison.plan(count, self._reserved(view))
             trained = self._train(run, alike[:count], view)
 
+            self._report(is_scoring=True)
             began, each = time.monotonic(), len(trained.problems) // count
             by_setting = _parts(trained.weights, each)
             by_fold = [_parts(own, each // comparison.folds) for own in by_setting]
@@ -207,6 +215,7 @@ class Search:
             seconds=state.seconds + trained.history.seconds + time.monotonic() - began,
             last_weights=np.array(by_setting[-1]) if keeps and count < len(alike) else None,
         )
+        self._report()
 
     def _trend(self, weights: Sequence[Weights], alike: Sequence[Setting]) -> Array | None:
         """Predict how the first setting's weights will change for the next, from the last step."""
@@ -236,7 +245,7 @@ class Search:
         first, total = len(self.state.results), len(self._grid.settings)
         logger.info("Comparing settings %d to %d of %d.", first + 1, first + len(settings), total)
 
-        loop = Loop(plan, run.limits, run.checkpointer, run.listener, is_final=False)
+        loop = Loop(plan, run.limits, run.checkpointer, run.listener, run.reporter, is_final=False)
         state, reason = loop.run(run.resume(plan, initial) or Start(initial))
         if reason == "max_time" or (reason == "max_passes" and run.limits.max_passes):
             self.limit = reason
@@ -311,6 +320,13 @@ class Search:
 
     def _keep(self, state: SearchState) -> None:
         self.state, self._run.checkpointer.also_saved = state, flatten(state, "search")
+        self._report()
+
+    def _report(self, is_scoring: bool = False) -> None:
+        folds = self._folds.count if self._folds else None
+        state = replace(self.state, best_weights=None, last_weights=None, trend=None)
+        search = SearchPosition(self._grid.settings, self._metric, folds, state, is_scoring)
+        self._run.reporter.searching(search)
 
     def _resumed(self) -> SearchState | None:
         """Return the checkpoint's search, unless its scores cannot be compared with new ones."""

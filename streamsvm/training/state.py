@@ -234,6 +234,11 @@ class Page:
     def gaps(self) -> list[float]:
         return sorted(problem.record.gap for problem in self.problems)
 
+    @cached_property
+    def gaps_in_order(self) -> Vector:
+        """These have NaN for each problem that has not begun."""
+        return np.array([it.record.gap if it.has_begun else np.nan for it in self.problems])
+
 
 @dataclass(frozen=True)
 class ProblemStates:
@@ -309,7 +314,7 @@ class History:
     def entries(self) -> list[dict[str, Any]]:
         """Return the `history` of a model."""
         entries = []
-        for figures, metrics in (np.split(row, [-len(HELD_OUT_METRICS)]) for row in self.table):
+        for figures, metrics in zip(*np.hsplit(self.table, [-len(HELD_OUT_METRICS)]), strict=True):
             entry = dict(zip(_COLUMNS, figures.tolist(), strict=False))
             entry["iteration"] = int(entry["iteration"])
             entry["gap"] = relative_gap(entry["objective"], entry["lower_bound"])

@@ -64,9 +64,10 @@ def fit(run: Run, reserved: int = 0) -> tuple[Result, bool]:
             return _as_it_was(run, earlier, start.state, validation)
         resumed_from = start.state.sums.iterations if start else None
 
-        loop = Loop(plan, run.limits, run.checkpointer, run.listener, validation)
+        loop = Loop(plan, run.limits, run.checkpointer, run.listener, run.reporter, validation)
         state, reason = loop.run(start or Start(initial))
 
+        run.reporter.begin("Writing the model")
         model = builder.final_model(state, reason, plan, run.limits.tol)
         if validation and run.objective.needs_calibration:
             calibration.attach(validation.calibration(state.weights), model.meta)
@@ -89,8 +90,7 @@ def conclude(run: Run, model: Model, has_converged: bool, is_new: bool) -> None:
         run.checkpointer.remove()
     if is_new and not (run.objective.multilabel or run.objective.is_regression):
         warn_of_one_class(model, run.data.store, has_converged)
-    if run.page:
-        run.page.conclude(has_converged)
+    run.reporter.conclude(model.meta, run.model_path)
 
 
 def identity_of(model: Model) -> dict[str, Any]:

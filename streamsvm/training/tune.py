@@ -87,7 +87,7 @@ def tune(call: TuneCall) -> Tuning:
         picture = PlotFile(Path(call.plot), call.output, *paths_of(call.data))
 
     first = vars(grid.kmers) | {"l1_ratio": TrainCall.l1_ratio} | grid.settings[0]
-    with open_run(call.part(TrainCall, **first)) as opened:
+    with open_run(call.part(TrainCall, **first), "tune") as opened:
         for alike in grid.by_features()[1:]:  # The data or the solver may not suit a later setting.
             later = grid.applied(opened, alike[0])
             require_suitable(later.method, later.objective, call.part(Placement))
@@ -97,6 +97,7 @@ def tune(call: TuneCall) -> Tuning:
         metric = choose_metric(run.builder.blank(), selection.metric, run.data.name)
         identity = _identity(run, grid, folds, metric)
         run.checkpointer.bind(identity)
+        run.report_settings(**grid.axes)
 
         if model := _finished_model(run, identity, grid):
             final = Result.of(model, model.meta["result"]["iterations"])
@@ -113,7 +114,7 @@ def tune(call: TuneCall) -> Tuning:
         if picture:
             release_freed_memory()
             picture.draw_search(tuning.results, grid.axes, tuning.best, tuning.metric)
-    _warn_of_edges(tuning, grid)
+        _warn_of_edges(tuning, grid)
     return tuning
 
 

@@ -1,4 +1,5 @@
 from streamsvm.monitor.progress import ProgressFormatter
+
 from streamsvm.reporting.events import Stepped
 
 

@@ -5,6 +5,7 @@ planes. Each *worker* keeps a *shard*, which is some consecutive blocks and thei
 
     deployment.py     starts or joins a cluster, as the options ask, and returns a backend
     local.py          runs a scheduler and workers as processes on this machine
+    page_server.py    serves the live page from such a process
     dashboard.py      shows the coordinator's own threads as a worker, if there is no cluster
     backend.py        divides the blocks and the memory among the workers
     workers.py        finds the workers that can do a job

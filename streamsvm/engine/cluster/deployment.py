@@ -15,7 +15,8 @@ from streamsvm.engine.cluster.actors import build
 from streamsvm.engine.cluster.backend import Cluster
 from streamsvm.engine.cluster.connection import Connection
 from streamsvm.engine.cluster.dashboard import threads_as_worker
-from streamsvm.engine.cluster.local import HOST, PAGE_PATH, Node, Nodes, local_nodes
+from streamsvm.engine.cluster.local import HOST, Node, Nodes, local_nodes
+from streamsvm.engine.cluster.page_server import PAGE_PATH
 from streamsvm.engine.cluster.workers import WorkerSettings, require_build
 from streamsvm.options import Placement
 from streamsvm.reporting.errors import ClusterError, StreamSVMError, UsageError
@@ -97,7 +98,7 @@ def _serve(
     `status_url` is the address of dask's dashboard, if the cluster already has one.
     """
     if placement.dashboard is None:
-        node.configure(page=None, host=HOST, port=0)
+        node.configure(host=HOST, port=0)
         return node.wait_until_listening(), None
     host, port = placement.listening
     (page := nodes.folder / "page").mkdir()

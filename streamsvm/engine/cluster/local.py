@@ -19,7 +19,6 @@ import signal
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from importlib import import_module
@@ -30,13 +29,13 @@ import dask
 from distributed import Scheduler, Security, Worker
 from tornado import httpserver, ioloop, netutil, web
 
+from streamsvm.engine.cluster.page_server import PAGE_PATH, PageServer
 from streamsvm.reporting.errors import ClusterError
 from streamsvm.system.allocator import share_one_heap
 
 _SECONDS_TO_END = 5
 
 HOST = "127.0.0.1"
-PAGE_PATH = "/streamsvm/"
 
 # Unless it is given an address of its own, a server's HTTP side listens on every interface.
 LOOPBACK: dict[str, Any] = {"host": HOST, "protocol": "tls", "dashboard_address": f"{HOST}:0"}
@@ -56,8 +55,6 @@ DASK_CONFIG = {
 # /hardware, for example, benchmarks the workers.
 _DASK_TABS = "status", "workers", "tasks", "system"
 _TASK_STREAM = "individual-task-stream"
-
-_LINGER_SECONDS = 1.2  # for an open page to fetch the last figures
 
 
 class Node:
@@ -136,35 +133,12 @@ def local_nodes() -> Iterator[Nodes]:
 # The rest of this file runs in the child process.
 
 
-class _Page(web.StaticFileHandler):
-    """This serves the live page's files, and keeps them from being cached."""
-
-    last_request = -_LINGER_SECONDS
-
-    def compute_etag(self) -> None:
-        """Send no ETag, since tornado would keep the first one of a file that changes."""
-
-    def should_return_304(self) -> bool:
-        return False
-
-    def set_extra_headers(self, path: str) -> None:
-        _Page.last_request = time.monotonic()
-        self.set_header("Cache-Control", "no-store")
-
-
-def _page_routes(page: str) -> Any:
-    return [
-        (PAGE_PATH.rstrip("/"), web.RedirectHandler, {"url": PAGE_PATH}),
-        (f"{PAGE_PATH}(.*)", _Page, {"path": page, "default_filename": "index.html"}),
-    ]
-
-
-async def _scheduler(page: str | None, host: str, port: int) -> dict[str, Any]:
+async def _scheduler(host: str, port: int, page: PageServer | None = None) -> dict[str, Any]:
     """Start a scheduler with new TLS keys. With `page`, it also serves the dashboard."""
     listening, security = LOOPBACK | {"dashboard_address": [(host, port)]}, Security.temporary()
     scheduler = await Scheduler(port=0, dashboard=False, security=security, **listening)
     if page is not None:
-        routes = [("/", web.RedirectHandler, {"url": "status"}), *_page_routes(page)]
+        routes = [("/", web.RedirectHandler, {"url": "status"}), *page.routes]
         scheduler.http_application.add_handlers(".*", routes)
         _serve_dask_pages(scheduler)
     fields = "ca_file", "client_cert", "client_key", "worker_cert", "worker_key"
@@ -185,13 +159,13 @@ def _serve_dask_pages(scheduler: Scheduler) -> None:
     bokeh.start()
 
 
-async def _page(page: str, host: str, port: int) -> dict[str, Any]:
+async def _page(host: str, port: int, page: PageServer) -> dict[str, Any]:
     """Serve only the live page, for a cluster that has its own dashboard."""
     try:
         sockets = netutil.bind_sockets(port, host)
     except OSError:
         sockets = netutil.bind_sockets(0, host)
-    routes = [("/", web.RedirectHandler, {"url": PAGE_PATH}), *_page_routes(page)]
+    routes = [("/", web.RedirectHandler, {"url": PAGE_PATH}), *page.routes]
     httpserver.HTTPServer(web.Application(routes)).add_sockets(sockets)
     return {"port": sockets[0].getsockname()[1]}
 
@@ -206,12 +180,16 @@ async def _worker(
 
 async def _serve_until_stopped(role: str) -> None:
     roles: dict[str, Any] = {"scheduler": _scheduler, "page": _page, "worker": _worker}
-    if settings := sys.stdin.readline():
-        sys.stdout.write(json.dumps(await roles[role](**json.loads(settings))) + "\n")
-        sys.stdout.flush()
-        await asyncio.to_thread(sys.stdin.read)
-    if time.monotonic() < _Page.last_request + _LINGER_SECONDS:
-        await asyncio.sleep(_LINGER_SECONDS)
+    if not (line := sys.stdin.readline()):
+        return
+    settings = json.loads(line)
+    if "page" in settings:
+        settings["page"] = PageServer(Path(settings["page"]))
+    sys.stdout.write(json.dumps(await roles[role](**settings)) + "\n")
+    sys.stdout.flush()
+    await asyncio.to_thread(sys.stdin.read)
+    if "page" in settings:
+        await settings["page"].end()
 
 
 def main(role: str, folder: Path) -> None:
