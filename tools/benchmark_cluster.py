@@ -19,7 +19,7 @@ from statistics import median
 import measure
 import numpy as np
 import psutil
-from browser import CHROMIUM, browser_page
+from browser import CHROMIUM, open_browser
 from generate import matrices
 from loopback import Loopback, wait_for
 from measure import describe_machine, print_table
@@ -180,7 +180,8 @@ def watching(port: int) -> Iterator[None]:
             return probe.connect_ex(("127.0.0.1", port)) == 0
 
     def watch() -> None:
-        with browser_page() as page:
+        with open_browser() as browser:
+            page = browser.new_page()
             is_ready.set()
             wait_for(is_served)
             while not page.locator("#gap").count():
