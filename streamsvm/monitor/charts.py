@@ -57,7 +57,7 @@ class _Axis(NamedTuple):
         return [Tick(self.place(value * unit), label(value)) for value in values]
 
 
-def charts_of(curve: Curve, tol: float | None) -> list[Chart]:
+def charts_of(curve: Curve, tol: float | None, x_title: str) -> list[Chart]:
     """Return the charts of the gap, of the objective and of any held-out metric against time."""
     if not curve.seconds:
         return []
@@ -73,7 +73,7 @@ def charts_of(curve: Curve, tol: float | None) -> list[Chart]:
             Line(name.replace("_", " "), _placed(zip(curve.seconds, values, strict=True), x, y))
             for name, values in lines.items()
         ]
-        return Chart(key, title, "training time", x_ticks, ticks, drawn, event=event)
+        return Chart(key, title, x_title, x_ticks, ticks, drawn, event=event)
 
     # A logarithmic scale cannot show a gap of 0, so that lies on the floor.
     floor = math.ceil(math.log10(min(it for it in (*curve.gap, tol, 1) if it and it > 0))) - 1
@@ -83,8 +83,8 @@ def charts_of(curve: Curve, tol: float | None) -> list[Chart]:
     charts = [gap._replace(goal=Tick(y.place(math.log10(tol)), "--tol") if tol else None)]
 
     y = _Axis(1.05 * min(max(curve.objective), _HEADROOM * curve.objective[-1]) or 1, 0)
-    lines = {"objective": curve.objective, "lower_bound": curve.lower_bound}
-    charts.append(chart("objective", "The optimum lies between", y, y.ticks(_brief), **lines))
+    lines = {"best_model": curve.objective, "lower_bound": curve.lower_bound}
+    charts.append(chart("objective", "Objective", y, y.ticks(_brief), **lines))
     if curve.metric:
         y, title = _around(curve.held_out), f"Held-out {words.metric(curve.metric)}"
         charts.append(chart("held-out", title, y, y.ticks(_brief), score=curve.held_out))
@@ -106,7 +106,7 @@ def chart_of_trials(trials: Trials) -> Chart | None:
         return _placed(((values[along].index(it.setting[along]), it.score) for it in rows), x, y)
 
     def name_of(row: Trial) -> str:
-        return ", ".join(f"{name} = {row.setting[name]:g}" for name in others)
+        return words.setting(row.setting, others)
 
     lines = [Line(name, points(rows)) for name, rows in itertools.groupby(trials.rows, name_of)]
     ticks = [Tick(x.place(k), f"{value:.3g}") for k, value in enumerate(values[along])]

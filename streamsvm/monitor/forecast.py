@@ -1,9 +1,10 @@
 """This module estimates how far a run has come, and how long it has left.
 
-A solver's gap falls about geometrically, so a problem's *progress* is how far its gap has come from
-1 to the tolerance, on a logarithmic scale. The forecast continues the run's progress in time, once
-at its pace so far and once at its recent pace. Some solvers speed up near the end and others slow
-down, so it gives a range around those two, and nothing at all while they tell too little.
+A problem's *progress* is the square root of how far its gap has come from 1 to the tolerance, on a
+logarithmic scale. The root is there because a gap mostly lingers near 1 before it falls. The
+forecast continues the run's progress in time, once at its pace so far and once at its recent pace.
+Some solvers speed up near the end and others slow down, so it gives a range around those two, and
+nothing at all while they tell too little.
 """
 
 import math
@@ -18,8 +19,8 @@ from streamsvm.system.arrays import Vector
 
 _RECENT = 1 / 3  # of the time so far
 _LEAST_PROGRESS = 0.25  # A forecast of over three times the time so far is only a guess.
-_MARGIN = 2.0  # The range goes beyond the two paces by this factor.
-_WIDEST = 10.0  # A range whose ends differ by a larger factor is not shown.
+_MARGIN, _LEAST_MARGIN = 2.0, 1.2  # The range goes beyond the two paces by such a factor.
+_MOST_CHANGE = 3.0  # Paces that differ by a larger factor tell nothing.
 _PASS_MARGIN = 1.5  # The time of a pass varies by this factor.
 _MOST_MARKS = 1000  # Then every other one is dropped.
 
@@ -31,12 +32,13 @@ class Mark(NamedTuple):
     passes: float
     progress: float  # from 0 to 1
     finished: int = 0  # problems or settings. The more there are, the steadier is the pace.
+    is_typical: bool = True  # False while work of unknown cost is still to come
 
 
 def progress_of(gaps: Vector, tol: float) -> float:
     """Return the mean progress of some problems. The gap of one that has not begun is NaN."""
     reached = np.clip(np.nan_to_num(gaps, nan=1.0), tol, 1.0)
-    return float(np.log(reached).mean() / math.log(tol))
+    return float(np.sqrt(np.abs(np.log(reached) / math.log(tol))).mean())
 
 
 class Forecast:
@@ -64,16 +66,19 @@ class Forecast:
 
     def _until_certified(self, now: float) -> TimeLeft | None:
         then, last = self._recent_marks()
-        if last.progress <= then.progress or last.progress < _LEAST_PROGRESS / (1 + last.finished):
+        is_early = last.progress < _LEAST_PROGRESS / math.sqrt(1 + last.finished)
+        if is_early or last.progress <= then.progress or not last.is_typical:
             return None
         paces = (
             last.seconds / last.progress,
             (last.seconds - then.seconds) / (last.progress - then.progress),
         )
-        rest, margin = 1 - last.progress, 1 + (_MARGIN - 1) / math.sqrt(1 + last.finished)
-        least, most = rest * min(paces) / margin, rest * max(paces) * margin
-        if most > _WIDEST * least:
+        if max(paces) > _MOST_CHANGE * min(paces):
             return None
+        rest = 1 - last.progress
+        margin = _LEAST_MARGIN + (_MARGIN - _LEAST_MARGIN) / math.sqrt(1 + last.finished)
+        # A gap closes at a stroke more often than it sticks, so the early end has more margin.
+        least, most = rest * min(paces) / margin**2, rest * max(paces) * margin
         since = now - last.seconds
         most += self._step_seconds(last.seconds)  # A run ends only with a whole step.
         return TimeLeft(max(least - since, 0.0), most - since) if since < most else None

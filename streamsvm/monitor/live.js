@@ -22,10 +22,9 @@ function show(text) {
 // Contact is "live", "ended" if the server has said that the run is gone, or else "lost".
 function setContact(contact) {
   root.dataset.contact = contact;
-  if (contact !== "live") {
-    document.querySelector("#tasks").open = false;
-    if (root.dataset.state === "running") document.title = "No contact – streamsvm";
-  }
+  const isLive = contact === "live", wasRunning = root.dataset.state === "running";
+  if (!(isLive && wasRunning)) document.getElementById("tasks").open = false;
+  if (!isLive && wasRunning) document.title = "No contact – streamsvm";
   // keeper.js answers a reload with this copy, when no server does.
   const headers = {"Content-Type": "text/html; charset=utf-8"};
   const copy = new Response(`<!doctype html>${root.outerHTML}`, {headers});

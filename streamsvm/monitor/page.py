@@ -61,9 +61,13 @@ def write_report(path: Path, status: Status, features: Features | None) -> None:
 
 
 def _render(status: Status, dask: str | None = None, features: Features | None = None) -> str:
+    x_title = "training time"
+    if trials := status.trials:  # A search has one run after another, and the curve is the last's.
+        is_final = trials.scored == len(trials.rows) or status.state == "stopped"
+        x_title += " of the final model" if is_final else " of the latest settings"
     return _template().render(
         vars(status),
-        charts=charts_of(status.curve, status.figures.tol if status.figures else None),
+        charts=charts_of(status.curve, status.figures.tol if status.figures else None, x_title),
         scores=status.trials and chart_of_trials(status.trials),
         is_live=dask is not None,
         dask=dask,

@@ -4,7 +4,7 @@ import itertools
 import logging
 import math
 import textwrap
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ import numpy as np
 
 from streamsvm.files.atomic import atomic_file, require_distinct, require_writable
 from streamsvm.files.outputs import PLOT, require_suitable
+from streamsvm.monitor import words
 from streamsvm.reporting.errors import UsageError
 from streamsvm.system.arrays import Vector
 from streamsvm.system.resources import MB
@@ -151,9 +152,9 @@ class PlotFile:
     ) -> None:
         """Plot the score against the last varied setting, with a line for each of the rest."""
         *others, along = [name for name, values in grid.items() if len(values) > 1] or ["C"]
-        figure, [[axes]] = _figure(f"The best is {_format_setting(best, best)}", (1, 1))
+        figure, [[axes]] = _figure(f"The best is {words.setting(best, best)}", (1, 1))
         scored = [entry for entry in results if entry["score"] is not None]
-        for label, line in itertools.groupby(scored, lambda entry: _format_setting(entry, others)):
+        for label, line in itertools.groupby(scored, lambda entry: words.setting(entry, others)):
             points = ([entry[key] for key in (along, "score", "std")] for entry in line)
             axes.errorbar(*zip(*points, strict=True), marker=".", capsize=3, label=label)
         winner = next(entry for entry in scored if best.items() <= entry.items())
@@ -200,10 +201,6 @@ class PlotFile:
     def _save(self, figure: Any) -> None:
         with atomic_file(self._path, PLOT) as file:
             figure.savefig(file, format=self._format, dpi=120)
-
-
-def _format_setting(setting: Mapping[str, float], names: Iterable[str]) -> str:
-    return ", ".join(f"{name} = {setting[name]:g}" for name in names)
 
 
 def _drawable(text: str) -> str:

@@ -1,6 +1,7 @@
 """This module spells a status's figures, so that the terminal and the page use the same words."""
 
 import time
+from collections.abc import Iterable, Mapping
 
 from streamsvm.monitor.status import TimeLeft, Transfer
 from streamsvm.system.resources import MB, format_size
@@ -22,7 +23,7 @@ def duration(seconds: float) -> str:
 
 def rough_duration(seconds: float) -> str:
     """Spell an estimated time in one unit."""
-    for unit, length, most in (("s", 1, 100), ("min", 60, 100), ("h", 3600, 72)):
+    for unit, length, most in (("s", 1, 100), ("min", 60, 180), ("h", 3600, 72)):
         if seconds < most * length:
             return f"{max(round(seconds / length), 1)} {unit}"
     return f"{seconds / 86_400:,.0f} days"
@@ -66,5 +67,9 @@ def score_format(metric: str) -> str:
     return "#.6g" if metric in ("rmse", "mae") else ".4f"  # Those have the labels' scale.
 
 
-def moment(seconds: float) -> str:
-    return time.strftime("%d %b %H:%M:%S %Z", time.localtime(seconds))
+def setting(values: Mapping[str, float], names: Iterable[str]) -> str:
+    return ", ".join(f"{name} = {values[name]:g}" for name in names)
+
+
+def moment(seconds: float, form: str = "%d %b %H:%M:%S %Z") -> str:
+    return time.strftime(form, time.localtime(seconds))

@@ -68,7 +68,6 @@ class Loop:
 
     def run(self, start: Start) -> tuple[RunState, StopReason]:
         """Train until there is a reason to stop. A run that could go on is left in a checkpoint."""
-        self.schedule.announce(start.state)
         self.reporter.start_loop(start.state.history)
         with DeferredSignals() as signals:
             try:
@@ -398,9 +397,12 @@ class _GroupLoop:
         return state.with_history(passes=now.passes, seconds=now.seconds)
 
     def _now(self) -> Now:
+        engine, seconds = self._engine, time.monotonic() - self._began
         return Now(
-            passes=self._spent_before.passes + self._engine.passes + self._validation_passes,
-            seconds=self._spent_before.seconds + time.monotonic() - self._began,
+            passes=self._spent_before.passes + engine.passes + self._validation_passes,
+            seconds=self._spent_before.seconds + seconds,
+            bytes_per_second=engine.bytes_read / seconds,
+            working_rows=engine.working_set.size,
             is_stopping=self._signals.received is not None,
         )
 
@@ -428,20 +430,20 @@ class _GroupLoop:
 
     def _report(self, is_news: bool = True) -> None:
         """Tell the reporter where the run stands, and the listener too if a step has moved it."""
-        sums, history, engine = self.state.sums, self.state.history, self._engine
+        sums, history, now = self.state.sums, self.state.history, self._now()
         event = Stepped(
             iteration=sums.iterations,
             passes=history.passes,
             seconds=history.seconds,
-            bytes_per_second=engine.bytes_read / (time.monotonic() - self._began),
+            bytes_per_second=now.bytes_per_second,
             objective=sums.objective,
             lower_bound=sums.lower_bound,
             gap=sums.gap,
             tol=self._tol,
             validation=named_metrics(history.metrics),
             solver=self._stage.name,
-            working_rows=engine.working_set.size,
-            workers=engine.workers,
+            working_rows=now.working_rows,
+            workers=self._engine.workers,
             problems=len(self.state.problems),
             certified=self.state.count_certified(self._tol),
         )

@@ -6,6 +6,7 @@ holds no weights, which would stay in memory for its sake. Telling it costs next
 
 import logging
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -28,6 +29,7 @@ from streamsvm.training.resuming import Checkpointer
 from streamsvm.training.state import History, RunState, SearchState
 
 _MOST_NOTICES = 10
+_TRAINING_SHARE = 0.75  # of a setting's time. The rest is for scoring it.
 # The page has no login, and the readers' warnings and other errors may quote the data.
 _PUBLIC_LOGGERS = "streamsvm.engine", "streamsvm.training"
 _PUBLIC_ERRORS = KeyboardInterrupt, BudgetError, ClusterError, DamagedError, MemoryError, OSError
@@ -38,7 +40,13 @@ class Now(NamedTuple):
 
     passes: float
     seconds: float
+    bytes_per_second: float
+    working_rows: int
     is_stopping: bool = False  # A signal has come.
+
+    @classmethod
+    def at(cls, step: Stepped) -> "Now":
+        return cls(step.passes, step.seconds, step.bytes_per_second, step.working_rows)
 
 
 class SearchPosition(NamedTuple):
@@ -57,11 +65,17 @@ class SearchPosition(NamedTuple):
     def is_same_batch(self, other: "SearchPosition") -> bool:
         return len(self.state.results) == len(other.state.results)
 
-    def progress(self, of_loop: float) -> float:
-        """Return the whole search's progress. The final model costs about as much as a fold."""
-        last, state = 1 / ((self.folds or 2) - 1), self.state
-        under_way = state.batch if self.is_comparing else last
-        return (len(state.results) + under_way * of_loop) / (len(self.settings) + last)
+    def overall(self, mark: Mark) -> Mark:
+        """Return a mark of the present loop as one of the whole search.
+
+        The final model costs about as much as one fold. What scoring costs is known only once the
+        first setting has been scored.
+        """
+        state, scored, last = self.state, len(self.state.results), 1 / ((self.folds or 2) - 1)
+        under_way = state.batch * _TRAINING_SHARE if self.is_comparing else last
+        progress = (scored + under_way * mark.progress) / (len(self.settings) + last)
+        spent = state.seconds + mark.seconds, state.passes + mark.passes
+        return Mark(*spent, progress, finished=scored, is_typical=scored > 0)
 
     def activity(self) -> str:
         first, last = len(self.state.results) + 1, len(self.state.results) + self.state.batch
@@ -93,6 +107,7 @@ class _Position(NamedTuple):
     spent: float  # the share of the iterations that the solver allows itself
     resumed_at: float | None
     search: SearchPosition | None  # when that run began
+    time: float  # as time.monotonic() gives it
 
 
 class _Known(NamedTuple):
@@ -153,7 +168,7 @@ class Reporter:
 
     def start_loop(self, history: History) -> None:
         self._resumed_at = history.seconds if len(history.table) else None
-        self.begin("Training")
+        self.begin(f"Training until the gap is at most {self._limits.tol:g}")
 
     @contextmanager
     def following(self, now: Callable[[], Now]) -> Iterator[None]:
@@ -165,8 +180,8 @@ class Reporter:
 
     def stepped(self, step: Stepped, state: RunState, spent: float) -> None:
         gaps = [page.gaps_in_order for page in state.problems.pages]
-        position = _Position(step, state.history, gaps, spent, self._resumed_at, self._known.search)
-        self._tell(position=position)
+        when = self._resumed_at, self._known.search, time.monotonic()
+        self._tell(position=_Position(step, state.history, gaps, spent, *when))
 
     def conclude(self, header: Header, path: Path | None) -> None:
         self._monitor.end_transfer()
@@ -212,14 +227,13 @@ class Reporter:
 
     def _with_position(self, status: Status, position: _Position, known: _Known) -> Status:
         step, search, gaps = position.step, position.search, np.concatenate(position.gaps)
-        progress, finished = max(progress_of(gaps, step.tol), position.spent), step.certified
-        if search:
-            progress, finished = search.progress(progress), len(search.state.results)
+        progress = max(progress_of(gaps, step.tol), position.spent)
+        mark = Mark(step.seconds, step.passes, progress, step.certified)
+        self._forecast.add(search.overall(mark) if search else mark)
+        now = known.now() if known.now else Now.at(step)
+        if known.search and known.search.is_scoring and status.state == "running":
+            now = now._replace(seconds=step.seconds + time.monotonic() - position.time)
         before = search.state if search else History()
-        self._forecast.add(
-            Mark(before.seconds + step.seconds, before.passes + step.passes, progress, finished)
-        )
-        now = known.now() if known.now else Now(step.passes, step.seconds)
         passes, seconds = before.passes + now.passes, before.seconds + now.seconds
         goes_on = status.state == "running" and not now.is_stopping
         has_classes = len(gaps) > 1 and not (search and search.is_comparing)
@@ -228,7 +242,13 @@ class Reporter:
             activity="Stopping when this step ends" if now.is_stopping else status.activity,
             fraction=min(self._forecast.fraction(seconds, passes), 0.99),
             time_left=self._forecast.time_left(seconds, passes) if goes_on else None,
-            figures=replace(step, passes=passes, seconds=seconds),
+            figures=replace(
+                step,
+                passes=passes,
+                seconds=seconds,
+                bytes_per_second=now.bytes_per_second,
+                working_rows=now.working_rows,
+            ),
             curve=curve_of(position.history, position.resumed_at),
             classes=classes_of(known.labels, gaps, step.tol, known.are_sets)
             if has_classes

@@ -242,11 +242,13 @@ class Search:
             warm and warm * (count // len(warm)),
             plan.waiting_form,
         )
-        first, total = len(self.state.results), len(self._grid.settings)
-        logger.info("Comparing settings %d to %d of %d.", first + 1, first + len(settings), total)
+        logger.info("%s.", self._position().activity())
 
         loop = Loop(plan, run.limits, run.checkpointer, run.listener, run.reporter, is_final=False)
-        state, reason = loop.run(run.resume(plan, initial) or Start(initial))
+        start = run.resume(plan, initial) or Start(initial)
+        if not self.state.results:  # Later settings would mostly say the same.
+            loop.schedule.announce(start.state)
+        state, reason = loop.run(start)
         if reason == "max_time" or (reason == "max_passes" and run.limits.max_passes):
             self.limit = reason
         elif reason != "converged":
@@ -323,10 +325,12 @@ class Search:
         self._report()
 
     def _report(self, is_scoring: bool = False) -> None:
+        self._run.reporter.searching(self._position(is_scoring))
+
+    def _position(self, is_scoring: bool = False) -> SearchPosition:
         folds = self._folds.count if self._folds else None
         state = replace(self.state, best_weights=None, last_weights=None, trend=None)
-        search = SearchPosition(self._grid.settings, self._metric, folds, state, is_scoring)
-        self._run.reporter.searching(search)
+        return SearchPosition(self._grid.settings, self._metric, folds, state, is_scoring)
 
     def _resumed(self) -> SearchState | None:
         """Return the checkpoint's search, unless its scores cannot be compared with new ones."""

@@ -65,7 +65,9 @@ def fit(run: Run, reserved: int = 0) -> tuple[Result, bool]:
         resumed_from = start.state.sums.iterations if start else None
 
         loop = Loop(plan, run.limits, run.checkpointer, run.listener, run.reporter, validation)
-        state, reason = loop.run(start or Start(initial))
+        start = start or Start(initial)
+        loop.schedule.announce(start.state)
+        state, reason = loop.run(start)
 
         run.reporter.begin("Writing the model")
         model = builder.final_model(state, reason, plan, run.limits.tol)

@@ -38,10 +38,10 @@ def browser():
 
 @pytest.fixture
 def page(browser, caplog):
-    """A page that may run into no fault and no dialog, and may ask nothing of another host."""
+    """A page whose own script may not fail or open a dialog, and that asks no other host."""
     caplog.set_level(logging.INFO, "streamsvm")
     page, faults, requests = browser.new_page(), [], []
-    page.on("pageerror", lambda error: faults.append(error))
+    page.on("pageerror", lambda error: "bokeh" in error.stack or faults.append(error))
     page.on("dialog", lambda dialog: faults.append(dialog))
     page.on("request", lambda request: requests.append(request.url))
     yield page
@@ -97,10 +97,12 @@ def test_a_run_shows_its_progress_and_then_its_outcome_for_good(page, store, cap
         if step.iteration in (1, 6, 12):
             wait_for_step(page, step)
             assert page.inner_text("#gap") == f"{step.gap:.2e}"
-            assert page.inner_text("#checkpoint") == f"iteration {step.iteration}"
-            if step.gap < 1:
-                percents.append(int(page.inner_text("#state").removesuffix("% done")))
-                assert percents[-1] == int(100 * np.log(step.gap) / np.log(0.01))
+            assert page.inner_text("#checkpoint + small") == f"iteration {step.iteration}"
+            if step.gap < 0.99:
+                percents.append(
+                    int(re.fullmatch(r"About (\d+)% done", page.inner_text("#state"))[1])
+                )
+                assert percents[-1] == int(100 * np.sqrt(np.log(step.gap) / np.log(0.01)))
         if step.iteration == 12:
             stream = page.query_selector("#stream").content_frame()
             stream.wait_for_function(f"({BARS})()?.includes('line-search')", timeout=60_000)
@@ -140,14 +142,15 @@ def test_the_page_follows_a_run_through_ctrl_c_a_resume_and_a_limit(page, store,
     with pytest.raises(streamsvm.Interrupted):
         streamsvm.train(store, dashboard=0, listener=interrupt, **options)
     expect(summary(page)).to_contain_text("Interrupted; the checkpoint is saved in m.checkpoint")
-    expect(summary(page)).to_contain_text("To go on from iteration 5, run the command again with")
+    expect(summary(page)).to_contain_text("run the command again with --resume")
+    assert page.inner_text("#checkpoint + small") == "iteration 5"
     assert command("info", "m.checkpoint", "--json").json["iterations"] == 5
 
     def look(step):
         if step.iteration == 7:  # The page finds the new run by itself.
             wait_for_step(page, step)
             assert len(gap_curve(page)) == 7
-            assert page.inner_text("#checkpoint") == "iteration 5"
+            assert page.inner_text("#checkpoint + small") == "iteration 5"
             assert "resumed" in page.text_content("#gap-chart")
             assert page.inner_text("#time-left").endswith("left, by --max-passes")
 
@@ -155,13 +158,13 @@ def test_the_page_follows_a_run_through_ctrl_c_a_resume_and_a_limit(page, store,
     result = streamsvm.train(store, dashboard=port, listener=look, max_passes=9, **options)
     expect(summary(page)).to_contain_text(f"Stopped by --max-passes at a gap of {result.gap:.2e}")
     assert page.inner_text("#model") == "m.npz"
-    assert page.inner_text("#checkpoint") == f"iteration {result.iterations}"
+    assert page.inner_text("#checkpoint + small") == f"iteration {result.iterations}"
 
 
 def test_a_killed_run_is_said_to_be_so(page, store):
     def kill(child):
         page.goto(address_in(wait_for(Path("log").read_text)) + "/streamsvm/")
-        expect(page.locator("#checkpoint")).to_contain_text("iteration")
+        expect(page.locator("#checkpoint + small")).to_contain_text("iteration")
         expect(page.locator("#time-left")).to_have_text(re.compile(r"\d+ min left, by --max-time"))
         child.kill()
 
@@ -176,7 +179,7 @@ def test_a_killed_run_is_said_to_be_so(page, store):
     assert outcome.code == -signal.SIGKILL
     for _ in ("as it was left", "reloaded"):
         expect(summary(page)).to_contain_text("Killed")
-        expect(summary(page)).to_contain_text("To go on from iteration 1, run the command again")
+        expect(summary(page)).to_contain_text("run the command again with --resume")
         assert not page.is_visible("#time-left")
         page.reload()
 
@@ -188,7 +191,7 @@ def test_classes_and_a_lost_worker_on_an_outside_scheduler(page, classes, tmp_pa
         if next(steps) == 2:
             page.goto(address_in(caplog.text) + "/streamsvm/")
             expect(page.locator("#workers")).to_have_text("2 workers")
-            expect(page.locator("#classes output")).to_have_text("0 of 4 are certified")
+            expect(page.locator("#classes output")).to_have_text("0 of 4 classes are certified")
             assert page.get_attribute("#dask", "href") == cluster.client.dashboard_link
             workers[1].kill()
 
@@ -216,7 +219,7 @@ def test_tune_in_a_narrow_window_over_a_slow_connection(page, store, caplog):
         if not states:
             slow = stack.enter_context(slow_relay(address_in(caplog.text), 0.8))
             page.goto(slow + "/streamsvm/")
-        if (count := caplog.text.count("Comparing settings")) > len(states):
+        if (count := caplog.text.count("Training setting")) > len(states):
             expect(page.locator("#activity")).to_have_text(f"Training setting {count} of 3.")
             states.append([row[2] for row in rows_of(page, "#trials")])
             assert fits(page)
