@@ -96,7 +96,12 @@ def as_measurements(classes: Sequence[Label | None], name: str) -> Vector:
 def are_measurements(labels: Collection[Label]) -> bool:
     """Tell whether these distinct labels are plainly numbers to predict, and no classes."""
     kinds = set(map(type, labels))
-    return str not in kinds and len(labels) > (MANY_FRACTIONS if float in kinds else MAX_CLASSES)
+    return str not in kinds and _are_too_many(len(labels), float in kinds)
+
+
+def _are_too_many(numbers: int, has_fraction: bool) -> bool:
+    """Tell whether so many distinct numbers are too many to be classes."""
+    return numbers > (MANY_FRACTIONS if has_fraction else MAX_CLASSES)
 
 
 def require_lone_label(token: str) -> str:
@@ -277,8 +282,10 @@ class LabelEncoder:
             return False
         self._numbers += 1
         self._has_fraction |= isinstance(label, float)
-        is_plain = self._has_fraction and self._numbers > MANY_FRACTIONS
-        if self.finds_measurements and (is_plain or len(self.labels) == MAX_CLASSES):
+        is_full = len(self.labels) == MAX_CLASSES  # A word such as NA takes up a code too.
+        if self.finds_measurements and (
+            is_full or _are_too_many(self._numbers, self._has_fraction)
+        ):
             self.has_measurements = True
         return self.has_measurements
 
