@@ -303,6 +303,14 @@ def text_bytes(texts: Iterable[str | None]) -> int:
     return sum(len(text if text.isascii() else json.dumps(text)) for text in texts if text)
 
 
+def split_lists(given: Iterable[Column], names: Sequence[str] = ()) -> list[Column]:
+    """Split the values of an option at their commas, unless a column has that very name."""
+    columns: list[Column] = []
+    for it in given:
+        columns += it.split(",") if isinstance(it, str) and it.strip() not in names else [it]
+    return columns
+
+
 def find_column(given: Column, names: Sequence[str], option: str, source: str) -> int:
     """Return the place from 0 of the column that an option gives by name or by position.
 

@@ -14,7 +14,7 @@ import pyarrow as pa
 from pyarrow import csv
 
 from streamsvm.options import Column
-from streamsvm.readers.columns import find_column
+from streamsvm.readers.columns import find_column, split_lists
 from streamsvm.readers.tables import frames
 from streamsvm.readers.tables.cells import DictionaryColumn
 from streamsvm.readers.tables.csv_records import Grammar
@@ -34,7 +34,7 @@ class Keeper:
     """This copies the kept columns from the parts of one table."""
 
     def __init__(self, heading: Heading, keep: Sequence[Column]) -> None:
-        places = [heading.find(column, _FLAG) for column in _listed(keep, heading.names)]
+        places = [heading.find(column, _FLAG) for column in split_lists(keep, heading.names)]
         self._names = {place: heading.names[place] or f"column {place + 1}" for place in places}
         self._constants, self._width = heading.constants, len(heading.names)
         self.places = [place for place in self._names if place not in heading.constants]
@@ -92,7 +92,7 @@ def of_obs(
 ) -> Callable[[slice], Table]:
     """Return a function that copies a range of rows from an AnnData's `obs` and its index."""
     readers = {}
-    for given in _listed(keep, names):
+    for given in split_lists(keep, names):
         if given in (index[0], *_OBS_NAMES) and given not in names:
             readers[str(given)] = index[1]
             continue
@@ -111,7 +111,7 @@ def of_obs(
 
 def of_names(names: list[str], keep: Sequence[Column]) -> Table:
     """Copy the names of some FASTA records."""
-    wanted = [str(column).strip() for column in _listed(keep, [])]
+    wanted = [str(column).strip() for column in split_lists(keep)]
     if others := [name for name in wanted if name.lower() not in _SEQUENCE_NAMES]:
         raise UsageError(
             f"{_FLAG} names {quote(others[0])}, but of DNA only the FASTA names can be kept. "
@@ -134,17 +134,6 @@ def _text(cell: Any) -> str | None:
         return None
     raw = cell if isinstance(cell, bytes) else str(cell).encode(errors="backslashreplace")
     return raw.decode(errors="backslashreplace")
-
-
-def _listed(keep: Sequence[Column], names: Sequence[str]) -> list[Column]:
-    """Split lists at their commas, unless a column has that very name."""
-    return [
-        column
-        for given in keep
-        for column in (
-            given.split(",") if isinstance(given, str) and given.strip() not in names else [given]
-        )
-    ]
 
 
 def _json_cells(line: str, paths: Sequence[Sequence[str]]) -> list[str | None]:

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from streamsvm.options import InputOptions
-from streamsvm.readers.columns import ABSENT, HASHED, Columns, list_columns
+from streamsvm.readers.columns import ABSENT, HASHED, Columns, list_columns, split_lists
 from streamsvm.readers.feature_hashing import unnamed_for_hashing
 from streamsvm.readers.reader import Reading
 from streamsvm.reporting.errors import InputError, UsageError, quote
@@ -88,7 +88,7 @@ def table_places(
     is_in_doubt = matched.places is None and (may_hold_label or reading.keep)
     if is_in_doubt and known.width and count > (wanted := known.width - matched.shift):
         raise InputError(f"{_widths(source, count, wanted)}. {_NAME_THE_OTHERS}")
-    kept = {name.strip() for given in reading.keep for name in (str(given), *str(given).split(","))}
+    kept = {str(column).strip() for column in split_lists(reading.keep, names or ())}
     matched._replace(extra=[name for name in matched.extra if name not in kept]).report(source)
     return [*range(count), *[ABSENT] * matched.absent] if matched.places is None else matched.places
 

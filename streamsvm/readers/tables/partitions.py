@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
-from streamsvm.readers.columns import list_columns
+from streamsvm.readers.columns import list_columns, split_lists
 from streamsvm.readers.reader import Reading
 from streamsvm.readers.tables.cell_parser import is_text
 from streamsvm.readers.tables.heading import Heading
@@ -29,8 +29,7 @@ class Partitions:
     def __init__(self, paths: Sequence[Path], reading: Reading) -> None:
         folders, options, known = list(map(_folders, paths)), reading.options, reading.known
         given = options.label, options.weight, *options.listed_columns, *reading.keep
-        named = {name for column in given if isinstance(column, str) for name in column.split(",")}
-        named |= {*(known.names or ())}
+        named = {*split_lists(filter(None, given)), *(known.names or ())}
         named |= {known.table.label or "", known.table.weight or ""} if known.table else set()
         self._keys = [
             key

@@ -3,7 +3,7 @@
 import logging
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 
 from streamsvm.options import Column, InputOptions
@@ -22,6 +22,7 @@ from streamsvm.readers.columns import (
     Design,
     Table,
     list_columns,
+    split_lists,
 )
 from streamsvm.readers.labels import EMPTY, LABEL_NAMES, label_names
 from streamsvm.readers.matching import require_same_means, table_places
@@ -256,14 +257,8 @@ def _known_roles(heading: Heading, known: Columns, label: Column | None) -> dict
     return roles
 
 
-def _listed(heading: Heading, columns: Iterable[Column] | None) -> Iterator[Column]:
-    for given in columns or ():
-        is_list = isinstance(given, str) and given.strip() not in heading.names
-        yield from str(given).split(",") if is_list else [given]
-
-
 def _places(heading: Heading, columns: Iterable[Column] | None, option: str) -> list[int]:
-    return [heading.find(column, option) for column in _listed(heading, columns)]
+    return [heading.find(column, option) for column in split_lists(columns or (), heading.names)]
 
 
 def _require_positions_from_1(heading: Heading, options: InputOptions) -> None:
@@ -271,7 +266,7 @@ def _require_positions_from_1(heading: Heading, options: InputOptions) -> None:
 
     A lone 0 can only be the first column. Beside it, a 1 could be the first or the second.
     """
-    lists = _listed(heading, options.listed_columns)
+    lists = split_lists(options.listed_columns, heading.names)
     given = {str(column).strip() for column in (options.label, options.weight, *lists)}
     positions = {
         int(column)
