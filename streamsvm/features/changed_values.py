@@ -1,6 +1,6 @@
-"""A map that changes the values of rows, but not which cells they store, has this view."""
+"""A map that changes the values of rows as their blocks are loaded gets its source or view here."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -10,7 +10,7 @@ import numpy as np
 from streamsvm.blocks.layout import Layout
 from streamsvm.blocks.operator import column_squares
 from streamsvm.blocks.rows import Rows
-from streamsvm.engine.source import block_bytes
+from streamsvm.engine.source import BlockSize, BlockSource, block_bytes
 from streamsvm.engine.view import View
 from streamsvm.system.arrays import Vector
 
@@ -20,13 +20,15 @@ Change = Callable[[Any], Rows]  # It takes the rows of a whole block, and leaves
 def with_changed_values(
     raw: View, change: Change, squares: Vector | None, own_bytes: int, keeps_ones: bool = False
 ) -> View:
-    """Return a view whose blocks are changed as they are loaded.
+    """Return a view whose rows have other values in the cells that they store.
 
-    The new values are doubles, since rounding them would make the bound one of other data.
-    `squares` has their sum of squares in each column, if that is known. With `keeps_ones`, the
-    change gives no values to rows that have none.
+    With `keeps_ones`, the change gives no values to rows that have none.
     """
-    source = _ChangedSource(raw, change, squares, keeps_ones)
+    layout = raw.source.layout
+    assert isinstance(layout, Layout)
+    if layout.value_dtype or not keeps_ones:
+        layout = replace(layout, value_dtype="float64")
+    source = ChangedSource(raw.source, change, layout, raw.source.blocks, squares)
     return replace(
         raw,
         source=source,
@@ -38,15 +40,23 @@ def with_changed_values(
     )
 
 
-class _ChangedSource:
-    def __init__(self, raw: View, change: Change, squares: Vector | None, keeps_ones: bool) -> None:
-        self._source = source = raw.source
-        self._change, self._squares, self._dimension = change, squares, raw.dimension
-        layout = source.layout
-        assert isinstance(layout, Layout)
-        has_values = layout.value_dtype or not keeps_ones
-        self.layout = replace(layout, value_dtype="float64" if has_values else None)
-        self.blocks, self.weighted = source.blocks, source.weighted
+class ChangedSource:
+    """This changes a source's blocks as they are loaded, into ones of this layout and these sizes.
+
+    The new values are doubles, since rounding them would make the bound one of other data.
+    `squares` has their sum of squares in each column, if that is known.
+    """
+
+    def __init__(
+        self,
+        source: BlockSource,
+        change: Change,
+        layout: Layout,
+        blocks: Sequence[BlockSize],
+        squares: Vector | None,
+    ) -> None:
+        self._source, self._change, self._squares = source, change, squares
+        self.layout, self.blocks, self.weighted = layout, blocks, source.weighted
         self.block_labels, self.block_weights = source.block_labels, source.block_weights
 
     def block_rows(self, index: int) -> Rows:
@@ -66,5 +76,5 @@ class _ChangedSource:
         squares, rows = self._squares, sum(block.rows for block in self.blocks)
         if squares is None:
             rows = self.blocks[0].rows
-            squares = column_squares(self.block_rows(0), np.ones(rows), self._dimension)
+            squares = column_squares(self.block_rows(0), np.ones(rows), self.layout.features)
         return float(squares.sum()) / rows, float(squares.max(initial=0) / (squares.sum() or 1))

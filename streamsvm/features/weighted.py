@@ -11,7 +11,7 @@ An n-gram that no training row has counts for nothing.
 import math
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,8 +22,9 @@ from streamsvm.blocks.operator import StoredOperator
 from streamsvm.blocks.rows import Rows
 from streamsvm.blocks.sparse import SparseRows
 from streamsvm.compiled import jit
-from streamsvm.engine.source import BlockSource, Piece
+from streamsvm.engine.source import BlockSource, Piece, block_bytes
 from streamsvm.engine.view import Opening, View
+from streamsvm.features.changed_values import ChangedSource
 from streamsvm.features.columns import StoredColumns
 from streamsvm.features.decimals import as_written_rows
 from streamsvm.features.feature_map import Alignment, FeatureMap, Request, Saved
@@ -65,10 +66,10 @@ class WeightedColumns(StoredColumns):
         store, columns = request.store, inner.input.columns
         if not (columns.design and columns.is_weighted):
             return inner
-        design, (source, block_bytes) = columns.design, as_written_rows(store)
+        design, (source, loading_bytes) = columns.design, as_written_rows(store)
         job = f"weigh the features of {request.name}"
         threads, _ = request.resources.share(
-            48 * store.features + 3 * block_bytes, 6 * block_bytes, job
+            48 * store.features + 3 * loading_bytes, 6 * loading_bytes, job
         )
         filling, texts = _Filling.of(design), slice(len(design.numbers), design.first_hashed)
         sums, counts, total = np.zeros(store.features), store.column("nonzeros"), float(store.rows)
@@ -83,10 +84,7 @@ class WeightedColumns(StoredColumns):
         squares = store.column("sum_squares").copy()
         squares[filling.numbers] += means[filling.numbers] ** 2 * squares[filling.indicators]
         if design.texts:
-            weighted, operator = (
-                _WeightedSource(store, source, fitted),
-                StoredOperator(store.features),
-            )
+            weighted, operator = fitted._source(store, source, None), StoredOperator(store.features)
             of_all = operator.new_sum()
             with ThreadPoolExecutor(threads) as pool:
                 blocks: Any = ordered_map(
@@ -134,15 +132,17 @@ class WeightedColumns(StoredColumns):
         return "a table with --text or --missing mean"
 
     def view(self, opening: Opening) -> View:
-        raw = super().view(opening._replace(keeps_float32=False))
-        source = _WeightedSource(opening.store, raw.source, self)
+        raw, store = super().view(opening._replace(keeps_float32=False)), opening.store
+        source = self._source(
+            store, raw.source, raw.squares if self.squares is None else self.squares
+        )
+        becomes_sparse = store.layout.name == "dense" != source.layout.name
         return replace(
             raw,
             source=source,
             squares=self.squares,
-            thread_bytes=raw.loading_bytes * (1 + 3 * source.becomes_sparse),
-            loading_bytes=raw.loading_bytes
-            + max(source.layout.bytes_for(it.rows, it.entries) for it in source.blocks),
+            thread_bytes=raw.loading_bytes * (1 + 3 * becomes_sparse),
+            loading_bytes=raw.loading_bytes + max(block_bytes(source)),
         )
 
     def align(self, store: Store, name: str) -> Alignment:
@@ -179,6 +179,33 @@ class WeightedColumns(StoredColumns):
         _fill(indptr, indices, values, self._filled_by, self.means, np.zeros_like(self.means), *out)
         return SparseRows(out.indptr, out.indices[: out.indptr[-1]], out.values[: out.indptr[-1]])
 
+    def _source(self, store: Store, raw: BlockSource, squares: Vector | None) -> ChangedSource:
+        """Return a source of the features. Dense rows stay dense unless they have text."""
+        filling, is_dense = _Filling.of(self._design), store.layout.name == "dense"
+        if is_dense and not len(self.idf):
+            layout = Layout(store.features, None, "float64")
+            return ChangedSource(raw, partial(self._filled, filling), layout, store.blocks, squares)
+        layout = Layout(store.features, index_dtype_for(store.features), "float64")
+
+        def weighted(stored: Any) -> Rows:
+            rows = store.layout.to_sparse(stored)
+            indices = rows.indices.astype(layout.index_dtype, copy=False)
+            return self.weighted(rows._replace(indices=indices))
+
+        # A sparse block gains an entry for each missing number, which is at most so many.
+        missing = store.column("nonzeros")[filling.indicators] * (not is_dense)
+        blocks = [
+            Piece(k, 0, it.rows, it.entries + min(int(missing.clip(0, it.rows).sum()), it.entries))
+            for k, it in enumerate(store.blocks)
+        ]
+        return ChangedSource(raw, weighted, layout, blocks, squares)
+
+    def _filled(self, filling: _Filling, rows: DenseRows) -> Rows:
+        values = rows.values.astype(np.float64)
+        for indicator, number in zip(*filling, strict=True):
+            values[:, number] += values[:, indicator] * self.means[number]
+        return DenseRows(values)
+
     @property
     def _design(self) -> Design:
         assert self.columns.design
@@ -192,43 +219,6 @@ class WeightedColumns(StoredColumns):
         numbers[filling.indicators] = filling.numbers
         numbers[self.width + 1 + np.array(design.numbers, int)] = np.arange(len(design.numbers))
         return numbers
-
-
-class _WeightedSource:
-    """Its values are doubles, since rounding them would make the bound one of other data."""
-
-    def __init__(self, store: Store, source: BlockSource, columns: WeightedColumns) -> None:
-        assert columns.columns.design
-        self._store, self._source, self._columns = store, source, columns
-        self._filling = filling = _Filling.of(columns.columns.design)
-        is_dense = store.layout.name == "dense"
-        self.becomes_sparse = is_dense and bool(len(columns.idf))
-        index_dtype = (
-            None if is_dense and not self.becomes_sparse else index_dtype_for(store.features)
-        )
-        self.layout = Layout(store.features, index_dtype, "float64")
-        self.weighted = store.weighted
-        self.block_labels, self.block_weights = store.block_labels, store.block_weights
-        # A sparse block gains an entry for each missing number, which is at most so many.
-        missing = store.column("nonzeros")[filling.indicators] * (not is_dense)
-        self.blocks = [
-            Piece(k, 0, it.rows, it.entries + min(int(missing.clip(0, it.rows).sum()), it.entries))
-            for k, it in enumerate(store.blocks)
-        ]
-        squares = store.column("sum_squares") if columns.squares is None else columns.squares
-        self.mean_sqnorm = float(squares.sum()) / store.rows
-        self.largest_column_share = float(squares.max(initial=0) / (squares.sum() or 1))
-
-    def block_rows(self, index: int) -> Rows:
-        rows: Any = self._source.block_rows(index)
-        if self.layout.index_dtype is None:
-            values, (indicators, numbers) = rows.values.astype(np.float64), self._filling
-            for indicator, number in zip(indicators, numbers, strict=True):
-                values[:, number] += values[:, indicator] * self._columns.means[number]
-            return DenseRows(values)
-        rows = self._store.layout.to_sparse(rows)
-        indices = rows.indices.astype(self.layout.index_dtype, copy=False)
-        return self._columns.weighted(rows._replace(indices=indices))
 
 
 def _weighted_totals(store: Store, source: BlockSource) -> tuple[Vector, Vector, float]:
