@@ -60,6 +60,7 @@ class WeightedColumns(StoredColumns):
     means: Vector  # of each column of numbers
     idf: Vector  # of the buckets of all texts
     squares: Vector | None = None  # Σ x² of each feature in the training data. It is not saved.
+    passes: float = 0.0  # that fitting took
 
     @classmethod
     def fit(cls, inner: FeatureMap, request: Request) -> FeatureMap:
@@ -73,7 +74,7 @@ class WeightedColumns(StoredColumns):
         )
         filling, texts = _Filling.of(design), slice(len(design.numbers), design.first_hashed)
         sums, counts, total = np.zeros(store.features), store.column("nonzeros"), float(store.rows)
-        if store.weighted or columns.missing == "mean":
+        if needs_totals := store.weighted or columns.missing == "mean":
             sums, counts, total = _weighted_totals(store, source)
         present = np.full(len(design.numbers), total)
         present[filling.numbers] -= counts[filling.indicators]
@@ -93,7 +94,7 @@ class WeightedColumns(StoredColumns):
                 for rows in blocks:
                     operator.add_squares(rows, np.ones(rows.size()), of_all)
             squares[texts] = of_all[texts]
-        return replace(fitted, squares=squares)
+        return replace(fitted, squares=squares, passes=float(needs_totals + bool(design.texts)))
 
     @classmethod
     def restore(cls, inner: FeatureMap, saved: Saved) -> FeatureMap:
@@ -121,7 +122,7 @@ class WeightedColumns(StoredColumns):
 
     @property
     def fitting_passes(self) -> float:
-        return float(bool(len(self.idf)) + (self.columns.missing == "mean"))
+        return self.passes
 
     @property
     def nbytes(self) -> int:

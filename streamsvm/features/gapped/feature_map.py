@@ -50,6 +50,7 @@ _BYTES_PER_ROW = 48  # the temporary memory of measuring a block, or of a produc
 @dataclass(frozen=True)
 class GappedMap(InputMap):
     index: GappedIndex
+    passes: float = 0.0  # that fitting took
 
     @classmethod
     def of(cls, kmers: Kmers) -> "GappedMap":
@@ -62,11 +63,12 @@ class GappedMap(InputMap):
         if not (kmers.gapped or store.manifest.length == MIXED):
             return inner
         fitted = cls.of(kmers)
-        if request.previous is None:
-            if not kmers.gapped:
-                logger.info("The features are those of %s, which take any length.", fitted.flags)
-            fitted.report_unseen(fitted._count_short(store))
-        return fitted
+        if request.previous is not None:  # The user has been told of the data already.
+            return fitted
+        if not kmers.gapped:
+            logger.info("The features are those of %s, which take any length.", fitted.flags)
+        fitted.report_unseen(fitted._count_short(store))
+        return replace(fitted, passes=1.0)
 
     @classmethod
     def restore(cls, inner: FeatureMap, saved: Saved) -> FeatureMap:
@@ -83,6 +85,10 @@ class GappedMap(InputMap):
             for it in (document, self.to_document())
         )
         return changed_flags(earlier, now)
+
+    @property
+    def fitting_passes(self) -> float:
+        return self.passes
 
     @property
     def flags(self) -> str:
