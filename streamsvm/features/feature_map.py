@@ -18,7 +18,7 @@ An `InputMap` wraps no other, and knows what the raw rows must look like.
 
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
@@ -41,6 +41,7 @@ logger = logging.getLogger(__name__)
 
 # It returns a batch's scores, and how many of its values are of features that the model lacks.
 BatchScorer = Callable[[Batch], tuple[Array, int]]
+SpreadsAt = Callable[[Array], Vector]  # It gives the standard deviations of some features.
 
 
 class Request(NamedTuple):
@@ -74,6 +75,16 @@ class Trained(Protocol):
 
     @property
     def intercept(self) -> Vector: ...
+
+
+class LmerWeights(NamedTuple):
+    """These are the weights of all L-mers of DNA, in alphabetical order.
+
+    A score is the sum of a sequence's weights over the length of its row, plus the intercept.
+    """
+
+    length: int  # L
+    by_output: Iterator[Vector]  # Each is computed as it is drawn.
 
 
 class Alignment(NamedTuple):
@@ -273,6 +284,22 @@ class FeatureMap(ABC):
     def sqnorm(self, coef: Coefficients) -> float:
         """Return ‖w‖² in the space of the features, summed over the outputs."""
         return float(sum(w @ w for w in np.atleast_2d(coefficients.values_of(coef))))
+
+    # What a model has learnt. These too are only for a `model_map`.
+
+    @property
+    def expected_spreads(self) -> SpreadsAt | None:
+        """The spreads of the features, if they follow from the map without any data."""
+        return None
+
+    @property
+    def has_both_strands(self) -> bool:
+        """Whether each feature names a k-mer whose reverse complement has the same weight."""
+        return False
+
+    def lmer_weights(self, model: Trained) -> LmerWeights | None:
+        """Return the model as a table of L-mers, if it scores DNA by one."""
+        return None
 
     @property
     def why_not_exportable(self) -> str | None:

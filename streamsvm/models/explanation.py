@@ -8,16 +8,15 @@ intercept could as well have had. A value's *contrast* is its weight without tha
 """
 
 import logging
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from streamsvm.features.coefficients import Coefficients, count_nonzero, dense, is_sparse
-from streamsvm.features.gapped.feature_map import GappedMap
+from streamsvm.features.feature_map import SpreadsAt
 from streamsvm.features.gapped.index import reverse_complement
-from streamsvm.features.kmers.feature_map import KmerMap
 from streamsvm.models.base_shares import collect_shares
 from streamsvm.models.classes import find_class, spelled_as
 from streamsvm.models.evaluation import Evaluation
@@ -34,8 +33,6 @@ logger = logging.getLogger(__name__)
 
 _WEIGHTS_AT_ONCE, _WORKING_BYTES = 2**18, 40 * MB
 _BYTES_PER_ENTRY = 1500  # of the result, and of its text
-
-_SpreadsAt = Callable[[Array], Vector]
 
 
 class Explanation(Evaluation):
@@ -103,10 +100,10 @@ def _sides(model: Model, wanted: Label | Iterable[Label] | None) -> list[_Side]:
     return [by_label[label] for label in labels]
 
 
-def _spreads(model: Model) -> _SpreadsAt | None:
-    if isinstance(model.feature_map, KmerMap):
-        return model.feature_map.index.random_spreads
-    if model.spreads is None and not isinstance(model.feature_map, GappedMap):
+def _spreads(model: Model) -> SpreadsAt | None:
+    if expected := model.feature_map.expected_spreads:
+        return expected
+    if model.spreads is None and model.feature_map.has_columns:  # Only columns get a record.
         logger.warning(
             "The model does not record how much its features vary, so they are ranked by weight "
             "alone, which favours those of small values. A model that is trained anew records it."
@@ -115,10 +112,10 @@ def _spreads(model: Model) -> _SpreadsAt | None:
 
 
 def _features(
-    model: Model, sides: list[_Side], top: int, spreads: _SpreadsAt | None
+    model: Model, sides: list[_Side], top: int, spreads: SpreadsAt | None
 ) -> list[dict[str, Any]]:
     feature_map = model.feature_map
-    has_twins = isinstance(feature_map, GappedMap) and feature_map.index.strands == 2
+    has_twins = feature_map.has_both_strands
     best = [_best(model.coef, side, top * (1 + has_twins), spreads) for side in sides]
     used = np.unique(np.concatenate([np.zeros(0, int), *(it for it, _ in best)])).tolist()
     names = dict(zip(used, feature_map.feature_names(used), strict=True))
@@ -136,7 +133,7 @@ def _features(
 
 
 def _best(
-    coef: Coefficients, side: _Side, count: int, spreads: _SpreadsAt | None
+    coef: Coefficients, side: _Side, count: int, spreads: SpreadsAt | None
 ) -> tuple[Array, Vector]:
     """Return the indices and weights of a side's best features. Of equal ones, the first wins."""
     best: list[Array] = [np.zeros(0, np.int64), np.zeros(0), np.zeros(0)]

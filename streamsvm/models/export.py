@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from streamsvm.features.coefficients import dense
-from streamsvm.features.gapped.feature_map import GappedMap
 from streamsvm.files.atomic import require_distinct
 from streamsvm.files.locks import exclusive_file
 from streamsvm.files.outputs import LIBLINEAR_MODEL
@@ -46,8 +45,8 @@ def export(call: ExportCall) -> None:
     if tensor_format := tensors.FORMATS.get(output.suffix.lower()):
         tensor_format.export(model, output, call.resources(output))
         return
-    if isinstance(model.feature_map, GappedMap):
-        lmer_table.export(model, model.feature_map, output, call)
+    if weights := model.feature_map.lmer_weights(model):
+        lmer_table.export(model, weights, output, call)
         return
     contents = _contents(model)
     with exclusive_file(output, LIBLINEAR_MODEL) as file:

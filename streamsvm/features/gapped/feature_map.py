@@ -6,7 +6,7 @@ coordinates. The change of basis keeps lengths, so it keeps the L2 penalty, thou
 """
 
 import logging
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import Any
@@ -21,6 +21,7 @@ from streamsvm.features.feature_map import (
     BatchScorer,
     FeatureMap,
     InputMap,
+    LmerWeights,
     Request,
     Saved,
     Trained,
@@ -37,7 +38,7 @@ from streamsvm.readers.batch import Batch
 from streamsvm.readers.columns import Columns
 from streamsvm.reporting.errors import UsageError
 from streamsvm.store.reading import Store
-from streamsvm.system.arrays import Array, Vector
+from streamsvm.system.arrays import Array
 
 logger = logging.getLogger(__name__)
 
@@ -76,7 +77,7 @@ class GappedMap(InputMap):
         return cls.of(Kmers.from_document(document)) if document["kind"] == _KIND else inner
 
     def to_document(self) -> dict[str, Any]:
-        strand = "both" if self.index.strands == 2 else "forward"
+        strand = "both" if self.has_both_strands else "forward"
         return {"kind": _KIND, "gapped": [self.index.span, self.index.kept], "strand": strand}
 
     def changes(self, document: Mapping[str, Any]) -> list[str]:
@@ -161,13 +162,14 @@ class GappedMap(InputMap):
         """Return the gapped k-mers of these coefficients, such as `TGA.TCA..G.`."""
         return self.index.names(indices)
 
-    def lmer_weights(self, model: Trained) -> Iterator[Vector]:
-        """Yield each output's weights of all L-mers, in alphabetical order.
+    @property
+    def has_both_strands(self) -> bool:
+        return self.index.strands == 2
 
-        A score is the sum of a sequence's weights over the length of its row, plus the intercept.
-        """
-        for coef in rows_of(model.coef):
-            yield self.basis.table_of(self.basis.from_features(coef))[: 4**self.index.span]
+    def lmer_weights(self, model: Trained) -> LmerWeights:
+        basis, span = self.basis, self.index.span
+        tables = (basis.table_of(basis.from_features(coef)) for coef in rows_of(model.coef))
+        return LmerWeights(span, (table[: 4**span] for table in tables))
 
     def sharer(self, model: Trained) -> Sharer:
         return GappedSharer(self.basis, model)

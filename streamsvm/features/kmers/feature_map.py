@@ -17,6 +17,7 @@ from streamsvm.features.feature_map import (
     InputMap,
     Request,
     Saved,
+    SpreadsAt,
     Trained,
 )
 from streamsvm.features.kmers.folded import KmerOperator
@@ -127,6 +128,10 @@ class KmerMap(InputMap):
 
     def feature_names(self, indices: Iterable[int]) -> list[str]:
         return self.index.names(indices)
+
+    @property
+    def expected_spreads(self) -> SpreadsAt:
+        return self.index.random_spreads
 
     def sharer(self, model: Trained) -> Sharer:
         return KmerSharer(self.index, model)
