@@ -14,6 +14,7 @@ import numpy as np
 
 from streamsvm.compiled import jit
 from streamsvm.engine.operations import Steps
+from streamsvm.problem.penalty import ElasticNet
 from streamsvm.solvers import cholesky
 from streamsvm.system.arrays import Array, Vector
 
@@ -35,6 +36,12 @@ class Quadratic(NamedTuple):
     gradient: Vector
     thresholds: Vector
     diagonal: Vector
+
+    @classmethod
+    def at(cls, w: Vector, gradient: Vector, penalty: ElasticNet, diagonal: Vector) -> "Quadratic":
+        """Return the model at w, given the gradient there without the penalty's part."""
+        thresholds = np.maximum(penalty.thresholds(len(w)), 0)
+        return cls(w, gradient + penalty.gradient(w), thresholds, diagonal)
 
     def least_slopes(self, z: Vector, gradient: Vector) -> Vector:
         """Return the shortest subgradient of q, given the gradient of its smooth part at z."""

@@ -6,7 +6,7 @@ curvature. For softmax it is the row's cost, and the probabilities give the rest
 """
 
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -15,12 +15,29 @@ from streamsvm.blocks.stacks import spans
 from streamsvm.engine.operations import Block
 from streamsvm.problem import softmax
 from streamsvm.problem.binary import BinaryProblem
+from streamsvm.problem.certificate import DualSums
 from streamsvm.problem.softmax import SoftmaxProblem
 from streamsvm.solvers.lbfgs.terms import SoftmaxTerms
 from streamsvm.solvers.margins import Margins, derivatives, proximal_derivatives
 from streamsvm.system.arrays import Array, Vector
 
 MULTIPLIER = "multiplier"  # row state: the α of the augmented Lagrangian
+
+
+class Point(NamedTuple):
+    """This is what a pass has found of the smooth part f, at some weights."""
+
+    loss: float
+    value: float  # of f
+    parts: list[DualSums]
+    gradient: Vector  # of f
+    diagonal: Vector  # of its Hessian
+    sums: Array  # Xᵀh for the curvatures h, with a row for each output
+    omits_rows: bool  # The working set lacks some rows that have curvature.
+
+    def slack(self, w: Vector) -> float:
+        """Return the part of the gap that comes from α not being the loss's slopes."""
+        return self.loss - sum(part.dual_term for part in self.parts) - float(self.gradient @ w)
 
 
 def add_moments(block: Block, h: Array, span: slice | None = None) -> None:

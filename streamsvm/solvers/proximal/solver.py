@@ -16,10 +16,7 @@ method. A large store is first solved roughly on every 4ᵏ-th block, for fallin
 **A loss with a corner** has no useful Hessian. f is then the augmented Lagrangian of `alm`, whose
 multipliers are updated once the gap is mostly slack. Each step searches its length.
 
-**The bound** scales α down until its image is within the thresholds, and so needs far more digits
-than the objective. Where the working set is only a sample, those would cost many passes. So once
-the objective is nearly right, the sample's α absorb what exceeds the thresholds, without a pass.
-Beside huge columns or targets, doubles lack those digits, and `large_columns` proves the bound.
+**The bound** comes from each pass, and `bounds` tightens it where that saves passes.
 
 A step takes one pass, and one more each for a search and for a matrix whose rows do not fit. The
 memory is the working set, one or two row vectors, and what `needs` lists.
@@ -34,12 +31,12 @@ import numpy as np
 from streamsvm.blocks.stacks import span_bytes
 from streamsvm.engine.operations import Block, Extent, Gather, Needs, Over, Reduce, Scope, Steps
 from streamsvm.problem.binary import BinaryProblem
-from streamsvm.problem.certificate import Candidate, DualSums, combined
+from streamsvm.problem.certificate import Candidate, combined
 from streamsvm.problem.losses import Huber, Insensitive, PowerHinge
 from streamsvm.problem.penalty import ElasticNet
 from streamsvm.problem.softmax import SoftmaxProblem
-from streamsvm.solvers import large_columns
 from streamsvm.solvers.lbfgs.terms import BYTES_PER_ROW, BinaryTerms, SoftmaxTerms, Terms
+from streamsvm.solvers.proximal.bounds import Bounds, allowed_excess
 from streamsvm.solvers.proximal.curvature import FACTOR, Hessian, offer_sample
 from streamsvm.solvers.proximal.quadratic import (
     Means,
@@ -51,10 +48,10 @@ from streamsvm.solvers.proximal.quadratic import (
 )
 from streamsvm.solvers.proximal.smooth import (
     Lagrangian,
+    Point,
     Smooth,
     SummedLoss,
     SummedSoftmax,
-    add_moments,
 )
 from streamsvm.solvers.solver import Context, Patience, Step
 from streamsvm.system.arrays import Array, Vector, best_of
@@ -82,9 +79,6 @@ _FIRST_MU, _GROWTH, _MOST_MU = 0.5, 3.0, 1e6  # in units of a row's cost
 _REST_FOR_SLACK, _REST = 30.0, 0.7  # The gap that is not slack must be within both shares.
 _MOST_STIFFNESS = 10  # the largest μ·‖x‖² at the start, in units of the rows for each feature
 _SMALL_DECREASE, _SMALL_SLACK = 0.05, 0.4  # as shares of the slack, and of the tolerance
-
-_EXCESS = 0.4  # The image may exceed its thresholds by this share of the tolerance.
-_SETTLED = 1e-3  # a decrease, as a share of the tolerance
 
 
 class Origin(NamedTuple):
@@ -117,22 +111,6 @@ class ProximalState:
         if self.steps is None or self.changes is None:
             return []
         return list(zip(self.steps, self.changes, strict=True))
-
-
-class Point(NamedTuple):
-    """This is what a pass has found at the state's weights."""
-
-    loss: float
-    value: float  # of f
-    parts: list[DualSums]
-    gradient: Vector  # of f
-    diagonal: Vector  # of its Hessian
-    sums: Array  # Xᵀh for the curvatures h, with a row for each output
-    omits_rows: bool  # The working set lacks some rows that have curvature.
-
-    def slack(self, w: Vector) -> float:
-        """Return the part of the gap that comes from α not being the loss's slopes."""
-        return self.loss - sum(part.dual_term for part in self.parts) - float(self.gradient @ w)
 
 
 @dataclass(frozen=True)
@@ -186,11 +164,7 @@ class ProximalNewton:
         else:
             iteration = _Iteration(self, context, iteration.having_learnt(point))
             w, decrease = yield from iteration.minimise_model(point)
-            if iteration.is_worth_correcting(point, decrease, step):
-                step = replace(step, lower_bound=(yield from iteration.corrected_bound(point)))
-            if iteration.is_blurred(point, decrease, step):
-                bound = yield from iteration.whitened_bound(point)
-                step = replace(step, lower_bound=max(step.lower_bound, bound))
+            step = yield from iteration.tightened(point, decrease, step)
             state = yield from iteration.moved(point, w, decrease, step.lower_bound)
         has_grown = state.update_at is not None and state.update_at != state.mu
         state = replace(state, has_paused=False)
@@ -243,7 +217,7 @@ class _Iteration:
         if state.stride > 1:
             return Step(state)
         objective = point.loss + self.context.problem.penalty.value(state.w)
-        return Step(state, Candidate(state.w, objective), self._bound(point.parts))
+        return Step(state, Candidate(state.w, objective), self._bounds(point).plain())
 
     # The last step.
 
@@ -296,7 +270,7 @@ class _Iteration:
     def minimise_model(self, point: Point) -> Steps[Minimum]:
         state, dimension = self.state, self.context.extent.dimension
         extra = self._extra_diagonal(state.damping)
-        whole = self._quadratic(point, point.diagonal + extra)
+        whole = Quadratic.at(state.w, point.gradient, self.penalty, point.diagonal + extra)
         places, is_few = self._movable(whole)
         q = Quadratic(*(vector[places] for vector in whole))
         hessian = Hessian(self.smooth, self.terms, state.w, places, extra[places])
@@ -354,7 +328,7 @@ class _Iteration:
         if not (point.omits_rows or self.state.mu):
             reduction = min(max(error / np.sqrt(self.state.objective), _MOST_REDUCTION), reduction)
         steepest = np.abs(q.least_slopes(q.w, q.gradient)).max()
-        enough = min(self._allowed_excess, _REDUCTION * steepest)
+        enough = min(allowed_excess(self.context.tol, self.penalty), _REDUCTION * steepest)
         return lambda slopes: q.error(slopes) <= reduction * error or np.abs(slopes).max() <= enough
 
     def _movable(self, q: Quadratic) -> tuple[Array, bool]:
@@ -371,82 +345,24 @@ class _Iteration:
 
     # The bound.
 
-    def is_worth_correcting(self, point: Point, decrease: float, step: Step[Any]) -> bool:
-        """Tell whether the sample could close the gap. It pays for the rows that it lacks."""
-        if not (step.candidate and point.omits_rows) or self.state.mu:
-            return False
-        allowed = self.context.tol * step.candidate.objective
-        return decrease <= allowed * self.context.extent.working_share
+    def tightened(
+        self, point: Point, decrease: float, step: Step[ProximalState]
+    ) -> Steps[Step[ProximalState]]:
+        """Return the step with a better bound, if the model's small decrease makes one worth it."""
+        if not step.candidate:
+            return step
+        bounds, objective, bound = self._bounds(point), step.candidate.objective, step.lower_bound
+        if not self.state.mu and bounds.is_worth_correcting(decrease, objective):
+            bound = yield from bounds.corrected(self._extra_diagonal(_LEAST_DAMPING))
+        if bounds.is_blurred(decrease, objective, bound):
+            bound = max(bound, (yield from bounds.whitened(cast(SummedLoss, self.smooth))))
+        return replace(step, lower_bound=bound)
 
-    def corrected_bound(self, point: Point) -> Steps[float]:
-        """Move the sample's α as a Newton step on their rows alone would, and return the bound."""
-        terms, w = self.terms, self.state.w
-
-        def on_sample(visit: Callable[[Block], Any], **weights: Array) -> Reduce:
-            return Reduce(visit, terms.beside_weights(w) | weights, Scope.WORKING_SET, name="bound")
-
-        totals = yield from on_sample(
-            lambda it: terms.add_sample(it, add_moments), w=terms.shaped(w)
-        )
-        if not totals:
-            return self._bound(point.parts)
-        # A column that the sample lacks cannot be corrected, and gets its true curvature.
-        diagonal = totals.pop("diagonal").ravel()
-        extra = self._extra_diagonal(_LEAST_DAMPING) + point.diagonal * (diagonal == 0)
-        q = self._quadratic(point, diagonal + extra)
-        q = q._replace(gradient=self.penalty.project(q.gradient))
-
-        def times(vector: Vector) -> Steps[Vector]:
-            totals = yield from on_sample(terms.add_product, vector=terms.shaped(vector))
-            return self.penalty.project(totals["product"].ravel() + extra * vector)
-
-        means = Means.of(np.atleast_2d(totals.pop("sums")), np.arange(len(w)))
-        means = means._replace(values=self.penalty.project(means.values))
-        z, _ = yield from minimise_with_products(
-            q, times, means, lambda slopes: np.abs(slopes).max() <= self._allowed_excess
-        )
-        changes = terms.dual((yield from on_sample(terms.add_moved, step=terms.shaped(z - w))))
-        parts = [combined(pair) for pair in zip(point.parts, changes, strict=True)]
-        return max(self._bound(parts), self._bound(point.parts))
-
-    def is_blurred(self, point: Point, decrease: float, step: Step[Any]) -> bool:
-        """Tell whether the weights have settled, and large columns may be what spoils the bound."""
-        if not (step.candidate and self.context.large):
-            return False
-        allowed = self.context.tol * step.candidate.objective
-        rest = step.candidate.objective - step.lower_bound - point.slack(self.state.w)
-        return decrease <= _SETTLED * allowed and rest > allowed / 2
-
-    def whitened_bound(self, point: Point) -> Steps[float]:
-        """Bound the optimum in two passes, by an α whose image is exact in the large columns."""
-        w, smooth, large = self.state.w, cast(SummedLoss, self.smooth), self.context.large
-        assert large
-
-        def visit(block: Block) -> None:
-            z = large.whitened(block, len(w) - 1)
-            large_columns.add_bound_sums(block, z, *smooth.alpha_and_signs(block))
-
-        totals = yield from Reduce(visit, {"w": w}, name="bound")
-        problem = replace(smooth.problem, penalty=self.penalty)
-        limits = np.maximum(self.penalty.thresholds(len(w)), 0)
-        of_l1 = np.where(w == 0, np.clip(-point.gradient, -limits, limits), np.sign(w) * limits)
-        target = of_l1 + self.penalty.gradient(w)
-        return (yield from large_columns.corrected_bound(problem, large, target, totals, self.over))
-
-    @property
-    def _allowed_excess(self) -> float:
-        return _EXCESS * self.context.tol * self.penalty.ratio
-
-    def _bound(self, parts: list[DualSums]) -> float:
-        problem = replace(self.context.problem, penalty=self.penalty)
-        return _terms(problem, self.state).lower_bound(parts)
+    def _bounds(self, point: Point) -> Bounds:
+        lowered = _terms(replace(self.context.problem, penalty=self.penalty), self.state)
+        return Bounds(self.context, self.state.w, point, self.terms, lowered)
 
     # What all of these share.
-
-    def _quadratic(self, point: Point, diagonal: Vector) -> Quadratic:
-        w = self.state.w
-        thresholds = np.maximum(self.penalty.thresholds(len(w)), 0)
-        return Quadratic(w, point.gradient + self.penalty.gradient(w), thresholds, diagonal)
 
     def _extra_diagonal(self, damping: float) -> Vector:
         """Return what the penalty and the damping add to the Hessian."""
