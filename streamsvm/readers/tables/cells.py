@@ -134,6 +134,15 @@ class RowBuilder:
         self.used = sorted(place for place in in_file if place is not None)
         self._largest = largest_value(reading.dtype)
 
+    @classmethod
+    def of_typed(
+        cls, roles: Roles, reading: Reading, encoder: LabelEncoder, vocabulary: Vocabulary
+    ) -> "RowBuilder":
+        """Return the builder for a file whose cells have types, which a folder's name has not."""
+        is_typed = roles.label not in roles.heading.constants
+        cell_parser = CellParser(is_typed=is_typed, has_boolean_labels=True)
+        return cls(roles, cell_parser, reading, encoder, vocabulary)
+
     @property
     def part_height(self) -> int:
         rows = CELLS_PER_PART // max(len(self.used) + len(self._in_vectors), 1)

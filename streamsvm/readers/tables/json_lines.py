@@ -22,7 +22,6 @@ from streamsvm.readers.reader import FAULTS_SHOWN, Footprint, Reading
 from streamsvm.readers.streams import TextSource
 from streamsvm.readers.tables import frames
 from streamsvm.readers.tables.arrow import ARROW_BYTES, cells_of
-from streamsvm.readers.tables.cell_parser import CellParser
 from streamsvm.readers.tables.cells import Cells, RowBuilder
 from streamsvm.readers.tables.csv_records import plain_lines
 from streamsvm.readers.tables.partitions import Partitions
@@ -60,10 +59,7 @@ class JsonLinesReader(TextReader):
         heading = self._partitions.added_to(frames.heading_of(head, source.name), source.path)
         roles = assign(heading, self._reading, self.columns)
         self.columns = roles.columns
-        cell_parser = CellParser(
-            is_typed=roles.label not in heading.constants, has_boolean_labels=True
-        )
-        builder = RowBuilder(roles, cell_parser, self._reading, self.encoder, self.vocabulary)
+        builder = RowBuilder.of_typed(roles, self._reading, self.encoder, self.vocabulary)
         parser = _ChunkParser(head, builder, takes_other_keys=not self._reading.is_part)
         parser.keeper = Keeper(heading, self._reading.keep) if self._reading.keep else None
         for text in source.chunks(self._chunking(CHUNK_BYTES, CHUNK_BYTES), offset):

@@ -17,7 +17,6 @@ from streamsvm.readers.batch import Batch
 from streamsvm.readers.kept import Keeper
 from streamsvm.readers.reader import BinaryReader, Reading
 from streamsvm.readers.tables.arrow import cells_of, dictionary_encoded, is_text, is_vector, lengths
-from streamsvm.readers.tables.cell_parser import CellParser
 from streamsvm.readers.tables.cells import BuiltRows, RowBuilder
 from streamsvm.readers.tables.diagnostics import SAMPLE_BYTES, sample_height
 from streamsvm.readers.tables.heading import Heading
@@ -57,10 +56,7 @@ class TypedReader(BinaryReader):
             heading = self._partitions.added_to(_heading(file, path), path)
             roles = assign(heading, self._reading, self.columns)
             self.columns = roles.columns
-            cell_parser = CellParser(
-                is_typed=roles.label not in heading.constants, has_boolean_labels=True
-            )
-            builder = RowBuilder(roles, cell_parser, self._reading, self.encoder, self.vocabulary)
+            builder = RowBuilder.of_typed(roles, self._reading, self.encoder, self.vocabulary)
             keeper = Keeper(heading, self._reading.keep)
             places = list(dict.fromkeys(builder.used + keeper.places))
             parts = file.parts(places, builder.part_height, done)
