@@ -104,10 +104,6 @@ def product(rows: Any, matrix: Coefficients) -> Array:
     return dense((rows.toarray() if is_full and not is_sparse(matrix) else rows) @ matrix)
 
 
-def _is_everything(columns: slice | Array) -> bool:
-    return isinstance(columns, slice) and columns == slice(None)
-
-
 def to_arrays(coef: Coefficients, omits_zeros: bool = False) -> dict[str, Array]:
     """Return the arrays of a model's file, which with `omits_zeros` are always those of CSR."""
     if is_sparse(coef):
