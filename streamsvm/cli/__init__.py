@@ -2,6 +2,7 @@
 
 commands.py   what each command does
 flags.py      how its flags are built from the declarations of the options
+help.py       the examples and the topics of its `--help`
 console.py    what it prints, and its exit codes
 """
 
@@ -17,6 +18,7 @@ import click
 import streamsvm
 from streamsvm.cli.commands import COMMANDS
 from streamsvm.cli.flags import command_of
+from streamsvm.cli.help import MAIN_JOB, write_examples
 from streamsvm.reporting.plain_text import printable
 from streamsvm.system.allocator import share_one_heap
 
@@ -37,6 +39,11 @@ class _App(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)  # in the order in which they are used, not alphabetically
 
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        write_examples(formatter, "Convert the data once, then train on the store", MAIN_JOB)
+        self.format_commands(ctx, formatter)
+        click.Command.format_options(self, ctx, formatter)
+
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         with _printable_errors():
             return super().parse_args(ctx, args)
@@ -50,6 +57,7 @@ app = _App(
     "streamsvm",
     list(map(command_of, COMMANDS)),
     help=streamsvm.__doc__,
+    epilog="`streamsvm COMMAND --help` gives a command's examples and flags.",
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
 click.version_option(

@@ -8,18 +8,37 @@ from typing import Any, get_args, get_origin, get_type_hints
 
 import click
 
+from streamsvm.cli.help import (
+    EXAMPLES,
+    LAST_TOPIC,
+    Row,
+    sections,
+    topic_of,
+    write_examples,
+    write_rows,
+)
 from streamsvm.options.declaration import Declaration, choices_of, declaration_of, flag
+
+_LONGEST_CHOICES = 30  # characters. A longer list of choices is given in the flag's help.
+_METAVARS: dict[Any, str] = {float: "NUMBER", int: "N"}
 
 
 class _Command(click.Command):
-    """This command also explains its arguments in its help, which click does not."""
+    """This command has examples, its arguments and its flags by topic in its help."""
 
-    arguments: list[tuple[str, str]]
+    arguments: list[Row]
+    topics: dict[str, str]  # of each option, by its name
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        with formatter.section("Arguments"):
-            formatter.write_dl(self.arguments)
-        super().format_options(ctx, formatter)
+        name = str(self.name)
+        write_examples(formatter, "Examples", EXAMPLES[name])
+        write_rows(formatter, "Arguments", self.arguments)
+        rows = {
+            str(it.name): row for it in self.get_params(ctx) if (row := it.get_help_record(ctx))
+        }
+        topics = {option: self.topics.get(option, LAST_TOPIC) for option in rows}  # with --help
+        for title, options in sections(name, topics).items():
+            write_rows(formatter, title, [rows[option] for option in options])
 
 
 def command_of(function: Callable[..., None]) -> click.Command:
@@ -51,6 +70,9 @@ def command_of(function: Callable[..., None]) -> click.Command:
         for of_field, declaration in declared
         if not of_field.kw_only
     ]
+    command.topics = {
+        it.name: topic_of(it.name, group) for group in groups.values() for it in fields(group)
+    }
     return command
 
 
@@ -72,14 +94,18 @@ def _parameter(of_field: Field[Any], declaration: Declaration) -> click.Paramete
         names = [name, f"{flag(name)}/{flag(f'no_{name}')}"]
         return click.Option(names, default=None, help=declaration.help)
     shown = default if declaration.shown_default is None else declaration.shown_default
+    shown = f"{shown:g}" if isinstance(shown, float) else shown
+    kind, help = declaration.from_text or _type_of(of_field), declaration.help
+    if len("|".join(choices := choices_of(of_field))) > _LONGEST_CHOICES:
+        metavar, help = "NAME", f"{help} One of {', '.join(choices)}."
     return click.Option(
         [name, *short, flag(name)],
-        type=declaration.from_text or _type_of(of_field),
+        type=kind,
         default=default,
         multiple=declaration.repeats,
         callback=lambda _, __, value: None if value == () else value,  # repeated zero times
-        metavar=metavar,
-        help=declaration.help + f"  [default: {shown}]" * (shown is not None),
+        metavar=metavar or "|".join(choices) or _METAVARS.get(kind),
+        help=help + f" [default: {shown}]" * (shown is not None),
     )
 
 

@@ -36,9 +36,9 @@ from streamsvm.system.paths import PathLike
 
 DEFAULT_COSTS = 0.01, 0.1, 1.0, 10.0  # the values of C that `tune` tries if it is given no list
 
-_DATA = "A store, or a file that convert reads."
-_ALL_DATA = "A store, or anything that convert reads."
-_MODEL = "A model of streamsvm or of LIBLINEAR."
+_DATA = "A store, or any file that convert reads."
+_ALL_DATA = "A store, or any files that convert reads."
+_MODEL = "A model that streamsvm or LIBLINEAR wrote."
 
 
 def _fraction_or_path(text: str) -> float | str:
@@ -56,17 +56,19 @@ class ConvertCall(Call, Job, Labelling, Ingesting, Parsing, Storing):
     """These are the arguments of `convert`."""
 
     data: Any = argument(
-        "LIBSVM text, CSV, Parquet, Arrow, .npz, .h5ad, DNA, folders of them, or stores; - is "
-        "standard input.",
+        "Files of LIBSVM text, CSV, JSON Lines, Parquet, Arrow, .npz, .h5ad or DNA, folders of "
+        "them, or stores. Use - for standard input.",
         metavar="INPUT...",
         repeats=True,
     )
-    store: PathLike = argument("The store to write: .zarr, .h5 or .hdf5.")
+    store: PathLike = argument("The store to write: a .zarr folder, or an .h5 or .hdf5 file.")
     _: KW_ONLY
     overwrite: bool = option(False, "Replace an existing store.")
-    append: bool = option(False, "Add the rows to the store, if it exists.")
+    append: bool = option(
+        False, "Add the rows to an existing store, or make the store if there is none."
+    )
     allow_repeat: bool = option(False, "With --append: add rows even if they were added before.")
-    resume: bool = option(False, "Continue an earlier conversion, if there is one.")
+    resume: bool = option(False, "Continue an interrupted conversion, if there is one.")
     disk_check: bool = option(True, "Start even if the disk seems too small.")
 
 
@@ -92,14 +94,15 @@ class TrainCall(
     data: Any = argument(_ALL_DATA, metavar="DATA...", repeats=True)
     _: KW_ONLY
     positive: Label | Iterable[Label] | None = option(
-        None, "Train these classes against the rest.", metavar="LABEL[,LABEL]"
+        None, "Train one binary model: these classes against all others.", metavar="LABEL[,LABEL]"
     )
     warm_start: Any = option(
         None, "Start from this model's weights.", metavar="MODEL", from_text=Path
     )
     validate: Any = option(
         None,
-        "Follow metrics on this data, or on a share of the rows that is held out.",
+        "Report metrics on this data, or on a fraction of the rows, such as 0.2, that is held "
+        "out of training.",
         metavar="DATA|FRACTION",
         from_text=_fraction_or_path,
     )
@@ -110,18 +113,28 @@ class TuneCall(TrainCall, Selection):
     """The options that can be searched take lists here."""
 
     C: Any = _list(
-        "The weights of the summed loss.",
-        f"{','.join(f'{cost:g}' for cost in DEFAULT_COSTS)}, or 1 beside another list, or a path "
-        "with --l1-ratio",
+        "The values of C to try, such as 0.1,1,10.",
+        f"{','.join(f'{cost:g}' for cost in DEFAULT_COSTS)}, or 1 if another flag has a list, "
+        "or a path of nine values with --l1-ratio",
     )
-    l1_ratio: Any = _list("The shares of the penalty that are L1.", 0)
-    p: Any = _list("The exponents of the lp loss.", 1.5)
-    epsilon: Any = _list("Regression: the largest errors that cost nothing.", 0)
-    gamma: Any = _list("Kernels: the values of γ.", "scale")
-    wd_order: Any = _list("DNA: the longest k-mers at each position.", Kmers.MOST_ORDER)
-    wd_weights: Any = _list("DNA: the values of D, as in train.", Kmers.WD_WEIGHTS)
-    spectrum_order: Any = _list("DNA: the longest k-mers of a spectrum.", Kmers.spectrum_order)
-    plot: PathLike | None = option(None, "Draw the scores: .png, .svg or .pdf.", metavar="FILE")
+    l1_ratio: Any = _list("The shares of L1 in the penalty to try.", 0)
+    p: Any = _list("For the lp loss: the exponents to try.", 1.5)
+    epsilon: Any = _list(
+        "For regression: the values to try for the largest error that costs nothing.", 0
+    )
+    gamma: Any = _list("The values of the kernel's γ to try.", "scale")
+    wd_order: Any = _list(
+        "The values to try for the longest k-mer at each position.", Kmers.MOST_ORDER
+    )
+    wd_weights: Any = _list(
+        "The values of D to try. A k-mer weighs in proportion to D+1-k.", Kmers.WD_WEIGHTS
+    )
+    spectrum_order: Any = _list(
+        "The values to try for the longest k-mer of a spectrum.", Kmers.spectrum_order
+    )
+    plot: PathLike | None = option(
+        None, "Draw the settings' scores in a .png, .svg or .pdf file.", metavar="FILE"
+    )
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -157,11 +170,12 @@ class Ranking(Settings):
 class PredictCall(Ranking, ScoringCall):
     """These are the arguments of `predict`."""
 
-    scores: bool = option(False, "Write scores instead of labels.")
-    probabilities: bool = option(False, "Write the probability of each class instead.")
+    scores: bool = option(False, "Write scores (decision values) instead of labels.")
+    probabilities: bool = option(False, "Write each class's probability instead of labels.")
     keep: Column | Iterable[Column] | None = option(
         None,
-        "Copy these columns beside the predictions, under a header. Of FASTA, keep name.",
+        "Copy these columns of the input, such as an id, beside the predictions. FASTA has the "
+        "column name.",
         metavar="COLUMN[,COLUMN]",
         repeats=True,
     )
@@ -175,12 +189,15 @@ class EvaluateCall(Labelling, ScoringCall):
     _: KW_ONLY
     positive: Label | None = option(
         None,
-        "The class of auPRC.",
+        "The class that counts as positive in auprc and the curves.",
         metavar="LABEL",
         shown_default="the larger number, or the rarer word in training",
     )
     plot: PathLike | None = option(
-        None, "Draw the curves, the confusion or the errors: .png, .svg or .pdf.", metavar="FILE"
+        None,
+        "Draw the ROC and precision-recall curves, the confusion matrix or a regression's "
+        "errors in a .png, .svg or .pdf file.",
+        metavar="FILE",
     )
 
 
@@ -191,15 +208,19 @@ class ExplainCall(Call, Parsing, Job):
     TOP: ClassVar[int] = 20
 
     model: Any = argument(_MODEL)
-    data: Any = option(None, "Sequences, in a file or a store, for a model of DNA.")
+    data: Any = option(
+        None, "For a model of DNA: sequences whose scores are to be divided among their bases."
+    )
     _: KW_ONLY
     top: int | None = option(
-        None, "List so many features of each class.", metavar="N", shown_default=TOP
+        None, "List N features for each class.", metavar="N", shown_default=TOP
     )
     classes: Label | Iterable[Label] | None = option(
         None, "List only these classes.", metavar="LABEL[,LABEL]"
     )
-    plot: PathLike | None = option(None, "Draw the features: .png, .svg or .pdf.", metavar="FILE")
+    plot: PathLike | None = option(
+        None, "Draw the features in a .png, .svg or .pdf file.", metavar="FILE"
+    )
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -208,10 +229,12 @@ class ExportCall(Call, Job):
 
     store: Any = argument("The store or the model to write out.", metavar="PATH")
     output: PathLike = argument(
-        "The file to write: text, or for a model also .onnx or .safetensors."
+        "The file to write. It is text, unless a model goes to .onnx or .safetensors."
     )
     _: KW_ONLY
     weight_file: PathLike | None = option(
-        None, "Also write the rows' weights, one a line.", metavar="FILE"
+        None, "Also write the row weights to this file, one on each line.", metavar="FILE"
     )
-    overwrite: bool = option(False, "Replace text that may not be an earlier export.")
+    overwrite: bool = option(
+        False, "Replace a text file even if it is not marked as an earlier export."
+    )

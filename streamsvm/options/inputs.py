@@ -54,27 +54,27 @@ class Coding(Settings):
 
     categorical: Any = option(
         None,
-        "Columns that are categories, though they look like numbers.",
+        "Read these columns as categories, even if they look like numbers.",
         _COLUMNS,
         metavar="COLUMN[,COLUMN]",
         repeats=True,
     )
     text: Any = option(
         None,
-        "Columns of free text, whose words get tf-idf weights.",
+        "Read these columns as free text, whose words become tf-idf features.",
         _COLUMNS,
         metavar="COLUMN[,COLUMN]",
         repeats=True,
     )
     ngrams: int | None = option(
         None,
-        "With --text: the most words in a feature.",
+        "With --text: use runs of up to N words, at most 3.",
         whole_number(1, MOST_NGRAMS),
         metavar="N",
         shown_default=2,
     )
     missing: EmptyCells | None = option(
-        None, "What to do at an empty number.", shown_default="fail"
+        None, "What to do with an empty cell in a column of numbers.", shown_default="fail"
     )
 
 
@@ -83,42 +83,51 @@ class Parsing(Coding):
     """Every command that reads data takes these. What is None is told by the data or the model."""
 
     format: InputFormat | None = option(
-        None, "The input's format.", shown_default="told by the content"
+        None, "The input's format.", shown_default="detected from the content"
     )
     label: Column | None = option(
         None,
-        "The column of the labels: a name, a position from 1 (-1 is the last), or none.",
+        "A table's column of labels: a name, a position (1 is the first, -1 the last), or none.",
         metavar="COLUMN",
-        shown_default="label, target, class or y",
+        shown_default="the column named label, target, class or y",
     )
-    weight: Column | None = option(None, "The column of the rows' weights.", metavar="COLUMN")
+    weight: Column | None = option(None, "A table's column of row weights.", metavar="COLUMN")
     drop: Any = option(
-        None, "Columns that are not features.", _COLUMNS, metavar="COLUMN[,COLUMN]", repeats=True
+        None,
+        "Leave these columns out of the features.",
+        _COLUMNS,
+        metavar="COLUMN[,COLUMN]",
+        repeats=True,
     )
     layer: str | None = option(
         None,
-        "AnnData: the matrix to read.",
+        "For AnnData: the layer to read.",
         Check("the name of a layer, raw or X", lambda it: isinstance(it, str) and bool(it)),
         metavar="NAME|raw",
         shown_default="X, or the model's",
     )
     label_type: LabelType | None = option(
         None,
-        "As text, 007 and 7 are two classes. Measurements are for regression.",
-        shown_default="told by the labels",
+        "How to read labels. As text, 007 and 7 are two classes. A measurement is a number to "
+        "predict by regression.",
+        shown_default="detected from the labels",
     )
-    multilabel: bool = option(False, "A row may have several labels, or none.")
+    multilabel: bool = option(False, "Allow a row to have several labels, or none.")
     label_separator: str | None = option(
         None,
-        "With --multilabel: what stands between a row's labels.",
+        "With --multilabel: the character between a row's labels.",
         Check("one character", lambda it: isinstance(it, str) and len(it) == 1),
         metavar="CHARACTER",
         shown_default="a comma",
     )
     header: bool | None = option(
-        None, "CSV: whether it has a header.", Check("True or False", lambda it: it in (0, 1))
+        None,
+        "For CSV: whether the first row names the columns.",
+        Check("True or False", lambda it: it in (0, 1)),
     )
-    decimal: DecimalMark | None = option(None, "CSV: the decimal mark.")
+    decimal: DecimalMark | None = option(
+        None, "For CSV: the decimal mark.", shown_default="detected"
+    )
     encoding: str | None = option(
         None,
         "The encoding of text that has no byte-order mark.",
@@ -128,7 +137,7 @@ class Parsing(Coding):
     )
     index_base: int | None = option(
         None,
-        "LIBSVM text: the index of the first column.",
+        "For LIBSVM text: the index of the first column.",
         whole_number(0, 1, "0 or 1"),
         metavar="0|1",
     )
@@ -147,10 +156,10 @@ class Matching(Settings):
 class Ingesting(Settings):
     """Commands that make a store take these."""
 
-    on_error: OnError = option("fail", "What to do at a bad row.")
+    on_error: OnError = option("fail", "Stop at a row that cannot be read, or leave it out.")
     hash_bits: int | None = option(
         None,
-        "Hash indices, names and categories into 2^N features.",
+        "Hash the features into 2^N columns, for huge indices or very many categories.",
         whole_number(1, MOST_HASH_BITS),
         metavar="N",
     )
@@ -166,7 +175,7 @@ class Labelling(Settings):
 
     file_labels: Any = option(
         None,
-        "One label for all rows of each input, like 1,-1.",
+        "Give all rows of each input one label, such as 1,-1 for two files.",
         Check("a list of labels", lambda it: all(_as_file_labels(it) or [""]), _as_file_labels),
         metavar="A,B,...",
     )
@@ -195,16 +204,25 @@ class Storing(Settings):
     """These shape the store that `convert` writes."""
 
     seed: int | None = option(None, "The seed of the shuffle.", shown_default=0)
-    shuffle: bool = option(True, "Keep the rows' order.")
+    shuffle: bool = option(
+        True, "Keep the rows in the input's order. Training on sorted rows can be much slower."
+    )
     dtype: ValueType = option(
-        "auto", "The type of the values; auto is float32 where that loses nothing."
+        "auto", "The type of the stored values. auto uses float32 where that loses nothing."
     )
     block_size: int | str | None = option(
-        None, "The memory that a block takes.", metavar="SIZE", shown_default="16MiB"
+        None,
+        "The size of a block of rows. Smaller blocks allow a smaller --memory.",
+        metavar="SIZE",
+        shown_default="16MiB",
     )
-    weight_file: PathLike | None = option(None, "The rows' weights, one a line.", metavar="FILE")
-    label_file: PathLike | None = option(None, "The rows' labels, one a line.", metavar="FILE")
-    compress: bool = option(False, "Write a smaller store, whose passes are slower.")
+    weight_file: PathLike | None = option(
+        None, "Read the row weights from this file, one on each line.", metavar="FILE"
+    )
+    label_file: PathLike | None = option(
+        None, "Read the labels from this file, one on each line.", metavar="FILE"
+    )
+    compress: bool = option(False, "Write a smaller store, which is slower to train on.")
 
 
 @settings

@@ -61,52 +61,68 @@ class ObjectiveOptions(Settings):
 
     C: float = option(
         1.0,
-        "The weight of the summed loss.",
+        "The weight of the loss against the penalty. A larger C fits the training rows more "
+        "closely.",
         number(1e-100, 1e100, "a positive number from 1e-100 to 1e100"),
     )
     loss: LossName | None = option(
-        None, "The loss.", shown_default=f"{_DEFAULT_LOSS}, unless another flag calls for a loss"
+        None,
+        "The loss to minimise.",
+        shown_default=f"{_DEFAULT_LOSS}, unless another flag implies a loss",
     )
     p: float | None = _dependent(
-        "p", "The exponent of the lp loss, from 1 to 2.", number(1, 2, "between 1 and 2")
+        "p", "For the lp loss: the exponent, from 1 to 2.", number(1, 2, "between 1 and 2")
     )
     huber_width: float | None = _dependent(
         "huber_width",
-        "The half-width of the huber loss.",
+        "For the huber loss: the half-width of its quadratic part.",
         number(1e-12, 1e12, "between 1e-12 and 1e+12"),
     )
     epsilon: float | None = _dependent(
         "epsilon",
-        "Regression: the largest error that costs nothing.",
+        "For regression: the largest error that costs nothing.",
         number(0, MAX_TARGET, "a number from 0 to 1e50"),
     )
     l1_ratio: float = option(
         0.0,
-        "The share of the penalty that is L1, which makes weights exactly 0.",
+        "The share of the penalty that is L1, from 0 to 1. L1 sets many weights to exactly 0.",
         number(0, 1, "a number from 0 to 1"),
         metavar="RATIO",
     )
-    intercept: Intercept = option("penalized", "How the intercept is treated.")
-    multiclass: Multiclass = option("ovr", "Train each class against the rest, or all together.")
-    rescale: Rescale = option("margin", "crammer-singer: what the costs of mistakes multiply.")
+    intercept: Intercept = option(
+        "penalized",
+        "Penalize the intercept like a weight, leave it free of the penalty, or have none.",
+    )
+    multiclass: Multiclass = option(
+        "ovr", "Train each class against the rest (ovr), or all classes as one problem."
+    )
+    rescale: Rescale = option(
+        "margin", "For crammer-singer: whether a mistake's cost multiplies the margin or the slack."
+    )
     scale: Scale = option(
-        "none", "Divide columns by their largest magnitude, or give them mean 0 and variance 1."
+        "none",
+        "Scale each column. max-abs divides by its largest magnitude, and standard gives it "
+        "mean 0 and variance 1.",
     )
     normalize: Normalize = option(
-        "none", "Give rows unit length, or a sum of 10,000 and then take log(1 + x)."
+        "none",
+        "Normalise each row. l2 gives it length 1. log-counts scales its sum to 10,000 and "
+        "takes log(1 + x).",
     )
-    kernel: KernelName = option("linear", "The kernel.")
+    kernel: KernelName = option(
+        "linear", "The kernel. Above 100,000 rows, rbf and poly need --centers."
+    )
     gamma: float | str | None = _dependent(
-        "gamma", "Kernels: γ, as in scikit-learn.", _GAMMA, metavar="NUMBER|scale|auto"
+        "gamma", "The kernel's γ, as in scikit-learn.", _GAMMA, metavar="NUMBER|scale|auto"
     )
-    degree: int | None = _dependent("degree", "poly: the exponent.", whole_number(1, 100))
+    degree: int | None = _dependent("degree", "For poly: the exponent.", whole_number(1, 100))
     # Below 0 the kernel is no inner product, and the objective has no minimum.
     coef0: float | None = _dependent(
-        "coef0", "poly: the constant term.", number(0, 1e100, "a number from 0 up")
+        "coef0", "For poly: the constant term.", number(0, 1e100, "a number from 0 up")
     )
     centers: int | None = _dependent(
         "centers",
-        "Kernels: expand on N sampled rows, not on all.",
+        "Approximate the kernel with N sampled rows as centres.",
         whole_number(1, 10**6),
         metavar="N",
     )
@@ -117,11 +133,13 @@ class ClassCosts(Settings):
     """These name classes, so only the data can check them. See `training/problems.py`."""
 
     class_weight: str | Mapping[Any, float] | None = option(
-        None, "The weights of the classes.", metavar="balanced|LABEL=W,..."
+        None,
+        "Multiply each class's loss by a weight. balanced gives the classes equal total weight.",
+        metavar="balanced|LABEL=W,...",
     )
     cost_matrix: Any = option(
         None,
-        "crammer-singer: what each mistake costs, with a row for each true class.",
+        "For crammer-singer: a table of what each mistake costs, with a row for each true class.",
         metavar="FILE",
         from_text=Path,
     )
@@ -298,25 +316,30 @@ class Kmers(Settings):
 
     wd_order: int | None = option(
         None,
-        "DNA: the longest k-mer counted at each position, up to 8.",
+        "The longest k-mer that is counted at each position, up to 8.",
         metavar="K",
         shown_default=MOST_ORDER,
     )
     wd_weights: int | None = option(
-        None, "DNA: k-mers weigh in proportion to D + 1 - k.", metavar="D", shown_default=WD_WEIGHTS
+        None,
+        "Weight the k-mers of length k in proportion to D+1-k.",
+        metavar="D",
+        shown_default=WD_WEIGHTS,
     )
     spectrum: Any = option(
-        None, "DNA: also count k-mers anywhere in these ranges, like 1-59,62-141.", metavar="RANGES"
+        None,
+        "Also count k-mers anywhere in these ranges of positions, such as 1-59,62-141.",
+        metavar="RANGES",
     )
     spectrum_order: int = option(
         8,
-        "DNA: the longest k-mer of a spectrum, up to 8.",
+        "The longest k-mer that --spectrum counts, up to 8.",
         whole_number(1, MOST_ORDER),
         metavar="K",
     )
     gapped: Any = option(
         None,
-        "DNA: count gapped k-mers instead, which are K bases within L, anywhere in a sequence.",
+        "Count gapped k-mers instead: K bases within a window of L, anywhere in a sequence.",
         Check(
             f"L,K with 1 <= K <= L <= {LONGEST_LMER}, like 11,7",
             lambda it: 1 <= as_gapped(it)[1] <= as_gapped(it)[0] <= Kmers.LONGEST_LMER,
@@ -326,7 +349,7 @@ class Kmers(Settings):
         shown_default="11,7 if the sequences differ in length",
     )
     strand: Literal["both", "forward"] | None = option(
-        None, "DNA: the strands on which gapped k-mers are counted.", shown_default="both"
+        None, "The strands on which gapped k-mers are counted.", shown_default="both"
     )
 
     @property

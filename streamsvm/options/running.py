@@ -60,21 +60,25 @@ _SOLVERS_OF: dict[str, tuple[SolverName, ...]] = {
 class SolverChoice(Settings):
     """These choose the solver."""
 
-    solver: SolverName = option("auto", "The method.")
-    kernel_method: KernelMethod = option("auto", "How an exact kernel model is found.")
-    seed: int = option(0, "The seed of permutations and of held-out rows.", SEED)
+    solver: SolverName = option("auto", "The solver. auto chooses one that suits the data.")
+    kernel_method: KernelMethod = option("auto", "The solver for a kernel without --centers.")
+    seed: int = option(
+        0, "The random seed for the order of rows, held-out rows and kernel centres.", SEED
+    )
 
 
 @settings
 class Method(SolverChoice):
     """This is a solver with its options. A saved state serves only the method that wrote it."""
 
-    alm_step: AlmStep = option("auto", "How alm updates w.")
-    dcd_order: DcdOrder = option("permuted", "How dcd visits rows.")
-    shrinking: bool = option(True, "Run dcd or hyperpass without a working set.")
+    alm_step: AlmStep = option("auto", "For alm: how it updates the weights.")
+    dcd_order: DcdOrder = option("permuted", "For dcd: the order in which it visits the rows.")
+    shrinking: bool = option(
+        True, "For dcd and hyperpass: visit every row in every iteration, which is slower."
+    )
     batch_size: int = option(
         16,
-        "The rows in a step of pegasos.",
+        "For pegasos: the number of rows in a step.",
         whole_number(1, 2**31 - 1, "a whole number from 1 up"),
     )
 
@@ -97,13 +101,15 @@ class Limits(Settings):
 
     tol: float = option(
         1e-3,
-        "Stop at this relative duality gap.",
+        "Stop when the objective is proved to be within this fraction of the optimum.",
         Check("above 0 and below 1", lambda it: 0 < it < 1),
     )
     max_passes: float | None = option(
-        None, "Stop after this many passes.", Check("positive", lambda it: it > 0)
+        None, "Stop after this many passes over the data.", Check("positive", lambda it: it > 0)
     )
-    max_time: float | None = option(None, "Stop after this long.", _NOT_NEGATIVE, metavar="SECONDS")
+    max_time: float | None = option(
+        None, "Stop after this many seconds of training.", _NOT_NEGATIVE, metavar="SECONDS"
+    )
 
 
 @settings
@@ -117,8 +123,10 @@ class Saving(Settings):
         short="-o",
         shown_default="DATA's name with .model.npz",
     )
-    resume: bool = option(False, "Continue an earlier run, if there is one.")
-    restart: bool = option(False, "Discard an unfinished run.")
+    resume: bool = option(
+        False, "Continue from the checkpoint of an earlier run. If there is none, start a new run."
+    )
+    restart: bool = option(False, "Start again, and discard the checkpoint of an unfinished run.")
     checkpoint: PathLike | None = option(
         None,
         "The checkpoint's folder.",
@@ -126,9 +134,12 @@ class Saving(Settings):
         shown_default="MODEL's name with .checkpoint",
     )
     checkpoint_every: float = option(
-        60.0, "The time between checkpoints; 0 is every step.", _NOT_NEGATIVE, metavar="SECONDS"
+        60.0,
+        "The time between checkpoints. 0 saves after every step.",
+        _NOT_NEGATIVE,
+        metavar="SECONDS",
     )
-    keep_checkpoint: bool = option(False, "Keep the checkpoint of a converged run.")
+    keep_checkpoint: bool = option(False, "Keep the checkpoint after the run has converged.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -144,14 +155,14 @@ class Selection(Settings):
 
     folds: int | None = option(
         None,
-        "The number of stratified folds.",
+        "The number of folds for cross-validation.",
         whole_number(2, 2**15 - 1, "a whole number from 2 up"),
         metavar="K",
         shown_default=DEFAULT_FOLDS,
     )
     metric: Metric | None = option(
         None,
-        "What settings are compared by.",
+        "The metric that chooses the best setting.",
         shown_default="auroc for two classes, accuracy for more, precision-at-1 for label sets, "
         "and rmse for regression",
     )
@@ -163,11 +174,13 @@ class Budget(Settings):
 
     memory: int | str | None = option(
         None,
-        "The memory budget, such as 512MB or 4GiB.",
+        "The most memory to use, such as 512MB or 4GiB.",
         metavar="SIZE",
         shown_default="half of what the process may use",
     )
-    threads: int | None = option(None, "The most threads.", metavar="N", shown_default="all cores")
+    threads: int | None = option(
+        None, "The most threads to use.", metavar="N", shown_default="all cores"
+    )
     scratch: PathLike | None = option(
         None, "The folder for temporary files.", metavar="DIR", shown_default="beside the output"
     )
@@ -190,13 +203,13 @@ class Cluster(Settings):
 
     workers: int | None = option(
         None,
-        "Run passes on so many local worker processes.",
+        "Run the passes over the data on N worker processes on this machine, instead of threads.",
         Check("a whole number from 1 up", lambda it: type(it) is int and it >= 1),
         metavar="N",
     )
     scheduler: str | None = option(
         None,
-        "Run passes on the workers of this dask cluster.",
+        "Run the passes on the workers of this dask cluster, such as tcp://host:8786.",
         Check(
             "an address, like tcp://host:8786 (a Client goes in client=)",
             lambda it: isinstance(it, str) and bool(it.strip()),
@@ -231,7 +244,7 @@ class Watching(Settings):
 
     dashboard: int | str | None = option(
         None,
-        "Show the run live, on 127.0.0.1 unless HOST is given.",
+        "Serve a live page of the run on this port, such as 8787. HOST defaults to 127.0.0.1.",
         Check("PORT or HOST:PORT, like 8787", _is_address),
         metavar="[HOST:]PORT",
     )

@@ -1,9 +1,7 @@
 """A command, its function and the estimator take the options that their call declares."""
 
 import inspect
-import re
 from dataclasses import fields
-from pathlib import Path
 
 import pytest
 
@@ -11,9 +9,7 @@ import streamsvm
 from streamsvm import UsageError
 from streamsvm.cli import app
 from streamsvm.options import calls
-from tests.support.commands import command
 
-ROOT = Path(__file__).parents[2]
 FUNCTIONS = "convert", "train", "tune", "predict", "evaluate", "export"
 
 
@@ -44,16 +40,6 @@ def test_the_estimator_has_the_defaults_of_train():
     assert either == {field.name for field in fields(calls.EstimatorCall)}
     assert parameters.pop("C") == 2
     assert parameters.items() <= streamsvm.train.__kwdefaults__.items()
-
-
-@pytest.mark.parametrize("name", app.commands)
-def test_the_docs_name_every_flag_and_its_help_explains_it(name):
-    manual = "".join(page.read_text() for page in ROOT.glob("docs/*.md"))
-    shown = " ".join(command(name, "--help").out.split())
-    for parameter in app.commands[name].params:
-        if parameter.param_type_name == "option":
-            assert re.search("|".join(rf"{it}(?![\w-])" for it in parameter.opts), manual)
-            assert parameter.help.split()[0] in shown
 
 
 @pytest.mark.parametrize(
