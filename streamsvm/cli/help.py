@@ -12,13 +12,13 @@ Row = tuple[str, str]  # how a flag or an argument is written, and what it does
 MAIN_JOB = "convert data.libsvm data.zarr", "train data.zarr --memory 512MB --resume"
 EXAMPLES = {
     "convert": (MAIN_JOB[0], "convert sales.csv sales.zarr --label sold --drop id"),
-    "train": (MAIN_JOB[1], "train sales.csv --label sold --drop id --loss logistic"),
+    "train": (MAIN_JOB[1], "train sales.csv --label sold --drop id --loss logistic -o sales.npz"),
     "predict": (
         "predict data.model.npz test.libsvm -o labels.txt",
-        "predict sales.model.npz new.csv --keep id --probabilities",
+        "predict sales.npz new.csv --keep id --probabilities",
     ),
     "evaluate": ("evaluate data.model.npz test.libsvm --plot curves.png",),
-    "explain": ("explain sales.model.npz --top 10",),
+    "explain": ("explain sales.npz --top 10",),
     "tune": ("tune data.zarr -C 0.01,0.1,1,10 --metric accuracy -o best.npz",),
     "info": ("info data.zarr", "info data.model.npz"),
     "verify": ("verify data.zarr",),
