@@ -182,7 +182,8 @@ class Run:
     def with_features(self, objective: Objective, kmers: Kmers) -> "Run":
         """Return the same run with other settings, and the feature map that they ask for."""
         request = Request(*self.data, objective, kmers, self.backend.resources, self.feature_map)
-        return replace(self, objective=objective, feature_map=features.fit(request))
+        feature_map, spent = _fitted(request)
+        return replace(self, objective=objective, feature_map=feature_map, spent=spent)
 
 
 @contextmanager
@@ -231,8 +232,7 @@ def open_run(call: TrainCall, command: str = "train") -> Iterator[Run]:
             )
         objective = with_classes(objective, class_weight, costs, *data)
         require_within_reach(method, objective, data.store.rows, data.name)
-        began = time.monotonic()
-        feature_map = features.fit(Request(*data, objective, kmers, backend.resources))
+        feature_map, spent = _fitted(Request(*data, objective, kmers, backend.resources))
         run = Run(
             data=data,
             held_out=held_out,
@@ -247,13 +247,19 @@ def open_run(call: TrainCall, command: str = "train") -> Iterator[Run]:
             checkpointer=checkpointer,
             listener=monitor,
             reporter=reporter,
-            spent=History(feature_map.fitting_passes, time.monotonic() - began),
+            spent=spent,
         )
         run.report_settings()
         if warm_start:
             run.builder.require_start(warm_start)
         stack.enter_context(checkpointer.with_some_folder(backend))
         yield run
+
+
+def _fitted(request: Request) -> tuple[FeatureMap, History]:
+    """Return the feature map that a request asks for, and what fitting it has cost."""
+    began, feature_map = time.monotonic(), features.fit(request)
+    return feature_map, History(feature_map.fitting_passes, time.monotonic() - began)
 
 
 def _objective_of(call: TrainCall, method: Method) -> Objective:

@@ -115,8 +115,10 @@ class Grid:
         ]
 
     def applied(self, run: Run, setting: Setting) -> Run:
-        """Return the run with one setting's objective and features."""
+        """Turn the run of the first setting into another's, whose features may need fitting."""
         objective = replace(run.objective, **_only(setting, Objective))
+        if all(setting[name] == self.axes[name][0] for name in _OF_STRETCHES if name in setting):
+            return replace(run, objective=objective, spent=History())
         return run.with_features(objective, replace(self.kmers, **_only(setting, Kmers)))
 
 
@@ -208,11 +210,13 @@ class Search:
         has_trend &= not run.objective.l1_ratio  # A trend would carry weights across 0.
         state = replace(state, trend=self._trend(by_setting[-1], alike) if has_trend else None)
         release_freed_memory()
+        passes = run.spent.passes + trained.history.passes + (not held_out.is_other_data)
+        seconds = run.spent.seconds + trained.history.seconds + time.monotonic() - began
         self.state = replace(
             state,
             batch=0,
-            passes=state.passes + trained.history.passes + (not held_out.is_other_data),
-            seconds=state.seconds + trained.history.seconds + time.monotonic() - began,
+            passes=state.passes + passes,
+            seconds=state.seconds + seconds,
             last_weights=np.array(by_setting[-1]) if keeps and count < len(alike) else None,
         )
         self._report()
@@ -312,7 +316,7 @@ class Search:
                 event = replace(event, passes=costs[0], seconds=costs[1])
             self._run.listener(event)
 
-        return replace(run, limits=limits, listener=listen, spent=History())
+        return replace(run, limits=limits, listener=listen)
 
     def _prefers(self, entry: dict[str, Any], other: dict[str, Any]) -> bool:
         lead = entry["score"] - other["score"]

@@ -148,7 +148,7 @@ def test_a_sample_tightens_the_bound(name, monkeypatch):
     cramp(monkeypatch.setattr)
     result = streamsvm.train(store, **problem)
     assert_certified(result, Reference(X, y, **problem), 1e-3)
-    monkeypatch.setattr(solver._Iteration, "is_worth_correcting", lambda *_: False)
+    monkeypatch.setattr(solver.Bounds, "is_worth_correcting", lambda *_: False)
     assert result.passes < streamsvm.train(store, **problem).passes
 
 
