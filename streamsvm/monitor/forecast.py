@@ -42,8 +42,10 @@ def progress_of(gaps: Vector, tol: float) -> float:
 
 
 class Forecast:
-    def __init__(self, limits: Limits) -> None:
-        self._limits, self._marks = limits, [Mark(0.0, 0.0, 0.0)]
+    """A forecast follows a run from its `start`, which after a resume is not at 0."""
+
+    def __init__(self, limits: Limits, start: Mark) -> None:
+        self._limits, self._marks = limits, [start]
 
     def add(self, mark: Mark) -> None:
         if mark.seconds > self._marks[-1].seconds:
@@ -102,7 +104,8 @@ class Forecast:
         """Return the marks at the start and at the end of the recent past."""
         last = self._marks[-1]
         began = (1 - _RECENT) * last.seconds
-        return self._marks[bisect_right(self._marks, began, key=lambda it: it.seconds) - 1], last
+        after = bisect_right(self._marks, began, key=lambda it: it.seconds)
+        return self._marks[max(after - 1, 0)], last
 
     def _step_seconds(self, now: float) -> float:
         """Return the time of the last step, or of the one under way if that is longer."""

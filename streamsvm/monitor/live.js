@@ -14,7 +14,10 @@ function show(text) {
   for (const part of page.querySelectorAll("[data-part]")) {
     if (shown.get(part.id) === part.outerHTML) continue;
     shown.set(part.id, part.outerHTML);
-    document.getElementById(part.id).replaceWith(part);
+    const old = document.getElementById(part.id);
+    const {scrollLeft, scrollTop} = old.querySelector(".scrolls") ?? {};
+    old.replaceWith(part);
+    part.querySelector(".scrolls")?.scrollTo(scrollLeft, scrollTop);
   }
   setContact("live");
 }

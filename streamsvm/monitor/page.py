@@ -69,6 +69,7 @@ def _render(status: Status, dask: str | None = None, features: Features | None =
         vars(status),
         charts=charts_of(status.curve, status.figures.tol if status.figures else None, x_title),
         scores=status.trials and chart_of_trials(status.trials),
+        held_out=status.held_out,
         is_live=dask is not None,
         dask=dask,
         features=features,

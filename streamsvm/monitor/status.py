@@ -121,3 +121,9 @@ class Status:
     checkpoint: Saved | None = None
     notices: Sequence[Notice] = ()
     settings: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def held_out(self) -> tuple[str, float] | None:
+        """The name and the value of the first held-out metric that is defined."""
+        metrics = (self.figures and self.figures.validation) or {}
+        return next(((name, it) for name, it in metrics.items() if it is not None), None)

@@ -23,8 +23,9 @@ def line_of(status: Status) -> str:
         parts += f"pass {step.passes:.1f}", f"objective {step.objective:.7g}"
         parts += f"bound {step.lower_bound:.7g}", f"gap {step.gap:.2e}"
         parts.append(words.rate(step.bytes_per_second))
-        for name, value in list((step.validation or {}).items())[:1]:
-            parts.append(f"held-out {words.metric(name)} {words.score(value or 0.0, name)}")
+        if status.held_out:
+            name, value = status.held_out
+            parts.append(f"held-out {words.metric(name)} {words.score(value, name)}")
     if classes := status.classes:
         parts.append(f"{classes.certified:,} of {classes.count:,} {classes.noun} certified")
     if status.time_left:

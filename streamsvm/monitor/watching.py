@@ -6,6 +6,7 @@ do not wait for them. Without a display it starts no thread, and no status is ev
 
 import threading
 import time
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -16,6 +17,7 @@ from streamsvm.reporting.events import Advanced, Event, Listener, ignore
 Display = Callable[[Status], None]
 
 _SECONDS_BETWEEN_UPDATES = 0.5
+_MOST_LOAD = 0.05  # of a core. A status that is costly to show is shown less often.
 
 
 class Monitor:
@@ -54,8 +56,11 @@ class Monitor:
         has_ended = threading.Event()
 
         def keep_updating() -> None:
-            while not has_ended.wait(_SECONDS_BETWEEN_UPDATES):
+            pause = _SECONDS_BETWEEN_UPDATES
+            while not has_ended.wait(pause):
+                began = time.thread_time()
                 self._update()
+                pause = max(_SECONDS_BETWEEN_UPDATES, (time.thread_time() - began) / _MOST_LOAD)
 
         # The thread of the first display serves later ones too.
         thread = None if self._displays else threading.Thread(target=keep_updating, daemon=True)
@@ -78,9 +83,13 @@ class Monitor:
         self._transfer = Transfer(event.stage, event.done, event.total, rate)
 
     def _update(self) -> None:
+        """Show the status. A stale or broken display is no reason to stop a job."""
         with self._lock:
-            if self._displays:
-                status = self.status()
+            try:
+                status = self.status() if self._displays else Status()
                 for display in self._displays:
-                    with suppress(OSError):  # A stale display is no reason to stop a job.
+                    with suppress(OSError):
                         display(status)
+            except Exception as error:
+                message = f"Cannot show the progress ({error!r}). Please report this as a bug."
+                warnings.warn(message, RuntimeWarning, stacklevel=1)

@@ -9,7 +9,7 @@ import numpy as np
 
 from streamsvm.models.header import Header, StopReason
 from streamsvm.monitor.status import Classes, Curve, Lagging, Status, Trial, Trials
-from streamsvm.options import Label, Method, Objective, flag
+from streamsvm.options import Label, Limits, Method, Objective, flag
 from streamsvm.reporting.events import Stepped
 from streamsvm.system.arrays import Vector
 from streamsvm.training.state import History
@@ -18,8 +18,11 @@ _MOST_POINTS, _MOST_LAGGING, _LONGEST_SETTING = 200, 5, 300
 _ALWAYS_SHOWN = "loss", "C", "intercept", "solver"
 
 
-def status_of_model(header: Header, is_own_limit: bool = False) -> Status:
-    """Return the last status of the run that trained a model. Its figures are those of --json."""
+def status_of_model(header: Header, limits: Limits | None = None) -> Status:
+    """Return the last status of the run that trained a model. Its figures are those of --json.
+
+    `limits` are that run's, which a model does not record.
+    """
     result, settings = header["result"], header["settings"]
     search = header["search"]["result"] if "search" in header else None
     whole, tol, parts = search or result, settings["tol"], result.get("per_class", [])
@@ -54,7 +57,7 @@ def status_of_model(header: Header, is_own_limit: bool = False) -> Status:
         gaps = np.append(gaps, [row.gap or 0.0 for row in rows])
     if whole["converged"]:
         return replace(status, fraction=1.0)
-    advice = _advice(whole["stop_reason"], float(gaps.max()), settings, is_own_limit)
+    advice = _advice(whole["stop_reason"], float(gaps.max()), settings, limits)
     return replace(status, state="stopped", outcome=advice)
 
 
@@ -94,8 +97,8 @@ def settings_of(
 ) -> dict[str, str]:
     """Spell the data's size, its features, the main settings, and all that are not defaults."""
     shown = {"Data": f"{data['rows']:,} rows of {data['features']:,} columns"} if data else {}
-    if feature_map["kind"] != "identity":
-        shown["Features"] = _spelled(feature_map)
+    if options := {name: value for name, value in feature_map.items() if name != "kind"}:
+        shown["Features"] = _spelled(options)
     defaults = Objective().to_document() | Method().to_document()
     for name, value in settings.items():
         if value is not None and (name in _ALWAYS_SHOWN or value != defaults.get(name)):
@@ -128,10 +131,17 @@ def _certificate(header: Header, problems: int) -> str:
     return f"{subject} is proven to be within {share} of the optimum{of_what}."
 
 
-def _advice(reason: StopReason, gap: float, settings: Mapping[str, Any], is_own_limit: bool) -> str:
+def _advice(
+    reason: StopReason, gap: float, settings: Mapping[str, Any], limits: Limits | None
+) -> str:
     """Say why a run has stopped above its tolerance, and what would take it further."""
     limit = flag(reason)
-    if reason == "max_passes" and is_own_limit:
+    if reason == "max_passes" and limits is None:
+        cause, remedy = (
+            "Stopped at a limit on its passes",
+            f"A larger {limit} and --resume continue",
+        )
+    elif reason == "max_passes" and limits and limits.max_passes is None:
         cause, remedy = (
             "Stopped at the solver's own limit",
             f"Pass {limit} and --resume to continue",

@@ -8,17 +8,17 @@ import logging
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from streamsvm.models.header import Header
 from streamsvm.monitor.forecast import Forecast, Mark, progress_of
-from streamsvm.monitor.status import Notice, Status, Trial, Trials
+from streamsvm.monitor.status import Notice, Status, Trial, Trials, TrialState
 from streamsvm.monitor.watching import Monitor
 from streamsvm.options import Label, Limits
 from streamsvm.reporting.errors import BudgetError, ClusterError, DamagedError, explanation
@@ -33,6 +33,9 @@ _TRAINING_SHARE = 0.75  # of a setting's time. The rest is for scoring it.
 # The page has no login, and the readers' warnings and other errors may quote the data.
 _PUBLIC_LOGGERS = "streamsvm.engine", "streamsvm.training"
 _PUBLIC_ERRORS = KeyboardInterrupt, BudgetError, ClusterError, DamagedError, MemoryError, OSError
+
+
+Phase = Literal["training", "scoring", "final"]  # of a search
 
 
 class Now(NamedTuple):
@@ -56,11 +59,7 @@ class SearchPosition(NamedTuple):
     metric: str
     folds: int | None
     state: SearchState  # without its weights
-    is_scoring: bool
-
-    @property
-    def is_comparing(self) -> bool:
-        return self.state.batch > 0 or len(self.state.results) < len(self.settings)
+    phase: Phase
 
     def is_same_batch(self, other: "SearchPosition") -> bool:
         return len(self.state.results) == len(other.state.results)
@@ -72,7 +71,7 @@ class SearchPosition(NamedTuple):
         first setting has been scored.
         """
         state, scored, last = self.state, len(self.state.results), 1 / ((self.folds or 2) - 1)
-        under_way = state.batch * _TRAINING_SHARE if self.is_comparing else last
+        under_way = last if self.phase == "final" else state.batch * _TRAINING_SHARE
         progress = (scored + under_way * mark.progress) / (len(self.settings) + last)
         spent = state.seconds + mark.seconds, state.passes + mark.passes
         return Mark(*spent, progress, finished=scored, is_typical=scored > 0)
@@ -80,9 +79,9 @@ class SearchPosition(NamedTuple):
     def activity(self) -> str:
         first, last = len(self.state.results) + 1, len(self.state.results) + self.state.batch
         which = f"settings {first} to {last}" if last > first else f"setting {first}"
-        if not self.is_comparing:
+        if self.phase == "final":
             return "Training the chosen setting on all rows"
-        return f"{'Scoring' if self.is_scoring else 'Training'} {which} of {len(self.settings)}"
+        return f"{self.phase.capitalize()} {which} of {len(self.settings)}"
 
     def trials(self, gaps: Vector | None, is_running: bool) -> Trials:
         state, names = self.state, list(self.settings[0])
@@ -90,11 +89,11 @@ class SearchPosition(NamedTuple):
         largest: list[float | None] = [None] * state.batch
         if gaps is not None and state.batch:
             largest = np.nan_to_num(gaps, nan=1.0).reshape(state.batch, -1).max(axis=1).tolist()
+        now: TrialState = self.phase if is_running and self.phase != "final" else "unfinished"
         for gap in largest:
-            row = Trial(self.settings[len(rows)], "scoring" if self.is_scoring else "training")
-            rows.append(replace(row, gap=gap, state=row.state if is_running else "unfinished"))
-        rest = self.settings[len(rows) :]
-        rows += (Trial(it, "waiting" if is_running else "not reached") for it in rest)
+            rows.append(Trial(self.settings[len(rows)], now, gap=gap))
+        later: TrialState = "not reached" if now == "unfinished" else "waiting"
+        rows += [Trial(setting, later) for setting in self.settings[len(rows) :]]
         return Trials(self.metric, self.folds, rows, state.best if state.results else None)
 
 
@@ -108,6 +107,11 @@ class _Position(NamedTuple):
     resumed_at: float | None
     search: SearchPosition | None  # when that run began
     time: float  # as time.monotonic() gives it
+
+    def mark(self) -> Mark:
+        progress = max(progress_of(np.concatenate(self.gaps), self.step.tol), self.spent)
+        mark = Mark(self.step.seconds, self.step.passes, progress, self.step.certified)
+        return self.search.overall(mark) if self.search else mark
 
 
 class _Known(NamedTuple):
@@ -124,11 +128,15 @@ class _Known(NamedTuple):
 
 class Reporter:
     def __init__(
-        self, monitor: Monitor, title: str, limits: Limits, checkpointer: Checkpointer
+        self,
+        monitor: Monitor,
+        title: str,
+        limits: Limits,
+        checkpointer: Checkpointer,
+        notices: Iterable[Notice],
     ) -> None:
         self._monitor, self._limits, self._checkpointer = monitor, limits, checkpointer
-        self._known, self._forecast = _Known(Status(title)), Forecast(limits)
-        self._notices = _Notices()
+        self._known, self._notices = _Known(Status(title)), notices
         self._resumed_at: float | None = None
         monitor.describe = self.status
 
@@ -136,10 +144,7 @@ class Reporter:
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        """Collect the run's warnings, and take note of any exception that ends it."""
-        loggers = list(map(logging.getLogger, _PUBLIC_LOGGERS))
-        for logger in loggers:
-            logger.addHandler(self._notices)
+        """Take note of any exception that ends the run."""
         try:
             yield
         except BaseException as error:
@@ -149,9 +154,6 @@ class Reporter:
             self._update(state="interrupted" if is_signal else "failed", outcome=outcome)
             self._tell(header=None)
             raise
-        finally:
-            for logger in loggers:
-                logger.removeHandler(self._notices)
 
     def begin(self, activity: str) -> None:
         """Name work that lies outside the loop."""
@@ -163,12 +165,13 @@ class Reporter:
         self._update(settings=settings)
 
     def searching(self, search: SearchPosition) -> None:
-        self._monitor.end_transfer()
+        self.begin(search.activity())
         self._tell(search=search)
 
     def start_loop(self, history: History) -> None:
         self._resumed_at = history.seconds if len(history.table) else None
-        self.begin(f"Training until the gap is at most {self._limits.tol:g}")
+        search, goal = self._known.search, f"Training until the gap is at most {self._limits.tol:g}"
+        self.begin(search.activity() if search else goal)
 
     @contextmanager
     def following(self, now: Callable[[], Now]) -> Iterator[None]:
@@ -181,7 +184,10 @@ class Reporter:
     def stepped(self, step: Stepped, state: RunState, spent: float) -> None:
         gaps = [page.gaps_in_order for page in state.problems.pages]
         when = self._resumed_at, self._known.search, time.monotonic()
-        self._tell(position=_Position(step, state.history, gaps, spent, *when))
+        position = _Position(step, state.history, gaps, spent, *when)
+        if self._known.position is None:
+            self._forecast = Forecast(self._limits, position.mark())
+        self._tell(position=position)
 
     def conclude(self, header: Header, path: Path | None) -> None:
         self._monitor.end_transfer()
@@ -199,10 +205,10 @@ class Reporter:
     def status(self) -> Status:
         known = self._known
         status = self._at_end(known, known.header) if known.header else self._so_far(known)
-        return replace(status, checkpoint=self._checkpointer.saved, notices=[*self._notices.last])
+        return replace(status, checkpoint=self._checkpointer.saved, notices=[*self._notices])
 
     def _at_end(self, known: _Known, header: Header) -> Status:
-        status = status_of_model(header, is_own_limit=self._limits.max_passes is None)
+        status = status_of_model(header, self._limits)
         if (position := known.position) and status.figures:
             names = "bytes_per_second", "working_rows", "workers"
             figures = replace(status.figures, **{it: getattr(position.step, it) for it in names})
@@ -222,21 +228,19 @@ class Reporter:
             is_current = position and position.search and position.search.is_same_batch(search)
             gaps = np.concatenate(position.gaps) if position and is_current else None
             trials = search.trials(gaps, status.state == "running")
-            status = replace(status, trials=trials, activity=search.activity())
+            status = replace(status, trials=trials)
         return self._with_position(status, position, known) if position else status
 
     def _with_position(self, status: Status, position: _Position, known: _Known) -> Status:
         step, search, gaps = position.step, position.search, np.concatenate(position.gaps)
-        progress = max(progress_of(gaps, step.tol), position.spent)
-        mark = Mark(step.seconds, step.passes, progress, step.certified)
-        self._forecast.add(search.overall(mark) if search else mark)
+        self._forecast.add(position.mark())
         now = known.now() if known.now else Now.at(step)
-        if known.search and known.search.is_scoring and status.state == "running":
+        if known.search and known.search.phase == "scoring" and status.state == "running":
             now = now._replace(seconds=step.seconds + time.monotonic() - position.time)
         before = search.state if search else History()
         passes, seconds = before.passes + now.passes, before.seconds + now.seconds
         goes_on = status.state == "running" and not now.is_stopping
-        has_classes = len(gaps) > 1 and not (search and search.is_comparing)
+        has_classes = len(gaps) > 1 and (not search or search.phase == "final")
         return replace(
             status,
             activity="Stopping when this step ends" if now.is_stopping else status.activity,
@@ -256,9 +260,20 @@ class Reporter:
         )
 
 
-class _Notices(logging.Handler):
-    """This keeps the last warnings of one run. Another thread may have another run."""
+@contextmanager
+def collecting_notices() -> Iterator[Iterable[Notice]]:
+    """Yield the last warnings of this thread, as they come. Another thread may have another run."""
+    handler, loggers = _Notices(), list(map(logging.getLogger, _PUBLIC_LOGGERS))
+    for logger in loggers:
+        logger.addHandler(handler)
+    try:
+        yield handler.last
+    finally:
+        for logger in loggers:
+            logger.removeHandler(handler)
 
+
+class _Notices(logging.Handler):
     def __init__(self) -> None:
         super().__init__(logging.WARNING)
         self.last, self._thread = deque[Notice](maxlen=_MOST_NOTICES), threading.get_ident()

@@ -127,6 +127,8 @@ class Checkpointer:
         if folder is not None and not saving.restart and is_checkpoint(folder):
             if saving.resume:
                 self.found = newest_whole(folder)
+                iteration = self.found.header["scalars"]["core.iterations"]
+                self.saved = Saved(str(folder), iteration, self.found.time)
             elif Checkpoint(folder).header["stop_reason"] != "converged":
                 raise UsageError(
                     f"{folder} holds an unfinished run. "
@@ -149,8 +151,6 @@ class Checkpointer:
         if self.found:
             remedy = "pass --restart to discard it, or name another with --checkpoint"
             identity.require_same(self.found.header, f"The checkpoint {self.found.folder}", remedy)
-            iteration = self.found.header["scalars"]["core.iterations"]
-            self.saved = Saved(str(self.found.folder), iteration, self.found.time)
 
     def resume(self, plan: Plan, initial: RunState, is_rounded: bool) -> Start | None:
         """Return the start in the checkpoint that was found, the first time that this is asked."""

@@ -54,7 +54,7 @@ from streamsvm.training.number_problems import require_meaning_for_numbers
 from streamsvm.training.paths import certified_model, claiming, paths_of, run_paths
 from streamsvm.training.plan import Plan, Planner, require_suitable, require_within_reach
 from streamsvm.training.problems import as_class_weight, as_labels, with_classes
-from streamsvm.training.reporter import Reporter
+from streamsvm.training.reporter import Reporter, collecting_notices
 from streamsvm.training.resuming import Checkpointer, Identity, Start
 from streamsvm.training.state import History, RunState
 from streamsvm.training.validation import HeldOut
@@ -207,6 +207,7 @@ def open_run(call: TrainCall, command: str = "train") -> Iterator[Run]:
     resources = call.resources(model_path, folder, *paths_of(call.data))
     with ExitStack() as stack:
         stack.enter_context(claiming(model_path, folder))
+        notices = stack.enter_context(collecting_notices())
         checkpointer = Checkpointer(folder, saving)
         inputs = _Inputs(call.data, other_data, options)
         require_meaning(options, *inputs.sides, *([warm_start.columns] if warm_start else []))
@@ -215,7 +216,7 @@ def open_run(call: TrainCall, command: str = "train") -> Iterator[Run]:
         )
         monitor = Monitor.of(call.listener)
         title = f"{command} {_name_of(call.data) or 'on data from Python'}"
-        reporter = Reporter(monitor, title, limits, checkpointer)
+        reporter = Reporter(monitor, title, limits, checkpointer, notices)
         if dashboard:
             from streamsvm.monitor.page import live_page  # Its templates are slow to import.
 

@@ -36,7 +36,7 @@ from streamsvm.training.loop import Loop
 from streamsvm.training.modelling import Result
 from streamsvm.training.plan import Plan
 from streamsvm.training.problems import label_sizes, pose, require_two_classes
-from streamsvm.training.reporter import SearchPosition
+from streamsvm.training.reporter import Phase, SearchPosition
 from streamsvm.training.resuming import Checkpointer, Start
 from streamsvm.training.run import Run
 from streamsvm.training.state import History, RunState, SearchState
@@ -141,7 +141,6 @@ class Search:
             passes=run.spent.passes, seconds=run.spent.seconds, counts_weights=True
         )
         self.limit: StopReason | None = None  # that ended the search before its last setting
-        self._report()
 
     def compare(self) -> None:
         """Score all settings, or as many as the limits allow."""
@@ -162,6 +161,7 @@ class Search:
             run = replace(run, checkpointer=Checkpointer(None, Saving()))
             run.checkpointer.bind(run.identity)
         self._keep(replace(self.state, batch=0, last_weights=None, trend=None))
+        self._report("final")
         with run.checkpointer.with_some_folder(run.backend):
             result, _ = fit(
                 run, reserved=OPTIMIZER_BYTES + (0 if weights is None else weights.nbytes)
@@ -172,6 +172,7 @@ class Search:
 
     def _compare_batch(self, alike: list[Setting]) -> None:
         """Train and score as many as fit of these settings, which have the same features."""
+        self._report()
         run = self._run_of(alike[0])
         with run.open_view(self._folds) as view, run.open_held_out(view) as held_out:
             comparison = Comparison(held_out, run.builder, self._metric)
@@ -179,10 +180,11 @@ class Search:
                 held_out.check(run.builder.blank())
             count = self.state.batch or self._batch_size(run, alike, view, comparison)
             self._keep(replace(self.state, batch=count))
+            self._report()
             factory = comparison.plan(count, self._reserved(view))
             trained = self._train(run, alike[:count], view)
 
-            self._report(is_scoring=True)
+            self._report("scoring")
             began, each = time.monotonic(), len(trained.problems) // count
             by_setting = _parts(trained.weights, each)
             by_fold = [_parts(own, each // comparison.folds) for own in by_setting]
@@ -219,7 +221,6 @@ class Search:
             seconds=state.seconds + seconds,
             last_weights=np.array(by_setting[-1]) if keeps and count < len(alike) else None,
         )
-        self._report()
 
     def _trend(self, weights: Sequence[Weights], alike: Sequence[Setting]) -> Array | None:
         """Predict how the first setting's weights will change for the next, from the last step."""
@@ -326,15 +327,14 @@ class Search:
 
     def _keep(self, state: SearchState) -> None:
         self.state, self._run.checkpointer.also_saved = state, flatten(state, "search")
-        self._report()
 
-    def _report(self, is_scoring: bool = False) -> None:
-        self._run.reporter.searching(self._position(is_scoring))
+    def _report(self, phase: Phase = "training") -> None:
+        self._run.reporter.searching(self._position(phase))
 
-    def _position(self, is_scoring: bool = False) -> SearchPosition:
+    def _position(self, phase: Phase = "training") -> SearchPosition:
         folds = self._folds.count if self._folds else None
         state = replace(self.state, best_weights=None, last_weights=None, trend=None)
-        return SearchPosition(self._grid.settings, self._metric, folds, state, is_scoring)
+        return SearchPosition(self._grid.settings, self._metric, folds, state, phase)
 
     def _resumed(self) -> SearchState | None:
         """Return the checkpoint's search, unless its scores cannot be compared with new ones."""

@@ -11,7 +11,7 @@ from streamsvm.options import Limits
 
 def forecast_after(gaps, **limits):
     """Follow steps with these gaps, each of which takes a minute and two passes."""
-    forecast = Forecast(Limits(tol=2**-20, **limits))
+    forecast = Forecast(Limits(tol=2**-20, **limits), Mark(0, 0, 0))
     for k, gap in enumerate(gaps, 1):
         forecast.add(Mark(60.0 * k, 2.0 * k, progress_of(np.array([gap]), 2**-20)))
     return forecast
@@ -32,7 +32,7 @@ def test_the_range_holds_the_truth(steps, power):
 
 
 def test_many_finished_problems_narrow_the_range():
-    forecast = Forecast(Limits())
+    forecast = Forecast(Limits(), Mark(0, 0, 0))
     for k in range(1, 401):
         gaps = np.r_[np.zeros(k), np.full(1000 - k, np.nan)]
         forecast.add(Mark(k, k, progress_of(gaps, 1e-3), finished=k))
@@ -63,6 +63,14 @@ def test_a_limit_that_comes_first_sets_the_time_and_the_progress(gaps, limit, fl
     assert left.least <= 60 <= left.most <= 4 * 60  # A step and a closing pass may come on top.
     assert left.limit == flag
     assert forecast_after(gaps, **limit).fraction(600, 20) == pytest.approx(10 / 11)
+
+
+def test_the_time_before_a_resume_is_neither_a_step_nor_recent():
+    forecast = Forecast(Limits(max_time=3660), Mark(3600, 120, 0.7))
+    assert 60 <= forecast.time_left(3601, 120).most < 70
+    forecast = Forecast(Limits(), Mark(3600, 120, 0.7))
+    forecast.add(Mark(3660, 122, 0.7))
+    assert forecast.time_left(3660, 122) is None
 
 
 def test_a_distant_limit_changes_no_forecast():

@@ -91,10 +91,9 @@ def test_all_displays_agree(line, at_each_step):
     assert certified == sum(own["gap"] <= 1e-3 for own in result.get("per_class", []))
 
     streamsvm.plot("m.npz", "report.html")
+    assert last["outcome"] in text_of("index.html")
     for name in ("index.html", "report.html"):
-        assert last["outcome"].removesuffix(" The best model and a checkpoint are written.") in (
-            text_of(name)
-        )
+        assert f"{last['state'].capitalize()} {last['outcome'].split()[0]}" in text_of(name)
         assert f"{result['objective']:.7g} lower bound {result['lower_bound']:.7g}" in text_of(name)
 
 
@@ -123,6 +122,34 @@ def test_a_resumed_search_shows_its_earlier_scores(at_each_step):
     assert command(*line.split()).code == 0
     assert seen[0]["trials"]["rows"][0] == stopped["trials"]["rows"][0]
     assert seen[0]["fraction"] >= stopped["fraction"] > 0
+
+
+def test_a_search_that_a_limit_has_ended_trains_no_further_setting(at_each_step):
+    seen = []
+    at_each_step.append(lambda _: seen.append(status()))
+    streamsvm.tune("two", C=[1, 2, 4], l1_ratio=1, folds=2, max_passes=1, dashboard=0)
+    assert seen[-1]["activity"] == "Training the chosen setting on all rows"
+    assert [row["state"] for row in seen[-1]["trials"]["rows"]] == ["scored", *["not reached"] * 2]
+
+
+def test_a_run_that_is_interrupted_before_it_resumes_still_has_its_checkpoint():
+    def interrupt(_):
+        raise KeyboardInterrupt
+
+    options = {"solver": "cpa", "output": "m.npz", "resume": True, "checkpoint_every": 0}
+    streamsvm.train("two", max_passes=4, **options)
+    Path("m.checkpoint/checkpoint.json").write_text("damaged")
+    with pytest.raises(KeyboardInterrupt):
+        streamsvm.train("two", dashboard=0, listener=interrupt, **options)
+    assert status()["figures"] is None
+    assert "run the command again with --resume" in text_of("index.html")
+    assert "Falling back to the one before it" in text_of("index.html")
+
+
+def test_a_fault_in_a_display_does_not_end_the_run(monkeypatch):
+    monkeypatch.setattr("streamsvm.monitor.page.charts_of", lambda *_: 1 / 0)
+    with pytest.warns(RuntimeWarning, match="Cannot show the progress"):
+        assert streamsvm.train("two", dashboard=0).converged
 
 
 def test_a_failure_is_shown_without_the_data_that_its_message_quotes():
