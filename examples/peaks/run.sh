@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # From two FASTA files of synthetic sequences to a model, its motif and the effect of a variant.
-# docs/peaks.md explains each step. Flags after the folder go to train.
+# docs/guides/peaks.md explains each step. Flags after the folder go to train.
 set -euo pipefail
 if [ $# -lt 1 ]; then
     echo "Usage: $0 FOLDER [FLAGS OF TRAIN]" >&2

@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # From labelled texts to a linear probe on their embeddings, and its ONNX file.
-# It needs streamsvm with its `embeddings` and `onnx` extras. docs/embeddings.md explains each step.
+# It needs streamsvm with its `embeddings` and `onnx` extras.
+# docs/guides/embeddings.md explains each step.
 set -euo pipefail
 if [ $# -lt 3 ]; then
     echo "Usage: $0 TRAIN.csv TEST.csv FOLDER [options of embed.py]" >&2

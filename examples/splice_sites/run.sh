@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # From a genome and its annotation to a model of acceptor splice sites, and a picture of it.
-# It needs streamsvm with its `examples` extra. docs/dna.md explains each step.
+# It needs streamsvm with its `examples` extra. docs/guides/splice-sites.md explains each step.
 set -euo pipefail
 if [ $# -ne 3 ]; then
     echo "Usage: $0 GENOME.fa[.gz] ANNOTATION.gff3|gtf[.gz] FOLDER" >&2

@@ -52,6 +52,7 @@ def test_the_windows_are_those_of_both_strands(exon_line):
     assert sum(line.startswith("1") for line in lines("test")) == 6
 
 
+@pytest.mark.long  # Its guide takes the same steps with fewer features.
 def test_it_runs_to_a_picture():
     write_genome(GFF3)
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
