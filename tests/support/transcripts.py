@@ -30,6 +30,7 @@ _BLOCK = re.compile(r"(?ms)^```(console|python)\n(.*?)^```")
 _STEP = re.compile(r"(?m)^\$ ((?:.*\\\n)*.*)\n((?:(?!\$ ).*\n)*)")
 _NUMBER = re.compile(r"(?<![\w.])(-?\d+(?:,\d{3})*(?:\.\d+)?(?:e[-+]\d+)?)(?!\w)")
 _EFFORT = re.compile(r"(seconds|iterations|passes) ")  # These depend on the machine.
+_BOTH_STRANDS = re.compile(r"([ACGT.]{4,}) ([ACGT.]{4,})")
 _SCHEDULER_PORT = "8786"
 
 
@@ -47,8 +48,14 @@ def matches(shown, real):
     return bool(real) and _same_line(shown[0], real[0]) and matches(shown[1:], real[1:])
 
 
+def _words_and_numbers(line):
+    """A k-mer and its reverse complement have one weight, so rounding decides which comes first."""
+    line = _BOTH_STRANDS.sub(lambda pair: " ".join(sorted(pair.groups())), " ".join(line.split()))
+    return _NUMBER.split(line)
+
+
 def _same_line(shown, real):
-    ours, theirs = (_NUMBER.split(" ".join(line.split())) for line in (shown, real))
+    ours, theirs = _words_and_numbers(shown), _words_and_numbers(real)
     if ours[::2] != theirs[::2]:
         return False
     numbers = zip(ours[1::2], theirs[1::2], ours[2::2], strict=True)
@@ -117,9 +124,9 @@ class _Shell:
             case [*_, "&"]:
                 words = "bash", "-c", f"exec {line.removesuffix('&')}"
                 self._jobs.append(subprocess.Popen(words, env=self._environment))
-            case ["kill", "%+", "%-"]:
-                for job in self._jobs[-1], self._jobs[-2]:
-                    job.terminate()
+            case ["kill", pattern]:
+                (job,) = (it for it in self._jobs if pattern.removeprefix("%?") in it.args[-1])
+                job.terminate()
             case _:
                 words = "bash", "-o", "pipefail", "-c", line
                 return subprocess.check_output(words, env=self._environment, text=True)
