@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Installs streamsvm twice in a folder outside the checkout, and runs the main job on each:
 #   - from a wheel, with the oldest dependencies that pyproject.toml allows;
-#   - from the git URL of the last commit, with the newest dependencies on the newest Python.
+#   - from a git URL of the sources, with the newest dependencies on the newest Python.
 # It needs the `lint` extra in .venv. Usage: check_installs.sh WHEEL FOLDER
 set -euo pipefail
 wheel=$(realpath "$1") folder=$(realpath "$2")
@@ -39,4 +39,9 @@ if command -v micromamba >/dev/null; then
     micromamba create --quiet --yes --prefix "$folder/python" --channel conda-forge "python=$newest"
     python=$folder/python/bin/python
 fi
-check newest "$python" "streamsvm @ git+file://$checkout@$(git -C "$checkout" rev-parse HEAD)"
+# The checkout may be shallow or have no history, so its sources get a repository of their own.
+git init --quiet "$folder/repository"
+sources=(git --git-dir "$folder/repository/.git" --work-tree "$checkout" -C "$checkout")
+"${sources[@]}" add pyproject.toml README.md LICENSE streamsvm
+"${sources[@]}" -c user.name=streamsvm -c user.email= commit --quiet --message "The sources"
+check newest "$python" "streamsvm @ git+file://$folder/repository"

@@ -176,9 +176,10 @@ def _add_contrasts(entries: list[dict[str, Any]], model: Model, output: int) -> 
 
 
 def _one_of_each_pair(entries: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """Leave out each k-mer whose reverse complement, which has the same weight, came before."""
+    """Keep the alphabetically first of a k-mer and its reverse complement, which weigh the same."""
     kept: dict[str, dict[str, Any]] = {}
     for entry in entries:
-        if (twin := reverse_complement(entry["name"])) not in kept:
-            kept[entry["name"]] = entry | {"reverse_complement": twin}
+        twin = reverse_complement(entry["name"])
+        if (first := min(entry["name"], twin)) not in kept or entry["name"] == first:
+            kept[first] = entry | {"reverse_complement": twin}
     return list(kept.values())

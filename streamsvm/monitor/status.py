@@ -27,6 +27,7 @@ class Transfer:
     done: int
     total: int | None
     bytes_per_second: float
+    seconds_left: float | None  # of this work alone, once its rate has settled
 
     @property
     def fraction(self) -> float | None:

@@ -7,6 +7,7 @@ do not wait for them. Without a display it starts no thread, and no status is ev
 import threading
 import time
 import warnings
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -17,6 +18,7 @@ from streamsvm.reporting.events import Advanced, Event, Listener, ignore
 Display = Callable[[Status], None]
 
 _SECONDS_BETWEEN_UPDATES = 0.5
+_RATE_SECONDS = 4.0
 _MOST_LOAD = 0.05  # of a core. A status that is costly to show is shown less often.
 
 
@@ -27,7 +29,10 @@ class Monitor:
         self.describe: Callable[[], Status] = Status  # A job that knows more replaces this.
         self._listener, self._displays, self._lock = listener, list[Display](), threading.RLock()
         self._transfer: Transfer | None = None
-        self._transfer_began = self._last_event = time.monotonic()
+        self._transfer_marks = deque[
+            tuple[float, int]
+        ]()  # recent times, and the bytes done by then
+        self._last_event = time.monotonic()
         self._has_stepped = False
 
     @classmethod
@@ -77,10 +82,20 @@ class Monitor:
                 self._displays.remove(display)
 
     def _advance(self, event: Advanced) -> None:
+        """Take the rate of the last few seconds, so that a pause to compile is soon forgotten."""
+        marks, now = self._transfer_marks, time.monotonic()
         if self._transfer is None or event.stage != self._transfer.name:
-            self._transfer_began = self._last_event
-        rate = event.done / max(time.monotonic() - self._transfer_began, 1e-6)
-        self._transfer = Transfer(event.stage, event.done, event.total, rate)
+            marks.clear()
+            marks.append((self._last_event, 0))
+        while len(marks) > 1 and marks[1][0] < now - _RATE_SECONDS:
+            marks.popleft()
+        began, done_then = marks[0]
+        marks.append((now, event.done))
+        rate = max(event.done - done_then, 0) / max(now - began, 1e-6)
+        seconds_left = (
+            (event.total - event.done) / rate if event.total and rate and done_then else None
+        )
+        self._transfer = Transfer(event.stage, event.done, event.total, rate, seconds_left)
 
     def _update(self) -> None:
         """Show the status. A stale or broken display is no reason to stop a job."""

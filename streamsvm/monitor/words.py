@@ -41,14 +41,11 @@ def time_left(left: TimeLeft) -> str:
 
 
 def transfer(work: Transfer) -> str:
-    """Spell work on bytes. Its time left is of this work alone, which other work may follow."""
-    text = f"{work.name} {format_size(work.done)}"
-    if not work.total:
-        return f"{text} at {rate(work.bytes_per_second)}"
-    text += f" of {format_size(work.total)} at {rate(work.bytes_per_second)}"
-    seconds = (work.total - work.done) / work.bytes_per_second if work.done else 0
-    is_settled = seconds >= 1 and work.done > 3 * work.bytes_per_second
-    return text + f", about {rough_duration(seconds)} of {work.name} left" * is_settled
+    whole = f" of {format_size(work.total)}" if work.total else ""
+    text = f"{work.name} {format_size(work.done)}{whole} at {rate(work.bytes_per_second)}"
+    if work.seconds_left is None or work.seconds_left < 1:
+        return text
+    return f"{text}, about {rough_duration(work.seconds_left)} of {work.name} left"
 
 
 def rate(bytes_per_second: float) -> str:

@@ -53,7 +53,9 @@ class Schedule:
         first, count = self._stages[0], len(state.problems)
         if first.reason and not any(problem.stage for problem in state.problems):
             logger.info("Training with %s, because %s.", first.name, first.reason)
-        if (size := first.group_size) < count:
+        if first.group_size == 1 < count:
+            logger.info("The %d problems are trained one at a time.", count)
+        elif (size := first.group_size) < count:
             logger.info("Of the %d problems, up to %d share passes at a time.", count, size)
 
     def announce_handover(self, stage: int, problems: Iterable[ProblemState], count: int) -> None:

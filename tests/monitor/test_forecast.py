@@ -1,12 +1,16 @@
 """The time left, on runs whose course is made up and so is known."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
 from streamsvm.monitor import words
 from streamsvm.monitor.forecast import Forecast, Mark, progress_of
-from streamsvm.monitor.status import TimeLeft, Transfer
+from streamsvm.monitor.status import TimeLeft
+from streamsvm.monitor.watching import Monitor
 from streamsvm.options import Limits
+from streamsvm.reporting.events import Advanced
 
 
 def forecast_after(gaps, **limits):
@@ -92,6 +96,14 @@ def test_a_time_left_in_words(left, text):
     assert words.time_left(left) == text
 
 
-def test_work_on_bytes_tells_its_own_time_only_once_its_rate_has_settled():
-    assert words.transfer(Transfer("reading", 10**6, 10**9, 1e7)).endswith("of 1 GB at 10 MB/s")
-    assert words.transfer(Transfer("reading", 10**8, 10**9, 1e7)).endswith("90 s of reading left")
+def test_the_time_left_for_reading_forgets_a_pause_at_its_start(monkeypatch):
+    second = 0
+    monkeypatch.setattr(
+        "streamsvm.monitor.watching.time", SimpleNamespace(monotonic=lambda: second)
+    )
+    monitor, lines = Monitor(), []
+    for second in range(31, 41):  # It compiles for 30 s, and then reads 10 MB a second.
+        monitor(Advanced("reading", (second - 30) * 10**7, 10**9))
+        lines.append(words.transfer(monitor.status().transfer))
+    assert not any("left" in line for line in lines[:4])
+    assert lines[-1] == "reading 100 MB of 1 GB at 10 MB/s, about 90 s of reading left"

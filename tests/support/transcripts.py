@@ -30,7 +30,6 @@ _BLOCK = re.compile(r"(?ms)^```(console|python)\n(.*?)^```")
 _STEP = re.compile(r"(?m)^\$ ((?:.*\\\n)*.*)\n((?:(?!\$ ).*\n)*)")
 _NUMBER = re.compile(r"(?<![\w.])(-?\d+(?:,\d{3})*(?:\.\d+)?(?:e[-+]\d+)?)(?!\w)")
 _EFFORT = re.compile(r"(seconds|iterations|passes) ")  # These depend on the machine.
-_BOTH_STRANDS = re.compile(r"([ACGT.]{4,}) ([ACGT.]{4,})")
 _SCHEDULER_PORT = "8786"
 
 
@@ -49,9 +48,7 @@ def matches(shown, real):
 
 
 def _words_and_numbers(line):
-    """A k-mer and its reverse complement have one weight, so rounding decides which comes first."""
-    line = _BOTH_STRANDS.sub(lambda pair: " ".join(sorted(pair.groups())), " ".join(line.split()))
-    return _NUMBER.split(line)
+    return _NUMBER.split(" ".join(line.split()))
 
 
 def _same_line(shown, real):
