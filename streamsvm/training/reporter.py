@@ -7,6 +7,7 @@ holds no weights, which would stay in memory for its sake. Telling it costs next
 import logging
 import threading
 import time
+import weakref
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -135,7 +136,9 @@ class Reporter:
         checkpointer: Checkpointer,
         notices: Iterable[Notice],
     ) -> None:
-        self._monitor, self._limits, self._checkpointer = monitor, limits, checkpointer
+        # A cycle with the monitor would keep the run's feature map in memory after its end.
+        self._monitor: Monitor = weakref.proxy(monitor)
+        self._limits, self._checkpointer = limits, checkpointer
         self._known, self._notices = _Known(Status(title)), notices
         self._resumed_at: float | None = None
         monitor.describe = self.status
@@ -240,7 +243,9 @@ class Reporter:
         before = search.state if search else History()
         passes, seconds = before.passes + now.passes, before.seconds + now.seconds
         goes_on = status.state == "running" and not now.is_stopping
-        has_classes = len(gaps) > 1 and (not search or search.phase == "final")
+        classes = None
+        if len(gaps) > 1 and (not search or search.phase == "final"):
+            classes = classes_of(known.labels, gaps, step.tol, known.are_sets)
         return replace(
             status,
             activity="Stopping when this step ends" if now.is_stopping else status.activity,
@@ -254,9 +259,7 @@ class Reporter:
                 working_rows=now.working_rows,
             ),
             curve=curve_of(position.history, position.resumed_at),
-            classes=classes_of(known.labels, gaps, step.tol, known.are_sets)
-            if has_classes
-            else None,
+            classes=classes,
         )
 
 
