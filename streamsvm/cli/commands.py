@@ -70,7 +70,7 @@ class ShareFile(Call):
         shown_default="standard output",
         from_text=Path,
     )
-    overwrite: bool = option(False, "Replace text that may not be earlier shares.")
+    overwrite: bool = option(False, "Replace the -o file even if it may be your own data.")
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -109,7 +109,7 @@ class Notice:
 class Status:
     title: str = ""
     state: State = "running"
-    activity: str = "Starting"  # what a running job is doing
+    activity: str = ""  # what a running job is doing
     outcome: str = ""  # why it has ended, in whole sentences
     fraction: float | None = None  # of the whole job, if that can be told
     time_left: TimeLeft | None = None

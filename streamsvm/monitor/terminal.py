@@ -70,7 +70,7 @@ def _live_bar() -> Iterator[Display]:
 
     def display(status: Status) -> None:
         fraction = status.fraction or (status.transfer.fraction if status.transfer else None)
-        line = line_of(status) or status.activity.lower()
+        line = line_of(status) or status.activity.lower() or "starting"
         bar.tasks[0].total = None if fraction is None else 1.0  # `update` cannot unset it.
         bar.update(task, description=line, completed=fraction)
 

@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterable, Mapping
 
 from streamsvm.monitor.status import TimeLeft, Transfer
-from streamsvm.system.resources import MB, format_size
+from streamsvm.system.resources import format_size
 
 _NARROW = 1.5  # A range whose ends differ by less is given as one figure.
 _METRICS = {"auroc": "auROC", "auprc": "auPRC", "rmse": "RMSE", "mae": "MAE", "r2": "R²"}
@@ -49,7 +49,7 @@ def transfer(work: Transfer) -> str:
 
 
 def rate(bytes_per_second: float) -> str:
-    return f"{bytes_per_second / MB:.0f} MB/s"
+    return f"{format_size(bytes_per_second)}/s"
 
 
 def metric(name: str) -> str:

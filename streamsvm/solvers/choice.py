@@ -233,7 +233,7 @@ def rank(objective: Objective, tol: float, data: DataShape) -> tuple[list[Solver
         return ["dcd", "ocas"], "it needs the fewest passes for Crammer and Singer's problem"
     features = data.dimension
     stiffness = data.total_cost / data.rows * data.mean_sqnorm
-    stiff = f"some columns are large for this C (C·‖x‖² is about {stiffness:.2g})"
+    stiff = "some columns are large for this C, which slows other solvers"
     if data.outputs > 1:
         if stiffness > _STIFF and features <= _FEW_FEATURES:
             return ["newton", "lbfgs"], stiff
@@ -285,7 +285,7 @@ def rank(objective: Objective, tol: float, data: DataShape) -> tuple[list[Solver
         reason = "the squared hinge leaves many of these rows undecided in the dual"
     else:
         order = ["dcd", "lbfgs", *order[:-1]] if suits_sample else ["dcd", *order[:-1]]
-        reason = f"it needs the least work on {features:,} features of such scales"
+        reason = f"it needs the least work on {features:,} features like these"
     return [solver for solver in order if takes(solver, objective)], reason
 
 

@@ -107,6 +107,17 @@ def settings_of(
     return shown
 
 
+def columns_of(summary: Mapping[str, Any]) -> dict[str, str]:
+    """Spell the roles that a table's columns had."""
+    roles = {
+        "label_column": "Labels",
+        "weight_column": "Weights",
+        "categories": "Categories",
+        "text": "Text",
+    }
+    return {name: _spelled(summary[key]) for key, name in roles.items() if key in summary}
+
+
 def _spelled(value: Any) -> str:
     match value:
         case bool():

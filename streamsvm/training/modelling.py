@@ -273,6 +273,9 @@ def warn_of_one_class(model: Model, store: Store, has_converged: bool) -> None:
 
     This scores training rows only until a second class is predicted, which mostly takes a few.
     """
+    if not has_converged and not model.meta["result"]["nonzero_weights"]:
+        logger.warning("Training stopped before it had learnt anything, so all weights are 0.")
+        return
     score, predicted = model.batch_scorer(0), set[int]()
     for batch in _slices(store, model.outputs):
         predicted.update(np.unique(model.choose(score(batch)[0])).tolist())
@@ -283,7 +286,8 @@ def warn_of_one_class(model: Model, store: Store, has_converged: bool) -> None:
         objective.loss in ("hinge", "huber") and not objective.is_joint
     )
     remedies += ["--class-weight balanced"] * (objective.class_weight is None)
-    remedies += ["a larger -C" if has_converged else "training for longer"]
+    if not (remedies and "search" in model.meta):  # A search has its own advice on C.
+        remedies += ["a larger -C" if has_converged else "training for longer"]
     logger.warning(
         "The model predicts the class %r for every training row. Try %s.%s",
         model.classes.tolist()[predicted.pop()],

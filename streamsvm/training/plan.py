@@ -141,7 +141,11 @@ class Planner:
             shape = _shape(self.view, problems)._replace(exceeds_memory=exceeds_memory)
             ranked, reason = choice.rank(self.objective, self.tol, shape)
             reached = choice.within_reach(ranked, sweep_cost)
-            reason = reason if reached[0] == ranked[0] else "these features suit only whole passes"
+            reason = (
+                reason
+                if reached[0] == ranked[0]
+                else "these features are too costly for solvers that go row by row"
+            )
             methods = [Method(solver=solver, seed=self.method.seed) for solver in reached]
         stages, refusals = list[Stage](), list[BudgetError]()
         rounding = _rounding(self.view, self.objective)

@@ -15,7 +15,13 @@ from streamsvm.reporting.errors import InputError, UsageError
 from streamsvm.reporting.events import Stepped
 from streamsvm.system.paths import PathLike
 from streamsvm.training.checkpoint import Checkpoint, is_checkpoint, newest_whole
-from streamsvm.training.describing import curve_of, settings_of, status_of_model, trial_of
+from streamsvm.training.describing import (
+    columns_of,
+    curve_of,
+    settings_of,
+    status_of_model,
+    trial_of,
+)
 from streamsvm.training.keys import unflatten
 from streamsvm.training.search import AXES, settings_in
 from streamsvm.training.state import SearchState
@@ -69,7 +75,9 @@ def _report(found: Model | Checkpoint, name: str, target: Path) -> None:
         write_report(target, replace(_status_of_checkpoint(found), title=name), None)
     else:
         status = status_of_model(found.meta)
-        write_report(target, replace(status, title=name, model=name), _top_features(found))
+        settings = {**status.settings, **columns_of(found.columns.summary())}
+        status = replace(status, title=name, model=name, settings=settings)
+        write_report(target, status, _top_features(found))
 
 
 def _top_features(model: Model) -> Features:
@@ -82,6 +90,11 @@ def _top_features(model: Model) -> Features:
     if found["ranked_by"] == "importance":
         remark = (
             "Importance is how far the score moves when a feature moves by a standard deviation."
+        )
+    if any("contrast" in entry for entry in found["features"]):
+        remark += (
+            " To compare the values of one category, read the contrast, because their weights also "
+            "carry a part of the intercept."
         )
     if first:
         remark += f" These are the first {len(first)} of {len(classes):,} classes."

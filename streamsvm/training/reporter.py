@@ -139,7 +139,7 @@ class Reporter:
         # A cycle with the monitor would keep the run's feature map in memory after its end.
         self._monitor: Monitor = weakref.proxy(monitor)
         self._limits, self._checkpointer = limits, checkpointer
-        self._known, self._notices = _Known(Status(title)), notices
+        self._known, self._notices = _Known(Status(title, activity="Starting")), notices
         self._resumed_at: float | None = None
         monitor.describe = self.status
 
@@ -154,7 +154,8 @@ class Reporter:
             outcome = "The message is in the terminal, since it may quote the data."
             outcome = explanation(error) if isinstance(error, _PUBLIC_ERRORS) else outcome
             is_signal = isinstance(error, KeyboardInterrupt)
-            self._update(state="interrupted" if is_signal else "failed", outcome=outcome)
+            state = "interrupted" if is_signal else "failed"
+            self._update(state=state, outcome=outcome, activity="")
             self._tell(header=None)
             raise
 

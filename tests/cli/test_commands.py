@@ -36,7 +36,9 @@ def test_the_main_job():
     assert trained.json.keys() >= {"objective", "lower_bound", "iterations", "passes", "seconds"}
     expected = {"solver": "alm", "converged": True, "resumed_from": None, "model": "new.model.npz"}
     assert trained.json.items() >= expected.items()
-    assert re.search(r"pass [\d.]+  objective [\d.]+  bound [\d.]+  gap \S+  \d+ MB/s", trained.err)
+    assert re.search(
+        r"pass [\d.]+  objective [\d.]+  bound [\d.]+  gap \S+  [\d.]+ \w?B/s", trained.err
+    )
     assert command("info", "new.model.npz", "--json").json["gap"] == trained.json["gap"] <= 1e-3
 
     labels = np.array(command("predict", "new.model.npz", "new.zarr").out.split(), int)

@@ -186,6 +186,15 @@ def test_every_released_model_and_checkpoint_has_a_report():
     assert len(sources) > 20
 
 
+def test_a_report_on_a_table_has_its_columns_and_the_contrasts():
+    streamsvm.plot(model := SAMPLES / "v6/notes.npz", "report.html")
+    value = next(it for it in streamsvm.explain(model, top=10).features if "contrast" in it)
+    assert f"{value['name']} {value['importance']:.4g} {value['contrast']:.4g}" in text_of(
+        "report.html"
+    )
+    assert f"Labels {streamsvm.load_model(model).info()['label_column']}" in text_of("report.html")
+
+
 def test_a_report_replaces_only_a_report():
     Path("mine.html").write_text("<html>notes</html>")
     outcome = command("plot", SAMPLES / "v1/model.npz", "-o", "mine.html")

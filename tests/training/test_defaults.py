@@ -66,6 +66,13 @@ def test_a_model_that_predicts_one_class_says_so(data, options, advice, caplog):
     assert advice in caplog.text if advice else "every training row" not in caplog.text
 
 
+def test_a_run_that_stops_with_no_weights_is_not_advised_on_its_classes(caplog):
+    assert not streamsvm.train(synthetic(), solver="cpa", C=1e4, max_passes=1).model.coef.any()
+    assert caplog.messages == [
+        "Training stopped before it had learnt anything, so all weights are 0."
+    ]
+
+
 def test_one_row_of_the_other_class_in_the_last_block_is_found(caplog):
     X = np.append(np.zeros(999), 100.0)[:, None]
     store = streamsvm.convert((X, X[:, 0] > 0), "d.zarr", shuffle=False, block_size="8KiB")

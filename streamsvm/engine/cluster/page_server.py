@@ -60,6 +60,11 @@ class _File(web.StaticFileHandler):
         super().initialize(**settings)
         self._server = server
 
+    async def prepare(self) -> None:
+        """The server listens before the run has written its first page, so wait for that."""
+        while not (self._server.folder / "index.html").exists():
+            await asyncio.sleep(_MILLISECONDS_BETWEEN_LOOKS / 1000)
+
     def compute_etag(self) -> None:
         """Send no ETag, since tornado would keep the first one of a file that changes."""
 
