@@ -187,12 +187,13 @@ def test_every_released_model_and_checkpoint_has_a_report():
 
 
 def test_a_report_on_a_table_has_its_columns_and_the_contrasts():
-    streamsvm.plot(model := SAMPLES / "v6/notes.npz", "report.html")
+    Path("t.csv").write_text("colour,sold\n" + "red,yes\nblue,no\ngreen,yes\nblue,yes\n" * 9)
+    streamsvm.plot(model := streamsvm.train("t.csv", label="sold").model, "report.html")
     value = next(it for it in streamsvm.explain(model, top=10).features if "contrast" in it)
     assert f"{value['name']} {value['importance']:.4g} {value['contrast']:.4g}" in text_of(
         "report.html"
     )
-    assert f"Labels {streamsvm.load_model(model).info()['label_column']}" in text_of("report.html")
+    assert "Labels sold Categories colour: 3" in text_of("report.html")
 
 
 def test_a_report_replaces_only_a_report():

@@ -67,7 +67,8 @@ def test_a_model_that_predicts_one_class_says_so(data, options, advice, caplog):
 
 
 def test_a_run_that_stops_with_no_weights_is_not_advised_on_its_classes(caplog):
-    assert not streamsvm.train(synthetic(), solver="cpa", C=1e4, max_passes=1).model.coef.any()
+    X, y = synthetic()  # The first step overshoots on rows this long, so zeros stay the best.
+    assert not streamsvm.train((1024 * X, y), solver="pegasos", max_passes=1).model.coef.any()
     assert caplog.messages == [
         "Training stopped before it had learnt anything, so all weights are 0."
     ]
