@@ -4,6 +4,7 @@ decorators.py   `jit`, `inline`, `methods` and their kin, which hold numba's opt
 primitives.py   machine operations that Python cannot express, such as a prefetch
 elementary.py   exp and log, in forms that SIMD can compute
 lanes.py        16 doubles that a loop treats as one value
+pipelines.py    numba's compiler, less the work that makes no loop faster
 cache.py        the cache of machine code on disk
 """
 

@@ -14,6 +14,7 @@ import logging
 import os
 import re
 import shutil
+import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -24,7 +25,7 @@ from typing import Any
 import numba
 import xxhash
 from numba.core import event
-from numba.core.caching import FunctionCache
+from numba.core.caching import FunctionCache, IndexDataCacheFile
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.runtime import rtsys
 
@@ -42,29 +43,45 @@ def attach(dispatcher: Any) -> None:
     load_or_compile = dispatcher.compile
 
     def compile_under_lock(signature: Any) -> Any:
+        function = dispatcher.py_func
+        # Signatures whose text is the same share an entry, and its index tells them apart.
+        variant = xxhash.xxh3_64_hexdigest(str(signature).encode())
+        entry = f"{function.__module__}.{function.__qualname__}-{variant}"
         with (
             global_compiler_lock,
-            _file_lock(dispatcher.py_func),
+            _file_lock(entry),
             event.install_listener("numba:compile", _CompileListener()),
         ):
-            _open_cache(dispatcher)
+            _open_cache(dispatcher, entry)
             return load_or_compile(signature)
 
     dispatcher.compile = compile_under_lock
 
 
-def _open_cache(dispatcher: Any) -> None:
-    if (folder := _folder()) is None or isinstance(dispatcher._cache, _FastLoadingCache):
+def _open_cache(dispatcher: Any, entry: str) -> None:
+    if (folder := _folder()) is None:
         return
     previous, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
     try:
-        dispatcher._cache = _FastLoadingCache(dispatcher.py_func)
+        dispatcher._cache = _FastLoadingCache(dispatcher.py_func, entry)
     finally:
         numba.config.CACHE_DIR = previous
 
 
 class _FastLoadingCache(FunctionCache):  # type: ignore[misc]
-    """This cache loads machine code without importing the compiler, which takes 0.3 s and 55 MB."""
+    """This cache loads machine code without importing the compiler, which takes 0.3 s and 55 MB.
+
+    It has an index for each entry. numba's has one for each function, and to read that is to
+    rebuild the types of all its signatures, and to import their modules.
+    """
+
+    def __init__(self, function: Any, entry: str) -> None:
+        super().__init__(function)
+        name, stamp = (
+            f"{entry}.{sys.implementation.cache_tag}",
+            self._impl.locator.get_source_stamp(),
+        )
+        self._cache_file = IndexDataCacheFile(self.cache_path, name, stamp)
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         rtsys.initialize(context)
@@ -125,16 +142,15 @@ def _sources(
 
 
 @contextmanager
-def _file_lock(function: Any) -> Iterator[None]:
-    """Keep other processes from loading or compiling this function.
+def _file_lock(entry: str) -> Iterator[None]:
+    """Keep other processes from loading or compiling this entry.
 
-    Each function has its own lock. A caller is locked before its callees, so none can deadlock.
+    Each entry has its own lock. A caller is locked before its callees, so none can deadlock.
     """
     with ExitStack() as stack:
         if (folder := _folder()) is not None:
             folder.mkdir(parents=True, exist_ok=True)
-            name = f"{function.__module__}.{function.__qualname__}.lock"
-            lock = stack.enter_context((folder / name).open("a"))
+            lock = stack.enter_context((folder / f"{entry}.lock").open("a"))
             with suppress(OSError):
                 fcntl.flock(lock, fcntl.LOCK_EX)
         yield

@@ -8,14 +8,15 @@ import numba
 from numba.extending import overload, overload_method, register_jitable
 
 from streamsvm.compiled import cache
+from streamsvm.compiled.pipelines import InlineCompiler, LoopCompiler
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Class = TypeVar("Class", bound=type)
 
 # No compiled function allocates, so reference counting is off: it would cost two atomic
 # operations for each array in each call of a row operation.
-_OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False}
-_INLINE_OPTIONS = _OPTIONS | {"forceinline": True}
+_OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+_INLINE_OPTIONS = _OPTIONS | {"forceinline": True, "pipeline_class": InlineCompiler}
 _REORDERING = {"fastmath": {"reassoc", "contract", "nsz"}}
 
 
@@ -24,7 +25,7 @@ def jit(function: Function, **options: Any) -> Function:
 
     The loop releases the GIL. It cannot allocate, so it writes into arrays that it is given.
     """
-    dispatcher = numba.njit(**_OPTIONS, **options)(function)
+    dispatcher = numba.njit(pipeline_class=LoopCompiler, **_OPTIONS, **options)(function)
     cache.attach(dispatcher)
     return cast(Function, dispatcher)
 
