@@ -7,6 +7,8 @@ import pytest
 from threadpoolctl import threadpool_limits
 
 import streamsvm
+from streamsvm.store import external_sort
+from streamsvm.system import allocator
 
 pytest.register_assert_rewrite("tests.support")
 
@@ -18,6 +20,15 @@ _LONGEST = (
     "test_interruptions.py",
     "test_jobs.py",
 )
+_ABOUT_SORTING = "test_conversion.py", "test_formats.py", "test_interruptions.py", "test_memory.py"
+
+
+def pytest_configure():
+    gc.disable()  # `_tidy_heap` collects instead.
+
+
+def _is_usual(item, number, but=(), but_every=None):
+    return number % but_every == 0 if but_every else item.callspec.id in but
 
 
 @pytest.hookimpl(tryfirst=True)  # before -m chooses
@@ -25,22 +36,39 @@ def pytest_collection_modifyitems(items):
     """Long files go first, so that no core idles at the end."""
     cases = Counter()
     for item in items:
-        if every := item.get_closest_marker("every"):
-            if cases[item.function] % every.args[0]:
+        if marker := item.get_closest_marker("mostly_long"):
+            if not _is_usual(item, cases[item.function], **marker.kwargs):
                 item.add_marker("long")
             cases[item.function] += 1
     items.sort(key=lambda item: item.path.name not in _LONGEST)
-    # The collector would keep walking the libraries' objects, and above all the compiler's.
-    gc.freeze()
-    gc.set_threshold(50_000)
     threadpool_limits(1)  # BLAS's idle threads would spin on the cores that other tests need.
 
 
 @pytest.fixture(autouse=True)
 def _in_own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    # Only a power cut could tell the difference. The processes that tests start do sync.
+    # Only a power cut could tell the difference. Fresh processes do sync.
     monkeypatch.setattr(os, "fsync", os.fstat)
+
+
+@pytest.fixture(autouse=True)
+def _tidy_heap(monkeypatch):
+    """Collect each test's garbage, without walking the libraries' and the compiler's objects."""
+    gc.freeze()
+    gc.set_threshold(1_000_000)
+    gc.enable()
+    monkeypatch.setattr(gc, "unfreeze", lambda: None)  # The command line would thaw them all.
+    # Trimming starts 20 threads, several times in each job. Real processes test it.
+    monkeypatch.setattr(allocator, "_has_several_heaps", lambda: False)
+    yield
+    gc.collect()
+
+
+@pytest.fixture(autouse=True)
+def _few_buckets(request, monkeypatch):
+    """Shuffle through 4 files. The usual 64 give the same store, and cost a small one the most."""
+    if request.path.name not in _ABOUT_SORTING:
+        monkeypatch.setattr(external_sort, "_MOST_BITS", 2)
 
 
 @pytest.fixture

@@ -45,7 +45,7 @@ class Loopback:
                     member.kill()
             process.wait()
 
-    def add_workers(self, count: int, *flags: object, **environment: str) -> list[psutil.Popen]:
+    def add_workers(self, count: int, *flags: object, **environment: str) -> list[psutil.Process]:
         """One-thread workers unless the flags say otherwise. It waits until they have joined."""
         names = [f"worker{self._count + k}" for k in range(count)]
         self._count += count
@@ -60,12 +60,16 @@ class Loopback:
     def logs(self) -> str:
         return "".join(path.read_text() for path in sorted(self.folder.glob("*.log")))
 
-    def _start(self, name: str, role: str, *words: object, **environment: str) -> psutil.Popen:
-        line = [sys.executable, "-m", "dask", role, *_LISTENING, *map(str, words)]
+    def launch(self, words: list[str], log: Path, environment: dict[str, str]) -> psutil.Process:
+        """Start the command `dask` with these words."""
         environment = {**os.environ, "DASK_TEMPORARY_DIRECTORY": str(self.folder), **environment}
-        with (self.folder / f"{name}.log").open("wb") as log:
-            options = {"stdout": log, "stderr": subprocess.STDOUT, "cwd": self.folder}
-            self._processes.append(psutil.Popen(line, env=environment, **options))
+        with log.open("wb") as output:
+            options = {"stdout": output, "stderr": subprocess.STDOUT, "cwd": self.folder}
+            return psutil.Popen([sys.executable, "-m", "dask", *words], env=environment, **options)
+
+    def _start(self, name: str, role: str, *words: object, **environment: str) -> psutil.Process:
+        line = [role, *_LISTENING, *map(str, words)]
+        self._processes.append(self.launch(line, self.folder / f"{name}.log", environment))
         return self._processes[-1]
 
 

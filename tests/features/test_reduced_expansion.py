@@ -10,10 +10,11 @@ from tests.support import kernels
 from tests.support.data import LAYOUTS, folds_of, many_classes
 from tests.support.engines import cramp
 from tests.support.kernels import POLY, RBF, curved
-from tests.support.methods import METHODS, loss_of, mostly_long, reach
+from tests.support.methods import METHODS, loss_of, reach
 
 
-@pytest.mark.parametrize("method", mostly_long("auto", "dcd", "lbfgs", "ocas"))
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.mostly_long(but=["auto", "dcd", "lbfgs", "ocas"])
 def test_every_solver_certifies_the_reduced_problem(method):
     X, y = curved(rows=300)
     tol = reach(method)

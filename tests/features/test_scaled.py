@@ -17,7 +17,7 @@ from streamsvm.readers.feature_hashing import columns_of, keys_of_texts
 from tests.support import dna, kernels, reference
 from tests.support.data import LAYOUTS, contents, libsvm_text, many_classes, synthetic
 from tests.support.engines import cramp
-from tests.support.methods import METHODS, mostly_long, problems_of, reach
+from tests.support.methods import METHODS, problems_of, reach
 
 
 def spread(X):
@@ -88,7 +88,8 @@ def assert_standard_optimum(result, X, y, tol=1e-3, **problem):
     assert result.lower_bound <= reference.optimum(Z, y, **problem) * (1 + 1e-12)
 
 
-@pytest.mark.parametrize("method", mostly_long("auto", "dcd", "alm", "newton", "lbfgs"))
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.mostly_long(but=["auto", "dcd", "alm", "newton", "lbfgs"])
 def test_every_solver_finds_the_optimum_of_standardised_sparse_rows(method, monkeypatch):
     cramp(monkeypatch.setattr)
     X, y = synthetic(rows=200, features=40)

@@ -12,7 +12,7 @@ from tests.support import reference
 from tests.support.commands import command
 from tests.support.dna import SMALL, kmer_matrix, sequences, table
 from tests.support.engines import cramp
-from tests.support.methods import METHODS, loss_of, mostly_long, reach
+from tests.support.methods import METHODS, loss_of, reach
 from tests.support.reference import assert_certified
 
 X, Y = sequences()
@@ -30,7 +30,8 @@ def optimum(**problem):
     return reference.optimum(MATRIX, Y, **problem)
 
 
-@pytest.mark.parametrize("method", mostly_long("auto", "dcd", "alm", "lbfgs", "ocas"))
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.mostly_long(but=["auto", "dcd", "alm", "lbfgs", "ocas"])
 def test_every_method_reaches_the_optimum(store, monkeypatch, method):
     if method != "auto":
         cramp(monkeypatch.setattr)

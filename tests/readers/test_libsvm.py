@@ -172,7 +172,7 @@ def test_rows_sorted_by_label_give_the_same_optimum(convert_text, shuffle):
 
 
 @pytest.mark.parametrize("solver", ["auto", "dcd", "alm", "ocas", "pegasos"])
-@pytest.mark.every(3)
+@pytest.mark.mostly_long(but_every=3)
 def test_badly_scaled_columns_are_never_a_false_success(convert_text, solver):
     result = streamsvm.train(convert_text("1 1:1000000 2:1\n-1 1:1000000 2:-1\n"), solver=solver)
     assert result.lower_bound <= 0.5 * (1 + 1e-9)  # w = (0, 1) has no loss.

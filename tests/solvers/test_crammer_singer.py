@@ -35,7 +35,7 @@ def assert_certified(result, X, y, C=1.0, deltas=PLAIN, rescale="margin", tol=1e
 
 @pytest.mark.parametrize("solver", ["dcd", "ocas", "cpa"])
 @pytest.mark.parametrize("layout", LAYOUTS)
-@pytest.mark.every(2)
+@pytest.mark.mostly_long(but_every=2)
 def test_the_optimum_on_blocks_that_do_not_fit(layout, solver, monkeypatch):
     cramp(monkeypatch.setattr)
     X, y = many_classes(layout, rows=150, features=12)

@@ -17,7 +17,7 @@ VECTOR = 8 * (FEATURES + 1)
 
 
 @pytest.mark.parametrize("method", [method for method in METHODS if method != "auto"])
-@pytest.mark.every(3)
+@pytest.mark.mostly_long(but_every=3)
 def test_no_solver_holds_more_weight_vectors_than_it_states(method, monkeypatch):
     cramp(monkeypatch.setattr)
     X, y = synthetic(features=1000)

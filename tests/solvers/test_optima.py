@@ -94,7 +94,7 @@ def test_the_optimum_is_reached(store_of, layout, block_size, method, loss, inte
 
 
 @pytest.mark.parametrize(("method", "loss", "intercept"), CASES)
-@pytest.mark.every(2)
+@pytest.mark.mostly_long(but_every=2)
 def test_it_is_reached_when_nothing_fits(store_of, monkeypatch, method, loss, intercept):
     """There is no room for a Hessian, a block or a row vector, and little for rows or planes."""
     cramp(monkeypatch.setattr)
@@ -188,7 +188,7 @@ def test_no_bound_is_above_any_models_objective(seed):
 
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize("is_warm", [False, True], ids=["cold", "from-a-poor-model"])
-@pytest.mark.every(3)
+@pytest.mark.mostly_long(but_every=3)
 def test_reports_stay_true_where_the_optimum_is_tiny_beside_the_costs(method, is_warm):
     rng = np.random.default_rng(0)
     X, y = (1000 * rng.normal(size=(30, 1100))).round(), np.arange(30) % 2 * 2 - 1

@@ -27,7 +27,7 @@ def assert_true(result, X, y, C=1.0, intercept="penalized"):
     [("dense", 8, "auto"), ("csr", 30, "newton"), ("csr", 400, "lbfgs")],
     ids=["correlated", "exact", "diagonal"],
 )
-@pytest.mark.every(2)
+@pytest.mark.mostly_long(but_every=2)
 def test_the_optimum_on_blocks_that_do_not_fit(layout, features, solver, intercept, monkeypatch):
     cramp(monkeypatch.setattr)
     X, y = many_classes(layout, 600, features)

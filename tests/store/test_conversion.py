@@ -46,6 +46,15 @@ def test_a_store_depends_on_neither_threads_nor_memory(convert_text, monkeypatch
     assert convert_text(text, threads=1, block_size="100kB").manifest == roomy
 
 
+def test_a_store_does_not_depend_on_the_number_of_buckets(convert_text, monkeypatch):
+    """Most other tests convert with fewer, and rely on this."""
+    X, y = synthetic(rows=3000)
+    text = libsvm_text(X / 3, y)
+    usual = convert_text(text, block_size="20kB").manifest
+    monkeypatch.setattr(external_sort, "_MOST_BITS", 2)
+    assert convert_text(text, block_size="20kB").manifest == usual
+
+
 def test_values_read_early_are_widened_to_what_was_written(convert_text):
     text = "1 1:1\n" * 400_000 + "1 1:0.1\n" * 400_000 + "-1 1:16777217\n"
     X, _ = contents(convert_text(text))

@@ -52,7 +52,7 @@ def remove(name, array):
 
 @KINDS
 @pytest.mark.parametrize("damage", [flip, truncate, remove])
-@pytest.mark.every(3)
+@pytest.mark.mostly_long(but_every=3)
 def test_damage_to_any_array_names_its_block(name, compress, damage):
     streamsvm.train("data.zarr", output="m.npz")
     for array in ("indptr", "indices", "values", "labels", "positions", "weights"):

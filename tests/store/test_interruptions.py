@@ -73,7 +73,7 @@ def interrupted(data, name, stage, after, **options):
 
 
 @KINDS
-@pytest.mark.every(3)
+@pytest.mark.mostly_long(but_every=3)
 def test_a_kill_at_any_stage_leaves_a_store_and_resumes(name, compress):
     words = *CONVERT, name, "--resume", "--json", *["--compress"] * compress
     expected, resumed = command(*words).json, set()
@@ -95,7 +95,7 @@ def test_a_kill_at_any_stage_leaves_a_store_and_resumes(name, compress):
 
 
 @KINDS
-@pytest.mark.every(3)
+@pytest.mark.mostly_long(but_every=3)
 def test_a_full_disk_at_any_stage_is_exit_2_and_loses_nothing(name, compress, tmp_path):
     line = *CONVERT, name, "--json", *["--compress"] * compress
     with full_at(None) as writes:
@@ -178,7 +178,7 @@ def as_files(kind):
         *("arrow", "multilabel", "indicator"),
     ],
 )
-@pytest.mark.every(3)
+@pytest.mark.mostly_long(but_every=3)
 def test_every_reader_goes_on_where_it_was_interrupted(kind, caplog, monkeypatch):
     monkeypatch.setattr(cells, "CELLS_PER_PART", 1)
     (data, options), common = as_files(kind), {"block_size": "24KiB", "threads": 2}

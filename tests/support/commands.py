@@ -15,6 +15,7 @@ from unittest import mock
 from click.testing import CliRunner
 
 from streamsvm.cli import app, main
+from streamsvm.store import external_sort
 
 
 class Outcome(NamedTuple):
@@ -59,13 +60,19 @@ def process(*words, **options):
 def forked(*words, prelude="", meanwhile=lambda child: None):
     """`process`, without the seconds that a fresh one spends on imports and on loading kernels."""
     with tempfile.NamedTemporaryFile("r") as out, tempfile.NamedTemporaryFile("r") as err:
-        arguments = list(map(str, words)), prelude, out.name, err.name
-        child = _fork_server().Process(target=_run_forked, args=arguments)
-        child.start()
+        arguments = list(map(str, words)), prelude, external_sort._MOST_BITS, out.name, err.name
+        child = fork(_run_forked, *arguments)
         meanwhile(child)
         child.join(300)
         child.kill()
         return Outcome(child.exitcode, out.read(), err.read())
+
+
+def fork(function, *arguments):
+    """Call a function in a new process, which is forked from one that has imported `warm`."""
+    child = _fork_server().Process(target=function, args=arguments)
+    child.start()
+    return child
 
 
 @functools.cache
@@ -78,10 +85,12 @@ def _fork_server():
     return context
 
 
-def _run_forked(words, prelude, *outputs):
+def _run_forked(words, prelude, bucket_bits, *outputs):
     for descriptor, path in enumerate(outputs, 1):
         os.dup2(os.open(path, os.O_WRONLY), descriptor)
     sys.argv[1:] = words
+    external_sort._MOST_BITS = bucket_bits  # The test may resume what this process converts.
+    os.fsync = os.fstat  # Only a power cut could tell the difference.
     exec(prelude, {})
     main()
 

@@ -1,7 +1,5 @@
 """Every way to train, in one list, so that a new one meets all the tests that run over it."""
 
-import pytest
-
 _WAYS = {
     "auto": {"solver": "auto"},
     "dcd": {"solver": "dcd"},
@@ -33,11 +31,6 @@ LOSSES = {
     "newton": ("hinge", "squared-hinge", "huber", "logistic"),
     "lbfgs": ("squared-hinge", "huber", "logistic"),
 }
-
-
-def mostly_long(*usual):
-    """Every method, for a test whose cases are slow. All but these belong to the long series."""
-    return [pytest.param(it, marks=() if it in usual else pytest.mark.long) for it in METHODS]
 
 
 def loss_of(method):

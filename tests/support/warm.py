@@ -5,7 +5,8 @@ import tempfile
 from pathlib import Path
 
 import streamsvm
-from tests.support import commands  # noqa: F401
+import streamsvm.engine.cluster.shard_server
+from tests.support import clusters, commands  # noqa: F401
 from tests.support.data import libsvm_text, synthetic
 from tests.support.methods import METHODS
 
@@ -16,3 +17,4 @@ with tempfile.TemporaryDirectory() as folder:
     for options in METHODS.values():
         streamsvm.train(store, max_passes=12, **options)
 gc.freeze()
+gc.set_threshold(100_000)

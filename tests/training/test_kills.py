@@ -13,7 +13,7 @@ import streamsvm
 from tests.support.commands import command, forked, signal_at
 from tests.support.data import many_classes, synthetic
 from tests.support.engines import cramp
-from tests.support.methods import flags, mostly_long, reach
+from tests.support.methods import METHODS, flags, reach
 
 TRAIN = "train", "data.zarr", "--resume", "--threads", 2, "--json"
 SAVING = *TRAIN, "--checkpoint-every", 0
@@ -43,7 +43,8 @@ def essence(path):
     return model.weights.tobytes(), model.meta["result"]["iterations"], history
 
 
-@pytest.mark.parametrize("method", mostly_long("auto", "dcd", "alm", "lbfgs", "ocas"))
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.mostly_long(but=["auto", "dcd", "alm", "lbfgs", "ocas"])
 def test_kills_in_the_middle_of_checkpoints(method):
     is_slow = method in ("alm-gradient", "dcd-no-shrinking", "cpa", "hyperpass-no-shrinking")
     words = *flags(method), "--tol", reach(method, 0.03 if is_slow else 0.005)
@@ -129,7 +130,7 @@ def kill_after_a_save(before, delay, child):
 
 
 @pytest.mark.parametrize("method", ["dcd", "alm"])
-@pytest.mark.every(2)
+@pytest.mark.mostly_long(but_every=2)
 def test_kills_from_outside_at_any_moment(method):
     words = *flags(method), "--tol", 1e-5 if method == "dcd" else 1e-3
     for delay in (0.0, 0.003, 0.011, 0.029):

@@ -17,7 +17,7 @@ import streamsvm
 from streamsvm.system.resources import MB, RUNTIME_BYTES
 from tests.support.commands import command, process
 from tests.support.data import synthetic
-from tests.support.methods import flags, mostly_long
+from tests.support.methods import METHODS, flags
 from tests.support.word_tables import table
 from tools import generate_dna
 from tools.generate import generate, matrices
@@ -47,10 +47,10 @@ def folder(tmp_path_factory):
     for name, rows in (("small", 3000), ("large", 400_000)):
         with (folder / f"{name}.libsvm").open("wb") as file:
             file.writelines(generate("text", rows))
-        words = "convert", f"{name}.libsvm", f"{name}.zarr", "--block-size", "4MiB", "--json"
-        size = process(*words, cwd=folder).json["bytes"]
+        paths = folder / f"{name}.libsvm", folder / f"{name}.zarr"
+        size = streamsvm.convert(*paths, block_size="4MiB").bytes
     assert size > RUNTIME_BYTES
-    assert process("train", "small.zarr", "-o", "model.npz", cwd=folder).code == 0
+    assert streamsvm.train(folder / "small.zarr", output=folder / "model.npz").converged
     yield folder
     shutil.rmtree(folder)
 
@@ -74,7 +74,8 @@ def assert_within_least_budget(folder, line, most=350):
     assert peak(outcome) <= budget * MB < most * MB
 
 
-@pytest.mark.parametrize("method", mostly_long("auto", "dcd", "lbfgs", "alm"))
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.mostly_long(but=["auto", "dcd", "lbfgs", "alm"])
 def test_training(folder, method):
     options = " ".join(flags(method))
     passes = 14 if "hyperpass" in method else 5  # Hyperpass starts with ten of Pegasos.

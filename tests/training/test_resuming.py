@@ -1,3 +1,4 @@
+import functools
 import logging
 import os
 import signal
@@ -30,13 +31,18 @@ def train(data="data.zarr", **options):
     )
 
 
+@functools.cache
+def optimum(**loss):
+    return reference.optimum(X, Y, **loss)
+
+
 def interrupt(event):
     if isinstance(event, Stepped):
         os.kill(os.getpid(), signal.SIGINT)
 
 
 @pytest.mark.parametrize("method", METHODS)
-@pytest.mark.every(2)
+@pytest.mark.mostly_long(but_every=2)
 def test_a_run_that_is_stopped_after_every_step_is_the_unbroken_one(method, monkeypatch):
     cramp(monkeypatch.setattr)
     loss, intercept = problems_of(method)[1]
@@ -90,7 +96,7 @@ def test_a_tighter_tolerance_starts_from_the_saved_model(method, caplog):
     assert "Starting from the saved model" in caplog.text
     assert (second.converged, second.resumed_from) == (True, first.iterations)
     assert second.history[: len(first.history) - 1] == first.history[:-1]
-    assert second.lower_bound <= reference.optimum(X, Y, **loss)
+    assert second.lower_bound <= optimum(**loss)
 
 
 def test_another_solver_starts_from_the_checkpoints_model(caplog):

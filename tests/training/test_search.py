@@ -110,7 +110,7 @@ def test_scores_that_ignored_weights_are_not_resumed(monkeypatch, caplog):
 
 
 @pytest.mark.parametrize("seats", [5, 12, 256])
-@pytest.mark.every(3)
+@pytest.mark.mostly_long(but_every=3)
 def test_many_classes_in_any_room(seats, monkeypatch):
     monkeypatch.setattr(plan, "LARGEST_GROUP", seats)
     cramp(monkeypatch.setattr)
@@ -129,7 +129,7 @@ def test_many_classes_in_any_room(seats, monkeypatch):
         {"multiclass": "crammer-singer"},
     ],
 )
-@pytest.mark.every(2)
+@pytest.mark.mostly_long(but_every=2)
 def test_the_folds_are_separate_runs_on_their_rows(options, monkeypatch):
     cramp(monkeypatch.setattr)
     X, y = many_classes("dense", classes=(3, 5, 8))

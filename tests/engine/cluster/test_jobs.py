@@ -20,14 +20,14 @@ from streamsvm.engine.operations import Totals
 from streamsvm.engine.working_set import WorkingSet
 from streamsvm.solvers.dcd import remote
 from tests.support import kernels, reference, regression
-from tests.support.clusters import PLAIN, actors_on
+from tests.support.clusters import PLAIN, ForkedLoopback, actors_on
 from tests.support.commands import command, finish, start
 from tests.support.data import flip_byte, libsvm_text, many_classes, synthetic
 from tests.support.dna import SMALL, gapped_matrix, peaks, sequences
 from tests.support.engines import cramp
-from tests.support.methods import METHODS, loss_of, mostly_long, reach
+from tests.support.methods import METHODS, loss_of, reach
 from tests.support.sparse import Reference
-from tools.loopback import Loopback, wait_for
+from tools.loopback import wait_for
 
 # Above 1,024 features, the Newton methods gather rows too.
 X, Y = synthetic(rows=1500, features=1100)
@@ -36,7 +36,7 @@ C = 0.2
 
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
-    with Loopback(tmp_path_factory.mktemp("cluster")) as cluster:
+    with ForkedLoopback(tmp_path_factory.mktemp("cluster")) as cluster:
         cluster.add_workers(1, *PLAIN)
         cluster.add_workers(1, *PLAIN, "--nthreads", 2)
         yield cluster
@@ -55,7 +55,8 @@ def optimum(**loss):
     return reference.optimum(X, Y, C=C, **loss)
 
 
-@pytest.mark.parametrize("method", mostly_long("auto", "dcd", "alm", "newton", "lbfgs", "ocas"))
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.mostly_long(but=["auto", "dcd", "alm", "newton", "lbfgs", "ocas"])
 def test_every_method_certifies_the_optimum_that_it_does_on_threads(cluster, store, method):
     # Each operation costs a round trip, and these methods take hundreds of them.
     is_slow = method in ("alm-gradient", "alm-exact") or method.endswith("no-shrinking")
@@ -95,7 +96,7 @@ def test_three_workers_add_their_sums_before_they_send_them(store, tmp_path, mon
         return value
 
     monkeypatch.setattr(engine.RemoteShards, "answer", spy)
-    with Loopback(tmp_path) as three:
+    with ForkedLoopback(tmp_path) as three:
         three.add_workers(3, *PLAIN)
         there = streamsvm.train(store, client=three.client, **options)
     here = streamsvm.train(store, **options)
@@ -125,7 +126,7 @@ def test_workers_take_gapped_kmers_of_any_length(cluster):
 
 
 @pytest.mark.parametrize("kind", ["dense", "binary-csr", "dna"])
-@pytest.mark.every(3)
+@pytest.mark.mostly_long(but_every=3)
 def test_other_rows_pass_through_a_working_set_that_is_too_small(cluster, kind, monkeypatch):
     rows, y = sequences() if kind == "dna" else synthetic(kind)
     weights = np.random.default_rng(0).uniform(0.5, 2, len(y))
@@ -162,7 +163,7 @@ def test_workers_step_on_the_rows_that_the_coordinator_has_no_room_for(cluster, 
 @pytest.mark.parametrize(
     ("loss", "solver"), [(regression.ABSOLUTE, "dcd"), (regression.SQUARED, "lbfgs")]
 )
-@pytest.mark.every(2)
+@pytest.mark.mostly_long(but_every=2)
 def test_workers_read_measurements(cluster, loss, solver, monkeypatch):
     (rows, y), problem = regression.measured(rows=1500), {"loss": loss, "epsilon": 0.1, "C": C}
     store = streamsvm.convert((rows, y), "numbers.zarr", block_size="24KiB")
@@ -192,7 +193,7 @@ def test_many_problems_share_the_workers_passes(cluster):
 
 
 @pytest.mark.parametrize("method", ["dcd", "ocas", "alm-newton"])
-@pytest.mark.every(3)
+@pytest.mark.mostly_long(but_every=3)
 def test_a_checkpoint_resumes_anywhere(cluster, store, method, monkeypatch):
     monkeypatch.setattr(backend, "_REPLY_BYTES", 0)
     options = METHODS[method] | {"C": C, "tol": 1e-12, "output": "m", "resume": True}
@@ -211,7 +212,7 @@ def test_a_checkpoint_resumes_anywhere(cluster, store, method, monkeypatch):
 
 
 @pytest.mark.parametrize("method", ["alm-newton", "newton", "ocas", "dcd-no-shrinking", "pegasos"])
-@pytest.mark.every(2)
+@pytest.mark.mostly_long(but_every=2)
 def test_an_operation_sends_only_the_vectors_that_it_uses(cluster, method, monkeypatch):
     wide = sparse.csr_array((X.data, 50 * X.indices, X.indptr), (len(Y), 55_000))
     store, vector = streamsvm.convert((wide, Y), "wide.zarr", block_size="24KiB"), 8 * 55_000

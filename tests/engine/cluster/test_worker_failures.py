@@ -15,13 +15,13 @@ from streamsvm.engine.cluster import backend
 from streamsvm.reporting.errors import WorkersLost
 from streamsvm.training import modelling, plan
 from tests.support import reference
-from tests.support.clusters import PLAIN, kill_during
+from tests.support.clusters import PLAIN, ForkedLoopback, kill_during
 from tests.support.commands import command, finish, start
 from tests.support.data import many_classes, synthetic
 from tests.support.engines import cramp
 from tests.support.many_labels import assert_each_certified, many_labels
 from tests.support.methods import METHODS, reach
-from tools.loopback import Loopback, wait_for
+from tools.loopback import wait_for
 
 X, Y = synthetic(rows=1500)
 CHECKPOINT = Path("data.model.checkpoint/checkpoint.json")
@@ -30,7 +30,7 @@ ENDLESS = "train", "data.zarr", "--solver", "cpa", "--tol", 1e-12, "--checkpoint
 
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
-    with Loopback(tmp_path_factory.mktemp("cluster")) as cluster:
+    with ForkedLoopback(tmp_path_factory.mktemp("cluster")) as cluster:
         cluster.add_workers(6, *PLAIN)
         yield cluster
 
@@ -56,7 +56,7 @@ def with_a_spare(cluster):
     ],
     ids=["in-a-pass", "in-a-checkpoint", "in-a-sweep-before-any-checkpoint"],
 )
-@pytest.mark.every(3)
+@pytest.mark.mostly_long(but_every=3)
 def test_a_run_outlives_a_worker(cluster, store, method, options, where, caplog):
     victim, steps = kill_during(with_a_spare(cluster), *where), []
     before = len(cluster.workers())
@@ -171,7 +171,7 @@ def assert_gives_up_when_frozen(cluster):
 
 
 def test_a_killed_scheduler_is_an_error_and_the_run_resumes(tmp_path):
-    with Loopback(tmp_path / "cluster") as cluster:
+    with ForkedLoopback(tmp_path / "cluster") as cluster:
         with dask.config.set({"distributed.comm.timeouts.connect": "0.5s"}):
             idle = command(*ENDLESS, "--scheduler", cluster.address)
         assert (idle.code, "has no worker" in idle.err) == (2, True)
