@@ -1,6 +1,6 @@
 """These are numba's compiler, less the work that does not make a loop any faster.
 
-A loop gets the same machine code as from numba's own pipeline, in less time:
+A loop goes through all of numba's and LLVM's optimisations. Two things are left out:
 
   - The wrapper that unpacks Python's arguments is often longer than the loop. It runs only once in
     each call, so it is not optimised.
