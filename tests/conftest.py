@@ -19,6 +19,8 @@ _LONGEST = (
     "test_kills.py",
     "test_interruptions.py",
     "test_jobs.py",
+    "test_browser.py",
+    "test_docs.py",
 )
 _ABOUT_SORTING = "test_conversion.py", "test_formats.py", "test_interruptions.py", "test_memory.py"
 

@@ -174,4 +174,4 @@ def _announce() -> None:
             "Set NUMBA_CACHE_DIR to keep them."
         )
     else:
-        logger.info("Compiling kernels for this kind of data. This happens once per installation.")
+        logger.info("Compiling kernels for this step and kind of data. Later runs reuse them.")

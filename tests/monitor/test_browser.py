@@ -12,12 +12,12 @@ import pytest
 from playwright.sync_api import expect
 
 import streamsvm
-from tests.support.clusters import PLAIN
+from tests.support.clusters import PLAIN, ForkedLoopback
 from tests.support.commands import command, forked
 from tests.support.data import many_classes, synthetic
 from tests.support.pages import MARKUP, address_in, slow_relay
 from tools.browser import CHROMIUM, open_browser
-from tools.loopback import Loopback, wait_for
+from tools.loopback import wait_for
 
 pytestmark = pytest.mark.skipif(
     not CHROMIUM, reason="needs Chromium: put it on PATH, or name it in CHROMIUM"
@@ -197,7 +197,7 @@ def test_classes_and_a_lost_worker_on_an_outside_scheduler(page, classes, tmp_pa
 
     page.set_viewport_size(NARROW)
     options = {"solver": "cpa", "tol": 1e-9, "max_passes": 8, "checkpoint_every": 0}
-    with Loopback(tmp_path / "cluster") as cluster:
+    with ForkedLoopback(tmp_path / "cluster") as cluster:
         workers = cluster.add_workers(2, *PLAIN)
         result = streamsvm.train(
             classes, scheduler=cluster.address, dashboard=0, listener=look, **options
