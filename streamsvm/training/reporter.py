@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, cast
 
 import numpy as np
 
@@ -137,7 +137,7 @@ class Reporter:
         notices: Iterable[Notice],
     ) -> None:
         # A cycle with the monitor would keep the run's feature map in memory after its end.
-        self._monitor: Monitor = weakref.proxy(monitor)
+        self._monitor = cast(Monitor, weakref.proxy(monitor))
         self._limits, self._checkpointer = limits, checkpointer
         self._known, self._notices = _Known(Status(title, activity="Starting")), notices
         self._resumed_at: float | None = None
