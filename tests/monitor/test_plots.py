@@ -88,7 +88,7 @@ def test_curves_of_one_class_say_so(stopped, figures):
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        (("plot", "$m^$.npz", "-o", "out.doc"), "must end in .png, .svg or .pdf"),
+        (("plot", "$m^$.npz", "-o", "out.doc"), "must end in .png, .svg, .pdf or .html"),
         (("plot", "absent.npz"), "no such model"),
         (("plot", "folder"), "neither a model nor a checkpoint"),
         (("evaluate", "$m^$.npz", "absent", "--plot", "nowhere/c.png"), "does not exist"),
