@@ -83,7 +83,7 @@ def trainings(store: Path, test: Path, args: argparse.Namespace) -> Iterator[lis
             f"{streamsvm('evaluate', model, test).result['auprc']:.3f}",
         ]
 
-    interval = 60 * args.rows / FULL_ROWS  # The default, at full size.
+    interval = 20 * args.rows / FULL_ROWS  # With the default minute, the run may end first.
     auto = *train, "--checkpoint-every", interval
     first = killed(*auto, once=checkpoint / "checkpoint.json", delay=interval / 2)
     second = streamsvm(*auto)
