@@ -263,8 +263,6 @@ def test_a_report_needs_no_network_and_keeps_text_as_text(page):
     ]
     assert len(gap_curve(page)) == len(tuning.final.history)
     listed = streamsvm.explain(model, top=10).features
-    assert rows_of(page, "#features") == [
-        [it["name"], "", f"{it['importance']:.4g}"] for it in listed
-    ]
+    assert rows_of(page, "#features") == [[it["name"], f"{it['importance']:.4g}"] for it in listed]
     assert f"For {MARKUP}" in page.inner_text("#features")
     assert fits(page)
