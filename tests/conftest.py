@@ -7,6 +7,7 @@ import pytest
 from threadpoolctl import threadpool_limits
 
 import streamsvm
+from streamsvm.engine.shard import Shard
 from streamsvm.store import external_sort
 from streamsvm.system import allocator
 
@@ -71,6 +72,13 @@ def _few_buckets(request, monkeypatch):
     """Shuffle through 4 files. The usual 64 give the same store, and cost a small one the most."""
     if request.path.name not in _ABOUT_SORTING:
         monkeypatch.setattr(external_sort, "_MOST_BITS", 2)
+
+
+@pytest.fixture(autouse=True)
+def _no_reading_ahead(request, monkeypatch):
+    """The hint costs more than a tiny block's pass. Fresh processes do give it."""
+    if request.path.name != "test_coordinator.py":
+        monkeypatch.setattr(Shard, "read_ahead", lambda shard, index: None)
 
 
 @pytest.fixture

@@ -199,11 +199,12 @@ def test_help_imports_nothing_heavy(words):
 
 def test_kernels_compile_once_with_a_message_even_when_two_runs_race(tmp_path):
     fresh = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "kernels")}
-    racers = [start("convert", "data.libsvm", f"{name}.zarr", env=fresh) for name in "ab"]
+    np.savez("data.npz", X=X.toarray(), y=Y)  # The scanner of text would take long to compile.
+    racers = [start("convert", "data.npz", f"{name}.zarr", env=fresh) for name in "ab"]
     outcomes = list(map(finish, racers))
     assert [outcome.code for outcome in outcomes] == [0, 0]
     assert max(outcome.err.count("Compiling kernels") for outcome in outcomes) == 1
-    assert process("convert", "data.libsvm", "c.zarr", env=fresh).err == ""
+    assert process("convert", "data.npz", "c.zarr", env=fresh).err == ""
 
 
 def test_a_terminal_gets_a_live_bar():

@@ -63,6 +63,7 @@ def test_the_hinge_is_minimised_exactly(layout):
 
 @pytest.mark.parametrize("rescale", ["margin", "slack"])
 @pytest.mark.parametrize("layout", ["binary-csr", "dense"])
+@pytest.mark.mostly_long(but_every=3)
 def test_the_loss_of_crammer_and_singer_is_minimised_exactly(layout, rescale):
     X, truth = many_classes(layout, rows=30, features=12, classes=range(4))
     X, truth = X[np.arange(60) % 30].toarray(), np.tile(truth, 2)

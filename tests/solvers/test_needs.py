@@ -45,6 +45,7 @@ def test_no_solver_holds_more_weight_vectors_than_it_states(method, monkeypatch)
         assert 2 * VECTOR < peak <= stated + VECTOR * (0.5 + 2 * bool(warm_start))
 
 
+@pytest.mark.long
 def test_softmax_holds_no_more_than_it_states(monkeypatch):
     cramp(monkeypatch.setattr)
     X, y = many_classes(features=1000)

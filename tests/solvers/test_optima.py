@@ -94,7 +94,7 @@ def test_the_optimum_is_reached(store_of, layout, block_size, method, loss, inte
 
 
 @pytest.mark.parametrize(("method", "loss", "intercept"), CASES)
-@pytest.mark.mostly_long(but_every=2)
+@pytest.mark.mostly_long(but_every=4)
 def test_it_is_reached_when_nothing_fits(store_of, monkeypatch, method, loss, intercept):
     """There is no room for a Hessian, a block or a row vector, and little for rows or planes."""
     cramp(monkeypatch.setattr)
@@ -166,7 +166,7 @@ def awkward_problem(rng):
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 @pytest.mark.parametrize(
-    "seed", [*range(12), *(pytest.param(it, marks=pytest.mark.long) for it in range(12, 40))]
+    "seed", [*range(8), *(pytest.param(it, marks=pytest.mark.long) for it in range(8, 40))]
 )
 def test_no_bound_is_above_any_models_objective(seed):
     rng = np.random.default_rng(seed)

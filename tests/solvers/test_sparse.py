@@ -48,8 +48,9 @@ def assert_certified(result, reference, tol):
     assert optimum <= result.objective * (1 + 1e-5)  # Otherwise the reference proves nothing.
 
 
-@pytest.mark.parametrize("seed", range(6))
 @pytest.mark.parametrize("name", LOSSES)
+@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.mostly_long(but_every=2)
 def test_no_bound_is_above_the_optimum(name, seed, monkeypatch):
     """The seeds meet every intercept, with and without a matrix, in memory and out of core."""
     rng = np.random.default_rng([seed, len(name)])

@@ -126,6 +126,7 @@ def test_a_table_is_read_as_the_first_was(options):
 
 @pytest.mark.parametrize("name", ["data.zarr", "data.h5"])
 @pytest.mark.parametrize("order", [(0, 1, 2, 3), (2, 0, 3, 1)])
+@pytest.mark.mostly_long(but_every=3)
 def test_sequences_gain_lengths_and_names(name, order):
     parts, expected = [], []
     for k in order:

@@ -73,7 +73,7 @@ def interrupted(data, name, stage, after, **options):
 
 
 @KINDS
-@pytest.mark.mostly_long(but_every=3)
+@pytest.mark.mostly_long(but=["data.zarr-False"])
 def test_a_kill_at_any_stage_leaves_a_store_and_resumes(name, compress):
     words = *CONVERT, name, "--resume", "--json", *["--compress"] * compress
     expected, resumed = command(*words).json, set()
@@ -95,7 +95,7 @@ def test_a_kill_at_any_stage_leaves_a_store_and_resumes(name, compress):
 
 
 @KINDS
-@pytest.mark.mostly_long(but_every=3)
+@pytest.mark.mostly_long(but=["data.h5-True"])
 def test_a_full_disk_at_any_stage_is_exit_2_and_loses_nothing(name, compress, tmp_path):
     line = *CONVERT, name, "--json", *["--compress"] * compress
     with full_at(None) as writes:

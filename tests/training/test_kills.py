@@ -44,7 +44,7 @@ def essence(path):
 
 
 @pytest.mark.parametrize("method", METHODS)
-@pytest.mark.mostly_long(but=["auto", "dcd", "alm", "lbfgs", "ocas"])
+@pytest.mark.mostly_long(but=["auto", "dcd", "lbfgs", "ocas"])
 def test_kills_in_the_middle_of_checkpoints(method):
     is_slow = method in ("alm-gradient", "dcd-no-shrinking", "cpa", "hyperpass-no-shrinking")
     words = *flags(method), "--tol", reach(method, 0.03 if is_slow else 0.005)

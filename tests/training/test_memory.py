@@ -89,7 +89,11 @@ def test_training(folder, method):
     [
         "convert {}.libsvm out.zarr --overwrite",
         "convert {}.libsvm out.h5 --append --allow-repeat",
-        "train {}.zarr -o m --restart --max-passes 4 --scale standard --normalize l2 --solver dcd",
+        pytest.param(
+            "train {}.zarr -o m --restart --max-passes 4 --scale standard --normalize l2"
+            " --solver dcd",
+            marks=pytest.mark.long,
+        ),
         pytest.param(
             "train {}.zarr -o m --restart --max-passes 5 --validate 0.5 --warm-start MODEL",
             marks=pytest.mark.long,
@@ -147,6 +151,7 @@ def test_regression(tmp_path):
     shutil.rmtree("large.zarr")
 
 
+@pytest.mark.long
 def test_the_peak_does_not_grow_with_a_model_of_labels():
     """The larger one has 300 MB of weights, of which pruning leaves over 40 MB."""
     peaks, words = [], ("train", "tags.zarr", "-o", "m.npz", "-C", 0.1, "--memory", "330MB")

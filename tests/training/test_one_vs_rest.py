@@ -40,6 +40,7 @@ def assert_each_certified(result, X, y, optima, tol=1e-3, **problem):
 
 
 @pytest.mark.parametrize("method", METHODS)
+@pytest.mark.mostly_long(but=["auto", "dcd", "alm", "newton", "lbfgs", "ocas"])
 def test_every_method_on_blocks_that_do_not_fit(method, monkeypatch):
     cramp(monkeypatch.setattr)
     X, y = many_classes()

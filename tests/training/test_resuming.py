@@ -42,7 +42,7 @@ def interrupt(event):
 
 
 @pytest.mark.parametrize("method", METHODS)
-@pytest.mark.mostly_long(but_every=2)
+@pytest.mark.mostly_long(but=["auto", "dcd", "alm", "newton", "lbfgs", "ocas"])
 def test_a_run_that_is_stopped_after_every_step_is_the_unbroken_one(method, monkeypatch):
     cramp(monkeypatch.setattr)
     loss, intercept = problems_of(method)[1]

@@ -110,7 +110,7 @@ def test_scores_that_ignored_weights_are_not_resumed(monkeypatch, caplog):
 
 
 @pytest.mark.parametrize("seats", [5, 12, 256])
-@pytest.mark.mostly_long(but_every=3)
+@pytest.mark.mostly_long(but=["12"])
 def test_many_classes_in_any_room(seats, monkeypatch):
     monkeypatch.setattr(plan, "LARGEST_GROUP", seats)
     cramp(monkeypatch.setattr)

@@ -17,7 +17,7 @@ REPEATED = np.repeat(np.arange(len(Y)), COUNTS)
 
 
 @pytest.mark.parametrize("method", METHODS)
-@pytest.mark.mostly_long(but_every=2)
+@pytest.mark.mostly_long(but=["auto", "dcd", "alm", "newton", "lbfgs", "ocas"])
 def test_a_row_of_weight_k_is_that_row_written_k_times(method, monkeypatch):
     cramp(monkeypatch.setattr, share=0.5)
     store, tol = streamsvm.convert((X, Y, COUNTS), "data.zarr", block_size="8KiB"), reach(method)

@@ -113,6 +113,7 @@ def test_workers_map_rows_onto_centres(cluster, store):
     assert np.ravel(found) == pytest.approx(kernels.scores(result.model, X, **kernels.RBF)[:, 0])
 
 
+@pytest.mark.long
 def test_workers_take_gapped_kmers_of_any_length(cluster):
     rows, y = peaks()
     store, matrix = (
