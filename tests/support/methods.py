@@ -22,6 +22,8 @@ _WAYS = {
 
 # Each has the hinge if it takes that. A test may replace the loss.
 METHODS = {name: {"loss": "hinge"} | options for name, options in _WAYS.items()}
+# A slow test runs over these, and leaves the others to the long series.
+MAIN_METHODS = "auto", "dcd", "alm", "newton", "lbfgs", "ocas"
 # The solvers that take every intercept. The others take the hinge, and no free intercept.
 LOSSES = {
     "auto": ("hinge", "squared-hinge", "lp", "huber", "logistic"),

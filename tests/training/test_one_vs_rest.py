@@ -14,7 +14,7 @@ from tests.support import dna, reference
 from tests.support.commands import command
 from tests.support.data import libsvm_text, many_classes
 from tests.support.engines import cramp
-from tests.support.methods import METHODS, loss_of, reach
+from tests.support.methods import MAIN_METHODS, METHODS, loss_of, reach
 
 
 def against_the_rest(y):
@@ -40,7 +40,7 @@ def assert_each_certified(result, X, y, optima, tol=1e-3, **problem):
 
 
 @pytest.mark.parametrize("method", METHODS)
-@pytest.mark.mostly_long(but=["auto", "dcd", "alm", "newton", "lbfgs", "ocas"])
+@pytest.mark.mostly_long(but=MAIN_METHODS)
 def test_every_method_on_blocks_that_do_not_fit(method, monkeypatch):
     cramp(monkeypatch.setattr)
     X, y = many_classes()

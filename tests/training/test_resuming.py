@@ -13,7 +13,7 @@ from streamsvm.training.checkpoint import Checkpoint
 from tests.support import reference
 from tests.support.data import flip_byte, libsvm_text, snapshot, synthetic
 from tests.support.engines import cramp
-from tests.support.methods import METHODS, loss_of, problems_of, reach
+from tests.support.methods import MAIN_METHODS, METHODS, loss_of, problems_of, reach
 
 X, Y = synthetic(rows=1000)
 CHECKPOINT = Path("m.checkpoint")
@@ -42,7 +42,7 @@ def interrupt(event):
 
 
 @pytest.mark.parametrize("method", METHODS)
-@pytest.mark.mostly_long(but=["auto", "dcd", "alm", "newton", "lbfgs", "ocas"])
+@pytest.mark.mostly_long(but=MAIN_METHODS)
 def test_a_run_that_is_stopped_after_every_step_is_the_unbroken_one(method, monkeypatch):
     cramp(monkeypatch.setattr)
     loss, intercept = problems_of(method)[1]

@@ -9,7 +9,7 @@ from tests.support import reference
 from tests.support.commands import command
 from tests.support.data import libsvm_text, synthetic
 from tests.support.engines import cramp
-from tests.support.methods import METHODS, loss_of, reach
+from tests.support.methods import MAIN_METHODS, METHODS, loss_of, reach
 
 X, Y = synthetic()
 COUNTS = np.random.default_rng(0).choice([0, 1, 1, 2, 2, 3], len(Y))
@@ -17,7 +17,7 @@ REPEATED = np.repeat(np.arange(len(Y)), COUNTS)
 
 
 @pytest.mark.parametrize("method", METHODS)
-@pytest.mark.mostly_long(but=["auto", "dcd", "alm", "newton", "lbfgs", "ocas"])
+@pytest.mark.mostly_long(but=MAIN_METHODS)
 def test_a_row_of_weight_k_is_that_row_written_k_times(method, monkeypatch):
     cramp(monkeypatch.setattr, share=0.5)
     store, tol = streamsvm.convert((X, Y, COUNTS), "data.zarr", block_size="8KiB"), reach(method)

@@ -25,7 +25,7 @@ from tests.support.commands import command, finish, start
 from tests.support.data import flip_byte, libsvm_text, many_classes, synthetic
 from tests.support.dna import SMALL, gapped_matrix, peaks, sequences
 from tests.support.engines import cramp
-from tests.support.methods import METHODS, loss_of, reach
+from tests.support.methods import MAIN_METHODS, METHODS, loss_of, reach
 from tests.support.sparse import Reference
 from tools.loopback import wait_for
 
@@ -56,7 +56,7 @@ def optimum(**loss):
 
 
 @pytest.mark.parametrize("method", METHODS)
-@pytest.mark.mostly_long(but=["auto", "dcd", "alm", "newton", "lbfgs", "ocas"])
+@pytest.mark.mostly_long(but=MAIN_METHODS)
 def test_every_method_certifies_the_optimum_that_it_does_on_threads(cluster, store, method):
     # Each operation costs a round trip, and these methods take hundreds of them.
     is_slow = method in ("alm-gradient", "alm-exact") or method.endswith("no-shrinking")
